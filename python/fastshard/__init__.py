@@ -1,0 +1,1 @@
+"""An exact, resumable PyTorch data loader for .npy shards."""
