@@ -100,6 +100,16 @@ def test_an_interactive_srun_shell_is_one_process(export, arguments, world_size)
         assert find_placement().world_size == world_size
 
 
+@pytest.mark.parametrize(("step", "world_size"), [("batch", 1), ("0", 7)])
+def test_a_job_submitted_from_inside_a_step_is_one_process(export, step, world_size):
+    daemon = [f"slurmstepd: [10.{step}]", "-c", "sh -c 'echo $$; read line'; true"]
+    with subprocess.Popen(
+        daemon, executable="bash", stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={}
+    ) as job:
+        export(f"{SRUN} SLURM_PROCID=0 SLURM_NODEID=0 SLURM_TASK_PID={int(job.stdout.readline())}")
+        assert find_placement().world_size == world_size
+
+
 @pytest.mark.parametrize(
     ("variables", "message"),
     [

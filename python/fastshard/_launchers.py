@@ -210,11 +210,13 @@ def _is_slurm_task() -> bool:
         return False
     if not _is_set("SLURM_STEP_NUM_TASKS"):
         return bool(_number("SLURM_PROCID"))
-    if _is_set("SLURM_PTY_PORT") and (task := _number("SLURM_TASK_PID")):  # srun --pty bash
-        program, *options = _processes.command(task) or [""]
-        if os.path.basename(program) in _SHELLS and set(options) <= {"-i", "-l", "-il", "-li", "--login"}:
-            return False
-    return True
+    task = _number("SLURM_TASK_PID") or 0
+    # A job submitted from inside a step inherits that step's variables. Its daemon's title tells.
+    if re.match(r"slurmstepd: \[\S+\.batch", " ".join(_processes.command(_processes.parent(task)))):
+        return False
+    program, *options = _processes.command(task) or [""]
+    is_shell = os.path.basename(program) in _SHELLS and set(options) <= {"-i", "-l", "-il", "-li", "--login"}
+    return not (is_shell and _is_set("SLURM_PTY_PORT"))  # srun --pty bash
 
 
 def _slurm_local_size() -> int | None:

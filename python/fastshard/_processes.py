@@ -19,6 +19,14 @@ def command(pid: int) -> list[str]:
         return []
 
 
+def parent(pid: int) -> int:
+    """A process's parent; 0 once it has ended."""
+    try:
+        return _name_and_parent(pid)[1]
+    except OSError:
+        return 0
+
+
 def peers() -> dict[int, int]:
     """Map this process, and this user's others that run the same command, to their parents.
 
@@ -35,16 +43,16 @@ def peers() -> dict[int, int]:
     for pid in pids:
         try:
             if os.stat(f"/proc/{pid}").st_uid == os.geteuid():
-                other_name, parent = _name_and_parent(pid)
+                other_name, its_parent = _name_and_parent(pid)
                 if other_name == name and _without_numbers(pid) == own_command:
-                    parents[pid] = parent
+                    parents[pid] = its_parent
         except OSError:  # It ended meanwhile.
             continue
 
     def generation(pid: int) -> int:
         return 1 + generation(parents[pid]) if pid in parents else 0
 
-    return {pid: parent for pid, parent in parents.items() if generation(pid) == generation(me)}
+    return {pid: parents[pid] for pid in parents if generation(pid) == generation(me)}
 
 
 def affinity(pid: int) -> set[int] | None:
