@@ -1,0 +1,1 @@
+"""What the benchmark commands share: workloads, their reference, the copy limit and the measuring code."""

@@ -1,0 +1,63 @@
+"""fastshard against the copy limit in short alternating rounds, so that a noisy machine slows both alike."""
+
+from __future__ import annotations
+
+import time
+from contextlib import closing
+from statistics import median
+from typing import NamedTuple
+
+from peers import fastshard
+
+from .copy_limit import CopyLimit
+from .reference import Checker
+from .worker import consume, take_samples
+from .workloads import Job
+
+# A prefetch queue never holds more batches than this at the loader's defaults.
+_QUEUED = 8
+
+
+class Duel(NamedTuple):
+    """Medians over the rounds, in samples per second, and the spread of the rounds' ratios."""
+
+    fastshard: float
+    limit: float
+    ratio: float
+    lowest: float
+    highest: float
+    method: str
+    memcpy_ratio: float
+
+
+def duel(job: Job, limit: CopyLimit, threads: int, rounds: int, seconds: float) -> Duel:
+    survey = limit.survey(threads)
+    method = max(survey, key=survey.get)
+    ours, theirs, plain = [], [], []
+    with closing(fastshard.batches(job, job.folder, threads)) as batches:
+        Checker(job).check(*take_samples(batches))
+        # One epoch maps every page, as the limit has already done.
+        for _ in range(job.rows // job.batch):
+            next(batches)
+        for _ in range(rounds):
+            # What was prefetched while the limit ran must not count.
+            for _ in range(_QUEUED):
+                next(batches)
+            samples, elapsed = consume(batches, seconds, group=2)
+            ours.append(samples / elapsed)
+            wait_until_idle()
+            theirs.append(limit.run(threads, method, seconds))
+            plain.append(ours[-1] / limit.run(threads, "memcpy", seconds / 3))
+    ratios = [a / b for a, b in zip(ours, theirs)]
+    return Duel(median(ours), median(theirs), median(ratios), min(ratios), max(ratios), method, median(plain))
+
+
+def wait_until_idle(timeout: float = 5) -> None:
+    """Return once the loader has filled its queue and its threads have stopped."""
+    deadline = time.perf_counter() + timeout
+    while time.perf_counter() < deadline:
+        cpu = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - cpu < 0.001:
+            return
+    raise RuntimeError(f"the loader still uses the CPU {timeout} s after its last batch was taken")
