@@ -87,7 +87,7 @@ class Writer:
         self._streams: dict[str | None, ArrayStream] = {}
         self._background: Background | None = None
         self._rows = 0
-        self._rows_per_shard = 1
+        self._room = 0  # Rows until the open shard is full; 0 if none is open.
         self._closed = False
         self._failed = False
         self._pid = os.getpid()
@@ -117,7 +117,7 @@ class Writer:
             if self._closed:
                 return
             with self._abandoning_on_error():
-                if self._rows % self._rows_per_shard or not self._rows:
+                if self._room or not self._rows:
                     self._end_shard()
                 if self._background is not None:
                     self._background.drain()
@@ -186,7 +186,9 @@ class Writer:
             )
             for first in firsts
         }
-        self._rows_per_shard = max(1, self._shard_size // sum(s.row_bytes for s in self._streams.values()))
+
+    def _rows_of_next_shard(self) -> int:
+        return max(1, self._shard_size // sum(stream.row_bytes for stream in self._streams.values()))
 
     def _check_like_first(self, arrays: Mapping[str | None, NDArray[Any]]) -> None:
         if arrays.keys() != self._streams.keys():
@@ -208,14 +210,29 @@ class Writer:
     def _write(self, arrays: Mapping[str | None, NDArray[Any]]) -> None:
         start, total = 0, len(next(iter(arrays.values())))
         while start < total:
-            count = min(total - start, self._rows_per_shard - self._rows % self._rows_per_shard)
+            self._room = self._room or self._rows_of_next_shard()
+            count = min(total - start, self._room)
             for name, stream in self._streams.items():
                 stream.append(arrays[name][start : start + count])
             start += count
             self._rows += count
-            if self._rows % self._rows_per_shard == 0:
+            self._room -= count
+            if not self._room:
                 self._end_shard()
 
     def _end_shard(self) -> None:
         for stream in self._streams.values():
             stream.end_shard()
+
+
+class EvenWriter(Writer):
+    """Knows its total, so that its shards differ by at most one row."""
+
+    def __init__(self, folder: PathLike, total_rows: int, **options: Any) -> None:
+        super().__init__(folder, **options)
+        self._total_rows = total_rows
+
+    def _rows_of_next_shard(self) -> int:
+        left = self._total_rows - self._rows
+        shards = -(-left // super()._rows_of_next_shard())
+        return -(-left // shards)

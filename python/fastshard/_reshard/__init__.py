@@ -1,0 +1,1 @@
+"""The steps of `fastshard reshard`: read, convert, shuffle."""
