@@ -29,14 +29,14 @@ def main(argv: list[str]) -> int:
         metavar="NAME",
         help="who runs",
     )
-    parser.add_argument("--seconds", type=options.positive, default=1.5, help="length of one measurement")
+    parser.add_argument("--seconds", type=options.positive, default=1.0, help="length of one measurement")
     parser.add_argument(
         "--search", action="store_true", help="search for each peer's best settings and update settings.json"
     )
     parser.add_argument(
         "--keep-gb",
         type=options.positive,
-        default=13,
+        default=14,
         help="disk for the peers' converted copies of the data",
     )
     parser.add_argument(

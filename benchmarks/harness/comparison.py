@@ -6,6 +6,7 @@ import json
 import platform
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
@@ -36,9 +37,12 @@ def compare(
     failures: dict[str, dict] = {}
     start = time.perf_counter()
     with ExitStack() as stack:
-        for name in names:
+        # Importing is most of a contender's start, and needs only one CPU.
+        with ThreadPoolExecutor(cpu_count()) as pool:
+            starting = {name: pool.submit(Runner, CONTENDERS[name], jobs[0].work) for name in names}
+        for name, future in starting.items():
             try:
-                runners[name] = stack.enter_context(closing(Runner(CONTENDERS[name], jobs[0].work)))
+                runners[name] = stack.enter_context(closing(future.result()))
                 results["versions"][name] = runners[name].versions
             except (InstallError, ContenderError) as error:
                 failures[name] = {"error": str(error)}

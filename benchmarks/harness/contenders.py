@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -47,6 +48,10 @@ CONTENDERS = {
 }
 
 
+# Installers share a package cache.
+_ONE_INSTALL = threading.Lock()
+
+
 class InstallError(RuntimeError):
     """A contender's environment could not be built."""
 
@@ -59,7 +64,9 @@ def interpreter(contender: Contender, work: Path) -> Path:
     recipe = json.dumps([contender.python, contender.conda, contender.pip, _torch_release()])
     stamp = prefix / "installed.json"
     if not stamp.exists() or stamp.read_text() != recipe:
-        _install(contender, prefix)
+        with _ONE_INSTALL:
+            print(f"Installing {contender.title} into {prefix}", flush=True)
+            _install(contender, prefix)
         stamp.write_text(recipe)
     return prefix / "bin" / "python"
 

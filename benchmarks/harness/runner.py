@@ -16,6 +16,8 @@ from .reference import Checker, WrongValues
 from .workloads import Job, warm
 
 TIMEOUT_SECONDS = 1800
+# A smaller gain over the likeliest setting is noise.
+_CLEAR_GAIN = 1.03
 
 
 class ContenderError(RuntimeError):
@@ -77,7 +79,7 @@ class Runner:
         best_rate = self.measure(job, best, seconds)["samples_per_second"] if others else 0
         for name, value in others:
             rate = self.measure(job, {**best, name: value}, seconds)["samples_per_second"]
-            if rate > best_rate:
+            if rate > _CLEAR_GAIN * best_rate:
                 best, best_rate = {**best, name: value}, rate
         return best
 

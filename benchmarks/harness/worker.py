@@ -11,6 +11,7 @@ import contextlib
 import gc
 import importlib
 import json
+import math
 import os
 import select
 import signal
@@ -32,6 +33,7 @@ from .contenders import CONTENDERS
 from .workloads import WORKLOADS, Job
 
 CHECKED_SAMPLES = 12
+_RING_BATCHES = 4
 
 
 class MemoryWatch(threading.Thread):
@@ -116,7 +118,12 @@ def measure(peer: ModuleType, job: Job, folder: Path, settings: dict, seconds: f
     watch.start()
     group = max(1, settings["workers"])
     outputs, dtypes = take_samples(batches, group)
-    consume(batches, start + first_batch + seconds / 4 - time.perf_counter(), group)
+    warm_up = start + first_batch
+    consume(batches, warm_up + seconds / 4 - time.perf_counter(), group)
+    # A loader with a ring of buffers is slow until it has touched each.
+    for _ in range(math.ceil(_RING_BATCHES / group)):
+        if time.perf_counter() < warm_up + 0.75 * seconds:
+            consume(batches, 1e-9, group)
     watch.finished.set()
     watch.join()
     processes = _process_tree()

@@ -9,7 +9,9 @@ from ._transforms import collate, styles
 
 
 def choices(job, cpus):
-    return {"workers": worker_counts(cpus), "style": styles(job.workload)}
+    # The default, "auto", decodes large rows in windows that its shuffle then leaves, many times over.
+    decoding = [0] if job.workload.augment else [0, "auto"]
+    return {"workers": worker_counts(cpus), "style": styles(job.workload), "batch_decode": decoding}
 
 
 def item_loader(job):
@@ -25,8 +27,10 @@ def convert(job, folder):
     cache.merge()
 
 
-def batches(job, folder, workers, style):
-    data = StreamingDataset(str(folder), item_loader=item_loader(job), shuffle=True)
+def batches(job, folder, workers, style, batch_decode):
+    data = StreamingDataset(
+        str(folder), item_loader=item_loader(job), shuffle=True, batch_decode=batch_decode
+    )
     data.set_batch_size(job.batch)
     data.set_num_workers(workers)
     flat = job.workload.data.flat
