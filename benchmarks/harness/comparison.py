@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from itertools import groupby, product
 from pathlib import Path
 from statistics import median
 
@@ -16,7 +17,7 @@ import psutil
 from .contenders import CONTENDERS, InstallError
 from .copy_limit import CopyLimit
 from .runner import ContenderError, Runner, cpu_count
-from .workloads import Job
+from .workloads import Job, warm
 
 SETTINGS_FILE = Path(__file__).parents[1] / "settings.json"
 _ROUNDS = 3
@@ -46,43 +47,56 @@ def compare(
                 results["versions"][name] = runners[name].versions
             except (InstallError, ContenderError) as error:
                 failures[name] = {"error": str(error)}
-        for job in jobs:
-            job.create()
-            table = {"rows": job.rows, "batch": job.batch, "bytes": job.bytes, "contenders": dict(failures)}
-            results["workloads"][job.workload.name] = table
-            for name, runner in runners.items():
-                try:
-                    conversion = runner.prepare(job, disk_bytes)
-                    settings = recorded.get(name, {}).get(job.workload.name) or runner.search(
-                        job, seconds / 2
-                    )
-                    if name == "fastshard":
-                        result, table["limit"] = _beside_limit(runner, job, settings, seconds)
-                    else:
-                        result = runner.measure(job, settings, seconds)
-                    result.update(settings=settings, conversion_cpu_seconds=conversion)
-                except ContenderError as error:
-                    result = {"error": str(error)}
-                table["contenders"][name] = result
+        # Workloads that share data are measured together, so that each peer converts it once.
+        for _, same_data in groupby(jobs, key=lambda job: job.folder):
+            tables = {job: dict(failures) for job in same_data}
+            for (name, runner), job in product(runners.items(), tables):
+                job.create()
+                settings = recorded.get(name, {}).get(job.workload.name)
+                result = tables[job][name] = _measure(runner, job, settings, seconds, disk_bytes)
                 outcome = result.get("error") or f"{result['samples_per_second']:,.0f} samples/s"
-                print(
-                    f"[{time.perf_counter() - start:4.0f} s] {job.workload.name}, {name}: {outcome}",
-                    flush=True,
-                )
-            if "limit" not in table:
-                table["limit"] = max(CopyLimit(job).survey(cpu_count(), seconds / 10).values())
+                elapsed = time.perf_counter() - start
+                print(f"[{elapsed:4.0f} s] {job.workload.name}, {name}: {outcome}", flush=True)
+            for job, table in tables.items():
+                job.create()
+                limit = _run_final(runners, job, table, seconds, disk_bytes)
+                size = {"rows": job.rows, "batch": job.batch, "bytes": job.bytes}
+                results["workloads"][job.workload.name] = {**size, "limit": limit, "contenders": table}
     return results
 
 
-def _beside_limit(runner: Runner, job: Job, settings: dict, seconds: float) -> tuple[dict, float]:
-    """These two are close enough for a machine's noise to matter, so they take turns and medians are kept."""
+def _measure(runner: Runner, job: Job, settings: dict | None, seconds: float, disk_bytes: float) -> dict:
+    try:
+        conversion = runner.prepare(job, disk_bytes)
+        settings = settings or runner.search(job, 0.7 * seconds)
+        result = runner.measure(job, settings, seconds)
+    except ContenderError as error:
+        return {"error": str(error)}
+    return {**result, "settings": settings, "conversion_cpu_seconds": conversion}
+
+
+def _run_final(runners: dict[str, Runner], job: Job, table: dict, seconds: float, disk_bytes: float) -> float:
+    """Let the limit, fastshard and the fastest peer take turns, and put their medians in `table`.
+
+    The ratios between these three are the result, and one run of each leaves them to the machine's noise.
+    Returns the limit.
+    """
+    rates = {name: result["samples_per_second"] for name, result in table.items() if "error" not in result}
+    peers = sorted(rates.keys() - {"fastshard"}, key=rates.get)
+    runs = {name: [table[name]] for name in ("fastshard", *peers[-1:]) if name in rates}
+    warm(job.folder)
     limit = CopyLimit(job)
-    survey = limit.survey(cpu_count(), seconds / 50)
-    runs, rates = [], []
-    for _ in range(_ROUNDS):
-        runs.append(runner.measure(job, settings, seconds / 2))
-        rates.append(limit.run(cpu_count(), max(survey, key=survey.get), seconds / 4))
-    return {key: median(run[key] for run in runs) for key in runs[0]}, median(rates)
+    survey = limit.survey(cpu_count(), seconds / 40)
+    method = max(survey, key=survey.get)
+    limits = [limit.run(cpu_count(), method, seconds / 4)]
+    for _ in range(_ROUNDS - 1):
+        for name, results in runs.items():
+            results.append(_measure(runners[name], job, table[name]["settings"], seconds, disk_bytes))
+        limits.append(limit.run(cpu_count(), method, seconds / 4))
+    for name, results in runs.items():
+        failed = [result for result in results if "error" in result]
+        table[name] = (failed or sorted(results, key=lambda r: r["samples_per_second"])[_ROUNDS // 2 :])[0]
+    return median(limits)
 
 
 def record_settings(results: dict) -> None:

@@ -124,11 +124,12 @@ def measure(peer: ModuleType, job: Job, folder: Path, settings: dict, seconds: f
     for _ in range(math.ceil(_RING_BATCHES / group)):
         if time.perf_counter() < warm_up + 0.75 * seconds:
             consume(batches, 1e-9, group)
+    paused = time.perf_counter()
     watch.finished.set()
     watch.join()
     processes = _process_tree()
     # Use up the batches that were made while the consumer was busy.
-    next(batches)
+    consume(batches, time.perf_counter() - paused)
 
     cpu = _cpu_seconds(processes)
     count, elapsed = consume(batches, seconds, group)

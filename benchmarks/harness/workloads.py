@@ -209,7 +209,7 @@ def default_work_folder() -> Path:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
     """A workload at some scale, with its files under `work`."""
 
