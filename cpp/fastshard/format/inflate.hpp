@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "fastshard/format/array_info.hpp"
+
+namespace fastshard {
+
+// Fills `out` with the start of a deflated member, and checks the CRC if that is all of it.
+// Throws FormatError.
+void inflate_member(const ReadBytes& read, const Deflated& member, std::span<char> out);
+
+}  // namespace fastshard
