@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "fastshard/storage/file.hpp"
+#include "fastshard/storage/process.hpp"
+
+namespace fastshard {
+
+// The type and row shape of headerless files. The type also names the untyped arrays of other files.
+struct RawFormat {
+  DType dtype = DType::uint8;
+  bool big_endian = false;
+  std::optional<Shape> shape;
+};
+
+struct ScannedFile {
+  FileInfo file;
+  std::vector<ArrayInfo> arrays;
+  bool headerless = false;
+  std::uint64_t digest = 0;  // Of the first 4 KiB.
+};
+
+std::uint64_t digest_of(std::string_view bytes, std::uint64_t digest = 0xCBF29CE484222325);
+
+ScannedFile scan_file(const std::string& path, const std::optional<RawFormat>& raw = {});
+
+// Reads the headers in parallel, with one open each. Throws the error of the first bad file.
+std::vector<ScannedFile> scan_files(const std::vector<std::string>& paths,
+                                    const std::optional<RawFormat>& raw, const Poll& poll);
+
+}  // namespace fastshard

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <algorithm>
+
+#include "fastshard/storage/scan.hpp"
+
+namespace fastshard {
+
+// Finds which of several consecutive ranges holds a number.
+class RangeIndex {
+ public:
+  void append(std::int64_t length) {
+    even_ = size() == 0 || (even_ && starts_.back() == size() * starts_[1] && length <= starts_[1]);
+    starts_.push_back(starts_.back() + length);
+  }
+  std::int64_t size() const { return std::ssize(starts_) - 1; }
+  std::int64_t total() const { return starts_.back(); }
+  std::int64_t start(std::int64_t range) const { return starts_[range]; }
+
+  std::int64_t find(std::int64_t number) const {
+    if (starts_.size() == 2) return 0;
+    if (even_) return number / starts_[1];
+    return std::upper_bound(starts_.begin(), starts_.end(), number) - starts_.begin() - 1;
+  }
+
+ private:
+  std::vector<std::int64_t> starts_{0};
+  bool even_ = true;  // All but the last are of one length.
+};
+
+// The rows of one array that lie in one file.
+struct Segment {
+  std::int64_t file = 0;
+  std::int64_t offset = 0;
+  std::int64_t row_stride = 0;
+  std::int64_t row_extent = 0;  // From a row's first byte to its last.
+  Shape strides;                // Within a row.
+  bool big_endian = false;
+  bool dense = false;  // Rows are in C order and this machine's byte order, with no gaps inside.
+  std::optional<Deflated> deflated;
+};
+
+struct Array {
+  std::string name;  // Empty for the only array of an unnamed source.
+  DType dtype = DType::uint8;
+  Shape row_shape;
+  std::string problem;  // Why it cannot be loaded; empty if it can.
+  std::vector<Segment> segments;
+  RangeIndex rows;
+  bool interleaved = false;  // A row is spread among other rows, so no read can fetch it alone.
+  bool deflated = false;
+
+  std::int64_t row_bytes() const { return element_count(row_shape) * size_of(dtype); }
+};
+
+struct Source {
+  struct Files {
+    std::string name;  // May be empty if this is the only entry.
+    std::vector<std::string> paths;
+  };
+  std::vector<Files> arrays;
+  std::optional<int> sample_axis = 0;  // Without one, each file is one row.
+  std::optional<RawFormat> raw = {};
+};
+
+// Named arrays, each cut into files in its own way. Immutable.
+class ShardSet {
+ public:
+  explicit ShardSet(const Source& source, const Poll& poll = {});
+
+  const std::vector<FileInfo>& files() const { return files_; }
+  const std::vector<Array>& arrays() const { return arrays_; }
+  std::int64_t bytes() const { return bytes_; }
+  // Of the files' sizes and first bytes, in order. Moving or renaming them keeps it.
+  std::uint64_t fingerprint() const { return fingerprint_; }
+
+ private:
+  void add_files(const Source& source, const Source::Files& group, const Poll& poll);
+
+  std::vector<FileInfo> files_;
+  std::vector<Array> arrays_;
+  std::int64_t bytes_ = 0;
+  std::uint64_t fingerprint_ = 0;
+};
+
+}  // namespace fastshard

@@ -1,0 +1,130 @@
+#include "fastshard/storage/stage.hpp"
+
+#include <deque>
+#include <mutex>
+#include <numeric>
+
+#include "fastshard/storage/process.hpp"
+#include "fastshard/storage/stage_folder.hpp"
+
+namespace fastshard {
+
+struct Stage::State {
+  State(const std::vector<FileInfo>& sources, StageOptions given)
+      : files(sources),
+        options(std::move(given)),
+        copies(files.size()),
+        checked(files.size()),
+        waiting(files.size()) {
+    std::iota(waiting.begin(), waiting.end(), 0);
+  }
+
+  void run() {
+    constexpr int copiers = 4;
+    std::vector<std::thread> helpers;
+    try {
+      const StageFolder folder(options.folder, options.limit);
+      folder.tidy(files);
+      const auto work = [this, folder] {
+        while (copy_next(folder)) {
+        }
+      };
+      while (std::ssize(helpers) < copiers - 1) helpers.push_back(start_thread("fs-stage", work));
+      work();
+    } catch (const std::exception& error) {
+      note(error.what());
+    }
+    for (std::thread& helper : helpers) helper.join();
+    finished = true;
+  }
+
+  bool copy_next(const StageFolder& folder) {
+    std::unique_lock lock(mutex);
+    if (stop || waiting.empty()) return false;
+    const std::int64_t file = waiting.front();
+    waiting.pop_front();
+    lock.unlock();
+    try {
+      const StageFolder::Outcome outcome = folder.copy(files[file], stop, copied_bytes);
+      if (outcome == StageFolder::Outcome::present) {
+        const std::string path = folder.path_of(files[file]);
+        copies[file] = {path, stamp_of(path), files[file].id};
+        staged_bytes += files[file].stamp.size;
+        ++staged_files;
+        checked[file] = 1;
+      } else if (outcome == StageFolder::Outcome::no_room) {
+        note(concat("There is no room for all the files in ", options.folder, '.'));
+      } else if (outcome == StageFolder::Outcome::in_progress_elsewhere) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(20));
+        lock.lock();
+        waiting.push_back(file);
+      }
+    } catch (const std::exception& error) {
+      note(error.what());
+    }
+    return true;
+  }
+
+  void note(const std::string& reason) {
+    const std::lock_guard lock(mutex);
+    if (problem.empty()) problem = reason;
+  }
+
+  const std::vector<FileInfo> files;
+  const StageOptions options;
+  std::vector<FileInfo> copies;
+  std::vector<std::atomic<int>> checked;  // The round in which the source was last seen; 0 without a copy.
+  std::atomic<int> round = 1;
+  std::atomic<std::int64_t> staged_files = 0;
+  std::atomic<std::int64_t> staged_bytes = 0;
+  std::atomic<std::int64_t> copied_bytes = 0;
+  std::atomic<bool> stop = false;
+  std::atomic<bool> finished = false;
+  std::mutex mutex;
+  std::deque<std::int64_t> waiting;
+  std::string problem;
+};
+
+Stage::Stage(const std::vector<FileInfo>& files, const StageOptions& options)
+    : state_(std::make_shared<State>(files, options)) {
+  start_thread("fs-stage", [state = state_] { state->run(); }).detach();
+}
+
+Stage::~Stage() { state_->stop = true; }
+
+bool Stage::has(std::int64_t file) const {
+  int checked = state_->checked[file];
+  if (checked == 0) return false;
+  if (const int round = state_->round; checked != round) {
+    const FileInfo& source = state_->files[file];
+    retry_transient([&] { require_unchanged(source, stamp_of(source.path)); });
+    state_->checked[file].compare_exchange_strong(checked, round);
+  }
+  return true;
+}
+
+bool Stage::has_all() const { return state_->staged_files == std::ssize(state_->files); }
+
+FileInfo Stage::copy_of(std::int64_t file) const { return state_->copies[file]; }
+
+void Stage::recheck() { ++state_->round; }
+
+void Stage::distrust(std::int64_t file, const std::string& reason) {
+  if (state_->checked[file].exchange(0) == 0) return;
+  --state_->staged_files;
+  state_->staged_bytes -= state_->files[file].stamp.size;
+  state_->note(reason);
+}
+
+StageProgress Stage::progress() const {
+  const bool finished = state_->finished;
+  const std::lock_guard lock(state_->mutex);
+  return {std::ssize(state_->files),
+          state_->staged_files,
+          state_->staged_bytes,
+          state_->copied_bytes,
+          finished,
+          state_->problem};
+}
+
+}  // namespace fastshard
