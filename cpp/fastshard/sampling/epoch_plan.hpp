@@ -1,0 +1,79 @@
+// One rank's order for an epoch, computed on demand in constant memory.
+//
+// The epoch is a tape that holds each sample once. Unshuffled or fully shuffled, the tape is dealt to
+// the ranks step by step. With a block size, the tape is made of permuted runs of consecutive samples,
+// each rank owns one contiguous lane of it, and shuffles block by block within the lane.
+//
+// A resume under another batching starts a new level, whose tape is what the previous level left.
+// Saved states depend on all of this, so the order may never change.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "fastshard/sampling/partition.hpp"
+#include "fastshard/sampling/random.hpp"
+
+namespace fastshard {
+
+struct Order {
+  std::int64_t samples = 0;
+  std::uint64_t seed = 0;
+  bool shuffle = false;
+  std::int64_t block_size = 0;  // 0 for a full shuffle.
+};
+
+// Steps that were done under one batching.
+struct Progress {
+  Batching batching;
+  std::int64_t steps = 0;
+};
+
+inline constexpr std::size_t max_history = 1024;
+
+// A plan gives a repeat or padding as the complement of the sample's index, which is negative.
+constexpr std::int64_t index_of(std::int64_t planned) { return planned < 0 ? ~planned : planned; }
+
+class EpochPlan {
+ public:
+  // `history` lists what earlier batchings have used of this epoch.
+  EpochPlan(const Order& order, std::int64_t epoch, const Batching& batching, std::int64_t rank,
+            std::span<const Progress> history = {});
+
+  const Order& order() const { return order_; }
+  std::int64_t epoch() const { return epoch_; }
+  const Batching& batching() const { return levels_.back().batching; }
+  const Partition& partition() const { return levels_.back().partition; }
+  std::int64_t steps() const { return partition().steps(); }
+  // The same rank's plan for the whole of the next epoch.
+  EpochPlan next_epoch() const { return {order_, epoch_ + 1, batching(), rank_}; }
+
+  // Where a step starts in this rank's sequence of samples. `start_of(steps())` is its length.
+  std::int64_t start_of(std::int64_t step) const { return partition().delivered(rank_, step); }
+  std::int64_t step_at(std::int64_t position) const { return partition().step_at(rank_, position); }
+  void fill(std::int64_t position, std::span<std::int64_t> indices) const;
+
+ private:
+  struct Level {
+    Batching batching;
+    Partition partition;
+    std::int64_t samples;
+    std::int64_t steps_done;
+  };
+
+  bool has_lanes() const { return order_.block_size > 0; }
+  Permutation block_order(std::size_t level, std::int64_t rank, std::int64_t block) const;
+  void fill_slots(std::int64_t position, std::span<std::int64_t> slots) const;
+  std::int64_t slot_before(std::size_t level, std::int64_t slot) const;
+  void read_tape(std::span<std::int64_t> slots) const;
+
+  Order order_;
+  std::int64_t epoch_;
+  std::int64_t rank_;
+  std::int64_t run_length_;
+  Permutation runs_;
+  std::int64_t rotation_;
+  std::vector<Level> levels_;
+};
+
+}  // namespace fastshard
