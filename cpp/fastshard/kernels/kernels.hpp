@@ -1,0 +1,88 @@
+// The two kinds of kernel that every sample goes through, a few KiB at a time so that what lies
+// between them stays in the L1 cache. A gather moves elements into output order, where they are not in
+// it already. A conversion fills NaN, normalises and casts them on their way to the batch.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "fastshard/format/dtype.hpp"
+
+namespace fastshard {
+
+inline constexpr std::int64_t cache_line = 64;
+inline constexpr std::int64_t shuffle_bytes = 16;
+
+// Memory that will be read soon. Conversions prefetch it while they write, so that reading and writing
+// overlap. It is walked as several parts side by side, which keeps more of the memory system busy.
+struct Lookahead {
+  static constexpr std::int64_t parts = 4;
+  static constexpr std::int64_t unit = 256;  // Fixed-point 1.
+  std::uintptr_t next = 0;
+  std::uintptr_t end = 0;  // Of the first part.
+  std::int64_t part_bytes = 0;
+  std::int64_t rate = 0;  // Lines of each part to fetch per line written.
+  std::int64_t credit = 0;
+};
+
+struct ConvertArgs;
+using ConvertKernel = void (*)(const ConvertArgs&);
+
+struct ConvertArgs {
+  const std::byte* source;
+  std::int64_t row_stride;
+  std::byte* target;  // Rows follow each other without a gap.
+  std::int64_t rows;
+  std::int64_t columns;
+  // Mean, scale and fill, `spacing` entries apart: out = ((in is NaN ? fill : in) - mean) * scale.
+  // Each is one number, or one per column followed by a cache line's worth of elements as padding.
+  const void* parameters;
+  std::int64_t spacing;
+  ConvertKernel to_double;  // For the saturating kernels.
+  std::int64_t source_size;
+  bool stream;  // Write past the caches.
+  Lookahead* lookahead;
+};
+
+// A fixed rearrangement of bytes, applied to each row. Every 16 bytes of output are the union of `loads`
+// byte shuffles; the last 16 overlap the ones before.
+struct ShuffleTable {
+  std::int64_t loads;
+  const std::int64_t* offsets;  // Per load; or per element, for the scalar kernels.
+  const std::uint8_t* masks;    // 16 per load; 0x80 gives zero.
+};
+
+struct GatherArgs {
+  const std::byte* source;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+  std::byte* target;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t element_size;
+  ShuffleTable table;
+};
+using GatherKernel = void (*)(const GatherArgs&);
+
+// Normalising runs in double precision where float would lose digits.
+constexpr bool needs_double(DType type) {
+  return type == DType::int32 || type == DType::uint32 || type == DType::int64 || type == DType::uint64 ||
+         type == DType::float64;
+}
+
+// One instruction set's kernels. All give the same bits.
+struct Kernels {
+  const char* name;
+  ConvertKernel copy;  // Columns are bytes.
+  ConvertKernel (*normalise)(DType from, DType to, bool per_column);
+  ConvertKernel (*wrap)(DType from, DType to);  // Between integers, as NumPy casts.
+  ConvertKernel (*saturate)(DType to);          // To integers; NaN gives 0.
+  GatherKernel gather_rows;
+  GatherKernel (*reverse)(int element_size);    // Rows of at least 16 bytes.
+  GatherKernel (*transpose)(int element_size);  // At least 16 bytes each way.
+  GatherKernel shuffle;                         // Null without a byte shuffle instruction.
+  GatherKernel (*pick)(int element_size);       // Scalar.
+  void (*fence)();                              // Publishes streamed writes.
+};
+
+}  // namespace fastshard

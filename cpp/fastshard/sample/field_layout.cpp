@@ -1,0 +1,213 @@
+#include "fastshard/sample/field_layout.hpp"
+
+#include <cfloat>
+#include <cmath>
+#include <numeric>
+#include <set>
+
+namespace fastshard {
+namespace {
+
+// T names a window's axis. A row that has a T of its own keeps it, and the window's is then unnamed.
+constexpr char unnamed_window = '#';
+
+std::string default_layout(std::size_t axes) {
+  if (axes < 3) return std::string(axes == 2 ? "HW" : (axes == 1 ? "C" : ""));
+  return "C" + (axes == 4 ? std::string("D") : std::string(axes - 3, '?')) + "HW";
+}
+
+void check_layout(const std::string& layout, const Array& array) {
+  const std::set<char> letters(layout.begin(), layout.end());
+  if (layout.size() != array.row_shape.size() || letters.size() != layout.size() || *letters.begin() < 'A' ||
+      *letters.rbegin() > 'Z') {
+    refuse("layout='", layout, "' does not fit rows of shape ", array.row_shape,
+           ". Give one distinct capital letter per axis of a row, such as 'CHW' or 'HWC'.");
+  }
+  if (letters.contains('H') != letters.contains('W')) {
+    refuse("layout='", layout, "' has only one of H and W. Name both, or use another letter, such as L.");
+  }
+}
+
+Axis* find_axis(std::vector<Axis>& axes, char name) {
+  const auto found = std::ranges::find(axes, name, &Axis::name);
+  return found == axes.end() ? nullptr : &*found;
+}
+
+std::int64_t checked_index(std::int64_t index, std::int64_t extent, const std::string& what) {
+  if (index < -extent || index >= extent) {
+    refuse(what, ' ', index, " is out of range: there are ", extent, ", numbered 0 to ", extent - 1, '.');
+  }
+  return index < 0 ? index + extent : index;
+}
+
+void select(Axis& axis, const Selection& selection, const std::string& what) {
+  if (selection.indices.empty() || (selection.drop_axis && selection.indices.size() != 1)) {
+    refuse(what, "s selects nothing. Choose at least one of the ", axis.extent, '.');
+  }
+  for (const std::int64_t index : selection.indices)
+    axis.picks.push_back(checked_index(index, axis.extent, what));
+  axis.extent = std::ssize(axis.picks);
+  axis.dropped = selection.drop_axis;
+}
+
+void crop_centre(FieldLayout& field, Size crop) {
+  if (!field.is_picture())
+    refuse(field.label, ": crop needs rows with H and W axes, not ", field.row_shape, '.');
+  const Size size = field.picture();
+  if (crop.height < 1 || crop.width < 1 || crop.height > size.height || crop.width > size.width) {
+    refuse(field.label, ": crop ", crop.height, 'x', crop.width, " does not fit pictures of ", size.height,
+           'x', size.width, ". Choose a smaller crop, or check layout.");
+  }
+  for (const auto& [name, extent] : {std::pair{'H', crop.height}, std::pair{'W', crop.width}}) {
+    Axis& axis = *find_axis(field.axes, name);
+    field.offset += (axis.extent - extent) / 2 * axis.stride;
+    axis.extent = extent;
+  }
+}
+
+void add_vectors(FieldLayout& field, const std::vector<VectorChannels>& vectors) {
+  const Axis* channels = field.find('C');
+  if (channels == nullptr || !field.is_picture()) {
+    refuse(field.label, ": vectors need rows with C, H and W axes, not ", field.row_shape, '.');
+  }
+  if (!is_floating(field.stored) && !is_signed_integer(field.stored)) {
+    refuse(field.label, ": vectors change sign, which ", name_of(field.stored),
+           " cannot. Store a signed real type.");
+  }
+  std::set<std::int64_t> used;
+  for (VectorChannels vector : vectors) {
+    for (std::int64_t* channel : {&vector.y, &vector.x}) {
+      *channel = checked_index(*channel, channels->extent, field.label + ": vector channel");
+      if (!used.insert(*channel).second) {
+        refuse(field.label, ": vectors name channel ", *channel, " twice. Give each component its own.");
+      }
+    }
+    field.vectors.push_back(vector);
+  }
+}
+
+std::vector<Scaling> scaling_of(const Field& field, const FieldLayout& layout) {
+  const Axis* axis = layout.find('C');
+  const std::size_t channels = axis != nullptr ? axis->extent : 1;
+  for (const auto& [name, values] : {std::pair{"mean", &field.mean}, std::pair{"std", &field.std}}) {
+    if (values->size() > 1 && values->size() != channels) {
+      refuse(layout.label, ": ", name, " has ", values->size(), " values for ", channels,
+             " output channels. Give one number, or one per output channel; check layout too.");
+    }
+  }
+  std::vector<Scaling> scaling(std::max({field.mean.size(), field.std.size(), std::size_t{1}}));
+  const double largest = layout.stored == DType::float64 ? DBL_MAX : FLT_MAX;
+  for (std::size_t i = 0; i < scaling.size(); ++i) {
+    const double mean = field.mean.empty() ? 0 : field.mean[i % field.mean.size()];
+    const double spread = field.std.empty() ? 1 : field.std[i % field.std.size()];
+    if (!(std::abs(mean) <= largest))
+      refuse(layout.label, ": mean must be finite, got ", mean, " for channel ", i, '.');
+    if (!(spread > 0 && spread <= largest && 1 / spread <= largest)) {
+      refuse(layout.label, ": std must be positive and finite, got ", spread, " for channel ", i,
+             ". Use 1 for a constant channel.");
+    }
+    scaling[i] = {mean, 1 / spread, is_floating(layout.stored) ? field.fill_nan : std::nullopt};
+    if (std::isnan(scaling[i].fill.value_or(0))) scaling[i].fill.reset();
+  }
+  return scaling;
+}
+
+DType output_type(const Field& field, const FieldLayout& layout) {
+  const bool normalised = !field.mean.empty() || !field.std.empty();
+  const DType output =
+      field.dtype.value_or(normalised && is_integral(layout.stored) ? DType::float32 : layout.stored);
+  if (is_complex(layout.stored) != is_complex(output)) {
+    refuse(layout.label, ": dtype cannot turn ", name_of(layout.stored), " into ", name_of(output),
+           ". Convert between complex and real numbers after loading.");
+  }
+  if (is_complex(output) && (normalised || field.fill_nan)) {
+    refuse(layout.label, ": mean, std and fill_nan need real numbers, not ", name_of(output), '.');
+  }
+  if (normalised && is_integral(output)) {
+    refuse(layout.label, ": mean and std give fractions, which dtype ", name_of(output),
+           " would cut. Use a float type.");
+  }
+  return output;
+}
+
+void reorder(FieldLayout& field, std::string order, bool windowed) {
+  const std::string given = order;
+  std::string present;
+  std::vector<Axis> axes;
+  if (windowed && order.find(field.axes[0].name) == std::string::npos) order.insert(0, 1, field.axes[0].name);
+  for (const Axis& axis : field.axes) {
+    if (axis.dropped) {
+      std::erase(order, axis.name);
+      axes.push_back(axis);
+    } else {
+      present += axis.name;
+    }
+  }
+  if (!std::ranges::is_permutation(order, present) || present.find('?') != std::string::npos) {
+    std::erase(present, unnamed_window);
+    refuse(field.label, ": to_layout='", given, "' is not an order of the axes '", present,
+           "'. Use those letters, or name the stored axes with layout.");
+  }
+  for (const char name : order) axes.push_back(*field.find(name));
+  field.axes = std::move(axes);
+}
+
+}  // namespace
+
+FieldLayout::FieldLayout(const Field& field, const Array& array, const std::string& layout,
+                         std::int64_t window, std::string field_label)
+    : label(std::move(field_label)),
+      row_shape(array.row_shape),
+      layout_given(!layout.empty()),
+      augment(field.augment),
+      stored(array.dtype) {
+  if (layout_given) check_layout(layout, array);
+  const std::string names = layout_given ? layout : default_layout(row_shape.size());
+  const Shape strides = dense_strides(row_shape, size_of(stored));
+  if (window > 0)
+    axes.push_back(
+        {names.find('T') == std::string::npos ? 'T' : unnamed_window, window, array.row_bytes(), {}, false});
+  for (std::size_t i = 0; i < names.size(); ++i)
+    axes.push_back({names[i], row_shape[i], strides[i], {}, false});
+
+  if (!field.vectors.empty()) add_vectors(*this, field.vectors);
+  if (field.channels) {
+    Axis* axis = find_axis(axes, 'C');
+    if (axis == nullptr) {
+      refuse(label, ": channels needs a C axis, and rows of shape ", row_shape, " have the axes '", names,
+             "'. Name them with layout.");
+    }
+    select(*axis, *field.channels, label + ": channel");
+  }
+  if (field.steps) {
+    if (window == 0) refuse(label, ": steps selects within a window. Give the dataset window=.");
+    select(axes[0], *field.steps, label + ": step");
+  }
+  if (field.crop) crop_centre(*this, *field.crop);
+  output = output_type(field, *this);
+  scaling = scaling_of(field, *this);
+  if (!field.to_layout.empty()) reorder(*this, field.to_layout, window > 0);
+}
+
+const Axis* FieldLayout::find(char name) const {
+  const auto found = std::ranges::find(axes, name, &Axis::name);
+  return found == axes.end() ? nullptr : &*found;
+}
+
+std::string FieldLayout::axis_names() const {
+  std::string names;
+  for (const Axis& axis : axes) {
+    if (!axis.dropped) names += axis.name;
+  }
+  return names;
+}
+
+TensorType FieldLayout::type() const {
+  TensorType type{output, {}};
+  for (const Axis& axis : axes) {
+    if (!axis.dropped) type.shape.push_back(axis.extent);
+  }
+  return type;
+}
+
+}  // namespace fastshard

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "fastshard/kernels/kernels.hpp"
+#include "fastshard/sample/field_layout.hpp"
+
+namespace fastshard {
+
+// How to bring strided elements into order: the output is cut into planes of rows of columns, and
+// one gather kernel serves every row.
+class GatherPlan {
+ public:
+  struct Plane {
+    std::int64_t offset;
+    std::int64_t channel;
+  };
+
+  // With `by_channel`, the entries of the axis C are scaled differently and must be told apart.
+  GatherPlan(std::vector<Axis> axes, std::int64_t offset, int element_size, bool by_channel,
+             const Kernels& kernels);
+
+  // Whether a row's elements are already adjacent and in order.
+  bool in_order() const { return in_order_; }
+  bool transposes() const { return transposes_; }
+  // Whether it costs about as much as moving the elements one by one, or is that.
+  bool scalar() const { return scalar_; }
+  void run(const std::byte* first_row, std::int64_t count, std::byte* target) const {
+    kernel_({first_row,
+             row_stride,
+             column_stride_,
+             target,
+             count,
+             columns,
+             element_size_,
+             {loads_, offsets_.data(), masks_.data()}});
+  }
+
+  std::vector<Plane> planes;
+  std::int64_t rows = 1;
+  std::int64_t row_stride = 0;
+  std::int64_t columns = 1;
+  std::vector<std::int64_t> column_channels;  // Per column, if channels alternate within a row.
+  std::int64_t lowest = 0;                    // The bytes that a plane reads, from its offset.
+  std::int64_t highest = 0;
+
+ private:
+  void plan_row(std::vector<Axis>& axes, const Kernels& kernels);
+  void plan_shuffle(const Kernels& kernels);
+
+  int element_size_;
+  GatherKernel kernel_ = nullptr;
+  bool in_order_ = false;
+  bool transposes_ = false;
+  bool scalar_ = false;
+  std::int64_t column_stride_ = 0;
+  std::int64_t loads_ = 0;
+  std::vector<std::int64_t> offsets_;
+  std::vector<std::uint8_t> masks_;
+};
+
+}  // namespace fastshard

@@ -1,0 +1,174 @@
+#include "fastshard/sample/pass.hpp"
+
+#include <cstring>
+#include <limits>
+
+namespace fastshard {
+namespace {
+
+// Source bytes gathered at a time. Memory idles during a gather, so strips are short.
+constexpr std::int64_t strip_bytes = 2048;
+// From this length on, a run's ragged ends cost little.
+constexpr std::int64_t long_run_bytes = 1024;
+// What can be prefetched without pushing itself out of the L2 cache.
+constexpr std::int64_t max_prefetch_bytes = 256 << 10;
+
+bool is_uniform(const std::vector<Scaling>& scaling) {
+  return std::ranges::all_of(scaling, [&](const Scaling& each) { return each == scaling[0]; });
+}
+
+DType real_part(DType type) {
+  if (!is_complex(type)) return type;
+  return type == DType::complex64 ? DType::float32 : DType::float64;
+}
+
+std::int64_t divide_up(std::int64_t value, std::int64_t divisor) { return (value + divisor - 1) / divisor; }
+
+}  // namespace
+
+Pass::Pass(const std::vector<Axis>& axes, std::int64_t offset, DType from, DType to,
+           const std::vector<Scaling>& scaling, const Kernels& kernels)
+    : gather_(axes, offset, size_of(from), !is_uniform(scaling), kernels),
+      from_size_(size_of(from)),
+      to_size_(size_of(to)) {
+  choose_conversion(from, to, scaling, kernels);
+  const std::int64_t row_bytes = gather_.columns * to_size_;
+  const bool per_column = !gather_.column_channels.empty();
+  const bool clean_rows = row_bytes % cache_line == 0 || row_bytes >= long_run_bytes;
+  direct_ = gather_.in_order() && (gather_.rows == 1 || per_column || clean_rows);
+  can_stream_ = clean_rows || (!direct_ && !per_column && gather_.rows * row_bytes >= long_run_bytes);
+  strip_rows_ = divide_up(strip_bytes, gather_.columns * from_size_);
+  if (gather_.transposes()) {  // Whole source lines.
+    strip_rows_ = divide_up(strip_rows_, cache_line / from_size_) * (cache_line / from_size_);
+  }
+  strip_rows_ = std::min(strip_rows_, gather_.rows);
+  plan_prefetch();
+}
+
+void Pass::choose_conversion(DType from, DType to, const std::vector<Scaling>& scaling,
+                             const Kernels& kernels) {
+  const bool plain = is_uniform(scaling) && scaling[0] == Scaling{};
+  const bool per_column = !gather_.column_channels.empty();
+  if (plain && from == to) {
+    convert_ = kernels.copy;
+    units_ = from_size_;
+    return;
+  }
+  if (plain && is_integral(from) && is_integral(to)) {
+    convert_ = kernels.wrap(from, to);
+    return;
+  }
+  if (is_integral(to)) {
+    convert_ = kernels.saturate(to);
+    to_double_ = kernels.normalise(from, DType::float64, per_column);
+  } else {
+    units_ = is_complex(from) ? 2 : 1;
+    convert_ = kernels.normalise(real_part(from), real_part(to), per_column);
+  }
+  if (to_double_ != nullptr || needs_double(real_part(from)) || real_part(to) == DType::float64) {
+    tabulate<double>(scaling);
+  } else {
+    tabulate<float>(scaling);
+  }
+}
+
+template <class Real>
+void Pass::tabulate(const std::vector<Scaling>& scaling) {
+  const std::vector<std::int64_t>& channels = gather_.column_channels;
+  if (!channels.empty()) spacing_ = gather_.columns + 2 * cache_line;
+  std::vector<Real> table(3 * (channels.empty() ? scaling.size() : spacing_));
+  const auto set = [&](std::size_t at, const Scaling& entry) {
+    table[at] = static_cast<Real>(entry.mean);
+    table[at + spacing_] = static_cast<Real>(entry.scale);
+    table[at + 2 * spacing_] =
+        entry.fill ? static_cast<Real>(*entry.fill) : std::numeric_limits<Real>::quiet_NaN();
+  };
+  if (channels.empty()) {
+    for (std::size_t channel = 0; channel < scaling.size(); ++channel) set(3 * channel, scaling[channel]);
+    channel_parameter_bytes_ = 3 * sizeof(Real);
+  }
+  for (std::size_t column = 0; column < channels.size(); ++column) set(column, scaling[channels[column]]);
+  parameters_.resize(table.size() * sizeof(Real));
+  std::memcpy(parameters_.data(), table.data(), parameters_.size());
+}
+
+// A small sample prefetches the same plane of an upcoming sample, a large one its own next plane.
+void Pass::plan_prefetch() {
+  const std::vector<GatherPlan::Plane>& planes = gather_.planes;
+  const std::int64_t count = std::ssize(planes);
+  const auto [first, last] = std::ranges::minmax(planes, {}, &GatherPlan::Plane::offset);
+  const std::int64_t plane_span = gather_.highest - gather_.lowest;
+  const std::int64_t whole_span = last.offset - first.offset + plane_span;
+  const bool overlapping = whole_span < count * plane_span;
+  const std::int64_t bytes = overlapping ? divide_up(whole_span, count) : plane_span;
+  const bool large = bytes * count > max_prefetch_bytes;
+  const std::int64_t elements = gather_.rows * gather_.columns;
+  ahead_.resize(count);
+  if (bytes > max_prefetch_bytes || (large && overlapping) || bytes > 4 * elements * from_size_) return;
+  const std::int64_t lines = divide_up(bytes, cache_line * Lookahead::parts);
+  const std::int64_t rate =
+      divide_up(lines * Lookahead::unit, std::max<std::int64_t>(1, elements * to_size_ / cache_line));
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t start =
+        overlapping ? first.offset + i * bytes : planes[large ? (i + 1) % count : i].offset;
+    ahead_[i] = {start + gather_.lowest, lines * cache_line, rate, large && i + 1 < count};
+  }
+}
+
+inline void Pass::run_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
+                            std::int64_t end_row) const {
+  const Ahead& ahead = ahead_[plane];
+  Lookahead lookahead;
+  if (const std::byte* base = ahead.same_sample ? transfer.source : transfer.upcoming) {
+    const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(base) + ahead.offset;
+    lookahead = {start, start + ahead.part_bytes, ahead.part_bytes, ahead.rate, 0};
+  }
+  const std::int64_t row_bytes = gather_.columns * to_size_;
+  ConvertArgs args{transfer.source + gather_.planes[plane].offset + first_row * gather_.row_stride,
+                   gather_.row_stride,
+                   transfer.target + (plane * gather_.rows + first_row) * row_bytes,
+                   end_row - first_row,
+                   gather_.columns * units_,
+                   parameters_.data() + gather_.planes[plane].channel * channel_parameter_bytes_,
+                   spacing_,
+                   to_double_,
+                   from_size_,
+                   transfer.stream && can_stream_,
+                   &lookahead};
+  if (direct_) {
+    convert_(args);
+    return;
+  }
+  const std::byte* source = args.source;
+  args.source = transfer.scratch;
+  args.row_stride = gather_.columns * from_size_;
+  for (std::int64_t left = end_row - first_row; left > 0;) {
+    // The last strip takes the remainder too, since a transposition needs a full tile of rows.
+    const std::int64_t rows = left < 2 * strip_rows_ ? left : strip_rows_;
+    gather_.run(source, rows, transfer.scratch);
+    args.rows = spacing_ > 1 ? rows : 1;
+    args.columns = gather_.columns * units_ * (spacing_ > 1 ? 1 : rows);
+    convert_(args);
+    source += rows * gather_.row_stride;
+    args.target += rows * row_bytes;
+    left -= rows;
+  }
+}
+
+void Pass::run(const Transfer& transfer) const {
+  const std::int64_t planes = std::ssize(gather_.planes);
+  if (transfer.parts == 1) {
+    for (std::int64_t plane = 0; plane < planes; ++plane) run_plane(transfer, plane, 0, gather_.rows);
+    return;
+  }
+  const std::int64_t strips = gather_.rows / strip_rows_;
+  const std::int64_t end = planes * strips * (transfer.part + 1) / transfer.parts;
+  for (std::int64_t at = planes * strips * transfer.part / transfer.parts; at < end;) {
+    const std::int64_t plane = at / strips;
+    const std::int64_t stop = std::min(end - plane * strips, strips);
+    run_plane(transfer, plane, at % strips * strip_rows_, stop == strips ? gather_.rows : stop * strip_rows_);
+    at = plane * strips + stop;
+  }
+}
+
+}  // namespace fastshard

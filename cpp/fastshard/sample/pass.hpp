@@ -1,0 +1,59 @@
+#pragma once
+
+#include "fastshard/sample/gather_plan.hpp"
+
+namespace fastshard {
+
+// Where one sample comes from and goes to.
+struct Transfer {
+  const std::byte* source;
+  const std::byte* upcoming;  // The source of a later sample, to prefetch; may be null.
+  std::byte* target;
+  std::byte* scratch;
+  bool stream = false;
+  std::int64_t part = 0;  // Threads can share a large sample.
+  std::int64_t parts = 1;
+};
+
+// One sweep over a sample: gathers a strip of rows into scratch memory, converts it, and goes on.
+class Pass {
+ public:
+  Pass(const std::vector<Axis>& axes, std::int64_t offset, DType from, DType to,
+       const std::vector<Scaling>& scaling, const Kernels& kernels);
+
+  bool scalar() const { return gather_.scalar(); }
+  std::int64_t scratch_bytes() const { return direct_ ? 0 : 2 * strip_rows_ * gather_.columns * from_size_; }
+  void run(const Transfer& transfer) const;
+
+ private:
+  // What to prefetch while a plane is converted.
+  struct Ahead {
+    std::int64_t offset = 0;
+    std::int64_t part_bytes = 0;
+    std::int64_t rate = 0;
+    bool same_sample = false;
+  };
+
+  void choose_conversion(DType from, DType to, const std::vector<Scaling>& scaling, const Kernels& kernels);
+  template <class Real>
+  void tabulate(const std::vector<Scaling>& scaling);
+  void plan_prefetch();
+  void run_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
+                 std::int64_t end_row) const;
+
+  GatherPlan gather_;
+  std::int64_t from_size_;
+  std::int64_t to_size_;
+  std::int64_t units_ = 1;  // What the conversion counts per element: bytes, or halves of a complex number.
+  ConvertKernel convert_ = nullptr;
+  ConvertKernel to_double_ = nullptr;
+  std::vector<std::byte> parameters_;
+  std::int64_t spacing_ = 1;
+  std::int64_t channel_parameter_bytes_ = 0;
+  bool direct_ = false;  // Converts straight from the source.
+  bool can_stream_ = false;
+  std::int64_t strip_rows_ = 1;
+  std::vector<Ahead> ahead_;
+};
+
+}  // namespace fastshard
