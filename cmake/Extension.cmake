@@ -1,0 +1,18 @@
+# The Python extension. It does not link torch, so one build serves every torch release.
+find_package(Python 3.9 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
+pybind11_add_module(_native NO_EXTRAS ${binding_sources})
+target_compile_options(_native PRIVATE -O1)
+target_link_libraries(_native PRIVATE fastshard::core)
+set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN)
+
+# An older conda environment's libstdc++ may lack what the system's compiler assumes.
+include(CheckCXXSourceCompiles)
+set(CMAKE_REQUIRED_LINK_OPTIONS -static-libstdc++)
+check_cxx_source_compiles("#include <string>\nint main() { return std::stoi(\"0\"); }" FASTSHARD_STATIC_LIBSTDCXX)
+unset(CMAKE_REQUIRED_LINK_OPTIONS)
+if(FASTSHARD_STATIC_LIBSTDCXX AND NOT FASTSHARD_SANITIZE)
+  target_link_options(_native PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+endif()
+install(TARGETS _native DESTINATION fastshard)

@@ -1,0 +1,22 @@
+# The kernels are one source file, compiled once per instruction set and chosen among at run time.
+function(fastshard_add_kernels name)
+  string(TOUPPER ${name} upper)
+  add_library(fastshard_${name} OBJECT cpp/fastshard/kernels/target.cpp)
+  target_include_directories(fastshard_${name} PRIVATE cpp)
+  target_compile_definitions(fastshard_${name} PRIVATE FASTSHARD_${upper} FASTSHARD_TARGET="${name}"
+                                                       FASTSHARD_TABLE=${name}_kernels)
+  # Fused multiply-add rounds differently, and instruction sets must agree to the bit.
+  target_compile_options(fastshard_${name} PRIVATE -ffp-contract=off -ftree-vectorize ${ARGN})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")  # GCC 12 warns about its own intrinsics.
+    target_compile_options(fastshard_${name} PRIVATE -Wno-maybe-uninitialized -Wno-uninitialized)
+  endif()
+  target_sources(fastshard_core PRIVATE $<TARGET_OBJECTS:fastshard_${name}>)
+endfunction()
+
+fastshard_add_kernels(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  fastshard_add_kernels(avx2 -mavx2 -mf16c)
+  fastshard_add_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  fastshard_add_kernels(neon)
+endif()

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "fastshard/pipeline/buffer_pool.hpp"
+#include "fastshard/sample/field.hpp"
+#include "fastshard/storage/process.hpp"
+
+namespace fastshard::bindings {
+
+namespace py = pybind11;
+using Indices = py::array_t<std::int64_t, py::array::c_style | py::array::forcecast>;
+
+// Releases the GIL for a scope. Unlike gil_scoped_release, it does not abort the process when a daemon
+// thread comes back after the interpreter has begun to exit.
+class WithoutGil {
+ public:
+  WithoutGil() : thread_(PyEval_SaveThread()) {}
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil() { restore(); }
+
+  // Runs Python's signal handlers, and throws what they raise.
+  Poll poll();
+
+ private:
+  void restore();
+
+  PyThreadState* thread_;
+};
+
+// Paths cross as bytes, and come back in messages as the file system's text.
+py::str decode(const std::string& text);
+DType dtype_from(const std::string& name);
+// bfloat16, which NumPy lacks, comes as int16.
+py::array to_array(const Buffer& buffer, const TensorType& type, std::int64_t samples);
+py::list describe(const std::vector<TensorType>& types);
+
+inline std::span<const std::int64_t> to_span(const Indices& indices) {
+  return {indices.data(), static_cast<std::size_t>(indices.size())};
+}
+
+void bind_dataset(py::module_& module);
+void bind_loader(py::module_& module);
+
+}  // namespace fastshard::bindings

@@ -1,0 +1,171 @@
+#include "common.hpp"
+#include "fastshard/kernels/dispatch.hpp"
+#include "fastshard/sample/assembler.hpp"
+
+namespace fastshard::bindings {
+namespace {
+
+using namespace py::literals;
+using Pair = std::optional<std::pair<std::int64_t, std::int64_t>>;
+using Picks = std::optional<std::pair<std::vector<std::int64_t>, bool>>;
+using Raw = std::optional<std::tuple<std::string, bool, std::optional<Shape>>>;
+
+std::optional<Size> to_size(const Pair& pair) {
+  return pair ? std::optional(Size{pair->first, pair->second}) : std::nullopt;
+}
+
+std::optional<Selection> to_selection(const Picks& picks) {
+  return picks ? std::optional(Selection{picks->first, picks->second}) : std::nullopt;
+}
+
+std::optional<RawFormat> to_raw(const Raw& raw) {
+  if (!raw) return std::nullopt;
+  return RawFormat{dtype_from(std::get<0>(*raw)), std::get<1>(*raw), std::get<2>(*raw)};
+}
+
+Io to_io(const std::string& name) { return name == "pread" ? Io::pread : Io::mmap; }
+
+py::list describe_file(const std::string& path, const Raw& raw) {
+  const std::optional<RawFormat> format = to_raw(raw);
+  const ScannedFile scanned = [&] {
+    const WithoutGil unlocked;
+    return scan_file(path, format);
+  }();
+  py::list arrays;
+  for (const ArrayInfo& info : scanned.arrays) {
+    arrays.append(py::dict("name"_a = decode(info.name), "dtype"_a = info.dtype ? name_of(*info.dtype) : "",
+                           "problem"_a = decode(info.problem), "shape"_a = py::tuple(py::cast(info.shape)),
+                           "big_endian"_a = info.big_endian, "fortran_order"_a = info.fortran_order,
+                           "offset"_a = info.offset, "compressed"_a = info.deflated.has_value()));
+  }
+  return arrays;
+}
+
+py::dict describe_array(const Array& array) {
+  return py::dict("name"_a = decode(array.name), "dtype"_a = name_of(array.dtype),
+                  "row_shape"_a = py::tuple(py::cast(array.row_shape)), "rows"_a = array.rows.total(),
+                  "problem"_a = decode(array.problem), "interleaved"_a = array.interleaved,
+                  "compressed"_a = array.deflated);
+}
+
+void bind_shards(py::module_& module) {
+  module.def("describe_file", describe_file, "path"_a, "raw"_a = py::none());
+  py::class_<ShardSet, std::shared_ptr<ShardSet>>(module, "ShardSet")
+      .def(py::init([](const std::vector<std::pair<std::string, std::vector<std::string>>>& arrays,
+                       std::optional<int> sample_axis, const Raw& raw) {
+             Source source{{}, sample_axis, to_raw(raw)};
+             for (const auto& [name, paths] : arrays) source.arrays.push_back({name, paths});
+             WithoutGil unlocked;
+             return std::make_shared<ShardSet>(source, unlocked.poll());
+           }),
+           "arrays"_a, "sample_axis"_a, "raw"_a)
+      .def_property_readonly("bytes", &ShardSet::bytes)
+      .def(
+          "find",
+          [](const ShardSet& shards, const std::string& name, const std::string& argument) {
+            return describe_array(find_array(shards, name, argument));
+          },
+          "name"_a, "argument"_a)
+      .def("arrays", [](const ShardSet& shards) {
+        py::list arrays;
+        for (const Array& array : shards.arrays()) arrays.append(describe_array(array));
+        return arrays;
+      });
+}
+
+void bind_options(py::module_& module) {
+  py::class_<Field>(module, "Field")
+      .def(py::init([](std::string array, const Picks& channels, const Picks& steps, const Pair& crop,
+                       const std::vector<std::tuple<std::int64_t, std::int64_t, bool>>& vectors,
+                       std::optional<double> fill_nan, std::vector<double> mean, std::vector<double> spread,
+                       const std::optional<std::string>& dtype, std::string to_layout, bool augment) {
+             Field field{std::move(array),
+                         to_selection(channels),
+                         to_selection(steps),
+                         to_size(crop),
+                         {},
+                         fill_nan,
+                         std::move(mean),
+                         std::move(spread),
+                         {},
+                         std::move(to_layout),
+                         augment};
+             for (const auto& [y, x, y_up] : vectors) field.vectors.push_back({y, x, y_up});
+             if (dtype) field.dtype = dtype_from(*dtype);
+             return field;
+           }),
+           "array"_a, "channels"_a, "steps"_a, "crop"_a, "vectors"_a, "fill_nan"_a, "mean"_a, "std"_a,
+           "dtype"_a, "to_layout"_a, "augment"_a)
+      .def_static("index", [] { return Field{.index = true}; });
+  py::class_<Augment>(module, "Augment")
+      .def(py::init([](bool hflip, bool vflip, bool rot90, const Pair& crop) {
+             return Augment{hflip, vflip, rot90, to_size(crop)};
+           }),
+           "hflip"_a, "vflip"_a, "rot90"_a, "crop"_a);
+}
+
+py::list read_samples(const Assembler& assembler, const std::vector<std::int64_t>& indices,
+                      std::uint64_t seed, std::int64_t epoch) {
+  py::list arrays;
+  std::vector<std::byte*> targets;
+  for (const TensorType& type : assembler.types()) {
+    const Buffer buffer(new std::byte[indices.size() * type.bytes()], std::default_delete<std::byte[]>());
+    targets.push_back(buffer.get());
+    arrays.append(to_array(buffer, type, std::ssize(indices)));
+  }
+  const WithoutGil unlocked;
+  assembler.read(indices, targets, epoch_key(seed, epoch, Purpose::augmentation));
+  return arrays;
+}
+
+}  // namespace
+
+void bind_dataset(py::module_& module) {
+  bind_shards(module);
+  bind_options(module);
+  py::class_<Dataset, std::shared_ptr<Dataset>>(module, "Dataset")
+      .def(py::init([](const std::shared_ptr<ShardSet>& shards, std::vector<Field> fields,
+                       std::map<std::string, std::string> layouts, std::int64_t window, std::int64_t stride,
+                       const std::string& io, const std::string& staged_io, std::string stage,
+                       std::int64_t stage_limit, std::int64_t mapped_bytes, std::int64_t inflated_bytes) {
+             const ReadOptions read{
+                 to_io(io), to_io(staged_io), {std::move(stage), stage_limit}, mapped_bytes, inflated_bytes};
+             return std::make_shared<Dataset>(
+                 shards, DatasetOptions{std::move(fields), std::move(layouts), window, stride, read});
+           }),
+           "shards"_a, "fields"_a, "layouts"_a, "window"_a, "stride"_a, "io"_a, "staged_io"_a, "stage"_a,
+           "stage_limit"_a, "mapped_bytes"_a, "inflated_bytes"_a)
+      .def("__len__", &Dataset::size)
+      .def_property_readonly("fingerprint", &Dataset::fingerprint)
+      .def("types", [](const Dataset& dataset) { return describe(dataset.types()); })
+      .def("axes",
+           [](const Dataset& dataset) {
+             std::vector<std::string> all;
+             for (const Dataset::Output& output : dataset.outputs())
+               all.push_back(output.layout ? output.layout->axis_names() : "");
+             return all;
+           })
+      .def("io", [](const Dataset& dataset) { return dataset.reader().io() == Io::pread ? "pread" : "mmap"; })
+      .def("stage_progress", [](const Dataset& dataset) {
+        const StageProgress progress = dataset.reader().stage_progress();
+        return py::dict("files"_a = progress.files, "staged_files"_a = progress.staged_files,
+                        "staged_bytes"_a = progress.staged_bytes, "copied_bytes"_a = progress.copied_bytes,
+                        "finished"_a = progress.finished, "problem"_a = decode(progress.problem));
+      });
+  py::class_<View>(module, "View")
+      .def(py::init<std::shared_ptr<Dataset>>(), "dataset"_a)
+      .def_static("join", &View::join, "views"_a)
+      .def(
+          "subset", [](const View& view, const Indices& indices) { return view.subset(to_span(indices)); },
+          "indices"_a)
+      .def("__len__", &View::size)
+      .def("fingerprint", &View::fingerprint);
+  py::class_<Assembler>(module, "Assembler")
+      .def(py::init([](const View& view, const Augment& augment) {
+             return std::make_unique<Assembler>(view, augment, select_kernels());
+           }),
+           "view"_a, "augment"_a)
+      .def("read", read_samples, "indices"_a, "seed"_a = 0, "epoch"_a = 0);
+}
+
+}  // namespace fastshard::bindings

@@ -1,0 +1,84 @@
+#include <unistd.h>
+
+#include "common.hpp"
+#include "fastshard/kernels/dispatch.hpp"
+
+namespace fastshard::bindings {
+
+void WithoutGil::restore() {
+  try {
+    PyEval_RestoreThread(thread_);
+  } catch (...) {
+    // Python is ending this thread by unwinding it, which C++ frames cannot survive without the GIL.
+    while (true) pause();
+  }
+}
+
+Poll WithoutGil::poll() {
+  return [this] {
+    restore();
+    std::exception_ptr raised;
+    if (PyErr_CheckSignals() != 0) raised = std::make_exception_ptr(py::error_already_set());
+    thread_ = PyEval_SaveThread();
+    if (raised) std::rethrow_exception(raised);
+  };
+}
+
+py::str decode(const std::string& text) {
+  return py::reinterpret_steal<py::str>(
+      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+}
+
+DType dtype_from(const std::string& name) {
+  const std::optional<DType> type = dtype_named(name);
+  if (!type)
+    refuse("The dtype ", name, " is not supported. Use bool, an integer, a float or a complex type.");
+  return *type;
+}
+
+py::array to_array(const Buffer& buffer, const TensorType& type, std::int64_t samples) {
+  constexpr int numpy_numbers[] = {0, 1, 3, 5, 7, 2, 4, 6, 8, 23, 3, 11, 12, 14, 15};  // In DType's order.
+  Shape shape{samples};
+  shape.insert(shape.end(), type.shape.begin(), type.shape.end());
+  const py::capsule owner(new Buffer(buffer), [](void* held) { delete static_cast<Buffer*>(held); });
+  return {py::dtype(numpy_numbers[static_cast<int>(type.dtype)]), std::move(shape), buffer.get(), owner};
+}
+
+py::list describe(const std::vector<TensorType>& types) {
+  py::list described;
+  for (const TensorType& type : types)
+    described.append(py::make_tuple(name_of(type.dtype), py::tuple(py::cast(type.shape))));
+  return described;
+}
+
+namespace {
+
+void translate(
+    std::exception_ptr raised) {  // NOLINT(performance-unnecessary-value-param): pybind11's signature.
+  try {
+    std::rethrow_exception(raised);
+  } catch (const FormatError& error) {
+    PyErr_SetObject(py::module_::import("fastshard._errors").attr("FormatError").ptr(),
+                    decode(error.what()).ptr());
+  } catch (const IoError& error) {
+    PyErr_SetObject(PyExc_OSError, py::make_tuple(error.code(), decode(error.what())).ptr());
+  } catch (const std::invalid_argument& error) {
+    PyErr_SetObject(PyExc_ValueError, decode(error.what()).ptr());
+  }
+}
+
+}  // namespace
+}  // namespace fastshard::bindings
+
+PYBIND11_MODULE(_native, module) {
+  namespace bindings = fastshard::bindings;
+  pybind11::register_local_exception_translator(bindings::translate);
+  module.def("instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const fastshard::Kernels* kernels : fastshard::supported_kernels())
+      names.emplace_back(kernels->name);
+    return names;
+  });
+  bindings::bind_dataset(module);
+  bindings::bind_loader(module);
+}

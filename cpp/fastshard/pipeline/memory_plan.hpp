@@ -1,0 +1,33 @@
+#pragma once
+
+#include "fastshard/pipeline/options.hpp"
+#include "fastshard/sample/assembler.hpp"
+
+namespace fastshard {
+
+// How a loader spends its memory. No choice here changes a batch.
+struct MemoryPlan {
+  // Throws std::invalid_argument, with the arithmetic, if the least it can do with is over the limit.
+  MemoryPlan(const Assembler& assembler, const LoaderOptions& options, std::int64_t order_bytes);
+
+  std::int64_t batch_buffers() const { return queue + held; }
+  std::int64_t total() const {
+    return batch_buffers() * batch_bytes + stretches * stretch_bytes + fixed_bytes + inflated_bytes;
+  }
+  std::string describe() const;
+
+  std::int64_t batch_bytes;
+  std::int64_t group = 1;  // Small batches are assembled this many at a time.
+  std::int64_t queue = 0;  // Batches ready or being made.
+  std::int64_t held;       // Batches in the consumer's hands: the one it asks for and the one before.
+  bool buffered = false;   // Whether rows are read into buffers rather than mapped.
+  bool blocks;
+  std::int64_t stretch_samples = 0;  // A stretch is the samples that are read ahead together.
+  std::int64_t stretch_bytes = 0;
+  std::int64_t stretches = 1;
+  std::int64_t fixed_bytes;
+  std::int64_t inflated_bytes = 0;
+  std::int64_t limit;
+};
+
+}  // namespace fastshard

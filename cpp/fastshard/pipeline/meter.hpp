@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace fastshard {
+
+std::int64_t monotonic_ns();
+std::int64_t thread_cpu_ns();
+
+// Where a loader's time goes. Thread-safe.
+class Meter {
+ public:
+  struct Event {
+    const char* name;
+    std::int64_t thread;
+    std::int64_t start_ns;
+    std::int64_t duration_ns;
+    std::int64_t step;
+  };
+
+  // The consumer got a batch. It last returned from asking at `previous_ns`; 0 if this is a pass's first.
+  void record_delivery(std::int64_t previous_ns, std::int64_t start_ns, std::int64_t end_ns,
+                       std::int64_t samples, std::int64_t step, bool cold_start);
+  void record_read(std::int64_t start_ns, std::int64_t start_cpu_ns, std::int64_t step);
+  void record_assembly(std::int64_t start_ns, std::int64_t step);
+  void record_stall(std::int64_t start_ns) { stall_ns_ += monotonic_ns() - start_ns; }
+  void record_bytes(std::int64_t bytes, bool staged);
+  void record_queue(std::int64_t ready);
+
+  std::map<std::string, double> counters() const;
+  void set_tracing(bool enabled) { tracing_ = enabled; }
+  // Events beyond 2^18 since the last call are dropped.
+  std::vector<Event> take_events();
+
+ private:
+  using Counter = std::atomic<std::int64_t>;
+  static constexpr int buckets_per_doubling = 8;
+
+  void trace(const char* name, std::int64_t start_ns, std::int64_t end_ns, std::int64_t step);
+  double wait_quantile(double share) const;
+
+  Counter samples_ = 0, batches_ = 0, bytes_ = 0, staged_bytes_ = 0;
+  Counter wait_ns_ = 0, first_wait_ns_ = 0, step_ns_ = 0;
+  Counter read_ns_ = 0, read_cpu_ns_ = 0, stall_ns_ = 0, assemble_ns_ = 0;
+  Counter queue_sum_ = 0, queue_looks_ = 0;
+  std::array<Counter, 64 * buckets_per_doubling> waits_{};
+  std::atomic<bool> tracing_ = false;
+  std::mutex mutex_;
+  std::vector<Event> events_;
+};
+
+}  // namespace fastshard

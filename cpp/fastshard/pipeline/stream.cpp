@@ -1,0 +1,201 @@
+#include "fastshard/pipeline/stream.hpp"
+
+#include <cerrno>
+#include <cmath>
+
+namespace fastshard {
+
+struct Stream::State {
+  State(std::shared_ptr<Workshop> shared, const Route& route, bool supplied)
+      : workshop(std::move(shared)),
+        schedule(route),
+        maker(std::in_place, *workshop, route),
+        needs_targets(supplied) {}
+
+  bool can_start() const { return schedule.has_next() && (!needs_targets || !targets.empty()); }
+  // The producer sleeps until a whole group fits, so that small batches do not each cost a wake-up.
+  bool should_produce() const {
+    return can_start() && std::ssize(ready) + workshop->memory.group <= workshop->memory.queue;
+  }
+
+  void produce(std::unique_lock<std::mutex>& lock, const Poll& poll) {
+    std::vector<BatchMaker::Request> requests;
+    do {
+      requests.push_back({schedule.next_batch(), {}});
+      if (!needs_targets) continue;
+      requests.back().targets = std::move(targets.front());
+      targets.pop_front();
+    } while (std::ssize(requests) < workshop->memory.group && can_start() &&
+             schedule.epoch() == requests[0].span.epoch);
+    busy = true;
+    lock.unlock();
+    std::vector<Batch> batches;
+    std::exception_ptr failure;
+    try {
+      batches = maker->make(std::move(requests), poll);
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    lock.lock();
+    for (Batch& batch : batches) ready.push_back(std::move(batch));
+    error = failure;
+    busy = false;
+    delivered.notify_all();
+  }
+
+  void run_producer() {
+    std::unique_lock lock(mutex);
+    while (true) {
+      wait_for(wanted, lock, [&] { return stopped || (!error && should_produce()); });
+      if (stopped) break;
+      produce(lock, {});
+    }
+    lock.unlock();
+    maker.reset();
+    lock.lock();
+    finished = true;
+    delivered.notify_all();
+  }
+
+  Batch pop() {
+    Batch batch = std::move(ready.front());
+    ready.pop_front();
+    if (!busy && should_produce()) wanted.notify_one();
+    return batch;
+  }
+
+  [[noreturn]] void time_out() {
+    const FileInfo* file = maker->slowest_file();
+    const std::string path =
+        file != nullptr
+            ? file->path
+            : workshop->assembler.view().datasets()[0]->shards().files()[0].path + " or its neighbours";
+    throw IoError(ETIMEDOUT, concat("No batch came within the timeout of ",
+                                    std::llround(workshop->options.timeout_seconds * 1000), " ms: reading ",
+                                    path, " stalls. Check its file system, or raise timeout."));
+  }
+
+  const std::shared_ptr<Workshop> workshop;
+  std::mutex mutex;
+  std::condition_variable wanted;
+  std::condition_variable delivered;
+  Schedule schedule;
+  std::optional<BatchMaker> maker;
+  const bool needs_targets;
+  std::deque<std::vector<std::byte*>> targets;
+  std::deque<Batch> ready;
+  std::exception_ptr error;
+  bool busy = false;
+  bool stopped = false;
+  bool finished = false;
+};
+
+Stream::Stream(const std::shared_ptr<Workshop>& workshop, const Route& route, bool supplied_buffers)
+    : state_(std::make_shared<State>(workshop, route, supplied_buffers)) {
+  if (route.plan && route.plan->order().samples != workshop->assembler.view().size()) {
+    refuse("The plan is for ", route.plan->order().samples, " samples, and the data has ",
+           workshop->assembler.view().size(), '.');
+  }
+  if (workshop->options.threads > 0)
+    producer_ = start_thread("fs-assemble", [state = state_] { state->run_producer(); });
+}
+
+Stream::State& Stream::state() const {
+  if (depth_ != fork_depth()) {
+    throw std::runtime_error(
+        "This iterator was made before a fork, and its threads stayed in the parent. "
+        "Iterate over the loader again in this process.");
+  }
+  return *state_;
+}
+
+void Stream::feed(std::vector<std::int64_t> indices, std::int64_t epoch, std::int64_t step,
+                  std::int64_t position) {
+  State& state = this->state();
+  const Workshop& workshop = *state.workshop;
+  const std::int64_t count = std::ssize(indices);
+  if (count == 0) refuse("The batch_sampler gave an empty batch. Every batch needs a sample.");
+  for (const std::int64_t index : indices) workshop.assembler.view().checked(index_of(index));
+  if (const std::int64_t bytes = count * workshop.assembler.output_bytes();
+      bytes > workshop.memory.limit / 2) {
+    refuse("The sampler gave a batch of ", format_bytes(bytes),
+           ", two of which do not fit memory=", format_bytes(workshop.memory.limit),
+           ". Raise memory, or make smaller batches.");
+  }
+  const Span span{
+      nullptr, std::make_shared<std::vector<std::int64_t>>(std::move(indices)), epoch, step, position, count,
+      0};
+  const std::lock_guard lock(state.mutex);
+  if (state.stopped || !state.schedule.is_fed()) throw std::logic_error("This stream takes no indices.");
+  state.schedule.feed(span);
+  state.maker->reader().feed(span);
+  state.wanted.notify_one();
+}
+
+void Stream::supply(std::vector<std::byte*> targets) {
+  State& state = this->state();
+  const std::lock_guard lock(state.mutex);
+  state.targets.push_back(std::move(targets));
+  if (!state.busy && state.should_produce()) state.wanted.notify_one();
+}
+
+std::optional<Batch> Stream::try_next() {
+  State& state = this->state();
+  const std::lock_guard lock(state.mutex);
+  if (state.ready.empty()) return std::nullopt;
+  state.workshop->meter->record_queue(std::ssize(state.ready));
+  return state.pop();
+}
+
+std::optional<Batch> Stream::next(const Poll& poll) {
+  State& state = this->state();
+  const double timeout = state.workshop->options.timeout_seconds;
+  const std::int64_t start = monotonic_ns();
+  std::unique_lock lock(state.mutex);
+  state.workshop->meter->record_queue(std::ssize(state.ready));
+  while (state.ready.empty()) {
+    if (state.stopped) throw std::runtime_error("The loader was closed. Iterate over it again.");
+    if (state.error) std::rethrow_exception(state.error);
+    if (!state.busy && !state.can_start()) return std::nullopt;
+    if (state.workshop->options.threads == 0) {
+      state.produce(lock, poll);
+    } else if (state.delivered.wait_for(lock, std::chrono::milliseconds(50)) == std::cv_status::timeout &&
+               !state.stopped) {
+      if (timeout > 0 && static_cast<double>(monotonic_ns() - start) > timeout * 1e9) state.time_out();
+      lock.unlock();
+      if (poll) poll();
+      lock.lock();
+    }
+  }
+  return state.pop();
+}
+
+bool Stream::failed() const {
+  State& state = this->state();
+  const std::lock_guard lock(state.mutex);
+  return state.error || state.stopped;
+}
+
+bool Stream::close() {
+  if (depth_ != fork_depth()) {
+    if (state_) new std::pair(std::move(state_), std::move(producer_));  // Leaked: its locks may be held.
+    return true;
+  }
+  State& state = *state_;
+  std::unique_lock lock(state.mutex);
+  if (std::exchange(state.stopped, true)) return state.finished;
+  state.maker->reader().stop();
+  state.wanted.notify_all();
+  state.delivered.notify_all();
+  if (producer_.joinable()) {
+    state.delivered.wait_for(lock, std::chrono::seconds(1), [&] { return state.finished; });
+    state.finished ? producer_.join() : producer_.detach();
+  } else if (!state.busy) {
+    state.maker.reset();
+    state.finished = true;
+  }
+  state.ready.clear();
+  return state.finished;
+}
+
+}  // namespace fastshard

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "fastshard/pipeline/buffer_pool.hpp"
+#include "fastshard/pipeline/executor.hpp"
+#include "fastshard/pipeline/memory_plan.hpp"
+#include "fastshard/pipeline/meter.hpp"
+#include "fastshard/pipeline/schedule.hpp"
+
+namespace fastshard {
+
+// What all of a loader's streams and threads share. It lives until the last of them has gone.
+struct Workshop {
+  Workshop(View view, const LoaderOptions& given, std::shared_ptr<Meter> given_meter);
+
+  // The view's indices of the span's samples from `first` on, complemented for repeats.
+  void fill_indices(const Span& span, std::int64_t first, std::span<std::int64_t> indices) const;
+  std::int64_t allocated_bytes() const;
+
+  const LoaderOptions options;
+  const Assembler assembler;
+  // Block shuffle walks a subset in stored order, so that its reads stay close together.
+  const std::vector<std::int64_t> stored_order;
+  const MemoryPlan memory;
+  const std::shared_ptr<Meter> meter;
+  Executor executor;
+  std::deque<BufferPool> batch_pools;  // One per output, so that holding a label does not hold its image.
+  BufferPool read_pool;
+  std::atomic<std::int64_t> peak_bytes = 0;
+};
+
+}  // namespace fastshard
