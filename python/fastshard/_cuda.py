@@ -1,0 +1,63 @@
+"""Every CUDA call of the package. All are made on the consumer's thread, so no other GPU gets a context."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+
+def can_pin() -> bool:
+    return torch.cuda.is_available()
+
+
+def resolve(device: torch.device) -> torch.device:
+    """Plain "cuda" is the device that is current at first use, after the script has chosen its own."""
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+def empty_pinned(shape: Sequence[int], dtype: torch.dtype, device: torch.device | None) -> torch.Tensor:
+    on_gpu = device is not None and device.type == "cuda"
+    with torch.cuda.device(device) if on_gpu else contextlib.nullcontext():
+        return torch.empty(tuple(shape), dtype=dtype, pin_memory=True)
+
+
+class Copier:
+    """Copies tensors to a device: for a GPU on a side stream, so that it overlaps with the model."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._side: Any = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
+
+    def start(self, tensors: Sequence[torch.Tensor]) -> tuple[list[torch.Tensor], Any]:
+        if self._side is None:
+            return [tensor.to(self._device) for tensor in tensors], None
+        # Leaving a stream's scope restores the current device's stream, which would touch that device.
+        with torch.cuda.device(self._device), torch.cuda.stream(self._side):
+            copies = [tensor.to(self._device, non_blocking=True) for tensor in tensors]
+            return copies, self._side.record_event()
+
+    def finish(self, copies: list[torch.Tensor], event: Any) -> list[torch.Tensor]:
+        if event is not None:
+            current = torch.cuda.current_stream(self._device)
+            current.wait_event(event)
+            for copy in copies:
+                copy.record_stream(current)  # Or its memory could be reused while the model reads it.
+        return copies
+
+
+def check_device(device: Any) -> None:
+    try:
+        target = torch.device(device)
+    except (RuntimeError, TypeError):
+        raise ValueError(
+            f"device must name a torch device that is present, such as 'cuda:0', got {device!r}."
+        ) from None
+    if target.type == "cuda" and (target.index or 0) >= torch.cuda.device_count():
+        raise ValueError(
+            f"device={device!r}, but torch sees {torch.cuda.device_count()} GPUs. Choose one that it sees."
+        )

@@ -1,0 +1,189 @@
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+from numpy.typing import ArrayLike, NDArray
+
+_Raw = tuple[str, bool, tuple[int, ...] | None]
+_Picks = tuple[list[int], bool]
+_Type = tuple[str, tuple[int, ...]]
+
+class FileArray(TypedDict):
+    name: str
+    dtype: str
+    problem: str
+    shape: tuple[int, ...]
+    big_endian: bool
+    fortran_order: bool
+    offset: int
+    compressed: bool
+
+class StoredArray(TypedDict):
+    name: str
+    dtype: str
+    row_shape: tuple[int, ...]
+    rows: int
+    problem: str
+    interleaved: bool
+    compressed: bool
+
+class StageProgress(TypedDict):
+    files: int
+    staged_files: int
+    staged_bytes: int
+    copied_bytes: int
+    finished: bool
+    problem: str
+
+class Description(TypedDict):
+    instruction_set: str
+    executor: str
+    threads: int
+    memory: str
+    queue: int
+    batch_bytes: int
+    stored_bytes: int
+    stretch_samples: int
+    stretches: int
+    scalar_work: list[str]
+
+def instruction_sets() -> list[str]: ...
+def describe_file(path: bytes, raw: _Raw | None = None) -> list[FileArray]: ...
+
+class ShardSet:
+    def __init__(
+        self, arrays: Sequence[tuple[str, Sequence[bytes]]], sample_axis: int | None, raw: _Raw | None
+    ) -> None: ...
+    def find(self, name: str, argument: str) -> StoredArray: ...
+    def arrays(self) -> list[StoredArray]: ...
+    @property
+    def bytes(self) -> int: ...
+
+class Field:
+    def __init__(
+        self,
+        array: str,
+        channels: _Picks | None,
+        steps: _Picks | None,
+        crop: tuple[int, int] | None,
+        vectors: Sequence[tuple[int, int, bool]],
+        fill_nan: float | None,
+        mean: Sequence[float],
+        std: Sequence[float],
+        dtype: str | None,
+        to_layout: str,
+        augment: bool,
+    ) -> None: ...
+    @staticmethod
+    def index() -> Field: ...
+
+class Augment:
+    def __init__(self, hflip: bool, vflip: bool, rot90: bool, crop: tuple[int, int] | None) -> None: ...
+
+class Dataset:
+    def __init__(
+        self,
+        shards: ShardSet,
+        fields: Sequence[Field],
+        layouts: dict[str, str],
+        window: int,
+        stride: int,
+        io: str,
+        staged_io: str,
+        stage: bytes,
+        stage_limit: int,
+        mapped_bytes: int,
+        inflated_bytes: int,
+    ) -> None: ...
+    def __len__(self) -> int: ...
+    @property
+    def fingerprint(self) -> int: ...
+    def types(self) -> list[_Type]: ...
+    def axes(self) -> list[str]: ...
+    def io(self) -> str: ...
+    def stage_progress(self) -> StageProgress: ...
+
+class View:
+    def __init__(self, dataset: Dataset) -> None: ...
+    @staticmethod
+    def join(views: Sequence[View]) -> View: ...
+    def subset(self, indices: ArrayLike) -> View: ...
+    def __len__(self) -> int: ...
+    def fingerprint(self) -> int: ...
+
+class Assembler:
+    def __init__(self, view: View, augment: Augment) -> None: ...
+    def read(self, indices: Sequence[int], seed: int = 0, epoch: int = 0) -> list[NDArray[Any]]: ...
+
+class Plan:
+    def __init__(
+        self,
+        *,
+        samples: int,
+        seed: int = 0,
+        shuffle: bool = False,
+        block_size: int = 0,
+        epoch: int = 0,
+        world_size: int = 1,
+        batch_size: int,
+        tail: str = "exact",
+        rank: int = 0,
+        history: Sequence[tuple[int, int, str, int]] = (),
+    ) -> None: ...
+    @property
+    def steps(self) -> int: ...
+    @property
+    def dropped(self) -> int: ...
+    @property
+    def repeated(self) -> int: ...
+    def start_of(self, step: int) -> int: ...
+    def batch(self, step: int, loader: Loader | None = None) -> list[int]: ...
+
+class Meter:
+    def record_delivery(
+        self, previous_ns: int, start_ns: int, end_ns: int, samples: int, step: int, cold_start: bool
+    ) -> None: ...
+    def counters(self) -> dict[str, float]: ...
+    def set_tracing(self, enabled: bool) -> None: ...
+    def take_events(self) -> list[tuple[str, int, int, int, int]]: ...
+
+class Stream:
+    def next(self, wait: bool) -> tuple[int, list[NDArray[Any]]] | None: ...
+    def feed(self, indices: Sequence[int], epoch: int, step: int, position: int) -> None: ...
+    def supply(self, addresses: Sequence[int]) -> None: ...
+    def failed(self) -> bool: ...
+    def close(self) -> bool: ...
+
+class Loader:
+    def __init__(
+        self,
+        view: View,
+        augment: Augment,
+        *,
+        batch_size: int,
+        shuffle: bool = False,
+        seed: int = 0,
+        block_size: int = 0,
+        tail: str = "exact",
+        rank: int = 0,
+        world_size: int = 1,
+        threads: int,
+        prefetch: int = 0,
+        memory: int,
+        extra_batches: int = 0,
+        timeout: float = 0.0,
+        meter: Meter | None = None,
+    ) -> None: ...
+    def start(
+        self,
+        plan: Plan | None,
+        *,
+        first_step: int = 0,
+        end_step: int | None = None,
+        step_stride: int = 1,
+        endless: bool = False,
+        supplied: bool = False,
+    ) -> Stream: ...
+    def types(self) -> list[_Type]: ...
+    def describe(self) -> Description: ...
+    def counters(self) -> dict[str, float]: ...
+    def close(self) -> None: ...
