@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from test_bench_workload import generate
 
 from fastshard import _page_cache
 from fastshard._bench._loaders import make_loader
@@ -22,6 +21,7 @@ from fastshard._bench._timings import Block, Step, Timings
 from fastshard._bench._workload import Workload
 from fastshard._cli import main
 from fastshard._resources import file_system
+from test_bench_workload import generate
 
 WORKLOAD = """\
 model: cost $1 or $2
