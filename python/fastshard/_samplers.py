@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from torch.utils.data import BatchSampler, DistributedSampler
@@ -62,6 +63,12 @@ class PlanSampler(DistributedSampler[int]):
             self._epoch_offset = self._cursor.epoch if epoch == 0 else 0
         self._cursor.set_epoch(epoch + self._epoch_offset)
 
+    def keeping_tail(self) -> PlanSampler:
+        """The same order with no sample dropped."""
+        cursor = Cursor(replace(self._cursor.order, tail="exact"))
+        cursor.set_epoch(self._cursor.epoch)
+        return PlanSampler(cursor)
+
     def batches(self) -> Iterator[list[int]]:
         refuse_second_sharding()
         return planned_batches(self._cursor, self._cursor.upcoming())
@@ -79,6 +86,12 @@ class PlanSampler(DistributedSampler[int]):
 
 class PlanBatchSampler(BatchSampler):
     """The batches of the next pass. It has BatchSampler's signature, so that Lightning can rebuild it."""
+
+    def __init__(self, sampler: Any, batch_size: int, drop_last: bool) -> None:
+        # Lightning turns drop_last off for prediction, which must cover every sample.
+        if isinstance(sampler, PlanSampler) and sampler.drop_last and not drop_last:
+            sampler = sampler.keeping_tail()
+        super().__init__(sampler, batch_size, drop_last)
 
     def __iter__(self) -> Iterator[list[int]]:
         return self.sampler.batches() if isinstance(self.sampler, PlanSampler) else super().__iter__()

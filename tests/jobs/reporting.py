@@ -1,0 +1,36 @@
+"""What the job scripts share. Each takes a folder of shards and leaves a report per rank in it."""
+
+import json
+import sys
+from pathlib import Path
+
+import fastshard as fs
+
+FOLDER = Path(sys.argv[-1])
+
+
+def make_loader(batch_size=8, source="*.npy", **options):
+    return fs.DataLoader(fs.Dataset(FOLDER / source), batch_size=batch_size, augment="d4", **options)
+
+
+def describe(batch):
+    """Two pixels of each sample, which tell both its number and its orientation."""
+    return batch[:, 0, 0, :2].tolist()
+
+
+def plain_epochs(count, **options):
+    """What the loader delivers with no framework around it."""
+    loader = make_loader(**options)
+    return [[describe(batch) for batch in loader] for _ in range(count)]
+
+
+def error_of(action):
+    try:
+        action()
+    except (RuntimeError, ValueError) as error:
+        return str(error)
+    return None
+
+
+def report(rank, **findings):
+    (FOLDER / f"rank_{rank}.json").write_text(json.dumps(findings))
