@@ -79,6 +79,23 @@ def test_verdict(counters, gpu, bound):
     assert bound == "unknown" or str(stats).lower().startswith(f"{bound}-bound")
 
 
+@pytest.mark.parametrize(
+    ("threads", "seconds", "bound"),
+    [
+        # Recorded over one second each: assembly, start-up, reads, their CPU time, and the stall.
+        pytest.param(2, (0.65, 0.06, 23.47, 0.33, 0.16), "storage", id="cold mmap"),
+        pytest.param(2, (0.35, 0.48, 16.42, 0.47, 0.64), "storage", id="cold pread in blocks"),
+        pytest.param(0, (0.13, 0.03, 0.81, 0.28, 0.82), "storage", id="cold mmap without threads"),
+        pytest.param(1, (0.43, 0.08, 2.16, 0.53, 0.23), "cpu", id="warm pread"),
+        pytest.param(0, (0.29, 0.01, 0.56, 0.45, 0.57), "cpu", id="warm pread without threads"),
+    ],
+)
+def test_verdict_tells_slow_storage_from_reads_that_lack_cpu(threads, seconds, bound):
+    names = [f"{name}_seconds" for name in ("assemble", "first_wait", "read", "read_cpu", "read_stall")]
+    counters = collections.defaultdict(int, zip(names, seconds), threads=threads, batches=30, files=1)
+    assert summarise(counters | {"wait_seconds": 0.9, "step_seconds": 0.1}, None).bound == bound
+
+
 def test_stats_agree_with_the_loops_own_count(loader):
     assert loader.stats().bound == "unknown"
     start = time.monotonic()

@@ -88,6 +88,17 @@ def _ratio(part: float, whole: float) -> float:
     return part / whole if whole > 0 else 0.0
 
 
+def _storage_is_the_limit(counters: Mapping[str, float]) -> bool:
+    """Reads fall behind, and not for lack of CPU: a pread from the page cache is only a copy."""
+    # Reads run ahead, so an assembly that is the slower stage hardly ever waits for them.
+    stall = counters["read_stall_seconds"] - counters["first_wait_seconds"]
+    if stall <= 0.1 * counters["assemble_seconds"]:
+        return False
+    reads_sleep = counters["read_cpu_seconds"] < 0.1 * counters["read_seconds"]
+    work = counters["assemble_seconds"] + counters["read_cpu_seconds"] / max(1, counters["threads"])
+    return reads_sleep or work < 0.6 * (counters["wait_seconds"] + counters["step_seconds"])
+
+
 def _judge(counters: Mapping[str, float], gpu_utilization: float | None) -> tuple[str, str]:
     if counters["batches"] < 2 or counters["step_seconds"] <= 0:
         return "unknown", "no verdict yet: it takes two batches of one pass"
@@ -102,10 +113,10 @@ def _judge(counters: Mapping[str, float], gpu_utilization: float | None) -> tupl
         return "compute", f"compute-bound: {waited}, but the GPU stayed {gpu_utilization:.0%} busy"
     if not counters["files"]:
         return "loader", f"loader-bound: {waited}, on the dataset's own code; try more num_workers"
-    if counters["read_stall_seconds"] > counters["assemble_seconds"]:
-        return "storage", f"storage-bound: {waited}, mostly on reads; try block_size= or stage="
+    if _storage_is_the_limit(counters):
+        return "storage", f"storage-bound: {waited}, on slow reads; try block_size= or stage="
     threads = _threads(int(counters["threads"]))
-    return "cpu", f"CPU-bound: {waited}, mostly on assembly in {threads}; try more num_workers or CPUs"
+    return "cpu", f"CPU-bound: {waited}, copying and assembling in {threads}; try more num_workers or CPUs"
 
 
 def summarise(counters: Mapping[str, float], gpu_utilization: float | None) -> LoaderStats:

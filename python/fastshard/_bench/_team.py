@@ -73,7 +73,8 @@ def run_forked(work: Callable[[Member], _Result], ranks: int) -> list[_Result]:
         while pending:
             # A killed rank's workers hold its pipe open, so look at the processes too.
             dead = [rank for rank in pending.values() if not processes[rank].is_alive()]
-            for ready in multiprocessing.connection.wait(list[Any](pending), timeout=0.5):
+            readable: list[Any] = multiprocessing.connection.wait(list(pending), timeout=0.5)
+            for ready in readable:
                 rank = pending.pop(ready)
                 try:
                     succeeded, results[rank] = ready.recv()

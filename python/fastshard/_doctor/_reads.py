@@ -66,6 +66,20 @@ def _evict(paths: list[str], seconds: float) -> None:
             return
 
 
+def _read_rate(loader: DataLoader, block_size: int, samples: int, seconds: float) -> float:
+    """Samples a second. A block has been read whole when its first batch arrives, so it counts then."""
+    start = time.monotonic()
+    delivered = read = 0
+    for batch in loader:
+        delivered += len(next(iter(batch.values())) if isinstance(batch, dict) else batch)
+        if delivered > read:
+            read = min(samples, -(-delivered // block_size) * block_size)
+            elapsed = time.monotonic() - start
+            if elapsed > seconds:
+                break
+    return read / elapsed
+
+
 def run_trial(
     arguments: dict[str, Any], data: Data, io: str, block_size: int | None, threads: int, seconds: float
 ) -> Trial:
@@ -82,14 +96,7 @@ def run_trial(
     try:
         _evict(data.paths, seconds)
         cached = _page_cache.cached_share(data.paths)
-        start = time.monotonic()
-        for _ in loader:
-            if time.monotonic() - start > seconds:
-                break
-        elapsed = time.monotonic() - start
-        stats = loader.stats()
+        rate = _read_rate(loader, block_size or 1, data.samples, seconds) * data.sample_bytes
     finally:
         loader.close()
-    # What was read ahead counts, or so short a trial would be unfair to blocks.
-    rate = min(max(stats.bytes_read, stats.samples * data.sample_bytes), data.size) / elapsed
     return Trial(io, block_size, rate / 1e6, rate / data.sample_bytes, cached)
