@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(fastshard VERSION 0.1.0 LANGUAGES CXX)
 
-option(FASTSHARD_PYTHON "Build the Python extension" ${SKBUILD})
+option(FASTSHARD_PYTHON "Build the Python extension" OFF)
 option(FASTSHARD_TESTS "Build the C++ tests" OFF)
 option(FASTSHARD_TBB "Assemble batches with oneTBB where it is found, rather than on plain threads" ON)
 set(FASTSHARD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")

@@ -1,8 +1,9 @@
 # Finds oneTBB. Without it, batches are assembled on plain threads, with the same results.
 #
 # A wheel cannot depend on Intel's `tbb` package, which would overwrite a conda environment's copy and
-# lies where a venv's loader does not look. It carries the library itself, under a name of its own so
-# that it never stands in for another package's oneTBB, nor that for it.
+# lies where a venv's loader does not look. It carries the library itself, under a file name of its own
+# so that an older oneTBB in the environment never stands in for it. Intel's licence allows only unmodified
+# copies, so the copy with a changed soname serves for linking alone.
 if(NOT SKBUILD)
   find_package(TBB 2021 CONFIG QUIET)
   if(TBB_FOUND)
@@ -35,6 +36,6 @@ file(COPY ${tbb_prefix}/include/oneapi DESTINATION ${PROJECT_BINARY_DIR}/tbb)
 target_include_directories(fastshard_core SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/tbb)
 target_link_libraries(fastshard_core PRIVATE ${private_tbb})
 target_compile_definitions(fastshard_core PRIVATE FASTSHARD_HAS_TBB)
-install(PROGRAMS ${private_tbb} DESTINATION fastshard)
+install(PROGRAMS ${original_tbb} DESTINATION fastshard RENAME ${private_name})
 file(GLOB_RECURSE tbb_licences ${tbb_prefix}/lib/python*/site-packages/tbb-*.dist-info/LICENSE*)
 install(FILES ${tbb_licences} DESTINATION fastshard/licenses/oneTBB)

@@ -54,6 +54,6 @@ install_fastshard() {
     sort -z | xargs -0 cat | sha256sum)
   [[ -f $prefix/.sources && $(<"$prefix/.sources") == "$sources" ]] && return
   say "Building and installing fastshard"
-  python -m pip install --quiet --root-user-action ignore .
+  python -m pip install --quiet --root-user-action ignore --config-settings build-dir="$prefix/build" .
   echo "$sources" >"$prefix/.sources"
 }
