@@ -1,0 +1,103 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "shards.hpp"
+
+namespace fastshard::testing {
+namespace {
+
+constexpr std::int64_t width = 2001;
+
+void append_numbers(const Batch& batch, std::vector<std::int64_t>& numbers) {
+  const auto* row = reinterpret_cast<const std::int32_t*>(batch.buffers[0].get());
+  for (std::int64_t i = 0; i < batch.size; ++i, row += width) {
+    REQUIRE(std::count(row, row + width, row[0]) == width);
+    numbers.push_back(row[0]);
+  }
+}
+
+TEST_CASE("Batches follow the plan, whatever reads and assembles them") {
+  const NumberedShards shards({300, 0, 1, 699}, width);
+  const LoaderOptions options{.batch_size = GENERATE(7, 150),
+                              .shuffle = true,
+                              .block_size = GENERATE(0, 200),
+                              .rank = 1,
+                              .world_size = 2,
+                              .threads = GENERATE(0, 3)};
+  const Loader loader(shards.open(GENERATE(Io::mmap, Io::pread), options.block_size > 0), options);
+  const auto stream = loader.start({.plan = loader.plan(4), .endless = true});
+  for (const std::int64_t epoch : {4, 5}) {
+    std::vector<std::int64_t> expected(500);
+    loader.plan(epoch)->fill(0, expected);
+    std::vector<std::int64_t> numbers;
+    for (std::int64_t step = 0; step < loader.steps(); ++step)
+      append_numbers(stream->next().value_or(Batch{}), numbers);
+    REQUIRE(numbers == expected);
+  }
+}
+
+TEST_CASE("A batch outlives its loader, also when the data is shorter than the queue") {
+  const NumberedShards shards({5}, width);
+  std::vector<Batch> batches;
+  {
+    const Loader loader(shards.open(Io::mmap), {.batch_size = 2, .threads = 2, .prefetch = 50});
+    for (auto stream = loader.read_epoch(0); auto batch = stream->next();) batches.push_back(*batch);
+  }
+  std::vector<std::int64_t> numbers;
+  for (const Batch& batch : batches) append_numbers(batch, numbers);
+  REQUIRE(numbers == counting(5));
+}
+
+TEST_CASE("Streams can be abandoned at any point") {
+  const NumberedShards shards({600}, width);
+  const Loader loader(shards.open(GENERATE(Io::mmap, Io::pread)),
+                      {.batch_size = 100, .shuffle = true, .threads = 3});
+  for (int round = 0; round < 40; ++round) {
+    const auto stream = loader.read_epoch(round);
+    for (int step = 0; step < round % 4; ++step) REQUIRE(stream->next());
+    REQUIRE(stream->close());
+  }
+}
+
+TEST_CASE("A file that shrinks is an error that names it") {
+  const NumberedShards shards({600}, width);
+  const Loader loader(shards.open(GENERATE(Io::mmap, Io::pread)),
+                      {.batch_size = 100, .threads = 2, .memory = 4 << 20});
+  const auto stream = loader.read_epoch(0);
+  REQUIRE(stream->next());
+  std::filesystem::resize_file(shards.paths[0], 100);
+  std::vector<std::int64_t> numbers;
+  const auto drain = [&] {
+    while (const auto batch = stream->next()) append_numbers(*batch, numbers);
+  };
+  REQUIRE_THROWS_WITH(drain(), Catch::Matchers::ContainsSubstring("0.npy was truncated"));
+}
+
+TEST_CASE("Each rank's lane and what a resume leaves of it hold every sample once") {
+  const Order order{GENERATE(1, 63, 1000, 4099), 9, true, GENERATE(0, 1, 200)};
+  std::vector<Progress> history;
+  std::vector<std::int64_t> seen;
+  for (const Batching batching : {Batching{8, 3}, Batching{6, 5, Tail::pad}, Batching{3, 7}}) {
+    std::int64_t steps = 0;
+    for (std::int64_t rank = 0; rank < batching.world_size; ++rank) {
+      const EpochPlan plan(order, 2, batching, rank, history);
+      steps = history.size() < 2 ? plan.steps() / 3 : plan.steps();
+      std::vector<std::int64_t> indices(plan.start_of(steps));
+      plan.fill(0, indices);
+      std::ranges::copy_if(indices, std::back_inserter(seen), [](std::int64_t index) { return index >= 0; });
+    }
+    history.push_back({batching, steps});
+  }
+  std::ranges::sort(seen);
+  REQUIRE(seen == counting(order.samples));
+}
+
+TEST_CASE("The order is the same on every machine") {
+  std::vector<std::int64_t> indices(4);
+  EpochPlan({1000, 0, true, 0}, 0, {1, 4}, 0).fill(0, indices);
+  REQUIRE(indices == std::vector<std::int64_t>{378, 565, 536, 439});
+}
+
+}  // namespace
+}  // namespace fastshard::testing
