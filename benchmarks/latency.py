@@ -11,6 +11,7 @@ import torch
 from harness import options
 from harness.duel import wait_until_idle
 from harness.runner import cpu_count
+from harness.worker import consume
 from harness.workloads import Job, warm
 from peers import fastshard
 
@@ -93,13 +94,13 @@ def slowdown(batches: Iterator, step_seconds: float, steps: int, rounds: int = 5
 
 def measure(job: Job, threads: int, steps: int) -> list[float]:
     with closing(fastshard.batches(job, job.folder, threads)) as batches:
-        per_epoch = job.rows // job.batch
-        for _ in range(per_epoch):
+        # One epoch maps every page.
+        for _ in range(job.rows // job.batch):
             next(batches)
-        flat_out = timed(lambda: [next(batches) is None for _ in range(per_epoch)]) / per_epoch
-        pause = max(0.002, 4 * flat_out)
+        samples, elapsed = consume(batches, 0.1)
+        pause = max(0.002, 4 * elapsed * job.batch / samples)
         ready = ready_wait(batches, pause, steps)
-        work = cpu_per_batch(batches, 0, max(steps, per_epoch))
+        work = cpu_per_batch(batches, 0, max(steps, samples // job.batch))
         beside_slow_model = cpu_per_batch(batches, pause, steps)
         wait_until_idle()
         start = time.process_time()

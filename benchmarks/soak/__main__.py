@@ -1,0 +1,106 @@
+"""Run random configurations, early exits, resumes and forks, checked against NumPy, and watch for leaks."""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import faulthandler
+import gc
+import itertools
+import os
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from array import array
+from pathlib import Path
+from random import Random
+from statistics import median
+
+import torch
+
+from .exercises import Trial
+
+# How far each may rise between the second fifth of the run and the last. Python's and the C library's
+# allocators keep a little more as they meet new sizes; a leak of anything in each trial is far larger.
+ALLOWED_GROWTH = {"private MiB": 16, "threads": 0, "descriptors": 0, "mappings": 32}
+_HANG_SECONDS = 600
+
+
+def usage() -> list[float]:
+    # glibc would otherwise count freed memory as in use.
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    private = sum(int(status[key].split()[0]) for key in ("RssAnon", "RssShmem")) / 1024
+    mappings = Path("/proc/self/maps").read_bytes().count(b"\n")
+    return [private, int(status["Threads"]), len(os.listdir("/proc/self/fd")), mappings]
+
+
+def leaks(history: dict[str, array]) -> list[str]:
+    """Print how each resource moved, and name those that grew."""
+    grown = []
+    for name, values in history.items():
+        fifth = max(1, len(values) // 5)
+        early, late = median(values[fifth : 2 * fifth] or values), median(values[-fifth:])
+        print(f"{name}: {early:.0f} early, {late:.0f} late, {max(values):.0f} at most")
+        if late - early > ALLOWED_GROWTH[name]:
+            grown.append(name)
+    return grown
+
+
+def run_trial(seed: int) -> int:
+    with tempfile.TemporaryDirectory(prefix="fastshard-soak-") as folder:
+        trial = None
+        try:
+            trial = Trial(Random(seed), Path(folder))
+            return trial.run()
+        except Exception:
+            traceback.print_exc()
+            sys.exit(f"{trial or ''}\nFAILED. To repeat it: scripts/soak --seed {seed} --trials 1")
+        finally:
+            # An abandoned loader goes on staging into the folder until it is collected.
+            gc.collect()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
+    parser.add_argument("minutes", nargs="?", type=float, default=30, help="how long to run (default: 30)")
+    parser.add_argument("--seed", type=int, default=int(time.time()) * 10**6, help="the first trial's seed")
+    parser.add_argument("--trials", type=int, default=sys.maxsize, help="stop after this many")
+    args = parser.parse_args()
+    if not (args.minutes > 0 and args.trials > 0):
+        parser.error("minutes and --trials must be positive")
+
+    # Repeated samples, clamped thread counts and forks with threads all warn, and are all meant here.
+    warnings.simplefilter("ignore")
+    # torch's own thread pool does not survive a fork.
+    torch.set_num_threads(1)
+    gc.freeze()
+    faulthandler.enable()
+    print(f"Starting at seed {args.seed}", flush=True)
+    history = {name: array("f") for name in ALLOWED_GROWTH}
+    start, samples, reported = time.monotonic(), 0, 0
+    for trials in itertools.count(1):
+        faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
+        samples += run_trial(args.seed + trials - 1)
+        now = dict(zip(history, usage()))
+        for name, value in now.items():
+            history[name].append(value)
+        minutes = (time.monotonic() - start) / 60
+        if int(minutes) > reported:
+            reported = int(minutes)
+            figures = ", ".join(f"{value:.0f} {name}" for name, value in now.items())
+            print(f"{reported} min: {trials:,} trials, {figures}", flush=True)
+        if minutes >= args.minutes or trials >= args.trials:
+            break
+    faulthandler.cancel_dump_traceback_later()
+
+    if grown := leaks(history):
+        sys.exit(f"FAILED: {' and '.join(grown)} grew.")
+    cpu = sum(os.times()[:4]) / 60
+    print(f"Passed: {trials:,} trials and {samples:,} samples in {minutes:.1f} minutes ({cpu:.1f} of CPU).")
+
+
+if __name__ == "__main__":
+    main()
