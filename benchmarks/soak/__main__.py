@@ -26,11 +26,13 @@ from .exercises import Trial
 # allocators keep a little more as they meet new sizes; a leak of anything in each trial is far larger.
 ALLOWED_GROWTH = {"private MiB": 16, "threads": 0, "descriptors": 0, "mappings": 32}
 _HANG_SECONDS = 600
+_LIBC = ctypes.CDLL(None)
+_M_ARENA_MAX = -8
 
 
 def usage() -> list[float]:
     # glibc would otherwise count freed memory as in use.
-    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+    getattr(_LIBC, "malloc_trim", int)(0)
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     private = sum(int(status[key].split()[0]) for key in ("RssAnon", "RssShmem")) / 1024
     mappings = Path("/proc/self/maps").read_bytes().count(b"\n")
@@ -76,6 +78,9 @@ def main() -> None:
     warnings.simplefilter("ignore")
     # torch's own thread pool does not survive a fork.
     torch.set_num_threads(1)
+    # malloc_trim leaves freed memory at the top of each thread's arena, where it would hide a slow leak.
+    if hasattr(_LIBC, "mallopt"):
+        _LIBC.mallopt(_M_ARENA_MAX, 1)
     gc.freeze()
     faulthandler.enable()
     print(f"Starting at seed {args.seed}", flush=True)
