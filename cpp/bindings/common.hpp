@@ -25,6 +25,20 @@ class WithoutGil {
   // Runs Python's signal handlers, and throws what they raise.
   Poll poll();
 
+  // Takes the GIL back for one call, from the thread that released it.
+  template <class Action>
+  void with_gil(const Action& action) {
+    restore();
+    std::exception_ptr raised;
+    try {
+      action();
+    } catch (const std::exception&) {
+      raised = std::current_exception();
+    }
+    thread_ = PyEval_SaveThread();
+    if (raised) std::rethrow_exception(raised);
+  }
+
  private:
   void restore();
 
@@ -44,5 +58,6 @@ inline std::span<const std::int64_t> to_span(const Indices& indices) {
 
 void bind_dataset(py::module_& module);
 void bind_loader(py::module_& module);
+void bind_prepare(py::module_& module);
 
 }  // namespace fastshard::bindings

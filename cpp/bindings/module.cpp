@@ -16,11 +16,9 @@ void WithoutGil::restore() {
 
 Poll WithoutGil::poll() {
   return [this] {
-    restore();
-    std::exception_ptr raised;
-    if (PyErr_CheckSignals() != 0) raised = std::make_exception_ptr(py::error_already_set());
-    thread_ = PyEval_SaveThread();
-    if (raised) std::rethrow_exception(raised);
+    with_gil([] {
+      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    });
   };
 }
 
@@ -81,4 +79,5 @@ PYBIND11_MODULE(_native, module) {
   });
   bindings::bind_dataset(module);
   bindings::bind_loader(module);
+  bindings::bind_prepare(module);
 }

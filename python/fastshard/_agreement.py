@@ -17,7 +17,7 @@ _MOST_ITEMS_SHOWN = 8
 def check_agreement(facts: Mapping[str, Any], placement: Placement) -> None:
     """Raise RuntimeError on every rank unless all hold the same facts and, between them, every share."""
     mine = {name: _abridge(value) for name, value in {"world_size": placement.world_size, **facts}.items()}
-    messages = _all_gather(json.dumps([placement.rank, mine]).encode(), placement)
+    messages = all_gather(json.dumps([placement.rank, mine]).encode(), placement)
     shares, reports = zip(*map(json.loads, messages))
 
     problems = []
@@ -51,7 +51,7 @@ def _abridge(value: Any) -> str:
     return f"{text[:_LONGEST_VALUE]}... (digest {hashlib.sha256(text.encode()).hexdigest()[:16]})"
 
 
-def _all_gather(message: bytes, placement: Placement) -> list[bytes]:
+def all_gather(message: bytes, placement: Placement) -> list[bytes]:
     dist, hvd = torch_distributed(), horovod()
     if dist is None and hvd is None:
         if placement.world_size == 1:

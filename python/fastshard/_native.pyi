@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
 from numpy.typing import ArrayLike, NDArray
@@ -48,6 +48,18 @@ class Description(TypedDict):
 
 def instruction_sets() -> list[str]: ...
 def describe_file(path: bytes, raw: _Raw | None = None) -> list[FileArray]: ...
+def has_fast_crc32() -> bool: ...
+def crc32(data: bytes | memoryview, crc: int) -> int: ...
+def summarise(
+    view: View,
+    fields: Sequence[tuple[float, bool]],
+    threads: int,
+    memory: int,
+    rank: int,
+    world_size: int,
+    progress: Callable[[int], object],
+) -> tuple[list[int], NDArray[Any], list[dict[int, int]]]: ...
+def merge_sections(moments: ArrayLike, channels: int) -> NDArray[Any]: ...
 
 class ShardSet:
     def __init__(

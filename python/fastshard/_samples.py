@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from . import _arguments as check
 from . import _native, _reading, _resources
 from ._fields import Augment, Field, Index, Selection, to_augment
-from ._sources import PathLike, Source, find_files
+from ._sources import PathLike, Source, find_source
 from ._structure import Fields, flatten
 
 Raw = tuple[str, bool, "tuple[int, ...] | None"]
@@ -67,7 +67,9 @@ class Samples:
         self._raw = raw_format(raw_dtype, raw_shape)
         self._fingerprint: int | None = None
         self._warned_of_staging = False
-        self.files = find_files(source, raw=self._raw is not None)
+        self.files, is_bfloat16 = find_source(source, raw=self._raw is not None)
+        if is_bfloat16 and self._raw is None:
+            self._raw = raw_format("bfloat16", None)
         if fields is None:
             names = [array["name"] for array in self.shards.arrays()]
             fields = Field() if names == [""] else {name: Field(name) for name in names}

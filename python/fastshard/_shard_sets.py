@@ -41,7 +41,8 @@ class ShardSets:
                 self._present.setdefault(shard.stem, []).append(name)
         for stem in stems:
             self._load(stem)
-        self.listed = {name: shard for m in self.manifests.values() for name, shard in m.shards().items()}
+        arrays = [array for manifest in self.manifests.values() for array in manifest.arrays]
+        self.listed = {shard.file: (array, shard) for array in arrays for shard in array.shards}
 
     def _path(self, name: str) -> str:
         return os.path.join(self.folder, name)

@@ -11,7 +11,7 @@ from typing import NamedTuple, Union
 
 from ._errors import FormatError
 from ._globs import Listings, NaturalKey, has_wildcard, match_names, natural_key, refuse_dangling
-from ._manifest import MANIFEST_SUFFIX, UNFINISHED_SUFFIX, ShardName
+from ._manifest import MANIFEST_SUFFIX, UNFINISHED_SUFFIX, Array, Shard, ShardName
 from ._shard_sets import ShardSets
 
 PathLike = Union[str, "os.PathLike[str]"]
@@ -90,6 +90,11 @@ class Search:
                 )
             arrays[name] = found[name] if name in found else next(iter(found.values()), [])
         return arrays
+
+    def listing(self, path: str) -> tuple[Array, Shard] | None:
+        """What a manifest says of a file that was found."""
+        folder, name = os.path.split(path)
+        return self._sets_in(folder).listed.get(name)
 
     def _arrays_of(self, paths: Paths, argument: str) -> dict[str | None, list[str]]:
         if isinstance(paths, (str, bytes, os.PathLike)):
@@ -254,13 +259,20 @@ class Search:
         return {name: arrays[name] for name in dict.fromkeys([*written, *arrays])}
 
 
+def find_source(source: Source, *, raw: bool = False) -> tuple[dict[str | None, list[str]], bool]:
+    """As `find_files`, and whether manifests say that the files' untyped arrays are bfloat16."""
+    search = Search(raw=raw)
+    arrays = search.arrays(source)
+    if search.problems:
+        raise FormatError(search.problems[0])
+    listings = (search.listing(path) for paths in arrays.values() for path in paths)
+    types = {listing and listing[0].dtype for listing in listings}
+    return arrays, "bfloat16" in types and None not in types
+
+
 def find_files(source: Source, *, raw: bool = False) -> dict[str | None, list[str]]:
     """The absolute paths of each named array, under None if there are no names.
 
     With `raw`, files without a NumPy suffix count too.
     """
-    search = Search(raw=raw)
-    arrays = search.arrays(source)
-    if search.problems:
-        raise FormatError(search.problems[0])
-    return arrays
+    return find_source(source, raw=raw)[0]

@@ -55,6 +55,7 @@ class Parser {
     if (take("'") || take("\"") || take("u'") || take("u\"")) return string(text_[at_ - 1]);
     Literal result;
     const auto [end, error] = std::from_chars(text_.data() + at_, text_.data() + text_.size(), result.number);
+    if (error == std::errc::result_out_of_range) fail("a smaller number; this one is too large");
     if (error != std::errc()) fail("a number, string, tuple or list");
     at_ = end - text_.data();
     take("L");  // Python 2's long.

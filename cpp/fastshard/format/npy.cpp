@@ -29,6 +29,15 @@ using Kind = Literal::Kind;
   if (start.starts_with("\x89HDF")) {
     throw FormatError("it is an HDF5 file, not a .npy file. Convert it with fastshard.Writer");
   }
+  if (start.starts_with("\x1F\x8B")) throw FormatError("it is a gzip file, not a .npy file. Unpack it");
+  if (start.starts_with("<!DOCTYPE") || start.starts_with("<!doctype") || start.starts_with("<html")) {
+    throw FormatError("it is a web page, not a .npy file. The download failed; fetch the file again");
+  }
+  if (start.find_first_not_of('\0') == std::string_view::npos) {
+    throw FormatError(
+        "it starts with zeros, not a .npy header. It may be half copied; copy it again, or give raw_dtype "
+        "if it has no header");
+  }
   if (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) {
     throw FormatError("it is a pickle, which is never loaded, not a .npy file. Save it with numpy.save");
   }

@@ -11,6 +11,9 @@ namespace fastshard {
 namespace {
 
 constexpr std::int64_t see_zip64 = 0xFFFFFFFF;
+constexpr std::int64_t max_deflate_ratio = 1032;  // 258 bytes from two bits.
+// For all members together. Deflate would let a small archive hold gigabytes of headers.
+constexpr std::int64_t max_headers_bytes = 16 << 20;
 
 [[noreturn]] void damaged(std::string_view what) {
   throw FormatError(
@@ -87,17 +90,22 @@ Member parse_entry(std::string_view directory, std::int64_t& at) {
   return member;
 }
 
-std::vector<ArrayInfo> parse_member(const ReadBytes& read, const Member& member) {
+std::vector<ArrayInfo> parse_member(const ReadBytes& read, const Member& member,
+                                    std::int64_t& headers_bytes) {
   const Deflated& place = member.place;
   const bool deflated = member.method == 8;
   if (member.encrypted || (member.method != 0 && !deflated)) {
     throw FormatError("it is encrypted, or compressed by a method other than deflate. Unpack the archive");
+  }
+  if (deflated && place.inflated_size / max_deflate_ratio > place.size) {
+    damaged("a member claims more data than its compressed bytes can hold");
   }
   const std::int64_t size = deflated ? place.inflated_size : place.size;
   std::vector<ArrayInfo> arrays = parse_npy(
       [&](std::int64_t offset, std::int64_t wanted) {
         const std::int64_t end = std::min(offset + wanted, size);
         if (end <= offset) return std::string();
+        headers_bytes += end - offset;
         if (!deflated) return read(place.offset + offset, end - offset);
         std::string start(end, '\0');
         inflate_member(read, place, start);
@@ -120,6 +128,7 @@ std::vector<ArrayInfo> parse_npz(const ReadBytes& read, std::int64_t size) {
   const std::string directory = read_directory(read, size);
   std::vector<ArrayInfo> arrays;
   std::set<std::string> names;
+  std::int64_t headers_bytes = 0;
   for (std::int64_t at = 0; at < std::ssize(directory);) {
     Member member = parse_entry(directory, at);
     if (!member.name.ends_with(".npy")) continue;
@@ -130,9 +139,12 @@ std::vector<ArrayInfo> parse_npz(const ReadBytes& read, std::int64_t size) {
     if (member.place.offset + member.place.size > size) damaged("a member runs past the end");
     std::vector<ArrayInfo> parts(1);
     try {
-      parts = parse_member(read, member);
+      parts = parse_member(read, member, headers_bytes);
     } catch (const FormatError& error) {
       parts[0].problem = error.what();
+    }
+    if (headers_bytes > max_headers_bytes) {
+      throw FormatError("its members' headers exceed the limit of 16 MiB. Save it again with numpy.savez");
     }
     for (ArrayInfo& info : parts) {
       info.name = info.name.empty() ? member.name : concat(member.name, '.', info.name);

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import importlib.metadata
 import os
 import signal
 import sys
@@ -16,6 +15,7 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
+from .. import __version__
 from ._output import UsageError, complain
 
 _COMMANDS = {
@@ -43,13 +43,6 @@ def _terminate(*_: object) -> NoReturn:
     raise _Terminated
 
 
-def _version() -> str:
-    try:
-        return importlib.metadata.version("fastshard")
-    except importlib.metadata.PackageNotFoundError:
-        return "(not installed)"
-
-
 def _choose_command(argv: Sequence[str]) -> str:
     parser = argparse.ArgumentParser(
         prog="fastshard",
@@ -57,7 +50,7 @@ def _choose_command(argv: Sequence[str]) -> str:
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action="version", version=f"fastshard {_version()}")
+    parser.add_argument("--version", action="version", version=f"fastshard {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary)

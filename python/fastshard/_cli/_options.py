@@ -9,6 +9,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from .._arguments import warn
+from .._fields import Field
+from .._samples import Samples
 from .._sizes import parse_size
 from ._output import UsageError
 
@@ -30,6 +33,11 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def seed(text: str) -> int:
+    """An argparse type for seeds."""
+    return 0 if text == "0" else positive(text)
+
+
 def _axis(text: str) -> int | None:
     if text.lower() == "none":
         return None
@@ -43,7 +51,7 @@ def _shape(text: str) -> tuple[int, ...]:
 
 
 def add_source_arguments(
-    parser: argparse.ArgumentParser, *, required: bool = True, layout: bool = True
+    parser: argparse.ArgumentParser, *, required: bool = True, layout: bool = True, sample_axis: bool = True
 ) -> None:
     parser.add_argument(
         "source",
@@ -59,13 +67,14 @@ def add_source_arguments(
             metavar="[NAME=]AXES",
             help="the axes of a row, such as CHW or HWC; repeat with NAME= for named arrays",
         )
-    group.add_argument(
-        "--sample-axis",
-        type=_axis,
-        default=0,
-        metavar="AXIS",
-        help="the axis that counts rows (default 0), or 'none' when each file is one sample",
-    )
+    if sample_axis:
+        group.add_argument(
+            "--sample-axis",
+            type=_axis,
+            default=0,
+            metavar="AXIS",
+            help="the axis that counts rows (default 0), or 'none' when each file is one sample",
+        )
     group.add_argument("--raw-dtype", metavar="TYPE", help="the type of headerless files, or bfloat16")
     group.add_argument(
         "--raw-shape", type=_shape, metavar="SHAPE", help="the row shape of headerless files, such as 4,64,64"
@@ -112,3 +121,25 @@ def dataset_arguments(args: argparse.Namespace) -> dict[str, Any]:
         "raw_dtype": args.raw_dtype,
         "raw_shape": args.raw_shape,
     }
+
+
+def add_array_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--array", action="append", metavar="NAME", help="use only this array; may be repeated"
+    )
+
+
+def open_samples(args: argparse.Namespace, **options: Any) -> Samples:
+    """The stored rows of the arrays that `--array` names, or of all."""
+    fields = args.array and {name: Field(name) for name in args.array}
+    try:
+        return Samples(fields=fields, **dataset_arguments(args), **options)
+    except ValueError as error:
+        error.args = (re.sub(r"(?<=out with )fields", "--array for each of the others", str(error)),)
+        raise
+
+
+def warn_of_doubtful_layouts(args: argparse.Namespace, samples: Samples) -> None:
+    for _, shape in samples.types:
+        if not args.layout and len(shape) == 3 and shape[2] <= 4 < shape[0]:
+            warn(f"rows of shape {shape} are taken to be CHW; if channels come last, give --layout HWC")

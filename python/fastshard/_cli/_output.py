@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -44,6 +45,11 @@ def format_table(rows: Iterable[Sequence[object]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
+def listed(label: str, items: Sequence[str], most: int = 20) -> list[str]:
+    rest = [f"and {len(items) - most} more; --json lists all"] if len(items) > most else []
+    return [f"{label}: {printable(item)}" for item in items[:most]] + rest
+
+
 def add_json_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--json",
@@ -58,10 +64,13 @@ def check_json_target(args: argparse.Namespace) -> None:
     """`--json shard.npy` is a SOURCE given after the flag, and must not be overwritten with a report."""
     if args.json in (None, "-"):
         return
+    if os.path.exists(args.json) and not (os.path.isfile(args.json) or os.path.isdir(args.json)):
+        return  # A pipe or a terminal.
     try:
         with open(args.json, "rb") as existing:
-            start = existing.read(1) if existing.seekable() else b""
+            start = existing.read(1)
     except FileNotFoundError:
+        os.stat(os.path.dirname(args.json) or ".")  # Better to fail now than after the work.
         return
     except IsADirectoryError:
         start = b"/"

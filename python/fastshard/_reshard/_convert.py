@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._writer._rows import BFLOAT16, dtype_name
+from .._bfloat16 import BFLOAT16, dtype_name, to_bfloat16, widened
 
 
 def parse_dtype(text: str) -> np.dtype[Any]:
@@ -19,19 +19,6 @@ def parse_dtype(text: str) -> np.dtype[Any]:
     if text not in names.split():
         raise ValueError(f"--dtype must be one of {names} bfloat16; got {text!r}")
     return np.dtype(text)
-
-
-def widened(values: NDArray[Any]) -> NDArray[Any]:
-    """bfloat16 as float32, which NumPy can compute with; anything else as it is."""
-    if values.dtype != BFLOAT16:
-        return values
-    return (values.view(np.uint16).astype(np.uint32) << np.uint32(16)).view(np.float32)
-
-
-def _to_bfloat16(values: NDArray[Any]) -> NDArray[Any]:
-    bits = values.astype(np.float32).view(np.uint32)
-    nearest_even = (bits + np.uint32(0x7FFF) + (bits >> np.uint32(16) & np.uint32(1))) >> np.uint32(16)
-    return np.where(np.isnan(values), np.uint16(0x7FC0), nearest_even.astype(np.uint16)).view(BFLOAT16)
 
 
 def _outside(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[np.bool_]:
@@ -53,7 +40,7 @@ def convert(values: NDArray[Any], dtype: np.dtype[Any], label: str) -> NDArray[A
     if values.dtype.kind == "c" and dtype.kind != "c":
         raise ValueError(f"{label} is complex, and {dtype_name(dtype)} would lose its imaginary parts")
     with np.errstate(all="ignore"):
-        result = _to_bfloat16(values) if dtype == BFLOAT16 else values.astype(dtype)
+        result = to_bfloat16(values) if dtype == BFLOAT16 else values.astype(dtype)
         after = widened(result)
         if values.dtype.kind in "fc" and after.dtype.kind in "fc":
             lost = np.isinf(after) & np.isfinite(values)

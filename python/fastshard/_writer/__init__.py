@@ -8,17 +8,19 @@ import os
 import re
 import threading
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from .._manifest import PART_SEPARATOR, Manifest, ShardName
+from .._bfloat16 import dtype_name
+from .._manifest import PART_SEPARATOR, Manifest, Shard, ShardName
 from .._sizes import parse_size
 from .._sources import PathLike, absolute_path
 from ._claim import Claim
-from ._rows import as_arrays, describe, dtype_name
+from ._rows import as_arrays, describe
 from ._streams import ArrayStream, Background
 
+_Self = TypeVar("_Self", bound="Writer")
 _MAX_NAME_BYTES = 240  # A file name may have 255, and shards carry a suffix while they are built.
 
 
@@ -122,12 +124,10 @@ class Writer:
                 if self._background is not None:
                     self._background.drain()
                 self._stop()
-                self._claim.commit(
-                    Manifest(self._parts, self._rows, [s.entry for s in self._streams.values()])
-                )
+                self._claim.commit(self._manifest())
                 self._closed = True
 
-    def __enter__(self) -> Writer:
+    def __enter__(self: _Self) -> _Self:
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
@@ -167,6 +167,9 @@ class Writer:
             self._stop()
             with contextlib.suppress(OSError):  # The first error is the one to report.
                 self._claim.abandon()
+
+    def _manifest(self) -> Manifest:
+        return Manifest(self._parts, self._rows, [stream.entry for stream in self._streams.values()])
 
     def _stop(self) -> None:
         if self._background is not None:
@@ -236,3 +239,6 @@ class EvenWriter(Writer):
         left = self._total_rows - self._rows
         shards = -(-left // super()._rows_of_next_shard())
         return -(-left // shards)
+
+    def shards(self) -> list[Shard]:
+        return list(self._manifest().shards().values())

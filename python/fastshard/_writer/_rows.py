@@ -9,13 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-BFLOAT16 = np.dtype("V2")  # NumPy has no such type, and ml_dtypes saves it as this.
+from .._bfloat16 import BFLOAT16
+
 _MAX_ARRAYS = 256  # Each keeps up to three files open.
 _PIECE_BYTES = 1 << 20
-
-
-def dtype_name(dtype: np.dtype[Any]) -> str:
-    return "bfloat16" if dtype == BFLOAT16 else dtype.name
 
 
 def _as_array(value: Any, label: str) -> NDArray[Any]:

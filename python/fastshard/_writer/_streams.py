@@ -8,7 +8,6 @@ import math
 import os
 import shutil
 import tempfile
-import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, BinaryIO
@@ -16,8 +15,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from .._bfloat16 import BFLOAT16, dtype_name
+from .._checksum import crc32
 from .._manifest import Array, Shard, ShardName
-from ._rows import BFLOAT16, byte_pieces, dtype_name
+from ._rows import byte_pieces
 
 _WRITE_BYTES = 8 << 20
 _FILLING_BYTES = 64 << 20  # Shared by the buffers that are being filled, one for each array.
@@ -68,7 +69,7 @@ class _ShardFile:
                 os.posix_fadvise(self._file.fileno(), offset, len(data), os.POSIX_FADV_DONTNEED)
 
     def checksum(self, data: memoryview) -> None:
-        self.entry.crc32 = zlib.crc32(data, self.entry.crc32)
+        self.entry.crc32 = crc32(data, self.entry.crc32)
 
     def finish(self, header: bytes, writes: list[Future[None]]) -> None:
         for write in writes:
