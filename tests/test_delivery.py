@@ -6,10 +6,10 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from shards import assert_same, pictures, run_script, save
 
 import fastshard as fs
 from fastshard import _cuda
+from shards import assert_same, pictures, run_script, save
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -21,7 +21,7 @@ def dataset(tmp_path):
 
 @pytest.fixture
 def pinned(monkeypatch):
-    """Ordinary tensors stand in for torch's pinned allocator. Lists what was allocated, and by which thread."""
+    """Ordinary tensors stand in for pinned ones. Lists what was allocated, and by which thread."""
     allocations = []
 
     def allocate(shape, dtype, device):

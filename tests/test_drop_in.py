@@ -8,10 +8,10 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from shards import assert_same, flat, indices, numbered, pictures, ranks, save
 from torch.utils import data as stock
 
 import fastshard as fs
+from shards import assert_same, flat, indices, numbered, pictures, ranks, save
 
 Pair = collections.namedtuple("Pair", "image label")
 IMAGE, LABEL = fs.Field("image", channels=[1], mean=2, std=4), fs.Field("label")
@@ -170,3 +170,11 @@ def test_iterable_dataset_partitions_by_rank_then_worker(tmp_path, workers, bloc
         assert len(loader) == len(reference)
         for _ in range(2):
             assert sorted(indices(loader)) == sorted(indices(reference))
+
+
+def test_a_subsets_indices_may_change_between_epochs(tmp_path):
+    subset = stock.Subset(numbered(tmp_path, [9]), [0, 1])
+    loader = fs.DataLoader(subset, 2)
+    assert indices(loader) == [[0, 1]]
+    subset.indices[:] = [7, 8]
+    assert indices(loader) == [[7, 8]]

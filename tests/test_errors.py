@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from shards import pictures, save
 
 import fastshard as fs
+from shards import pictures, save
 
 
 def test_no_matching_files(tmp_path):

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from shards import assert_same, pictures, save, symmetries
 
 import fastshard as fs
 from fastshard import _native
+from shards import assert_same, pictures, save, symmetries
 
 INTEGERS = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 FLOATS = ["float16", "float32", "float64"]

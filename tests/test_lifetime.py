@@ -5,9 +5,9 @@ import signal
 import threading
 
 import pytest
-from shards import flat, indices, numbered, pictures, run_script, save
 
 import fastshard as fs
+from shards import flat, indices, numbered, pictures, run_script, save
 
 
 @pytest.fixture
@@ -22,7 +22,8 @@ def test_abandoned_iterators_and_loaders_leak_nothing(folder):
         gc.disable()
         process = psutil.Process()
         def usage():
-            return process.num_threads(), process.num_fds(), process.memory_info().rss - process.memory_info().shared
+            memory = process.memory_info()
+            return process.num_threads(), process.num_fds(), memory.rss - memory.shared
         def abandon(count):
             for io in ("mmap", "pread"):
                 for _ in range(count // 100):
@@ -32,7 +33,7 @@ def test_abandoned_iterators_and_loaders_leak_nothing(folder):
                     loader.close()
             return usage()
         before, after = abandon(100), abandon(1000)
-        assert after[0] <= before[0] and after[1] <= before[1] and after[2] < before[2] + 2**24, (before, after)
+        assert all(b <= a + slack for a, b, slack in zip(before, after, (0, 0, 2**24))), (before, after)
     """
     run_script(code, folder)
 

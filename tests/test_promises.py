@@ -8,11 +8,11 @@ import pytest
 import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from shards import assert_same, flat, indices, numbered, pictures, ranks, save
 from torch.utils.data import ConcatDataset, Subset
 
 import fastshard as fs
 from fastshard import _native
+from shards import assert_same, flat, indices, numbered, pictures, ranks, save
 
 layouts = st.lists(st.integers(0, 60), min_size=1, max_size=6).filter(sum)
 orders = st.sampled_from(

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from shards import flat, indices, numbered, orientation, pictures, ranks, save
 
 import fastshard as fs
+from shards import flat, indices, numbered, orientation, pictures, ranks, save
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from shards import assert_same, flat, indices, numbered, pictures, ranks, save
 
 import fastshard as fs
 from fastshard import _native
+from shards import assert_same, flat, indices, numbered, pictures, ranks, save
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ import warnings
 
 import numpy as np
 import pytest
-from shards import pictures, save
 
 import fastshard as fs
 from fastshard import _reading
+from shards import pictures, save
 
 DATA = pictures(120, (4, 64, 64))
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from shards import pictures, ranks, run_script, save
 
 import fastshard as fs
 from fastshard import _resources
+from shards import pictures, ranks, run_script, save
 
 DATA = pictures(600, (4, 64, 64))
 
@@ -80,7 +80,8 @@ def test_flaky_broken_and_stalled_storage(tmp_path):
         data, expected = fs.Dataset(sys.argv[1], io="pread"), np.load(sys.argv[1])
         os.environ["FLAKY"] = "sometimes"
         for workers in (0, 2):
-            assert np.array_equal(np.concatenate(list(fs.DataLoader(data, 4, num_workers=workers, memory="2MiB"))), expected)
+            loader = fs.DataLoader(data, 4, num_workers=workers, memory="2MiB")
+            assert np.array_equal(np.concatenate(list(loader)), expected)
 
         os.environ["FLAKY"] = "broken"
         batches = iter(fs.DataLoader(data, 4, sampler=range(8, 40), num_workers=0))

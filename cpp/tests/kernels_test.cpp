@@ -1,148 +1,15 @@
-// Every instruction set against xtensor. Buffers have their exact sizes, so that AddressSanitizer sees
-// any access past an edge.
 #include <catch2/catch_test_macros.hpp>
-#include <cmath>
-#include <cstring>
-#include <xtensor/containers/xtensor.hpp>
-#include <xtensor/misc/xmanipulation.hpp>
 
-#include "fastshard/kernels/dispatch.hpp"
-#include "fastshard/sample/field_program.hpp"
+#include "kernel_cases.hpp"
 
 namespace fastshard {
 namespace {
 
-using Picture = xt::xtensor<double, 3>;  // C, H, W. It holds small whole numbers, which every type can.
-
-template <class T>
-void append(std::vector<std::byte>& bytes, T value) {
-  bytes.resize(bytes.size() + sizeof value);
-  std::memcpy(&bytes[bytes.size() - sizeof value], &value, sizeof value);
-}
-
-// Exact for normal numbers of up to 8 significant bits.
-std::uint16_t to_half(float value) {
-  const auto bits = std::bit_cast<std::uint32_t>(value);
-  return (bits >> 16 & 0x8000) | (value == 0 ? 0 : ((bits & 0x7FFFFFFF) >> 13) - (112 << 10));
-}
-
-// After `lead` bytes, which put it out of alignment.
-std::vector<std::byte> encode(const Picture& planar, DType type, bool channels_last, std::size_t lead) {
-  const Picture picture = channels_last ? Picture(xt::transpose(planar, {1, 2, 0})) : planar;
-  std::vector<std::byte> bytes(lead);
-  for (const double value : picture) {
-    const auto single = static_cast<float>(value);
-    switch (type) {
-      case DType::uint8:
-        append(bytes, static_cast<std::uint8_t>(value));
-        break;
-      case DType::int16:
-        append(bytes, static_cast<std::int16_t>(value));
-        break;
-      case DType::int64:
-        append(bytes, static_cast<std::int64_t>(value));
-        break;
-      case DType::float16:
-        append(bytes, to_half(single));
-        break;
-      case DType::bfloat16:
-        append(bytes, static_cast<std::uint16_t>(std::bit_cast<std::uint32_t>(single) >> 16));
-        break;
-      case DType::float32:
-        append(bytes, single);
-        break;
-      default:
-        append(bytes, value);
-    }
-  }
-  return {bytes.begin(), bytes.end()};
-}
-
-struct Case {
-  explicit Case(std::uint64_t seed) : key(seed) {
-    using enum DType;
-    from = choose({uint8, int16, int64, float16, bfloat16, float32, float64});
-    normalised = choose({false, true});
-    to = normalised ? choose({float16, bfloat16, float32, float64}) : choose({from, from, int64, float32});
-    const auto side = [&] { return choose<std::size_t>({1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 32, 33, 63, 65}); };
-    picture = Picture::from_shape({choose<std::size_t>({1, 2, 3, 5, 17}), side(), side()});
-    for (double& value : picture) value = static_cast<double>((key = mix(key + 1)) % 128);
-    stored_last = choose({false, true});
-    output_last = choose({false, false, true});
-  }
-
-  template <class T>
-  T choose(std::initializer_list<T> options) {
-    return options.begin()[(key = mix(key + 1)) % options.size()];
-  }
-
-  FieldLayout layout() const {
-    const auto channels = static_cast<std::int64_t>(picture.shape(0));
-    const auto height = static_cast<std::int64_t>(picture.shape(1));
-    const auto width = static_cast<std::int64_t>(picture.shape(2));
-    Array array;
-    array.dtype = from;
-    array.row_shape = stored_last ? Shape{height, width, channels} : Shape{channels, height, width};
-    Field field{.dtype = to, .to_layout = output_last ? "HWC" : "CHW"};
-    for (std::int64_t c = 0; normalised && c < channels; ++c) {
-      field.mean.push_back(static_cast<double>(c));
-      field.std.push_back(1 << c % 3);
-    }
-    return {field, array, stored_last ? "HWC" : "CHW", 0, "field"};
-  }
-
-  Picture expected(int orientation) const {
-    Picture result = picture;
-    if ((orientation & transposed) != 0) result = Picture(xt::transpose(result, {0, 2, 1}));
-    if ((orientation & flip_y) != 0) result = Picture(xt::flip(result, 1));
-    if ((orientation & flip_x) != 0) result = Picture(xt::flip(result, 2));
-    for (std::size_t i = 0; normalised && i < result.size(); ++i) {
-      const std::size_t c = i / (result.shape(1) * result.shape(2));
-      result.flat(i) = (result.flat(i) - static_cast<double>(c)) / (1 << c % 3);
-    }
-    return result;
-  }
-
-  std::uint64_t key;
-  DType from;
-  DType to;
-  bool normalised;
-  bool stored_last;
-  bool output_last;
-  Picture picture;
-};
-
 TEST_CASE("Kernels agree with xtensor for odd, non-square and unaligned rows") {
-  for (std::uint64_t seed = 0; seed < 400; ++seed) {
-    const Case given(seed);
-    const bool square = given.picture.shape(1) == given.picture.shape(2);
-    const std::size_t lead = seed % 4;
-    const std::vector<std::byte> source = encode(given.picture, given.from, given.stored_last, lead);
-    const FieldLayout upright_layout = given.layout();
-    for (int orientation = 0; orientation < orientations; ++orientation) {
-      FieldLayout layout = upright_layout;
-      if ((orientation & transposed) != 0 &&
-          !square) {  // The loader refuses this, but the kernels can do it.
-        const auto axis = [&](char name) { return std::ranges::find(layout.axes, name, &Axis::name); };
-        std::swap(axis('H')->extent, axis('W')->extent);
-      }
-      const std::size_t target_lead = seed % 5 * size_of(given.to);
-      const std::vector<std::byte> expected =
-          encode(given.expected(orientation), given.to, given.output_last, target_lead);
-      for (const Kernels* kernels : supported_kernels()) {
-        const FieldProgram program(layout, {true, true, (orientation & transposed) != 0, {}}, *kernels);
-        std::vector<std::byte> scratch(program.scratch_bytes());
-        std::vector<std::byte> target(expected.size());
-        const auto parts = static_cast<std::int64_t>(seed % 3 + 1);
-        for (std::int64_t part = 0; part < parts; ++part) {
-          program.run({orientation, 0, 0}, {&source[lead], source.data(), &target[target_lead],
-                                            scratch.data(), seed % 2 == 0, part, parts});
-        }
-        kernels->fence();
-        CAPTURE(seed, orientation, kernels->name);
-        REQUIRE((target == expected));
-      }
-    }
+  for (std::uint64_t seed = 0; seed < 150; ++seed) {
+    const std::string wrong = testing::disagreements(seed);
+    INFO(wrong);
+    REQUIRE(wrong.empty());
   }
 }
 

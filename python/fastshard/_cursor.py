@@ -40,7 +40,7 @@ class Cursor:
         self.loaded: Position | None = None  # Until a pass uses it.
         self.latest: Pass | None = None
         self._loaded_complete = False
-        self._fingerprint: str | None = None
+        self.fingerprint: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "latest": None}
@@ -91,11 +91,11 @@ class Cursor:
 
     def identity(self) -> Identity:
         order = self.order
-        if self._fingerprint is None and (data := find_native(order.dataset)):
-            self._fingerprint = f"{data.view.fingerprint():016x}"
+        if self.fingerprint is None and (data := find_native(order.dataset)):
+            self.fingerprint = f"{data.view.fingerprint():016x}"
         seed = order.seed(order.placement())
         samples = len(order.dataset) if hasattr(order.dataset, "__len__") else 0
-        return Identity(samples, self._fingerprint, seed, order.shuffle, order.block_size, order.own)
+        return Identity(samples, self.fingerprint, seed, order.shuffle, order.block_size, order.own)
 
     def position(self) -> Position:
         if self.loaded is not None:
@@ -114,7 +114,7 @@ class Cursor:
         if not self.order.own:
             check.warn(
                 "With a given sampler a resume cannot be exact: the loader skips as many of its batches as "
-                "were delivered, which is right only if it gives the same ones again. Use shuffle=True instead."
+                "were delivered, which is right only if it repeats them. Use shuffle=True instead."
             )
         self.order.restored_seed = saved.seed
         self.loaded, self.latest = position, None

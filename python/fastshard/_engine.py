@@ -61,7 +61,7 @@ class Engine:
     def __init__(
         self, data: NativeData, order: Order, placement: Placement, settings: Settings, meter: _native.Meter
     ) -> None:
-        self.key = self.key_for(order, placement, settings)
+        self.key = self.key_for(data, order, placement, settings)
         self.data = data
         self.settings = settings
         self.loader = native_loader(data, order, placement, settings, meter)
@@ -71,8 +71,8 @@ class Engine:
         self._parked: tuple[int, Conveyor] | None = None
 
     @staticmethod
-    def key_for(order: Order, placement: Placement, settings: Settings) -> object:
-        return os.getpid(), placement, order.seed(placement), settings
+    def key_for(data: NativeData, order: Order, placement: Placement, settings: Settings) -> object:
+        return data.view.fingerprint(), placement, order.seed(placement), settings
 
     def start(self, current: Pass) -> Conveyor:
         if self.closed:

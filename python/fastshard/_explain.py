@@ -36,7 +36,7 @@ def _order_lines(cursor: Cursor) -> list[tuple[str, str]]:
         ("steps", f"{order.steps(placement):,} per epoch, of {order.batch_size:,} samples per rank"),
         (
             "samples",
-            f"{len(order.dataset):,}; tail {order.tail}: {plan.dropped:,} dropped, {plan.repeated:,} repeated",
+            f"{len(order.dataset):,}; {plan.dropped:,} dropped, {plan.repeated:,} repeated ({order.tail})",
         ),
     ]
 
@@ -73,6 +73,6 @@ def network_warning(cursor: Cursor, engine: Engine) -> str | None:
     if not remote or not cursor.order.shuffle or cursor.order.block_size:
         return None
     return (
-        f"A full shuffle makes one small random read per sample, which is slow on {remote[0].file_system.name}, "
-        "a network file system. Give the loader block_size=, or the dataset stage=."
+        "A full shuffle makes one small random read per sample, which is slow on a network file system "
+        f"such as {remote[0].file_system.name}. Give the loader block_size=, or the dataset stage=."
     )

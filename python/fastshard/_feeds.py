@@ -23,7 +23,7 @@ class Feed(Protocol):
     cold: bool  # Whether nothing was prefetched when the pass began.
 
     def next(self) -> tuple[Any, int] | None:
-        """The batch for the pass's current step and its size. After an exception, it tries that step again."""
+        """The batch for the pass's current step, and its size. After an exception it tries again."""
 
     def close(self) -> None: ...
 
@@ -47,16 +47,19 @@ class PlannedFeed:
     ) -> None:
         self._engine, self._pass, self._pack = engine, current, pack
         self._conveyor = engine.unpark(current, any_epoch=any_epoch)
+        self._step = current.step
         self.cold = self._conveyor is None
 
     def next(self) -> tuple[Any, int] | None:
         current = self._pass
         if current.step == current.steps:
             return None
-        if self._conveyor is None or self._engine.closed:
-            self._conveyor = self._engine.start(current)
+        # The steps differ if Ctrl-C came after a batch was taken and before it was counted.
+        if self._conveyor is None or self._engine.closed or self._step != current.step:
+            self._conveyor, self._step = self._engine.start(current), current.step
         conveyor = self._conveyor
         try:
+            self._step += 1
             tensors = conveyor.next()
             batch = self._pack(tensors), tensors[0].shape[0]
         except BaseException:

@@ -142,7 +142,7 @@ _PRESETS = {
 def to_augment(value: Augment | str | None) -> Augment:
     if isinstance(value, Augment):
         return value
-    if value is None or value is False:
+    if not value and not isinstance(value, str):
         return Augment()
     return _PRESETS[check.choice(value, "augment, unless it is a fastshard.Augment,", list(_PRESETS))]
 

@@ -92,7 +92,8 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
         if data is None:
             raise TypeError(
                 "dataset must be a fastshard.Dataset, or a Subset or ConcatDataset of like ones, with no "
-                f"__getitem__ of its own; got {type(self.dataset).__name__}. fastshard.DataLoader takes any dataset."
+                f"__getitem__ of its own; got {type(self.dataset).__name__}. "
+                "fastshard.DataLoader takes any dataset."
             )
         return data
 

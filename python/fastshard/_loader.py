@@ -33,6 +33,11 @@ from ._samplers import PlanBatchSampler, PlanSampler, is_planned, planned_batche
 from ._sizes import parse_size
 from ._stats import LoaderStats
 
+_WORKER_OPTIONS = (
+    *("num_workers", "collate_fn", "timeout", "worker_init_fn", "multiprocessing_context"),
+    *("generator", "prefetch_factor", "persistent_workers", "pin_memory_device"),
+)
+
 
 class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
     """Order, partition, augmentation and prefetch. It takes every argument of torch's DataLoader.
@@ -165,8 +170,8 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
         inner = getattr(self.batch_sampler, "sampler", None)
         holders = [self.dataset] if self._streaming else [self.sampler, self.batch_sampler, inner]
         for holder in {id(holder): holder for holder in holders}.values():
-            if hasattr(holder, "set_epoch"):
-                holder.set_epoch(epoch)
+            if forward := getattr(holder, "set_epoch", None):
+                forward(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last delivered batch: small, JSON-safe, and the same on every rank."""
@@ -223,8 +228,8 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
         if not self._native:
             refuse(
                 ["memory"] + ["augment"] * (to_augment(self.augment) != Augment()),
-                "with this dataset, which torch's workers fetch. It needs a fastshard.Dataset, or a Subset or "
-                "ConcatDataset of like ones, with no __getitem__ of its own.",
+                "with this dataset, which torch's workers fetch. It needs a fastshard.Dataset, or a Subset "
+                "or ConcatDataset of like ones, with no __getitem__ of its own.",
             )
         if given_sampler is not None and not is_planned(given_sampler):
             refuse(
@@ -260,7 +265,8 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
         return self._runtime
 
     def _engine(self) -> Engine | None:
-        if not self._native:
+        data = find_native(self.dataset) if self._native else None  # Anew: a Subset's indices may change.
+        if data is None:
             return None
         runtime, order = self._current_runtime(reopen=True), self._cursor.order
         placement = order.placement()
@@ -275,9 +281,8 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
             self._custom_collate is None and self._pins(device),
             device,
         )
-        if runtime.engine is None or runtime.engine.key != Engine.key_for(order, placement, settings):
-            data = find_native(self.dataset)
-            assert data is not None
+        if runtime.engine is None or runtime.engine.key != Engine.key_for(data, order, placement, settings):
+            self._cursor.fingerprint = None
             runtime.engine = Engine(data, order, placement, settings, runtime.gauges.meter)
             runtime.gauges.loader = runtime.engine.loader
             if warning := network_warning(self._cursor, runtime.engine):
@@ -329,9 +334,7 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
     def _worker_feed(self, current: Pass) -> Feed:
         runtime, batched = self._runtime, self.batch_sampler is not None
         if runtime.fetcher is None:
-            shared = ("num_workers", "collate_fn", "timeout", "worker_init_fn", "multiprocessing_context")
-            shared += ("generator", "prefetch_factor", "persistent_workers", "pin_memory_device")
-            options = {name: getattr(self, name) for name in shared}
+            options = {name: getattr(self, name) for name in _WORKER_OPTIONS}
             options.update(
                 {"batch_sampler": runtime.relay}
                 if batched

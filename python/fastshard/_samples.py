@@ -213,7 +213,7 @@ class Samples:
 
 
 def _picks(selection: Selection | None, extent: int, argument: str) -> tuple[list[int], bool] | None:
-    """Indices, and whether the axis is dropped. An `extent` of 0 is a missing axis, which the core refuses."""
+    """Indices, and whether the axis is dropped. `extent` is 0 for a missing axis, which the core refuses."""
     if selection is None:
         return None
     if isinstance(selection, int):

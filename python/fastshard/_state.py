@@ -100,6 +100,6 @@ def require_same(saved: Identity, ours: Identity, *, seed_given: bool) -> None:
     ]
     if differences:
         raise ValueError(
-            f"This state belongs to other data or another order: {'; '.join(differences)}. Make the loader as "
-            "it was when the state was saved, or start an epoch afresh with set_epoch instead."
+            f"This state belongs to other data or another order: {'; '.join(differences)}. Make the loader "
+            "as it was when the state was saved, or start an epoch afresh with set_epoch instead."
         )

@@ -14,6 +14,8 @@ constexpr int vectors_per_line = cache_line / vector_bytes;
 FASTSHARD_INLINE void prefetch_some(Lookahead& ahead) {
   for (ahead.credit += ahead.rate; ahead.credit >= Lookahead::unit; ahead.credit -= Lookahead::unit) {
     if (ahead.next >= ahead.end) continue;
+
+#pragma GCC unroll 4
     for (std::int64_t part = 0; part < Lookahead::parts; ++part) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): it may point outside any object.
       __builtin_prefetch(reinterpret_cast<const void*>(ahead.next + part * ahead.part_bytes), 0, 2);
@@ -57,7 +59,8 @@ FASTSHARD_INLINE void write_lines(const ConvertArgs& args, const Make make) {
       prefetch_some(ahead);
       const std::int64_t start = smaller(next, columns - per_line);  // The last line overlaps.
 #pragma GCC unroll 2
-      for (std::int64_t column = start; column < start + per_line; column += lanes) {
+      for (std::int64_t i = 0; i < vectors_per_line; ++i) {
+        const std::int64_t column = start + i * lanes;
         const Words value = make(from + column * sizeof(From), column);
         stream ? store_past_caches(to + column * sizeof(To), value) : store(to + column * sizeof(To), value);
       }

@@ -128,6 +128,8 @@ FASTSHARD_INLINE void shuffle_down(const GatherArgs& args, std::int64_t entry, s
                                    std::int64_t width) {
   Bytes16 masks[loads];
   std::int64_t offsets[loads];
+
+#pragma GCC unroll 8
   for (int i = 0; i < loads; ++i) {
     masks[i] = load<Bytes16>(args.table.masks + (entry + i) * shuffle_bytes);
     offsets[i] = args.table.offsets[entry + i];
@@ -135,6 +137,8 @@ FASTSHARD_INLINE void shuffle_down(const GatherArgs& args, std::int64_t entry, s
   for (std::int64_t row = 0; row < args.rows; ++row, to += width) {
     const std::byte* from = args.source + row * args.row_stride;
     Bytes16 value = merge ? load<Bytes16>(to) : Bytes16{};
+
+#pragma GCC unroll 8
     for (int i = 0; i < loads; ++i) value |= shuffle16(load<Bytes16>(from + offsets[i]), masks[i]);
     store(to, value);
   }

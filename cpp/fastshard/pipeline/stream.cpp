@@ -57,10 +57,12 @@ struct Stream::State {
     delivered.notify_all();
   }
 
-  Batch pop() {
+  Batch pop(std::unique_lock<std::mutex>& lock) {
     Batch batch = std::move(ready.front());
     ready.pop_front();
-    if (!busy && should_produce()) wanted.notify_one();
+    const bool wake = !busy && should_produce();
+    lock.unlock();
+    if (wake) wanted.notify_one();
     return batch;
   }
 
@@ -141,10 +143,10 @@ void Stream::supply(std::vector<std::byte*> targets) {
 
 std::optional<Batch> Stream::try_next() {
   State& state = this->state();
-  const std::lock_guard lock(state.mutex);
+  std::unique_lock lock(state.mutex);
   if (state.ready.empty()) return std::nullopt;
   state.workshop->meter->record_queue(std::ssize(state.ready));
-  return state.pop();
+  return state.pop(lock);
 }
 
 std::optional<Batch> Stream::next(const Poll& poll) {
@@ -167,7 +169,7 @@ std::optional<Batch> Stream::next(const Poll& poll) {
       lock.lock();
     }
   }
-  return state.pop();
+  return state.pop(lock);
 }
 
 bool Stream::failed() const {

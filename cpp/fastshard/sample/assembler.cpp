@@ -41,7 +41,7 @@ Assembler::Assembler(View view, const Augment& augment, const Kernels& kernels)
     output_bytes_ += type.bytes();
   }
   if (lease_slots_ > ShardReader::max_mappings / 2) lease_slots_ = 0;
-  prefetch_distance_ = std::clamp<std::int64_t>(8192 / std::max<std::int64_t>(stored_bytes_, 1), 1, 16);
+  prefetch_distance_ = std::clamp<std::int64_t>(16384 / std::max<std::int64_t>(stored_bytes_, 1), 1, 16);
 }
 
 void Assembler::add_part(const Dataset& dataset) {

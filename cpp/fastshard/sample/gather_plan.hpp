@@ -21,6 +21,7 @@ class GatherPlan {
   // Whether a row's elements are already adjacent and in order.
   bool in_order() const { return in_order_; }
   bool transposes() const { return transposes_; }
+  bool shuffles() const { return !masks_.empty(); }
   // Whether it costs about as much as moving the elements one by one, or is that.
   bool scalar() const { return scalar_; }
   void run(const std::byte* first_row, std::int64_t count, std::byte* target) const {

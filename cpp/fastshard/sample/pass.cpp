@@ -38,7 +38,9 @@ Pass::Pass(const std::vector<Axis>& axes, std::int64_t offset, DType from, DType
   direct_ = gather_.in_order() && (gather_.rows == 1 || per_column || clean_rows);
   can_stream_ = clean_rows || (!direct_ && !per_column && gather_.rows * row_bytes >= long_run_bytes);
   strip_rows_ = divide_up(strip_bytes, gather_.columns * from_size_);
-  if (gather_.transposes()) {  // Whole source lines.
+  if (gather_.shuffles())
+    strip_rows_ = std::max<std::int64_t>(strip_rows_, 8);  // Masks are loaded per strip.
+  if (gather_.transposes()) {                              // Whole source lines.
     strip_rows_ = divide_up(strip_rows_, cache_line / from_size_) * (cache_line / from_size_);
   }
   strip_rows_ = std::min(strip_rows_, gather_.rows);
@@ -105,7 +107,9 @@ void Pass::plan_prefetch() {
   const std::int64_t elements = gather_.rows * gather_.columns;
   ahead_.resize(count);
   if (bytes > max_prefetch_bytes || (large && overlapping) || bytes > 4 * elements * from_size_) return;
-  const std::int64_t lines = divide_up(bytes, cache_line * Lookahead::parts);
+  // Of a short row only the start is asked for: the hardware follows on, and does not stall the core for it.
+  const std::int64_t lines =
+      count == 1 && bytes < long_run_bytes ? 1 : divide_up(bytes, cache_line * Lookahead::parts);
   const std::int64_t rate =
       divide_up(lines * Lookahead::unit, std::max<std::int64_t>(1, elements * to_size_ / cache_line));
   for (std::int64_t i = 0; i < count; ++i) {

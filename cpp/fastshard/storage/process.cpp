@@ -1,6 +1,7 @@
 #include "fastshard/storage/process.hpp"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <csignal>
 
@@ -21,6 +22,9 @@ std::thread start_thread(const char* name, std::function<void()> body) {
     for (const int fault : {SIGBUS, SIGSEGV, SIGFPE, SIGILL, SIGPROF}) sigdelset(&blocked, fault);
     pthread_sigmask(SIG_SETMASK, &blocked, nullptr);
     pthread_setname_np(pthread_self(), name);
+    // Same share of the CPU, but on waking it does not push the training thread off its core.
+    const sched_param priority{};
+    if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &priority);
     body();
   });
 }
