@@ -4,6 +4,7 @@ import re
 import sys
 
 import numpy as np
+
 from launching import EXAMPLES, run, torchrun
 
 
