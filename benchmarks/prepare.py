@@ -66,19 +66,35 @@ def numpy_statistics(folder, rows):
     return total / count, np.sqrt(squares / count - (total / count) ** 2), low, high
 
 
+def numpy_nan_statistics(folder, rows):
+    """The same job as fastshard's: NaN is skipped, and each chunk's mean and variance are merged."""
+    parts = []
+    for path in sorted(folder.glob("*.npy")):
+        data = np.load(path, mmap_mode="r")
+        for start in range(0, len(data), rows):
+            wide = np.array(data[start : start + rows], np.float64)
+            figures = [
+                figure(wide, axis=(0, 2, 3)) for figure in (np.nanmean, np.nanvar, np.nanmin, np.nanmax)
+            ]
+            parts.append([(~np.isnan(wide)).sum(axis=(0, 2, 3)), *figures])
+    counts, means, variances, lows, highs = np.moveaxis(np.array(parts), 1, 0)
+    mean = np.average(means, 0, counts)
+    return mean, np.sqrt(np.average(variances + (means - mean) ** 2, 0, counts)), lows.min(0), highs.max(0)
+
+
 def bench_statistics(folder, batches):
     def ours(threads):
         stats = fs.statistics(fs.Dataset(folder / "data"), num_workers=threads)
         return stats.mean, stats.std, stats.min, stats.max
 
-    np.testing.assert_allclose(ours(None), numpy_statistics(folder / "data", 8), rtol=1e-6)  # Warms, too.
+    result = ours(None)  # It also warms the page cache.
     size = batches * ROWS.nbytes / 1e9
-    theirs = max(size / timed(numpy_statistics, folder / "data", rows)[0] for rows in (4, 16, 256))
     one, every = (size / np.median([timed(ours, threads)[0] for _ in range(5)]) for threads in (1, None))
-    print(
-        f"statistics: {every:.1f} GB/s ({one:.1f} on one thread), NumPy at its best chunk size "
-        f"{theirs:.2f} GB/s, ratio {every / theirs:.1f}"
-    )
+    print(f"statistics: {every:.1f} GB/s, {one:.1f} on one thread")
+    for baseline, chunk_rows in ((numpy_statistics, (4, 16, 256)), (numpy_nan_statistics, (8,))):
+        seconds, theirs = min(timed(baseline, folder / "data", rows) for rows in chunk_rows)
+        np.testing.assert_allclose(result, theirs, rtol=1e-6)
+        print(f"  {baseline.__name__}: {size / seconds:.2f} GB/s, ratio {every * seconds / size:.1f}")
 
 
 def peak_memory(*words):
@@ -96,8 +112,9 @@ def bench_reshard(folder, batches):
     command = ("reshard", folder / "data", folder / "shuffled", "--shuffle", "--memory", size // 10)
     seconds, peak = timed(peak_memory, *command)
     print(
-        f"reshard --shuffle: {size / 2**20:.0f} MiB under --memory {size / 10 / 2**20:.0f}MiB in {seconds:.1f} s "
-        f"({size / 1e9 / seconds:.2f} GB/s), peak RSS {peak:.0f} MiB, of which Python and NumPy {idle:.0f} MiB"
+        f"reshard --shuffle: {size / 2**20:.0f} MiB under --memory {size / 10 / 2**20:.0f}MiB "
+        f"in {seconds:.1f} s ({size / 1e9 / seconds:.2f} GB/s), "
+        f"peak RSS {peak:.0f} MiB, of which Python and NumPy {idle:.0f} MiB"
     )
 
 

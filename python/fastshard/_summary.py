@@ -113,7 +113,7 @@ class Statistics:
         fields = {
             name: {
                 **{figure: list(map(_encode, getattr(field, figure).tolist())) for figure in FIGURES},
-                "labels": field.labels and {str(label): times for label, times in field.labels.items()},
+                "labels": None if field.labels is None else {str(k): n for k, n in field.labels.items()},
             }
             for name, field in self._fields.items()
         }

@@ -10,6 +10,7 @@ import argparse
 import os
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _contact_sheet
 from .._bfloat16 import BFLOAT16, widened
@@ -71,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     random = np.random.default_rng(args.seed)
     rows = sorted(random.choice(len(samples), min(args.samples, len(samples)), replace=False).tolist())
     versions = [samples.read(rows)] + ([] if augment == "none" else [samples.read(rows, augment, args.seed)])
-    lines = []
+    lines: list[tuple[str, NDArray[np.uint8]]] = []
     for name, layout, (dtype, _), *batches in zip(names, layouts, samples.types, *versions):
         shown = [widened(batch.view(BFLOAT16)) if dtype == "bfloat16" else batch for batch in batches]
         lines += _contact_sheet.lines(name or "data", layout, *shown)

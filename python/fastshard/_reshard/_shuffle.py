@@ -11,7 +11,7 @@ import contextlib
 import itertools
 import math
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, Optional
 
 import numpy as np
@@ -92,7 +92,9 @@ class Shuffle:
             for pile, start, end in zip(piles, bounds, bounds[1:]):
                 yield from self._sorted(self._drain(pile), pile.tell() // self._held.itemsize, start, end)
 
-    def _deal(self, pieces: Iterable[NDArray[Any]], piles: list[IO[bytes]], cuts: NDArray[np.uint64]) -> None:
+    def _deal(
+        self, pieces: Iterable[NDArray[Any]], piles: Sequence[IO[bytes]], cuts: NDArray[np.uint64]
+    ) -> None:
         for records in pieces:
             choices = np.searchsorted(cuts, records["key"], side="right").astype(np.uint8)
             dealt = _as_bytes(self._gather(records, np.argsort(choices, kind="stable")))

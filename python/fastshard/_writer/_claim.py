@@ -135,7 +135,7 @@ class Claim:
         if own and not self._overwrite:
             raise FileExistsError(
                 f"{os.path.join(self._folder, own[0])} exists; "
-                "overwrite it explicitly (overwrite=True), or choose another folder, prefix or part"
+                "replace it with overwrite=True (or --overwrite), or choose another folder, prefix or part"
             )
         # Readers would join a set written in parts to an older one written whole, and see every row twice.
         prefix = prefix_of(self._stem)
