@@ -1,6 +1,6 @@
 """How many emulated accelerators this machine keeps above each preset's utilisation threshold.
 
-The data is scaled down to about 3 GiB a preset, in FOLDER, and a run is one epoch of about two seconds.
+The data is scaled down to about 3 GiB a preset, in FOLDER, and a run is one epoch of at most two seconds.
 Where a few full-size batches would exceed the data, the batch and the step time shrink together, which
 keeps the bytes a second that each accelerator asks for.
 """

@@ -53,7 +53,7 @@ def main():
 
         plain = median()
         costs = {
-            "A whole tiny batch, counters included": plain,
+            "A whole tiny batch, which bounds the cost of the counters": plain,
             "Calling `stats()` every step": median(each_step=fs.DataLoader.stats) - plain,
             "Tracing": median(set_up=lambda loader: loader.trace(f"{folder}/traces")) - plain,
             "Metrics, written once a second": cpu_per_refresh(folder) * step_time,
