@@ -8,6 +8,7 @@ import faulthandler
 import gc
 import itertools
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -52,17 +53,18 @@ def leaks(history: dict[str, array]) -> list[str]:
 
 
 def run_trial(seed: int) -> int:
-    with tempfile.TemporaryDirectory(prefix="fastshard-soak-") as folder:
-        trial = None
-        try:
-            trial = Trial(Random(seed), Path(folder))
-            return trial.run()
-        except Exception:
-            traceback.print_exc()
-            sys.exit(f"{trial or ''}\nFAILED. To repeat it: scripts/soak --seed {seed} --trials 1")
-        finally:
-            # An abandoned loader goes on staging into the folder until it is collected.
-            gc.collect()
+    folder, trial = Path(tempfile.mkdtemp(prefix="fastshard-soak-")), None
+    try:
+        trial = Trial(Random(seed), folder)
+        return trial.run()
+    except Exception:
+        traceback.print_exc()
+        sys.exit(f"{trial or ''}\nFAILED. To repeat it: scripts/soak --seed {seed} --trials 1")
+    finally:
+        gc.collect()
+        # A collected loader's staging threads may still finish the file that they are copying.
+        while folder.exists():
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def main() -> None:
