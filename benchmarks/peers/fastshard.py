@@ -1,7 +1,8 @@
 """fastshard at its defaults, on the .npy shards, through real epochs."""
 
-import fastshard as fs
 import torch
+
+import fastshard as fs
 
 
 def choices(job, cpus):
