@@ -4,6 +4,9 @@ import collections
 import copy
 import inspect
 import pickle
+import subprocess
+import sys
+import textwrap
 
 import numpy as np
 import pytest
@@ -178,3 +181,36 @@ def test_a_subsets_indices_may_change_between_epochs(tmp_path):
     assert indices(loader) == [[0, 1]]
     subset.indices[:] = [7, 8]
     assert indices(loader) == [[7, 8]]
+
+
+def test_ranks_that_inherit_an_iterable_dataset_keep_their_own_rank_and_epoch(tmp_path):
+    save(tmp_path, np.arange(40))
+    (tmp_path / "job.py").write_text(
+        textwrap.dedent("""
+            import os, sys, torch, fastshard as fs
+
+            def run(rank, batches):
+                os.environ.update(RANK=str(rank), WORLD_SIZE="2")
+                options = {"num_workers": 1, "multiprocessing_context": "fork"}
+                loader = torch.utils.data.DataLoader(batches, None, **options)
+                reference = fs.DataLoader(batches.dataset, 4, True, seed=0)
+                for _ in range(2):
+                    assert torch.equal(torch.cat(list(loader)), torch.cat(list(reference)))
+
+            if __name__ == "__main__":
+                batches = fs.IterableDataset(fs.Dataset(sys.argv[1]), 4, shuffle=True, seed=0)
+                for method in ("fork", "spawn"):
+                    torch.multiprocessing.start_processes(run, (batches,), 2, start_method=method)
+        """)
+    )
+    subprocess.run([sys.executable, tmp_path / "job.py", tmp_path], check=True)
+
+
+def test_a_process_group_made_after_first_use_wins(tmp_path, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "1")
+    loader = fs.DataLoader(numbered(tmp_path, [40]), 4, True)
+    assert len(loader) == 10
+    for name, answer in (("is_initialized", True), ("get_rank", 0), ("get_world_size", 2)):
+        monkeypatch.setattr(torch.distributed, name, lambda answer=answer: answer)
+    assert len(loader) == 5

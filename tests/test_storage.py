@@ -142,3 +142,12 @@ def test_network_file_systems_get_pread_and_a_warning(tmp_path, monkeypatch, cap
     for fact in ("1 of 2, from arguments", "1 per epoch", "2 dropped", "pread", "64.0 KiB", "block_size="):
         assert fact in text
     assert text in capsys.readouterr().out
+
+
+def test_a_batch_sampler_of_unknown_size_stays_within_the_cap(tmp_path):
+    batches = [list(range(start, start + 30)) for start in range(0, 600, 30)]
+    loader = fs.DataLoader(fs.Dataset(save(tmp_path, DATA)), batch_sampler=batches, memory="8MiB")
+    assert all(np.array_equal(batch, DATA[rows]) for batch, rows in zip(loader, batches))
+    assert loader.stats().peak_memory_bytes <= 8 * 2**20
+    with pytest.raises(ValueError, match=r"batch of 6\.3 MiB"):
+        list(fs.DataLoader(loader.dataset, batch_sampler=[range(100)], memory="8MiB"))

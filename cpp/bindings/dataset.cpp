@@ -5,7 +5,7 @@
 namespace fastshard::bindings {
 namespace {
 
-using namespace py::literals;
+using py::literals::operator""_a;
 using Pair = std::optional<std::pair<std::int64_t, std::int64_t>>;
 using Picks = std::optional<std::pair<std::vector<std::int64_t>, bool>>;
 using Raw = std::optional<std::tuple<std::string, bool, std::optional<Shape>>>;

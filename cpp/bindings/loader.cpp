@@ -5,7 +5,7 @@
 namespace fastshard::bindings {
 namespace {
 
-using namespace py::literals;
+using py::literals::operator""_a;
 using Entry = std::tuple<std::int64_t, std::int64_t, std::string, std::int64_t>;
 
 Tail to_tail(const std::string& name) {

@@ -51,10 +51,9 @@ py::list describe(const std::vector<TensorType>& types) {
 
 namespace {
 
-void translate(
-    std::exception_ptr raised) {  // NOLINT(performance-unnecessary-value-param): pybind11's signature.
+void translate(std::exception_ptr raised) {
   try {
-    std::rethrow_exception(raised);
+    std::rethrow_exception(std::move(raised));
   } catch (const FormatError& error) {
     PyErr_SetObject(py::module_::import("fastshard._errors").attr("FormatError").ptr(),
                     decode(error.what()).ptr());

@@ -5,7 +5,7 @@
 namespace fastshard::bindings {
 namespace {
 
-using namespace py::literals;
+using py::literals::operator""_a;
 // Count, mean, squares, min and max. A double holds any count below 2^53.
 using MomentRows = py::array_t<double, py::array::c_style | py::array::forcecast>;
 constexpr py::ssize_t columns = 5;

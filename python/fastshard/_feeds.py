@@ -94,7 +94,12 @@ class SampledFeed:
         self._batches = iter(batches)
         self._vary_repeats = vary_repeats
         self._samples = len(engine.data.view)
-        self._depth = engine.loader.describe()["queue"] + engine.loader.describe()["stretches"]
+        facts = engine.loader.describe()
+        self._depth = facts["queue"] + facts["stretches"]
+        self._planned_size = current.batching[1]
+        self._room = (
+            engine.loader.counters()["memory_limit_bytes"] * self._planned_size / facts["batch_bytes"]
+        )
         self._position = sum(len(list(batch)) for batch in itertools.islice(self._batches, current.step))
         self._pending: deque[tuple[list[int], int]] = deque()
         self._error: Exception | None = None
@@ -126,6 +131,10 @@ class SampledFeed:
                 indices = self._checked(batch)
                 position = self._position if self._vary_repeats else -1
                 conveyor.feed(indices, self._pass.epoch, self._pass.step + len(self._pending), position)
+                if (
+                    len(indices) > self._planned_size
+                ):  # A batch_sampler need not say how large its batches are.
+                    self._depth = min(self._depth, 4, max(int(self._room / len(indices)) - 2, 1))
                 self._pending.append((indices, position))
                 self._position += len(indices)
         except Exception as error:

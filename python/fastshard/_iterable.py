@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 import torch.utils.data
 
-from . import _arguments as check
 from ._dataset import to_tensors
 from ._engine import Settings, native_loader
 from ._fields import Augment, to_augment
@@ -16,10 +16,8 @@ from ._native_data import NativeData, find_native
 from ._order import Order, check_tail
 from ._ranks import Placement
 from ._reading import default_memory
+from ._shared_epoch import SharedEpoch
 from ._structure import nest
-
-_MAX_WORKERS = 1024
-_MANUAL = _MAX_WORKERS  # The last entry of the shared epochs: whether set_epoch has been called.
 
 
 class IterableDataset(torch.utils.data.IterableDataset[Any]):
@@ -48,30 +46,27 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
             dataset, batch_size, bool(shuffle), block_size, check_tail(tail), seed, rank, world_size
         )
         self._parent_placement: Placement | None = None
-        # Each worker advances an entry of its own in shared memory, so none needs a lock.
-        self._epochs = torch.zeros(_MAX_WORKERS + 1, dtype=torch.int64, device="cpu")
-        self._epochs.share_memory_()  # type: ignore[no-untyped-call]
+        self._unpickled_in = 0
+        self._epoch = SharedEpoch()
         placement = self._order.guess_placement() or Placement(0, 1, 0, 1, "a guess")
         self._order.steps(placement)
         native_loader(self._data(), self._order, placement, Settings(self._augment, threads=0))
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group to ask, so it is told.
-        return {**vars(self), "_parent_placement": self._order.placed or self._order.guess_placement()}
+        return {**vars(self), "_parent_placement": self._order.guess_placement()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._epochs.share_memory_()  # type: ignore[no-untyped-call]
+        vars(self).update(state, _unpickled_in=os.getpid())
 
     @property
     def epoch(self) -> int:
         """The epoch of the next pass."""
-        return int(self._epochs[0])
+        return self._epoch.get()
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's epoch. Until this is first called, every pass advances it by itself."""
-        self._epochs[:_MANUAL] = check.integer(epoch, "epoch", 0)
-        self._epochs[_MANUAL] = 1
+        self._epoch.set(epoch)
 
     def __len__(self) -> int:
         return self._order.steps(self._order.placement())
@@ -80,12 +75,10 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
         worker = torch.utils.data.get_worker_info()
         if worker is None:
             return self._batches(self._order.placement(), None, 0, 1)
-        check.integer(worker.num_workers, "num_workers", 1, _MAX_WORKERS)
         # Now rather than at the first batch, which not every worker of an abandoned pass gets to.
-        epoch = self._take_epoch(worker.id, worker.num_workers)
-        return self._batches(
-            self._parent_placement or self._order.placement(), epoch, worker.id, worker.num_workers
-        )
+        epoch = self._epoch.take(worker.id, worker.num_workers)
+        told = self._parent_placement if self._unpickled_in == os.getpid() else None
+        return self._batches(told or self._order.placement(), epoch, worker.id, worker.num_workers)
 
     def _data(self) -> NativeData:
         data = find_native(self.dataset)
@@ -97,19 +90,11 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
             )
         return data
 
-    def _take_epoch(self, worker: int, workers: int) -> int:
-        epoch = int(self._epochs[worker])
-        if not self._epochs[_MANUAL]:
-            self._epochs[worker] = epoch + 1
-            if worker == 0:
-                self._epochs[workers:_MANUAL] = epoch + 1
-        return epoch
-
     def _batches(self, placement: Placement, epoch: int | None, worker: int, workers: int) -> Iterator[Any]:
         order, data = self._order, self._data()
         steps = order.steps(placement)
         in_worker = epoch is not None
-        plan = order.plan(placement, self._take_epoch(0, 1) if epoch is None else epoch)
+        plan = order.plan(placement, self._epoch.take(0, 1) if epoch is None else epoch)
         if worker == 0:
             order.announce(placement)
             order.warn_of_repeats(plan)

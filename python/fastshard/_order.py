@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,7 @@ import torch
 
 from . import _arguments as check
 from . import _native
-from ._ranks import Placement, find_placement
+from ._ranks import Placement, find_placement, horovod, torch_distributed
 from ._state import TAILS, Progress
 
 _log = logging.getLogger("fastshard")
@@ -40,6 +41,8 @@ class Order:
     # Taken now: by first use the script may have reseeded, and a worker has a seed of its own.
     process_seed: int = field(default_factory=torch.initial_seed)
     placed: Placement | None = None
+    placed_in: int = 0  # A process id.
+    placed_in_group: bool = False
     announced: Placement | None = None
 
     def __post_init__(self) -> None:
@@ -61,12 +64,18 @@ class Order:
         return {**vars(self), "placed": None}  # The process that unpickles it may be another rank.
 
     def placement(self) -> Placement:
-        """Found at first use, and kept once a job is found: len() may come before init_process_group."""
-        if self.placed is not None:
+        """Found at first use and kept, unless it was only assumed or a process group has appeared since:
+        len() may come before init_process_group."""
+        grouped = bool(torch_distributed() or horovod())
+        if (
+            self.placed is not None
+            and self.placed_in == os.getpid()
+            and (self.placed_in_group or not grouped)
+        ):
             return self.placed
         placement = find_placement(self.given_rank, self.given_world_size)
         if placement.found:
-            self.placed = placement
+            self.placed, self.placed_in, self.placed_in_group = placement, os.getpid(), grouped
         return placement
 
     def guess_placement(self) -> Placement | None:

@@ -119,9 +119,10 @@ void Stream::feed(std::vector<std::int64_t> indices, std::int64_t epoch, std::in
   if (count == 0) refuse("The batch_sampler gave an empty batch. Every batch needs a sample.");
   for (const std::int64_t index : indices) workshop.assembler.view().checked(index_of(index));
   if (const std::int64_t bytes = count * workshop.assembler.output_bytes();
-      bytes > workshop.memory.limit / 2) {
+      bytes >
+      workshop.memory.limit / (workshop.memory.held + std::min<std::int64_t>(workshop.memory.queue, 1))) {
     refuse("The sampler gave a batch of ", format_bytes(bytes),
-           ", two of which do not fit memory=", format_bytes(workshop.memory.limit),
+           ", and the loader holds up to three within memory=", format_bytes(workshop.memory.limit),
            ". Raise memory, or make smaller batches.");
   }
   const Span span{
