@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from npy_forms import LFS_POINTER, sample
 from PIL import Image
 
 import fastshard as fs
 from fastshard import _native
 from fastshard._cli import main
+from npy_forms import LFS_POINTER, sample
 
 IMAGES = sample((10, 2, 8, 8), "f4")
 MASKS = (IMAGES[:, 0] > 0).astype(np.uint8)

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from npy_forms import READABLE, REFUSED, header, npy, sample
 
 import fastshard as fs
+from npy_forms import READABLE, REFUSED, header, npy, sample
 
 TYPES = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "c8", "c16"]
 

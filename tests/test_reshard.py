@@ -7,13 +7,13 @@ import sys
 import numpy as np
 import pytest
 import torch
-from npy_forms import sample
 
 import fastshard as fs
 from fastshard._cli import main
 from fastshard._reshard._convert import convert, parse_dtype
 from fastshard._reshard._shuffle import Shuffle
 from fastshard._sources import find_files
+from npy_forms import sample
 
 
 @pytest.fixture(autouse=True)

@@ -11,11 +11,11 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from npy_forms import sample
 from torch.utils.data import ConcatDataset, Subset
 
 import fastshard as fs
 from fastshard import _native, _resources
+from npy_forms import sample
 
 FIXTURE = Path(__file__).parent / "fixtures" / "statistics-v1.json"
 

@@ -66,7 +66,8 @@ ArrayInfo parse_type(std::string_view descr) {
   std::string_view code = descr;
   info.big_endian = code.starts_with('>');
   if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
-  if ((info.dtype = dtype_named(code))) {
+  info.dtype = dtype_named(code);
+  if (info.dtype) {
     info.item_size = size_of(*info.dtype);
     return info;
   }
@@ -84,7 +85,8 @@ ArrayInfo parse_type(std::string_view descr) {
     bad_header(concat("unknown type '", shown, "'"));
   }
   info.item_size = std::int64_t{size} * (kind == 'U' ? 4 : 1);
-  if ((info.dtype = numeric_type(kind, size))) return info;
+  info.dtype = numeric_type(kind, size);
+  if (info.dtype) return info;
   if (kind == 'S' || kind == 'U' || kind == 'a') {
     info.problem = concat("it holds strings ('", shown, "'), not numbers. Encode them as integers");
   } else if (is_time) {

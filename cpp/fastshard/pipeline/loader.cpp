@@ -16,7 +16,7 @@ Loader::Loader(View view, const LoaderOptions& options, std::shared_ptr<Meter> m
 }
 
 Loader::~Loader() {
-  if (depth_ != fork_depth()) new std::shared_ptr(std::move(workshop_));  // Leaked: its threads are gone.
+  if (depth_ != fork_depth()) leak(std::move(workshop_));
 }
 
 std::shared_ptr<const EpochPlan> Loader::plan(std::int64_t epoch, std::span<const Progress> history) const {

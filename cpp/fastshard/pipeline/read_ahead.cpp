@@ -79,7 +79,9 @@ bool ReadAhead::is_cold(const Stretch& stretch) {
   const std::int64_t faults = major_faults();
   if (std::exchange(major_faults_, faults) + 4 < faults || !stretch.looks_cached(workshop_))
     cold_stretches_ = 8;
-  return cold_stretches_ > 0 && cold_stretches_-- > 0;
+  if (cold_stretches_ == 0) return false;
+  --cold_stretches_;
+  return true;
 }
 
 void ReadAhead::plan_next(std::unique_lock<std::mutex>& lock) {

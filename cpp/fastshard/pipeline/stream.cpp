@@ -9,7 +9,7 @@ struct Stream::State {
   State(std::shared_ptr<Workshop> shared, const Route& route, bool supplied)
       : workshop(std::move(shared)),
         schedule(route),
-        maker(std::in_place, *workshop, route),
+        maker(std::make_unique<BatchMaker>(*workshop, route)),
         needs_targets(supplied) {}
 
   bool can_start() const { return schedule.has_next() && (!needs_targets || !targets.empty()); }
@@ -82,7 +82,7 @@ struct Stream::State {
   std::condition_variable wanted;
   std::condition_variable delivered;
   Schedule schedule;
-  std::optional<BatchMaker> maker;
+  std::unique_ptr<BatchMaker> maker;
   const bool needs_targets;
   std::deque<std::vector<std::byte*>> targets;
   std::deque<Batch> ready;
@@ -181,7 +181,8 @@ bool Stream::failed() const {
 
 bool Stream::close() {
   if (depth_ != fork_depth()) {
-    if (state_) new std::pair(std::move(state_), std::move(producer_));  // Leaked: its locks may be held.
+    leak(std::move(state_));
+    leak(std::move(producer_));
     return true;
   }
   State& state = *state_;

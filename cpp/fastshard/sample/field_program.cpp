@@ -44,7 +44,7 @@ FieldLayout oriented(FieldLayout field, int orientation) {
   return field;
 }
 
-// Two passes, by way of a planar copy whose innermost axes are `outer` and `inner`.
+// Two passes, by way of a dense copy whose innermost axes are `outer` and `inner`.
 std::vector<Pass> by_way_of_planes(FieldLayout field, char outer, char inner, const Kernels& kernels) {
   std::vector<std::size_t> order(field.axes.size());
   std::iota(order.begin(), order.end(), 0);
@@ -68,9 +68,9 @@ std::vector<Pass> plan_passes(const FieldLayout& field, const Kernels& kernels) 
   std::vector<Pass> single{
       Pass(field.axes, field.offset, field.stored, field.output, field.scaling, kernels)};
   if (!single[0].scalar() || !field.is_picture()) return single;
-  // Transposing and interleaving at once is scalar work, but each alone is not.
-  for (const auto& [outer, inner] : {std::pair{'H', 'W'}, std::pair{'W', 'H'}}) {
-    std::vector<Pass> both = by_way_of_planes(field, outer, inner, kernels);
+  // What is scalar work at once, such as turning and interleaving, is often not in two steps.
+  for (const std::string_view inner : {"HW", "WH", "CW", "WC", "HC"}) {
+    std::vector<Pass> both = by_way_of_planes(field, inner[0], inner[1], kernels);
     if (!both[0].scalar() && !both[1].scalar()) return both;
   }
   return single;

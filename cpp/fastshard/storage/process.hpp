@@ -25,8 +25,17 @@ void wait_for(std::condition_variable& changed, std::unique_lock<std::mutex>& lo
   }
 }
 
-// A lazily made object that each process has its own of. One inherited through fork is leaked, since
-// its threads are gone and its locks may be held.
+// For what came through a fork: its threads are gone and its locks may be held, so it is never destroyed.
+template <class T>
+void leak(T inherited) {
+  union Undying {
+    explicit Undying(T&& given) : value(std::move(given)) {}
+    ~Undying() {}  // NOLINT(modernize-use-equals-default): that would delete it.
+    T value;
+  } const kept(std::move(inherited));
+}
+
+// A lazily made object that each process has its own of. One inherited through fork is leaked.
 template <class T>
 class PerProcess {
  public:

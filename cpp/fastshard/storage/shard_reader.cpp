@@ -105,7 +105,8 @@ void ShardReader::note_mapped_reads(std::int64_t reads, std::int64_t bytes) {
   constexpr std::int64_t page_table_limit = 32 << 20;
   if (shards_.bytes() <= options_.mapped_bytes) return;
   // At worst each read touches a page table of its own; long reads need one byte in 512.
-  if ((page_table_bytes_ += reads * 4096 + bytes / 512) < page_table_limit) return;
+  page_table_bytes_ += reads * 4096 + bytes / 512;
+  if (page_table_bytes_ < page_table_limit) return;
   page_table_bytes_ = 0;
   for (const FileInfo& file : shards_.files()) open_files(OpenFile::Access::map).forget(file.id);
 }
