@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from statistics import median
 
+import numpy as np
 import torch
 from harness import options
 from harness.duel import wait_until_idle
@@ -34,6 +35,13 @@ def ready_wait(batches: Iterator, pause: float, steps: int) -> float:
         held[0] = next(batches)
         waits.append(time.perf_counter() - start)
     return median(waits)
+
+
+def bare_tensors(count: int) -> Iterator:
+    """The least that any loader must do in next(): wrap memory that is ready in new tensors."""
+    array = np.zeros((2, 2))
+    while True:
+        yield [torch.from_numpy(array[:]) for _ in range(count)]
 
 
 def epoch_waits(loader, pause: float, epochs: int) -> tuple[float, float]:
@@ -100,6 +108,7 @@ def measure(job: Job, threads: int, steps: int) -> list[float]:
         samples, elapsed = consume(batches, 0.1)
         pause = max(0.002, 4 * elapsed * job.batch / samples)
         ready = ready_wait(batches, pause, steps)
+        bare = ready_wait(bare_tensors(len(job.workload.outputs)), pause, steps)
         work = cpu_per_batch(batches, 0, max(steps, samples // job.batch))
         beside_slow_model = cpu_per_batch(batches, pause, steps)
         wait_until_idle()
@@ -109,7 +118,7 @@ def measure(job: Job, threads: int, steps: int) -> list[float]:
         taken = slowdown(batches, pause, max(1, steps // 4))
     with closing(fastshard.make_loader(job, threads)) as loader:
         first, second = epoch_waits(loader, pause / 2, 3)
-    return [ready, first, second, work, beside_slow_model, taken, idle]
+    return [ready, bare, first, second, work, beside_slow_model, taken, idle]
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -121,9 +130,10 @@ def main(argv: list[str] | None = None) -> None:
 
     print(
         "Microseconds, medians. The last four columns are CPU time.\n\n"
-        "| Workload | next(), batch ready | First batch of a later epoch | Its second batch "
-        "| A batch, flat out | A batch, beside a slow model | Taken from a CPU-bound step | An idle second |"
-        "\n|-" + "|-:" * 7 + "|"
+        "| Workload | next(), batch ready | Only making tensors | First batch of a later epoch "
+        "| Its second batch | A batch, flat out | A batch, beside a slow model "
+        "| Taken from a CPU-bound step | An idle second |"
+        "\n|-" + "|-:" * 8 + "|"
     )
     for job in jobs:
         job.create()

@@ -16,10 +16,11 @@ static int is_shard(int descriptor) {
   return length > 4 && memcmp(path + length - 4, ".npy", 4) == 0;
 }
 
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved.
 ssize_t pread(int descriptor, void* buffer, size_t size, off_t offset) {
   static _Thread_local int calls;
   const char* mode = getenv("FLAKY");
-  if (mode == NULL || offset == 0 || !is_shard(descriptor))
+  if (!mode || offset == 0 || !is_shard(descriptor))
     return syscall(SYS_pread64, descriptor, buffer, size, offset);
   if (strcmp(mode, "stall") == 0) {
     for (int seconds = 0; seconds < 600; ++seconds) sleep(1);
@@ -36,3 +37,4 @@ ssize_t pread(int descriptor, void* buffer, size_t size, off_t offset) {
 ssize_t pread64(int descriptor, void* buffer, size_t size, off_t offset) {
   return pread(descriptor, buffer, size, offset);
 }
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

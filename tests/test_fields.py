@@ -145,6 +145,58 @@ def test_floats_saturate_into_integers(tmp_path):
     assert dataset[0].tolist() == [0, -128, 127, -2, 2, 127]
 
 
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("target", [name for name in INTEGERS[1:] if hasattr(torch, name)])
+def test_saturation_at_every_limit(tmp_path, target):
+    limits = np.iinfo(target)
+    edges = [
+        sign * (2.0**bits + step)
+        for sign in (1, -1)
+        for bits in (0, 7, 8, 15, 16, 31, 32, 63, 64)
+        for step in (-1.5, -1, -0.5, 0, 1)
+    ]
+    data = np.tile(np.arange(-35.5, 35), (len(edges), 1))
+    data[:, 0] = np.nan
+    data[range(len(edges)), np.arange(len(edges)) % 70 + 1] = edges
+    wanted = [[min(max(int(x), limits.min), limits.max) for x in row] for row in np.nan_to_num(data)]
+    assert whole(fs.Dataset(save(tmp_path, data), fs.Field(dtype=target))).numpy().tolist() == wanted
+
+
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("channels", [2, 3, 4, 5, 6])
+def test_interleaved_photos(tmp_path, channels):
+    data = np.random.default_rng(0).integers(256, size=(12, 3, 99, channels), dtype=np.uint8)
+    mean, std = torch.arange(channels) * 17.3, torch.arange(channels) + 57.1
+    scaled = ((torch.from_numpy(data) - mean) * (1 / std.double()).float()).permute(0, 3, 1, 2)
+    for dtype in (torch.float32, torch.float16, torch.bfloat16):
+        field = fs.Field(mean=mean, std=std, dtype=dtype, to_layout="CHW")
+        batch = whole(
+            fs.Dataset(save(tmp_path / str(dtype), data), field, layout="HWC"), augment="hflip", seed=0
+        )
+        upright, flipped = ((batch == each.to(dtype)).flatten(1).all(1) for each in (scaled, scaled.flip(-1)))
+        assert (upright ^ flipped).all()
+        assert 0 < flipped.sum() < len(data)
+
+
+@pytest.mark.usefixtures("instruction_set")
+def test_streamed_batches_equal_small_ones(tmp_path):
+    """Writing past the caches joins the ragged ends of rows, planes and samples."""
+    rng = np.random.default_rng(0)
+    for case in range(30):
+        stored = str(rng.choice(["uint8", "uint8", "int16", "int64", *FLOATS]))
+        channels, side = int(rng.integers(1, 6)), int(rng.choice([5, 17, 31, 48, 67, 99]))
+        options = random_field(rng, stored, channels, side)
+        layout, to_layout = rng.choice(["CHW", "HWC"], 2).tolist()
+        data = random_values(rng, (50, *(channels if axis == "C" else side for axis in layout)), stored)
+        fields = fs.Field(to_layout=to_layout, **options), fs.Field()
+        dataset = fs.Dataset(save(tmp_path / str(case), data), fields, layout=layout)
+        copies = 2**21 // (50 * sum(tensor.nbytes for tensor in dataset[0])) + 1
+        repeated = torch.utils.data.Subset(dataset, np.arange(50 * copies) % 50)
+        small = map(torch.cat, zip(*fs.DataLoader(dataset, 1, augment="d4", seed=case)))
+        for large, wanted in zip(whole(repeated, augment="d4", seed=case), small):
+            assert (large.unflatten(0, (copies, 50)) == wanted).all(), case
+
+
 def test_instruction_sets_agree_to_the_bit(tmp_path, monkeypatch):
     data = random_values(np.random.default_rng(0), (9, 3, 37, 37), "float32")
     mean, std = np.array([0.1, -3.3, 7.7]), np.array([0.3, 1.7, 9.1])

@@ -17,7 +17,7 @@
 
 namespace {
 
-enum class Method : std::int64_t { memcpy, store, stream, stream4 };
+enum class Method : std::int64_t { memcpy, store, stream, stream4, unaided };
 
 // One stored array. Mirrors _Lane in copy_limit.py.
 struct Lane {
@@ -65,7 +65,7 @@ void copy_lines(char* to, const char* from, std::int64_t size) {
   };
   for (std::int64_t at = 0; at < part; at += line_bytes) {
     for (std::int64_t way = 0; way < ways; ++way) {
-      if (at + prefetch_bytes < part) {
+      if (method != Method::unaided && at + prefetch_bytes < part) {
         __builtin_prefetch(from + way * part + at + prefetch_bytes, 0, 2);
       }
       copy(way * part + at);
@@ -162,7 +162,8 @@ double gather_share(const Plan plan, std::int64_t thread, std::int64_t& position
 // Returns rows per second. `positions` carries each thread's place from one call to the next.
 extern "C" double gather(const Plan* plan, std::int64_t* positions) {
   constexpr std::array shares{gather_share<Method::memcpy>, gather_share<Method::store>,
-                              gather_share<Method::stream>, gather_share<Method::stream4>};
+                              gather_share<Method::stream>, gather_share<Method::stream4>,
+                              gather_share<Method::unaided>};
   const auto share = shares.at(static_cast<std::size_t>(plan->method));
   std::vector<double> rates(plan->threads);
   std::vector<std::thread> helpers;

@@ -15,8 +15,9 @@ import numpy as np
 
 from .workloads import Job, touch_pages
 
-# Ordinary stores, then non-temporal ones, then those with four parts of a row copied side by side.
-METHODS = ("memcpy", "store", "stream", "stream4")
+# Ordinary stores, then non-temporal ones, then those with four parts of a row copied side by side,
+# then those with the prefetching inside a row left to the hardware.
+METHODS = ("memcpy", "store", "stream", "stream4", "unaided")
 # A prefetching loader needs one batch with the consumer, one just released and two ahead.
 BUFFERS = 4
 _HUGE_PAGE = 2 << 20

@@ -62,13 +62,17 @@ inline std::vector<std::byte> encode(const Picture& planar, DType type, bool cha
 struct Case {
   explicit Case(std::uint64_t seed) : key(seed) {
     using enum DType;
-    from = choose({uint8, int16, int64, float16, bfloat16, float32, float64});
+    const bool photo = seed % 6 == 5;  // Interleaved bytes have kernels of their own.
+    from = photo ? uint8 : choose({uint8, int16, int64, float16, bfloat16, float32, float64});
     normalised = choose({false, true});
     to = normalised ? choose({float16, bfloat16, float32, float64}) : choose({from, from, int64, float32});
-    const auto side = [&] { return choose<std::size_t>({1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 32, 33, 63, 65}); };
-    picture = Picture::from_shape({choose<std::size_t>({1, 2, 3, 5, 17}), side(), side()});
+    const auto side = [&] {
+      return choose<std::size_t>({1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 32, 33, 63, 64, 65, 97});
+    };
+    picture =
+        Picture::from_shape({choose<std::size_t>({1, 2, 3, 4, 5, 17}), side(), side() + (photo ? 63 : 0)});
     for (double& value : picture) value = static_cast<double>((key = mix(key + 1)) % 128);
-    stored_last = choose({false, true});
+    stored_last = photo || choose({false, true});
     output_last = choose({false, false, true});
   }
 
@@ -113,12 +117,29 @@ struct Case {
   Picture picture;
 };
 
+// By `seed`: in one to three parts, in order or not, and past the caches or not.
+inline std::vector<std::byte> produce(const FieldProgram& program, const Kernels& kernels, int orientation,
+                                      const std::byte* source, std::size_t size, std::size_t lead,
+                                      std::uint64_t seed) {
+  const auto parts = static_cast<std::int64_t>(seed % 3 + 1);
+  std::vector<std::byte> scratch(program.scratch_bytes());
+  std::vector<std::byte> target(size);
+  Seam seam{};
+  for (std::int64_t part = 0; part < parts; ++part) {
+    program.run({orientation, 0, 0},
+                {source, source, &target[lead], scratch.data(), seed % 7 < 4 ? &seam : nullptr,
+                 seed % 2 == 0 ? part : parts - 1 - part, parts});
+  }
+  kernels.finish(seam);
+  return target;
+}
+
 // The instruction sets and orientations that get a random case wrong; empty if none does.
 inline std::string disagreements(std::uint64_t seed) {
   const Case given(seed);
   const std::size_t lead = seed % 4;
   const std::size_t target_lead = seed % 5 * size_of(given.to);
-  const auto parts = static_cast<std::int64_t>(seed % 3 + 1);
+
   const std::vector<std::byte> source = encode(given.picture, given.from, given.stored_last, lead);
   std::string found;
   for (const bool turned : {false, true}) {
@@ -135,15 +156,10 @@ inline std::string disagreements(std::uint64_t seed) {
       const std::vector<std::byte> expected =
           encode(given.expected(orientation), given.to, given.output_last, target_lead);
       for (std::size_t i = 0; i < programs.size(); ++i) {
-        std::vector<std::byte> scratch(programs[i].scratch_bytes());
-        std::vector<std::byte> target(expected.size());
-        for (std::int64_t part = 0; part < parts; ++part) {
-          programs[i].run({orientation, 0, 0}, {&source[lead], source.data(), &target[target_lead],
-                                                scratch.data(), seed % 2 == 0, part, parts});
-        }
-        if (target != expected)
-          found +=
-              concat("seed ", seed, ", ", supported_kernels()[i]->name, ", orientation ", orientation, '\n');
+        const Kernels& kernels = *supported_kernels()[i];
+        if (produce(programs[i], kernels, orientation, &source[lead], expected.size(), target_lead, seed) !=
+            expected)
+          found += concat("seed ", seed, ", ", kernels.name, ", orientation ", orientation, '\n');
       }
     }
   }

@@ -54,7 +54,7 @@ void train(const std::vector<std::string>& paths, std::ofstream& dump) {
       for (const torch::Tensor& tensor : batch)
         dump.write(static_cast<const char*>(tensor.data_ptr()), tensor.nbytes());
     }
-    std::cout << "epoch " << epoch << ": loss " << total_loss / data->size() << std::endl;
+    std::cout << "epoch " << epoch << ": loss " << total_loss / data->size() << '\n' << std::flush;
   }
 }
 

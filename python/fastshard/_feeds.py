@@ -38,6 +38,8 @@ def packer(
         return lambda tensors: nest(structure, [tensor[0] for tensor in tensors], list)
     if collate is not None:
         return lambda tensors: collate([nest(structure, row) for row in zip(*map(torch.unbind, tensors))])
+    if type(structure) is tuple and structure == tuple(range(len(structure))):
+        return list
     return lambda tensors: nest(structure, tensors, list)
 
 

@@ -187,7 +187,7 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
 
     def explain(self) -> str:
         """Prints and returns how this loader is set up: rank, steps, threads, reader and memory."""
-        text = explain(self._cursor, self._engine(), self.num_workers)
+        text = explain(self._cursor, self._engine(self._cursor.order.placement()), self.num_workers)
         print(text)
         return text
 
@@ -264,12 +264,11 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
             self._runtime = Runtime()
         return self._runtime
 
-    def _engine(self) -> Engine | None:
+    def _engine(self, placement: Placement) -> Engine | None:
         data = find_native(self.dataset) if self._native else None  # Anew: a Subset's indices may change.
         if data is None:
             return None
         runtime, order = self._current_runtime(reopen=True), self._cursor.order
-        placement = order.placement()
         # A given collate_fn works on the CPU, so its results are pinned and moved afterwards.
         device = self._target() if self._custom_collate is None else None
         settings = Settings(
@@ -299,7 +298,7 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
         order, current = self._cursor.order, self._cursor.upcoming()
         order.announce(current.placement)
         self._current_runtime(reopen=True)
-        engine = self._engine()
+        engine = self._engine(current.placement)
         self._monitor()
         remainder = -1
         if current.plan is not None:

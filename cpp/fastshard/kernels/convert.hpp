@@ -5,91 +5,36 @@
 
 #include "fastshard/kernels/kernels.hpp"
 #include "fastshard/kernels/simd.hpp"
+#include "fastshard/kernels/write_rows.hpp"
 
 namespace fastshard {
 namespace {
 
-constexpr int vectors_per_line = cache_line / vector_bytes;
-
-FASTSHARD_INLINE void prefetch_some(Lookahead& ahead) {
-  for (ahead.credit += ahead.rate; ahead.credit >= Lookahead::unit; ahead.credit -= Lookahead::unit) {
-    if (ahead.next >= ahead.end) continue;
-
-#pragma GCC unroll 4
-    for (std::int64_t part = 0; part < Lookahead::parts; ++part) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may point outside any object.
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead.next + part * ahead.part_bytes), 0, 2);
-    }
-    ahead.next += cache_line;
-  }
-}
-
-// Writes fewer than a line's bytes: a short row, or the ragged end of a streamed one.
-template <class From, class To, class Make>
-[[gnu::noinline]] void write_part(const Make& make, const std::byte* row, std::int64_t column,
-                                  std::int64_t count, std::byte* to) {
-  constexpr std::int64_t lanes = vector_bytes / sizeof(To);
-  std::byte padded[cache_line / sizeof(To) * sizeof(From)] = {};
-  Words line[vectors_per_line];
-  __builtin_memcpy(padded, row + column * sizeof(From), count * sizeof(From));
-  for (std::int64_t i = 0; i * lanes < count; ++i)
-    line[i] = make(padded + i * lanes * sizeof(From), column + i * lanes);
-  __builtin_memcpy(to + column * sizeof(To), line, count * sizeof(To));
-}
-
-// Writes whole cache lines. `make(source, column)` gives one vector of output.
-template <class From, class To, class Make>
-FASTSHARD_INLINE void write_lines(const ConvertArgs& args, const Make make) {
-  constexpr std::int64_t per_line = cache_line / sizeof(To);
-  constexpr std::int64_t lanes = vector_bytes / sizeof(To);
-  const std::int64_t columns = args.columns;
-  const bool stream = args.stream;
-  Lookahead ahead = *args.lookahead;
-  for (std::int64_t row = 0; row < args.rows; ++row) {
-    const std::byte* from = args.source + row * args.row_stride;
-    std::byte* to = args.target + row * columns * sizeof(To);
-    std::int64_t first = 0;
-    std::int64_t end = columns < per_line ? 0 : columns;
-    if (stream) {
-      first = smaller(columns, -reinterpret_cast<std::uintptr_t>(to) % cache_line / sizeof(To));
-      end = columns - (columns - first) % per_line;
-      if (first > 0) write_part<From, To>(make, from, 0, first, to);
-    }
-    for (std::int64_t next = first; next < end; next += per_line) {
-      prefetch_some(ahead);
-      const std::int64_t start = smaller(next, columns - per_line);  // The last line overlaps.
-#pragma GCC unroll 2
-      for (std::int64_t i = 0; i < vectors_per_line; ++i) {
-        const std::int64_t column = start + i * lanes;
-        const Words value = make(from + column * sizeof(From), column);
-        stream ? store_past_caches(to + column * sizeof(To), value) : store(to + column * sizeof(To), value);
-      }
-    }
-    if (end < columns) write_part<From, To>(make, from, end, columns - end, to);
-  }
-  args.lookahead->next = ahead.next;
-  args.lookahead->credit = ahead.credit;
-}
-
 inline void copy_kernel(const ConvertArgs& args) {
-  write_lines<std::byte, std::byte>(args,
-                                    [](const std::byte* from, std::int64_t) { return load<Words>(from); });
+  write_rows<std::uint8_t, std::uint8_t, true>(
+      args, [](const std::byte* from, std::int64_t) { return load<Words>(from); });
+}
+
+// One vector of integers in lanes of `size` bytes. With `as_truth`, each is 0 or 1.
+template <class From, int size, bool as_truth>
+FASTSHARD_INLINE Words wrapped(const std::byte* from) {
+  if constexpr (sizeof(From) < size) {
+    return widen_to<From, size>(from);
+  } else if constexpr (sizeof(From) == size) {
+    const auto value = load<Vector<From>>(from);
+    return as_truth ? as<Words>((value != 0) & 1) : as<Words>(value);
+  } else {
+    using Lanes = Vector<Unsigned<size>>;
+    constexpr std::int64_t half = vector_bytes / (2 * size) * sizeof(From);
+    return as<Words>(rearrange<EveryOther<0>>(as<Lanes>(wrapped<From, 2 * size, as_truth>(from)),
+                                              as<Lanes>(wrapped<From, 2 * size, as_truth>(from + half))));
+  }
 }
 
 template <class From, class To>
 void wrap_kernel(const ConvertArgs& args) {
-  write_lines<From, To>(args, [](const std::byte* from, std::int64_t) {
-#if defined(FASTSHARD_AVX512)
-    if constexpr (std::is_same_v<From, std::uint16_t> && sizeof(To) == 8) {  // Tokens.
-      return as<Words>(_mm512_cvtepu16_epi64(load<__m128i>(from)));
-    }
-#endif
-    To values[vector_bytes / sizeof(To)];
-    for (std::size_t i = 0; i < vector_bytes / sizeof(To); ++i) {
-      values[i] =
-          static_cast<To>(load<From>(from + i * sizeof(From)));  // NOLINT(bugprone-signed-char-misuse)
-    }
-    return load<Words>(values);
+  write_rows<From, To, std::is_same_v<From, To>>(args, [](const std::byte* from, std::int64_t) {
+    return wrapped<From, sizeof(To), std::is_same_v<To, bool>>(from);
   });
 }
 
@@ -112,14 +57,20 @@ FASTSHARD_INLINE Vector<double> load_doubles(const std::byte* from) {
   if constexpr (sizeof(From) >= 4) {
     return __builtin_convertvector(load<Vector<From, lanes * sizeof(From)>>(from), Vector<double>);
   } else {
-    std::byte padded[float_lanes * sizeof(From)] = {};
-    __builtin_memcpy(padded, from, lanes * sizeof(From));
-    const Floats values = load_floats<From>(padded);
+    constexpr int bytes = lanes * sizeof(From);
+    Vector<std::uint64_t, (bytes > 8 ? 32 : 16)> padded{load<Unsigned<(bytes > 8 ? 8 : bytes)>>(from)};
+    if constexpr (bytes > 8) padded[1] = load<std::uint64_t>(from + 8);
+    const Floats values = load_floats<From>(reinterpret_cast<const std::byte*>(&padded));
     return __builtin_convertvector(load<Vector<float, vector_bytes / 2>>(&values), Vector<double>);
   }
 }
 
-template <class From, class To, bool per_column>
+template <class To>
+FASTSHARD_INLINE Words to_narrow(Floats first, Floats second) {
+  return std::is_same_v<To, Half> ? to_halves(first, second) : to_brain_halves(first, second);
+}
+
+template <class From, class To, bool per_column, bool fills>
 class Normaliser {
  public:
   explicit Normaliser(const ConvertArgs& args)
@@ -136,9 +87,8 @@ class Normaliser {
     } else if constexpr (std::is_same_v<To, float>) {
       return as<Words>(floats(from, column));
     } else {
-      const Floats first = floats(from, column);
-      const Floats second = floats(from + float_lanes * sizeof(From), column + float_lanes);
-      return std::is_same_v<To, Half> ? to_halves(first, second) : to_brain_halves(first, second);
+      return to_narrow<To>(floats(from, column),
+                           floats(from + float_lanes * sizeof(From), column + float_lanes));
     }
   }
 
@@ -154,7 +104,7 @@ class Normaliser {
   }
 
   FASTSHARD_INLINE Reals apply(Reals value, std::int64_t column) const {
-    if constexpr (!std::is_integral_v<From>) {
+    if constexpr (fills) {
       value =
           value == value ? value : parameter(fill_, same_fill_, column);  // NOLINT(misc-redundant-expression)
     }
@@ -185,18 +135,49 @@ class Normaliser {
   Real same_fill_;
 };
 
-template <class From, class To, bool per_column>
+template <class From, class To, bool per_column, bool fills>
 void normalise_kernel(const ConvertArgs& args) {
-  write_lines<From, To>(args, Normaliser<From, To, per_column>(args));
+  constexpr bool common_source = std::is_same_v<From, float> || std::is_same_v<From, Half> ||
+                                 std::is_same_v<From, std::uint8_t> ||
+                                 (sizeof(From) == 2 && std::is_integral_v<From>);
+  constexpr bool common = common_source && (per_column ? std::is_same_v<To, float> : sizeof(To) < 8);
+  write_rows<From, To, common>(args, Normaliser<From, To, per_column, fills>(args));
 }
+
+#ifdef FASTSHARD_WIDE
+// Each 16-byte piece of a vector is loaded from where its four pixels lie, and shuffled into 32-bit lanes.
+// The loads are spread evenly from the vector's first pixel to its last, so none reads outside the row.
+template <class To>
+void deinterleave_kernel(const ConvertArgs& args) {
+  const std::int64_t stride = args.column_stride;
+  const std::int64_t first_load = stride < 0 ? 1 - shuffle_bytes : 0;
+  const std::int64_t last_load = (float_lanes - 1) * stride + (stride < 0 ? 0 : 1 - shuffle_bytes);
+  const std::int64_t load_stride = (last_load - first_load) / (float_lanes / 4 - 1);
+  Words mask{};
+  for (int lane = 0; lane < float_lanes; ++lane)
+    mask[lane] = 0x80808000 | (lane * stride - first_load - lane / 4 * load_stride);
+  const float mean = static_cast<const float*>(args.parameters)[0];
+  const float scale = static_cast<const float*>(args.parameters)[1];
+  const auto floats = [=](const std::byte* from) {
+    const Words pixels = shuffle_pieces(load_pieces<Words>(from + first_load, load_stride), mask);
+    return (__builtin_convertvector(as<Ints>(pixels), Floats) - mean) * scale;
+  };
+  write_rows<Strided, To, true>(args, [=](const std::byte* from, std::int64_t) {
+    if constexpr (std::is_same_v<To, float>) {
+      return as<Words>(floats(from));
+    } else {
+      return to_narrow<To>(floats(from), floats(from + float_lanes * stride));
+    }
+  });
+}
+#endif
 
 template <class To>
 FASTSHARD_INLINE To saturated(double value) {
   if constexpr (std::is_same_v<To, bool>) {
     return value != 0;
   } else {
-    using Unsigned = std::make_unsigned_t<To>;
-    constexpr To highest = static_cast<Unsigned>(-1) >> (std::is_signed_v<To> ? 1 : 0);
+    constexpr To highest = static_cast<Unsigned<sizeof(To)>>(-1) >> (std::is_signed_v<To> ? 1 : 0);
     constexpr To lowest = std::is_signed_v<To> ? -highest - 1 : 0;
     if (value >= static_cast<double>(highest)) return highest;
     if (value > static_cast<double>(lowest)) return static_cast<To>(value);
@@ -204,22 +185,61 @@ FASTSHARD_INLINE To saturated(double value) {
   }
 }
 
+// Few instruction sets convert doubles to any integers but int32. False if a value needs more than those.
+template <class To>
+FASTSHARD_INLINE bool saturate_by_int32(const double* values, std::int32_t* results, std::int64_t count) {
+  using Doubles = Vector<double>;
+  constexpr std::int64_t lanes = float_lanes / 2;
+  constexpr bool fits = sizeof(To) < 4 || std::is_same_v<To, std::int32_t>;
+  const Doubles lowest = Doubles{} + static_cast<double>(saturated<To>(-0x1p31));
+  const Doubles highest = Doubles{} + static_cast<double>(saturated<To>(0x1p31 - 1));
+  Vector<std::int64_t> beyond{};
+  for (std::int64_t i = 0; i < count; i += lanes) {
+    auto value = load<Doubles>(values + i);
+    if constexpr (std::is_same_v<To, bool>) value = value != 0 ? highest : Doubles{};
+    value = value == value ? value : Doubles{};  // NOLINT(misc-redundant-expression)
+    if constexpr (!fits) beyond |= (value < -0x1p31) | (value > highest);
+    if constexpr (!std::is_same_v<To, bool>)
+      value = value < lowest ? lowest : (value > highest ? highest : value);
+    store(results + i, __builtin_convertvector(value, Vector<std::int32_t, vector_bytes / 2>));
+  }
+  for (std::int64_t lane = 0; lane < lanes; ++lane) {
+    if (beyond[lane] != 0) return false;
+  }
+  return true;
+}
+
 template <class To>
 void saturate_kernel(const ConvertArgs& args) {
   constexpr std::int64_t piece = 512;
-  double values[piece];
-  ConvertArgs inner = args;
-  inner.target = reinterpret_cast<std::byte*>(values);
-  inner.rows = 1;
-  inner.stream = false;
+  double values[piece + float_lanes];
+  std::int32_t integers[piece];
+  Lookahead nothing;
+  ConvertArgs first = args;
+  first.target = reinterpret_cast<std::byte*>(values);
+  first.rows = 1;
+  first.seam = nullptr;
+  ConvertArgs second = args;
+  second.source = reinterpret_cast<const std::byte*>(integers);
+  second.column_stride = sizeof(std::int32_t);
+  second.rows = 1;
+  second.lookahead = &nothing;
   for (std::int64_t row = 0; row < args.rows; ++row) {
     for (std::int64_t column = 0; column < args.columns; column += piece) {
-      inner.source = args.source + row * args.row_stride + column * args.source_size;
-      inner.columns = smaller(piece, args.columns - column);
-      inner.parameters = static_cast<const double*>(args.parameters) + (args.spacing > 1 ? column : 0);
-      args.to_double(inner);
-      To* to = reinterpret_cast<To*>(args.target) + row * args.columns + column;
-      for (std::int64_t i = 0; i < inner.columns; ++i) to[i] = saturated<To>(values[i]);
+      const std::int64_t count = smaller(piece, args.columns - column);
+      first.source = args.source + row * args.row_stride + column * args.column_stride;
+      first.columns = second.columns = count;
+      first.parameters = static_cast<const double*>(args.parameters) + (args.spacing > 1 ? column : 0);
+      args.to_double(first);
+      store(values + count, Vector<double>{});
+      second.target = args.target + (row * args.columns + column) * sizeof(To);
+      if (saturate_by_int32<To>(values, integers, count)) {
+        wrap_kernel<std::conditional_t<sizeof(To) == 8, std::int32_t, std::uint32_t>, Unsigned<sizeof(To)>>(
+            second);
+      } else {
+        for (std::int64_t i = 0; i < count; ++i)
+          store(second.target + i * sizeof(To), saturated<To>(values[i]));
+      }
     }
   }
 }
@@ -261,20 +281,42 @@ ConvertKernel with_floating(DType type, const Visit& visit) {
   }
 }
 
-inline ConvertKernel find_normalise(DType from, DType to, bool per_column) {
+inline ConvertKernel find_normalise(DType from, DType to, bool per_column, bool fills) {
   const auto with_source = [&]<class From>(From) {
     return with_floating(to, [&]<class To>(To) -> ConvertKernel {
-      return per_column ? normalise_kernel<From, To, true> : normalise_kernel<From, To, false>;
+      constexpr bool has_nan = !std::is_integral_v<From>;
+      // Rounding to bfloat16 could turn a stored NaN into a number, so there it is always replaced.
+      constexpr bool can_spare = (std::is_same_v<From, float> || std::is_same_v<From, Half>) &&
+                                 (std::is_same_v<To, float> || std::is_same_v<To, Half>);
+      if constexpr (can_spare) {
+        if (!fills)
+          return per_column ? normalise_kernel<From, To, true, false>
+                            : normalise_kernel<From, To, false, false>;
+      }
+      return per_column ? normalise_kernel<From, To, true, has_nan>
+                        : normalise_kernel<From, To, false, has_nan>;
     });
   };
   return from <= DType::uint64 ? with_integer(from, with_source) : with_floating(from, with_source);
 }
 
+inline ConvertKernel find_deinterleave([[maybe_unused]] DType to) {
+#ifdef FASTSHARD_WIDE
+  if (to == DType::float16) return deinterleave_kernel<Half>;
+  if (to == DType::bfloat16) return deinterleave_kernel<BrainHalf>;
+  if (to == DType::float32) return deinterleave_kernel<float>;
+#endif
+  return nullptr;
+}
+
 inline ConvertKernel find_wrap(DType from, DType to) {
   return with_integer(from, [&]<class From>(From) -> ConvertKernel {
     if (to == DType::boolean) return wrap_kernel<std::make_unsigned_t<From>, bool>;
-    return with_integer(
-        to, []<class To>(To) -> ConvertKernel { return wrap_kernel<From, std::make_unsigned_t<To>>; });
+    return with_integer(to, []<class To>(To) -> ConvertKernel {
+      // The sign matters only in widening.
+      return wrap_kernel<std::conditional_t<(sizeof(From) < sizeof(To)), From, Unsigned<sizeof(From)>>,
+                         Unsigned<sizeof(To)>>;
+    });
   });
 }
 

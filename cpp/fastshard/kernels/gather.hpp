@@ -27,26 +27,6 @@ void gather_rows(const GatherArgs& given) {
   }
 }
 
-struct Reversed {
-  static consteval int source(int lane, int lanes) { return lanes - 1 - lane; }
-};
-
-template <int per_piece>
-struct ReversedInPieces {
-  static consteval int source(int lane, int /*lanes*/) { return lane ^ (per_piece - 1); }
-};
-
-template <class T, int bytes>
-FASTSHARD_INLINE Vector<T, bytes> reversed(Vector<T, bytes> value) {
-  if constexpr (sizeof(T) >= 4 || bytes == 16) {
-    return rearrange<Reversed>(value, value);
-  } else {  // Small elements cannot cross 16-byte pieces in one instruction.
-    const auto pairs =
-        as<Vector<std::uint64_t, bytes>>(rearrange<ReversedInPieces<8 / sizeof(T)>>(value, value));
-    return as<Vector<T, bytes>>(rearrange<Reversed>(pairs, pairs));
-  }
-}
-
 template <class T, int bytes = vector_bytes>
 void reverse_rows(const GatherArgs& given) {
   const GatherArgs args = given;
@@ -63,15 +43,6 @@ void reverse_rows(const GatherArgs& given) {
     }
   }
 }
-
-// Interleaves the first or second halves of each 16-byte piece of two vectors.
-template <int per_piece, int half>
-struct Zipped {
-  static consteval int source(int lane, int lanes) {
-    const int within = lane % per_piece;
-    return lane - within + half * per_piece / 2 + within / 2 + (within % 2) * lanes;
-  }
-};
 
 // A vector's 16-byte pieces are loaded from different source rows, so each piece is transposed on its
 // own by log2(n) rounds of zipping, and no shuffle crosses pieces.

@@ -17,12 +17,18 @@ inline constexpr std::int64_t shuffle_bytes = 16;
 // overlap. It is walked as several parts side by side, which keeps more of the memory system busy.
 struct Lookahead {
   static constexpr std::int64_t parts = 4;
-  static constexpr std::int64_t unit = 256;  // Fixed-point 1.
-  std::uintptr_t next = 0;
-  std::uintptr_t end = 0;  // Of the first part.
+  static constexpr int fraction_bits = 16;
+  std::uintptr_t start = 0;
   std::int64_t part_bytes = 0;
-  std::int64_t rate = 0;  // Lines of each part to fetch per line written.
-  std::int64_t credit = 0;
+  std::int64_t rate = 0;  // Bytes of each part to fetch per byte written, in fixed point.
+  std::int64_t owed = 0;  // Bytes of each part that are due and not yet fetched, in fixed point.
+};
+
+// Only whole cache lines can be written past the caches, so a row's ragged end waits here for the start
+// of the next row, which may come with a later call or a later sample.
+struct Seam {
+  alignas(cache_line) std::byte lines[2 * cache_line];  // A row's last line, and the next one's first.
+  std::byte* end = nullptr;                             // Of the last row.
 };
 
 struct ConvertArgs;
@@ -31,7 +37,8 @@ using ConvertKernel = void (*)(const ConvertArgs&);
 struct ConvertArgs {
   const std::byte* source;
   std::int64_t row_stride;
-  std::byte* target;  // Rows follow each other without a gap.
+  std::int64_t column_stride;  // One element, or as the kernel allows. Only rows of a line may run backwards.
+  std::byte* target;           // Rows follow each other without a gap.
   std::int64_t rows;
   std::int64_t columns;
   // Mean, scale and fill, `spacing` entries apart: out = ((in is NaN ? fill : in) - mean) * scale.
@@ -39,8 +46,8 @@ struct ConvertArgs {
   const void* parameters;
   std::int64_t spacing;
   ConvertKernel to_double;  // For the saturating kernels.
-  std::int64_t source_size;
-  bool stream;  // Write past the caches.
+
+  Seam* seam;  // If given, rows of a line or more are written past the caches.
   Lookahead* lookahead;
 };
 
@@ -74,7 +81,10 @@ constexpr bool needs_double(DType type) {
 struct Kernels {
   const char* name;
   ConvertKernel copy;  // Columns are bytes.
-  ConvertKernel (*normalise)(DType from, DType to, bool per_column);
+  // Without `fills`, a kernel may be chosen that spares the test for NaN.
+  ConvertKernel (*normalise)(DType from, DType to, bool per_column, bool fills);
+  // Normalises one channel of interleaved uint8 pixels, 3 to 5 bytes apart. May give null.
+  ConvertKernel (*deinterleave)(DType to);
   ConvertKernel (*wrap)(DType from, DType to);  // Between integers, as NumPy casts.
   ConvertKernel (*saturate)(DType to);          // To integers; NaN gives 0.
   GatherKernel gather_rows;
@@ -82,7 +92,7 @@ struct Kernels {
   GatherKernel (*transpose)(int element_size);  // At least 16 bytes each way.
   GatherKernel shuffle;                         // Null without a byte shuffle instruction.
   GatherKernel (*pick)(int element_size);       // Scalar.
-  void (*fence)();                              // Publishes streamed writes.
+  void (*finish)(Seam&);                        // Writes what waits, and publishes streamed writes.
 };
 
 }  // namespace fastshard

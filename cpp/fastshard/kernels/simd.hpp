@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #if defined(__x86_64__)
@@ -88,6 +89,35 @@ struct EveryOther {
   static consteval int source(int lane, int /*lanes*/) { return 2 * lane + first; }
 };
 
+// Interleaves the first or second halves of each 16-byte piece of two vectors.
+template <int per_piece, int half>
+struct Zipped {
+  static consteval int source(int lane, int lanes) {
+    const int within = lane % per_piece;
+    return lane - within + half * per_piece / 2 + within / 2 + (within % 2) * lanes;
+  }
+};
+
+struct Reversed {
+  static consteval int source(int lane, int lanes) { return lanes - 1 - lane; }
+};
+
+template <int per_piece>
+struct ReversedInPieces {
+  static consteval int source(int lane, int /*lanes*/) { return lane ^ (per_piece - 1); }
+};
+
+template <class T, int bytes>
+FASTSHARD_INLINE Vector<T, bytes> reversed(Vector<T, bytes> value) {
+  if constexpr (sizeof(T) >= 4 || bytes == 16) {
+    return rearrange<Reversed>(value, value);
+  } else {  // Small elements cannot cross 16-byte pieces in one instruction.
+    const auto pairs =
+        as<Vector<std::uint64_t, bytes>>(rearrange<ReversedInPieces<8 / sizeof(T)>>(value, value));
+    return as<Vector<T, bytes>>(rearrange<Reversed>(pairs, pairs));
+  }
+}
+
 // One vector from 16-byte pieces that lie `stride` apart.
 template <class V>
 FASTSHARD_INLINE V load_pieces(const std::byte* from, [[maybe_unused]] std::int64_t stride) {
@@ -106,6 +136,22 @@ FASTSHARD_INLINE V load_pieces(const std::byte* from, [[maybe_unused]] std::int6
   }
 #endif
   return load<V>(from);
+}
+
+template <int bytes>
+using Unsigned =
+    std::conditional_t<bytes == 1, std::uint8_t,
+                       std::conditional_t<bytes == 2, std::uint16_t,
+                                          std::conditional_t<bytes == 4, std::uint32_t, std::uint64_t>>>;
+
+// The narrowest register that holds `bytes`, with no more than those read.
+template <int bytes>
+FASTSHARD_INLINE auto load_low(const std::byte* from) {
+  if constexpr (bytes >= 16) {
+    return load<Vector<long long, bytes>>(from);
+  } else {
+    return Vector<long long, 16>{static_cast<long long>(load<Unsigned<bytes>>(from)), 0};
+  }
 }
 
 FASTSHARD_INLINE void store_past_caches(void* to, Words value) {
@@ -138,38 +184,56 @@ FASTSHARD_INLINE Bytes16 shuffle16(Bytes16 bytes, Bytes16 mask) {
 }
 #endif
 
-// One- and two-byte integers as 32-bit lanes. GCC 12 makes scalar code of __builtin_convertvector here.
+#if defined(FASTSHARD_AVX512) || defined(FASTSHARD_AVX2)
+#ifdef FASTSHARD_AVX512
+#define FASTSHARD_WIDE(name) _mm512_##name
+#else
+#define FASTSHARD_WIDE(name) _mm256_##name
+#endif
+FASTSHARD_INLINE Words shuffle_pieces(Words bytes, Words mask) {
+  return as<Words>(FASTSHARD_WIDE(shuffle_epi8)(as<Vector<long long>>(bytes), as<Vector<long long>>(mask)));
+}
+
+// Integers in lanes of `size` bytes. GCC 12 makes scalar code of __builtin_convertvector here.
+template <class T, int size>
+FASTSHARD_INLINE Words widen_to(const std::byte* from) {
+  const auto low = load_low<vector_bytes / size * sizeof(T)>(from);
+#define FASTSHARD_WIDEN(from_bits, to_bits)                                                        \
+  if constexpr (8 * sizeof(T) == (from_bits) && 8 * size == (to_bits)) {                           \
+    return as<Words>(std::is_signed_v<T> ? FASTSHARD_WIDE(cvtepi##from_bits##_epi##to_bits)(low)   \
+                                         : FASTSHARD_WIDE(cvtepu##from_bits##_epi##to_bits)(low)); \
+  }
+  FASTSHARD_WIDEN(8, 16)
+  FASTSHARD_WIDEN(8, 32)
+  FASTSHARD_WIDEN(8, 64)
+  FASTSHARD_WIDEN(16, 32)
+  FASTSHARD_WIDEN(16, 64)
+  FASTSHARD_WIDEN(32, 64)
+}
+#else
+// Doubles the width of the low lanes until it is `size`.
+template <int width, int size, bool is_signed>
+FASTSHARD_INLINE Words extend(Words bits) {
+  if constexpr (width == size) {
+    return bits;
+  } else {
+    using Lanes = Vector<std::make_signed_t<Unsigned<width>>>;
+    const auto low = as<Lanes>(bits);
+    const Lanes high = is_signed ? as<Lanes>(low < 0) : Lanes{};
+    return extend<2 * width, size, is_signed>(as<Words>(rearrange<Zipped<16 / width, 0>>(low, high)));
+  }
+}
+
+template <class T, int size>
+FASTSHARD_INLINE Words widen_to(const std::byte* from) {
+  return extend<sizeof(T), size, std::is_signed_v<T>>(
+      as<Words>(load_low<vector_bytes / size * sizeof(T)>(from)));
+}
+#endif
+
 template <class T>
 FASTSHARD_INLINE Ints widen(const std::byte* from) {
-  [[maybe_unused]] constexpr bool is_signed = T(-1) < 0;
-#if defined(FASTSHARD_AVX512)
-  if constexpr (sizeof(T) == 1) {
-    return as<Ints>(is_signed ? _mm512_cvtepi8_epi32(load<__m128i>(from))
-                              : _mm512_cvtepu8_epi32(load<__m128i>(from)));
-  } else {
-    return as<Ints>(is_signed ? _mm512_cvtepi16_epi32(load<__m256i>(from))
-                              : _mm512_cvtepu16_epi32(load<__m256i>(from)));
-  }
-#elif defined(FASTSHARD_AVX2)
-  if constexpr (sizeof(T) == 1) {
-    const __m128i bytes = _mm_cvtsi64_si128(load<std::int64_t>(from));
-    return as<Ints>(is_signed ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
-  } else {
-    return as<Ints>(is_signed ? _mm256_cvtepi16_epi32(load<__m128i>(from))
-                              : _mm256_cvtepu16_epi32(load<__m128i>(from)));
-  }
-#elif defined(FASTSHARD_NEON)
-  if constexpr (sizeof(T) == 1) {
-    const uint32x2_t bytes = vdup_n_u32(load<std::uint32_t>(from));
-    return is_signed ? as<Ints>(vmovl_s16(vget_low_s16(vmovl_s8(as<int8x8_t>(bytes)))))
-                     : as<Ints>(vmovl_u16(vget_low_u16(vmovl_u8(as<uint8x8_t>(bytes)))));
-  } else {
-    return is_signed ? as<Ints>(vmovl_s16(load<int16x4_t>(from)))
-                     : as<Ints>(vmovl_u16(load<uint16x4_t>(from)));
-  }
-#else
-  return __builtin_convertvector(load<Vector<T, float_lanes * sizeof(T)>>(from), Ints);
-#endif
+  return as<Ints>(widen_to<T, 4>(from));
 }
 
 FASTSHARD_INLINE Floats load_halves(const std::byte* from) {

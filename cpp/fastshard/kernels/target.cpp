@@ -5,7 +5,7 @@
 namespace fastshard {
 
 extern constinit const Kernels FASTSHARD_TABLE{
-    FASTSHARD_TARGET, copy_kernel,    find_normalise, find_wrap, find_saturate,        gather_rows<>,
-    find_reverse,     find_transpose, shuffle_kernel, find_pick, fence_streamed_stores};
+    FASTSHARD_TARGET, copy_kernel,  find_normalise, find_deinterleave, find_wrap, find_saturate,
+    gather_rows<>,    find_reverse, find_transpose, shuffle_kernel,    find_pick, finish_streaming};
 
 }  // namespace fastshard

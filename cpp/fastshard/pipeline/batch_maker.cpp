@@ -10,7 +10,7 @@ constexpr std::int64_t max_task_samples = 4096;
 // Below this, waking other threads costs more than it saves.
 constexpr std::int64_t min_parallel_bytes = 512 << 10;
 // A batch this large leaves the caches before it is used, so writing past them only saves reads.
-constexpr std::int64_t min_streamed_bytes = 6 << 20;
+constexpr std::int64_t min_streamed_bytes = 2 << 20;
 
 }  // namespace
 
@@ -61,7 +61,7 @@ void BatchMaker::run(const Task& task, const Stretch& stretch, Lease& lease) con
       lease);
 }
 
-std::vector<Batch> BatchMaker::make(std::vector<Request> requests, const Poll& poll) {
+std::vector<Batch> BatchMaker::make(std::vector<Request> requests, bool alone, const Poll& poll) {
   const Assembler& assembler = workshop_.assembler;
   std::vector<Batch> batches;
   batches.reserve(requests.size());
@@ -82,7 +82,7 @@ std::vector<Batch> BatchMaker::make(std::vector<Request> requests, const Poll& p
     repeat_after_bad_copies([&] {
       arm_fault_guard();
       Lease lease(assembler.lease_slots(), &opening_);
-      if (std::max(stored, (to - from) * assembler.output_bytes()) < min_parallel_bytes) {
+      if (alone || std::max(stored, (to - from) * assembler.output_bytes()) < min_parallel_bytes) {
         for (const Task& task : tasks) run(task, stretch, lease);
       } else {
         workshop_.executor.run(std::ssize(tasks), [&](std::int64_t i) { run(tasks[i], stretch, lease); });

@@ -22,7 +22,8 @@ class BatchMaker {
   BatchMaker(Workshop& workshop, const Route& route) : workshop_(workshop), reader_(workshop, route) {}
 
   ReadAhead& reader() { return reader_; }
-  std::vector<Batch> make(std::vector<Request> requests, const Poll& poll);
+  // With `alone`, only the calling thread works.
+  std::vector<Batch> make(std::vector<Request> requests, bool alone, const Poll& poll);
   // The file that most likely holds things up, or null.
   const FileInfo* slowest_file();
 

@@ -6,6 +6,7 @@
 namespace fastshard {
 
 struct Stream::State {
+  using Clock = std::chrono::steady_clock;
   State(std::shared_ptr<Workshop> shared, const Route& route, bool supplied)
       : workshop(std::move(shared)),
         schedule(route),
@@ -18,6 +19,9 @@ struct Stream::State {
     return can_start() && std::ssize(ready) + workshop->memory.group <= workshop->memory.queue;
   }
 
+  bool runs_low() const { return 2 * std::ssize(ready) <= workshop->memory.queue; }
+  bool must_wake() const { return !busy && should_produce() && (!napping || runs_low()); }
+
   void produce(std::unique_lock<std::mutex>& lock, const Poll& poll) {
     std::vector<BatchMaker::Request> requests;
     do {
@@ -27,26 +31,36 @@ struct Stream::State {
       targets.pop_front();
     } while (std::ssize(requests) < workshop->memory.group && can_start() &&
              schedule.epoch() == requests[0].span.epoch);
+    // Other threads cost wake-ups and spinning, so they are left asleep while one keeps the queue full.
+    const bool alone = !runs_low() && solo_time < pace * workshop->memory.group;
     busy = true;
     lock.unlock();
+    const Clock::time_point start = Clock::now();
     std::vector<Batch> batches;
     std::exception_ptr failure;
     try {
-      batches = maker->make(std::move(requests), poll);
+      batches = maker->make(std::move(requests), alone, poll);
     } catch (...) {
       failure = std::current_exception();
     }
     lock.lock();
     for (Batch& batch : batches) ready.push_back(std::move(batch));
+    solo_time = (Clock::now() - start) * (alone ? 1 : workshop->options.threads);
     error = failure;
     busy = false;
     delivered.notify_all();
   }
 
+  // Waking a thread is a system call, and would be most of the time in next(). So the producer sets its own
+  // alarm by the consumer's pace, and is woken only if that has passed or the queue runs low.
   void run_producer() {
     std::unique_lock lock(mutex);
+    const auto needed = [&] { return stopped || (!error && should_produce()); };
     while (true) {
-      wait_for(wanted, lock, [&] { return stopped || (!error && should_produce()); });
+      napping = true;
+      wanted.wait_until(lock, last_taken + pace * workshop->memory.group + pace / 4, needed);
+      napping = false;
+      wait_for(wanted, lock, needed);
       if (stopped) break;
       produce(lock, {});
     }
@@ -60,7 +74,9 @@ struct Stream::State {
   Batch pop(std::unique_lock<std::mutex>& lock) {
     Batch batch = std::move(ready.front());
     ready.pop_front();
-    const bool wake = !busy && should_produce();
+    const Clock::time_point now = Clock::now();
+    pace = std::min<Clock::duration>(now - std::exchange(last_taken, now), std::chrono::seconds(10));
+    const bool wake = must_wake();
     lock.unlock();
     if (wake) wanted.notify_one();
     return batch;
@@ -87,6 +103,10 @@ struct Stream::State {
   std::deque<std::vector<std::byte*>> targets;
   std::deque<Batch> ready;
   std::exception_ptr error;
+  Clock::time_point last_taken;
+  Clock::duration pace{};       // Between the last two batches taken.
+  Clock::duration solo_time{};  // What one thread would need for a group, judged by the last.
+  bool napping = false;
   bool busy = false;
   bool stopped = false;
   bool finished = false;
@@ -139,7 +159,7 @@ void Stream::supply(std::vector<std::byte*> targets) {
   State& state = this->state();
   const std::lock_guard lock(state.mutex);
   state.targets.push_back(std::move(targets));
-  if (!state.busy && state.should_produce()) state.wanted.notify_one();
+  if (state.must_wake()) state.wanted.notify_one();
 }
 
 std::optional<Batch> Stream::try_next() {

@@ -41,7 +41,7 @@ Assembler::Assembler(View view, const Augment& augment, const Kernels& kernels)
     output_bytes_ += type.bytes();
   }
   if (lease_slots_ > ShardReader::max_mappings / 2) lease_slots_ = 0;
-  prefetch_distance_ = std::clamp<std::int64_t>(16384 / std::max<std::int64_t>(stored_bytes_, 1), 1, 16);
+  prefetch_distance_ = std::clamp<std::int64_t>(8192 / std::max<std::int64_t>(stored_bytes_, 1), 1, 16);
 }
 
 void Assembler::add_part(const Dataset& dataset) {
@@ -91,7 +91,7 @@ void Assembler::add_part(const Dataset& dataset) {
 
 // Runs under the fault guard, so it may own nothing.
 inline void Assembler::write(const Assembly& assembly, std::int64_t slot, const Sample& sample,
-                             const Sample* upcoming, std::byte* scratch) const {
+                             const Sample* upcoming, std::byte* scratch, Seam* seams) const {
   const Dataset& dataset = *sample.part->dataset;
   std::byte* const dense = scratch + scratch_bytes_;
   const Input* densified = nullptr;
@@ -113,7 +113,7 @@ inline void Assembler::write(const Assembly& assembly, std::int64_t slot, const 
     program->run(sample.draw,
                  {(input.to_densify != nullptr ? dense : input.data) + program->origin(sample.draw),
                   prefetch ? upcoming->inputs[at].data + program->origin(upcoming->draw) : nullptr, target,
-                  scratch, assembly.stream, assembly.part, assembly.parts});
+                  scratch, seams != nullptr ? seams + i : nullptr, assembly.part, assembly.parts});
   }
 }
 
@@ -122,11 +122,14 @@ void Assembler::assemble_some(const Assembly& assembly, std::int64_t first, std:
   thread_local std::vector<Sample> sample_storage;
   thread_local std::vector<Input> input_storage;
   thread_local std::vector<std::byte> scratch_storage;
+  thread_local std::vector<Seam> seam_storage;
   const std::int64_t known = std::min(count + prefetch_distance_, std::ssize(assembly.indices) - first);
   sample_storage.resize(known);
   input_storage.resize(known * max_inputs_);
   if (std::ssize(scratch_storage) < scratch_bytes() + cache_line)
     scratch_storage.resize(scratch_bytes() + cache_line);
+  seam_storage.assign(assembly.stream ? types_.size() : 0, {});
+  Seam* const seams = assembly.stream ? seam_storage.data() : nullptr;
   Sample* const samples = sample_storage.data();
   Input* const inputs = input_storage.data();
   std::byte* const scratch =
@@ -158,10 +161,10 @@ void Assembler::assemble_some(const Assembly& assembly, std::int64_t first, std:
   const void* fault = run_guarded([&] {
     for (std::int64_t i = 0; i < count; ++i) {
       const Sample* upcoming = i + prefetch_distance_ < known ? samples + i + prefetch_distance_ : nullptr;
-      write(assembly, assembly.first_slot + first + i, samples[i], upcoming, scratch);
+      write(assembly, assembly.first_slot + first + i, samples[i], upcoming, scratch, seams);
     }
   });
-  if (assembly.stream) kernels_.fence();
+  for (Seam& seam : seam_storage) kernels_.finish(seam);
   if (fault != nullptr) lease.report_fault(fault);
 }
 

@@ -60,7 +60,7 @@ class Assembler {
   void add_part(const Dataset& dataset);
   void assemble_some(const Assembly& assembly, std::int64_t first, std::int64_t count, Lease& lease) const;
   void write(const Assembly& assembly, std::int64_t slot, const Sample& sample, const Sample* upcoming,
-             std::byte* scratch) const;
+             std::byte* scratch, Seam* seams) const;
 
   View view_;
   Augment augment_;

@@ -165,7 +165,7 @@ void FieldProgram::run_both(const std::vector<Pass>& passes, const Transfer& tra
   if (transfer.part > 0) return;
   std::byte* planar = transfer.scratch;
   passes[0].run({transfer.source, transfer.upcoming, planar, planar + planar_bytes_});
-  passes[1].run({planar, nullptr, transfer.target, planar + planar_bytes_, transfer.stream});
+  passes[1].run({planar, nullptr, transfer.target, planar + planar_bytes_, transfer.seam});
 }
 
 }  // namespace fastshard

@@ -120,6 +120,7 @@ void GatherPlan::plan_row(std::vector<Axis>& axes, const Kernels& kernels) {
     inner.insert(inner.begin(), take_inner(axes));
     columns *= inner[0].extent;
   } while (!axes.empty() && columns < cache_line && inner[0].extent > 1 && inner.size() < 2);
+  if (inner.size() == 1 && is_regular(inner[0])) column_stride_ = inner[0].stride;
   const bool alternating = std::ranges::any_of(inner, is_scaled);
   in_order_ = true;
   for (const Plane& element : enumerate(inner, 0)) {

@@ -20,6 +20,7 @@ class GatherPlan {
 
   // Whether a row's elements are already adjacent and in order.
   bool in_order() const { return in_order_; }
+  std::int64_t column_stride() const { return column_stride_; }  // 0 if it varies.
   bool transposes() const { return transposes_; }
   bool shuffles() const { return !masks_.empty(); }
   // Whether it costs about as much as moving the elements one by one, or is that.

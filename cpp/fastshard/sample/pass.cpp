@@ -1,15 +1,20 @@
 #include "fastshard/sample/pass.hpp"
 
+#include <bit>
 #include <cstring>
 #include <limits>
+#include <numeric>
 
 namespace fastshard {
 namespace {
 
 // Source bytes gathered at a time. Memory idles during a gather, so strips are short.
-constexpr std::int64_t strip_bytes = 2048;
-// From this length on, a run's ragged ends cost little.
-constexpr std::int64_t long_run_bytes = 1024;
+constexpr std::int64_t strip_bytes = 1920;
+// From this length on, a row's ragged ends cost less than a gather.
+constexpr std::int64_t long_row_bytes = 192;
+constexpr std::int64_t l1_share_bytes = 16 << 10;
+// A plane this large takes long enough to hide the fetching of the next.
+constexpr std::int64_t min_plane_bytes = 4096;
 // What can be prefetched without pushing itself out of the L2 cache.
 constexpr std::int64_t max_prefetch_bytes = 256 << 10;
 
@@ -22,6 +27,11 @@ DType real_part(DType type) {
   return type == DType::complex64 ? DType::float32 : DType::float64;
 }
 
+DType unsigned_of_size(std::int64_t size) {
+  constexpr DType types[] = {DType::uint8, DType::uint16, DType::uint32, DType::uint64};
+  return types[std::countr_zero(static_cast<std::uint64_t>(size))];
+}
+
 std::int64_t divide_up(std::int64_t value, std::int64_t divisor) { return (value + divisor - 1) / divisor; }
 
 }  // namespace
@@ -32,19 +42,50 @@ Pass::Pass(const std::vector<Axis>& axes, std::int64_t offset, DType from, DType
       from_size_(size_of(from)),
       to_size_(size_of(to)) {
   choose_conversion(from, to, scaling, kernels);
+  column_stride_ = from_size_ / units_;
+  plan_direct(from, to, kernels);
+  plan_strips();
+  plan_prefetch();
+}
+
+// Skips the gather where the conversion can follow the stored order by itself.
+void Pass::plan_direct(DType from, DType to, const Kernels& kernels) {
   const std::int64_t row_bytes = gather_.columns * to_size_;
   const bool per_column = !gather_.column_channels.empty();
-  const bool clean_rows = row_bytes % cache_line == 0 || row_bytes >= long_run_bytes;
-  direct_ = gather_.in_order() && (gather_.rows == 1 || per_column || clean_rows);
-  can_stream_ = clean_rows || (!direct_ && !per_column && gather_.rows * row_bytes >= long_run_bytes);
+  const bool long_rows = row_bytes % cache_line == 0 || row_bytes >= long_row_bytes;
+  if (gather_.in_order()) {
+    direct_ = gather_.rows == 1 || per_column || long_rows;
+    return;
+  }
+  if (!long_rows || per_column || to_double_ != nullptr || is_complex(from)) return;
+  const std::int64_t stride = gather_.column_stride();
+  ConvertKernel kernel = nullptr;
+  if (stride == -from_size_) {
+    const DType bits = unsigned_of_size(from_size_);
+    kernel = convert_ == kernels.copy ? kernels.wrap(bits, bits) : convert_;
+  } else if (from == DType::uint8 && std::abs(stride) >= 3 && std::abs(stride) <= 5) {
+    kernel = kernels.deinterleave(to);
+  }
+  if (kernel == nullptr) return;
+  convert_ = kernel;
+  column_stride_ = stride;
+  units_ = 1;
+  direct_ = true;
+}
+
+void Pass::plan_strips() {
   strip_rows_ = divide_up(strip_bytes, gather_.columns * from_size_);
   if (gather_.shuffles())
     strip_rows_ = std::max<std::int64_t>(strip_rows_, 8);  // Masks are loaded per strip.
-  if (gather_.transposes()) {                              // Whole source lines.
-    strip_rows_ = divide_up(strip_rows_, cache_line / from_size_) * (cache_line / from_size_);
+  if (gather_.transposes()) {
+    // A strip uses part of a line of each source row. If those lines cannot stay in the L1 cache for the next
+    // strip, as when rows lie a power of two apart, it must use them whole.
+    const std::int64_t spacing = std::max(cache_line, std::gcd(gather_.column_stride(), std::int64_t{4096}));
+    const std::int64_t unit =
+        (gather_.columns * spacing > l1_share_bytes ? cache_line : shuffle_bytes) / from_size_;
+    strip_rows_ = divide_up(strip_rows_, unit) * unit;
   }
   strip_rows_ = std::min(strip_rows_, gather_.rows);
-  plan_prefetch();
 }
 
 void Pass::choose_conversion(DType from, DType to, const std::vector<Scaling>& scaling,
@@ -60,12 +101,13 @@ void Pass::choose_conversion(DType from, DType to, const std::vector<Scaling>& s
     convert_ = kernels.wrap(from, to);
     return;
   }
+  const bool fills = std::ranges::any_of(scaling, [](const Scaling& each) { return each.fill.has_value(); });
   if (is_integral(to)) {
     convert_ = kernels.saturate(to);
-    to_double_ = kernels.normalise(from, DType::float64, per_column);
+    to_double_ = kernels.normalise(from, DType::float64, per_column, fills);
   } else {
     units_ = is_complex(from) ? 2 : 1;
-    convert_ = kernels.normalise(real_part(from), real_part(to), per_column);
+    convert_ = kernels.normalise(real_part(from), real_part(to), per_column, fills);
   }
   if (to_double_ != nullptr || needs_double(real_part(from)) || real_part(to) == DType::float64) {
     tabulate<double>(scaling);
@@ -103,15 +145,13 @@ void Pass::plan_prefetch() {
   const std::int64_t whole_span = last.offset - first.offset + plane_span;
   const bool overlapping = whole_span < count * plane_span;
   const std::int64_t bytes = overlapping ? divide_up(whole_span, count) : plane_span;
-  const bool large = bytes * count > max_prefetch_bytes;
+  const bool large = bytes * count > max_prefetch_bytes || (!overlapping && bytes >= min_plane_bytes);
   const std::int64_t elements = gather_.rows * gather_.columns;
   ahead_.resize(count);
   if (bytes > max_prefetch_bytes || (large && overlapping) || bytes > 4 * elements * from_size_) return;
-  // Of a short row only the start is asked for: the hardware follows on, and does not stall the core for it.
-  const std::int64_t lines =
-      count == 1 && bytes < long_run_bytes ? 1 : divide_up(bytes, cache_line * Lookahead::parts);
-  const std::int64_t rate =
-      divide_up(lines * Lookahead::unit, std::max<std::int64_t>(1, elements * to_size_ / cache_line));
+  const std::int64_t lines = divide_up(bytes, cache_line * Lookahead::parts);
+  const std::int64_t rate = (lines * cache_line << Lookahead::fraction_bits) /
+                            std::max<std::int64_t>(1, elements * (to_double_ != nullptr ? 8 : to_size_));
   for (std::int64_t i = 0; i < count; ++i) {
     const std::int64_t start =
         overlapping ? first.offset + i * bytes : planes[large ? (i + 1) % count : i].offset;
@@ -125,19 +165,19 @@ inline void Pass::run_plane(const Transfer& transfer, std::int64_t plane, std::i
   Lookahead lookahead;
   if (const std::byte* base = ahead.same_sample ? transfer.source : transfer.upcoming) {
     const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(base) + ahead.offset;
-    lookahead = {start, start + ahead.part_bytes, ahead.part_bytes, ahead.rate, 0};
+    lookahead = {start, ahead.part_bytes, ahead.rate, 0};
   }
   const std::int64_t row_bytes = gather_.columns * to_size_;
   ConvertArgs args{transfer.source + gather_.planes[plane].offset + first_row * gather_.row_stride,
                    gather_.row_stride,
+                   column_stride_,
                    transfer.target + (plane * gather_.rows + first_row) * row_bytes,
                    end_row - first_row,
                    gather_.columns * units_,
                    parameters_.data() + gather_.planes[plane].channel * channel_parameter_bytes_,
                    spacing_,
                    to_double_,
-                   from_size_,
-                   transfer.stream && can_stream_,
+                   transfer.seam,
                    &lookahead};
   if (direct_) {
     convert_(args);

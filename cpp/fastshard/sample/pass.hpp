@@ -10,7 +10,8 @@ struct Transfer {
   const std::byte* upcoming;  // The source of a later sample, to prefetch; may be null.
   std::byte* target;
   std::byte* scratch;
-  bool stream = false;
+  Seam* seam =
+      nullptr;  // If given, the target may be written past the caches, and is whole once this is finished.
   std::int64_t part = 0;  // Threads can share a large sample.
   std::int64_t parts = 1;
 };
@@ -21,7 +22,7 @@ class Pass {
   Pass(const std::vector<Axis>& axes, std::int64_t offset, DType from, DType to,
        const std::vector<Scaling>& scaling, const Kernels& kernels);
 
-  bool scalar() const { return gather_.scalar(); }
+  bool scalar() const { return !direct_ && gather_.scalar(); }
   std::int64_t scratch_bytes() const { return direct_ ? 0 : 2 * strip_rows_ * gather_.columns * from_size_; }
   void run(const Transfer& transfer) const;
 
@@ -37,6 +38,8 @@ class Pass {
   void choose_conversion(DType from, DType to, const std::vector<Scaling>& scaling, const Kernels& kernels);
   template <class Real>
   void tabulate(const std::vector<Scaling>& scaling);
+  void plan_direct(DType from, DType to, const Kernels& kernels);
+  void plan_strips();
   void plan_prefetch();
   void run_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
                  std::int64_t end_row) const;
@@ -50,8 +53,8 @@ class Pass {
   std::vector<std::byte> parameters_;
   std::int64_t spacing_ = 1;
   std::int64_t channel_parameter_bytes_ = 0;
-  bool direct_ = false;  // Converts straight from the source.
-  bool can_stream_ = false;
+  bool direct_ = false;             // Converts straight from the source.
+  std::int64_t column_stride_ = 0;  // As the conversion sees it.
   std::int64_t strip_rows_ = 1;
   std::vector<Ahead> ahead_;
 };

@@ -46,8 +46,8 @@ TEST_CASE_METHOD(Counting, "Tensors are views of a batch, and outlive it and its
   std::vector<at::Tensor> kept;
   {
     const Loader loader = open();
-    const auto batch = loader.read_epoch(0)->next();
-    CHECK(fastshard::to_tensors(*batch, loader.types())[0].data_ptr() == batch->buffers[0].get());
+    const auto batch = loader.read_epoch(0)->next().value_or(fastshard::Batch{});
+    CHECK(fastshard::to_tensors(batch, loader.types())[0].data_ptr() == batch.buffers[0].get());
     for (const auto& tensors : TorchBatches(loader, 0)) kept.push_back(tensors[0].select(0, 0));
   }
   REQUIRE(kept.size() == 11);
@@ -67,7 +67,7 @@ TEST_CASE_METHOD(Counting, "Tensors have their fields' types") {
   const auto tensors = *TorchBatches(loader, 0).begin();
   CHECK(tensors[0].scalar_type() == at::kBool);
   for (std::size_t field = 1; field < fields.size(); ++field) {
-    CHECK(tensors[field].element_size() == size_of(*fields[field].dtype));
+    CHECK(tensors[field].element_size() == size_of(fields[field].dtype.value_or(DType::complex128)));
     CHECK(tensors[field][9][1][2].item<double>() == 59);
   }
 }
@@ -84,16 +84,17 @@ TEST_CASE_METHOD(Counting, "A pass can start at any step") {
 TEST_CASE_METHOD(Counting, "xtensor views share a batch's memory and check its type") {
   const Loader loader = open({Field{}, Field{.index = true}});
   const auto stream = loader.read_epoch(0);
-  auto batch = stream->next();
-  const auto rows = fastshard::batch_view<float>(loader, *batch);
-  const auto row = fastshard::sample_view<float>(loader, *batch, 7);
-  CHECK(static_cast<const void*>(rows.data()) == batch->buffers[0].get());
-  CHECK(fastshard::batch_view<std::int64_t>(loader, *batch, 1)(4) == 4);
-  CHECK(fastshard::sample_view<std::int64_t>(loader, *batch, 4, 1)() == 4);
-  CHECK_THROWS_WITH(fastshard::batch_view<std::int32_t>(loader, *batch), ContainsSubstring("holds float32"));
-  CHECK_THROWS_WITH(fastshard::sample_view<float>(loader, *batch, 10), ContainsSubstring("batch of 10"));
+  auto batch = stream->next().value_or(fastshard::Batch{});
+  const auto rows = fastshard::batch_view<float>(loader, batch);
+  const auto row = fastshard::sample_view<float>(loader, batch, 7);
+  CHECK(static_cast<const void*>(rows.data()) == batch.buffers[0].get());
+  CHECK(fastshard::batch_view<std::int64_t>(loader, batch, 1)(4) == 4);
+  CHECK(fastshard::sample_view<std::int64_t>(loader, batch, 4, 1)() == 4);
+  CHECK_THROWS_WITH(fastshard::batch_view<std::int32_t>(loader, batch), ContainsSubstring("holds float32"));
+  CHECK_THROWS_WITH(fastshard::sample_view<float>(loader, batch, 10), ContainsSubstring("batch of 10"));
 
-  while (batch) batch = stream->next();  // These would reuse the first buffer, were it free.
+  while (batch.size > 0)
+    batch = stream->next().value_or(fastshard::Batch{});  // These would reuse the first buffer, were it free.
   CHECK(rows(9, 1, 2) == 59);
   CHECK(row.dimension() == 2);
   CHECK(row(1, 0) == 45);

@@ -100,7 +100,6 @@ def _find_job(ranks: int | None) -> tuple[Placement, bool]:
 
 def _check_outputs(args: argparse.Namespace) -> None:
     """Before the run, so that hours of it are not lost to a mistyped folder."""
-    _output.check_json_target(args)
     if args.timeline is not None:
         _timeline.check_target(args.timeline)
     for option, path in (("--json", args.json), ("--timeline", args.timeline)):
@@ -108,6 +107,7 @@ def _check_outputs(args: argparse.Namespace) -> None:
             target = path if os.path.exists(path) else os.path.dirname(path) or "."
             if not path or os.path.isdir(path) or not os.access(target, os.W_OK):
                 raise UsageError(f"{option} cannot write {path!r}; give a file in an existing folder")
+    _output.check_json_target(args)
 
 
 def _title(result: dict[str, Any]) -> str:
