@@ -17,7 +17,7 @@ def snippets(page):
     return re.findall(r"(<!-- fragment -->\n+)?```python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", filter(snippets, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
 def test_snippets_run(page, tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     save(tmp_path / "patches", rng.random((100, 4, 64, 64), np.float32), [60, 40], "train_")

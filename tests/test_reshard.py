@@ -112,7 +112,6 @@ def test_a_stopped_run_says_so_and_leaves_nothing_that_passes(tmp_path, stop):
     script = f"""if True:
         import os, signal, sys
         from fastshard import Writer, _cli
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         append = Writer.append
         Writer.append = lambda *arguments: (append(*arguments), os.kill(os.getpid(), {int(stop)}))
         sys.exit(_cli.main("reshard a.npy out --shard-size 16".split()))

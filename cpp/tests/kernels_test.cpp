@@ -13,7 +13,7 @@ TEST_CASE("Kernels agree with xtensor for odd, non-square and unaligned rows") {
   }
 }
 
-TEST_CASE("Common layouts never fall back to scalar code") {
+TEST_CASE("Common layouts never fall back to scalar code", "[planning]") {
   const Kernels& kernels = *supported_kernels().front();
   if (kernels.shuffle == nullptr) SKIP("This CPU has no byte shuffle.");
   for (const DType type : {DType::uint8, DType::int16, DType::float32, DType::float64}) {
