@@ -121,6 +121,7 @@ def slow(work, args):
     if "SLOW_STORAGE_PREFIX" not in os.environ:
         shim, source = work / "slow.so", Path(__file__).with_name("slow_storage.c")
         subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", shim, source, "-ldl"], check=True)
+        (work / "far").mkdir()
         delay = {
             "LD_PRELOAD": str(shim),
             "SLOW_STORAGE_PREFIX": str(work / "far"),
@@ -137,7 +138,6 @@ def slow(work, args):
         subprocess.run(command, env={**os.environ, **delay}, check=True)
         return
     near, far = make_shards(work / "near", args.gib * 4, 4096), Path(os.environ["SLOW_STORAGE_PREFIX"])
-    far.mkdir()
     for path in near.iterdir():
         os.link(path, far / path.name)
 

@@ -15,7 +15,7 @@ from statistics import median
 import psutil
 
 from .contenders import CONTENDERS, InstallError
-from .copy_limit import CopyLimit
+from .copy_limit import CopyLimit, fastest_method
 from .runner import ContenderError, Runner, cpu_count
 from .workloads import Job, warm
 
@@ -86,17 +86,16 @@ def _run_final(runners: dict[str, Runner], job: Job, table: dict, seconds: float
     runs = {name: [table[name]] for name in ("fastshard", *peers[-1:]) if name in rates}
     warm(job.folder)
     limit = CopyLimit(job)
-    survey = limit.survey(cpu_count(), seconds / 40)
-    method = max(survey, key=survey.get)
-    limits = [limit.run(cpu_count(), method, seconds / 4)]
+    surveys = [limit.survey(cpu_count(), seconds / 4)]
     for _ in range(_ROUNDS - 1):
         for name, results in runs.items():
             results.append(_measure(runners[name], job, table[name]["settings"], seconds, disk_bytes))
-        limits.append(limit.run(cpu_count(), method, seconds / 4))
+        surveys.append(limit.survey(cpu_count(), seconds / 4))
     for name, results in runs.items():
         failed = [result for result in results if "error" in result]
         table[name] = (failed or sorted(results, key=lambda r: r["samples_per_second"])[_ROUNDS // 2 :])[0]
-    return median(limits)
+    method = fastest_method(surveys)
+    return median(survey[method] for survey in surveys)
 
 
 def record_settings(results: dict) -> None:

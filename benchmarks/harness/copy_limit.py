@@ -10,6 +10,7 @@ import os
 import platform
 import subprocess
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 
@@ -75,10 +76,14 @@ class CopyLimit:
         positions = self._positions.setdefault(threads, np.zeros(threads, np.int64))
         return float(self._gather(ctypes.byref(self._plan), ctypes.c_void_p(positions.ctypes.data)))
 
-    def survey(self, threads: int, seconds: float = 0.03) -> dict[str, float]:
-        """The best of three short runs of each method."""
-        runs = [[self.run(threads, method, seconds) for method in METHODS] for _ in range(3)]
-        return dict(zip(METHODS, map(max, zip(*runs))))
+    def survey(self, threads: int, seconds: float) -> dict[str, float]:
+        """One run of each method."""
+        return {method: self.run(threads, method, seconds) for method in METHODS}
+
+
+def fastest_method(surveys: list[dict[str, float]]) -> str:
+    """By the median of all rounds: one short trial would often pick a slower method, and flatter fastshard."""
+    return max(METHODS, key=lambda method: median(survey[method] for survey in surveys))
 
 
 def _row_addresses(rows: np.ndarray) -> np.ndarray:

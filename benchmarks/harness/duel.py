@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from peers import fastshard
 
-from .copy_limit import CopyLimit
+from .copy_limit import CopyLimit, fastest_method
 from .reference import Checker
 from .worker import consume, take_samples
 from .workloads import Job
@@ -31,9 +31,7 @@ class Duel(NamedTuple):
 
 
 def duel(job: Job, limit: CopyLimit, threads: int, rounds: int, seconds: float) -> Duel:
-    survey = limit.survey(threads)
-    method = max(survey, key=survey.get)
-    ours, theirs, plain = [], [], []
+    ours, surveys = [], []
     with closing(fastshard.batches(job, job.folder, threads)) as batches:
         Checker(job).check(*take_samples(batches))
         # One epoch maps every page, as the limit has already done.
@@ -46,8 +44,10 @@ def duel(job: Job, limit: CopyLimit, threads: int, rounds: int, seconds: float) 
             samples, elapsed = consume(batches, seconds, group=2)
             ours.append(samples / elapsed)
             wait_until_idle()
-            theirs.append(limit.run(threads, method, seconds))
-            plain.append(ours[-1] / limit.run(threads, "memcpy", seconds / 3))
+            surveys.append(limit.survey(threads, seconds / 2))
+    method = fastest_method(surveys)
+    theirs = [survey[method] for survey in surveys]
+    plain = [rate / survey["memcpy"] for rate, survey in zip(ours, surveys)]
     ratios = [a / b for a, b in zip(ours, theirs)]
     return Duel(median(ours), median(theirs), median(ratios), min(ratios), max(ratios), method, median(plain))
 
