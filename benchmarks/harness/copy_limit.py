@@ -82,7 +82,7 @@ class CopyLimit:
 
 
 def fastest_method(surveys: list[dict[str, float]]) -> str:
-    """By the median of all rounds: one short trial would often pick a slower method, and flatter fastshard."""
+    """By the median of all rounds: one short trial often picks a slower method, and flatters fastshard."""
     return max(METHODS, key=lambda method: median(survey[method] for survey in surveys))
 
 
