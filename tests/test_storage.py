@@ -133,6 +133,21 @@ def test_many_files_under_a_low_descriptor_limit(tmp_path):
     run_script(code, tmp_path)
 
 
+def test_open_files_follow_a_descriptor_limit_that_changes(tmp_path):
+    save(tmp_path, np.arange(400), [1] * 400)
+    code = """
+        import os, resource, sys, fastshard as fs
+        loader = fs.DataLoader(fs.Dataset(sys.argv[1], io="pread"), 50, True)
+        for limit, kept in ((1024, 256), (128, 32), (800, 200)):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, 1024))
+            before = len(os.listdir("/proc/self/fd"))
+            assert sorted(int(row) for batch in loader for row in batch) == list(range(400))
+            assert abs(len(os.listdir("/proc/self/fd")) - before - kept) <= 33, limit  # Reads in flight.
+            loader.close()
+    """
+    run_script(code, tmp_path)
+
+
 def test_network_file_systems_get_pread_and_a_warning(tmp_path, monkeypatch, capsys):
     paths = save(tmp_path, DATA[:10])
     assert "mmap: 1 files" in fs.DataLoader(fs.Dataset(paths), 4).explain()

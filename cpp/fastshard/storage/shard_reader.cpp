@@ -112,6 +112,8 @@ void ShardReader::note_mapped_reads(std::int64_t reads, std::int64_t bytes) {
 }
 
 void ShardReader::start_pass() {
+  // Scripts change their own limit, at any time.
+  open_files(OpenFile::Access::read).set_capacity(OpenFile::descriptor_allowance());
   if (stage_) stage_->recheck();
 }
 
