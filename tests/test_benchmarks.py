@@ -47,6 +47,8 @@ def by_hand(job, style):
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_every_way_of_loading_agrees_with_the_reference(name, work):
+    if name == "tokens" and not hasattr(torch, "uint16"):
+        pytest.skip("the recipe needs uint16 tensors, from torch 2.3")
     job = small_job(name, work)
     loaders = [fastshard.batches(job, None, 2), recipe.batches(job, None, 0), by_hand(job, "batched")]
     for batches in loaders + ([by_hand(job, "rowwise")] if job.workload.augment else []):

@@ -36,6 +36,11 @@ def take(arrays, rows):
 def check(source, expected, *fields, **options):
     """By index and in batches, with both readers."""
     count = len(next(iter(expected.values())) if isinstance(expected, dict) else expected)
+    if not isinstance(expected, dict) and not hasattr(torch, expected.dtype.name):
+        # Before 2.3, torch's only unsigned type is uint8.
+        with pytest.raises(ValueError, match=f"has no {expected.dtype.name} tensors"):
+            fs.Dataset(source, *fields, **options)
+        expected, fields = expected.astype("f8"), [fs.Field(dtype="float64")]
     for reader in ("mmap", "pread"):
         data = fs.Dataset(source, *fields, io=reader, **options)
         assert len(data) == count

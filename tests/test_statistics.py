@@ -55,8 +55,10 @@ def test_any_type_and_layout(tmp_path_factory, dtype, rows, channels, side, layo
     if holes:
         array.flat[::5] = nodata = 1
         array.flat[::3] = np.nan if array.dtype.kind == "f" else 0
+    # Before 2.3, torch's only unsigned type is uint8.
+    fields = [] if hasattr(torch, array.dtype.name) else [fs.Field(dtype="float64")]
     stats = fs.statistics(
-        dataset(tmp_path_factory.mktemp("data"), array, layout=layout or None), nodata=nodata
+        dataset(tmp_path_factory.mktemp("data"), array, *fields, layout=layout or None), nodata=nodata
     )
     assert_agrees(stats, array, layout.index("C") + 1 if "C" in layout else None, nodata)
 

@@ -12,24 +12,27 @@ import torch
 
 import fastshard as fs
 
+# Repeats make a type more likely. Before 2.3, torch's only unsigned type is uint8.
 DTYPES = [
-    "?",
-    "i1",
-    "u1",
-    "u1",
-    "i2",
-    "u2",
-    "i4",
-    "u4",
-    "i8",
-    "u8",
-    "f2",
-    "f4",
-    "f4",
-    "f4",
-    "f8",
-    "c8",
-    "c16",
+    code
+    for code in (
+        "?",
+        "i1",
+        "u1",
+        "u1",
+        "i2",
+        "u2",
+        "i4",
+        "u4",
+        "i8",
+        "u8",
+        "f2",
+        *["f4"] * 3,
+        "f8",
+        "c8",
+        "c16",
+    )
+    if hasattr(torch, np.dtype(code).name)
 ]
 SIDES = [1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 97]
 _TOLERANCE = {torch.float16: 2e-3, torch.bfloat16: 2e-2, torch.float32: 1e-5, torch.float64: 1e-5}
