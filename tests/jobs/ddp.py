@@ -1,6 +1,7 @@
 """DDP training, under torchrun or, given "spawn RANKS", under mp.spawn with no launcher variables."""
 
 import dataclasses
+import faulthandler
 import sys
 
 import torch
@@ -26,6 +27,7 @@ def check_ranks(rank):
 
 
 def train(rank=None, world_size=None):
+    faulthandler.dump_traceback_later(200)  # Says where a rank hangs, before the test gives up on it.
     loader = make_loader(shuffle=True)  # Before the process group exists, as scripts often do.
     before = find_placement()
     if rank is None:
