@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 # In this process, so that torch is imported once and not for each of the many runs.
-from fastshard._cli import main as fastshard
+from fastshard._tools.cli import main as fastshard
 
 RUN_SECONDS = 2
 

@@ -100,7 +100,7 @@ def bench_statistics(folder, batches):
 def peak_memory(*words):
     """Of the command's own process: a child's ru_maxrss would start from this one's."""
     script = (
-        "import sys; from fastshard._cli import main; assert main(sys.argv[1:]) == 0; "
+        "import sys; from fastshard._tools.cli import main; assert main(sys.argv[1:]) == 0; "
         "print(*(line.split()[1] for line in open('/proc/self/status') if line.startswith('VmHWM')))"
     )
     return int(subprocess.check_output([sys.executable, "-c", script, *map(str, words)]).split()[-1]) / 1024

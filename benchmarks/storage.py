@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import fastshard as fs
-from fastshard._page_cache import evict
+from fastshard._system.page_cache import evict
 
 ROW = (4, 64, 64)
 ROW_BYTES = 2**16

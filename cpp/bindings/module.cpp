@@ -55,7 +55,7 @@ void translate(std::exception_ptr raised) {
   try {
     std::rethrow_exception(std::move(raised));
   } catch (const FormatError& error) {
-    PyErr_SetObject(py::module_::import("fastshard._errors").attr("FormatError").ptr(),
+    PyErr_SetObject(py::module_::import("fastshard").attr("FormatError").ptr(),
                     decode(error.what()).ptr());
   } catch (const IoError& error) {
     PyErr_SetObject(PyExc_OSError, py::make_tuple(error.code(), decode(error.what())).ptr());

@@ -5,16 +5,17 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._errors import FormatError
-from ._fields import Augment, Field, Index, Vector
+from . import _old_modules
+from ._base.errors import FormatError
+from ._data.fields import Augment, Field, Index, Vector
 
 if TYPE_CHECKING:
-    from ._dataset import Dataset
-    from ._iterable import IterableDataset
-    from ._loader import DataLoader
-    from ._statistics import Statistics, statistics
-    from ._stats import LoaderStats
-    from ._writer import Writer
+    from ._data.dataset import Dataset
+    from ._loading.iterable import IterableDataset
+    from ._loading.loader import DataLoader
+    from ._monitoring.stats import LoaderStats
+    from ._prepare.statistics import Statistics, statistics
+    from ._prepare.writer import Writer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,14 +35,16 @@ __all__ = [
 
 # Importing torch takes seconds, and most commands do without it.
 _LAZY = {
-    "DataLoader": "_loader",
-    "Dataset": "_dataset",
-    "IterableDataset": "_iterable",
-    "LoaderStats": "_stats",
-    "Statistics": "_statistics",
-    "Writer": "_writer",
-    "statistics": "_statistics",
+    "DataLoader": "_loading.loader",
+    "Dataset": "_data.dataset",
+    "IterableDataset": "_loading.iterable",
+    "LoaderStats": "_monitoring.stats",
+    "Statistics": "_prepare.statistics",
+    "Writer": "_prepare.writer",
+    "statistics": "_prepare.statistics",
 }
+
+_old_modules.install()
 
 if not TYPE_CHECKING:
 

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from reporting import FOLDER, describe, error_of, make_loader, report
 
-from fastshard._ranks import find_placement
+from fastshard._system.ranks import find_placement
 
 
 def check_ranks(rank):

@@ -5,8 +5,8 @@ import os
 
 from reporting import error_of, make_loader, plain_epochs, report
 
-from fastshard._ranks import find_placement
-from fastshard._resources import cpu_share
+from fastshard._system.ranks import find_placement
+from fastshard._system.resources import cpu_share
 
 placement = find_placement()
 report(

@@ -1,0 +1,1 @@
+"""Datasets, and what makes a sample of them."""

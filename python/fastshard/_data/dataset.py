@@ -1,0 +1,90 @@
+"""The map-style dataset."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.utils.data
+from numpy.typing import NDArray
+
+from .._base import arguments as check
+from .._files.sources import PathLike, Source
+from .samples import Samples
+from .structure import Fields, nest
+
+
+def to_tensors(arrays: Sequence[NDArray[Any]], types: Sequence[tuple[str, Any]]) -> list[torch.Tensor]:
+    return [
+        torch.from_numpy(array).view(torch.bfloat16) if dtype == "bfloat16" else torch.from_numpy(array)
+        for array, (dtype, _) in zip(arrays, types)
+    ]
+
+
+class Dataset(torch.utils.data.Dataset[Any]):
+    """What is stored, and how a row becomes a sample. It has no randomness, and pickles as paths.
+
+    Args:
+        source: A file, folder, glob or list of them; or a dict of those, naming row-aligned arrays.
+        fields: The sample's shape. None gives the stored row (a dict for named arrays), a Field or Index a
+            tensor, a sequence a tuple, and a dict a dict.
+        layout: The stored axes of a row, such as "HWC"; a dict for named arrays. By default the last two
+            are H and W, and C is the first of three or more.
+        sample_axis: The axis that counts rows. None makes each file one sample.
+        window: Makes a sample of this many consecutive rows. Windows cross no file's end.
+        stride: Rows from one window's start to the next; 1 by default.
+        raw_dtype: The type of headerless files, or of untyped arrays such as bfloat16 saved as V2.
+        raw_shape: The shape of a row in headerless files.
+        io: "mmap", "pread", or "auto" to choose by file system and size.
+        stage: A node-local folder to cache the files in, or "auto" for the scheduler's.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        fields: Fields | None = None,
+        *,
+        layout: str | Mapping[str, str] | None = None,
+        sample_axis: int | None = 0,
+        window: int | None = None,
+        stride: int | None = None,
+        raw_dtype: Any = None,
+        raw_shape: int | Sequence[int] | None = None,
+        io: str = "auto",
+        stage: PathLike | None = None,
+    ) -> None:
+        self._samples = Samples(
+            source,
+            fields,
+            layout=layout,
+            sample_axis=sample_axis,
+            window=window,
+            stride=stride,
+            raw_dtype=raw_dtype,
+            raw_shape=raw_shape,
+            io=io,
+            stage=stage,
+        )
+        for dtype, _ in self._samples.types:
+            if not hasattr(torch, dtype):
+                raise ValueError(
+                    f"torch {torch.__version__} has no {dtype} tensors. Ask for another type, as in "
+                    "fields=Field(dtype=torch.int64)."
+                )
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def __getitem__(self, index: int) -> Any:
+        samples = self._samples
+        arrays = samples.read([check.integer(index, "A dataset's index")])
+        samples.warn_if_staging_failed()
+        return nest(samples.structure, to_tensors([array[0, ...] for array in arrays], samples.types))
+
+    def __repr__(self) -> str:
+        samples = self._samples
+        outputs = ", ".join(f"{dtype}{list(shape)}" for dtype, shape in samples.types)
+        return (
+            f"<{type(self).__name__} of {len(samples):,} samples in {len(samples.paths):,} files: {outputs}>"
+        )

@@ -1,0 +1,231 @@
+"""A source opened as samples, without torch. Dataset and the command line are built on it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _native
+from .._base import arguments as check
+from .._files import reading
+from .._files.sources import PathLike, Source, find_source
+from .._system import resources
+from .fields import Augment, Field, Index, Selection, to_augment
+from .structure import Fields, flatten
+
+Raw = tuple[str, bool, "tuple[int, ...] | None"]
+_NATIVE = ("shards", "native", "view", "_assembler")
+
+
+def native_augment(augment: Augment | str | None) -> _native.Augment:
+    augment = to_augment(augment)
+    return _native.Augment(augment.hflip, augment.vflip, augment.rot90, augment.crop)
+
+
+def raw_format(raw_dtype: Any, raw_shape: int | Sequence[int] | None) -> Raw | None:
+    if raw_dtype is None:
+        if raw_shape is not None:
+            raise ValueError("raw_shape needs raw_dtype, the type of the files' elements.")
+        return None
+    name = check.dtype_name(raw_dtype, "raw_dtype")
+    big_endian = getattr(raw_dtype, "str", str(raw_dtype)).startswith(">")
+    if raw_shape is None:
+        return name, big_endian, None
+    extents = raw_shape if isinstance(raw_shape, (list, tuple)) else [raw_shape]
+    return name, big_endian, tuple(check.integer(extent, "Each extent of raw_shape", 1) for extent in extents)
+
+
+class Samples:
+    """Takes Dataset's arguments. It pickles as paths, and opens them again when next used."""
+
+    def __init__(
+        self,
+        source: Source,
+        fields: Fields | None = None,
+        *,
+        layout: str | Mapping[str, str] | None = None,
+        sample_axis: int | None = 0,
+        window: int | None = None,
+        stride: int | None = None,
+        raw_dtype: Any = None,
+        raw_shape: int | Sequence[int] | None = None,
+        io: str = "auto",
+        stage: PathLike | None = None,
+    ) -> None:
+        if stride is not None and window is None:
+            raise ValueError("stride is the distance between windows, so it needs window.")
+        self.window = 0 if window is None else check.integer(window, "window", 1)
+        self.stride = 1 if stride is None else check.integer(stride, "stride", 1)
+        self.io = check.choice(io, "io", ("auto", "mmap", "pread"))
+        self.stage = reading.stage_folder(stage)
+        self._sample_axis = (
+            None if sample_axis is None else check.integer(sample_axis, "sample_axis", -32, 32)
+        )
+        self._raw = raw_format(raw_dtype, raw_shape)
+        self._fingerprint: int | None = None
+        self._warned_of_staging = False
+        self.files, is_bfloat16 = find_source(source, raw=self._raw is not None)
+        if is_bfloat16 and self._raw is None:
+            self._raw = raw_format("bfloat16", None)
+        if fields is None:
+            names = [array["name"] for array in self.shards.arrays()]
+            fields = Field() if names == [""] else {name: Field(name) for name in names}
+        self.fields: list[Field | Index] = []
+        self.structure = flatten(fields, self.fields)
+        self._layouts = self._resolve_layouts(layout)
+        self._fingerprint = self.native.fingerprint
+        self._length = len(self.native)
+        self.types = self.native.types()
+        self._warn_of_unit_figures()
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _NATIVE}
+
+    @property
+    def paths(self) -> list[str]:
+        return [path for paths in self.files.values() for path in paths]
+
+    @cached_property
+    def file_system(self) -> resources.FileSystem:
+        return reading.file_system_of(self.paths)
+
+    @cached_property
+    def shards(self) -> _native.ShardSet:
+        arrays = [(name or "", list(map(os.fsencode, paths))) for name, paths in self.files.items()]
+        return _native.ShardSet(arrays, self._sample_axis, self._raw)
+
+    @cached_property
+    def native(self) -> _native.Dataset:
+        files, size = len(self.paths), self.shards.bytes
+        dataset = _native.Dataset(
+            self.shards,
+            [self._native_field(field, number) for number, field in enumerate(self.fields)],
+            self._layouts,
+            window=self.window,
+            stride=self.stride,
+            io=reading.choose_io(self.io, network=self.file_system.network, files=files, size=size),
+            staged_io=reading.choose_io(self.io, network=False, files=files, size=size),
+            stage=os.fsencode(self.stage or ""),
+            stage_limit=reading.stage_limit(self.stage),
+            mapped_bytes=resources.memory_limit(),
+            inflated_bytes=min(reading.default_memory(), 2**30),
+        )
+        if self._fingerprint not in (None, dataset.fingerprint):
+            raise OSError(
+                f"{self.paths[0]} or another of the dataset's files has changed since the dataset was made. "
+                "Make the Dataset again."
+            )
+        return dataset
+
+    @cached_property
+    def view(self) -> _native.View:
+        return _native.View(self.native)
+
+    @cached_property
+    def _assembler(self) -> _native.Assembler:
+        return _native.Assembler(self.view, native_augment(None))
+
+    def read(
+        self, indices: Sequence[int], augment: Augment | str | None = None, seed: int = 0
+    ) -> list[NDArray[Any]]:
+        """One array per field, with a row per index. bfloat16 comes as int16."""
+        assembler = (
+            self._assembler if augment is None else _native.Assembler(self.view, native_augment(augment))
+        )
+        return assembler.read(indices, seed)
+
+    def batches(
+        self, batch_size: int, threads: int, memory: int | None = None
+    ) -> Iterator[list[NDArray[Any]]]:
+        """Every sample in stored order, read ahead."""
+        memory = memory or reading.default_memory()
+        loader = _native.Loader(
+            self.view, native_augment(None), batch_size=batch_size, threads=threads, memory=memory
+        )
+        stream = loader.start(_native.Plan(samples=len(self), batch_size=batch_size))
+        try:
+            while batch := stream.next(True):
+                yield batch[1]
+        finally:
+            stream.close()
+
+    def warn_if_staging_failed(self) -> None:
+        if (
+            self.stage
+            and not self._warned_of_staging
+            and (problem := self.native.stage_progress()["problem"])
+        ):
+            self._warned_of_staging = True
+            check.warn(
+                f"Staging in {self.stage} is incomplete, so some files are read from their source. {problem}"
+            )
+
+    def _resolve_layouts(self, layout: str | Mapping[str, str] | None) -> dict[str, str]:
+        if isinstance(layout, Mapping) and all(isinstance(text, str) for text in (*layout, *layout.values())):
+            return {self.shards.find(name, "layout")["name"]: axes for name, axes in layout.items()}
+        if layout is None:
+            return {}
+        if not isinstance(layout, str):
+            raise TypeError(
+                f"layout must be a string such as 'HWC', or a dict of them by array, got {layout!r}."
+            )
+        arrays = self.shards.arrays()
+        # One string serves the named arrays that have that many axes. If none has, the first says why.
+        fitting = [array for array in arrays if len(array["row_shape"]) == len(layout)] or arrays[:1]
+        return {array["name"]: layout for array in fitting}
+
+    def _native_field(self, field: Field | Index, number: int) -> _native.Field:
+        if isinstance(field, Index):
+            return _native.Field.index()
+        array = self.shards.find(field.array or "", f"Field {number}")
+        axis = self._layouts.get(array["name"], "C").find("C")
+        channels = array["row_shape"][axis] if 0 <= axis < len(array["row_shape"]) else 0
+        return _native.Field(
+            field.array or "",
+            _picks(field.channels, channels, "channels"),
+            _picks(field.steps, self.window, "steps"),
+            field.crop,
+            [(vector.y, vector.x, vector.y_up) for vector in field.vectors],
+            field.fill_nan,
+            field.mean or (),
+            field.std or (),
+            field.dtype,
+            field.to_layout or "",
+            field.augment,
+        )
+
+    def _warn_of_unit_figures(self) -> None:
+        for field in self.fields:
+            if isinstance(field, Index) or field.mean is None or field.std is None:
+                continue
+            fractions = all(0 < figure < 1 for figure in (*field.mean, *field.std))
+            if fractions and self.shards.find(field.array or "", "Field")["dtype"] == "uint8":
+                check.warn(
+                    f"mean={list(field.mean)} and std={list(field.std)} look like figures for values from 0 "
+                    "to 1, but they apply to the stored uint8 values, from 0 to 255. Multiply both by 255."
+                )
+
+
+def _picks(selection: Selection | None, extent: int, argument: str) -> tuple[list[int], bool] | None:
+    """Indices, and whether the axis is dropped. `extent` is 0 for a missing axis, which the core refuses."""
+    if selection is None:
+        return None
+    if isinstance(selection, int):
+        return [selection], True
+    if isinstance(selection, slice):
+        return list(range(extent)[selection]), False
+    if selection and isinstance(selection[0], bool) and extent:
+        if len(selection) != extent:
+            raise ValueError(
+                f"The mask for {argument} has {len(selection)} entries; it needs {extent}, one for each."
+            )
+        return np.flatnonzero(selection).tolist(), False
+    return list(selection), False

@@ -1,0 +1,38 @@
+"""The nesting of a sample: tuples and dicts of fields."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Union
+
+from .fields import Field, Index
+
+Fields = Union[Field, Index, Sequence[Any], Mapping[Any, Any]]
+_MAX_DEPTH = 16
+
+
+def flatten(fields: Any, leaves: list[Field | Index], depth: int = 0) -> Any:
+    """Appends the fields to `leaves`, and returns their nesting with each replaced by its position."""
+    if isinstance(fields, (Field, Index)):
+        leaves.append(fields)
+        return len(leaves) - 1
+    if depth == _MAX_DEPTH:
+        raise ValueError(f"fields is nested more than {_MAX_DEPTH} deep. Flatten it.")
+    if isinstance(fields, Mapping) and fields:
+        return {key: flatten(value, leaves, depth + 1) for key, value in fields.items()}
+    if isinstance(fields, (list, tuple)) and fields:
+        items = [flatten(item, leaves, depth + 1) for item in fields]
+        return type(fields)(*items) if hasattr(fields, "_fields") else tuple(items)
+    raise TypeError(
+        f"fields must be a Field, an Index, or a non-empty sequence or dict of those, got {fields!r}."
+    )
+
+
+def nest(structure: Any, values: Sequence[Any], sequence: type = tuple) -> Any:
+    """The reverse. torch's collation turns plain tuples into lists, so a batch passes `list`."""
+    if isinstance(structure, int):
+        return values[structure]
+    if isinstance(structure, dict):
+        return {key: nest(item, values, sequence) for key, item in structure.items()}
+    items = [values[item] if isinstance(item, int) else nest(item, values, sequence) for item in structure]
+    return sequence(items) if type(structure) is tuple else type(structure)(*items)

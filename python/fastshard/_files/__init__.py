@@ -1,0 +1,1 @@
+"""From a source to its files, and how they are read."""

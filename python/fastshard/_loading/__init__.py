@@ -1,0 +1,1 @@
+"""The loaders: from a plan to tensors in the training loop."""

@@ -1,0 +1,89 @@
+"""A native stream as tensors: in pooled or pinned memory, or already on a device."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from typing import Any
+
+import torch
+
+from .. import _native
+from .._data.dataset import to_tensors
+from .._system import cuda
+
+Tensors = list[torch.Tensor]
+_abandoned: list[deque[Tensors]] = []
+
+
+def _close(stream: _native.Stream, lent: deque[Tensors]) -> None:
+    if stream.close():
+        lent.clear()
+    else:
+        _abandoned.append(lent)  # A stalled thread may yet write to them.
+
+
+class Conveyor:
+    """Pinned buffers come fresh from torch for every batch and are never refilled: torch guards a
+    non-blocking copy only by delaying the reuse of a tensor that has been freed."""
+
+    def __init__(
+        self,
+        loader: _native.Loader,
+        plan: _native.Plan | None,
+        first_step: int,
+        *,
+        batch_size: int,
+        pinned: bool,
+        device: torch.device | None,
+    ) -> None:
+        self._types = loader.types()
+        self._device = device
+        self._pinned = pinned
+        self._lent: deque[Tensors] = deque()
+        self._copier = None if device is None else cuda.Copier(device)
+        self._copying: tuple[Tensors, Any] | None = None
+        # A plan is followed into the next epoch, so that its first batch is ready like any other.
+        self._stream = loader.start(plan, first_step=first_step, endless=True, supplied=pinned)
+        self.close = weakref.finalize(self, _close, self._stream, self._lent)
+        self._refill = 0
+        if pinned and plan is not None:
+            self._refill = batch_size
+            for _ in range(max(loader.describe()["queue"], 1)):
+                self._lend(self._refill)
+
+    def failed(self) -> bool:
+        return self._stream.failed()
+
+    def feed(self, indices: list[int], epoch: int, step: int, position: int) -> None:
+        self._stream.feed(indices, epoch, step, position)
+        if self._pinned:
+            self._lend(len(indices))
+
+    def next(self) -> Tensors:
+        if self._copier is None:
+            return self._take(wait=True)
+        copying, self._copying = self._copying or self._copier.start(self._take(wait=True)), None
+        if following := self._take(wait=False):
+            self._copying = self._copier.start(following)
+        return self._copier.finish(*copying)
+
+    def _lend(self, samples: int) -> None:
+        tensors = [
+            cuda.empty_pinned((samples, *shape), getattr(torch, dtype), self._device)
+            for dtype, shape in self._types
+        ]
+        self._lent.append(tensors)
+        self._stream.supply([tensor.data_ptr() for tensor in tensors])
+
+    def _take(self, *, wait: bool) -> Tensors:
+        batch = self._stream.next(wait)
+        if batch is None:
+            return []
+        samples, arrays = batch
+        if not self._pinned:
+            return to_tensors(arrays, self._types)
+        tensors = self._lent.popleft()
+        if self._refill:
+            self._lend(self._refill)
+        return tensors if samples == len(tensors[0]) else [tensor[:samples] for tensor in tensors]

@@ -1,0 +1,140 @@
+"""A loader's native half, built for one process, placement and seed."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from dataclasses import dataclass
+
+import torch
+
+from .. import _native
+from .._data.fields import Augment
+from .._data.native_data import NativeData
+from .._data.samples import native_augment
+from .._files.reading import default_memory
+from .._sampling.cursor import Pass
+from .._sampling.order import Order
+from .._system import resources
+from .._system.ranks import Placement
+from .conveyor import Conveyor
+
+
+@dataclass(frozen=True)
+class Settings:
+    augment: Augment
+    threads: int | None = None
+    prefetch: int | None = None
+    memory: int | None = None
+    timeout: float = 0
+    pinned: bool = False
+    device: torch.device | None = None
+
+
+def native_loader(
+    data: NativeData,
+    order: Order,
+    placement: Placement,
+    settings: Settings,
+    meter: _native.Meter | None = None,
+) -> _native.Loader:
+    share = resources.cpu_share(placement) if settings.threads != 0 else 0
+    return _native.Loader(
+        data.view,
+        native_augment(settings.augment),
+        batch_size=order.batch_size,
+        shuffle=order.shuffle or not order.own,
+        seed=order.seed(placement),
+        block_size=order.block_size or 0,
+        tail=order.tail,
+        rank=placement.rank if order.own else 0,
+        world_size=placement.world_size if order.own else 1,
+        threads=share if settings.threads is None else min(settings.threads, share),
+        prefetch=settings.prefetch or 0,
+        memory=settings.memory or default_memory(placement.local_size),
+        extra_batches=int(settings.device is not None),
+        timeout=settings.timeout,
+        meter=meter,
+    )
+
+
+class Engine:
+    def __init__(
+        self, data: NativeData, order: Order, placement: Placement, settings: Settings, meter: _native.Meter
+    ) -> None:
+        self.key = self.key_for(data, order, placement, settings)
+        self.data = data
+        self.settings = settings
+        self.loader = native_loader(data, order, placement, settings, meter)
+        self.closed = False
+        self._batch_size = order.batch_size if order.tail == "pad" else min(order.batch_size, len(data.view))
+        self._conveyors: weakref.WeakSet[Conveyor] = weakref.WeakSet()
+        self._parked: tuple[int, Conveyor] | None = None
+
+    @staticmethod
+    def key_for(data: NativeData, order: Order, placement: Placement, settings: Settings) -> object:
+        return data.view.fingerprint(), placement, order.seed(placement), settings
+
+    def start(self, current: Pass) -> Conveyor:
+        if self.closed:
+            raise RuntimeError("The loader was closed during this pass. Iterate over it again.")
+        settings = self.settings
+        conveyor = Conveyor(
+            self.loader,
+            current.plan,
+            current.step,
+            batch_size=self._batch_size,
+            pinned=settings.pinned,
+            device=settings.device,
+        )
+        self._conveyors.add(conveyor)
+        return conveyor
+
+    def park(self, conveyor: Conveyor, epoch: int) -> None:
+        """Keeps a conveyor that has run on into `epoch`, for the pass that may ask for it."""
+        self._parked = epoch, conveyor
+
+    def unpark(self, current: Pass, *, any_epoch: bool) -> Conveyor | None:
+        parked, self._parked = self._parked, None
+        if parked is None:
+            return None
+        epoch, conveyor = parked
+        if (
+            (any_epoch or epoch == current.epoch)
+            and not current.step
+            and not current.earlier
+            and not conveyor.failed()
+        ):
+            return conveyor
+        conveyor.close()
+        return None
+
+    def close(self) -> None:
+        self.closed, self._parked = True, None
+        for conveyor in list(self._conveyors):
+            conveyor.close()
+        self.loader.close()
+
+
+class Gauges:
+    """What a Monitor reads. It spans the engines that a loader has over its life."""
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.meter = _native.Meter()
+        self.loader: _native.Loader | None = None
+        self.set_tracing = self.meter.set_tracing
+        self.take_events = self.meter.take_events
+
+    def counters(self) -> dict[str, float]:
+        if self.loader is not None:
+            return self.loader.counters()
+        native_only = (
+            "files",
+            "staged_files",
+            "threads",
+            "queue_capacity",
+            "memory_bytes",
+            "peak_memory_bytes",
+        )
+        return {**dict.fromkeys((*native_only, "memory_limit_bytes"), 0.0), **self.meter.counters()}

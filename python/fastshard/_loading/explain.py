@@ -1,0 +1,78 @@
+"""A loader's configuration in words."""
+
+from __future__ import annotations
+
+from .._base.sizes import format_size
+from .._sampling.cursor import Cursor
+from .engine import Engine
+
+_RUNS_PER_BLOCK = 64
+
+
+def explain(cursor: Cursor, engine: Engine | None, workers: int) -> str:
+    lines = _order_lines(cursor)
+    if engine is None:
+        lines.append(
+            ("reader", f"torch's own, with {workers} workers: the dataset is not a plain fastshard one")
+        )
+    else:
+        lines += _engine_lines(cursor, engine)
+    return "\n".join(f"{name:<10} {text}" for name, text in lines)
+
+
+def _order_lines(cursor: Cursor) -> list[tuple[str, str]]:
+    order, placement = cursor.order, cursor.order.placement()
+    lines = [("rank", f"{placement.rank} of {placement.world_size}, from {placement.source}")]
+    seed = f"seed {order.seed(placement)}, epoch {cursor.epoch}"
+    if not order.own:
+        return [*lines, ("order", f"the given sampler's, not partitioned again; {seed}")]
+    kind = "full shuffle" if order.shuffle else "as stored"
+    if order.block_size:
+        kind = f"shuffled in blocks of {order.block_size:,}"
+    plan = order.plan(placement)
+    return [
+        *lines,
+        ("order", f"{kind}; {seed}"),
+        ("steps", f"{order.steps(placement):,} per epoch, of {order.batch_size:,} samples per rank"),
+        (
+            "samples",
+            f"{len(order.dataset):,}; {plan.dropped:,} dropped, {plan.repeated:,} repeated ({order.tail})",
+        ),
+    ]
+
+
+def _engine_lines(cursor: Cursor, engine: Engine) -> list[tuple[str, str]]:
+    order, facts = cursor.order, engine.loader.describe()
+    lines = [("threads", f"{facts['threads']} ({facts['executor']}), {facts['instruction_set']} kernels")]
+    for part in engine.data.parts:
+        files = f"{len(part.paths):,} files, {format_size(part.shards.bytes)}"
+        lines.append(("reader", f"{part.native.io()}: {files} on {part.file_system.name}"))
+        if part.stage:
+            progress = part.native.stage_progress()
+            staged = f"{progress['staged_files']:,} of {progress['files']:,} files in {part.stage}"
+            lines.append(("staging", f"{staged}. {progress['problem']}".strip()))
+    run = facts["stretch_samples"]
+    if order.shuffle or not order.own:
+        run = max(min(order.block_size or 1, len(engine.data.view)) // _RUNS_PER_BLOCK, 1)
+    ahead = facts["stretch_samples"] * facts["stretches"]
+    lines += [
+        (
+            "read size",
+            f"{format_size(run * facts['stored_bytes'])} at a stretch, up to {ahead:,} samples ahead",
+        ),
+        ("memory", facts["memory"]),
+        *(("slow", work) for work in facts["scalar_work"]),
+    ]
+    if warning := network_warning(cursor, engine):
+        lines.append(("warning", warning))
+    return lines
+
+
+def network_warning(cursor: Cursor, engine: Engine) -> str | None:
+    remote = [part for part in engine.data.parts if part.file_system.network and not part.stage]
+    if not remote or not cursor.order.shuffle or cursor.order.block_size:
+        return None
+    return (
+        "A full shuffle makes one small random read per sample, which is slow on a network file system "
+        f"such as {remote[0].file_system.name}. Give the loader block_size=, or the dataset stage=."
+    )

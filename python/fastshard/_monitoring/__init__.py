@@ -1,0 +1,1 @@
+"""What a loader reports: statistics, traces and metrics."""

@@ -1,0 +1,159 @@
+"""What a loader tells about itself: statistics always, a trace and metrics on request."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from .._system.ranks import Placement, find_placement
+from .poller import watcher
+from .readings import Engine, Probe
+from .stats import LoaderStats
+from .trace import TraceFile
+
+_LOOPBACK = "127.0.0.1"
+_HIGHEST_PORT = 65535
+
+
+def _folder(value: object, argument: str, file_suffix: str) -> Path:
+    if not isinstance(value, (str, os.PathLike)):
+        raise TypeError(f"{argument} must be the path of a folder, got {value!r}")
+    path = Path(value).expanduser().resolve()
+    if value == "" or (not path.is_dir() and (path.exists() or path.suffix == file_suffix)):
+        raise ValueError(f"{argument} must be a folder, in which each rank makes its own file; got {value!r}")
+    return path
+
+
+@contextlib.contextmanager
+def _asked_by(variable: str) -> Iterator[None]:
+    """A port taken on one node of a hundred is no reason to lose the job, but a wrong setting is."""
+    try:
+        yield
+    except OSError as error:
+        warnings.warn(f"fastshard ignores {variable}: {error}", RuntimeWarning, stacklevel=1)
+    except ValueError as error:
+        raise ValueError(f"{variable}: {error}") from None
+
+
+class Monitor:
+    """Starts no thread unless there is a GPU to poll or an output to refresh."""
+
+    def __init__(self, engine: Engine, placement: Placement, device: torch.device | None) -> None:
+        # A loader with world_size=1 is rank 0 in every process, but its reports must tell them apart.
+        if placement.source == "arguments":
+            with contextlib.suppress(ValueError):
+                job = find_placement()
+                placement = job if job.found else placement
+        self._placement = placement
+        self._probe = Probe(engine, device)
+        self._trace_folder: Path | None = None
+        if self._probe.needs_polling:
+            watcher().watch(self._probe, self)
+        self._follow_environment()
+
+    def stats(self) -> LoaderStats:
+        return self._probe.stats()
+
+    def end_pass(self) -> None:
+        watcher().refresh(self._probe)
+
+    def close(self) -> None:
+        """Not for `__del__`: a monitor that is collected is closed in the background."""
+        watcher().release(self._probe)
+
+    def trace(self, folder: str | os.PathLike[str] | None) -> str | None:
+        path = None if folder is None else _folder(folder, "folder", ".json")
+        if path != self._trace_folder:
+            watcher().disconnect(self._probe, (TraceFile, self._trace_folder))
+        self._trace_folder = path
+        if path is None:
+            return None
+        watcher().watch(self._probe, self)
+        return watcher().connect(
+            self._probe, (TraceFile, path), lambda: TraceFile(path, self._placement.rank)
+        )
+
+    def export_to_file(self, folder: str | os.PathLike[str]) -> str:
+        from .metrics import MetricsFile
+
+        path = _folder(folder, "textfile_dir", ".prom")
+        watcher().watch(self._probe, self)
+        rank = self._placement.rank
+        return watcher().connect(self._probe, (MetricsFile, path), lambda: MetricsFile(path, rank))
+
+    def export_to_port(self, port: int, address: str) -> str:
+        from .metrics import MetricsServer
+
+        if isinstance(port, bool) or not isinstance(port, int):
+            raise TypeError(f"port must be an integer, got {port!r}")
+        if not isinstance(address, str) or not address:
+            raise ValueError(f"address must be one of this node's, such as '{_LOOPBACK}'; got {address!r}")
+        rank, local_rank = self._placement.rank, self._placement.local_rank
+        offset = rank if local_rank is None else local_rank
+        if not 0 <= port <= _HIGHEST_PORT - offset:
+            raise ValueError(f"port must be from 0 to {_HIGHEST_PORT - offset} on this rank, got {port}")
+        own = port and port + offset
+        watcher().watch(self._probe, self)
+        return watcher().connect(self._probe, (address, own), lambda: MetricsServer(address, own, rank))
+
+    def rename(self, name: str) -> None:
+        if not isinstance(name, str) or not name.isprintable() or not 0 < len(name) <= 100:
+            raise ValueError(f"name must be a printable text of 1 to 100 characters, got {name!r}")
+        watcher().rename(self._probe, name)
+
+    def _follow_environment(self) -> None:
+        if folder := os.environ.get("FASTSHARD_TRACE_DIR"):
+            with _asked_by("FASTSHARD_TRACE_DIR"):
+                self.trace(folder)
+        if folder := os.environ.get("FASTSHARD_METRICS_DIR"):
+            with _asked_by("FASTSHARD_METRICS_DIR"):
+                self.export_to_file(folder)
+        if port := os.environ.get("FASTSHARD_METRICS_PORT"):
+            with _asked_by("FASTSHARD_METRICS_PORT"):
+                if not port.isdecimal() or int(port) == 0:
+                    raise ValueError(f"expected a port number such as 9470, got {port!r}")
+                self.export_to_port(int(port), os.environ.get("FASTSHARD_METRICS_ADDRESS") or _LOOPBACK)
+
+
+class Monitored:
+    """The methods of `DataLoader` that turn on reporting. They count as its first use."""
+
+    def _monitor(self) -> Monitor:
+        raise NotImplementedError
+
+    def trace(self, folder: str | os.PathLike[str] | None) -> str | None:
+        """Record reads, assembly, waits and steps for Perfetto or chrome://tracing; `None` stops.
+
+        Each rank writes a new file in `folder`, shared by its loaders. Returns that file's path.
+        """
+        return self._monitor().trace(folder)
+
+    def export_metrics(
+        self,
+        textfile_dir: str | os.PathLike[str] | None = None,
+        *,
+        port: int | None = None,
+        address: str = _LOOPBACK,
+        name: str | None = None,
+    ) -> str:
+        """Publish Prometheus metrics until the loader is closed. Returns the file's path, or the URL.
+
+        Give node_exporter's `textfile_dir`, or a `port`: each rank adds its local rank to it, and 0 takes
+        any free one. `name` tells this loader from the others of the process, which are numbered.
+        """
+        if (textfile_dir is None) == (port is None):
+            raise ValueError("export_metrics needs either textfile_dir or port; call it twice for both")
+        if port is None and address != _LOOPBACK:
+            raise ValueError(f"address={address!r} has no effect on a textfile; give port instead")
+        monitor = self._monitor()
+        if name is not None:
+            monitor.rename(name)
+        if textfile_dir is not None:
+            return monitor.export_to_file(textfile_dir)
+        assert port is not None
+        return monitor.export_to_port(port, address)

@@ -1,0 +1,151 @@
+"""A loader's counters as figures for people, and the verdict on what limits the job."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from .._base.sizes import format_size
+
+# A faster loader could win back no more than the wait, and 5% is within the noise between two runs.
+_TOLERABLE_WAIT_SHARE = 0.05
+# CUDA calls return at once, so the host may wait for data while its GPU is still at work.
+_BUSY_GPU = 0.95
+
+
+@dataclass(frozen=True)
+class LoaderStats:
+    """What one rank's loader has done since it was first used. Shares run from 0 to 1."""
+
+    bound: str
+    """`"compute"`, `"storage"` or `"cpu"`; `"loader"` for torch's workers; at first, `"unknown"`."""
+    verdict: str
+    samples: int
+    batches: int
+    samples_per_second: float
+    bytes_read: int
+    step_seconds: float
+    """Time that the loop spent on its own work, between one batch and asking for the next."""
+    wait_seconds: float
+    wait_share: float
+    wait_median_seconds: float
+    wait_p99_seconds: float
+    startup_seconds: float
+    """The part of `wait_seconds` spent on first batches that were not read ahead."""
+    read_seconds: float
+    """Summed over the reading threads, so it may exceed the elapsed time."""
+    read_stall_seconds: float
+    """Time that assembly waited for reads."""
+    assemble_seconds: float
+    threads: int
+    queue_depth: float
+    """The mean number of batches that were ready when the loop asked for one."""
+    queue_capacity: int
+    staged_share: float
+    """The share of `bytes_read` that came from the staging folder."""
+    staged_files: int
+    files: int
+    memory_bytes: int
+    peak_memory_bytes: int
+    memory_limit_bytes: int
+    gpu_utilization: float | None
+    """NVML's figure, averaged over the seconds in which batches flowed; None where it has none."""
+
+    def __str__(self) -> str:
+        gpu = "" if self.gpu_utilization is None else f"; GPU busy {self.gpu_utilization:.0%}"
+        lines = [
+            self.verdict,
+            f"delivered  {self.samples:,} samples in {self.batches:,} batches, "
+            f"{self.samples_per_second:,.0f} samples/s",
+            f"waited     {_duration(self.wait_seconds)}, {self.wait_share:.1%} of the time "
+            f"(median {_duration(self.wait_median_seconds)}, p99 {_duration(self.wait_p99_seconds)}, "
+            f"start-up {_duration(self.startup_seconds)}){gpu}",
+        ]
+        if self.files:
+            lines += [
+                f"reading    {format_size(self.bytes_read)} in {_duration(self.read_seconds)} over all "
+                f"threads; {self.staged_share:.0%} staged ({self.staged_files:,} of {self.files:,} files)",
+                f"assembly   {_duration(self.assemble_seconds)} on {_threads(self.threads)}, "
+                f"and {_duration(self.read_stall_seconds)} waiting for reads",
+                f"queue      {self.queue_depth:.1f} of {self.queue_capacity} batches ready on average",
+                f"memory     {format_size(self.memory_bytes)}, peak {format_size(self.peak_memory_bytes)}, "
+                f"limit {format_size(self.memory_limit_bytes)}",
+            ]
+        return "\n".join(lines)
+
+
+def _duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.1f} s"
+    return f"{seconds * 1e3:.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} us"
+
+
+def _threads(count: int) -> str:
+    return {0: "the calling thread", 1: "1 thread"}.get(count, f"{count} threads")
+
+
+def _ratio(part: float, whole: float) -> float:
+    return part / whole if whole > 0 else 0.0
+
+
+def _storage_is_the_limit(counters: Mapping[str, float]) -> bool:
+    """Reads fall behind, and not for lack of CPU: a pread from the page cache is only a copy."""
+    # Reads run ahead, so an assembly that is the slower stage hardly ever waits for them.
+    stall = counters["read_stall_seconds"] - counters["first_wait_seconds"]
+    if stall <= 0.1 * counters["assemble_seconds"]:
+        return False
+    reads_sleep = counters["read_cpu_seconds"] < 0.1 * counters["read_seconds"]
+    work = counters["assemble_seconds"] + counters["read_cpu_seconds"] / max(1, counters["threads"])
+    return reads_sleep or work < 0.6 * (counters["wait_seconds"] + counters["step_seconds"])
+
+
+def _judge(counters: Mapping[str, float], gpu_utilization: float | None) -> tuple[str, str]:
+    if counters["batches"] < 2 or counters["step_seconds"] <= 0:
+        return "unknown", "no verdict yet: it takes two batches of one pass"
+
+    # Start-up is paid once, and would condemn every short run.
+    wait = max(0.0, counters["wait_seconds"] - counters["first_wait_seconds"])
+    share = _ratio(wait, wait + counters["step_seconds"])
+    waited = f"waited for data {share:.0%} of the time after start-up"
+    if share <= _TOLERABLE_WAIT_SHARE:
+        return "compute", f"compute-bound: {waited}; a faster loader would not help"
+    if gpu_utilization is not None and gpu_utilization >= _BUSY_GPU:
+        return "compute", f"compute-bound: {waited}, but the GPU stayed {gpu_utilization:.0%} busy"
+    if not counters["files"]:
+        return "loader", f"loader-bound: {waited}, on the dataset's own code; try more num_workers"
+    if _storage_is_the_limit(counters):
+        return "storage", f"storage-bound: {waited}, on slow reads; try block_size= or stage="
+    threads = _threads(int(counters["threads"]))
+    return "cpu", f"CPU-bound: {waited}, copying and assembling in {threads}; try more num_workers or CPUs"
+
+
+def summarise(counters: Mapping[str, float], gpu_utilization: float | None) -> LoaderStats:
+    bound, verdict = _judge(counters, gpu_utilization)
+    elapsed = counters["wait_seconds"] + counters["step_seconds"]
+    return LoaderStats(
+        bound=bound,
+        verdict=verdict,
+        samples=int(counters["samples"]),
+        batches=int(counters["batches"]),
+        samples_per_second=_ratio(counters["samples"], elapsed),
+        bytes_read=int(counters["bytes_read"]),
+        step_seconds=counters["step_seconds"],
+        wait_seconds=counters["wait_seconds"],
+        wait_share=_ratio(counters["wait_seconds"], elapsed),
+        wait_median_seconds=counters["wait_median_seconds"],
+        wait_p99_seconds=counters["wait_p99_seconds"],
+        startup_seconds=counters["first_wait_seconds"],
+        read_seconds=counters["read_seconds"],
+        read_stall_seconds=counters["read_stall_seconds"],
+        assemble_seconds=counters["assemble_seconds"],
+        threads=int(counters["threads"]),
+        queue_depth=counters["queue_depth"],
+        queue_capacity=int(counters["queue_capacity"]),
+        staged_share=_ratio(counters["staged_bytes_read"], counters["bytes_read"]),
+        staged_files=int(counters["staged_files"]),
+        files=int(counters["files"]),
+        memory_bytes=int(counters["memory_bytes"]),
+        peak_memory_bytes=int(counters["peak_memory_bytes"]),
+        memory_limit_bytes=int(counters["memory_limit_bytes"]),
+        gpu_utilization=gpu_utilization,
+    )

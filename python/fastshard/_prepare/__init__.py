@@ -1,0 +1,1 @@
+"""Writing, converting and summarising data."""

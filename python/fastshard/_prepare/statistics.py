@@ -1,0 +1,193 @@
+"""`statistics`: its arguments, and the exchange between ranks. The core does the sums."""
+
+from __future__ import annotations
+
+import json
+import math
+import numbers
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _native
+from .._base import arguments as check
+from .._base.bfloat16 import to_bfloat16, widened
+from .._data.fields import Field
+from .._data.samples import Samples
+from .._files.reading import default_memory
+from .._system import agreement, resources
+from .._system.ranks import Placement, find_placement, horovod, torch_distributed
+from .summary import FieldStatistics, Statistics
+
+__all__ = ["Statistics", "statistics", "summarise"]
+
+
+def _names(structure: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
+    if isinstance(structure, int):
+        yield ".".join(path) or "0"
+    else:
+        for key, item in structure.items() if isinstance(structure, dict) else enumerate(structure):
+            yield from _names(item, (*path, str(key)))
+
+
+def _by_field(keys: Iterable[Any], names: list[str], argument: str) -> list[int]:
+    positions = []
+    for key in keys:
+        if str(key) in names:
+            positions.append(names.index(str(key)))
+        elif type(key) is int and -len(names) <= key < len(names):
+            positions.append(key % len(names))
+        else:
+            raise ValueError(f"{argument} names the field {key!r}, but there are only {names}")
+    return positions
+
+
+def _nodata_as_stored(value: Any, dtype: str) -> float:
+    """In float32 data, -9999.9 is another number than in Python."""
+    value = check.plain(value)
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"nodata must be a number, or a dict of numbers by field, got {value!r}")
+    wanted = np.array([float(value)])
+    with np.errstate(over="ignore"):
+        stored = widened(to_bfloat16(wanted)) if dtype == "bfloat16" else wanted
+        stored = stored.astype(dtype) if dtype.startswith("float") else stored
+    if np.isinf(stored[0]) != np.isinf(wanted[0]):
+        return math.nan  # The type cannot hold it.
+    return float(stored[0] if "float" in dtype or wanted[0].is_integer() else math.nan)
+
+
+def _per_field(parts: list[Samples], names: list[str], nodata: Any, labels: Any) -> list[tuple[float, bool]]:
+    dtypes = [dtype for dtype, _ in parts[0].types]
+    stored = [n for n, field in enumerate(parts[0].fields) if isinstance(field, Field)]
+    if isinstance(nodata, Mapping):
+        skipped = dict(zip(_by_field(nodata, names, "nodata"), nodata.values()))
+    else:
+        skipped = dict.fromkeys(() if nodata is None else stored, nodata)
+    for position in skipped:
+        for field in (part.fields[position] for part in parts):
+            if isinstance(field, Field) and (field.mean or field.std):
+                raise ValueError(
+                    f"the field {names[position]!r} is normalised, which changes its nodata value; "
+                    "compute statistics without mean and std"
+                )
+    if labels is True:
+        counted = [n for n in stored if "float" not in dtypes[n]] or stored
+    elif labels is False or labels is None:
+        counted = []
+    else:
+        counted = _by_field([labels] if isinstance(labels, (str, int)) else labels, names, "labels")
+    return [
+        (_nodata_as_stored(skipped.get(n, math.nan), dtype), n in counted) for n, dtype in enumerate(dtypes)
+    ]
+
+
+def _finish(moments: NDArray[np.float64], labels: dict[int, int] | None) -> FieldStatistics:
+    count, mean, squares, low, high = moments.T
+    with np.errstate(invalid="ignore", divide="ignore"):
+        infinite = np.isinf(low) | np.isinf(high)  # As NumPy: an infinite mean, or none if both signs occur.
+        mean = np.where(infinite, low + high, mean)
+        std = np.where(infinite, np.nan, np.sqrt(squares / count))
+    low, high = (np.where(count > 0, bound, np.nan) for bound in (low, high))
+    return FieldStatistics(mean, std, low, high, count.astype(np.int64), labels)
+
+
+def _exchange(compute: Callable[[], Any], placement: Placement) -> list[Any]:
+    """Every rank's result. A rank that fails still answers, or the others would wait for ever."""
+    failure = None
+    try:
+        channels, moments, labels = compute()
+        message = [channels, moments.tolist(), labels]
+    except (OSError, ValueError, MemoryError) as error:
+        failure, message = error, [f"rank {placement.rank} failed: {error}"]
+    replies = [json.loads(reply) for reply in agreement.all_gather(json.dumps(message).encode(), placement)]
+    if failure is not None:
+        raise failure
+    for reply in replies:
+        if len(reply) == 1:
+            raise RuntimeError(f"statistics: {reply[0]}")
+    return replies
+
+
+def summarise(
+    view: _native.View,
+    parts: list[Samples],
+    *,
+    nodata: Any = None,
+    labels: Any = False,
+    num_workers: int | None = None,
+    distributed: bool = False,
+    progress: Callable[[int], object] = lambda _: None,
+) -> Statistics:
+    names = list(_names(parts[0].structure))
+    if len(set(names)) < len(names):
+        raise ValueError(f"the fields' keys must differ as text, got {names}")
+    fields = _per_field(parts, names, nodata, labels)
+    placement = find_placement() if distributed else find_placement(0, 1)
+    threads = resources.cpu_share(placement) if distributed else resources.usable_cpus()
+    if num_workers is not None:
+        threads = min(check.integer(num_workers, "num_workers", 0), resources.usable_cpus())
+
+    def compute() -> Any:
+        memory = default_memory(placement.local_size)
+        return _native.summarise(
+            view, fields, threads, memory, placement.rank, placement.world_size, progress
+        )
+
+    if placement.world_size == 1:
+        shares = [compute()]
+    elif torch_distributed() is None and horovod() is None:
+        raise RuntimeError(
+            "distributed=True needs torch.distributed.init_process_group() or hvd.init() first"
+        )
+    else:
+        facts = {"data": view.fingerprint(), "fields": repr(parts[0].fields), "nodata and labels": fields}
+        agreement.check_agreement(facts, placement)
+        shares = _exchange(compute, placement)
+
+    channels = shares[0][0]
+    sections = np.concatenate([np.reshape(moments, (-1, 5)) for _, moments, _ in shares])
+    merged = np.split(_native.merge_sections(sections, sum(channels)), np.cumsum(channels)[:-1])
+    results = {}
+    for n, name in enumerate(names):
+        totals: Counter[int] = Counter()
+        for _, _, counts in shares:
+            totals.update({int(label): times for label, times in counts[n].items()})
+        results[name] = _finish(merged[n], dict(sorted(totals.items())) if fields[n][1] else None)
+    return Statistics(results, len(view))
+
+
+def statistics(
+    dataset: Any,
+    *,
+    nodata: float | Mapping[Any, float] | None = None,
+    labels: bool | int | str | Iterable[int | str] = False,
+    num_workers: int | None = None,
+    distributed: bool = False,
+) -> Statistics:
+    """Each output channel's `mean`, `std`, `min`, `max` and `count`, in one pass that skips NaN.
+
+    `std` divides by `count`, as NumPy's does. No bit depends on the number of threads or ranks.
+
+    Args:
+        dataset: A `Dataset`, or a `Subset` or `ConcatDataset` of them.
+        nodata: Another value to skip: one for all fields, or a dict by field.
+        labels: The keys or positions of fields in which to count each value. True chooses the integer
+            fields, or all if there are none.
+        num_workers: Threads. By default, all the CPUs that this process may use.
+        distributed: Share the work among the job's ranks, which must all make this call.
+    """
+    from .._data.native_data import find_native  # It imports torch, which `fastshard stats` does without.
+
+    data = find_native(dataset)
+    if data is None:
+        raise TypeError(
+            "statistics needs a fastshard.Dataset without a __getitem__ of its own, or a Subset or "
+            f"ConcatDataset of alike ones; got {type(dataset).__name__}"
+        )
+    distributed = check.flag(distributed, "distributed")
+    return summarise(
+        data.view, data.parts, nodata=nodata, labels=labels, num_workers=num_workers, distributed=distributed
+    )

@@ -1,0 +1,244 @@
+"""`Writer`: rows to .npy shards and a manifest."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import os
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from ..._base.bfloat16 import dtype_name
+from ..._base.sizes import parse_size
+from ..._files.manifest import PART_SEPARATOR, Manifest, Shard, ShardName
+from ..._files.sources import PathLike, absolute_path
+from .claim import Claim
+from .rows import as_arrays, describe
+from .streams import ArrayStream, Background
+
+_Self = TypeVar("_Self", bound="Writer")
+_MAX_NAME_BYTES = 240  # A file name may have 255, and shards carry a suffix while they are built.
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def _check_name(text: object, argument: str) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"{argument} must be a str, got {text!r}")
+    if not re.fullmatch(r"[^./\0][^/\0]*", text) or PART_SEPARATOR in text or len(os.fsencode(text)) > 100:
+        raise ValueError(
+            f"{argument} becomes part of a file name, so it must have 1 to 100 bytes, "
+            f"no '/', no {PART_SEPARATOR!r} and no dot at the start; got {text!r}"
+        )
+    return text
+
+
+def _stem_and_count(prefix: str, part: Any) -> tuple[str, int | None]:
+    _check_name(prefix, "prefix")
+    if part is None:
+        return prefix, None
+    if isinstance(part, str):
+        return prefix + PART_SEPARATOR + _check_name(part, "part"), None
+    number, count = part if isinstance(part, tuple) and len(part) == 2 else (part, None)
+    if not _is_count(number) or not (count is None or _is_count(count)):
+        raise TypeError(f"part must be a number, a name or (number, count), got {part!r}")
+    if not 0 <= number < (2**63 if count is None else count):
+        raise ValueError(f"part must be at least 0, and below its count if it has one; got {part!r}")
+    return f"{prefix}{PART_SEPARATOR}{number:05}", None if count is None else int(count)
+
+
+class Writer:
+    """Streams rows into `.npy` shards that `Dataset(folder)` opens.
+
+    Nothing appears in `folder` until the `with` block ends without an exception, or `close` is called.
+
+    Args:
+        folder: Where the shards and their manifest go. It is created if need be.
+        prefix: The start of their names.
+        shard_size: The most data in one shard, counting all its arrays. A shard has at least one row.
+        part: This Writer's number or name, when several write one set. With `(number, count)`, readers
+            also notice a part whose process never started.
+        scratch: A local folder to build each shard in, with room for two shards.
+        overwrite: Replace the shards with this prefix and part, once the new ones are complete.
+    """
+
+    def __init__(
+        self,
+        folder: PathLike,
+        *,
+        prefix: str = "shard",
+        shard_size: int | str = "2GiB",
+        part: int | str | tuple[int, int] | None = None,
+        scratch: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        self._folder = absolute_path(folder, "folder")
+        self._stem, self._parts = _stem_and_count(prefix, part)
+        self._shard_size = parse_size(shard_size, "shard_size")
+        if not isinstance(overwrite, bool):
+            raise TypeError(f"overwrite must be True or False, got {overwrite!r}")
+        self._scratch = None if scratch is None else absolute_path(scratch, "scratch")
+        if self._scratch is not None:
+            os.makedirs(self._scratch, exist_ok=True)
+        self._streams: dict[str | None, ArrayStream] = {}
+        self._background: Background | None = None
+        self._rows = 0
+        self._room = 0  # Rows until the open shard is full; 0 if none is open.
+        self._closed = False
+        self._failed = False
+        self._pid = os.getpid()
+        self._mutex = threading.RLock()
+        self._claim = Claim(self._folder, self._stem)
+        self._claim.begin(overwrite=overwrite)
+
+    def append(self, /, rows: Any = None, **arrays: Any) -> None:
+        """Adds rows along the first axis, of one array or tensor or of several named ones.
+
+        A dict or a structured array also gives named arrays. Every call must have the names, types and
+        row shapes of the first. The values are copied, so the caller may reuse its arrays.
+        """
+        with self._exclusive():
+            if self._closed:
+                raise ValueError(f"the Writer of {self._folder} is closed")
+            given = as_arrays(rows, arrays)
+            if not self._streams:
+                self._start(given)
+            self._check_like_first(given)
+            with self._abandoning_on_error():
+                self._write(given)
+
+    def close(self) -> None:
+        """Waits until everything is on disk, and publishes the shards."""
+        with self._exclusive():
+            if self._closed:
+                return
+            with self._abandoning_on_error():
+                if self._room or not self._rows:
+                    self._end_shard()
+                if self._background is not None:
+                    self._background.drain()
+                self._stop()
+                self._claim.commit(self._manifest())
+                self._closed = True
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if os.getpid() != self._pid:  # A forked child is leaving its parent's block.
+            return
+        if kind is None:
+            self.close()
+        else:
+            with self._mutex:
+                self._abandon()
+
+    @contextlib.contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        if os.getpid() != self._pid:
+            raise RuntimeError(
+                "a Writer cannot be used after a fork; make one per process, each with its part"
+            )
+        with self._mutex:
+            if self._failed:
+                raise RuntimeError(
+                    f"the Writer of {self._folder} failed earlier, and its rows were discarded"
+                )
+            yield
+
+    @contextlib.contextmanager
+    def _abandoning_on_error(self) -> Iterator[None]:
+        """Some rows may be written and others not, so a caller who catches the error must not carry on."""
+        try:
+            yield
+        except BaseException:
+            self._abandon()
+            raise
+
+    def _abandon(self) -> None:
+        if not self._closed and not self._failed:
+            self._failed = True
+            self._stop()
+            with contextlib.suppress(OSError):  # The first error is the one to report.
+                self._claim.abandon()
+
+    def _manifest(self) -> Manifest:
+        return Manifest(self._parts, self._rows, [stream.entry for stream in self._streams.values()])
+
+    def _stop(self) -> None:
+        if self._background is not None:
+            self._background.stop()
+        for stream in self._streams.values():
+            stream.close()
+
+    def _start(self, arrays: Mapping[str | None, NDArray[Any]]) -> None:
+        firsts = [ShardName(self._stem, 0, name) for name in arrays]
+        for first in firsts:
+            if len(os.fsencode(str(first))) > _MAX_NAME_BYTES:
+                raise ValueError(f"the file name {first} is over {_MAX_NAME_BYTES} bytes; use shorter names")
+        self._background = background = Background(len(arrays))
+        self._streams = {
+            first.array: ArrayStream(
+                first, arrays[first.array], background, self._claim.staged, self._scratch
+            )
+            for first in firsts
+        }
+
+    def _rows_of_next_shard(self) -> int:
+        return max(1, self._shard_size // sum(stream.row_bytes for stream in self._streams.values()))
+
+    def _check_like_first(self, arrays: Mapping[str | None, NDArray[Any]]) -> None:
+        if arrays.keys() != self._streams.keys():
+            now, before = (" and ".join(map(describe, names)) for names in (arrays, self._streams))
+            raise ValueError(f"append got {now}, but the first call had {before}; give the same each time")
+        for name, array in arrays.items():
+            stream = self._streams[name]
+            if array.shape[1:] != stream.row_shape:
+                raise ValueError(
+                    f"append got {describe(name)} of shape {array.shape}, but earlier rows have shape "
+                    f"{stream.row_shape}; the first axis counts rows, so a single row is row[None]"
+                )
+            if array.dtype.newbyteorder("=") != stream.dtype:
+                raise ValueError(
+                    f"append got {describe(name)} of type {dtype_name(array.dtype)}, but earlier rows are "
+                    f"{stream.entry.dtype}; convert them first"
+                )
+
+    def _write(self, arrays: Mapping[str | None, NDArray[Any]]) -> None:
+        start, total = 0, len(next(iter(arrays.values())))
+        while start < total:
+            self._room = self._room or self._rows_of_next_shard()
+            count = min(total - start, self._room)
+            for name, stream in self._streams.items():
+                stream.append(arrays[name][start : start + count])
+            start += count
+            self._rows += count
+            self._room -= count
+            if not self._room:
+                self._end_shard()
+
+    def _end_shard(self) -> None:
+        for stream in self._streams.values():
+            stream.end_shard()
+
+
+class EvenWriter(Writer):
+    """Knows its total, so that its shards differ by at most one row."""
+
+    def __init__(self, folder: PathLike, total_rows: int, **options: Any) -> None:
+        super().__init__(folder, **options)
+        self._total_rows = total_rows
+
+    def _rows_of_next_shard(self) -> int:
+        left = self._total_rows - self._rows
+        shards = -(-left // super()._rows_of_next_shard())
+        return -(-left // shards)
+
+    def shards(self) -> list[Shard]:
+        return list(self._manifest().shards().values())

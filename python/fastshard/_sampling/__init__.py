@@ -1,0 +1,1 @@
+"""The order of samples, and a loader's position in it."""

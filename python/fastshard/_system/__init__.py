@@ -1,0 +1,1 @@
+"""The machine and the job: CPUs, memory, GPUs, launchers and ranks."""

@@ -1,0 +1,110 @@
+"""The `fastshard` command.
+
+Each command is a module with `add_arguments(parser)` and `run(args) -> int`, whose docstring is its
+`--help`. Only the chosen one is imported, so that no command pays for another's dependencies.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ... import __version__
+from .output import UsageError, complain
+
+_COMMANDS = {
+    "inspect": "show the shapes, types and row counts of files, and which ones are odd",
+    "verify": "check the sizes and checksums of files",
+    "stats": "compute each channel's mean, deviation and range",
+    "preview": "draw samples on a PNG contact sheet",
+    "reshard": "rewrite any readable source as even shards, optionally shuffled",
+    "stage": "fill a node-local cache ahead of a job",
+    "doctor": "examine this node and suggest loader arguments",
+    "bench": "emulate a training job and report accelerator utilisation",
+}
+
+_EPILOG = """\
+Run `fastshard COMMAND --help` for a command's options.
+Exit status: 0 success, 1 a failure or a failed check, 2 a wrong command line, 128+N stopped by signal N.
+Set FASTSHARD_TRACEBACK=1 to see where an error came from."""
+
+
+class _Terminated(BaseException):
+    """SIGTERM, which is how schedulers end a job, unwinding the stack as Ctrl-C does."""
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise _Terminated
+
+
+def _choose_command(argv: Sequence[str]) -> str:
+    parser = argparse.ArgumentParser(
+        prog="fastshard",
+        description="Check, summarise, convert and benchmark .npy datasets.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"fastshard {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    if not argv:
+        parser.exit(2, parser.format_help())
+    command = parser.parse_args(argv[:1]).command
+    if command is None:
+        parser.error("expected a COMMAND")
+    return str(command)
+
+
+def _run(command: str, argv: Sequence[str]) -> int:
+    module = importlib.import_module(f".{command}", __name__)
+    parser = argparse.ArgumentParser(
+        prog=f"fastshard {command}",
+        description=module.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # An abbreviation in a job script would break when an option is added.
+    )
+    module.add_arguments(parser)
+    status = int(module.run(parser.parse_intermixed_args(argv)))
+    sys.stdout.flush()  # A report that could not be written is a failure.
+    return status
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror if error.filename is None else f"{error.filename}: {error.strerror}"
+    return str(error) or type(error).__name__
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    argv = sys.argv[1:] if argv is None else argv
+    command = _choose_command(argv)
+    previous_handler = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: complain(command, f"warning: {message}")
+            return _run(command, argv[1:])
+    except KeyboardInterrupt:
+        complain(command, "interrupted")
+        return 128 + signal.SIGINT
+    except _Terminated:
+        complain(command, "terminated")
+        return 128 + signal.SIGTERM
+    except BrokenPipeError:
+        # The reader (`head`, say) has left. Python flushes once more at exit, which must not fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (OSError, ValueError, TypeError, ImportError, MemoryError) as error:
+        if os.environ.get("FASTSHARD_TRACEBACK"):
+            raise
+        complain(command, f"error: {_describe(error)}")
+        return 2 if isinstance(error, UsageError) else 1
+    finally:
+        signal.signal(signal.SIGTERM, previous_handler)

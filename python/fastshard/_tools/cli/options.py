@@ -1,0 +1,145 @@
+"""Options that several commands share, and their translation into `Dataset` arguments."""
+
+from __future__ import annotations
+
+import argparse
+import glob
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from ..._base.arguments import warn
+from ..._base.sizes import parse_size
+from ..._data.fields import Field
+from ..._data.samples import Samples
+from .output import UsageError
+
+_NAMED = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
+
+
+def size(text: str) -> int:
+    """An argparse type for `4GiB`."""
+    try:
+        return parse_size(text, "the value")
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def positive(text: str) -> int:
+    """An argparse type for counts."""
+    if not text.isdecimal() or not 0 < int(text) < 2**63:
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, got {text!r}")
+    return int(text)
+
+
+def seed(text: str) -> int:
+    """An argparse type for seeds."""
+    return 0 if text == "0" else positive(text)
+
+
+def _axis(text: str) -> int | None:
+    if text.lower() == "none":
+        return None
+    if not re.fullmatch(r"-?\d+", text):
+        raise argparse.ArgumentTypeError(f"expected an axis such as 0 or -1, or 'none', got {text!r}")
+    return int(text)
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    return tuple(positive(extent) for extent in re.split(r"[\s,x]+", text.strip("()[] ")) if extent)
+
+
+def add_source_arguments(
+    parser: argparse.ArgumentParser, *, required: bool = True, layout: bool = True, sample_axis: bool = True
+) -> None:
+    parser.add_argument(
+        "source",
+        nargs="+" if required else "*",
+        metavar="SOURCE",
+        help="a file, folder or glob; or NAME=PATH for each of several row-aligned arrays",
+    )
+    group = parser.add_argument_group("how SOURCE is stored")
+    if layout:
+        group.add_argument(
+            "--layout",
+            action="append",
+            metavar="[NAME=]AXES",
+            help="the axes of a row, such as CHW or HWC; repeat with NAME= for named arrays",
+        )
+    if sample_axis:
+        group.add_argument(
+            "--sample-axis",
+            type=_axis,
+            default=0,
+            metavar="AXIS",
+            help="the axis that counts rows (default 0), or 'none' when each file is one sample",
+        )
+    group.add_argument("--raw-dtype", metavar="TYPE", help="the type of headerless files, or bfloat16")
+    group.add_argument(
+        "--raw-shape", type=_shape, metavar="SHAPE", help="the row shape of headerless files, such as 4,64,64"
+    )
+
+
+def _split_name(word: str) -> tuple[str | None, str]:
+    match = _NAMED.fullmatch(word)
+    # Partitioned folders are called `year=2020`, so a path that exists wins over a name.
+    if match is None or os.path.lexists(word) or any(glob.iglob(word, recursive=True)):
+        return None, word
+    return match[1], match[2]
+
+
+def source_from(words: Sequence[str]) -> list[str] | dict[str, list[str]]:
+    pairs = [_split_name(word) for word in words]
+    named: dict[str, list[str]] = {}
+    for name, path in pairs:
+        if name is not None:
+            named.setdefault(name, []).append(path)
+    unnamed = [path for name, path in pairs if name is None]
+    if named and unnamed:
+        raise UsageError(f"{unnamed[0]} has no name but {next(iter(named))}= has; name every SOURCE or none")
+    return named or unnamed
+
+
+def per_array(words: Sequence[str] | None, option: str) -> str | dict[str, str] | None:
+    """The value of a repeatable `[NAME=]VALUE` option: one for all arrays, or one per name."""
+    if not words:
+        return None
+    if len(words) == 1 and "=" not in words[0]:
+        return words[0]
+    if not all("=" in word for word in words):
+        raise UsageError(f"give {option} once, or as NAME=VALUE for each array; got {' '.join(words)}")
+    return {name: value for name, _, value in (word.rpartition("=") for word in words)}
+
+
+def dataset_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    """The keyword arguments of `Dataset` that `add_source_arguments` collected, `source` included."""
+    return {
+        "source": source_from(args.source),
+        "layout": per_array(getattr(args, "layout", None), "--layout"),
+        "sample_axis": args.sample_axis,
+        "raw_dtype": args.raw_dtype,
+        "raw_shape": args.raw_shape,
+    }
+
+
+def add_array_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--array", action="append", metavar="NAME", help="use only this array; may be repeated"
+    )
+
+
+def open_samples(args: argparse.Namespace, **options: Any) -> Samples:
+    """The stored rows of the arrays that `--array` names, or of all."""
+    fields = args.array and {name: Field(name) for name in args.array}
+    try:
+        return Samples(fields=fields, **dataset_arguments(args), **options)
+    except ValueError as error:
+        error.args = (re.sub(r"(?<=out with )fields", "--array for each of the others", str(error)),)
+        raise
+
+
+def warn_of_doubtful_layouts(args: argparse.Namespace, samples: Samples) -> None:
+    for _, shape in samples.types:
+        if not args.layout and len(shape) == 3 and shape[2] <= 4 < shape[0]:
+            warn(f"rows of shape {shape} are taken to be CHW; if channels come last, give --layout HWC")

@@ -1,0 +1,86 @@
+"""Draw samples on a PNG contact sheet: a column for each sample, and for each channel a line as stored and
+a line as augmented. Use it to check the layout, and that images and masks turn together.
+
+Three uint8 channels are drawn in colour, and NaN in magenta. Of a volume, the middle slice is drawn.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._base.bfloat16 import BFLOAT16, widened
+from ..._data.fields import Field
+from ..._data.samples import Samples
+from ..._prepare import contact_sheet
+from . import options, output
+
+_MOST_SAMPLES = 64
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_source_arguments(parser)
+    options.add_array_argument(parser)
+    parser.add_argument("-o", "--output", default="preview.png", metavar="FILE", help="default: preview.png")
+    parser.add_argument(
+        "-n", "--samples", type=options.positive, default=8, metavar="N", help="default 8, at most 64"
+    )
+    parser.add_argument(
+        "--augment",
+        choices=["d4", "flips", "hflip", "none"],
+        help="default: d4 for square pictures, else flips",
+    )
+    parser.add_argument(
+        "--seed", type=options.seed, default=0, help="chooses the samples and their augmentation"
+    )
+    output.add_json_argument(parser)
+
+
+def _check_output(path: str) -> None:
+    if os.path.isfile(path):
+        with open(path, "rb") as existing:
+            if existing.read(4) not in (b"", b"\x89PNG"):
+                raise output.UsageError(f"--output would overwrite {path}, which is not a PNG file")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.samples > _MOST_SAMPLES:
+        raise output.UsageError(f"--samples is {args.samples}, and the limit is {_MOST_SAMPLES}")
+    output.check_json_target(args)
+    _check_output(args.output)
+    samples = options.open_samples(args)
+    options.warn_of_doubtful_layouts(args, samples)
+    names = list(samples.structure) if isinstance(samples.structure, dict) else [None]
+    pictures = [n for n, axes in enumerate(samples.native.axes()) if "H" in axes]
+    if not pictures:
+        shapes = " and ".join(str(shape) for _, shape in samples.types)
+        raise ValueError(
+            f"rows of shape {shapes} have no H and W axes to draw; check --sample-axis and --layout"
+        )
+    if len(pictures) < len(names):
+        names = [names[n] for n in pictures]
+        samples = Samples(fields=[Field(name) for name in names], **options.dataset_arguments(args))
+    layouts = samples.native.axes()
+    is_square = all(
+        shape[a.index("H")] == shape[a.index("W")] for a, (_, shape) in zip(layouts, samples.types)
+    )
+    augment = args.augment or ("d4" if is_square else "flips")
+
+    random = np.random.default_rng(args.seed)
+    rows = sorted(random.choice(len(samples), min(args.samples, len(samples)), replace=False).tolist())
+    versions = [samples.read(rows)] + ([] if augment == "none" else [samples.read(rows, augment, args.seed)])
+    lines: list[tuple[str, NDArray[np.uint8]]] = []
+    for name, layout, (dtype, _), *batches in zip(names, layouts, samples.types, *versions):
+        shown = [widened(batch.view(BFLOAT16)) if dtype == "bfloat16" else batch for batch in batches]
+        lines += contact_sheet.lines(name or "data", layout, *shown)
+    with open(args.output, "wb") as file:
+        file.write(contact_sheet.encode_png(contact_sheet.compose([tiles for _, tiles in lines])))
+
+    captions = [caption for caption, _ in lines]
+    text = f"{output.printable(args.output)}: samples {', '.join(map(str, rows))}; augmentation: {augment}\n"
+    text += output.format_table((f"line {n}", caption) for n, caption in enumerate(captions, 1))
+    output.report(args, {"output": args.output, "samples": rows, "augment": augment, "lines": captions}, text)
+    return 0

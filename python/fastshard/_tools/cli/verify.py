@@ -1,0 +1,149 @@
+"""Check that files are whole: each header against its file's size, a Writer's shards against their
+manifest and its checksums, and the members of .npz archives against theirs.
+
+Other files carry no checksum, so a changed value in one goes unnoticed; the report counts them.
+The exit status is 1 if there is a problem.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import threading
+import zipfile
+import zlib
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from typing import IO
+
+from ..._base.checksum import crc32
+from ..._data.samples import raw_format
+from ..._files.manifest import Array, Shard
+from ..._files.sources import Search
+from ..._prepare.survey import File, Survey, in_parallel
+from ..._prepare.writer.claim import Claim
+from . import options, output
+
+_READ_BYTES = 8 << 20
+_READERS = 4
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_source_arguments(parser, layout=False, sample_axis=False)
+    parser.add_argument("--quick", action="store_true", help="check headers and sizes only")
+    parser.add_argument(
+        "--repair",
+        action="store_true",
+        help="first finish any set whose Writer was killed while publishing it",
+    )
+    output.add_json_argument(parser)
+
+
+def _is_archive(file: File) -> bool:
+    with open(file.path, "rb") as stream:
+        return any(array["name"] for array in file.arrays) and stream.read(2) == b"PK"
+
+
+def _header_problem(file: File) -> str:
+    if len(file.arrays) == 1 and not file.arrays[0]["name"] and file.arrays[0]["problem"]:
+        return f"{file.path}: {file.arrays[0]['problem']}"
+    if file.listed is None:
+        return ""
+    array, shard = file.listed
+    expected = [(array.dtype, (shard.rows, *array.row_shape), False, False)]
+    if [(a["dtype"], a["shape"], a["fortran_order"], a["big_endian"]) for a in file.arrays] == expected:
+        return ""
+    return f"{file.path}: its header is not its manifest's {array.dtype} {expected[0][1]}; copy it again"
+
+
+class _Checker:
+    def __init__(self, advance: Callable[[int], object]) -> None:
+        self.cancelled = threading.Event()
+        self._advance = advance
+        self._mutex = threading.Lock()
+
+    def __call__(self, file: File) -> bool:
+        """Whether the file has checksums. Sets its `problem`."""
+        try:
+            if file.listed is not None:
+                self._check_shard(file, file.listed)
+            elif _is_archive(file):
+                self._check_archive(file)
+            else:
+                self._count(file.size)
+                return False
+        except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+            file.problem = f"{file.path}: {error}; copy it again"
+        return True
+
+    def _count(self, size: int) -> None:
+        if self.cancelled.is_set():
+            raise CancelledError
+        with self._mutex:
+            self._advance(size)
+
+    def _check_shard(self, file: File, listed: tuple[Array, Shard]) -> None:
+        buffer, crc = memoryview(bytearray(min(_READ_BYTES, file.size))), 0
+        with open(file.path, "rb", buffering=0) as stream:
+            self._count(stream.seek(file.arrays[0]["offset"]))
+            while size := stream.readinto(buffer):
+                crc = crc32(buffer[:size], crc)
+                self._count(size)
+        if crc != listed[1].crc32:
+            file.problem = (
+                f"{file.path}: its checksum is {crc}, but its manifest says {listed[1].crc32}; copy it again"
+            )
+
+    def _check_archive(self, file: File) -> None:
+        with zipfile.ZipFile(file.path) as archive:
+            for member in archive.infolist():
+                with archive.open(member) as stream:
+                    self._read_through(stream)  # zipfile compares the checksum at the end.
+                self._count(member.compress_size)
+        for array in file.arrays:
+            if "truncated" in array["problem"] or "malformed" in array["problem"]:
+                file.problem = f"{file.path} (array {array['name']!r}): {array['problem']}"
+
+    def _read_through(self, stream: IO[bytes]) -> None:
+        while stream.read(_READ_BYTES):
+            self._count(0)
+
+
+def _repair(args: argparse.Namespace) -> list[str]:
+    search = Search(raw=args.raw_dtype is not None)
+    search.arrays(options.source_from(args.source))
+    parts = [(folder, stem) for folder, sets in search.sets.items() for stem in sets.unfinished]
+    return [os.path.join(folder, stem) for folder, stem in parts if Claim(folder, stem).repair()]
+
+
+def run(args: argparse.Namespace) -> int:
+    output.check_json_target(args)
+    repaired = _repair(args) if args.repair else []
+    survey = Survey(options.source_from(args.source), raw_format(args.raw_dtype, args.raw_shape))
+    with output.progress("headers", len(survey.files), "file") as bar:
+        survey.read_headers(bar.update)
+    for file in survey.files:
+        file.problem = file.problem or _header_problem(file)
+    sound = [] if args.quick else [file for file in survey.files if not file.problem]
+    with output.progress("checksums", sum(file.size for file in sound)) as bar:
+        checker = _Checker(bar.update)
+        try:
+            summed = sum(in_parallel(checker, sound, _READERS))
+        finally:
+            checker.cancelled.set()
+    problems = [*survey.problems, *(file.problem for file in survey.files if file.problem)]
+    verdict = f"{len(problems)} problem(s)" if problems else "OK"
+    total = len(survey.files)
+    lines = [*output.listed("repaired", repaired), *output.listed("problem", problems)]
+    lines.append(
+        f"{verdict}: {total} file(s), {summed} checked by checksum and {total - summed} by size only"
+    )
+    data = {
+        "ok": not problems,
+        "files": total,
+        "checksummed": summed,
+        "repaired": repaired,
+        "problems": problems,
+    }
+    output.report(args, data, "\n".join(lines))
+    return 1 if problems else 0

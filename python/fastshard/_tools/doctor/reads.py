@@ -1,0 +1,103 @@
+"""Short trials of the real loader on the user's files, from as cold a cache as can be had."""
+
+from __future__ import annotations
+
+import os
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from ... import DataLoader, Dataset
+from ..._files.sources import find_files
+from ..._system import page_cache
+from ..._system.resources import FileSystem, file_system
+
+RUNS_PER_BLOCK = 64
+_RUN_BYTES = 4 * 2**20  # Long enough for a parallel file system to stream.
+_BATCH_BYTES = 4 * 2**20
+_STALL_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Data:
+    paths: list[str]
+    samples: int
+    sample_bytes: int
+    file_system: FileSystem
+
+    @property
+    def size(self) -> int:
+        return self.samples * self.sample_bytes
+
+
+@dataclass(frozen=True)
+class Trial:
+    io: str
+    block_size: int | None
+    megabytes_per_second: float
+    samples_per_second: float
+    cached_share: float | None
+    """How much of the data was in the page cache at the start."""
+
+
+def describe(arguments: dict[str, Any]) -> Data:
+    dataset = Dataset(**arguments)
+    sample = dataset[0]
+    tensors = sample.values() if isinstance(sample, dict) else [sample]
+    arrays = find_files(arguments["source"], raw=arguments["raw_dtype"] is not None)
+    paths = list(dict.fromkeys(path for files in arrays.values() for path in files))
+    # Links may lead to several file systems, and the slowest decides.
+    kinds = [file_system(path) for path in paths[:: -(-len(paths) // 16)]]
+    slowest = max(kinds, key=lambda kind: (kind.network, not kind.in_memory))
+    return Data(paths, len(dataset), max(1, sum(tensor.nbytes for tensor in tensors)), slowest)
+
+
+def block_size_for(data: Data, memory: int) -> int:
+    """A power of two whose runs read well, within a rank's `memory` and a quarter of the data."""
+    run = min(_RUN_BYTES, min(memory // 16, data.size // 4) // RUNS_PER_BLOCK) // data.sample_bytes
+    return RUNS_PER_BLOCK << max(0, run.bit_length() - 1)
+
+
+def _evict(paths: list[str], seconds: float) -> None:
+    """Gives up on very many files, of which a trial reads too few to warm the next."""
+    deadline = time.monotonic() + seconds
+    for path in paths:
+        page_cache.evict(path)
+        if time.monotonic() > deadline:
+            return
+
+
+def _read_rate(loader: DataLoader, block_size: int, samples: int, seconds: float) -> float:
+    """Samples a second. A block has been read whole when its first batch arrives, so it counts then."""
+    start = time.monotonic()
+    delivered = read = 0
+    for batch in loader:
+        delivered += len(next(iter(batch.values())) if isinstance(batch, dict) else batch)
+        if delivered > read:
+            read = min(samples, -(-delivered // block_size) * block_size)
+            elapsed = time.monotonic() - start
+            if elapsed > seconds:
+                break
+    return read / elapsed
+
+
+def run_trial(
+    arguments: dict[str, Any], data: Data, io: str, block_size: int | None, threads: int, seconds: float
+) -> Trial:
+    loader = DataLoader(
+        Dataset(**arguments, io=io),
+        batch_size=max(1, min(_BATCH_BYTES // data.sample_bytes, 1024)),
+        shuffle=True,
+        block_size=block_size,
+        num_workers=threads,
+        timeout=_STALL_SECONDS,
+        seed=int.from_bytes(os.urandom(4), "little"),  # Other samples than a server has just cached.
+        world_size=1,
+    )
+    try:
+        _evict(data.paths, seconds)
+        cached = page_cache.cached_share(data.paths)
+        rate = _read_rate(loader, block_size or 1, data.samples, seconds) * data.sample_bytes
+    finally:
+        loader.close()
+    return Trial(io, block_size, rate / 1e6, rate / data.sample_bytes, cached)

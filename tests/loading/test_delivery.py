@@ -1,0 +1,111 @@
+"""Pinned memory and devices: the ownership rules on the CPU, and the real thing where there is a GPU."""
+
+import threading
+import weakref
+
+import numpy as np
+import pytest
+import torch
+
+import fastshard as fs
+from fastshard._system import cuda
+from shards import assert_same, pictures, run_script, save
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    return fs.Dataset(save(tmp_path, pictures(103, (2, 32, 32))), (fs.Field(mean=1, std=2), fs.Index()))
+
+
+@pytest.fixture
+def pinned(monkeypatch):
+    """Ordinary tensors stand in for pinned ones. Lists what was allocated, and by which thread."""
+    allocations = []
+
+    def allocate(shape, dtype, device):
+        tensor = torch.full(shape, -7, dtype=dtype)
+        allocations.append((weakref.ref(tensor), threading.get_ident()))
+        return tensor
+
+    monkeypatch.setattr(cuda, "can_pin", lambda: True)
+    monkeypatch.setattr(cuda, "empty_pinned", allocate)
+    return allocations
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"shuffle": True},
+        {"num_workers": 0},
+        {"sampler": range(102, 0, -1)},
+        {"batch_size": 200, "tail": "pad"},
+    ],
+)
+def test_pinned_buffers_are_fresh_never_refilled_and_freed(dataset, pinned, options):
+    options = {"batch_size": 10, "seed": 0, **options}
+    loader, plain = fs.DataLoader(dataset, pin_memory=True, **options), fs.DataLoader(dataset, **options)
+    held = [*loader, *loader]
+    assert_same(held, [*plain, *plain])
+    addresses = [tensor.data_ptr() for batch in held for tensor in batch]
+    assert len(set(addresses)) == len(addresses)
+    assert set(addresses) <= {tensor().data_ptr() for tensor, _ in pinned if tensor() is not None}
+    assert {thread for _, thread in pinned} == {threading.get_ident()}
+    del held, loader
+    assert [tensor() for tensor, _ in pinned] == [None] * len(pinned)
+
+
+def test_copies_run_ahead_but_only_delivered_batches_count(dataset, monkeypatch):
+    events = []
+
+    class Recorder:
+        def __init__(self, device):
+            pass
+
+        def start(self, tensors):
+            events.append(("start", int(tensors[1][0])))
+            return [tensor.clone() for tensor in tensors], int(tensors[1][0])
+
+        def finish(self, copies, event):
+            events.append(("finish", event))
+            return copies
+
+    monkeypatch.setattr(cuda, "Copier", Recorder)
+    loader = fs.DataLoader(dataset, 10, device="meta")
+    batches = iter(loader)
+    first = next(batches)  # Small batches are made several at a time, so the second is ready too.
+    assert events == [("start", 0), ("start", 10), ("finish", 0)]
+    assert loader.state_dict()["history"] == [[1, 10, "exact", 1]]
+    assert_same([first, *batches, *loader], 2 * list(fs.DataLoader(dataset, 10)))
+
+
+@pytest.mark.parametrize("kind", ["native", "collated", "foreign"])
+def test_batches_arrive_on_the_device(dataset, kind):
+    collate = (lambda samples: [samples[0][0], "text"]) if kind == "collated" else None
+    loader = fs.DataLoader(
+        list(dataset) if kind == "foreign" else dataset, 50, collate_fn=collate, device="meta"
+    )
+    assert [batch[0].device.type for batch in loader] == ["meta"] * 3
+
+
+@needs_gpu
+@pytest.mark.parametrize("options", [{"pin_memory": True}, {"device": "cuda"}])
+def test_held_batches_survive_non_blocking_copies(dataset, options):
+    held = []
+    for image, _ in fs.DataLoader(dataset, 10, **options):
+        assert image.is_cuda or image.is_pinned()
+        torch.cuda._sleep(5_000_000)  # Keeps the stream behind the loader.
+        held.append(image.to("cuda", non_blocking=True) + 0)
+    assert np.array_equal(torch.cat(held).cpu(), (pictures(103, (2, 32, 32)) - 1) / 2)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_no_context_is_made_on_another_gpu(tmp_path):
+    save(tmp_path, pictures(40))
+    code = """
+        import sys, torch, fastshard as fs
+        list(fs.DataLoader(fs.Dataset(sys.argv[1]), 4, device="cuda:1"))
+        assert not torch._C._cuda_hasPrimaryContext(0)
+    """
+    run_script(code, tmp_path)
