@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from fastshard._system import cgroups, processes, resources, scratch
+from fastshard._system import processes, resources, scratch
 from fastshard._system.ranks import Placement
 from fastshard._system.resources import (
     FileSystem,
@@ -25,7 +25,7 @@ RAM = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 def cgroups(tmp_path, monkeypatch):
     """Start outside any job or cgroup; return a function that lays out a tree."""
     monkeypatch.setattr(os, "environ", {})
-    monkeypatch.setattr(cgroups, "_PROC_SELF", tmp_path)
+    monkeypatch.setattr("fastshard._system.cgroups._PROC_SELF", tmp_path)
 
     def lay_out(membership, mounts, files):
         lines = [f"1 1 0:1 {root} {tmp_path / top} rw shared:1 - {kind}" for root, top, kind in mounts]

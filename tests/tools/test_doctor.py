@@ -12,9 +12,9 @@ import pytest
 import fastshard as fs
 from fastshard._system.resources import FileSystem
 from fastshard._tools.cli import main
-from fastshard._tools.doctor import node
 from fastshard._tools.doctor.advice import advise
 from fastshard._tools.doctor.mixing import Mixing, measure_mixing
+from fastshard._tools.doctor.node import Scratch, examine_node
 from fastshard._tools.doctor.reads import Data, Trial, block_size_for
 
 GIB = 2**30
@@ -35,7 +35,8 @@ def doctor(capsys, *words):
 
 
 def test_reports_the_node_without_importing_torch():
-    code = "import sys; from fastshard._tools.cli import main; sys.exit(main(['doctor']) or 'torch' in sys.modules)"
+    code = "import sys; from fastshard._tools.cli import main; "
+    code += "sys.exit(main(['doctor']) or 'torch' in sys.modules)"
     job = {"RANK": "5", "WORLD_SIZE": "8", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "4", "PBS_JOBID": "7.pbs"}
     text = subprocess.check_output([sys.executable, "-c", code], env=os.environ | job, text=True)
     assert "rank 5 of 8, 4 on this node" in text
@@ -43,11 +44,11 @@ def test_reports_the_node_without_importing_torch():
 
 
 def test_warns_of_oversubscription_oom_kills_and_broken_variables(capsys, monkeypatch):
-    monkeypatch.setattr(node, "usable_cpus", lambda: 8)
-    monkeypatch.setattr(node, "oom_kills", lambda: 0)
+    monkeypatch.setattr("fastshard._tools.doctor.node.usable_cpus", lambda: 8)
+    monkeypatch.setattr("fastshard._tools.doctor.node.oom_kills", lambda: 0)
     assert doctor(capsys, "--ranks", "4")["warnings"] == []
 
-    monkeypatch.setattr(node, "oom_kills", lambda: 3)
+    monkeypatch.setattr("fastshard._tools.doctor.node.oom_kills", lambda: 3)
     monkeypatch.setenv("MKL_NUM_THREADS", "8")
     killed, threads = doctor(capsys, "--ranks", "4")["warnings"]
     assert killed.startswith("3 process(es)")
@@ -106,8 +107,8 @@ def test_block_size_gives_long_runs_within_memory():
 
 
 def test_advice():
-    scratch = node.Scratch("/local", "xfs", 100 * GIB)
-    node = replace(node.examine_node(None), cpus_per_rank=6, memory_limit_bytes=64 * GIB, scratch=scratch)
+    scratch = Scratch("/local", "xfs", 100 * GIB)
+    node = replace(examine_node(None), cpus_per_rank=6, memory_limit_bytes=64 * GIB, scratch=scratch)
     data = Data([], 8_000_000, 65536, GPFS)
 
     def trials(*speeds):

@@ -56,7 +56,7 @@ class _LoaderCollector(Collector):
 
     def _labels(self, probe: Probe) -> list[str]:
         gpu = probe.gpu.uuid if probe.gpu else ""
-        job = (gpu and gpu.jobstats_job_id(gpu)) or job_id() or ""
+        job = (gpu and jobstats_job_id(gpu)) or job_id() or ""
         return [job.encode(errors="replace").decode(), str(self._rank), gpu, probe.name, str(os.getpid())]
 
     def collect(self) -> Iterator[Metric]:

@@ -9,9 +9,8 @@ from .. import _native
 from .._base import arguments as check
 from .._data.native_data import find_native
 from .._system.ranks import Placement
-from . import state
 from .order import Order
-from .state import Identity, Position, Progress
+from .state import Identity, Position, Progress, from_dict, require_same, to_dict
 
 
 @dataclass(eq=False)
@@ -106,11 +105,11 @@ class Cursor:
         return self.latest.position()
 
     def state_dict(self) -> dict[str, Any]:
-        return state.to_dict(self.identity(), self.position())
+        return to_dict(self.identity(), self.position())
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        saved, position = state.from_dict(state)
-        state.require_same(saved, self.identity(), seed_given=self.order.given_seed is not None)
+        saved, position = from_dict(state)
+        require_same(saved, self.identity(), seed_given=self.order.given_seed is not None)
         self._loaded_complete = self._is_complete(position)
         if not self.order.own:
             check.warn(
