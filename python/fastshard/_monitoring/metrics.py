@@ -9,6 +9,7 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
+from .._system.gpu import jobstats_job_id
 from .._system.ranks import job_id
 from .poller import Output
 from .readings import Probe
