@@ -18,6 +18,7 @@ has_cxx20() {
 }
 
 # use_environment NAME: make build/envs/NAME from scripts/packages/NAME.{conda,pip}.txt and put it on PATH.
+# NAME.extra.txt, if there is one, is then installed with pip.
 # It is made again when its list changes, or when an earlier attempt was cut short.
 use_environment() {
   local tool kind=pip wanted packages
@@ -25,7 +26,8 @@ use_environment() {
   local list=scripts/packages/$1.$kind.txt
   [[ -f $list ]] || fail "The $1 environment needs micromamba, mamba or conda on PATH."
   prefix=$root/build/envs/$1
-  wanted=$(echo "$prefix $kind" && cat "$list")
+  local extra=scripts/packages/$1.extra.txt
+  wanted=$(echo "$prefix $kind" && cat "$list" && { [[ ! -f $extra ]] || cat "$extra"; })
 
   if [[ ! -f $prefix/.packages || $(<"$prefix/.packages") != "$wanted" ]]; then
     say "Setting up build/envs/$1 with ${tool:-venv}"
@@ -40,6 +42,8 @@ use_environment() {
       "$prefix/bin/python" -m pip install --quiet --upgrade pip
       "$prefix/bin/python" -m pip install --quiet --requirement "$list"
     fi
+    [[ ! -f $extra ]] ||
+      PYTHONNOUSERSITE=1 "$prefix/bin/python" -m pip install --quiet --root-user-action ignore --requirement "$extra"
     echo "$wanted" >"$prefix/.packages"
   fi
   export PATH=$prefix/bin:$PATH PYTHONNOUSERSITE=1

@@ -17,14 +17,15 @@ _MOVED = {
     "_order": "_sampling.order",
     "_ranks": "_system.ranks",
     "_resources": "_system.resources",
-    "_runtime": "_loading.runtime",
-    "_samplers": "_sampling.samplers",
+    "_runtime": "_loading.per_process",
+    "_samplers": "_frameworks.samplers",
     "_samples": "_data.samples",
     "_shared_epoch": "_sampling.shared_epoch",
     "_state": "_sampling.state",
     "_stats": "_monitoring.stats",
     "_summary": "_prepare.summary",
 }
+_RENAMED = {"Runtime": "PerProcess"}
 
 
 class _OldModule(ModuleType):
@@ -33,6 +34,7 @@ class _OldModule(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if not name[:1].isupper():
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        name = _RENAMED.get(name, name)
         return getattr(importlib.import_module(f"fastshard.{_MOVED[self.__name__.partition('.')[2]]}"), name)
 
 

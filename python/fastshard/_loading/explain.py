@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from .._base.sizes import format_size
 from .._sampling.cursor import Cursor
-from .engine import Engine
+from .native_loader import NativeLoader
 
 _RUNS_PER_BLOCK = 64
 
 
-def explain(cursor: Cursor, engine: Engine | None, workers: int) -> str:
+def explain(cursor: Cursor, native: NativeLoader | None, workers: int) -> str:
     lines = _order_lines(cursor)
-    if engine is None:
+    if native is None:
         lines.append(
             ("reader", f"torch's own, with {workers} workers: the dataset is not a plain fastshard one")
         )
     else:
-        lines += _engine_lines(cursor, engine)
+        lines += _native_lines(cursor, native)
     return "\n".join(f"{name:<10} {text}" for name, text in lines)
 
 
@@ -41,10 +41,10 @@ def _order_lines(cursor: Cursor) -> list[tuple[str, str]]:
     ]
 
 
-def _engine_lines(cursor: Cursor, engine: Engine) -> list[tuple[str, str]]:
-    order, facts = cursor.order, engine.loader.describe()
+def _native_lines(cursor: Cursor, native: NativeLoader) -> list[tuple[str, str]]:
+    order, facts = cursor.order, native.loader.describe()
     lines = [("threads", f"{facts['threads']} ({facts['executor']}), {facts['instruction_set']} kernels")]
-    for part in engine.data.parts:
+    for part in native.data.parts:
         files = f"{len(part.paths):,} files, {format_size(part.shards.bytes)}"
         lines.append(("reader", f"{part.native.io()}: {files} on {part.file_system.name}"))
         if part.stage:
@@ -53,7 +53,7 @@ def _engine_lines(cursor: Cursor, engine: Engine) -> list[tuple[str, str]]:
             lines.append(("staging", f"{staged}. {progress['problem']}".strip()))
     run = facts["stretch_samples"]
     if order.shuffle or not order.own:
-        run = max(min(order.block_size or 1, len(engine.data.view)) // _RUNS_PER_BLOCK, 1)
+        run = max(min(order.block_size or 1, len(native.data.view)) // _RUNS_PER_BLOCK, 1)
     ahead = facts["stretch_samples"] * facts["stretches"]
     lines += [
         (
@@ -63,13 +63,13 @@ def _engine_lines(cursor: Cursor, engine: Engine) -> list[tuple[str, str]]:
         ("memory", facts["memory"]),
         *(("slow", work) for work in facts["scalar_work"]),
     ]
-    if warning := network_warning(cursor, engine):
+    if warning := network_warning(cursor, native):
         lines.append(("warning", warning))
     return lines
 
 
-def network_warning(cursor: Cursor, engine: Engine) -> str | None:
-    remote = [part for part in engine.data.parts if part.file_system.network and not part.stage]
+def network_warning(cursor: Cursor, native: NativeLoader) -> str | None:
+    remote = [part for part in native.data.parts if part.file_system.network and not part.stage]
     if not remote or not cursor.order.shuffle or cursor.order.block_size:
         return None
     return (

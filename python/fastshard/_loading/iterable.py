@@ -17,7 +17,7 @@ from .._files.reading import default_memory
 from .._sampling.order import Order, check_tail
 from .._sampling.shared_epoch import SharedEpoch
 from .._system.ranks import Placement
-from .engine import Settings, native_loader
+from .native_loader import Settings, build_loader
 
 
 class IterableDataset(torch.utils.data.IterableDataset[Any]):
@@ -50,7 +50,7 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
         self._epoch = SharedEpoch()
         placement = self._order.guess_placement() or Placement(0, 1, 0, 1, "a guess")
         self._order.steps(placement)
-        native_loader(self._data(), self._order, placement, Settings(self._augment, threads=0))
+        build_loader(self._data(), self._order, placement, Settings(self._augment, threads=0))
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group to ask, so it is told.
@@ -99,7 +99,7 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
             order.announce(placement)
             order.warn_of_repeats(plan)
         memory = default_memory(placement.local_size * workers)
-        loader = native_loader(
+        loader = build_loader(
             data, order, placement, Settings(self._augment, 1 if in_worker else None, 2, memory)
         )
         if order.block_size:  # A stretch of steps each, so that no two workers read the same block.

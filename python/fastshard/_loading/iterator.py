@@ -5,23 +5,34 @@ from __future__ import annotations
 import os
 import threading
 from time import monotonic_ns
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from torch.autograd import profiler
 
-from .._sampling.cursor import Pass
-from .feeds import Feed
+from .._sampling.cursor import Cursor, Pass
+from .fetchers import Fetcher
+from .per_process import PerProcess
 
-if TYPE_CHECKING:
-    from .loader import DataLoader
+
+class Loader(Protocol):
+    """What an iterator needs of its DataLoader."""
+
+    _cursor: Cursor
+    _per_process: PerProcess
+
+    def __len__(self) -> int: ...
+    def _start_pass(self) -> tuple[Pass, Fetcher]: ...
+    def _mark_last_batch(self) -> None: ...
+    def _end_pass(self) -> None: ...
+    def _report_pass(self) -> None: ...
 
 
 class LoaderIterator:
     """It starts at the first next(), because Lightning calls set_epoch after iter()."""
 
-    def __init__(self, loader: DataLoader) -> None:
+    def __init__(self, loader: Loader) -> None:
         self._loader = loader
-        self._running: tuple[Pass, Feed] | None = None
+        self._running: tuple[Pass, Fetcher] | None = None
         self._pid = 0
         self._delivered_ns = 0
         self._ended = False
@@ -52,29 +63,29 @@ class LoaderIterator:
             raise StopIteration
         if self._running is None:
             self._running, self._pid = loader._start_pass(), os.getpid()
-        current, feed = self._running
-        item = feed.next()
+        current, fetcher = self._running
+        item = fetcher.next()
         first = not self._delivered_ns
         if first and (item is not None or current.step or current.earlier):
             loader._cursor.commit(current)
         if item is None:
             current.finished = True
-            self._end(current, feed)
+            self._end(current, fetcher)
             loader._report_pass()
             raise StopIteration
         current.step += 1
         if current.step == current.steps:
             loader._mark_last_batch()
         now = monotonic_ns()
-        loader._runtime.gauges.meter.record_delivery(
-            self._delivered_ns, start, now, item[1], current.step - 1, first and feed.cold
+        loader._per_process.counters.meter.record_delivery(
+            self._delivered_ns, start, now, item[1], current.step - 1, first and fetcher.cold
         )
         self._delivered_ns = now
         return item[0]
 
-    def _end(self, current: Pass, feed: Feed) -> None:
+    def _end(self, current: Pass, fetcher: Fetcher) -> None:
         self._ended, current.active = True, False
-        feed.close()
+        fetcher.close()
         latest = self._loader._cursor.latest
         if latest is None or not latest.active:  # Otherwise a newer pass has taken over the hooks.
             self._loader._end_pass()

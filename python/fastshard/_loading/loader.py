@@ -19,19 +19,20 @@ from .._base.sizes import parse_size
 from .._data.fields import Augment, to_augment
 from .._data.native_data import find_native
 from .._frameworks.accelerate import AccelerateHooks
+from .._frameworks.samplers import PlanBatchSampler, PlanSampler, is_planned
 from .._monitoring.monitor import Monitor, Monitored
 from .._monitoring.stats import LoaderStats
 from .._sampling.cursor import Cursor, Pass
+from .._sampling.indices import planned_batches
 from .._sampling.order import Order, check_tail
-from .._sampling.samplers import PlanBatchSampler, PlanSampler, is_planned, planned_batches
 from .._system import cuda, resources
 from .._system.agreement import check_agreement
 from .._system.ranks import Placement
-from .engine import Engine, Settings, native_loader
 from .explain import explain, network_warning
-from .feeds import Feed, MovedFeed, PlannedFeed, SampledFeed, WorkerFeed, packer
+from .fetchers import Fetcher, MovingFetcher, PlanFetcher, SamplerFetcher, WorkerFetcher, packer
 from .iterator import LoaderIterator
-from .runtime import Runtime
+from .native_loader import NativeLoader, Settings, build_loader
+from .per_process import PerProcess
 
 _WORKER_OPTIONS = (
     *("num_workers", "collate_fn", "timeout", "worker_init_fn", "multiprocessing_context"),
@@ -95,7 +96,7 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
             tail,
         )
         self.rank, self.world_size, self.device, self.memory = rank, world_size, device, memory
-        self._runtime = Runtime()
+        self._per_process = PerProcess()
         self._threads = None if num_workers is None else check.integer(num_workers, "num_workers", 0)
         self._streaming = isinstance(dataset, torch_data.IterableDataset)
         self._native = find_native(dataset) is not None
@@ -187,7 +188,7 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
 
     def explain(self) -> str:
         """Prints and returns how this loader is set up: rank, steps, threads, reader and memory."""
-        text = explain(self._cursor, self._engine(self._cursor.order.placement()), self.num_workers)
+        text = explain(self._cursor, self._native_loader(self._cursor.order.placement()), self.num_workers)
         print(text)
         return text
 
@@ -202,7 +203,7 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
 
     def close(self) -> None:
         """Stops the threads and frees the buffers now. Iterating again starts them anew."""
-        self._current_runtime().close()
+        self._in_this_process().close()
 
     def __len__(self) -> int:
         order = self._cursor.order
@@ -247,7 +248,7 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
         if order.own:
             order.steps(placement)
         if data := find_native(self.dataset):
-            native_loader(data, order, placement, settings)
+            build_loader(data, order, placement, settings)
 
     def _memory(self) -> int | None:
         return None if self.memory is None else parse_size(self.memory, "memory")
@@ -259,16 +260,19 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
     def _pins(self, device: torch.device | None) -> bool:
         return (bool(self.pin_memory) or (device is not None and device.type == "cuda")) and cuda.can_pin()
 
-    def _current_runtime(self, *, reopen: bool = False) -> Runtime:
-        if self._runtime.gauges.pid != os.getpid() or (reopen and self._runtime.closed):
-            self._runtime = Runtime()
-        return self._runtime
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _per_process=PerProcess())
 
-    def _engine(self, placement: Placement) -> Engine | None:
+    def _in_this_process(self, *, reopen: bool = False) -> PerProcess:
+        if self._per_process.counters.pid != os.getpid() or (reopen and self._per_process.closed):
+            self._per_process = PerProcess()
+        return self._per_process
+
+    def _native_loader(self, placement: Placement) -> NativeLoader | None:
         data = find_native(self.dataset) if self._native else None  # Anew: a Subset's indices may change.
         if data is None:
             return None
-        runtime, order = self._current_runtime(reopen=True), self._cursor.order
+        held, order = self._in_this_process(reopen=True), self._cursor.order
         # A given collate_fn works on the CPU, so its results are pinned and moved afterwards.
         device = self._target() if self._custom_collate is None else None
         settings = Settings(
@@ -280,25 +284,25 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
             self._custom_collate is None and self._pins(device),
             device,
         )
-        if runtime.engine is None or runtime.engine.key != Engine.key_for(data, order, placement, settings):
+        if held.native is None or held.native.key != NativeLoader.key_for(data, order, placement, settings):
             self._cursor.fingerprint = None
-            runtime.engine = Engine(data, order, placement, settings, runtime.gauges.meter)
-            runtime.gauges.loader = runtime.engine.loader
-            if warning := network_warning(self._cursor, runtime.engine):
+            held.native = NativeLoader(data, order, placement, settings, held.counters.meter)
+            held.counters.loader = held.native.loader
+            if warning := network_warning(self._cursor, held.native):
                 check.warn(warning)
-        return runtime.engine
+        return held.native
 
     def _monitor(self) -> Monitor:
-        runtime = self._current_runtime()
-        if runtime.monitor is None:
-            runtime.monitor = Monitor(runtime.gauges, self._cursor.order.placement(), self._target())
-        return runtime.monitor
+        held = self._in_this_process()
+        if held.monitor is None:
+            held.monitor = Monitor(held.counters, self._cursor.order.placement(), self._target())
+        return held.monitor
 
-    def _start_pass(self) -> tuple[Pass, Feed]:
+    def _start_pass(self) -> tuple[Pass, Fetcher]:
         order, current = self._cursor.order, self._cursor.upcoming()
         order.announce(current.placement)
-        self._current_runtime(reopen=True)
-        engine = self._engine(current.placement)
+        self._in_this_process(reopen=True)
+        native = self._native_loader(current.placement)
         self._monitor()
         remainder = -1
         if current.plan is not None:
@@ -308,51 +312,51 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
         elif not order.own:
             with contextlib.suppress(TypeError, NotImplementedError):  # A sampler need not have a length.
                 current.steps = len(self)
-        feed = self._worker_feed(current) if engine is None else self._native_feed(engine, current)
-        if engine is None or self._custom_collate is not None:
+        fetcher = self._worker_fetcher(current) if native is None else self._native_fetcher(native, current)
+        if native is None or self._custom_collate is not None:
             device = self._target()
-            pin = pin_nested if engine is not None and self._pins(device) else None
-            feed = MovedFeed(feed, pin, device) if pin or device else feed
+            pin = pin_nested if native is not None and self._pins(device) else None
+            fetcher = MovingFetcher(fetcher, pin, device) if pin or device else fetcher
         self._begin_pass(remainder)
-        return current, feed
+        return current, fetcher
 
     def _given_batches(self) -> Iterable[Any]:
         return ([index] for index in self.sampler) if self.batch_sampler is None else self.batch_sampler
 
-    def _native_feed(self, engine: Engine, current: Pass) -> Feed:
+    def _native_fetcher(self, native: NativeLoader, current: Pass) -> Fetcher:
         order = self._cursor.order
         pack = packer(
-            engine.data.parts[0].structure, self._custom_collate, batched=self.batch_sampler is not None
+            native.data.parts[0].structure, self._custom_collate, batched=self.batch_sampler is not None
         )
         if order.own:
-            same_each_epoch = not order.shuffle and engine.settings.augment == Augment()
-            return PlannedFeed(engine, current, pack, any_epoch=same_each_epoch)
+            same_each_epoch = not order.shuffle and native.settings.augment == Augment()
+            return PlanFetcher(native, current, pack, any_epoch=same_each_epoch)
         rebuilt = is_planned(self.batch_sampler) or is_planned(self.sampler)
-        return SampledFeed(engine, current, pack, self._given_batches(), vary_repeats=not rebuilt)
+        return SamplerFetcher(native, current, pack, self._given_batches(), vary_repeats=not rebuilt)
 
-    def _worker_feed(self, current: Pass) -> Feed:
-        runtime, batched = self._runtime, self.batch_sampler is not None
-        if runtime.fetcher is None:
+    def _worker_fetcher(self, current: Pass) -> Fetcher:
+        held, batched = self._per_process, self.batch_sampler is not None
+        if held.torch_loader is None:
             options = {name: getattr(self, name) for name in _WORKER_OPTIONS}
             options.update(
-                {"batch_sampler": runtime.relay}
+                {"batch_sampler": held.pass_sampler}
                 if batched
-                else {"sampler": runtime.relay, "batch_size": None}
+                else {"sampler": held.pass_sampler, "batch_size": None}
             )
-            runtime.fetcher = torch_data.DataLoader(
+            held.torch_loader = torch_data.DataLoader(
                 self.dataset, pin_memory=self._pins(self._target()), **options
             )
         if self._cursor.order.own:
             batches = functools.partial(planned_batches, self._cursor, current, native=False)
-            return WorkerFeed(runtime.fetcher, runtime.relay, batches, batched=batched)
-        return WorkerFeed(
-            runtime.fetcher,
-            runtime.relay,
+            return WorkerFetcher(held.torch_loader, held.pass_sampler, batches, batched=batched)
+        return WorkerFetcher(
+            held.torch_loader,
+            held.pass_sampler,
             lambda: itertools.islice(self._given_batches(), current.step, None),
             batched=batched,
         )
 
     def _report_pass(self) -> None:
         self._monitor().end_pass()
-        for part in self._runtime.engine.data.parts if self._runtime.engine else ():
+        for part in self._per_process.native.data.parts if self._per_process.native else ():
             part.warn_if_staging_failed()

@@ -17,7 +17,7 @@ from .._sampling.cursor import Pass
 from .._sampling.order import Order
 from .._system import resources
 from .._system.ranks import Placement
-from .conveyor import Conveyor
+from .tensor_stream import TensorStream
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Settings:
     device: torch.device | None = None
 
 
-def native_loader(
+def build_loader(
     data: NativeData,
     order: Order,
     placement: Placement,
@@ -58,28 +58,28 @@ def native_loader(
     )
 
 
-class Engine:
+class NativeLoader:
     def __init__(
         self, data: NativeData, order: Order, placement: Placement, settings: Settings, meter: _native.Meter
     ) -> None:
         self.key = self.key_for(data, order, placement, settings)
         self.data = data
         self.settings = settings
-        self.loader = native_loader(data, order, placement, settings, meter)
+        self.loader = build_loader(data, order, placement, settings, meter)
         self.closed = False
         self._batch_size = order.batch_size if order.tail == "pad" else min(order.batch_size, len(data.view))
-        self._conveyors: weakref.WeakSet[Conveyor] = weakref.WeakSet()
-        self._parked: tuple[int, Conveyor] | None = None
+        self._streams: weakref.WeakSet[TensorStream] = weakref.WeakSet()
+        self._parked: tuple[int, TensorStream] | None = None
 
     @staticmethod
     def key_for(data: NativeData, order: Order, placement: Placement, settings: Settings) -> object:
         return data.view.fingerprint(), placement, order.seed(placement), settings
 
-    def start(self, current: Pass) -> Conveyor:
+    def start(self, current: Pass) -> TensorStream:
         if self.closed:
             raise RuntimeError("The loader was closed during this pass. Iterate over it again.")
         settings = self.settings
-        conveyor = Conveyor(
+        stream = TensorStream(
             self.loader,
             current.plan,
             current.step,
@@ -87,37 +87,37 @@ class Engine:
             pinned=settings.pinned,
             device=settings.device,
         )
-        self._conveyors.add(conveyor)
-        return conveyor
+        self._streams.add(stream)
+        return stream
 
-    def park(self, conveyor: Conveyor, epoch: int) -> None:
-        """Keeps a conveyor that has run on into `epoch`, for the pass that may ask for it."""
-        self._parked = epoch, conveyor
+    def park(self, stream: TensorStream, epoch: int) -> None:
+        """Keeps a stream that has run on into `epoch`, for the pass that may ask for it."""
+        self._parked = epoch, stream
 
-    def unpark(self, current: Pass, *, any_epoch: bool) -> Conveyor | None:
+    def unpark(self, current: Pass, *, any_epoch: bool) -> TensorStream | None:
         parked, self._parked = self._parked, None
         if parked is None:
             return None
-        epoch, conveyor = parked
+        epoch, stream = parked
         if (
             (any_epoch or epoch == current.epoch)
             and not current.step
             and not current.earlier
-            and not conveyor.failed()
+            and not stream.failed()
         ):
-            return conveyor
-        conveyor.close()
+            return stream
+        stream.close()
         return None
 
     def close(self) -> None:
         self.closed, self._parked = True, None
-        for conveyor in list(self._conveyors):
-            conveyor.close()
+        for stream in list(self._streams):
+            stream.close()
         self.loader.close()
 
 
-class Gauges:
-    """What a Monitor reads. It spans the engines that a loader has over its life."""
+class Counters:
+    """What a Monitor reads. It spans the native loaders that a loader has over its life."""
 
     def __init__(self) -> None:
         self.pid = os.getpid()

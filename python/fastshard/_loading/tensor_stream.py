@@ -23,7 +23,7 @@ def _close(stream: _native.Stream, lent: deque[Tensors]) -> None:
         _abandoned.append(lent)  # A stalled thread may yet write to them.
 
 
-class Conveyor:
+class TensorStream:
     """Pinned buffers come fresh from torch for every batch and are never refilled: torch guards a
     non-blocking copy only by delaying the reuse of a tensor that has been freed."""
 

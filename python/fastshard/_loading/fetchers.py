@@ -13,13 +13,13 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from .._base import arguments as check
 from .._data.structure import nest
 from .._sampling.cursor import Pass
-from .._sampling.samplers import Repeat
+from .._sampling.indices import Repeat
 from .._system import cuda
-from .conveyor import Conveyor, Tensors
-from .engine import Engine
+from .native_loader import NativeLoader
+from .tensor_stream import Tensors, TensorStream
 
 
-class Feed(Protocol):
+class Fetcher(Protocol):
     cold: bool  # Whether nothing was prefetched when the pass began.
 
     def next(self) -> tuple[Any, int] | None:
@@ -43,88 +43,88 @@ def packer(
     return lambda tensors: nest(structure, tensors, list)
 
 
-class PlannedFeed:
+class PlanFetcher:
     def __init__(
-        self, engine: Engine, current: Pass, pack: Callable[[Tensors], Any], *, any_epoch: bool
+        self, native: NativeLoader, current: Pass, pack: Callable[[Tensors], Any], *, any_epoch: bool
     ) -> None:
-        self._engine, self._pass, self._pack = engine, current, pack
-        self._conveyor = engine.unpark(current, any_epoch=any_epoch)
+        self._native, self._pass, self._pack = native, current, pack
+        self._stream = native.unpark(current, any_epoch=any_epoch)
         self._step = current.step
-        self.cold = self._conveyor is None
+        self.cold = self._stream is None
 
     def next(self) -> tuple[Any, int] | None:
         current = self._pass
         if current.step == current.steps:
             return None
         # The steps differ if Ctrl-C came after a batch was taken and before it was counted.
-        if self._conveyor is None or self._engine.closed or self._step != current.step:
-            self._conveyor, self._step = self._engine.start(current), current.step
-        conveyor = self._conveyor
+        if self._stream is None or self._native.closed or self._step != current.step:
+            self._stream, self._step = self._native.start(current), current.step
+        stream = self._stream
         try:
             self._step += 1
-            tensors = conveyor.next()
+            tensors = stream.next()
             batch = self._pack(tensors), tensors[0].shape[0]
         except BaseException:
             self.close()
             raise
         if current.step + 1 == current.steps:  # Lightning never asks beyond the last batch.
-            self._engine.park(conveyor, current.epoch + 1)
-            self._conveyor = None
+            self._native.park(stream, current.epoch + 1)
+            self._stream = None
         return batch
 
     def close(self) -> None:
-        conveyor, self._conveyor = self._conveyor, None
-        if conveyor is not None:
-            conveyor.close()
+        stream, self._stream = self._stream, None
+        if stream is not None:
+            stream.close()
 
 
-class SampledFeed:
+class SamplerFetcher:
     """Follows a given sampler, a few batches ahead."""
 
     cold = True
 
     def __init__(
         self,
-        engine: Engine,
+        native: NativeLoader,
         current: Pass,
         pack: Callable[[Tensors], Any],
         batches: Iterable[Iterable[Any]],
         *,
         vary_repeats: bool,
     ) -> None:
-        self._engine, self._pass, self._pack = engine, current, pack
+        self._native, self._pass, self._pack = native, current, pack
         self._batches = iter(batches)
         self._vary_repeats = vary_repeats
-        self._samples = len(engine.data.view)
-        facts = engine.loader.describe()
+        self._samples = len(native.data.view)
+        facts = native.loader.describe()
         self._depth = facts["queue"] + facts["stretches"]
         self._planned_size = current.batching[1]
         self._room = (
-            engine.loader.counters()["memory_limit_bytes"] * self._planned_size / facts["batch_bytes"]
+            native.loader.counters()["memory_limit_bytes"] * self._planned_size / facts["batch_bytes"]
         )
         self._position = sum(len(list(batch)) for batch in itertools.islice(self._batches, current.step))
         self._pending: deque[tuple[list[int], int]] = deque()
         self._error: Exception | None = None
-        self._conveyor: Conveyor | None = None
+        self._stream: TensorStream | None = None
 
     def next(self) -> tuple[Any, int] | None:
         try:
-            if self._conveyor is None or self._engine.closed:
-                self._conveyor = self._engine.start(self._pass)
+            if self._stream is None or self._native.closed:
+                self._stream = self._native.start(self._pass)
                 for ahead, (indices, position) in enumerate(self._pending):
-                    self._conveyor.feed(indices, self._pass.epoch, self._pass.step + ahead, position)
-            self._top_up(self._conveyor)
+                    self._stream.feed(indices, self._pass.epoch, self._pass.step + ahead, position)
+            self._top_up(self._stream)
             if not self._pending:
                 if self._error is not None:
                     raise self._error
                 return None
-            batch = self._pack(self._conveyor.next())
+            batch = self._pack(self._stream.next())
         except BaseException:
             self.close()
             raise
         return batch, len(self._pending.popleft()[0])
 
-    def _top_up(self, conveyor: Conveyor) -> None:
+    def _top_up(self, stream: TensorStream) -> None:
         try:
             while self._error is None and len(self._pending) < self._depth:
                 batch = next(self._batches, None)
@@ -132,7 +132,7 @@ class SampledFeed:
                     return
                 indices = self._checked(batch)
                 position = self._position if self._vary_repeats else -1
-                conveyor.feed(indices, self._pass.epoch, self._pass.step + len(self._pending), position)
+                stream.feed(indices, self._pass.epoch, self._pass.step + len(self._pending), position)
                 if (
                     len(indices) > self._planned_size
                 ):  # A batch_sampler need not say how large its batches are.
@@ -156,21 +156,23 @@ class SampledFeed:
         return indices
 
     def close(self) -> None:
-        conveyor, self._conveyor = self._conveyor, None
-        if conveyor is not None:
-            conveyor.close()
+        stream, self._stream = self._stream, None
+        if stream is not None:
+            stream.close()
 
 
-class MovedFeed:
+class MovingFetcher:
     """Pins and moves batches that the user's own code has made: any nesting of tensors and other things."""
 
-    def __init__(self, feed: Feed, pin: Callable[[Any], Any] | None, device: torch.device | None) -> None:
-        self._feed, self._pin = feed, pin
+    def __init__(
+        self, fetcher: Fetcher, pin: Callable[[Any], Any] | None, device: torch.device | None
+    ) -> None:
+        self._fetcher, self._pin = fetcher, pin
         self._copier = None if device is None else cuda.Copier(device)
-        self.cold = feed.cold
+        self.cold = fetcher.cold
 
     def next(self) -> tuple[Any, int] | None:
-        item = self._feed.next()
+        item = self._fetcher.next()
         if item is None:
             return None
         batch = item[0] if self._pin is None else self._pin(item[0])
@@ -183,10 +185,10 @@ class MovedFeed:
         return batch, item[1]
 
     def close(self) -> None:
-        self._feed.close()
+        self._fetcher.close()
 
 
-class Relay:
+class PassSampler:
     """The sampler of the torch loader inside ours: it hands on the indices of whichever pass starts next."""
 
     def __init__(self) -> None:
@@ -196,28 +198,33 @@ class Relay:
         return self.indices
 
 
-class WorkerFeed:
+class WorkerFetcher:
     """Fetches a dataset that is not ours with torch's own loader."""
 
     cold = True
 
     def __init__(
         self,
-        fetcher: torch.utils.data.DataLoader[Any],
-        relay: Relay,
+        torch_loader: torch.utils.data.DataLoader[Any],
+        pass_sampler: PassSampler,
         batches: Callable[[], Iterable[Any]],
         *,
         batched: bool,
     ) -> None:
-        self._fetcher, self._relay, self._batches, self._batched = fetcher, relay, batches, batched
+        self._torch_loader, self._pass_sampler, self._batches, self._batched = (
+            torch_loader,
+            pass_sampler,
+            batches,
+            batched,
+        )
         self._sizes: deque[int] = deque()
         self._fetching: Iterator[Any] | None = None
 
     def next(self) -> tuple[Any, int] | None:
         if self._fetching is None:
             self._sizes = deque()
-            self._relay.indices = _noting_sizes(self._batches(), self._sizes, batched=self._batched)
-            self._fetching = iter(self._fetcher)
+            self._pass_sampler.indices = _noting_sizes(self._batches(), self._sizes, batched=self._batched)
+            self._fetching = iter(self._torch_loader)
         try:
             return next(self._fetching), self._sizes.popleft()
         except StopIteration:
