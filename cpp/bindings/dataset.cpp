@@ -8,7 +8,7 @@ namespace {
 using py::literals::operator""_a;
 using Pair = std::optional<std::pair<std::int64_t, std::int64_t>>;
 using Picks = std::optional<std::pair<std::vector<std::int64_t>, bool>>;
-using Raw = std::optional<std::tuple<std::string, bool, std::optional<Shape>>>;
+using Raw = std::optional<std::tuple<std::string, bool, std::optional<Shape>, std::optional<std::int64_t>>>;
 
 std::optional<Size> to_size(const Pair& pair) {
   return pair ? std::optional(Size{pair->first, pair->second}) : std::nullopt;
@@ -20,7 +20,7 @@ std::optional<Selection> to_selection(const Picks& picks) {
 
 std::optional<RawFormat> to_raw(const Raw& raw) {
   if (!raw) return std::nullopt;
-  return RawFormat{dtype_from(std::get<0>(*raw)), std::get<1>(*raw), std::get<2>(*raw)};
+  return RawFormat{dtype_from(std::get<0>(*raw)), std::get<1>(*raw), std::get<2>(*raw), std::get<3>(*raw)};
 }
 
 Io to_io(const std::string& name) { return name == "pread" ? Io::pread : Io::mmap; }
@@ -36,7 +36,8 @@ py::list describe_file(const std::string& path, const Raw& raw) {
     arrays.append(py::dict("name"_a = decode(info.name), "dtype"_a = info.dtype ? name_of(*info.dtype) : "",
                            "problem"_a = decode(info.problem), "shape"_a = py::tuple(py::cast(info.shape)),
                            "big_endian"_a = info.big_endian, "fortran_order"_a = info.fortran_order,
-                           "offset"_a = info.offset, "compressed"_a = info.deflated.has_value()));
+                           "offset"_a = info.offset, "compressed"_a = info.deflated.has_value(),
+                           "warning"_a = decode(scanned.warning)));
   }
   return arrays;
 }
@@ -51,14 +52,39 @@ py::dict describe_array(const Array& array) {
 void bind_shards(py::module_& module) {
   module.def("describe_file", describe_file, "path"_a, "raw"_a = py::none());
   py::class_<ShardSet, std::shared_ptr<ShardSet>>(module, "ShardSet")
-      .def(py::init([](const std::vector<std::pair<std::string, std::vector<std::string>>>& arrays,
-                       std::optional<int> sample_axis, const Raw& raw) {
-             Source source{{}, sample_axis, to_raw(raw)};
-             for (const auto& [name, paths] : arrays) source.arrays.push_back({name, paths});
+      .def(py::init([](const std::vector<std::tuple<std::string, std::vector<std::string>, Raw>>& arrays,
+                       std::optional<int> sample_axis) {
+             Source source{{}, sample_axis};
+             for (const auto& [name, paths, raw] : arrays)
+               source.arrays.push_back({name, paths, to_raw(raw)});
              WithoutGil unlocked;
              return std::make_shared<ShardSet>(source, unlocked.poll());
            }),
-           "arrays"_a, "sample_axis"_a, "raw"_a)
+           "arrays"_a, "sample_axis"_a)
+      .def_property_readonly("warnings",
+                             [](const ShardSet& shards) {
+                               py::list warnings;
+                               for (const std::string& warning : shards.warnings())
+                                 warnings.append(decode(warning));
+                               return warnings;
+                             })
+      .def(
+          "file_rows",
+          [](const ShardSet& shards, const std::string& name) {
+            const Array& array = find_array(shards, name, "file_rows");
+            py::list files;
+            for (std::int64_t i = 0; i < array.rows.size(); ++i) {
+              files.append(py::make_tuple(py::bytes(shards.files()[array.segments[i].file].path),
+                                          array.rows.start(i + 1) - array.rows.start(i)));
+            }
+            return files;
+          },
+          "array"_a)
+      .def("touched",
+           [](const ShardSet& shards) {
+             const auto found = std::ranges::find_if(shards.files(), &FileInfo::accepted_on_pieces);
+             return decode(found == shards.files().end() ? "" : found->path);
+           })
       .def_property_readonly("bytes", &ShardSet::bytes)
       .def(
           "find",
@@ -158,7 +184,9 @@ void bind_dataset(py::module_& module) {
       .def(
           "subset", [](const View& view, const Indices& indices) { return view.subset(to_span(indices)); },
           "indices"_a)
+      .def("slice", &View::slice, "first"_a, "step"_a, "count"_a)
       .def("__len__", &View::size)
+      .def("full_fingerprint", &View::full_fingerprint)
       .def("fingerprint", &View::fingerprint);
   py::class_<Assembler>(module, "Assembler")
       .def(py::init([](const View& view, const Augment& augment) {

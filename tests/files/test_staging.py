@@ -44,6 +44,14 @@ def test_copies_serve_reads_and_are_private(paths, tmp_path, io):
     assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in (folder, *folder.iterdir())} == {0}
 
 
+def test_only_arrays_that_are_read_are_copied(paths, tmp_path):
+    dataset = staged({"read": paths[:1], "unread": paths[1:2]}, tmp_path, fields=fs.Field("read"))
+    loader = fs.DataLoader(dataset, 16)
+    assert np.array_equal(epoch(loader), DATA[:30])
+    assert [np.load(copy).tolist() for copy in copies(tmp_path)] == [DATA[:30].tolist()]
+    assert loader.stats().staged_files == loader.stats().files == 1
+
+
 def test_a_changed_source_is_never_served_stale(paths, tmp_path):
     loader = fs.DataLoader(staged(paths, tmp_path), 16, num_workers=0)
     epoch(loader)

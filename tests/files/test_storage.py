@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,12 @@ from fastshard._system import resources
 from shards import pictures, ranks, run_script, save
 
 DATA = pictures(600, (4, 64, 64))
+
+
+def build_shim(folder):
+    source = Path(__file__).with_name("flaky_storage.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "flaky.so", source], check=True)
+    return folder / "flaky.so"
 
 
 def replace(path):
@@ -60,6 +68,60 @@ def test_a_damaged_shard_gives_right_data_or_its_name(tmp_path, io, workers, fau
     assert sorted(seen) == list(range(600))
 
 
+@pytest.mark.parametrize("io", ["mmap", "pread"])
+@pytest.mark.parametrize("staged", [False, True])
+@pytest.mark.parametrize("times", [None, (1e9, 1e9)])
+def test_a_touched_shard_does_not_end_training(tmp_path, io, staged, times):
+    paths = save(tmp_path, DATA, [300, 300])
+    dataset = fs.Dataset(paths, (fs.Field(), fs.Index()), io=io, stage=tmp_path if staged else None)
+    loader = fs.DataLoader(dataset, 10, True, memory="6MiB")
+    os.utime(paths[0], times)  # Before its first read.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for step, (batch, numbers) in enumerate(loader):
+            assert np.array_equal(batch, DATA[numbers])
+            if step % 9 == 0:
+                os.utime(paths[step % 2], times and (step, step))
+        assert np.array_equal(dataset[599][0], DATA[599])
+    assert step == 59
+
+
+@pytest.mark.parametrize("io", ["mmap", "pread"])
+@pytest.mark.parametrize(
+    ("rows", "edited", "touched"),
+    [(600, 301, False), (600, 599, True), (600, slice(100, 300), True), (1, 0, True)],
+)
+def test_an_edit_in_place_is_no_touch(tmp_path, io, rows, edited, touched):
+    (path,) = save(tmp_path, DATA[:rows, :3])
+    loader = fs.DataLoader(fs.Dataset(path, io=io), 10, num_workers=0)
+    list(loader)
+    time.sleep(0.02)  # Longer than a tick of the file system's clock.
+    stored = np.load(path, mmap_mode="r+")
+    time.sleep(0.02)
+    stored[edited, :, 20:] = -1
+    stored.flush()
+    if touched:
+        os.utime(path)
+    for _ in range(2):
+        with pytest.raises(OSError, match=r"part0\.npy was modified"):
+            list(loader)
+
+
+def test_time_spent_suspended_is_no_timeout(tmp_path):
+    shim = build_shim(tmp_path)
+    save(tmp_path, DATA[:4])
+    code = """
+        import os, signal, subprocess, sys, pytest, fastshard as fs
+        loader = fs.DataLoader(fs.Dataset(sys.argv[1], io="pread"), 4, timeout=1)
+        os.environ["FLAKY"] = "stall"
+        script = "sleep 0.2; kill -STOP $0; sleep 1.5; kill -CONT $0; sleep 0.2; kill -INT $0"
+        subprocess.Popen(["sh", "-c", script, str(os.getpid())])
+        with pytest.raises(KeyboardInterrupt):
+            list(loader)
+    """
+    run_script(code, tmp_path / "part0.npy", env={**os.environ, "LD_PRELOAD": str(shim)})
+
+
 def test_single_samples_notice_a_truncated_file(tmp_path):
     (path,) = save(tmp_path, np.asfortranarray(DATA[:20]))  # Such files are always mapped.
     dataset = fs.Dataset(path)
@@ -70,10 +132,7 @@ def test_single_samples_notice_a_truncated_file(tmp_path):
 
 
 def test_flaky_broken_and_stalled_storage(tmp_path):
-    shim = tmp_path / "flaky.so"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-o", shim, Path(__file__).with_name("flaky_storage.c")], check=True
-    )
+    shim = build_shim(tmp_path)
     save(tmp_path, DATA[:40])
     code = """
         import os, signal, sys, threading, numpy as np, pytest, fastshard as fs

@@ -79,7 +79,7 @@ std::vector<Batch> BatchMaker::make(std::vector<Request> requests, bool alone, c
     const std::int64_t to = std::min(end, stretch.span.end());
     const std::vector<Task> tasks = cut(requests, from, to);
     const std::int64_t stored = (to - from) * assembler.stored_bytes();
-    repeat_after_bad_copies([&] {
+    repeat_until_settled([&] {
       arm_fault_guard();
       Lease lease(assembler.lease_slots(), &opening_);
       if (alone || std::max(stored, (to - from) * assembler.output_bytes()) < min_parallel_bytes) {

@@ -1,6 +1,7 @@
 #include "fastshard/pipeline/buffer_pool.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <mutex>
@@ -19,24 +20,27 @@ constexpr std::align_val_t line_alignment{64};
 struct Block {
   std::byte* data;
   std::int64_t size;
-  void* mapping;  // Null if it came from the heap.
 };
 
 Block allocate(std::int64_t size) {
-  if (size < smallest_mapped)
-    return {static_cast<std::byte*>(::operator new(size, line_alignment)), size, nullptr};
-  // The slack is never touched, so it costs only address space.
-  void* mapping = mmap(nullptr, size + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (size < smallest_mapped) return {static_cast<std::byte*>(::operator new(size, line_alignment)), size};
+  static const std::int64_t page = sysconf(_SC_PAGESIZE);
+  const std::int64_t length = (size + page - 1) / page * page;
+  const std::int64_t slack = size >= huge_page ? huge_page : 0;  // To align it, and then given back.
+  void* mapping = mmap(nullptr, length + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) throw std::bad_alloc();
-  std::byte* data =
-      static_cast<std::byte*>(mapping) + (-reinterpret_cast<std::uintptr_t>(mapping) % huge_page);
-  if (size >= huge_page) madvise(data, size - size % huge_page, MADV_HUGEPAGE);
-  return {data, size, mapping};
+  auto* data = static_cast<std::byte*>(mapping);
+  if (slack == 0) return {data, size};
+  const auto lead = static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(mapping) % huge_page);
+  if (lead > 0) munmap(data, lead);
+  munmap(data + lead + length, slack - lead);
+  madvise(data + lead, length, MADV_HUGEPAGE);
+  return {data + lead, size};
 }
 
 void release(const Block& block) {
-  if (block.mapping != nullptr) {
-    munmap(block.mapping, block.size + huge_page);
+  if (block.size >= smallest_mapped) {
+    munmap(block.data, block.size);
   } else {
     ::operator delete(block.data, line_alignment);
   }

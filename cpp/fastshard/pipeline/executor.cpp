@@ -4,7 +4,7 @@
 #include <mutex>
 #include <vector>
 
-#include "fastshard/storage/process.hpp"
+#include "fastshard/storage/thread_set.hpp"
 
 #ifdef FASTSHARD_HAS_TBB
 #include <oneapi/tbb/parallel_for.h>
@@ -32,7 +32,6 @@ class PlainTeam : public Executor::Team {
       stop_ = true;
     }
     wanted_.notify_all();
-    for (std::thread& thread : threads_) thread.join();
   }
 
   const char* name() const override { return "plain threads"; }
@@ -44,8 +43,8 @@ class PlainTeam : public Executor::Team {
       work();
       return;
     }
-    while (std::ssize(threads_) < members - 1)
-      threads_.push_back(start_thread("fs-work", [this] { serve(); }));
+    while (threads_.running() < members - 1)
+      threads_.start("fs-work", mutex_, [this](std::unique_lock<std::mutex>& held) { serve(held); });
     work_ = &work;
     vacancies_ = members - 1;
     lock.unlock();
@@ -58,11 +57,8 @@ class PlainTeam : public Executor::Team {
   }
 
  private:
-  void serve() {
-    std::unique_lock lock(mutex_);
-    while (true) {
-      wait_for(wanted_, lock, [&] { return stop_ || vacancies_ > 0; });
-      if (stop_) return;
+  void serve(std::unique_lock<std::mutex>& lock) {
+    while (wanted_.wait_for(lock, ThreadSet::idle_time, [&] { return stop_ || vacancies_ > 0; }) && !stop_) {
       --vacancies_;
       ++busy_;
       lock.unlock();
@@ -75,11 +71,11 @@ class PlainTeam : public Executor::Team {
   std::mutex mutex_;
   std::condition_variable wanted_;
   std::condition_variable finished_;
-  std::vector<std::thread> threads_;
   const std::function<void()>* work_ = nullptr;
   int vacancies_ = 0;
   int busy_ = 0;
   bool stop_ = false;
+  ThreadSet threads_;  // Last, so that they have left before the rest goes.
 };
 
 #ifdef FASTSHARD_HAS_TBB

@@ -39,7 +39,7 @@ std::map<std::string, double> Loader::counters() const {
     counters[name] += static_cast<double>(value);
   };
   for (const auto& dataset : workshop.assembler.view().datasets()) {
-    add("files", std::ssize(dataset->shards().files()));
+    add("files", std::ssize(dataset->used_files()));
     add("staged_files", dataset->reader().stage_progress().staged_files);
   }
   add("threads", workshop.options.threads);

@@ -26,10 +26,7 @@ ReadAhead::ReadAhead(Workshop& workshop, const Route& route)
       schedule_(route),
       major_faults_(major_faults()) {}
 
-ReadAhead::~ReadAhead() {
-  stop();
-  for (std::thread& thread : threads_) thread.join();
-}
+ReadAhead::~ReadAhead() { stop(); }
 
 void ReadAhead::stop() {
   const std::lock_guard lock(mutex_);
@@ -44,22 +41,30 @@ void ReadAhead::feed(const Span& batch) {
   call_threads(1);
 }
 
+void ReadAhead::follow_consumer(std::int64_t epoch) {
+  const std::lock_guard lock(mutex_);
+  schedule_.follow_consumer(epoch);
+}
+
 bool ReadAhead::can_plan() const {
   return !planning_ && std::ssize(entries_) < workshop_.memory.stretches && schedule_.has_next();
 }
 
 void ReadAhead::call_threads(std::int64_t wanted) {
   wanted > 1 ? has_work_.notify_all() : has_work_.notify_one();
-  for (wanted -= idle_; wanted > 0 && std::ssize(threads_) < max_threads_ && !stopped_; --wanted) {
-    threads_.push_back(start_thread("fs-read", [this] {
-      std::unique_lock lock(mutex_);
-      while (!stopped_) {
-        if (work(lock)) continue;
+  for (wanted -= idle_; wanted > 0 && threads_.running() < max_threads_ && !stopped_; --wanted) {
+    threads_.start("fs-read", mutex_, [this](std::unique_lock<std::mutex>& lock) {
+      for (bool expired = false; !stopped_;) {
+        if (work(lock)) {
+          expired = false;
+          continue;
+        }
+        if (expired) return;
         ++idle_;
-        has_work_.wait_for(lock, std::chrono::hours(1));
+        expired = has_work_.wait_for(lock, ThreadSet::idle_time) == std::cv_status::timeout;
         --idle_;
       }
-    }));
+    });
   }
 }
 

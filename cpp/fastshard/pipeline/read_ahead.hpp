@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fastshard/pipeline/stretch.hpp"
+#include "fastshard/storage/thread_set.hpp"
 
 namespace fastshard {
 
@@ -18,6 +19,7 @@ class ReadAhead {
   // The stretch with the stream's sample `offset`, once it is read. Earlier ones are given up.
   // Without threads it reads now, calling `poll` between reads.
   const Stretch& await(std::int64_t offset, const Poll& poll);
+  void follow_consumer(std::int64_t epoch);
   void release_before(std::int64_t offset);
   void stop();
   // The file of the oldest read in flight, or null.
@@ -50,7 +52,6 @@ class ReadAhead {
   std::condition_variable progressed_;
   Schedule schedule_;
   std::deque<Entry> entries_;
-  std::vector<std::thread> threads_;
   std::map<std::int64_t, const FileInfo*> in_flight_;
   std::int64_t next_ticket_ = 0;
   std::int64_t idle_ = 0;
@@ -59,6 +60,7 @@ class ReadAhead {
   std::int64_t cold_stretches_ = 0;  // These three are the planner's.
   std::int64_t major_faults_;
   std::optional<std::int64_t> epoch_;
+  ThreadSet threads_;  // Last, so that they have left before the rest goes.
 };
 
 }  // namespace fastshard

@@ -11,6 +11,7 @@ Schedule::Schedule(const Route& route)
   if (!plan_) return;
   if (route.first_step < 0 || route.step_stride < 1)
     refuse("A route needs first_step >= 0 and step_stride >= 1.");
+  consumer_epoch_ = plan_->epoch();
   end_step_ = std::clamp<std::int64_t>(route.end_step.value_or(plan_->steps()), 0, plan_->steps());
   position_ = plan_->start_of(std::min(route.first_step, end_step_));
 }

@@ -36,7 +36,11 @@ class Schedule {
   explicit Schedule(const Route& route);
 
   void feed(Span batch);
-  bool has_next() const { return !fed_.empty() || (plan_ && position_ < end_position()); }
+  // An endless route goes on only to the epoch after the consumer's, so that an idle loader holds little.
+  void follow_consumer(std::int64_t epoch) { consumer_epoch_ = epoch; }
+  bool has_next() const {
+    return !fed_.empty() || (plan_ && position_ < end_position() && plan_->epoch() <= consumer_epoch_ + 1);
+  }
   bool is_fed() const { return !plan_; }
   std::int64_t epoch() const { return plan_ ? plan_->epoch() : fed_.front().epoch; }
   Span next_batch();
@@ -51,6 +55,7 @@ class Schedule {
   std::int64_t end_step_ = 0;
   std::int64_t step_stride_;
   bool endless_;
+  std::int64_t consumer_epoch_ = 0;
   std::int64_t position_ = 0;
   std::int64_t offset_ = 0;
   std::deque<Span> fed_;

@@ -74,6 +74,10 @@ struct Stream::State {
   Batch pop(std::unique_lock<std::mutex>& lock) {
     Batch batch = std::move(ready.front());
     ready.pop_front();
+    if (!stopped && std::exchange(consumer_epoch, batch.epoch) != batch.epoch) {
+      schedule.follow_consumer(batch.epoch);
+      maker->reader().follow_consumer(batch.epoch);
+    }
     const Clock::time_point now = Clock::now();
     pace = std::min<Clock::duration>(now - std::exchange(last_taken, now), std::chrono::seconds(10));
     const bool wake = must_wake();
@@ -106,6 +110,7 @@ struct Stream::State {
   Clock::time_point last_taken;
   Clock::duration pace{};       // Between the last two batches taken.
   Clock::duration solo_time{};  // What one thread would need for a group, judged by the last.
+  std::optional<std::int64_t> consumer_epoch;
   bool napping = false;
   bool busy = false;
   bool stopped = false;
@@ -136,7 +141,6 @@ void Stream::feed(std::vector<std::int64_t> indices, std::int64_t epoch, std::in
   State& state = this->state();
   const Workshop& workshop = *state.workshop;
   const std::int64_t count = std::ssize(indices);
-  if (count == 0) refuse("The batch_sampler gave an empty batch. Every batch needs a sample.");
   for (const std::int64_t index : indices) workshop.assembler.view().checked(index_of(index));
   if (const std::int64_t bytes = count * workshop.assembler.output_bytes();
       bytes >
@@ -151,7 +155,7 @@ void Stream::feed(std::vector<std::int64_t> indices, std::int64_t epoch, std::in
   const std::lock_guard lock(state.mutex);
   if (state.stopped || !state.schedule.is_fed()) throw std::logic_error("This stream takes no indices.");
   state.schedule.feed(span);
-  state.maker->reader().feed(span);
+  if (count > 0) state.maker->reader().feed(span);
   state.wanted.notify_one();
 }
 
@@ -172,8 +176,9 @@ std::optional<Batch> Stream::try_next() {
 
 std::optional<Batch> Stream::next(const Poll& poll) {
   State& state = this->state();
-  const double timeout = state.workshop->options.timeout_seconds;
-  const std::int64_t start = monotonic_ns();
+  const std::chrono::duration<double> timeout(state.workshop->options.timeout_seconds);
+  constexpr std::chrono::milliseconds tick(50);
+  std::chrono::milliseconds waited(0);  // Counted in ticks, so that time spent suspended is left out.
   std::unique_lock lock(state.mutex);
   state.workshop->meter->record_queue(std::ssize(state.ready));
   while (state.ready.empty()) {
@@ -182,9 +187,9 @@ std::optional<Batch> Stream::next(const Poll& poll) {
     if (!state.busy && !state.can_start()) return std::nullopt;
     if (state.workshop->options.threads == 0) {
       state.produce(lock, poll);
-    } else if (state.delivered.wait_for(lock, std::chrono::milliseconds(50)) == std::cv_status::timeout &&
-               !state.stopped) {
-      if (timeout > 0 && static_cast<double>(monotonic_ns() - start) > timeout * 1e9) state.time_out();
+    } else if (state.delivered.wait_for(lock, tick) == std::cv_status::timeout && !state.stopped) {
+      if (timeout.count() > 0 && waited >= timeout && state.ready.empty()) state.time_out();
+      waited += tick;
       lock.unlock();
       if (poll) poll();
       lock.lock();

@@ -59,8 +59,9 @@ std::vector<Stretch::Piece> Stretch::list_pieces(const Workshop& workshop, const
                         i * inputs + input});
     }
   }
-  std::ranges::sort(pieces, {}, [](const Piece& piece) {
-    return std::tuple(piece.dataset, piece.segment->file, piece.offset);
+  // Jobs need a file's extents in order, and a view may hold one dataset in several places.
+  std::ranges::sort(pieces, {}, [&](const Piece& piece) {
+    return std::tuple(view.datasets()[piece.dataset].get(), piece.segment->file, piece.offset);
   });
   return pieces;
 }
@@ -100,7 +101,7 @@ void Stretch::plan(Workshop& workshop, bool cold, std::int64_t readers) {
     Piece joined = *next;
     const bool to_buffer = buffered[joined.dataset];
     const std::int64_t gap = to_buffer ? 0 : Extent::free_gap;
-    for (; next != pieces.end() && next->dataset == joined.dataset &&
+    for (; next != pieces.end() && datasets[next->dataset] == datasets[joined.dataset] &&
            next->segment->file == joined.segment->file && next->offset <= joined.offset + joined.size + gap;
          ++next) {
       joined.size = std::max(joined.size, next->offset + next->size - joined.offset);

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <mutex>
 
+#include "fastshard/kernels/float_mode.hpp"
 #include "fastshard/pipeline/loader.hpp"
 #include "fastshard/prepare/label_counts.hpp"
 
@@ -74,6 +75,7 @@ class Worker {
   const std::vector<LabelCounts>& labels() const { return labels_; }
 
   void add(const Batch& batch, std::span<Moments> moments) {
+    const DefaultFloatMode mode;
     for (std::size_t field = 0; field < fields_.size(); ++field) {
       const Piece piece{field, batch.buffers[field].get(),
                         static_cast<std::size_t>(batch.size * fields_[field].values),
@@ -216,6 +218,7 @@ PartialStatistics summarise(const View& view, const StatisticsOptions& options,
 }
 
 std::vector<Moments> merge_sections(std::span<const Moments> moments, std::size_t channels) {
+  const DefaultFloatMode mode;
   std::vector<Moments> merged(channels);
   for (std::size_t at = 0; at < moments.size(); ++at) merged[at % channels].merge(moments[at]);
   return merged;

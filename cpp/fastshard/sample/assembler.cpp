@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "fastshard/kernels/float_mode.hpp"
 #include "fastshard/sample/densify.hpp"
 #include "fastshard/sampling/epoch_plan.hpp"
 #include "fastshard/storage/fault_guard.hpp"
@@ -35,6 +36,7 @@ struct Assembler::Sample {
 
 Assembler::Assembler(View view, const Augment& augment, const Kernels& kernels)
     : view_(std::move(view)), augment_(augment), kernels_(kernels) {
+  const DefaultFloatMode mode;
   for (const auto& dataset : view_.datasets()) add_part(*dataset);
   for (const TensorType& type : types_) {
     type_bytes_.push_back(type.bytes());
@@ -169,6 +171,7 @@ void Assembler::assemble_some(const Assembly& assembly, std::int64_t first, std:
 }
 
 void Assembler::assemble(const Assembly& assembly, Lease& lease) const {
+  const DefaultFloatMode mode;
   const std::int64_t at_once =
       std::max<std::int64_t>(1, max_held_inputs / std::max<std::int64_t>(max_inputs_, 1));
   for (std::int64_t first = 0; first < assembly.count; first += at_once) {
@@ -212,7 +215,7 @@ void Assembler::read(std::span<const std::int64_t> indices, std::span<std::byte*
                             .first_slot = slot,
                             .draw_key = draw_key,
                             .loaded = loaded};
-    repeat_after_bad_copies([&] { assemble(assembly, lease); });
+    repeat_until_settled([&] { assemble(assembly, lease); });
   }
 }
 

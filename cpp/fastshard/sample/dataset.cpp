@@ -34,6 +34,11 @@ Dataset::Dataset(std::shared_ptr<const ShardSet> shards, DatasetOptions options)
     add_output(field, concat("Field ", outputs_.size(), array));
   }
   count_samples();
+  std::set<std::int64_t> used;
+  for (const Array* array : inputs_) {
+    for (const Segment& segment : array->segments) used.insert(segment.file);
+  }
+  used_files_.assign(used.begin(), used.end());
 }
 
 void Dataset::add_output(const Field& field, std::string label) {

@@ -40,7 +40,8 @@ class Dataset {
   const std::vector<const Array*>& inputs() const { return inputs_; }
   std::int64_t rows_per_sample() const { return std::max<std::int64_t>(options_.window, 1); }
   std::uint64_t fingerprint() const;
-  ShardReader& reader() const { return reader_.get(*shards_, options_.read); }
+  ShardReader& reader() const { return reader_.get(*shards_, options_.read, used_files_); }
+  const std::vector<std::int64_t>& used_files() const { return used_files_; }
 
   std::int64_t first_row(std::int64_t sample) const {
     if (options_.window == 0) return sample;
@@ -65,6 +66,7 @@ class Dataset {
   DatasetOptions options_;
   std::vector<Output> outputs_;
   std::vector<const Array*> inputs_;
+  std::vector<std::int64_t> used_files_;
   RangeIndex samples_;  // By runs of rows that cross no file's end.
   std::vector<std::int64_t> first_rows_;
   mutable PerProcess<ShardReader> reader_;

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <set>
 
+#include "fastshard/sample/integer_vectors.hpp"
+
 namespace fastshard {
 namespace {
 
@@ -112,6 +114,17 @@ std::vector<Scaling> scaling_of(const Field& field, const FieldLayout& layout) {
   return scaling;
 }
 
+void mark_components(FieldLayout& field) {
+  const Axis& channels = *field.find('C');
+  field.scaling.resize(channels.extent, Scaling(field.scaling[0]));
+  for (std::int64_t i = 0; i < channels.extent; ++i) {
+    const std::int64_t channel = channels.picks.empty() ? i : channels.picks[i];
+    field.scaling[i].saturates = std::ranges::any_of(field.vectors, [&](const VectorChannels& vector) {
+      return channel == vector.y || channel == vector.x;
+    });
+  }
+}
+
 DType output_type(const Field& field, const FieldLayout& layout) {
   const bool normalised = !field.mean.empty() || !field.std.empty();
   const DType output =
@@ -186,6 +199,7 @@ FieldLayout::FieldLayout(const Field& field, const Array& array, const std::stri
   if (field.crop) crop_centre(*this, *field.crop);
   output = output_type(field, *this);
   scaling = scaling_of(field, *this);
+  if (!vectors.empty() && needs_integer_vectors(stored, output)) mark_components(*this);
   if (!field.to_layout.empty()) reorder(*this, field.to_layout, window > 0);
 }
 

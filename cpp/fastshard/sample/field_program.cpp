@@ -25,7 +25,7 @@ void turn_vectors(FieldLayout& field, int orientation) {
       if (flipped == (swapped && vector.y_up)) continue;
       Scaling& scaling = field.scaling[i];
       scaling = {0 - scaling.mean, -scaling.scale,
-                 scaling.fill ? std::optional(-*scaling.fill) : std::nullopt};
+                 scaling.fill ? std::optional(-*scaling.fill) : std::nullopt, scaling.saturates};
     }
   }
 }

@@ -20,7 +20,8 @@ bool Lease::any_staged() const {
 
 void Lease::fail(const Held& held, const IoError& error) {
   held.dataset->reader().discard(held.file, *held.open, error.what());
-  if (held.open->staged()) throw BadCopy(error.code(), error.what());
+  if (held.open->staged() || dynamic_cast<const ReadAgain*>(&error) != nullptr)
+    throw ReadAgain(error.code(), error.what());
   throw IoError(error.code(), error.what());
 }
 

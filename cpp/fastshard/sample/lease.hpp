@@ -4,24 +4,6 @@
 
 namespace fastshard {
 
-// A staged copy failed and has been set aside. Trying again will read the source.
-class BadCopy : public IoError {
- public:
-  using IoError::IoError;
-};
-
-// This ends, since each BadCopy leaves one copy fewer in use.
-template <class Attempt>
-void repeat_after_bad_copies(const Attempt& attempt) {
-  while (true) {
-    try {
-      return attempt();
-    } catch (const BadCopy&) {
-      continue;
-    }
-  }
-}
-
 // Keeps files mapped while samples are assembled from them, and then verifies each once. Thread-safe.
 class Lease {
  public:

@@ -4,6 +4,9 @@
 #include <cstring>
 #include <limits>
 #include <numeric>
+#include <utility>
+
+#include "fastshard/sample/integer_vectors.hpp"
 
 namespace fastshard {
 namespace {
@@ -50,6 +53,7 @@ Pass::Pass(const std::vector<Axis>& axes, std::int64_t offset, DType from, DType
 
 // Skips the gather where the conversion can follow the stored order by itself.
 void Pass::plan_direct(DType from, DType to, const Kernels& kernels) {
+  if (to_truth_ != nullptr) return;
   const std::int64_t row_bytes = gather_.columns * to_size_;
   const bool per_column = !gather_.column_channels.empty();
   const bool long_rows = row_bytes % cache_line == 0 || row_bytes >= long_row_bytes;
@@ -92,6 +96,19 @@ void Pass::choose_conversion(DType from, DType to, const std::vector<Scaling>& s
                              const Kernels& kernels) {
   const bool plain = is_uniform(scaling) && scaling[0] == Scaling{};
   const bool per_column = !gather_.column_channels.empty();
+  if (std::ranges::any_of(scaling, &Scaling::saturates)) {
+    convert_ = find_integer_vectors(from, to);
+    tabulate<double>(scaling);
+    return;
+  }
+  // Any byte but 0 is true, and Pillow's masks hold 255.
+  if (from == DType::boolean) {
+    to_truth_ = kernels.wrap(DType::uint8, DType::boolean);
+    if (plain && to_size_ == 1) {
+      convert_ = std::exchange(to_truth_, nullptr);
+      return;
+    }
+  }
   if (plain && from == to) {
     convert_ = kernels.copy;
     units_ = from_size_;
@@ -124,8 +141,8 @@ void Pass::tabulate(const std::vector<Scaling>& scaling) {
   const auto set = [&](std::size_t at, const Scaling& entry) {
     table[at] = static_cast<Real>(entry.mean);
     table[at + spacing_] = static_cast<Real>(entry.scale);
-    table[at + 2 * spacing_] =
-        entry.fill ? static_cast<Real>(*entry.fill) : std::numeric_limits<Real>::quiet_NaN();
+    table[at + 2 * spacing_] = entry.fill || entry.saturates ? static_cast<Real>(entry.fill.value_or(0))
+                                                             : std::numeric_limits<Real>::quiet_NaN();
   };
   if (channels.empty()) {
     for (std::size_t channel = 0; channel < scaling.size(); ++channel) set(3 * channel, scaling[channel]);
@@ -190,6 +207,11 @@ inline void Pass::run_plane(const Transfer& transfer, std::int64_t plane, std::i
     // The last strip takes the remainder too, since a transposition needs a full tile of rows.
     const std::int64_t rows = left < 2 * strip_rows_ ? left : strip_rows_;
     gather_.run(source, rows, transfer.scratch);
+    if (to_truth_ != nullptr) {
+      Lookahead nothing;
+      to_truth_({transfer.scratch, 0, 1, transfer.scratch, 1, rows * gather_.columns, nullptr, 1, nullptr,
+                 nullptr, &nothing});
+    }
     args.rows = spacing_ > 1 ? rows : 1;
     args.columns = gather_.columns * units_ * (spacing_ > 1 ? 1 : rows);
     convert_(args);

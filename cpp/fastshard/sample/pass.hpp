@@ -50,6 +50,7 @@ class Pass {
   std::int64_t units_ = 1;  // What the conversion counts per element: bytes, or halves of a complex number.
   ConvertKernel convert_ = nullptr;
   ConvertKernel to_double_ = nullptr;
+  ConvertKernel to_truth_ = nullptr;  // For stored booleans, between the gather and the conversion.
   std::vector<std::byte> parameters_;
   std::int64_t spacing_ = 1;
   std::int64_t channel_parameter_bytes_ = 0;

@@ -17,18 +17,20 @@ class View {
   View(std::shared_ptr<const Dataset> dataset);  // Implicit: a dataset is a view of itself.
   static View join(const std::vector<View>& views);
   View subset(std::span<const std::int64_t> indices) const;
+  // The subset first, first + step, ..., in constant memory.
+  View slice(std::int64_t first, std::int64_t step, std::int64_t count) const;
 
   std::int64_t size() const { return piece_starts_.total(); }
   const std::vector<std::shared_ptr<const Dataset>>& datasets() const { return datasets_; }
-  std::uint64_t fingerprint() const;
+  std::uint64_t fingerprint() const { return digest(1 << 20); }
+  // As in the states of 0.1.0, which spelled out long ranges too.
+  std::uint64_t full_fingerprint() const { return digest(size()); }
   // The indices sorted by number; empty if they are in that order already.
   std::vector<std::int64_t> stored_order() const;
 
   std::int64_t number_of(std::int64_t index) const {
     const std::int64_t at = piece_starts_.find(index);
-    const Piece& piece = pieces_[at];
-    index -= piece_starts_.start(at);
-    return piece.base + (piece.numbers ? (*piece.numbers)[index] : index);
+    return pieces_[at].number(index - piece_starts_.start(at));
   }
   Sample sample_at(std::int64_t index) const {
     const std::int64_t number = number_of(index);
@@ -42,9 +44,23 @@ class View {
   struct Piece {
     std::int64_t base;
     std::shared_ptr<const std::vector<std::int64_t>> numbers;  // Null for 0, 1, 2, ...
+    std::int64_t first = 0;                                    // Which of those numbers it takes.
+    std::int64_t step = 1;
+    bool chosen = false;  // By a subset.
+
+    std::int64_t number(std::int64_t index) const {
+      index = first + index * step;
+      return base + (numbers ? (*numbers)[index] : index);
+    }
   };
 
   View() = default;
+  View without_samples() const;
+  std::int64_t length_of(std::int64_t piece) const {
+    return piece_starts_.start(piece + 1) - piece_starts_.start(piece);
+  }
+  std::uint64_t digest(std::int64_t longest_spelled_out) const;
+  bool is_in_stored_order() const;
 
   std::vector<std::shared_ptr<const Dataset>> datasets_;
   RangeIndex dataset_starts_;

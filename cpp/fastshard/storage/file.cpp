@@ -5,6 +5,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <system_error>
 #include <thread>
@@ -17,7 +18,8 @@ Stamp to_stamp(const struct stat& status, const std::string& path) {
     throw IoError(S_ISDIR(status.st_mode) ? EISDIR : EINVAL, concat(path, " is not a regular file."));
   }
   const auto nanoseconds = [](const timespec& time) { return time.tv_sec * 1'000'000'000 + time.tv_nsec; };
-  return {status.st_size, nanoseconds(status.st_mtim), nanoseconds(status.st_ctim), status.st_ino};
+  return {status.st_size, nanoseconds(status.st_mtim), nanoseconds(status.st_ctim),
+          nanoseconds(status.st_atim), status.st_ino};
 }
 
 template <class Call>
@@ -55,22 +57,6 @@ void retry_transient(const std::function<void()>& attempt) {
   }
 }
 
-void require_unchanged(const FileInfo& file, const Stamp& now) {
-  const Stamp& then = file.stamp;
-  std::string change;
-  if (now.size != then.size) {
-    change = concat(now.size < then.size ? "was truncated" : "grew", " from ", then.size, " to ", now.size,
-                    " bytes");
-  } else if (now.modified_ns != then.modified_ns || (then.inode != 0 && now.inode != then.inode)) {
-    change = "was modified or replaced";
-  } else {
-    return;
-  }
-  throw IoError(ENODATA, concat(file.path, ' ', change,
-                                " after the dataset was opened. Open the dataset again, and resume from "
-                                "the loader's state if the data is the same."));
-}
-
 Stamp stamp_of(const std::string& path) {
   struct stat status{};
   uninterrupted([&] { return stat(path.c_str(), &status); }, "find", path);
@@ -85,11 +71,22 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
 }
 
-Descriptor Descriptor::for_reading(const std::string& path) {
-  Descriptor file(path, O_RDONLY | O_NONBLOCK);  // Opening a pipe would otherwise block for ever.
-  fcntl(file.number_, F_SETFL, 0);
+Descriptor Descriptor::for_reading(const std::string& path, int flags) {
+  Descriptor file(path, O_RDONLY | O_NONBLOCK | flags);  // Opening a pipe would otherwise block for ever.
+  fcntl(file.number_, F_SETFL, flags);
   posix_fadvise(file.number_, 0, 0, POSIX_FADV_RANDOM);
   return file;
+}
+
+Descriptor Descriptor::for_data(const std::string& path) {
+  static std::atomic<bool> permitted = true;  // Only to a file's owner.
+  try {
+    if (permitted) return for_reading(path, O_NOATIME);
+  } catch (const IoError& error) {
+    if (error.code() != EPERM) throw;
+    permitted = false;
+  }
+  return for_reading(path);
 }
 
 Stamp Descriptor::stamp() const {

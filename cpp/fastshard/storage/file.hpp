@@ -14,15 +14,9 @@ namespace fastshard {
 struct Stamp {
   std::int64_t size = 0;
   std::int64_t modified_ns = 0;
-  std::int64_t changed_ns = 0;  // Also moved by chmod and tape migration, so only staging looks at it.
-  std::uint64_t inode = 0;      // 0 on FUSE, where inode numbers need not last.
-};
-
-// A file as it was when its header was read.
-struct FileInfo {
-  std::string path;
-  Stamp stamp;
-  std::uint64_t id = 0;  // Unique in this process.
+  std::int64_t changed_ns = 0;  // Also moved by chmod and tape migration, so it alone is no change.
+  std::int64_t accessed_ns = 0;
+  std::uint64_t inode = 0;  // 0 on FUSE, where inode numbers need not last.
 };
 
 [[noreturn]] void throw_io_error(int code, std::string_view action, const std::string& path);
@@ -32,8 +26,6 @@ bool is_transient(int code);
 // systems do for a moment.
 void retry_transient(const std::function<void()>& attempt);
 
-// Throws an IoError naming the file unless `now` is the same version.
-void require_unchanged(const FileInfo& file, const Stamp& now);
 Stamp stamp_of(const std::string& path);
 
 class Descriptor {
@@ -49,7 +41,9 @@ class Descriptor {
   ~Descriptor();
 
   // Opens for reading, with the kernel's own read-ahead off: it would fetch other ranks' rows.
-  static Descriptor for_reading(const std::string& path);
+  static Descriptor for_reading(const std::string& path, int flags = 0);
+  // The same, leaving the access time alone where that is allowed: it tells a write from a `touch`.
+  static Descriptor for_data(const std::string& path);
 
   int number() const { return number_; }
   Stamp stamp() const;

@@ -31,8 +31,10 @@ std::int64_t OpenFile::descriptor_allowance() {
 }
 
 OpenFile::OpenFile(FileInfo file, Access access, bool staged)
-    : file_(std::move(file)), staged_(staged), descriptor_(Descriptor::for_reading(file_.path)) {
-  require_unchanged(file_, descriptor_.stamp());
+    : file_(std::move(file)), staged_(staged), descriptor_(Descriptor::for_data(file_.path)) {
+  const Stamp now = descriptor_.stamp();
+  require_unchanged(file_, now);
+  modified_ns_ = now.modified_ns;
   if (access == Access::read) return;
   size_ = file_.stamp.size;
   void* address = mmap(nullptr, size_, PROT_READ, MAP_SHARED, descriptor_.number(), 0);
@@ -73,7 +75,9 @@ OpenFile::~OpenFile() {
 
 void OpenFile::verify() const {
   if (inflated_) return;
-  require_unchanged(file_, descriptor_.number() >= 0 ? descriptor_.stamp() : stamp_of(file_.path));
+  const Stamp now = descriptor_.number() >= 0 ? descriptor_.stamp() : stamp_of(file_.path);
+  require_same_size_and_inode(file_, now);
+  if (now.modified_ns != modified_ns_) throw ReadAgain(ENODATA, concat(file_.path, " was modified."));
 }
 
 void OpenFile::read(std::int64_t offset, std::span<std::byte> out) const {

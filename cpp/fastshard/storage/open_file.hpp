@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "fastshard/storage/file.hpp"
+#include "fastshard/storage/file_version.hpp"
 
 namespace fastshard {
 
@@ -28,6 +28,7 @@ class OpenFile {
 
   // Throws unless the file is still the version that was opened. Call it after reading: a file cut
   // within a page reads as zeros, and one rewritten in place as other data, with no sign of either.
+  // If only its time has moved, that is a ReadAgain, for which the file must be opened anew.
   void verify() const;
   void read(std::int64_t offset, std::span<std::byte> out) const;
   bool is_cached(std::int64_t offset) const;
@@ -40,6 +41,7 @@ class OpenFile {
   bool staged_;
   bool mapped_ = false;
   Descriptor descriptor_;
+  std::int64_t modified_ns_ = 0;
   std::byte* data_ = nullptr;
   std::int64_t size_ = 0;
   std::unique_ptr<char[]> inflated_;

@@ -11,10 +11,37 @@
 namespace fastshard {
 namespace {
 
-// A damaged .npy must not pass for raw data, so the name counts as well as the magic string.
-bool has_header(const std::string& path, std::string_view start) {
-  const char* suffix = path.c_str() + path.size() - std::min<std::size_t>(4, path.size());
-  return start.starts_with(npy_magic) || strcasecmp(suffix, ".npy") == 0 || strcasecmp(suffix, ".npz") == 0;
+bool has_suffix(const std::string& path, const char* suffix) {
+  return strcasecmp(path.c_str() + path.size() - std::min<std::size_t>(4, path.size()), suffix) == 0;
+}
+
+// np.memmap's headerless files are often named .npy, but so is what a failed download leaves.
+bool is_for_the_parser(const std::string& path, std::string_view start) {
+  if (start.starts_with(npy_magic) || has_suffix(path, ".npz")) return true;
+  if (!has_npy_suffix(path)) return false;
+  constexpr std::string_view others[] = {
+      "PK\3\4", "version https://git-lfs", "\x89HDF\r\n", "<!DOCTYPE", "<!doctype", "<html"};
+  return npy_magic.starts_with(start) ||
+         std::ranges::any_of(others, [&](std::string_view magic) { return start.starts_with(magic); });
+}
+
+// np.save can be called again on an open file, and np.load(path) then gives the first array alone.
+std::string check_for_later_arrays(const ScannedFile& scanned, const ReadBytes& read) {
+  const ArrayInfo& first = scanned.arrays[0];
+  const std::string header = read(0, 12);
+  if (!header.starts_with(npy_magic)) return {};
+  const auto byte = [&](int at) { return std::int64_t{static_cast<unsigned char>(header[at])}; };
+  std::int64_t end = byte(8) + (byte(9) << 8) + (byte(6) == 1 ? 10 : 12 + (byte(10) << 16));
+  std::int64_t length = element_count(first.shape) * first.item_size;
+  for (std::size_t axis = 0; axis < first.shape.size() && length > 0; ++axis)  // Records may hold more.
+    length = std::max(length, first.shape[axis] * first.strides[axis]);
+  end += length;
+  if (read(end, std::ssize(npy_magic)) != npy_magic) return {};
+  return concat(scanned.file.path,
+                " holds more than one array, as np.save was called on it repeatedly. Only the "
+                "first is read, and ",
+                format_bytes(scanned.file.stamp.size - end),
+                " are left out. Save each array to a file of its own.");
 }
 
 ArrayInfo headerless_array(const RawFormat& raw, std::int64_t size) {
@@ -25,10 +52,18 @@ ArrayInfo headerless_array(const RawFormat& raw, std::int64_t size) {
   info.shape = raw.shape.value_or(Shape{});
   const std::int64_t row = checked_product(element_count(info.shape), info.item_size);
   if (row <= 0) refuse("raw_shape must hold positive numbers, got ", info.shape, '.');
+  info.offset = raw.offset.value_or(0);
+  if (info.offset < 0) refuse("raw_offset cannot be negative, got ", info.offset, '.');
+  if (size < info.offset) {
+    throw FormatError(concat("it has ", size, " bytes, fewer than raw_offset=", info.offset,
+                             ". Check raw_offset, or copy the file again"));
+  }
+  size -= info.offset;
   if (size % row != 0) {
-    throw FormatError(concat("its ", size, " bytes are not a whole number of ", name_of(raw.dtype),
-                             " rows of shape ", info.shape, " (", row,
-                             " bytes each). Check raw_dtype and raw_shape, or copy the file again"));
+    throw FormatError(
+        concat("its ", size, info.offset > 0 ? " bytes after raw_offset" : " bytes",
+               " are not a whole number of ", name_of(raw.dtype), " rows of shape ", info.shape, " (", row,
+               " bytes each). Check raw_dtype, raw_shape and raw_offset, or copy the file again"));
   }
   info.shape.insert(info.shape.begin(), size / row);
   info.strides = dense_strides(info.shape, info.item_size);
@@ -41,21 +76,23 @@ ScannedFile scan_once(const std::string& path, const std::optional<RawFormat>& r
   ScannedFile scanned{{path, file.stamp(), ++next_id}, {}, false, 0};
   if (file.is_on_fuse()) scanned.file.stamp.inode = 0;
   const std::int64_t size = scanned.file.stamp.size;
-  const std::string start = file.read_text(0, std::min<std::int64_t>(size, 4096));
+  const std::string content = ContentCheck::read(file, size);
+  scanned.file.check = std::make_shared<ContentCheck>(content, scanned.file.stamp);
+  const std::string start = content.substr(0, 4096);
   scanned.digest = digest_of(start);
-  scanned.headerless = raw && !has_header(path, start);
+  scanned.headerless = raw && raw->offset && !is_for_the_parser(path, start);
   if (raw && scanned.headerless) {
     scanned.arrays.push_back(headerless_array(*raw, size));
     return scanned;
   }
-  scanned.arrays = parse_arrays(
-      [&](std::int64_t offset, std::int64_t wanted) {
-        wanted = std::min(wanted, size - offset);
-        if (wanted <= 0) return std::string();
-        return offset + wanted <= std::ssize(start) ? start.substr(offset, wanted)
-                                                    : file.read_text(offset, wanted);
-      },
-      size);
+  const ReadBytes read = [&](std::int64_t offset, std::int64_t wanted) {
+    wanted = std::min(wanted, size - offset);
+    if (wanted <= 0) return std::string();
+    return offset + wanted <= std::ssize(start) ? start.substr(offset, wanted)
+                                                : file.read_text(offset, wanted);
+  };
+  scanned.arrays = parse_arrays(read, size);
+  scanned.warning = check_for_later_arrays(scanned, read);
   for (ArrayInfo& info : scanned.arrays) {
     if (!raw || !info.opaque || info.item_size != size_of(raw->dtype)) continue;
     info.dtype = raw->dtype;
@@ -95,6 +132,8 @@ struct Scan {
 };
 
 }  // namespace
+
+bool has_npy_suffix(const std::string& path) { return has_suffix(path, ".npy"); }
 
 std::uint64_t digest_of(std::string_view bytes, std::uint64_t digest) {
   for (const char byte : bytes)

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "fastshard/storage/file.hpp"
+#include "fastshard/storage/file_version.hpp"
 #include "fastshard/storage/process.hpp"
 
 namespace fastshard {
@@ -13,6 +13,7 @@ struct RawFormat {
   DType dtype = DType::uint8;
   bool big_endian = false;
   std::optional<Shape> shape;
+  std::optional<std::int64_t> offset = 0;  // Bytes to skip. Absent if all files must have NumPy's header.
 };
 
 struct ScannedFile {
@@ -20,8 +21,10 @@ struct ScannedFile {
   std::vector<ArrayInfo> arrays;
   bool headerless = false;
   std::uint64_t digest = 0;  // Of the first 4 KiB.
+  std::string warning = {};
 };
 
+bool has_npy_suffix(const std::string& path);
 std::uint64_t digest_of(std::string_view bytes, std::uint64_t digest = 0xCBF29CE484222325);
 
 ScannedFile scan_file(const std::string& path, const std::optional<RawFormat>& raw = {});

@@ -40,9 +40,10 @@ void read_extents(const OpenFile& file, std::span<const Extent> extents) {
 
 }  // namespace
 
-ShardReader::ShardReader(const ShardSet& shards, const ReadOptions& options)
+ShardReader::ShardReader(const ShardSet& shards, const ReadOptions& options,
+                         const std::vector<std::int64_t>& used)
     : shards_(shards), options_(options), inflated_(options.inflated_bytes) {
-  if (!options.stage.folder.empty()) stage_ = std::make_unique<Stage>(shards.files(), options.stage);
+  if (!options.stage.folder.empty()) stage_ = std::make_unique<Stage>(shards.files(), used, options.stage);
 }
 
 void ShardReader::use(std::int64_t file, OpenFile::Access access,
@@ -67,7 +68,7 @@ void ShardReader::use(std::int64_t file, OpenFile::Access access,
       stage_->distrust(file, error.what());
     }
   }
-  retry_transient([&] { attempt(false); });
+  repeat_until_settled([&] { retry_transient([&] { attempt(false); }); });
 }
 
 bool ShardReader::read(std::int64_t file, std::span<const Extent> extents) {

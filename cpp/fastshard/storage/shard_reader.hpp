@@ -35,7 +35,8 @@ class ShardReader {
  public:
   static constexpr std::int64_t max_mappings = 8192;
 
-  ShardReader(const ShardSet& shards, const ReadOptions& options);
+  // Only the files that are `used` are staged.
+  ShardReader(const ShardSet& shards, const ReadOptions& options, const std::vector<std::int64_t>& used);
   ShardReader(const ShardReader&) = delete;
   ShardReader& operator=(const ShardReader&) = delete;
   ~ShardReader() { close_files(); }

@@ -99,11 +99,27 @@ std::string names_in(const ScannedFile& file) {
   return text == "''" ? "one unnamed array" : concat("the arrays ", text);
 }
 
+// A damaged .npy must not pass for raw data.
+void check_headers_alike(const std::vector<ScannedFile>& files) {
+  const auto find = [&](bool headerless) {
+    return std::ranges::find_if(files, [&](const ScannedFile& file) {
+      return file.headerless == headerless && has_npy_suffix(file.file.path);
+    });
+  };
+  const auto with = find(false);
+  const auto without = find(true);
+  if (with == files.end() || without == files.end()) return;
+  throw FormatError(concat(without->file.path, " has no .npy header, but ", with->file.path,
+                           " has. It may be damaged: copy it again, or open the two kinds apart."));
+}
+
 }  // namespace
 
 ShardSet::ShardSet(const Source& source, const Poll& poll) {
   if (source.arrays.empty()) refuse("source names no arrays.");
-  for (const Source::Files& group : source.arrays) add_files(source, group, poll);
+  for (const Source::Files& group : source.arrays) {
+    add_files({{}, source.sample_axis, group.raw ? group.raw : source.raw}, group, poll);
+  }
   std::map<std::string, int> seen;
   for (const Array& array : arrays_) {
     if (seen[array.name]++ > 0) refuse("source names two arrays '", array.name, "'. Rename one in a dict.");
@@ -113,6 +129,7 @@ ShardSet::ShardSet(const Source& source, const Poll& poll) {
 void ShardSet::add_files(const Source& source, const Source::Files& group, const Poll& poll) {
   if (group.paths.empty()) refuse("source lists no files.");
   const std::vector<ScannedFile> scanned = scan_files(group.paths, source.raw, poll);
+  check_headers_alike(scanned);
   const std::vector<ArrayInfo>& first = scanned[0].arrays;
   const std::string expected = names_in(scanned[0]);
   std::map<std::string, std::size_t> members;
@@ -128,6 +145,7 @@ void ShardSet::add_files(const Source& source, const Source::Files& group, const
       throw FormatError(concat(file.file.path, " holds ", names, ", but ", scanned[0].file.path, " holds ",
                                expected, ". All files need the same arrays: narrow the source."));
     }
+    if (!file.warning.empty()) warnings_.push_back(file.warning);
     files_.push_back(file.file);
     bytes_ += file.file.stamp.size;
     digest = digest_of(concat(file.digest, ' ', file.file.stamp.size), digest);
@@ -140,6 +158,8 @@ void ShardSet::add_files(const Source& source, const Source::Files& group, const
       }
     }
   }
+  if (source.raw && source.raw->offset > 0)
+    digest = digest_of(concat(source.raw->offset.value_or(0)), digest);
   fingerprint_ += digest;  // A sum, since the order of a dict's entries means nothing.
 }
 

@@ -57,6 +57,7 @@ struct Source {
   struct Files {
     std::string name;  // May be empty if this is the only entry.
     std::vector<std::string> paths;
+    std::optional<RawFormat> raw = {};  // In place of the source's.
   };
   std::vector<Files> arrays;
   std::optional<int> sample_axis = 0;  // Without one, each file is one row.
@@ -70,6 +71,7 @@ class ShardSet {
 
   const std::vector<FileInfo>& files() const { return files_; }
   const std::vector<Array>& arrays() const { return arrays_; }
+  const std::vector<std::string>& warnings() const { return warnings_; }
   std::int64_t bytes() const { return bytes_; }
   // Of the files' sizes and first bytes, in order. Moving or renaming them keeps it.
   std::uint64_t fingerprint() const { return fingerprint_; }
@@ -79,6 +81,7 @@ class ShardSet {
 
   std::vector<FileInfo> files_;
   std::vector<Array> arrays_;
+  std::vector<std::string> warnings_;
   std::int64_t bytes_ = 0;
   std::uint64_t fingerprint_ = 0;
 };

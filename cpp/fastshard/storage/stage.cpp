@@ -2,7 +2,6 @@
 
 #include <deque>
 #include <mutex>
-#include <numeric>
 
 #include "fastshard/storage/process.hpp"
 #include "fastshard/storage/stage_folder.hpp"
@@ -10,14 +9,14 @@
 namespace fastshard {
 
 struct Stage::State {
-  State(const std::vector<FileInfo>& sources, StageOptions given)
+  State(const std::vector<FileInfo>& sources, const std::vector<std::int64_t>& wanted_files,
+        StageOptions given)
       : files(sources),
         options(std::move(given)),
+        wanted(std::ssize(wanted_files)),
         copies(files.size()),
         checked(files.size()),
-        waiting(files.size()) {
-    std::iota(waiting.begin(), waiting.end(), 0);
-  }
+        waiting(wanted_files.begin(), wanted_files.end()) {}
 
   void run() {
     constexpr int copiers = 4;
@@ -72,6 +71,7 @@ struct Stage::State {
 
   const std::vector<FileInfo> files;
   const StageOptions options;
+  const std::int64_t wanted;
   std::vector<FileInfo> copies;
   std::vector<std::atomic<int>> checked;  // The round in which the source was last seen; 0 without a copy.
   std::atomic<int> round = 1;
@@ -85,8 +85,9 @@ struct Stage::State {
   std::string problem;
 };
 
-Stage::Stage(const std::vector<FileInfo>& files, const StageOptions& options)
-    : state_(std::make_shared<State>(files, options)) {
+Stage::Stage(const std::vector<FileInfo>& files, const std::vector<std::int64_t>& wanted,
+             const StageOptions& options)
+    : state_(std::make_shared<State>(files, wanted, options)) {
   start_thread("fs-stage", [state = state_] { state->run(); }).detach();
 }
 
@@ -103,7 +104,7 @@ bool Stage::has(std::int64_t file) const {
   return true;
 }
 
-bool Stage::has_all() const { return state_->staged_files == std::ssize(state_->files); }
+bool Stage::has_all() const { return state_->staged_files == state_->wanted; }
 
 FileInfo Stage::copy_of(std::int64_t file) const { return state_->copies[file]; }
 
@@ -119,12 +120,8 @@ void Stage::distrust(std::int64_t file, const std::string& reason) {
 StageProgress Stage::progress() const {
   const bool finished = state_->finished;
   const std::lock_guard lock(state_->mutex);
-  return {std::ssize(state_->files),
-          state_->staged_files,
-          state_->staged_bytes,
-          state_->copied_bytes,
-          finished,
-          state_->problem};
+  return {state_->wanted, state_->staged_files, state_->staged_bytes, state_->copied_bytes,
+          finished,       state_->problem};
 }
 
 }  // namespace fastshard

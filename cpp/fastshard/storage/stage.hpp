@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "fastshard/storage/file.hpp"
+#include "fastshard/storage/file_version.hpp"
 
 namespace fastshard {
 
@@ -23,10 +23,11 @@ struct StageProgress {
   std::string problem;  // Why some files are read from their source.
 };
 
-// Copies files to a local folder in the background, and says which copies can be used.
+// Copies the wanted files to a local folder in the background, and says which copies can be used.
 class Stage {
  public:
-  Stage(const std::vector<FileInfo>& files, const StageOptions& options);
+  Stage(const std::vector<FileInfo>& files, const std::vector<std::int64_t>& wanted,
+        const StageOptions& options);
   Stage(const Stage&) = delete;
   Stage& operator=(const Stage&) = delete;
   ~Stage();

@@ -81,6 +81,7 @@ bool copy_bytes(const FileInfo& source, const Descriptor& part, const std::atomi
                 std::atomic<std::int64_t>& copied) {
   std::vector<std::byte> buffer(std::min<std::int64_t>(source.stamp.size, 4 << 20));
   Descriptor file(source.path, O_RDONLY);
+  const std::int64_t modified_ns = file.stamp().modified_ns;
   for (std::int64_t at = 0; at < source.stamp.size && !stop;) {
     const auto piece = std::span(buffer).first(std::min(std::ssize(buffer), source.stamp.size - at));
     int attempts = 0;
@@ -97,7 +98,8 @@ bool copy_bytes(const FileInfo& source, const Descriptor& part, const std::atomi
   if (stop) return false;
   const Stamp now = file.stamp();
   require_unchanged(source, now);
-  if (now.changed_ns != source.stamp.changed_ns) throw IoError(ENODATA, concat(source.path, " changed."));
+  if (now.changed_ns != source.check->changed_ns || now.modified_ns != modified_ns)
+    throw IoError(ENODATA, concat(source.path, " changed."));
   // After a power cut, a whole-looking name must not hold a hole.
   if (fdatasync(part.number()) != 0) throw_io_error(errno, "write a copy of", source.path);
   return true;

@@ -8,7 +8,7 @@
 #include <atomic>
 #include <vector>
 
-#include "fastshard/storage/file.hpp"
+#include "fastshard/storage/file_version.hpp"
 
 namespace fastshard {
 

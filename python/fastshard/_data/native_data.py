@@ -31,6 +31,9 @@ def find_native(dataset: Any) -> NativeData | None:
     if _is_plain(dataset, Dataset):
         return NativeData(dataset._samples.view, [dataset._samples])
     if _is_plain(dataset, Subset) and (whole := find_native(dataset.dataset)):
+        if isinstance(chosen := dataset.indices, range):
+            step = chosen.step if len(chosen) > 1 else 1
+            return NativeData(whole.view.slice(chosen.start, step, len(chosen)), whole.parts)
         indices = np.asarray(dataset.indices)
         if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
             raise TypeError(

@@ -99,8 +99,9 @@ class Samples:
 
     @cached_property
     def shards(self) -> _native.ShardSet:
-        arrays = [(name or "", list(map(os.fsencode, paths))) for name, paths in self.files.items()]
-        return _native.ShardSet(arrays, self._sample_axis, self._raw)
+        raw = self._raw and (*self._raw[:3], 0)
+        arrays = [(name or "", list(map(os.fsencode, paths)), raw) for name, paths in self.files.items()]
+        return _native.ShardSet(arrays, self._sample_axis)
 
     @cached_property
     def native(self) -> _native.Dataset:

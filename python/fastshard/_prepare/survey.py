@@ -49,7 +49,7 @@ class Survey:
         raw = ("bfloat16", False, None) if file.listed and file.listed[0].dtype == "bfloat16" else self._raw
         try:
             file.size = os.path.getsize(file.path)
-            file.arrays = _native.describe_file(os.fsencode(file.path), raw)
+            file.arrays = _native.describe_file(os.fsencode(file.path), raw and (*raw, 0))
         except (FormatError, OSError) as error:
             file.problem = str(error)
 

@@ -73,7 +73,7 @@ class Reader:
 
     def _describe(self, path: str) -> list[_native.FileArray]:
         raw = raw_format(self._options["raw_dtype"], self._options["raw_shape"])
-        return _native.describe_file(os.fsencode(path), raw)
+        return _native.describe_file(os.fsencode(path), raw and (*raw, 0))
 
     def _names_under(self, key: str | None) -> list[str | None]:
         if key is None:

@@ -1,0 +1,122 @@
+"""Random nestings of Subset and ConcatDataset, read in every way, against NumPy."""
+
+import random
+
+import numpy as np
+import pytest
+from torch.utils.data import ConcatDataset, Subset
+
+import fastshard as fs
+from shards import ranks, save
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def rows(rng, folder, shape, window):
+    """A dataset of (picture, label), cut into files differently, and the same samples as arrays."""
+    counts = [rng.choice([0, 1, 7, 30, 90]) for _ in range(rng.randint(0, 3))] + [20]
+    total = sum(counts)
+    values = np.random.default_rng(rng.getrandbits(32))
+    pictures, labels = values.integers(30000, size=(total, *shape), dtype="i2"), values.permutation(total)
+    stored = pictures.astype(rng.choice(["<i2", "<i2", ">i2"]), order=rng.choice("CCCF"))
+    kind = rng.choice(["apart", "apart", "records", "archives", "compressed"])
+    if kind == "apart":
+        source = {"x": save(folder, stored, counts, "x"), "y": save(folder, labels, None, "y")}
+    elif kind == "records":
+        records = np.empty(total, [("x", stored.dtype, shape), ("y", labels.dtype)])
+        records["x"], records["y"] = pictures, labels
+        source = save(folder, records, counts)
+    else:
+        folder.mkdir()
+        source = [folder / f"{number}.npz" for number in range(len(counts))]
+        for path, end, count in zip(source, np.cumsum(counts), counts):
+            part = slice(end - count, end)
+            (np.savez if kind == "archives" else np.savez_compressed)(path, x=stored[part], y=labels[part])
+    options = {
+        "io": rng.choice(["mmap", "pread", "pread"]),
+        "stage": rng.choice([None, None, folder / "stage"]),
+    }
+    if window:
+        options.update(window=window, stride=rng.randint(1, 4))
+        ends = np.cumsum(counts)
+        firsts = [range(end - count, end - window + 1, options["stride"]) for end, count in zip(ends, counts)]
+        taken = np.concatenate(firsts).astype(int)[:, None] + np.arange(window)
+        pictures, labels = pictures[taken], labels[taken]
+    return lambda fields: fs.Dataset(source, fields, layout={"x": "CHW"}, **options), pictures, labels
+
+
+def selection(rng, shape, window):
+    """Options of a Field, and the same as an operation on arrays."""
+    channels = rng.choice([None, [shape[0] - 1], slice(1, None), [2, 0], [0, 2, 2], slice(None, None, -2)])
+    steps = rng.choice([None, [0, window - 1], slice(1, None), [1]]) if window else None
+    crop = rng.choice([None, None, (rng.randint(1, shape[1]), rng.randint(1, shape[2]))])
+
+    def apply(pictures):
+        pictures = pictures if channels is None else pictures[..., channels, :, :]
+        pictures = pictures if steps is None else pictures[:, steps]
+        height, width = crop or shape[1:]
+        top, left = (shape[1] - height) // 2, (shape[2] - width) // 2
+        return pictures[..., top : top + height, left : left + width]
+
+    return fs.Field("x", channels=channels, steps=steps, crop=crop), apply
+
+
+def nest(rng, leaves, depth):
+    """A dataset, and the number that each of its samples has among all the leaves' samples."""
+    kind = rng.choice(["join", "join", "list", "range"]) if depth else "leaf"
+    if kind == "leaf":
+        return rng.choice(leaves)
+    if kind == "join":
+        datasets, numbers = zip(*(nest(rng, leaves, rng.randrange(depth)) for _ in range(rng.randint(1, 3))))
+        return ConcatDataset(datasets), np.concatenate(numbers)
+    dataset, numbers = nest(rng, leaves, depth - 1)
+    if kind == "list":
+        indices = rng.choices(range(-len(numbers), len(numbers)), k=rng.randint(1, 150))
+    else:
+        first, last = (rng.randrange(-len(numbers), len(numbers)) for _ in range(2))
+        step = rng.choice([1, 1, 2, 5])
+        indices = range(first, last + 1, step) if first <= last else range(first, last - 1, -step)
+    return Subset(dataset, indices), numbers[list(indices)]
+
+
+def keys(tensors):
+    return [b"".join(np.ascontiguousarray(part).tobytes() for part in sample) for sample in zip(*tensors)]
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_any_nesting_gives_numpys_rows(tmp_path, seed):
+    rng = random.Random(seed)
+    shape = rng.choice([(3, 1, 1), (3, 5, 7), (4, 40, 64), (6, 3, 3000)])
+    window = rng.choice([None, None, 2, 5])
+    selections = [selection(rng, shape, window) for _ in range(rng.randint(1, 2))]
+    fields = (*(field for field, _ in selections), fs.Field("y"))
+    leaves, expected = [], []
+    for number in range(rng.randint(1, 3)):
+        make, pictures, labels = rows(rng, tmp_path / str(number), shape, window)
+        leaves.append((make(fields), len(expected) + np.arange(len(labels))))
+        expected += keys([*(apply(pictures) for _, apply in selections), labels])
+    dataset, numbers = nest(rng, leaves, 3)
+    expected = [expected[number] for number in numbers]
+
+    shuffle = rng.random() < 0.8
+    options = {"batch_size": rng.choice([2, 7, 32]), "shuffle": shuffle, "seed": seed}
+    options.update(
+        block_size=rng.choice([None, 5, 64, 256]) if shuffle else None, num_workers=rng.randint(0, 2)
+    )
+    world_size = min(rng.randint(1, 3), len(dataset))
+    memory = rng.choice([2**16, 2**20, 2**30])
+    while True:  # The least that is enough, to within a factor of two.
+        try:
+            loaders = ranks(dataset, world_size, memory=memory, **options)
+            break
+        except ValueError as error:
+            if "Raise memory" not in str(error):
+                raise
+            memory *= 2
+    seen = [key for loader in loaders for batch in loader for key in keys(batch)]
+    if not shuffle and world_size == 1:
+        assert seen == expected
+    assert sorted(seen) == sorted(expected)
+    assert all(loader.stats().peak_memory_bytes <= memory for loader in loaders)
+    index = rng.randrange(len(dataset))
+    assert keys([[part] for part in dataset[index]]) == [expected[index]]
