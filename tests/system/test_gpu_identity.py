@@ -12,7 +12,7 @@ import torch
 from prometheus_client.parser import text_string_to_metric_families
 
 import fastshard as fs
-from fastshard._monitoring.poller import watcher
+from fastshard._monitoring.poller import poller
 from fastshard._system import gpu
 
 # CUDA's ordinals 0, 1 and 2. NVML lists them in another order, as it may on a real node.
@@ -111,8 +111,8 @@ def test_a_gpu_used_after_the_loader_started_reaches_stats_and_labels(reserved, 
 
     reserved[1] = 2**30
     list(loader)
-    with watcher()._lock:
-        watcher()._tick()
+    with poller()._lock:
+        poller()._tick()
     with open(path) as file:
         samples = {
             s.name: s for family in text_string_to_metric_families(file.read()) for s in family.samples

@@ -12,7 +12,7 @@ from pathlib import Path
 from .._system.gpu import jobstats_job_id
 from .._system.ranks import job_id
 from .poller import Output
-from .readings import Probe
+from .readings import Readings
 
 try:
     import prometheus_client
@@ -55,13 +55,13 @@ class _LoaderCollector(Collector):
         self._output = output
         self._rank = rank
 
-    def _labels(self, probe: Probe) -> list[str]:
-        gpu = probe.gpu.uuid if probe.gpu else ""
+    def _labels(self, readings: Readings) -> list[str]:
+        gpu = readings.gpu.uuid if readings.gpu else ""
         job = (gpu and jobstats_job_id(gpu)) or job_id() or ""
-        return [job.encode(errors="replace").decode(), str(self._rank), gpu, probe.name, str(os.getpid())]
+        return [job.encode(errors="replace").decode(), str(self._rank), gpu, readings.name, str(os.getpid())]
 
     def collect(self) -> Iterator[Metric]:
-        loaders = [(probe, self._labels(probe), probe.stats()) for probe in self._output.probes]
+        loaders = [(readings, self._labels(readings), readings.stats()) for readings in self._output.loaders]
         for kind, table in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES)):
             for name, field, text in table:
                 family = kind(f"fastshard_{name}", text, labels=_LABELS)
@@ -73,11 +73,11 @@ class _LoaderCollector(Collector):
         busy = GaugeMetricFamily(
             "fastshard_gpu_utilization_ratio", "GPU utilisation by NVML.", labels=_LABELS
         )
-        for probe, labels, stats in loaders:
+        for readings, labels, stats in loaders:
             for name in _BOUNDS:
                 bound.add_metric([*labels, name], stats.bound == name)
-            if probe.latest_gpu_utilization is not None:
-                busy.add_metric(labels, probe.latest_gpu_utilization)
+            if readings.latest_gpu_utilization is not None:
+                busy.add_metric(labels, readings.latest_gpu_utilization)
         yield bound
         yield busy
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import torch
 
 from .._system.ranks import Placement, find_placement
-from .poller import watcher
-from .readings import Engine, Probe
+from .poller import poller
+from .readings import Gauges, Readings
 from .stats import LoaderStats
 from .trace import TraceFile
 
@@ -43,48 +43,48 @@ def _asked_by(variable: str) -> Iterator[None]:
 class Monitor:
     """Starts no thread unless there is a GPU to poll or an output to refresh."""
 
-    def __init__(self, engine: Engine, placement: Placement, device: torch.device | None) -> None:
+    def __init__(self, gauges: Gauges, placement: Placement, device: torch.device | None) -> None:
         # A loader with world_size=1 is rank 0 in every process, but its reports must tell them apart.
         if placement.source == "arguments":
             with contextlib.suppress(ValueError):
                 job = find_placement()
                 placement = job if job.found else placement
         self._placement = placement
-        self._probe = Probe(engine, device)
+        self._readings = Readings(gauges, device)
         self._trace_folder: Path | None = None
-        if self._probe.needs_polling:
-            watcher().watch(self._probe, self)
+        if self._readings.needs_polling:
+            poller().follow(self._readings, self)
         self._follow_environment()
 
     def stats(self) -> LoaderStats:
-        return self._probe.stats()
+        return self._readings.stats()
 
     def end_pass(self) -> None:
-        watcher().refresh(self._probe)
+        poller().refresh(self._readings)
 
     def close(self) -> None:
         """Not for `__del__`: a monitor that is collected is closed in the background."""
-        watcher().release(self._probe)
+        poller().release(self._readings)
 
     def trace(self, folder: str | os.PathLike[str] | None) -> str | None:
         path = None if folder is None else _folder(folder, "folder", ".json")
         if path != self._trace_folder:
-            watcher().disconnect(self._probe, (TraceFile, self._trace_folder))
+            poller().disconnect(self._readings, (TraceFile, self._trace_folder))
         self._trace_folder = path
         if path is None:
             return None
-        watcher().watch(self._probe, self)
-        return watcher().connect(
-            self._probe, (TraceFile, path), lambda: TraceFile(path, self._placement.rank)
+        poller().follow(self._readings, self)
+        return poller().connect(
+            self._readings, (TraceFile, path), lambda: TraceFile(path, self._placement.rank)
         )
 
     def export_to_file(self, folder: str | os.PathLike[str]) -> str:
         from .metrics import MetricsFile
 
         path = _folder(folder, "textfile_dir", ".prom")
-        watcher().watch(self._probe, self)
+        poller().follow(self._readings, self)
         rank = self._placement.rank
-        return watcher().connect(self._probe, (MetricsFile, path), lambda: MetricsFile(path, rank))
+        return poller().connect(self._readings, (MetricsFile, path), lambda: MetricsFile(path, rank))
 
     def export_to_port(self, port: int, address: str) -> str:
         from .metrics import MetricsServer
@@ -98,13 +98,13 @@ class Monitor:
         if not 0 <= port <= _HIGHEST_PORT - offset:
             raise ValueError(f"port must be from 0 to {_HIGHEST_PORT - offset} on this rank, got {port}")
         own = port and port + offset
-        watcher().watch(self._probe, self)
-        return watcher().connect(self._probe, (address, own), lambda: MetricsServer(address, own, rank))
+        poller().follow(self._readings, self)
+        return poller().connect(self._readings, (address, own), lambda: MetricsServer(address, own, rank))
 
     def rename(self, name: str) -> None:
         if not isinstance(name, str) or not name.isprintable() or not 0 < len(name) <= 100:
             raise ValueError(f"name must be a printable text of 1 to 100 characters, got {name!r}")
-        watcher().rename(self._probe, name)
+        poller().rename(self._readings, name)
 
     def _follow_environment(self) -> None:
         if folder := os.environ.get("FASTSHARD_TRACE_DIR"):

@@ -15,7 +15,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 
-from .readings import Probe
+from .readings import Readings
 
 _REFRESH_SECONDS = 1.0
 
@@ -25,13 +25,13 @@ class Output:
 
     def __init__(self, location: str) -> None:
         self.location = location
-        self.probes: tuple[Probe, ...] = ()  # Replaced whole, since a server's threads read it unlocked.
+        self.loaders: tuple[Readings, ...] = ()  # Replaced whole, since a server's threads read it unlocked.
 
-    def add(self, probe: Probe) -> None:
-        self.probes += (probe,)
+    def add(self, readings: Readings) -> None:
+        self.loaders += (readings,)
 
-    def remove(self, probe: Probe) -> None:
-        self.probes = tuple(other for other in self.probes if other is not probe)
+    def remove(self, readings: Readings) -> None:
+        self.loaders = tuple(other for other in self.loaders if other is not readings)
 
     def refresh(self) -> None:
         """Called every second, and at the end of a pass."""
@@ -43,28 +43,28 @@ class Output:
         """Called in a forked child, to let go of what belongs to the parent."""
 
 
-class Watcher:
+class Poller:
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._owners: dict[Probe, weakref.ref[object]] = {}
+        self._owners: dict[Readings, weakref.ref[object]] = {}
         self._outputs: dict[Hashable, Output] = {}
         self._failed: set[object] = set()
         self._running = False
         self._exit_hook: multiprocessing.util.Finalize | None = None
 
-    def watch(self, probe: Probe, owner: object) -> None:
-        """Follows `probe` until it is released, or its owner has been collected.
+    def follow(self, readings: Readings, owner: object) -> None:
+        """Follows `readings` until it is released, or its owner has been collected.
 
         The thread notices the latter. A finalizer could run in the middle of a write, on any thread.
         """
         with self._lock:
             self._release_orphans()
-            taken = {other.name for other in self._owners if other is not probe}
-            if not probe.name or probe.name in taken:
-                probe.name = next(name for name in map(str, itertools.count()) if name not in taken)
-            self._owners[probe] = weakref.ref(owner)
-            with self._tolerating_failure(probe):
-                probe.poll_gpu()
+            taken = {other.name for other in self._owners if other is not readings}
+            if not readings.name or readings.name in taken:
+                readings.name = next(name for name in map(str, itertools.count()) if name not in taken)
+            self._owners[readings] = weakref.ref(owner)
+            with self._tolerating_failure(readings):
+                readings.poll_gpu()
             if self._exit_hook is None or not self._exit_hook.still_active():
                 # Unlike atexit, this also runs in a process that multiprocessing forked.
                 self._exit_hook = multiprocessing.util.Finalize(None, self._release_all, exitpriority=0)
@@ -72,55 +72,55 @@ class Watcher:
                 threading.Thread(target=self._run, name="fastshard-monitor", daemon=True).start()
                 self._running = True
 
-    def rename(self, probe: Probe, name: str) -> None:
+    def rename(self, readings: Readings, name: str) -> None:
         with self._lock:
             self._release_orphans()
-            if any(other.name == name and other is not probe for other in self._owners):
+            if any(other.name == name and other is not readings for other in self._owners):
                 raise ValueError(f"another loader is already named {name!r}; close it or choose another name")
-            probe.name = name
+            readings.name = name
 
-    def connect(self, probe: Probe, destination: Hashable, create: Callable[[], Output]) -> str:
+    def connect(self, readings: Readings, destination: Hashable, create: Callable[[], Output]) -> str:
         with self._lock:
             if destination not in self._outputs:
                 self._outputs[destination] = create()
             output = self._outputs[destination]
-            if probe not in output.probes:
-                output.add(probe)
-            self.refresh(probe)
+            if readings not in output.loaders:
+                output.add(readings)
+            self.refresh(readings)
             return output.location
 
-    def refresh(self, probe: Probe) -> None:
+    def refresh(self, readings: Readings) -> None:
         with self._lock:
             for output in self._outputs.values():
-                if probe in output.probes:
+                if readings in output.loaders:
                     with self._tolerating_failure(output):
                         output.refresh()
 
-    def disconnect(self, probe: Probe, destination: Hashable) -> None:
+    def disconnect(self, readings: Readings, destination: Hashable) -> None:
         with self._lock:
             output = self._outputs.get(destination)
-            if output is None or probe not in output.probes:
+            if output is None or readings not in output.loaders:
                 return
             with self._tolerating_failure(output):
-                output.remove(probe)
-            if not output.probes:
+                output.remove(readings)
+            if not output.loaders:
                 with self._tolerating_failure(output):
                     self._outputs.pop(destination).close()
                 self._failed.discard(output)
 
-    def release(self, probe: Probe) -> None:
+    def release(self, readings: Readings) -> None:
         with self._lock:
-            self._owners.pop(probe, None)
-            self._failed.discard(probe)
+            self._owners.pop(readings, None)
+            self._failed.discard(readings)
             for destination in list(self._outputs):
-                self.disconnect(probe, destination)
+                self.disconnect(readings, destination)
 
     def abandon(self) -> None:
         for output in self._outputs.values():
             output.abandon()
 
     @contextlib.contextmanager
-    def _tolerating_failure(self, subject: Output | Probe) -> Iterator[None]:
+    def _tolerating_failure(self, subject: Output | Readings) -> Iterator[None]:
         """A full disk or a lost GPU must not end the training that is being observed."""
         try:
             yield
@@ -131,13 +131,13 @@ class Watcher:
                 warnings.warn(f"fastshard cannot {what}: {error}", RuntimeWarning, stacklevel=1)
 
     def _release_orphans(self) -> None:
-        for probe in [probe for probe, owner in self._owners.items() if owner() is None]:
-            self.release(probe)
+        for readings in [readings for readings, owner in self._owners.items() if owner() is None]:
+            self.release(readings)
 
     def _release_all(self) -> None:
         with self._lock:
-            for probe in list(self._owners):
-                self.release(probe)
+            for readings in list(self._owners):
+                self.release(readings)
 
     def _run(self) -> None:
         while True:
@@ -150,25 +150,25 @@ class Watcher:
 
     def _tick(self) -> None:
         self._release_orphans()
-        for probe in list(self._owners):
-            with self._tolerating_failure(probe):
-                probe.poll_gpu()
+        for readings in list(self._owners):
+            with self._tolerating_failure(readings):
+                readings.poll_gpu()
         for output in list(self._outputs.values()):
             with self._tolerating_failure(output):
                 output.refresh()
 
 
-_current = Watcher()
+_current = Poller()
 
 
-def watcher() -> Watcher:
+def poller() -> Poller:
     return _current
 
 
 def _start_afresh() -> None:
     global _current
     _current.abandon()
-    _current = Watcher()
+    _current = Poller()
 
 
 os.register_at_fork(after_in_child=_start_afresh)

@@ -10,7 +10,9 @@ from .._system import gpu
 from .stats import LoaderStats, summarise
 
 
-class Engine(Protocol):
+class Gauges(Protocol):
+    """What a loader measures of itself."""
+
     def counters(self) -> dict[str, float]: ...
 
     def set_tracing(self, enabled: bool, /) -> None: ...
@@ -19,9 +21,11 @@ class Engine(Protocol):
         """Name, thread id, start on CLOCK_MONOTONIC and duration in nanoseconds, and step."""
 
 
-class Probe:
-    def __init__(self, engine: Engine, device: torch.device | None) -> None:
-        self.engine = engine
+class Readings:
+    """A loader's gauges, with the utilisation of its GPU beside them."""
+
+    def __init__(self, gauges: Gauges, device: torch.device | None) -> None:
+        self.gauges = gauges
         self.name = ""
         self.gpu: gpu.Gpu | None = None
         self.latest_gpu_utilization: float | None = None
@@ -42,7 +46,7 @@ class Probe:
         if self.gpu is None:
             return
         self.latest_gpu_utilization = utilization = self.gpu.utilization()
-        batches = self.engine.counters()["batches"]
+        batches = self.gauges.counters()["batches"]
         # Seconds in which another loader fed the GPU, or none did, say nothing about this one.
         if utilization is not None and batches > self._batches_seen:
             self._utilization_sum += utilization
@@ -51,4 +55,4 @@ class Probe:
 
     def stats(self) -> LoaderStats:
         count = self._utilization_count
-        return summarise(self.engine.counters(), self._utilization_sum / count if count else None)
+        return summarise(self.gauges.counters(), self._utilization_sum / count if count else None)

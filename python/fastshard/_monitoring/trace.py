@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .._base.sizes import format_size
 from .poller import Output
-from .readings import Probe
+from .readings import Readings
 
 # Viewers struggle beyond this, and a forgotten variable must not fill a quota.
 _MAX_BYTES = 256 * 2**20
@@ -49,21 +49,21 @@ class TraceFile(Output):
         self._clock_offset = time.time_ns() - time.monotonic_ns()
         self._write("[\n" + self._metadata("process_name", 0, f"rank {rank} on {host}"))
 
-    def add(self, probe: Probe) -> None:
-        super().add(probe)
-        probe.engine.set_tracing(not self._stopped)
+    def add(self, readings: Readings) -> None:
+        super().add(readings)
+        readings.gauges.set_tracing(not self._stopped)
 
-    def remove(self, probe: Probe) -> None:
+    def remove(self, readings: Readings) -> None:
         try:
             self.refresh()
         finally:
-            super().remove(probe)
-            probe.engine.set_tracing(False)
+            super().remove(readings)
+            readings.gauges.set_tracing(False)
 
     def refresh(self) -> None:
         if self._stopped:
             return
-        text = "".join(f",\n{event}" for probe in self.probes for event in self._take_events(probe))
+        text = "".join(f",\n{event}" for readings in self.loaders for event in self._take_events(readings))
         try:
             if self._size + len(text) > _MAX_BYTES:
                 raise OSError(f"it has reached the limit of {format_size(_MAX_BYTES)}")
@@ -71,8 +71,8 @@ class TraceFile(Output):
                 self._write(text)
         except OSError as error:
             self._stopped = True
-            for probe in self.probes:
-                probe.engine.set_tracing(False)
+            for readings in self.loaders:
+                readings.gauges.set_tracing(False)
             raise OSError(f"{error.strerror or error}; the trace ends here") from error
 
     def _metadata(self, kind: str, track: int, name: str) -> str:
@@ -80,15 +80,15 @@ class TraceFile(Output):
             {"ph": "M", "name": kind, "pid": self._process, "tid": track, "args": {"name": name}}
         )
 
-    def _take_events(self, probe: Probe) -> list[str]:
+    def _take_events(self, readings: Readings) -> list[str]:
         lines = []
-        loader = json.dumps(probe.name)
-        for name, thread, start, duration, step in probe.engine.take_events():
+        loader = json.dumps(readings.name)
+        for name, thread, start, duration, step in readings.gauges.take_events():
             # Spans on one track must nest, which those of two loaders used by one thread need not.
-            track = self._tracks.get((probe.name, thread))
+            track = self._tracks.get((readings.name, thread))
             if track is None:
-                track = self._tracks[probe.name, thread] = len(self._tracks) + 1
-                lines.append(self._metadata("thread_name", track, f"loader {probe.name}, thread {thread}"))
+                track = self._tracks[readings.name, thread] = len(self._tracks) + 1
+                lines.append(self._metadata("thread_name", track, f"loader {readings.name}, thread {thread}"))
             lines.append(
                 f'{{"ph":"X","name":"{name}","pid":{self._process},"tid":{track},'
                 f'"ts":{_microseconds(start + self._clock_offset)},"dur":{_microseconds(duration)},'
