@@ -81,12 +81,9 @@ def contents():
         NEWER,
         RELEASED.replace("\n", "\r\n").encode("utf-8-sig"),
         RELEASED.encode("utf-16"),
-        RELEASED.encode("cp1252"),
-        RELEASED.replace("  ", "\t").replace(": ", ":\t"),
-        RELEASED.replace(" ", "\xa0"),
         "---\nworkload:\n" + "".join(f"  {line}\n" for line in RELEASED.splitlines()),
     ],
-    ids=["released", "newer", "bom-crlf", "utf-16", "cp1252", "tabs", "no-break-spaces", "saved-by-hydra"],
+    ids=["released", "newer", "bom-crlf", "utf-16", "saved-by-hydra"],
 )
 def test_reads_both_spellings_as_people_save_them(content):
     assert load(content) == (EXPECTED, [])
@@ -127,7 +124,11 @@ def test_names_unsupported_keys(capsys):
         ("train: &a {more: *a}", [], "8 deep"),
         ("a: " + "[" * 5000, [], "nested more than"),
         ("#" * 300_000, [], "larger than 256.0 KiB"),
-        ("\x00\x01", [], "is not text"),
+        ("\x00\x01", [], "position 0 is a control character"),
+        (RELEASED.encode("cp1252"), [], "not valid UTF-8; save it as UTF-8"),
+        (RELEASED.replace("  ", "\t"), [], "it has a tab; use spaces"),
+        (RELEASED.replace(" ", "\xa0"), [], "no-break spaces"),
+        (RELEASED.replace("  ", "\xa0\xa0"), [], "no-break spaces"),
         ("", [], "has no keys"),
         ("services: {web: 1}", [], "none of DLIO's keys"),
         ("model: a", ["reader.batch_size=5"], "make 1 step(s)"),

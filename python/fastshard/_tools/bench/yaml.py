@@ -6,7 +6,6 @@ Values stay text until their key gives them a type. YAML's own guesses would rea
 
 from __future__ import annotations
 
-import re
 from typing import Any, NamedTuple
 
 from ..._base.sizes import format_size
@@ -29,15 +28,6 @@ def _yaml() -> Any:
     return yaml
 
 
-def _decode(data: bytes) -> str:
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return data.decode("utf-16")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252")  # Older Windows editors, and usually only in a comment.
-
-
 def _compose(path: str) -> Any:
     yaml = _yaml()
     with open(path, "rb") as file:
@@ -45,23 +35,23 @@ def _compose(path: str) -> Any:
     if len(data) > _MAX_BYTES:
         raise ValueError(f"{path} is larger than {format_size(_MAX_BYTES)}; expected a YAML workload")
     try:
-        return yaml.compose(_plain_spaces(_decode(data)), yaml.SafeLoader)
+        return yaml.compose(data, yaml.SafeLoader)
     except RecursionError:
         raise ValueError(f"{path} is nested more than {_MAX_DEPTH} deep; expected a YAML workload") from None
     except yaml.MarkedYAMLError as error:
         problem = ", ".join(filter(None, [error.context, error.problem]))
+        if "'\\t'" in problem:
+            problem = "it has a tab; use spaces"
+        elif "\xa0".encode() in data:
+            problem += "; if the file's no-break spaces are to blame, use plain ones"
         raise ValueError(f"{path}, line {error.problem_mark.line + 1}: not valid YAML: {problem}") from None
-    except (yaml.YAMLError, UnicodeDecodeError):
-        raise ValueError(f"{path} is not text; expected a YAML workload in UTF-8") from None
-
-
-def _plain_spaces(text: str) -> str:
-    """Mends no-break spaces from web pages, and tabs unless spaces indent too: their width is a guess."""
-    text = "\n".join(line.rstrip() for line in text.replace("\xa0", " ").splitlines())
-    text = re.sub(r"(?<=[^\t\n])\t+", " ", text)
-    if re.search(r"(?m)^\t* +[^\s#]", text):
-        return text
-    return re.sub(r"(?m)^\t+", lambda m: " " * len(m[0]), text)
+    except yaml.reader.ReaderError as error:
+        cause = (
+            "a control character" if error.encoding == "unicode" else f"not valid {error.encoding.upper()}"
+        )
+        raise ValueError(
+            f"{path} is not text that YAML takes: position {error.position} is {cause}; save it as UTF-8"
+        ) from None
 
 
 def _value(node: Any) -> str | list[str] | None:
@@ -83,6 +73,8 @@ def read_settings(path: str) -> dict[str, Setting]:
                 raise ValueError(f"{origin}: a workload has at most {_MAX_KEYS} keys, {_MAX_DEPTH} deep")
             if name.id != "scalar" or name.value == "<<":
                 raise ValueError(f"{origin}: merged and compound keys are not supported; write each key out")
+            if "\xa0" in name.value:  # It would pass for a key of its own, and be ignored.
+                raise ValueError(f"{origin}: it has no-break spaces, as from a web page; use plain ones")
             if node.id == "mapping":
                 visit(node, (*parents, name.value))
                 continue
