@@ -194,3 +194,34 @@ def test_version_1_is_still_read_and_written(tmp_path):
     write_fixture(tmp_path)
     written, kept = ({path.name: path.read_bytes() for path in f.iterdir()} for f in (tmp_path, FIXTURE))
     assert written == kept
+
+
+def lengths(folder):
+    return [len(np.load(path)) for path in find_files(folder)["x"]]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_end_shard_keeps_series_apart(tmp_path):
+    with Writer(tmp_path, shard_size=5 * 16) as writer:
+        writer.end_shard()
+        for steps in (3, 5, 0, 2):
+            for step in range(steps):
+                writer.append(x=[step], y=[steps])
+            writer.end_shard()
+            writer.end_shard()
+    assert lengths(tmp_path) == [3, 5, 2]
+    with pytest.raises(ValueError, match="closed"):
+        writer.end_shard()
+
+
+@pytest.mark.parametrize("series", [(7, 2), (2, 7)])
+def test_a_series_that_shard_size_cuts_gets_a_warning(tmp_path, series):
+    def write():
+        with Writer(tmp_path, shard_size=5 * 8) as writer:
+            for steps in series:
+                writer.append(x=np.arange(steps))
+                writer.end_shard()
+
+    with pytest.warns(UserWarning, match="Raise shard_size") as said:
+        write()
+    assert (len(said), sorted(lengths(tmp_path))) == (1, [2, 2, 5])

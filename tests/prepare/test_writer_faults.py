@@ -187,3 +187,54 @@ def test_a_forked_child_leaves_its_parents_writer_alone(tmp_path):
     """
     subprocess.run(command(script, tmp_path), check=True)
     assert values(tmp_path) == [0, 1, 2, 3, 4]
+
+
+def test_close_from_a_signal_handler_at_every_line(tmp_path):
+    """The signal arrives before each line of an append in turn. The handler also closes another Writer."""
+    script = """
+        import itertools, warnings
+        from fastshard._files.sources import find_files
+        warnings.simplefilter("ignore")
+        os.fsync = lambda descriptor: None
+
+        def rows(name):
+            found = find_files(f"{folder}/{name}")
+            x, y = (np.concatenate([np.load(path) for path in found[key]]).tolist() for key in "xy")
+            assert x == y
+            return x
+
+        def stop(*_):
+            writer.close()
+            other.close()
+            if leaving:
+                sys.exit()
+
+        def trace(frame, event, _):
+            if event == "line" and next(lines) == moment:
+                signal.raise_signal(signal.SIGUSR1)
+            return trace
+
+        signal.signal(signal.SIGUSR1, stop)
+        outcomes = set()
+        for moment in itertools.count(0, 7):
+            leaving, lines = moment % 2, itertools.count()
+            with Writer(f"{folder}/a", overwrite=True) as old:
+                old.append(x=[9], y=[9])
+            try:
+                other = Writer(f"{folder}/b", overwrite=True)
+                other.append(x=[5], y=[5])
+                with Writer(f"{folder}/a", shard_size=32, overwrite=True) as writer:
+                    writer.append(x=[0], y=[0])
+                    sys.settrace(trace)
+                    writer.append(x=[1, 2], y=[1, 2])
+                    sys.settrace(None)
+            except (SystemExit, ValueError):
+                sys.settrace(None)
+            if next(lines) <= moment:
+                break
+            assert rows("b") == [5]
+            outcomes.add((leaving, *rows("a")))
+        assert {(0, 0, 1, 2), (1, 9)} <= outcomes
+        assert outcomes <= {(0, 0), (0, 0, 1, 2), (1, 0), (1, 0, 1, 2), (1, 9)}, outcomes
+    """
+    subprocess.run(command(script, tmp_path), check=True, timeout=200)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import numbers
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
+from ..._base.arguments import warn
 from ..._base.bfloat16 import dtype_name
-from ..._base.sizes import parse_size
-from ..._files.manifest import PART_SEPARATOR, Manifest, Shard, ShardName
+from ..._base.sizes import format_size, parse_size
+from ..._files.manifest import PART_SEPARATOR, Array, Manifest, ShardName
 from ..._files.sources import PathLike, absolute_path
 from .claim import Claim
 from .rows import as_arrays, describe
@@ -90,6 +92,11 @@ class Writer:
         self._background: Background | None = None
         self._rows = 0
         self._room = 0  # Rows until the open shard is full; 0 if none is open.
+        self._filled_up = False  # The last shard ended for its size, and no row has followed.
+        self._cut_at: int | None = None  # The first row that `shard_size` parted from the one before.
+        self._ends_matter = False
+        self._busy = False
+        self._close_asked = False
         self._closed = False
         self._failed = False
         self._pid = os.getpid()
@@ -104,28 +111,55 @@ class Writer:
         row shapes of the first. The values are copied, so the caller may reuse its arrays.
         """
         with self._exclusive():
-            if self._closed:
-                raise ValueError(f"the Writer of {self._folder} is closed")
+            self._check_open()
             given = as_arrays(rows, arrays)
             if not self._streams:
                 self._start(given)
             self._check_like_first(given)
+            was_cut = self._cut_at is not None
             with self._abandoning_on_error():
                 self._write(given)
+        if not was_cut:
+            self._warn_of_cut()
+
+    def end_shard(self) -> None:
+        """Makes the next row start a new shard. Call it after each series, to keep windows within it."""
+        with self._exclusive():
+            self._check_open()
+            if self._room:
+                with self._abandoning_on_error():
+                    self._end_shard()
+            self._filled_up = False
+            first_call, self._ends_matter = not self._ends_matter, True
+        if first_call:
+            self._warn_of_cut()
 
     def close(self) -> None:
-        """Waits until everything is on disk, and publishes the shards."""
-        with self._exclusive():
-            if self._closed:
+        """Waits until everything is on disk, and publishes the shards.
+
+        In a signal handler that has interrupted this Writer it returns at once, and the interrupted call
+        closes the Writer when it has finished.
+        """
+        self._check_process()
+        with self._mutex:
+            if self._busy:
+                self._close_asked = True
+                warn(
+                    f"close() interrupted another call to the Writer of {self._folder}, which will publish "
+                    "the shards when it ends. If the signal handler exits or raises, nothing is published."
+                )
                 return
-            with self._abandoning_on_error():
-                if self._room or not self._rows:
-                    self._end_shard()
-                if self._background is not None:
-                    self._background.drain()
-                self._stop()
-                self._claim.commit(self._manifest())
-                self._closed = True
+            with self._exclusive():
+                if self._closed:
+                    return
+                with self._abandoning_on_error():
+                    if self._room or not self._rows:
+                        self._end_shard()
+                    if self._background is not None:
+                        self._background.drain()
+                    self._stop()
+                    self._claim.commit(self._manifest())
+                    self._closed = True
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -139,18 +173,43 @@ class Writer:
             with self._mutex:
                 self._abandon()
 
-    @contextlib.contextmanager
-    def _exclusive(self) -> Iterator[None]:
+    def _check_process(self) -> None:
         if os.getpid() != self._pid:
             raise RuntimeError(
                 "a Writer cannot be used after a fork; make one per process, each with its part"
             )
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ValueError(f"the Writer of {self._folder} is closed")
+
+    @contextlib.contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        """The mutex keeps out other threads, and `_busy` a signal handler on this one."""
+        self._check_process()
         with self._mutex:
-            if self._failed:
+            if self._busy:
                 raise RuntimeError(
-                    f"the Writer of {self._folder} failed earlier, and its rows were discarded"
+                    f"a signal handler interrupted the Writer of {self._folder}, and may only close it"
                 )
-            yield
+            try:
+                self._busy = True
+                if self._failed:
+                    raise RuntimeError(
+                        f"the Writer of {self._folder} failed earlier, and its rows were discarded"
+                    )
+                yield
+            finally:
+                self._busy = False
+            if self._close_asked and not self._closed:
+                self.close()
+
+    def _warn_of_cut(self) -> None:
+        if self._ends_matter and self._cut_at is not None:
+            warn(
+                f"shard_size={format_size(self._shard_size)} ended a shard before row {self._cut_at}, where "
+                "end_shard() did not, and windows will not cross there. Raise shard_size."
+            )
 
     @contextlib.contextmanager
     def _abandoning_on_error(self) -> Iterator[None]:
@@ -213,6 +272,8 @@ class Writer:
     def _write(self, arrays: Mapping[str | None, NDArray[Any]]) -> None:
         start, total = 0, len(next(iter(arrays.values())))
         while start < total:
+            if self._filled_up and self._cut_at is None:
+                self._cut_at = self._rows
             self._room = self._room or self._rows_of_next_shard()
             count = min(total - start, self._room)
             for name, stream in self._streams.items():
@@ -220,25 +281,30 @@ class Writer:
             start += count
             self._rows += count
             self._room -= count
-            if not self._room:
+            self._filled_up = not self._room
+            if self._filled_up:
                 self._end_shard()
 
     def _end_shard(self) -> None:
+        self._room = 0
         for stream in self._streams.values():
             stream.end_shard()
 
 
-class EvenWriter(Writer):
-    """Knows its total, so that its shards differ by at most one row."""
+class PlannedWriter(Writer):
+    """Knows its total. Its shards end after the rows in `ends`, or else differ by at most one row."""
 
-    def __init__(self, folder: PathLike, total_rows: int, **options: Any) -> None:
+    def __init__(self, folder: PathLike, total_rows: int, ends: Sequence[int] | None, **options: Any) -> None:
         super().__init__(folder, **options)
         self._total_rows = total_rows
+        self._ends = ends
 
     def _rows_of_next_shard(self) -> int:
+        if self._ends is not None:
+            return self._ends[bisect.bisect_right(self._ends, self._rows)] - self._rows
         left = self._total_rows - self._rows
         shards = -(-left // super()._rows_of_next_shard())
         return -(-left // shards)
 
-    def shards(self) -> list[Shard]:
-        return list(self._manifest().shards().values())
+    def arrays(self) -> list[Array]:
+        return self._manifest().arrays

@@ -127,7 +127,7 @@ class Claim:
             shard = ShardName.parse(name)
             return shard.stem == self._stem if shard else name == self._manifest_name
 
-        return sorted(filter(is_own, names))
+        return sorted(name for name in names if name.startswith(self._stem) and is_own(name))
 
     def _refuse_existing(self) -> None:
         names = os.listdir(self._folder)
@@ -139,7 +139,7 @@ class Claim:
             )
         # Readers would join a set written in parts to an older one written whole, and see every row twice.
         prefix = prefix_of(self._stem)
-        for name in names:
+        for name in (name for name in names if name.startswith(prefix)):
             stem = name.removesuffix(MANIFEST_SUFFIX).removesuffix(UNFINISHED_SUFFIX)
             if stem != name and prefix_of(stem) == prefix and (stem == prefix) != (self._stem == prefix):
                 raise FileExistsError(

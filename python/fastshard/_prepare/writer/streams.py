@@ -9,7 +9,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -19,6 +19,7 @@ from ..._base.bfloat16 import BFLOAT16, dtype_name
 from ..._base.checksum import crc32
 from ..._files.manifest import Array, Shard, ShardName
 from .rows import byte_pieces
+from .worker import Worker
 
 _WRITE_BYTES = 8 << 20
 _FILLING_BYTES = 64 << 20  # Shared by the buffers that are being filled, one for each array.
@@ -95,7 +96,7 @@ class Background:
     def __init__(self, arrays: int) -> None:
         self._buffer_bytes = min(_WRITE_BYTES, 1 << (_FILLING_BYTES // arrays).bit_length() - 1)
         self._most_finishing = arrays
-        self._threads = {job: ThreadPoolExecutor(1, f"fastshard-{job}") for job in ("write", "sum", "finish")}
+        self._threads = {job: Worker(f"fastshard-{job}") for job in ("write", "sum", "finish")}
         self._writes: collections.deque[tuple[NDArray[np.uint8], list[Future[None]]]] = collections.deque()
         self._finishing: collections.deque[tuple[_ShardFile, Future[None]]] = collections.deque()
 
