@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ._loading.loader import DataLoader
     from ._monitoring.stats import LoaderStats
     from ._prepare.statistics import Statistics, statistics
+    from ._prepare.summary import FieldStatistics
     from ._prepare.writer import Writer
 
 __version__ = "0.1.0"
@@ -23,6 +24,7 @@ __all__ = [
     "DataLoader",
     "Dataset",
     "Field",
+    "FieldStatistics",
     "FormatError",
     "Index",
     "IterableDataset",
@@ -37,12 +39,17 @@ __all__ = [
 _LAZY = {
     "DataLoader": "_loading.loader",
     "Dataset": "_data.dataset",
+    "FieldStatistics": "_prepare.summary",
     "IterableDataset": "_loading.iterable",
     "LoaderStats": "_monitoring.stats",
     "Statistics": "_prepare.statistics",
     "Writer": "_prepare.writer",
     "statistics": "_prepare.statistics",
 }
+
+# Pickles name a class by its module, and only this one is sure to stay.
+for _name in set(__all__) - set(_LAZY):
+    globals()[_name].__module__ = __name__
 
 _old_modules.install()
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from fastshard._base.errors import FormatError
+from fastshard._files.raw import RawOptions
 from fastshard._files.sources import find_files
 from fastshard._prepare.writer import Writer
 
@@ -94,13 +95,13 @@ def test_double_star_enters_each_folder_once(tmp_path):
 
 def test_headerless_files(tmp_path):
     touch(tmp_path, "t10.bin", "t2.bin", "t2.idx", "meta.pkl", "README", "prepare.py", ".hidden")
-    assert found(tmp_path, tmp_path, raw=True) == ["t2.bin", "t10.bin"]
+    assert found(tmp_path, tmp_path, raw=RawOptions("uint8")) == ["t2.bin", "t10.bin"]
     with pytest.raises(FileNotFoundError, match="raw_dtype"):
         find_files(tmp_path)
     touch(tmp_path, "vocabulary.model")
     with pytest.raises(ValueError, match=r"t10\.bin and vocabulary\.model"):
-        find_files(tmp_path, raw=True)
-    assert found(tmp_path, tmp_path / "*.idx", raw=True) == ["t2.idx"]
+        find_files(tmp_path, raw=RawOptions("uint8"))
+    assert found(tmp_path, tmp_path / "*.idx", raw=RawOptions("uint8")) == ["t2.idx"]
 
 
 def test_refusals_name_the_path(tmp_path):

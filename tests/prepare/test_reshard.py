@@ -36,6 +36,27 @@ def test_shards_are_even_and_plain():
     assert np.array_equal(reshard("out")[None], data)
 
 
+def test_keep_files_keeps_the_windows(capsys):
+    for name, cuts in (("x", [5, 5, 14]), ("y", [9])):
+        for n, rows in enumerate(np.split(np.arange(20), cuts)):
+            np.savez_compressed(f"{name}{n}.npz", rows)
+
+    def windows(source):
+        return [
+            sample["x"].tolist() + sample["y"].tolist() for sample in fs.Dataset(source, window=3, stride=2)
+        ]
+
+    reshard("x=x*.npz y=y*.npz --keep-files")
+    assert "moved" not in capsys.readouterr().out
+    assert [len(np.load(path)) for path in find_files("out")["y"]] == [5, 4, 5, 6]
+    reshard("x=x*.npz y=x*.npz --keep-files")
+    assert windows("out") == windows({"x": "x*.npz", "y": "x*.npz"})
+    reshard("x=x*.npz y=x*.npz")
+    assert "ends of files have moved" in capsys.readouterr().out
+    for other in ("--shuffle", "--shard-size=1MB"):
+        assert main(["reshard", "x0.npz", "new", "--keep-files", other]) == 2
+
+
 def test_the_shuffle_keeps_rows_whole_and_does_not_depend_on_memory(tmp_path):
     data = sample((20_000, 100), "u2")
     np.save("x.npy", data)

@@ -158,6 +158,7 @@ def test_stage(run, monkeypatch):
     first, second = run("stage set cache --json"), run("stage set cache --json")
     assert (first["staged_files"], first["copied_bytes"]) == (12, first["staged_bytes"])
     assert (second["staged_files"], second["copied_bytes"]) == (12, 0)
+    assert run("stage set some --array mask --json")["staged_files"] == 4
     monkeypatch.setenv("FASTSHARD_STAGE_LIMIT", "2KiB")
     assert "error" in run("stage set small", 1)
 
@@ -172,6 +173,9 @@ def test_mistakes_get_one_line_and_lose_nothing(run):
         (f"inspect --json {shard} set", 2, "overwrite"),
         ("inspect set --json set/shard.manifest.json", 2, "overwrite"),
         (f"preview set -o {shard}", 2, "overwrite"),
+        ("inspect set --raw-dtype (2,", 1, "raw_dtype"),
+        ("inspect set --raw-dtype u1 --raw-shape 0", 2, "--raw-shape"),
+        ("inspect set --raw-dtype u1 --raw-offset far", 2, "--raw-offset"),
         ("reshard set set", 1, "exists"),
         ("reshard set out --dtype text", 2, "--dtype"),
         ("reshard set out --seed 1", 2, "--shuffle"),
@@ -184,6 +188,37 @@ def test_mistakes_get_one_line_and_lose_nothing(run):
     assert fs.__version__ in run("--version")
     for command in ("inspect", "verify", "stats", "preview", "reshard", "stage"):
         assert "SOURCE" in run(f"{command} --help")
+
+
+@pytest.mark.parametrize("nodata", ["-3.4028235e+38", "-inf", "-1e3", "-.5"])
+def test_negative_nodata(run, nodata):
+    np.save("a.npy", np.float32([1, float(nodata), 3]))
+    assert run(f"stats a.npy --nodata {nodata} --json")["fields"]["0"]["mean"] == [2]
+
+
+def test_home_is_expanded_in_every_path(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    run("preview x=~/set/*.image.npy --output=~/p.png --json=~/p.json")
+    run("reshard ~/set ~/out --scratch=~/scratch")
+    run("stage ~/out ~/cache")
+    assert sorted(os.listdir()) == ["cache", "out", "p.json", "p.png", "scratch", "set"]
+
+
+def test_closed_streams_give_no_traceback(run):
+    reader, unread = os.pipe()
+    os.close(reader)
+    for line, status in [
+        ("reshard set out <&- >&- 2>&-", 0),
+        ("inspect set >/dev/full", 1),
+        ("inspect set >&0", 141),
+        ("inspect absent 2>&0", 1),
+        ("--help >&0", 0),
+    ]:
+        command = ["sh", "-c", f'"$0" -m fastshard {line}', sys.executable]
+        done = subprocess.run(command, stdin=unread, capture_output=True, text=True)
+        assert (done.returncode, "Error" in done.stderr) == (status, False), line
+    os.close(unread)
+    run("verify out")
 
 
 def test_no_command_imports_torch(run):

@@ -64,11 +64,19 @@ def dtype_name(value: Any, argument: str) -> str:
     if name not in _DTYPES:
         try:
             name = np.dtype(value).name
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, SyntaxError):
             raise TypeError(f"{argument} must be a torch or NumPy dtype, got {value!r}.") from None
     if name not in _DTYPES:
         raise ValueError(f"{argument} must be one of {', '.join(sorted(_DTYPES))}, got {value!r}.")
     return name
+
+
+def pickle_version(found: int, newest: int, what: str) -> None:
+    if found > newest:
+        raise ValueError(
+            f"This {what} was pickled in version {found}, and this fastshard reads up to {newest}. "
+            "Upgrade fastshard."
+        )
 
 
 def warn(message: str) -> None:

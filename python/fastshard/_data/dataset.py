@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -36,9 +37,12 @@ class Dataset(torch.utils.data.Dataset[Any]):
         stride: Rows from one window's start to the next; 1 by default.
         raw_dtype: The type of headerless files, or of untyped arrays such as bfloat16 saved as V2.
         raw_shape: The shape of a row in headerless files.
+        raw_offset: The bytes to skip at the start of each headerless file. These three may be dicts by array.
         io: "mmap", "pread", or "auto" to choose by file system and size.
         stage: A node-local folder to cache the files in, or "auto" for the scheduler's.
     """
+
+    __module__ = "fastshard"
 
     def __init__(
         self,
@@ -50,7 +54,8 @@ class Dataset(torch.utils.data.Dataset[Any]):
         window: int | None = None,
         stride: int | None = None,
         raw_dtype: Any = None,
-        raw_shape: int | Sequence[int] | None = None,
+        raw_shape: int | Sequence[int] | Mapping[str, int | Sequence[int]] | None = None,
+        raw_offset: int | Mapping[str, int] | None = None,
         io: str = "auto",
         stage: PathLike | None = None,
     ) -> None:
@@ -63,6 +68,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
             stride=stride,
             raw_dtype=raw_dtype,
             raw_shape=raw_shape,
+            raw_offset=raw_offset,
             io=io,
             stage=stage,
         )
@@ -72,6 +78,29 @@ class Dataset(torch.utils.data.Dataset[Any]):
                     f"torch {torch.__version__} has no {dtype} tensors. Ask for another type, as in "
                     "fields=Field(dtype=torch.int64)."
                 )
+
+    def __getstate__(self) -> dict[str, Any]:
+        others = {name: value for name, value in vars(self).items() if name != "_samples"}
+        return {**others, "_pickled_samples": self._samples.__getstate__()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        len(self._samples)  # Refuses a later version now.
+
+    def __copy__(self) -> Dataset:
+        """Shares the open files."""
+        copy = type(self).__new__(type(self))
+        vars(copy).update(vars(self))
+        return copy
+
+    @cached_property
+    def _samples(self) -> Samples:
+        """After unpickling. A subclass's own __setstate__ may not call ours."""
+        if "_pickled_samples" not in vars(self):
+            raise AttributeError(f"{type(self).__name__}.__init__ must call super().__init__(source, ...).")
+        samples = Samples.__new__(Samples)
+        samples.__setstate__(vars(self)["_pickled_samples"])
+        return samples
 
     def __len__(self) -> int:
         return len(self._samples)

@@ -13,31 +13,19 @@ from numpy.typing import NDArray
 from .. import _native
 from .._base import arguments as check
 from .._files import reading
-from .._files.sources import PathLike, Source, find_source
+from .._files.opened import OpenedSource
+from .._files.raw import RawOptions
+from .._files.sources import PathLike, Source
 from .._system import resources
 from .fields import Augment, Field, Index, Selection, to_augment
 from .structure import Fields, flatten
 
-Raw = tuple[str, bool, "tuple[int, ...] | None"]
-_NATIVE = ("shards", "native", "view", "_assembler")
+_PICKLE_VERSION = 1
 
 
 def native_augment(augment: Augment | str | None) -> _native.Augment:
     augment = to_augment(augment)
     return _native.Augment(augment.hflip, augment.vflip, augment.rot90, augment.crop)
-
-
-def raw_format(raw_dtype: Any, raw_shape: int | Sequence[int] | None) -> Raw | None:
-    if raw_dtype is None:
-        if raw_shape is not None:
-            raise ValueError("raw_shape needs raw_dtype, the type of the files' elements.")
-        return None
-    name = check.dtype_name(raw_dtype, "raw_dtype")
-    big_endian = getattr(raw_dtype, "str", str(raw_dtype)).startswith(">")
-    if raw_shape is None:
-        return name, big_endian, None
-    extents = raw_shape if isinstance(raw_shape, (list, tuple)) else [raw_shape]
-    return name, big_endian, tuple(check.integer(extent, "Each extent of raw_shape", 1) for extent in extents)
 
 
 class Samples:
@@ -53,7 +41,8 @@ class Samples:
         window: int | None = None,
         stride: int | None = None,
         raw_dtype: Any = None,
-        raw_shape: int | Sequence[int] | None = None,
+        raw_shape: Any = None,
+        raw_offset: Any = None,
         io: str = "auto",
         stage: PathLike | None = None,
     ) -> None:
@@ -62,16 +51,12 @@ class Samples:
         self.window = 0 if window is None else check.integer(window, "window", 1)
         self.stride = 1 if stride is None else check.integer(stride, "stride", 1)
         self.io = check.choice(io, "io", ("auto", "mmap", "pread"))
-        self.stage = reading.stage_folder(stage)
-        self._sample_axis = (
-            None if sample_axis is None else check.integer(sample_axis, "sample_axis", -32, 32)
-        )
-        self._raw = raw_format(raw_dtype, raw_shape)
+        self._stage = reading.check_stage(stage)
+        if sample_axis is not None:
+            sample_axis = check.integer(sample_axis, "sample_axis", -32, 32)
         self._fingerprint: int | None = None
         self._warned_of_staging = False
-        self.files, is_bfloat16 = find_source(source, raw=self._raw is not None)
-        if is_bfloat16 and self._raw is None:
-            self._raw = raw_format("bfloat16", None)
+        self.source = OpenedSource.find(source, RawOptions(raw_dtype, raw_shape, raw_offset), sample_axis)
         if fields is None:
             names = [array["name"] for array in self.shards.arrays()]
             fields = Field() if names == [""] else {name: Field(name) for name in names}
@@ -82,26 +67,68 @@ class Samples:
         self._length = len(self.native)
         self.types = self.native.types()
         self._warn_of_unit_figures()
+        self.source.warn_of_doubts(self.arrays_read())
 
     def __len__(self) -> int:
         return self._length
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _NATIVE}
+        """Plain data and public classes only. A key that is added later needs a default in __setstate__."""
+        return {
+            "version": _PICKLE_VERSION,
+            "source": self.source.to_plain(),
+            "fields": self.fields,
+            "structure": self.structure,
+            "layouts": self._layouts,
+            "window": self.window,
+            "stride": self.stride,
+            "io": self.io,
+            "stage": self._stage,
+            "fingerprint": self._fingerprint,
+            "length": self._length,
+            "types": self.types,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "version" not in state:
+            state = _from_first_release(state)
+        check.pickle_version(state["version"], _PICKLE_VERSION, "Dataset")
+        self.source = OpenedSource.from_plain(state["source"])
+        self.fields = state["fields"]
+        self.structure = state["structure"]
+        self._layouts = state["layouts"]
+        self.window = state["window"]
+        self.stride = state["stride"]
+        self.io = state["io"]
+        self._stage = state["stage"]
+        self._fingerprint = state["fingerprint"]
+        self._length = state["length"]
+        self.types = state["types"]
+        self._warned_of_staging = False
+
+    @property
+    def files(self) -> dict[str | None, list[str]]:
+        return self.source.files
 
     @property
     def paths(self) -> list[str]:
-        return [path for paths in self.files.values() for path in paths]
+        return self.source.paths
 
-    @cached_property
+    @property
     def file_system(self) -> resources.FileSystem:
-        return reading.file_system_of(self.paths)
+        return self.source.file_system
+
+    @property
+    def shards(self) -> _native.ShardSet:
+        return self.source.shards
 
     @cached_property
-    def shards(self) -> _native.ShardSet:
-        raw = self._raw and (*self._raw[:3], 0)
-        arrays = [(name or "", list(map(os.fsencode, paths)), raw) for name, paths in self.files.items()]
-        return _native.ShardSet(arrays, self._sample_axis)
+    def stage(self) -> str | None:
+        return reading.scratch_folder() if self._stage == "auto" else self._stage
+
+    def arrays_read(self) -> list[str]:
+        fields = (field for field in self.fields if isinstance(field, Field))
+        return list(dict.fromkeys(self.shards.find(field.array or "", "Field")["name"] for field in fields))
 
     @cached_property
     def native(self) -> _native.Dataset:
@@ -213,6 +240,14 @@ class Samples:
                     f"mean={list(field.mean)} and std={list(field.std)} look like figures for values from 0 "
                     "to 1, but they apply to the stored uint8 values, from 0 to 255. Multiply both by 255."
                 )
+
+
+def _from_first_release(attributes: dict[str, Any]) -> dict[str, Any]:
+    """0.1.0 pickled its attributes as they were."""
+    state = {name.lstrip("_"): value for name, value in attributes.items()}
+    raw = dict.fromkeys(state["files"], state["raw"] and (*state["raw"], 0))
+    source = {"files": state["files"], "raw": raw, "sample_axis": state["sample_axis"]}
+    return {**state, "version": 1, "source": source}
 
 
 def _picks(selection: Selection | None, extent: int, argument: str) -> tuple[list[int], bool] | None:

@@ -1,4 +1,4 @@
-"""Folder listings, glob patterns and natural order.
+"""Glob patterns and natural order.
 
 The standard `glob` would misread a folder called `run[1]`, loop through symlinks and hide unreadable
 folders. Here each folder is listed once, since metadata calls are what hurts cluster file systems.
@@ -9,8 +9,11 @@ from __future__ import annotations
 import fnmatch
 import os
 import re
-from collections.abc import Iterator, Sequence
+import stat
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Union
+
+from .folders import Entry, Folder, list_folder
 
 _DIGITS = re.compile(r"([0-9]+)")
 _WILDCARD = re.compile(r"[*?[]")
@@ -28,6 +31,10 @@ def has_wildcard(text: str) -> bool:
     return _WILDCARD.search(text) is not None
 
 
+def literal_start(pattern: str) -> str:
+    return _WILDCARD.split(pattern, maxsplit=1)[0]
+
+
 def match_names(names: Sequence[str], pattern: str) -> list[str]:
     """The names that match. Brackets are literal if some name matches that way, else a set of characters."""
     if not pattern.startswith("."):
@@ -38,21 +45,59 @@ def match_names(names: Sequence[str], pattern: str) -> list[str]:
 
 
 class Listings:
-    """The folders seen during one search."""
+    """What one search has learnt of the file system."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, dict[str, os.DirEntry[str]]] = {}
+        self._folders: dict[str, Folder] = {}
+        self._statuses: dict[str, os.stat_result | None] = {}
 
-    def entries(self, folder: str) -> dict[str, os.DirEntry[str]]:
-        if folder not in self._entries:
-            with os.scandir(folder) as found:
-                self._entries[folder] = {entry.name: entry for entry in found}
-        return self._entries[folder]
+    def folder(self, path: str) -> Folder:
+        if path not in self._folders:
+            self._folders[path] = list_folder(path)
+        return self._folders[path]
+
+    def visible(self, path: str) -> Folder:
+        """A file can be readable in a folder that cannot be listed."""
+        try:
+            return self.folder(path)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return Folder(path, 0, {})
+
+    def status(self, path: str) -> os.stat_result | None:
+        if path not in self._statuses:
+            try:
+                self._statuses[path] = os.stat(path)
+            except (OSError, ValueError):
+                self._statuses[path] = None
+        return self._statuses[path]
+
+    def _listed(self, folder: str, name: str) -> Entry | None:
+        entry = self._folders[folder].entries.get(name) if folder in self._folders else None
+        return entry if entry and entry.kind != "link" else None
+
+    def kind(self, folder: str, name: str) -> str | None:
+        """What a name leads to: "file", "folder", "other" or nothing. A listed name costs no call."""
+        if entry := self._listed(folder, name):
+            return entry.kind
+        if (status := self.status(os.path.join(folder, name))) is None:
+            return None
+        return (
+            "file" if stat.S_ISREG(status.st_mode) else "folder" if stat.S_ISDIR(status.st_mode) else "other"
+        )
+
+    def identity(self, folder: str, name: str, *, exact: bool = False) -> Hashable:
+        """Equal for all names of one file. Some listings give all files one number, unless it is `exact`."""
+        if not exact and (entry := self._listed(folder, name)):
+            return self._folders[folder].device, entry.inode
+        status = self.status(os.path.join(folder, name))
+        return (status.st_dev, status.st_ino) if status and status.st_ino else (folder, name)
+
+    def matches(self, folder: str, pattern: str) -> list[str]:
+        return match_names(list(self.folder(folder).names_starting(literal_start(pattern))), pattern)
 
     def subfolders(self, folder: str, pattern: str) -> list[str]:
-        entries = self.entries(folder)
-        names = [name for name in match_names(list(entries), pattern) if entries[name].is_dir()]
-        return [entries[name].path for name in sorted(names, key=natural_key)]
+        names = [name for name in self.matches(folder, pattern) if self.kind(folder, name) == "folder"]
+        return [os.path.join(folder, name) for name in sorted(names, key=natural_key)]
 
     def folders(self, pattern: str) -> list[str]:
         """The folders that an absolute pattern matches, in natural order."""

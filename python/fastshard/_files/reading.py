@@ -10,7 +10,7 @@ from .._base.arguments import warn
 from .._base.sizes import parse_size
 from .._system import resources
 from .._system.scratch import find_scratch
-from .sources import PathLike, absolute_path
+from .paths import PathLike, absolute_path
 
 _MOST_MAPPED_FILES = 8192
 
@@ -29,17 +29,20 @@ def choose_io(io: str, *, network: bool, files: int, size: int) -> str:
     return "pread" if network or files > _MOST_MAPPED_FILES or size > resources.memory_limit() else "mmap"
 
 
-def stage_folder(stage: PathLike | None) -> str | None:
-    if stage is None:
-        return None
-    if stage == "auto":
-        scratch = find_scratch()
-        if scratch is None:
-            warn(
-                "stage='auto' found no node-local scratch folder, so files are read from their source. "
-                "Name a folder on the node's own disk instead."
-            )
-        return None if scratch is None else str(scratch)
+def scratch_folder() -> str | None:
+    """What stage="auto" means here."""
+    if (scratch := find_scratch()) is None:
+        warn(
+            "stage='auto' found no node-local scratch folder, so files are read from their source. "
+            "Name a folder on the node's own disk instead."
+        )
+    return None if scratch is None else str(scratch)
+
+
+def check_stage(stage: PathLike | None) -> str | None:
+    """An absolute path, None, or "auto", which only the job that reads can resolve."""
+    if stage is None or stage == "auto":
+        return None if stage is None else "auto"
     folder = absolute_path(stage, "stage")
     existing = folder
     while not os.path.exists(existing):

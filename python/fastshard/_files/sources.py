@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import os
-import pathlib
 import re
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple, Union
 
+from .._base.arguments import warn
 from .._base.errors import FormatError
-from .globs import Listings, NaturalKey, has_wildcard, match_names, natural_key, refuse_dangling
+from .globs import Listings, NaturalKey, has_wildcard, natural_key, refuse_dangling
 from .manifest import MANIFEST_SUFFIX, UNFINISHED_SUFFIX, Array, Shard, ShardName
+from .pairing import are_paired, is_unordered
+from .paths import FileName, PathLike, absolute_path
+from .raw import BFLOAT16_BY_MANIFEST, Raw, RawOptions
 from .shard_sets import ShardSets
+from .written_arrays import group_by_array
 
-PathLike = Union[str, "os.PathLike[str]"]
+__all__ = ["Found", "PathLike", "Search", "Source", "absolute_path", "find_arrays", "find_files"]
+
 Paths = Union[PathLike, Iterable[PathLike]]
 Source = Union[Paths, Mapping[str, Paths]]
 
+_MOST_WITHOUT_LISTING = 32  # Files named in one folder. For more, one listing is cheaper than a call each.
 _NUMPY_SUFFIXES = (".npy", ".npz")
 # Any bytes pass for headerless data, so a README among token files would be trained on without a word.
 _NEVER_RAW = re.compile(
@@ -27,25 +33,13 @@ _NEVER_RAW = re.compile(
 )
 
 
-class _File(NamedTuple):
-    folder: str
-    name: str
+class Found(NamedTuple):
+    """The files of one array."""
 
-    @property
-    def path(self) -> str:
-        return os.path.join(self.folder, self.name)
-
-
-def absolute_path(path: object, argument: str) -> str:
-    """Expands `~`. Links and `..` stay as they are: resolving either can change a file's name or folder."""
-    if not isinstance(path, (str, bytes, os.PathLike)):
-        raise TypeError(f"{argument} must be a path, got {type(path).__name__}")
-    text = os.fsdecode(path)
-    if not text:
-        raise ValueError(f"{argument} is an empty path; use '.' for the current folder")
-    if "://" in text and not os.path.exists(text):
-        raise ValueError(f"{argument} is the address {text}; expected a path on a mounted file system")
-    return str(pathlib.Path(os.path.expanduser(text)).absolute())
+    paths: list[str]
+    raw: Raw | None
+    in_own_order: bool  # The user named each file, in an order of their choice.
+    repeat: tuple[str, str] | None  # Two of the paths that lead to one file, apparently by mistake.
 
 
 def _raw_candidates(folder: str, names: list[str]) -> list[str]:
@@ -64,215 +58,230 @@ def _raw_candidates(folder: str, names: list[str]) -> list[str]:
     return next(iter(by_suffix.values()), [])
 
 
-class Search:
-    """One pass over a source. It collects `problems` with Writers' sets, for the caller to judge."""
+def _items(paths: Paths, argument: str) -> list[str]:
+    if isinstance(paths, (str, bytes, os.PathLike)):
+        return [absolute_path(paths, argument)]
+    if not isinstance(paths, Iterable) or isinstance(paths, Mapping):
+        raise TypeError(f"{argument} must be a file, folder, glob or list, got {type(paths).__name__}")
+    items = [absolute_path(path, f"each item of {argument}") for path in paths]
+    if not items:
+        raise ValueError(f"{argument} is an empty list; expected at least one file, folder or glob")
+    # A set's order differs from rank to rank.
+    return sorted(items, key=natural_key) if isinstance(paths, (set, frozenset)) else items
 
-    def __init__(self, *, raw: bool = False) -> None:
+
+class Search:
+    """One pass over a source. It collects `problems` with Writers' sets and `warnings`, for the caller."""
+
+    def __init__(self, raw: RawOptions | None = None) -> None:
         self.problems: list[str] = []
+        self.warnings: list[str] = []
         self.sets: dict[str, ShardSets] = {}
-        self._raw = raw
+        self._raw = raw or RawOptions()
         self._listings = Listings()
 
-    def arrays(self, source: Source) -> dict[str | None, list[str]]:
-        if not isinstance(source, Mapping):
-            return self._arrays_of(source, "source")
-        if not source:
-            raise ValueError("source is an empty dict; expected names and paths")
-        arrays: dict[str | None, list[str]] = {}
-        for name, paths in source.items():
-            if not isinstance(name, str):
-                raise TypeError(f"the keys of source name arrays and must be str, got {name!r}")
-            found = self._arrays_of(paths, f"source[{name!r}]")
-            if len(found) > 1 and name not in found:
-                raise ValueError(
-                    f"source[{name!r}] holds the arrays {list(found)}; use one of those as its key, "
-                    f"or choose with a glob such as '*.{next(iter(found))}.npy'"
-                )
-            arrays[name] = found[name] if name in found else next(iter(found.values()), [])
+    def arrays(self, source: Source) -> dict[str | None, Found]:
+        """The files of each named array, under None if there are no names."""
+        if isinstance(source, Mapping):
+            self._raw.check_names(source)
+            arrays = self._named_arrays(source)
+        else:
+            arrays = self._arrays_of(_items(source, "source"), None, chosen=True)
+            self._raw.check_names(arrays)
+        repeats = [found.repeat for found in arrays.values()]
+        # One array alone may well repeat, as where equal masks are links to one file.
+        if repeats and repeats[0] and all(repeats):
+            first, second = repeats[0]
+            names = "is named twice" if first == second else f"and {second} are one file"
+            self.warnings.append(
+                f"{first} {names}, so its samples come twice in each epoch. Narrow the patterns or remove "
+                "the link; to repeat files on purpose, repeat the very same item in a list."
+            )
         return arrays
 
     def listing(self, path: str) -> tuple[Array, Shard] | None:
         """What a manifest says of a file that was found."""
         folder, name = os.path.split(path)
-        return self._sets_in(folder).listed.get(name)
+        return self._sets_in(folder).listing(name)
 
-    def _arrays_of(self, paths: Paths, argument: str) -> dict[str | None, list[str]]:
-        if isinstance(paths, (str, bytes, os.PathLike)):
-            items = [absolute_path(paths, argument)]
-        elif isinstance(paths, Iterable) and not isinstance(paths, Mapping):
-            items = [absolute_path(path, f"each item of {argument}") for path in paths]
-            if isinstance(paths, (set, frozenset)):  # Their order differs from rank to rank.
-                items.sort(key=natural_key)
-        else:
-            raise TypeError(f"{argument} must be a file, folder, glob or list, got {type(paths).__name__}")
-        if not items:
-            raise ValueError(f"{argument} is an empty list; expected at least one file, folder or glob")
-        files: list[_File] = []
-        named_singly: dict[str, set[str]] = {}
+    def _named_arrays(self, source: Mapping[str, Paths]) -> dict[str | None, Found]:
+        if not source:
+            raise ValueError("source is an empty dict; expected names and paths")
+        arrays: dict[str | None, Found] = {}
+        unordered: dict[str, list[str]] = {}
+        for name, paths in source.items():
+            if not isinstance(name, str):
+                raise TypeError(f"the keys of source name arrays and must be str, got {name!r}")
+            by_chance = is_unordered(paths)
+            items = _items(paths, f"source[{name!r}]")
+            arrays[name] = self._named_array(
+                items, name, not by_chance and not isinstance(paths, (set, frozenset))
+            )
+            if by_chance:
+                unordered[name] = items
+        first, *others = (found.paths for found in arrays.values())
+        # Where the file system's order gives the right pairs it stays, since checkpoints depend on it.
+        if unordered and not all(are_paired(first, other) for other in others):
+            for name, items in unordered.items():
+                arrays[name] = self._named_array(sorted(items, key=natural_key), name, chosen=False)
+        return arrays
+
+    def _named_array(self, items: list[str], name: str, chosen: bool) -> Found:
+        found = self._arrays_of(items, name, chosen)
+        if len(found) > 1 and name not in found:
+            raise ValueError(
+                f"source[{name!r}] holds the arrays {list(found)}; use one of those as its key, "
+                f"or choose with a glob such as '*.{next(iter(found))}.npy'"
+            )
+        return found[name] if name in found else next(iter(found.values()), Found([], None, False, None))
+
+    def _arrays_of(self, items: list[str], key: str | None, chosen: bool) -> dict[str | None, Found]:
+        for folder, count in Counter(map(os.path.dirname, items)).items():
+            if count > _MOST_WITHOUT_LISTING:
+                self._listings.visible(folder)
+        by_item: dict[str, list[FileName]] = {}
+        named_singly: dict[str, list[str]] = {}
         has_folder = False
-        for item in items:
+        for item in dict.fromkeys(items):
             folder, name = os.path.split(item)
             if name.endswith((MANIFEST_SUFFIX, UNFINISHED_SUFFIX)) and len(items) > 1:
-                continue  # The shell expanded `folder/*`.
-            if self._is_file(folder, name):
-                files.append(_File(folder, name))
-                named_singly.setdefault(folder, set()).add(name)
+                by_item[item] = []  # The shell expanded `folder/*`.
+            elif self._is_file(folder, name):
+                by_item[item] = [FileName(folder, name)]
+                named_singly.setdefault(folder, []).append(name)
             else:
+                chosen = False
                 has_folder |= os.path.isdir(item)
-                files += self._expand(item)
+                by_item[item] = self._expand(item, self._raw.applies(key))
         for folder, names in named_singly.items():
-            sets = self._sets_in(folder)
-            self.problems += sets.problems(sets.prefixes_of(names), names)
+            self.problems += self._sets_in(folder).problems(names)
+        files = [file for item in items for file in by_item[item]]
         if not files and not self.problems:
+            argument = "source" if key is None else f"source[{key!r}]"
             raise FileNotFoundError(f"{argument} names no data files, only {items[0]} and its like")
         arrays = self._group(files)
         # `*.image.npy` picks one array out of a set, and then needs no name.
-        return {None: arrays.popitem()[1]} if len(arrays) == 1 and not has_folder else arrays
+        if len(arrays) == 1 and not has_folder:
+            arrays = {None: arrays.popitem()[1]}
+        unrepeated = [file for found in by_item.values() for file in found]
+        return {
+            name: Found(
+                [file.path for file in own],
+                self._raw.of(name if key is None else key) or self._raw_by_manifests(own),
+                chosen,
+                self._first_repeat(filter(set(own).__contains__, unrepeated)),
+            )
+            for name, own in arrays.items()
+        }
 
-    def _visible(self, folder: str) -> Mapping[str, os.DirEntry[str]]:
-        try:
-            return self._listings.entries(folder)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            return {}  # A file can be readable in a folder that cannot be listed.
+    def _group(self, files: list[FileName]) -> dict[str | None, list[FileName]]:
+        arrays, problems, left_out = group_by_array(files, self._sets_in, self._listings)
+        self.problems += problems
+        if left_out and not self.problems:
+            self.warnings.append(
+                f"left out {len(left_out)} file(s) such as {left_out[0].path}, which belong to none of the "
+                f"arrays {list(arrays)} in that folder"
+            )
+        return arrays
+
+    def _raw_by_manifests(self, files: list[FileName]) -> Raw | None:
+        listings = (self._sets_in(file.folder).listing(file.name) for file in files)
+        return (
+            BFLOAT16_BY_MANIFEST if all(each and each[0].dtype == "bfloat16" for each in listings) else None
+        )
+
+    def _first_repeat(self, files: Iterable[FileName]) -> tuple[str, str] | None:
+        suspects: dict[Hashable, FileName] = {}
+        confirmed: dict[Hashable, FileName] = {}
+        for file in files:
+            identity = self._listings.identity(*file)
+            if identity not in suspects:
+                suspects[identity] = file
+                continue
+            confirmed.setdefault(self._listings.identity(*suspects[identity], exact=True), suspects[identity])
+            if (exact := self._listings.identity(*file, exact=True)) in confirmed:
+                return confirmed[exact].path, file.path
+            confirmed[exact] = file
+        return None
 
     def _sets_in(self, folder: str) -> ShardSets:
         if folder not in self.sets:
-            self.sets[folder] = ShardSets(folder, self._visible(folder))
+            self.sets[folder] = ShardSets(folder, self._listings)
         return self.sets[folder]
 
     def _is_file(self, folder: str, name: str) -> bool:
-        path = os.path.join(folder, name)
-        entry = self._visible(folder).get(name)
-        if entry.is_file() if entry else os.path.isfile(path):
-            return True
-        if os.path.islink(path):
+        kind = self._listings.kind(folder, name)
+        if kind is None and os.path.islink(path := os.path.join(folder, name)):
             refuse_dangling(path)
-        if os.path.exists(path) and not os.path.isdir(path):
+        if kind == "other":
             raise ValueError(
-                f"{path} is a pipe or a device; expected a regular file, as rows are read by offset"
+                f"{os.path.join(folder, name)} is a pipe or a device; expected a regular file, as rows are "
+                "read by offset"
             )
-        return False
+        return kind == "file"
 
-    def _expand(self, item: str) -> list[_File]:
+    def _expand(self, item: str, raw: bool) -> list[FileName]:
         known_problems = len(self.problems)
         if os.path.isdir(item):
-            files = self._matches(item, "*")
+            files = self._matches(item, "*", raw)
         else:
             parent, pattern = (item, "*") if os.path.basename(item) == "**" else os.path.split(item)
             folders = self._listings.folders(parent)
-            files = [file for folder in folders for file in self._matches(folder, pattern)]
+            files = [file for folder in folders for file in self._matches(folder, pattern, raw)]
             if not files:  # `run*` may mean folders.
                 below = [path for folder in folders for path in self._listings.subfolders(folder, pattern)]
-                files = [file for folder in below for file in self._matches(folder, "*")]
+                files = [file for folder in below for file in self._matches(folder, "*", raw)]
         if not files and len(self.problems) == known_problems:
-            raise FileNotFoundError(self._explain_nothing(item))
+            raise FileNotFoundError(self._explain_nothing(item, raw))
         return files
 
-    def _explain_nothing(self, item: str) -> str:
-        kind = "data" if self._raw else ".npy or .npz"
+    def _explain_nothing(self, item: str, raw: bool) -> str:
+        kind = "data" if raw else ".npy or .npz"
         if not os.path.isdir(item):
             if has_wildcard(item):
                 return f"no {kind} files match {item}; check the pattern"
             os.stat(item)  # Says whether it is missing or forbidden.
-        if self._sets_in(item).manifests:
+        if self._sets_in(item).has_manifest():
             return f"{item} holds no {kind} files: its Writer was given no rows"
         if self._listings.subfolders(item, "*"):
             return f"{item} holds no {kind} files; to search its subfolders, use '{item}/**'"
-        return f"{item} holds no {kind} files" + (
-            "" if self._raw else "; for headerless files give raw_dtype"
-        )
+        return f"{item} holds no {kind} files" + ("" if raw else "; for headerless files give raw_dtype")
 
-    def _matches(self, folder: str, pattern: str) -> list[_File]:
+    def _matches(self, folder: str, pattern: str, raw: bool) -> list[FileName]:
         if folder.endswith(UNFINISHED_SUFFIX) or UNFINISHED_SUFFIX + os.sep in folder:
             return []
-        entries = self._listings.entries(folder)
-        names = [name for name in match_names(list(entries), pattern) if not entries[name].is_dir()]
+        listings = self._listings
+        names = [
+            name for name in listings.matches(folder, pattern) if listings.kind(folder, name) != "folder"
+        ]
         suffix = os.path.splitext(pattern)[1]
         if not suffix or has_wildcard(suffix):  # The pattern does not say which kind of file it means.
-            if self._raw:
+            if raw:
                 names = _raw_candidates(folder, names)
             else:
                 names = [name for name in names if name.lower().endswith(_NUMPY_SUFFIXES)]
         names = [name for name in names if not name.endswith(MANIFEST_SUFFIX) and self._is_file(folder, name)]
         sets = self._sets_in(folder)
-        self.problems += sets.problems(sets.prefixes_matching(pattern) | sets.prefixes_of(names), set(names))
+        self.problems += sets.problems(names, pattern)
 
         def order(name: str) -> tuple[NaturalKey, int, str]:
-            shard = ShardName.parse(name) if name in sets.listed else None
+            shard = ShardName.parse(name) if sets.listing(name) else None
             stem, number = (shard.stem, shard.number) if shard else (os.path.splitext(name)[0], 0)
             return natural_key(stem), number, name
 
-        return [_File(folder, name) for name in sorted(names, key=order)]
-
-    def _shard_names(self, files: Sequence[_File]) -> list[ShardName | None]:
-        """A Writer's files are known by their manifest, or without one by the pattern of their names."""
-        shards = [ShardName.parse(file.name) for file in files]
-        places = {(file.folder, shard.stem, shard.number) for file, shard in zip(files, shards) if shard}
-        all_named = all(
-            shard and shard.array and str(shard._replace(number=0)) in self._visible(file.folder)
-            for file, shard in zip(files, shards)
-        )
-        if all_named and len(places) < len(set(files)):
-            return shards
-        return [
-            s if file.name in self._sets_in(file.folder).listed else None for file, s in zip(files, shards)
-        ]
-
-    def _group(self, files: Sequence[_File]) -> dict[str | None, list[str]]:
-        arrays: dict[str | None, list[str]] = {}
-        places: dict[str, list[tuple[str, str, int]]] = {}
-        unnamed: list[_File] = []
-        for file, shard in zip(files, self._shard_names(files)):
-            if shard is None or shard.array is None:
-                unnamed.append(file)
-            else:
-                arrays.setdefault(shard.array, []).append(file.path)
-                places.setdefault(shard.array, []).append((file.folder, shard.stem, shard.number))
-        if not arrays:
-            return {None: [file.path for file in files]} if files else {}
-        first = next(iter(places))
-        for name in places:
-            if places[name] != places[first]:
-                self.problems.append(
-                    f"the files of the arrays {first!r} and {name!r} in {files[0].folder} do not pair up, so "
-                    "their rows would not match; choose the same shards of each, from one set"
-                )
-        named_folders = {folder for folder, _, _ in places[first]}
-        if any(f.folder not in named_folders or f.name in self._sets_in(f.folder).listed for f in unnamed):
-            self.problems.append(
-                f"{unnamed[0].path} has no array name, but other files hold the arrays {list(arrays)}; "
-                "choose one set with a glob, or name every array with a dict"
-            )
-        elif unnamed and not self.problems:
-            warnings.warn(
-                f"left out {len(unnamed)} file(s) such as {unnamed[0].path}, which belong to none of the "
-                f"arrays {list(arrays)} in that folder",
-                stacklevel=2,
-            )
-        return self._in_written_order(arrays, files)
-
-    def _in_written_order(
-        self, arrays: dict[str | None, list[str]], files: Sequence[_File]
-    ) -> dict[str | None, list[str]]:
-        manifests = self._sets_in(files[0].folder).manifests.values()
-        written = [array.name for manifest in manifests for array in manifest.arrays if array.name in arrays]
-        return {name: arrays[name] for name in dict.fromkeys([*written, *arrays])}
+        return [FileName(folder, name) for name in sorted(names, key=order)]
 
 
-def find_source(source: Source, *, raw: bool = False) -> tuple[dict[str | None, list[str]], bool]:
-    """As `find_files`, and whether manifests say that the files' untyped arrays are bfloat16."""
-    search = Search(raw=raw)
+def find_arrays(source: Source, raw: RawOptions | None = None) -> dict[str | None, Found]:
+    """`Search.arrays`, raising its first problem and issuing its warnings."""
+    search = Search(raw)
     arrays = search.arrays(source)
     if search.problems:
         raise FormatError(search.problems[0])
-    listings = (search.listing(path) for paths in arrays.values() for path in paths)
-    types = {listing and listing[0].dtype for listing in listings}
-    return arrays, "bfloat16" in types and None not in types
+    for message in dict.fromkeys(search.warnings):
+        warn(message)
+    return arrays
 
 
-def find_files(source: Source, *, raw: bool = False) -> dict[str | None, list[str]]:
-    """The absolute paths of each named array, under None if there are no names.
-
-    With `raw`, files without a NumPy suffix count too.
-    """
-    return find_source(source, raw=raw)[0]
+def find_files(source: Source, raw: RawOptions | None = None) -> dict[str | None, list[str]]:
+    return {name: found.paths for name, found in find_arrays(source, raw).items()}

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from .._base.arguments import pickle_version
 from .._base.sizes import format_size
 
 # A faster loader could win back no more than the wait, and 5% is within the noise between two runs.
 _TOLERABLE_WAIT_SHARE = 0.05
 # CUDA calls return at once, so the host may wait for data while its GPU is still at work.
 _BUSY_GPU = 0.95
+_PICKLE_VERSION = 1
 
 
 @dataclass(frozen=True)
 class LoaderStats:
     """What one rank's loader has done since it was first used. Shares run from 0 to 1."""
+
+    __module__ = "fastshard"
 
     bound: str
     """`"compute"`, `"storage"` or `"cpu"`; `"loader"` for torch's workers; at first, `"unknown"`."""
@@ -50,6 +55,13 @@ class LoaderStats:
     memory_limit_bytes: int
     gpu_utilization: float | None
     """NVML's figure, averaged over the seconds in which batches flowed; None where it has none."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_version": _PICKLE_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        pickle_version(vars(self).pop("_version", 1), _PICKLE_VERSION, "LoaderStats")
 
     def __str__(self) -> str:
         gpu = "" if self.gpu_utilization is None else f"; GPU busy {self.gpu_utilization:.0%}"

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._base.arguments import pickle_version
 from .._base.errors import FormatError
 from .._files.sources import PathLike, absolute_path
 
@@ -25,6 +26,8 @@ FIGURES = ("mean", "std", "min", "max", "count")
 @dataclass(frozen=True, eq=False)
 class FieldStatistics:
     """One entry for each output channel. A channel with nothing to count has NaN figures."""
+
+    __module__ = "fastshard"
 
     mean: NDArray[np.float64]
     std: NDArray[np.float64]
@@ -54,9 +57,18 @@ class Statistics:
     Iterating gives the fields' figures in order.
     """
 
+    __module__ = "fastshard"
+
     def __init__(self, fields: Mapping[str, FieldStatistics], samples: int) -> None:
         self._fields = dict(fields)
         self.samples = samples
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_version": _VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        pickle_version(vars(self).pop("_version", 1), _VERSION, "Statistics")
 
     def __getitem__(self, key: int | str) -> FieldStatistics:
         if str(key) in self._fields:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -10,10 +12,16 @@ from typing import TypeVar
 
 from .. import _native
 from .._base.errors import FormatError
-from .._data.samples import Raw
 from .._files.manifest import Array, Shard
+from .._files.raw import BFLOAT16_BY_MANIFEST, Raw, RawOptions
 from .._files.sources import Search, Source
 
+try:
+    from lzma import LZMAError
+except ImportError:  # Some Pythons are built without it, and zipfile then raises RuntimeError.
+    LZMAError = RuntimeError  # type: ignore[assignment, misc]
+
+ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, RuntimeError)
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -23,6 +31,7 @@ class File:
     path: str
     key: str | None  # Its array's name in the source.
     listed: tuple[Array, Shard] | None  # What a manifest says of it.
+    raw: Raw | None
     size: int = 0
     arrays: list[_native.FileArray] = field(default_factory=list)
     problem: str = ""
@@ -38,15 +47,20 @@ def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item], thread
 
 
 class Survey:
-    def __init__(self, source: Source, raw: Raw | None) -> None:
-        search = Search(raw=raw is not None)
-        found = search.arrays(source)
+    def __init__(self, source: Source, raw: RawOptions) -> None:
+        search = Search(raw)
+        self.found = search.arrays(source)
         self.problems = list(dict.fromkeys(search.problems))
-        self.files = [File(path, key, search.listing(path)) for key, paths in found.items() for path in paths]
-        self._raw = raw
+        self.warnings = list(dict.fromkeys(search.warnings))
+        self.files = [
+            File(path, key, search.listing(path), found.raw)
+            for key, found in self.found.items()
+            for path in found.paths
+        ]
 
     def _read_header(self, file: File) -> None:
-        raw = ("bfloat16", False, None) if file.listed and file.listed[0].dtype == "bfloat16" else self._raw
+        is_bfloat16 = file.listed and file.listed[0].dtype == "bfloat16"
+        raw = BFLOAT16_BY_MANIFEST if is_bfloat16 else file.raw
         try:
             file.size = os.path.getsize(file.path)
             file.arrays = _native.describe_file(os.fsencode(file.path), raw and (*raw, 0))
@@ -56,3 +70,6 @@ class Survey:
     def read_headers(self, advance: Callable[[], object]) -> None:
         for _ in in_parallel(self._read_header, self.files, 16):
             advance()
+        self.warnings += (
+            file.arrays[0]["warning"] for file in self.files if file.arrays and file.arrays[0]["warning"]
+        )

@@ -17,7 +17,7 @@ def parse_dtype(text: str) -> np.dtype[Any]:
     if text == "bfloat16":
         return BFLOAT16
     if text not in names.split():
-        raise ValueError(f"--dtype must be one of {names} bfloat16; got {text!r}")
+        raise ValueError(f"expected one of {names} bfloat16; got {text!r}")
     return np.dtype(text)
 
 

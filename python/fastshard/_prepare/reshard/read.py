@@ -8,7 +8,6 @@ import os
 import shutil
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
@@ -18,7 +17,9 @@ from ... import _native
 from ..._base.bfloat16 import BFLOAT16
 from ..._base.errors import FormatError
 from ..._data.fields import Field
-from ..._data.samples import Samples, raw_format
+from ..._data.samples import Samples
+from ..._files.raw import RawOptions
+from ..survey import ARCHIVE_ERRORS
 from .shuffle import Batch
 
 _BATCH_BYTES = 8 << 20
@@ -29,13 +30,16 @@ def _bytes_of(dtype: str, shape: Sequence[int]) -> int:
     return math.prod(shape) * (2 if dtype == "bfloat16" else np.dtype(dtype or "u1").itemsize)
 
 
-def _inflate(path: str, target: IO[bytes]) -> None:
+def _inflate(path: str, arrays: Sequence[str], target: IO[bytes]) -> None:
     try:
         with zipfile.ZipFile(path) as packed, zipfile.ZipFile(target, "w") as stored:
-            for name in (name for name in packed.namelist() if name.endswith(".npy")):
+            for name in dict.fromkeys(packed.namelist()):  # Of members with one name, the last is opened.
+                # A structured member holds several arrays, named `member.field`.
+                if not any(f"{array}.".startswith(name.removesuffix(".npy") + ".") for array in arrays):
+                    continue
                 with packed.open(name) as source, stored.open(name, "w", force_zip64=True) as member:
                     shutil.copyfileobj(source, member, 1 << 20)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+    except ARCHIVE_ERRORS as error:
         raise FormatError(f"{path} is damaged ({error}); copy it again") from None
     target.flush()
 
@@ -56,10 +60,9 @@ def _aligned(streams: list[Iterator[Batch]]) -> Iterator[Batch]:
 
 
 class Reader:
-    def __init__(self, samples: Samples, options: dict[str, Any], *, memory: int, scratch: str) -> None:
-        """`options` are those that `samples` was opened with, but for the source."""
+    def __init__(self, samples: Samples, raw: RawOptions, *, memory: int, scratch: str) -> None:
         self._samples = samples
-        self._options = options
+        self._raw = raw
         self._memory = memory
         self._scratch = scratch
         self.names = list(samples.structure) if isinstance(samples.structure, dict) else [None]
@@ -71,15 +74,8 @@ class Reader:
         streams = [self._read_group(key, names) for key, names in groups.items() if names]
         return ({name: batch[name] for name in self.names} for batch in _aligned(streams))
 
-    def _describe(self, path: str) -> list[_native.FileArray]:
-        raw = raw_format(self._options["raw_dtype"], self._options["raw_shape"])
-        return _native.describe_file(os.fsencode(path), raw and (*raw, 0))
-
     def _names_under(self, key: str | None) -> list[str | None]:
-        if key is None:
-            return self.names
-        own = {key, *(f"{key}.{array['name']}" for array in self._describe(self._samples.files[key][0]))}
-        return [name for name in self.names if name in own]
+        return [name for name in self.names if self._samples.source.key_of(name or "") == key]
 
     def _read(self, samples: Samples, names: list[str | None], memory: int) -> Iterator[Batch]:
         row_bytes = sum(_bytes_of(dtype, shape) + _BOOKKEEPING_BYTES for dtype, shape in samples.types)
@@ -92,26 +88,35 @@ class Reader:
 
     def _read_group(self, key: str | None, names: list[str | None]) -> Iterator[Batch]:
         memory = self._memory // len(self._samples.files)
+        source = self._samples.source
+        options: dict[str, Any] = {
+            "sample_axis": source.sample_axis,
+            "io": "pread",
+            **self._raw.arguments_for(key),
+        }
+
+        def describe(path: str) -> list[_native.FileArray]:
+            return _native.describe_file(os.fsencode(path), source.raw[key])
 
         def read(paths: list[str]) -> Iterator[Batch]:
             fields = [Field(name) for name in names]
-            samples = Samples(paths if key is None else {key: paths}, fields, **self._options)
+            samples = Samples(paths if key is None else {key: paths}, fields, **options)
             return self._read(samples, names, memory)
 
         def is_large(path: str) -> bool:
-            packed = (array for array in self._describe(path) if array["compressed"])
+            packed = (array for array in describe(path) if array["compressed"])
             return sum(_bytes_of(array["dtype"], array["shape"]) for array in packed) > memory // 8
 
         def has_rows(path: str) -> bool:
-            return any(array["shape"] and 0 not in array["shape"] for array in self._describe(path))
+            return any(array["shape"] and 0 not in array["shape"] for array in describe(path))
 
         paths = self._samples.files[key]
-        filled = paths if self._options["sample_axis"] is None else filter(has_rows, paths)
+        filled = paths if source.sample_axis is None else filter(has_rows, paths)
         for large, run in itertools.groupby(filled, is_large):
             if not large:
                 yield from read(list(run))
                 continue
             for path in run:  # One at a time, through a file that no kill can leave behind.
                 with tempfile.TemporaryFile(dir=self._scratch) as stored:
-                    _inflate(path, stored)
+                    _inflate(path, [array["name"] for array in describe(path)], stored)
                     yield from read([f"/proc/self/fd/{stored.fileno()}"])

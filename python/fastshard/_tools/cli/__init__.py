@@ -7,8 +7,11 @@ Each command is a module with `add_arguments(parser)` and `run(args) -> int`, wh
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib
+import io
 import os
+import re
 import signal
 import sys
 import warnings
@@ -33,6 +36,7 @@ _EPILOG = """\
 Run `fastshard COMMAND --help` for a command's options.
 Exit status: 0 success, 1 a failure or a failed check, 2 a wrong command line, 128+N stopped by signal N.
 Set FASTSHARD_TRACEBACK=1 to see where an error came from."""
+_NEGATIVE_NUMBER = re.compile(r"-(\.?\d|inf|nan)", re.IGNORECASE)
 
 
 class _Terminated(BaseException):
@@ -62,6 +66,17 @@ def _choose_command(argv: Sequence[str]) -> str:
     return str(command)
 
 
+def _with_negative_values(argv: Sequence[str]) -> list[str]:
+    """argparse takes `-3.4e38` and `-inf` for options, unless `=` joins them to theirs."""
+    words: list[str] = []
+    for word in argv:
+        if words[-1:] == ["--nodata"] and _NEGATIVE_NUMBER.match(word):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return words
+
+
 def _run(command: str, argv: Sequence[str]) -> int:
     module = importlib.import_module(f".{command}", __name__)
     parser = argparse.ArgumentParser(
@@ -71,40 +86,62 @@ def _run(command: str, argv: Sequence[str]) -> int:
         allow_abbrev=False,  # An abbreviation in a job script would break when an option is added.
     )
     module.add_arguments(parser)
-    status = int(module.run(parser.parse_intermixed_args(argv)))
-    sys.stdout.flush()  # A report that could not be written is a failure.
-    return status
+    return int(module.run(parser.parse_intermixed_args(_with_negative_values(argv))))
 
 
 def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return error.strerror if error.filename is None else f"{error.filename}: {error.strerror}"
-    return str(error) or type(error).__name__
+    if isinstance(error, (OSError, ValueError, TypeError, ImportError, MemoryError, Warning)):
+        return str(error) or type(error).__name__
+    return f"{type(error).__name__}: {error} (set FASTSHARD_TRACEBACK=1 to see where)"
+
+
+def _prepare_streams() -> None:
+    for name in ("stdin", "stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:  # Closed by the caller. Its number must not go to a file of data.
+            setattr(sys, name, open(os.devnull, "r" if name == "stdin" else "w"))  # noqa: SIM115
+        elif name == "stdout" and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _drop_unwritable_output() -> None:
+    """Python flushes once more at exit, which must not fail too."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     argv = sys.argv[1:] if argv is None else argv
-    command = _choose_command(argv)
+    command = ""
+    _prepare_streams()
     previous_handler = signal.signal(signal.SIGTERM, _terminate)
     try:
+        command = _choose_command(argv)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain(command, f"warning: {message}")
-            return _run(command, argv[1:])
+            status = _run(command, argv[1:])
+        sys.stdout.flush()  # A report that could not be written is a failure.
+        return status
     except KeyboardInterrupt:
         complain(command, "interrupted")
         return 128 + signal.SIGINT
     except _Terminated:
         complain(command, "terminated")
         return 128 + signal.SIGTERM
-    except BrokenPipeError:
-        # The reader (`head`, say) has left. Python flushes once more at exit, which must not fail too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # The reader (`head`, say) has left.
         return 128 + signal.SIGPIPE
-    except (OSError, ValueError, TypeError, ImportError, MemoryError) as error:
+    except Exception as error:
         if os.environ.get("FASTSHARD_TRACEBACK"):
             raise
         complain(command, f"error: {_describe(error)}")
         return 2 if isinstance(error, UsageError) else 1
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
+        _drop_unwritable_output()

@@ -39,7 +39,12 @@ _MAX_RANKS = 256
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("workload", metavar="WORKLOAD", help=f"a DLIO YAML file, or {', '.join(PRESETS)}")
+    parser.add_argument(
+        "workload",
+        type=os.path.expanduser,
+        metavar="WORKLOAD",
+        help=f"a DLIO YAML file, or {', '.join(PRESETS)}",
+    )
     parser.add_argument(
         "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="such as train.epochs=2"
     )
@@ -59,7 +64,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="accelerators to emulate on this node (default 1, or the launcher's ranks)",
     )
     parser.add_argument("--scale", type=float, default=1.0, metavar="F", help="multiply the data's size by F")
-    parser.add_argument("--timeline", metavar="FILE", help="plot each rank's time to a .png, .svg or .pdf")
+    parser.add_argument(
+        "--timeline",
+        type=os.path.expanduser,
+        metavar="FILE",
+        help="plot each rank's time to a .png, .svg or .pdf",
+    )
     output.add_json_argument(parser)
 
 

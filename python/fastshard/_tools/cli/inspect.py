@@ -11,7 +11,7 @@ from typing import Any
 
 from ... import _native
 from ..._base.sizes import format_size
-from ..._data.samples import raw_format
+from ..._files.pairing import ArrayFiles, pairing_warnings
 from ..._prepare.survey import File, Survey
 from . import options, output
 
@@ -35,7 +35,8 @@ def _rows_and_shape(shape: tuple[int, ...], axis: int | None) -> tuple[int, tupl
 class _Findings:
     def __init__(self, survey: Survey, sample_axis: int | None) -> None:
         self.problems = [*survey.problems, *(file.problem for file in survey.files if file.problem)]
-        self.notes: list[str] = []
+        self.notes = list(survey.warnings)
+        self._rows: dict[str | None, list[tuple[str, int]]] = {}
         self.arrays: list[dict[str, Any]] = []
         self._sample_axis = sample_axis
         readable = [file for file in survey.files if not file.problem]
@@ -47,6 +48,7 @@ class _Findings:
             alone = key is not None and sum(other == key for other, _ in members) == 1
             self._add_array(".".join(filter(None, [key, "" if alone else member])), found)
         self._compare_members(readable)
+        self._compare_names(survey)
         totals = {array["name"]: array["rows"] for array in self.arrays}
         if len(set(totals.values())) > 1 and not self.problems:
             self.problems.append(f"named arrays need equal totals, but their rows are {totals}")
@@ -62,6 +64,16 @@ class _Findings:
                 for path, own in names.items()
                 if own != usual
             )
+
+    def _compare_names(self, survey: Survey) -> None:
+        arrays = {
+            key: ArrayFiles(
+                [path for path, _ in files], [n for _, n in files], survey.found[key].in_own_order
+            )
+            for key, files in self._rows.items()
+            if key is not None
+        }
+        self.notes += pairing_warnings(arrays)
 
     def _note(self, paths: list[str], what: str) -> None:
         others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
@@ -85,6 +97,7 @@ class _Findings:
         kinds = Counter(kind for _, rows, kind in usable if rows) or Counter(kind for _, _, kind in usable)
         if not kinds:
             return
+        self._rows.setdefault(members[0][0].key, [(path, rows) for path, rows, _ in usable if rows])
         ((usual, _),) = kinds.most_common(1)
         self.problems += (
             f"{path} has {kind[0]} rows of shape {kind[1]}, and most files have {usual[0]} {usual[1]}"
@@ -113,7 +126,7 @@ class _Findings:
 
 def run(args: argparse.Namespace) -> int:
     output.check_json_target(args)
-    survey = Survey(options.source_from(args.source), raw_format(args.raw_dtype, args.raw_shape))
+    survey = Survey(options.source_from(args.source), options.raw_options(args))
     with output.progress("headers", len(survey.files), "file") as bar:
         survey.read_headers(bar.update)
     found = _Findings(survey, args.sample_axis)

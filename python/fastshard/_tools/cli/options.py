@@ -6,13 +6,14 @@ import argparse
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._base.arguments import warn
 from ..._base.sizes import parse_size
 from ..._data.fields import Field
 from ..._data.samples import Samples
+from ..._files.raw import RawOptions
 from .output import UsageError
 
 _NAMED = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
@@ -50,6 +51,10 @@ def _shape(text: str) -> tuple[int, ...]:
     return tuple(positive(extent) for extent in re.split(r"[\s,x]+", text.strip("()[] ")) if extent)
 
 
+def _offset(text: str) -> int:
+    return 0 if text == "0" else size(text)
+
+
 def add_source_arguments(
     parser: argparse.ArgumentParser, *, required: bool = True, layout: bool = True, sample_axis: bool = True
 ) -> None:
@@ -75,10 +80,12 @@ def add_source_arguments(
             metavar="AXIS",
             help="the axis that counts rows (default 0), or 'none' when each file is one sample",
         )
-    group.add_argument("--raw-dtype", metavar="TYPE", help="the type of headerless files, or bfloat16")
-    group.add_argument(
-        "--raw-shape", type=_shape, metavar="SHAPE", help="the row shape of headerless files, such as 4,64,64"
-    )
+    for option, value, meaning in (
+        ("--raw-dtype", "TYPE", "the type of headerless files, or bfloat16"),
+        ("--raw-shape", "SHAPE", "the row shape of headerless files, such as 4,64,64"),
+        ("--raw-offset", "BYTES", "what to skip at the start of each headerless file"),
+    ):
+        group.add_argument(option, action="append", metavar=f"[NAME=]{value}", help=meaning)
 
 
 def _split_name(word: str) -> tuple[str | None, str]:
@@ -92,24 +99,40 @@ def _split_name(word: str) -> tuple[str | None, str]:
 def source_from(words: Sequence[str]) -> list[str] | dict[str, list[str]]:
     pairs = [_split_name(word) for word in words]
     named: dict[str, list[str]] = {}
-    for name, path in pairs:
+    for name, word in pairs:
         if name is not None:
-            named.setdefault(name, []).append(path)
-    unnamed = [path for name, path in pairs if name is None]
+            named.setdefault(name, []).append(word)
+    unnamed = [word for name, word in pairs if name is None]
     if named and unnamed:
         raise UsageError(f"{unnamed[0]} has no name but {next(iter(named))}= has; name every SOURCE or none")
     return named or unnamed
 
 
-def per_array(words: Sequence[str] | None, option: str) -> str | dict[str, str] | None:
-    """The value of a repeatable `[NAME=]VALUE` option: one for all arrays, or one per name."""
+def per_array(words: Sequence[str] | None, option: str, parse: Callable[[str], Any] = str) -> Any:
+    """The value of a repeatable `[NAME=]VALUE` option: None, one for all arrays, or a dict by name."""
     if not words:
         return None
-    if len(words) == 1 and "=" not in words[0]:
-        return words[0]
-    if not all("=" in word for word in words):
-        raise UsageError(f"give {option} once, or as NAME=VALUE for each array; got {' '.join(words)}")
-    return {name: value for name, _, value in (word.rpartition("=") for word in words)}
+    pairs = [word.rpartition("=") for word in words]
+    try:
+        if all(name for name, _, _ in pairs):
+            return {name: parse(value) for name, _, value in pairs}
+        if len(words) == 1:
+            return parse(words[0])
+    except (argparse.ArgumentTypeError, ValueError) as error:
+        raise UsageError(f"{option}: {error}") from None
+    raise UsageError(f"give {option} once, or as NAME=VALUE for each array; got {' '.join(words)}")
+
+
+def _raw_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    return {
+        "raw_dtype": per_array(args.raw_dtype, "--raw-dtype"),
+        "raw_shape": per_array(args.raw_shape, "--raw-shape", _shape),
+        "raw_offset": per_array(args.raw_offset, "--raw-offset", _offset),
+    }
+
+
+def raw_options(args: argparse.Namespace) -> RawOptions:
+    return RawOptions(**_raw_arguments(args))
 
 
 def dataset_arguments(args: argparse.Namespace) -> dict[str, Any]:
@@ -118,8 +141,7 @@ def dataset_arguments(args: argparse.Namespace) -> dict[str, Any]:
         "source": source_from(args.source),
         "layout": per_array(getattr(args, "layout", None), "--layout"),
         "sample_axis": args.sample_axis,
-        "raw_dtype": args.raw_dtype,
-        "raw_shape": args.raw_shape,
+        **_raw_arguments(args),
     }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import math
 import os
@@ -23,7 +24,8 @@ def printable(text: str) -> str:
 
 
 def complain(command: str, message: str) -> None:
-    tqdm.write(f"fastshard {command}: {printable(message)}", file=sys.stderr)
+    with contextlib.suppress(OSError):  # Nobody is listening, and the exit status still tells.
+        tqdm.write(f"fastshard {command}".rstrip() + f": {printable(message)}", file=sys.stderr)
 
 
 def progress(description: str, total: int | None, unit: str = "B") -> Any:
@@ -55,6 +57,7 @@ def add_json_argument(parser: argparse.ArgumentParser) -> None:
         "--json",
         nargs="?",
         const="-",
+        type=os.path.expanduser,
         metavar="FILE",
         help="write the report as JSON to FILE, or without FILE to standard output in place of the text",
     )

@@ -24,7 +24,14 @@ _MOST_SAMPLES = 64
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source_arguments(parser)
     options.add_array_argument(parser)
-    parser.add_argument("-o", "--output", default="preview.png", metavar="FILE", help="default: preview.png")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=os.path.expanduser,
+        default="preview.png",
+        metavar="FILE",
+        help="default: preview.png",
+    )
     parser.add_argument(
         "-n", "--samples", type=options.positive, default=8, metavar="N", help="default 8, at most 64"
     )

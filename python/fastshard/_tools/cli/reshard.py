@@ -2,11 +2,14 @@
 
 --shuffle puts the rows in a uniformly random order that depends only on --seed and their number. It needs
 temporary space as large as the data. Nothing appears in OUTPUT until everything is written.
+
+Windows cross no file's end, so moving the ends makes other samples. --keep-files leaves them where they are.
 """
 
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -15,12 +18,13 @@ import numpy as np
 
 from ..._base.arguments import warn
 from ..._base.sizes import format_size
+from ..._data.samples import Samples
 from ..._files.reading import default_memory
 from ..._files.sources import absolute_path
 from ..._prepare.reshard.convert import convert, parse_dtype
 from ..._prepare.reshard.read import Reader
 from ..._prepare.reshard.shuffle import Batch, Shuffle
-from ..._prepare.writer import EvenWriter
+from ..._prepare.writer import PlannedWriter
 from ..._prepare.writer.rows import describe
 from . import options, output
 
@@ -40,8 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="convert every array, or the named one; floats are rounded, and any other loss is refused",
     )
     size: dict[str, Any] = {"type": options.size, "metavar": "SIZE"}
+    parser.add_argument("--shard-size", help="the most data in a shard (default 2GiB)", **size)
     parser.add_argument(
-        "--shard-size", default="2GiB", help="the most data in a shard (default 2GiB)", **size
+        "--keep-files", action="store_true", help="end a shard wherever a file of SOURCE ends, and only there"
     )
     parser.add_argument(
         "--memory", help="for buffers (default 2GiB, or half the job's limit if less)", **size
@@ -55,14 +60,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _dtypes(words: list[str] | None, names: list[str | None]) -> dict[str | None, np.dtype[Any]]:
-    given = options.per_array(words, "--dtype") or {}
-    wanted = dict.fromkeys(names, given) if isinstance(given, str) else dict(given.items())
-    if unknown := wanted.keys() - set(names):
+    given = options.per_array(words, "--dtype", parse_dtype)
+    if not isinstance(given, dict):
+        return {} if given is None else dict.fromkeys(names, given)
+    if unknown := given.keys() - set(names):
         raise output.UsageError(f"--dtype names {unknown.pop()!r}, but the arrays are {names}")
-    try:
-        return {name: parse_dtype(text) for name, text in wanted.items()}
-    except ValueError as error:
-        raise output.UsageError(error) from None
+    return given
 
 
 def _converted(batches: Iterable[Batch], dtypes: dict[str | None, np.dtype[Any]]) -> Iterator[Batch]:
@@ -80,6 +83,11 @@ def _counted(batches: Iterable[Batch], description: str, total: int) -> Iterator
             yield batch
 
 
+def _ends_of_files(samples: Samples) -> list[int]:
+    rows = (samples.source.file_rows(array)[1] for array in samples.arrays_read())
+    return sorted({end for counts in rows for end in itertools.accumulate(counts)})
+
+
 def run(args: argparse.Namespace) -> int:
     output.check_json_target(args)
     memory = args.memory or min(default_memory(), 2 << 30)
@@ -87,29 +95,43 @@ def run(args: argparse.Namespace) -> int:
         raise output.UsageError(f"--memory is {format_size(memory)}; give at least 1MiB")
     if args.seed is not None and not args.shuffle:
         raise output.UsageError("--seed has no effect without --shuffle")
+    if args.keep_files and (args.shuffle or args.shard_size):
+        other = "--shuffle moves rows between files" if args.shuffle else "--shard-size moves their ends"
+        raise output.UsageError(f"--keep-files keeps each file's rows together, and {other}; give only one")
     folder = absolute_path(args.output, "OUTPUT")
     scratch = absolute_path(args.scratch or folder, "--scratch")
     # Mapped files would count as this process's memory under some schedulers.
     samples = options.open_samples(args, io="pread")
-    arguments = {**options.dataset_arguments(args), "io": "pread"}
-    del arguments["source"]
-    reader = Reader(samples, arguments, memory=memory // 4 if args.shuffle else memory // 2, scratch=scratch)
+    raw = options.raw_options(args)
+    reader = Reader(samples, raw, memory=memory // 4 if args.shuffle else memory // 2, scratch=scratch)
     batches = _converted(reader, _dtypes(args.dtype, reader.names))
     if args.shuffle:
         shuffle = Shuffle(seed=args.seed or 0, memory=memory // 2, scratch=scratch)
         batches = shuffle(_counted(batches, "reading", len(samples)), len(samples))
 
-    choices = {name: getattr(args, name) for name in ("prefix", "shard_size", "scratch", "overwrite")}
-    with EvenWriter(folder, len(samples), **choices) as writer:
+    choices = {name: getattr(args, name) for name in ("prefix", "scratch", "overwrite")}
+    choices["shard_size"] = args.shard_size or "2GiB"
+    ends = _ends_of_files(samples)
+    with PlannedWriter(folder, len(samples), ends if args.keep_files else None, **choices) as writer:
         for batch in _counted(batches, "writing", len(samples)):
             writer.append(batch.get(None, batch))
 
-    shards = writer.shards()
+    shards = [shard for array in writer.arrays() for shard in array.shards]
     written = {os.path.join(folder, shard.file) for shard in shards}
     if any(os.path.dirname(p) == folder and p not in written and os.path.exists(p) for p in samples.paths):
         warn(f"{folder} now holds both the source and its copy; read the copy as '{args.prefix}-*.npy'")
     size = sum(shard.bytes for shard in shards)
     text = f"wrote {len(samples)} rows to {len(shards)} file(s), {format_size(size)}, in {folder}"
-    data = {"output": folder, "rows": len(samples), "files": len(shards), "bytes": size}
-    output.report(args, data, output.printable(text))
+    new_ends = list(itertools.accumulate(shard.rows for shard in writer.arrays()[0].shards))
+    moved = new_ends != ends
+    lines = [output.printable(text)]
+    if moved and args.sample_axis is not None and not args.shuffle:
+        lines.append(
+            "note: the ends of files have moved, so window= gives other samples than from SOURCE; "
+            "--keep-files keeps them"
+        )
+    elif moved and args.sample_axis is not None:
+        lines.append("note: rows and the ends of files have moved, so the copy is of no use with window=")
+    data = {"output": folder, "rows": len(samples), "files": len(shards), "bytes": size, "ends_moved": moved}
+    output.report(args, data, "\n".join(lines))
     return 0

@@ -6,6 +6,7 @@ FASTSHARD_STAGE_LIMIT caps the cache. The exit status is 1 unless every file is 
 from __future__ import annotations
 
 import argparse
+import os
 import time
 
 from ..._base.sizes import format_size
@@ -26,7 +27,9 @@ def run(args: argparse.Namespace) -> int:
     samples = options.open_samples(args, stage=args.folder)
     if samples.stage is None:
         raise ValueError("there is no scratch folder to stage in; name one in place of 'auto'")
-    with output.progress("staging", samples.shards.bytes) as bar:
+    keys = {samples.source.key_of(array) for array in samples.arrays_read()}
+    size = sum(os.path.getsize(path) for key in keys for path in samples.files[key])
+    with output.progress("staging", size) as bar:
         while not (state := samples.native.stage_progress())["finished"]:
             bar.update(max(state["staged_bytes"], state["copied_bytes"]) - bar.n)
             time.sleep(0.05)

@@ -6,7 +6,6 @@ The --json report is what fastshard.Statistics.load reads.
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 from ..._prepare.statistics import summarise
 from ..._prepare.summary import FIGURES, Statistics
@@ -30,14 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_json_argument(parser)
 
 
-def _nodata(words: list[str] | None) -> Any:
-    given = options.per_array(words, "--nodata")
+def _number(text: str) -> float:
     try:
-        if isinstance(given, dict):
-            return {name: float(text) for name, text in given.items()}
-        return None if given is None else float(given)
+        return float(text)
     except ValueError:
-        raise output.UsageError(f"--nodata must be a number, got {given}") from None
+        raise ValueError(f"expected a number, got {text!r}") from None
 
 
 def _describe(stats: Statistics, named: bool) -> str:
@@ -58,7 +54,7 @@ def _describe(stats: Statistics, named: bool) -> str:
 
 def run(args: argparse.Namespace) -> int:
     output.check_json_target(args)
-    nodata = _nodata(args.nodata)
+    nodata = options.per_array(args.nodata, "--nodata", _number)
     samples = options.open_samples(args)
     options.warn_of_doubtful_layouts(args, samples)
     with output.progress("samples", len(samples), "sample") as bar:

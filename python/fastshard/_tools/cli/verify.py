@@ -11,16 +11,14 @@ import argparse
 import os
 import threading
 import zipfile
-import zlib
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import IO
 
 from ..._base.checksum import crc32
-from ..._data.samples import raw_format
 from ..._files.manifest import Array, Shard
 from ..._files.sources import Search
-from ..._prepare.survey import File, Survey, in_parallel
+from ..._prepare.survey import ARCHIVE_ERRORS, File, Survey, in_parallel
 from ..._prepare.writer.claim import Claim
 from . import options, output
 
@@ -72,7 +70,7 @@ class _Checker:
             else:
                 self._count(file.size)
                 return False
-        except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        except (OSError, *ARCHIVE_ERRORS) as error:
             file.problem = f"{file.path}: {error}; copy it again"
         return True
 
@@ -110,16 +108,16 @@ class _Checker:
 
 
 def _repair(args: argparse.Namespace) -> list[str]:
-    search = Search(raw=args.raw_dtype is not None)
+    search = Search(options.raw_options(args))
     search.arrays(options.source_from(args.source))
-    parts = [(folder, stem) for folder, sets in search.sets.items() for stem in sets.unfinished]
+    parts = [(folder, stem) for folder, sets in search.sets.items() for stem in sets.unfinished()]
     return [os.path.join(folder, stem) for folder, stem in parts if Claim(folder, stem).repair()]
 
 
 def run(args: argparse.Namespace) -> int:
     output.check_json_target(args)
     repaired = _repair(args) if args.repair else []
-    survey = Survey(options.source_from(args.source), raw_format(args.raw_dtype, args.raw_shape))
+    survey = Survey(options.source_from(args.source), options.raw_options(args))
     with output.progress("headers", len(survey.files), "file") as bar:
         survey.read_headers(bar.update)
     for file in survey.files:
@@ -134,7 +132,11 @@ def run(args: argparse.Namespace) -> int:
     problems = [*survey.problems, *(file.problem for file in survey.files if file.problem)]
     verdict = f"{len(problems)} problem(s)" if problems else "OK"
     total = len(survey.files)
-    lines = [*output.listed("repaired", repaired), *output.listed("problem", problems)]
+    lines = [
+        *output.listed("repaired", repaired),
+        *output.listed("warning", survey.warnings),
+        *output.listed("problem", problems),
+    ]
     lines.append(
         f"{verdict}: {total} file(s), {summed} checked by checksum and {total - summed} by size only"
     )
@@ -143,6 +145,7 @@ def run(args: argparse.Namespace) -> int:
         "files": total,
         "checksummed": summed,
         "repaired": repaired,
+        "warnings": survey.warnings,
         "problems": problems,
     }
     output.report(args, data, "\n".join(lines))

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from ... import DataLoader, Dataset
-from ..._files.sources import find_files
 from ..._system import page_cache
 from ..._system.resources import FileSystem, file_system
 
@@ -44,8 +43,7 @@ def describe(arguments: dict[str, Any]) -> Data:
     dataset = Dataset(**arguments)
     sample = dataset[0]
     tensors = sample.values() if isinstance(sample, dict) else [sample]
-    arrays = find_files(arguments["source"], raw=arguments["raw_dtype"] is not None)
-    paths = list(dict.fromkeys(path for files in arrays.values() for path in files))
+    paths = list(dict.fromkeys(dataset._samples.paths))
     # Links may lead to several file systems, and the slowest decides.
     kinds = [file_system(path) for path in paths[:: -(-len(paths) // 16)]]
     slowest = max(kinds, key=lambda kind: (kind.network, not kind.in_memory))
