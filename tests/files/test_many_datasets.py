@@ -46,8 +46,9 @@ def test_a_plain_file_needs_no_listing(tmp_path, calls):
 def test_each_manifest_is_read_once(tmp_path, calls):
     for scene in range(8):
         write(tmp_path, 3, prefix=f"scene{scene}")
+    sources = [*tmp_path.glob("*.npy"), *(tmp_path / f"scene{scene}-*" for scene in range(8))]
     remember(tmp_path / "scene0-*", calls)
-    for source in [*tmp_path.glob("*.npy"), *(tmp_path / f"scene{scene}-*" for scene in range(8))]:
+    for source in sources:
         find_files(source)
     assert calls == ["read_manifest"] * 7
 

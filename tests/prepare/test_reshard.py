@@ -132,10 +132,11 @@ def test_a_stopped_run_says_so_and_leaves_nothing_that_passes(tmp_path, stop):
     np.save("a.npy", np.arange(10))
     script = f"""if True:
         import os, signal, sys
-        from fastshard import Writer, _cli
+        from fastshard import Writer
+        from fastshard._tools.cli import main
         append = Writer.append
         Writer.append = lambda *arguments: (append(*arguments), os.kill(os.getpid(), {int(stop)}))
-        sys.exit(_cli.main("reshard a.npy out --shard-size 16".split()))
+        sys.exit(main("reshard a.npy out --shard-size 16".split()))
     """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, len(result.stderr.splitlines())) == (128 + stop, 1)

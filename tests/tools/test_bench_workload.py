@@ -151,7 +151,7 @@ def test_names_unsupported_keys(capsys):
     ids=lambda value: str(value)[:30],
 )
 def test_refuses_before_writing_anything(capsys, content, words, message):
-    Path("w.yaml").write_text(content)
+    Path("w.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
     assert main(["bench", "w.yaml", *words]) != 0
     assert message in capsys.readouterr().err
     assert [path.name for path in Path().iterdir()] == ["w.yaml"]

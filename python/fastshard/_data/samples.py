@@ -185,6 +185,11 @@ class Samples:
         finally:
             stream.close()
 
+    def warn_after_pass(self) -> None:
+        """Of what went amiss with the files while they were read."""
+        self.warn_if_staging_failed()
+        self.source.warn_if_touched()
+
     def warn_if_staging_failed(self) -> None:
         if (
             self.stage

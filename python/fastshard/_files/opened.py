@@ -30,6 +30,7 @@ class OpenedSource:
         self.raw = raw
         self.sample_axis = sample_axis
         self._in_own_order = in_own_order
+        self._warned_of_touch = False
 
     @classmethod
     def find(cls, source: Source, raw: RawOptions, sample_axis: int | None) -> OpenedSource:
@@ -74,6 +75,14 @@ class OpenedSource:
         """The array's files that have rows, and how many."""
         files = self.shards.file_rows(array)
         return [os.fsdecode(path) for path, _ in files], [rows for _, rows in files]
+
+    def warn_if_touched(self) -> None:
+        if not self._warned_of_touch and (path := self.shards.touched()):
+            self._warned_of_touch = True
+            warn(
+                f"The modification time of {path} has moved. Its size and sampled content are unchanged, so "
+                "reading goes on. If it was edited, make the Dataset again."
+            )
 
     def warn_of_doubts(self, arrays: Collection[str]) -> None:
         """Of what is legal but probably not meant, in the arrays that are read."""

@@ -63,7 +63,7 @@ class Survey:
         raw = BFLOAT16_BY_MANIFEST if is_bfloat16 else file.raw
         try:
             file.size = os.path.getsize(file.path)
-            file.arrays = _native.describe_file(os.fsencode(file.path), raw and (*raw, 0))
+            file.arrays = _native.describe_file(os.fsencode(file.path), raw)
         except (FormatError, OSError) as error:
             file.problem = str(error)
 

@@ -36,7 +36,8 @@ class Worker:
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._thread = threading.Thread(target=_run, args=(self._jobs,), name=name, daemon=True)
         self._thread.start()
-        weakref.finalize(self, self._jobs.put, None).atexit = False
+        # Not at exit, when the user's own hook may have yet to close the Writer.
+        weakref.finalize(self, self._jobs.put, None).atexit = False  # type: ignore[misc]
 
     def submit(self, work: Callable[..., None], *arguments: Any) -> Future[None]:
         future: Future[None] = Future()
