@@ -99,6 +99,15 @@ def test_blocks_mix_sorted_labels_worse_than_shuffled_ones(encode):
     assert (mixed.one_batch, mixed.consecutive_batches) == pytest.approx((1, 1), abs=0.03)
 
 
+def test_warns_of_overlapping_windows(capsys):
+    np.save("tokens.npy", np.zeros(2_000_000, np.int16))
+    words = ["tokens.npy", "--seconds", "0.01", "--window", "64", "--block-size", "4096"]
+    assert main(["doctor", *words]) == 0
+    out, err = capsys.readouterr()
+    assert ("Warning: With block_size=4096, windows of 64 rows overlap" in out, err) == (True, "")
+    assert "overlap" not in str(doctor(capsys, *words, "--stride", "64")["warnings"])
+
+
 def test_block_size_gives_long_runs_within_memory():
     radar = Data([], 8_000_000, 65536, GPFS)
     assert block_size_for(radar, 64 * GIB) == 4096
@@ -120,6 +129,10 @@ def test_advice():
     assert remote.loader == {"shuffle": True, "num_workers": 6, "block_size": 4096}
     assert "only 40% as well" in remote.reasons[1]
     assert "part of" in remote.reasons[2]
+
+    windows = replace(data, samples=10**9, window=1024)
+    mixed = advise(node, windows, trials(20, 100, 1100, 1000), []).loader["block_size"]
+    assert (bool(windows.overlap(mixed // 2, 256)), windows.overlap(mixed, 256)) == (True, None)
 
     local = replace(data, file_system=DISK)
     flash = advise(node, local, trials(200, 900, 1000, 1000), [])

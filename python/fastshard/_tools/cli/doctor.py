@@ -11,6 +11,7 @@ examples:
 from __future__ import annotations
 
 import argparse
+import warnings
 from dataclasses import asdict
 from typing import Any
 
@@ -33,10 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seconds", type=float, default=0.75, metavar="S", help="the length of each trial (default 0.75)"
     )
-    group = parser.add_argument_group("how well blocks mix labels")
+    group = parser.add_argument_group("how well blocks mix")
+    count: dict[str, Any] = {"type": options.positive, "metavar": "N"}
+    group.add_argument("--window", help="a sample is this many consecutive rows", **count)
+    group.add_argument("--stride", help="rows from one window's start to the next (default 1)", **count)
+    group.add_argument("--block-size", help="the one to try (default: one that reads well)", **count)
     group.add_argument("--label", metavar="NAME", help="the named array that holds classes, targets or masks")
     group.add_argument("--label-channel", type=int, metavar="C", help="the channel or column that holds them")
-    group.add_argument("--batch-size", type=options.positive, default=256, metavar="N", help="default 256")
+    group.add_argument("--batch-size", default=256, help="default 256", **count)
     output.add_json_argument(parser)
 
 
@@ -69,13 +74,14 @@ def _examine_source(args: argparse.Namespace, node: Node) -> tuple[dict[str, Any
     from ..doctor.advice import advise
     from ..doctor.mixing import WINDOW_BATCHES, measure_mixing, open_labels
 
-    arguments = options.dataset_arguments(args)
+    arguments = {**options.dataset_arguments(args), "window": args.window, "stride": args.stride}
     data = reads.describe(arguments)
     labelled = args.label is not None or args.label_channel is not None
     labels = open_labels(arguments, args.label, args.label_channel) if labelled else None
-    block_size = reads.block_size_for(data, node.memory_limit_bytes // node.ranks_on_node)
+    block_size = args.block_size or reads.block_size_for(data, node.memory_limit_bytes // node.ranks_on_node)
     trials, mixing = [], []
-    with output.progress("measuring", 4 + labelled, "trial") as bar:
+    with output.progress("measuring", 4 + labelled, "trial") as bar, warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # They would be about the trials' settings.
         for size in (None, block_size):
             for io in ("mmap", "pread"):
                 trials.append(reads.run_trial(arguments, data, io, size, node.cpus_per_rank, args.seconds))
@@ -84,7 +90,8 @@ def _examine_source(args: argparse.Namespace, node: Node) -> tuple[dict[str, Any
             largest = min(data.samples, 4 * block_size)
             sizes = sorted({block_size, *(size for size in _BLOCK_SIZES if size <= largest)})
             mixing = measure_mixing(labels, sizes, args.batch_size, args.seconds)
-    advice = advise(node, data, trials, mixing)
+    advice = advise(node, data, trials, mixing, args.batch_size)
+    overlap = data.overlap(block_size, args.batch_size)
 
     place = (
         "a network"
@@ -113,6 +120,8 @@ def _examine_source(args: argparse.Namespace, node: Node) -> tuple[dict[str, Any
             (str(row.block_size), f"{row.one_batch:.0%}", f"{row.consecutive_batches:.0%}") for row in mixing
         ]
         sections.append("Label mixing, where a full shuffle is 100%:\n" + output.format_table(table))
+    if overlap:
+        sections.append(f"Warning: {overlap}")
     reasons = [f"- {output.printable(reason)}" for reason in advice.reasons]
     sections.append(
         "\n".join(["Use:", _call("Dataset", advice.dataset), _call("DataLoader", advice.loader), *reasons])
@@ -124,6 +133,7 @@ def _examine_source(args: argparse.Namespace, node: Node) -> tuple[dict[str, Any
             "sample_bytes": data.sample_bytes,
             "file_system": asdict(data.file_system),
         },
+        "warnings": [*node.warnings(), *filter(None, [overlap])],
         "trials": [asdict(trial) for trial in trials],
         "mixing": [asdict(row) for row in mixing],
         "advice": asdict(advice),
@@ -134,8 +144,10 @@ def _examine_source(args: argparse.Namespace, node: Node) -> tuple[dict[str, Any
 def run(args: argparse.Namespace) -> int:
     if not 0 < args.seconds <= 600:
         raise UsageError(f"--seconds must be above 0 and at most 600, got {args.seconds}")
-    if not args.source and (args.label is not None or args.label_channel is not None):
-        raise UsageError("--label and --label-channel need a SOURCE")
+    if not args.source and {args.label, args.label_channel, args.window, args.stride, args.block_size} != {
+        None
+    }:
+        raise UsageError("--label, --label-channel, --window, --stride and --block-size need a SOURCE")
     output.check_json_target(args)
     node = examine_node(args.ranks)
     report: dict[str, Any] = {"node": asdict(node), "warnings": node.warnings()}

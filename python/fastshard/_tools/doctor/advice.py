@@ -32,7 +32,9 @@ def _fastest(trials: Sequence[Trial], blocks: bool, network: bool) -> Trial:
     )
 
 
-def advise(node: Node, data: Data, trials: Sequence[Trial], mixing: Sequence[Mixing]) -> Advice:
+def advise(
+    node: Node, data: Data, trials: Sequence[Trial], mixing: Sequence[Mixing], batch_size: int = 256
+) -> Advice:
     network = data.file_system.network
     advice = Advice(loader={"shuffle": True, "num_workers": node.cpus_per_rank})
     random, block = _fastest(trials, False, network), _fastest(trials, True, network)
@@ -47,8 +49,13 @@ def advise(node: Node, data: Data, trials: Sequence[Trial], mixing: Sequence[Mix
         )
     elif gain >= _CLEAR_GAIN:
         advice.dataset["io"] = block.io
-        advice.loader["block_size"] = block.block_size
+        block_size = block.block_size or 1
+        while data.overlap(block_size, batch_size):
+            block_size *= 2
+        advice.loader["block_size"] = block_size
         advice.reasons.append(f"blocks read {gain:.1f} times as fast as a full shuffle")
+        if block_size != block.block_size:
+            advice.reasons.append("smaller blocks than these would fill batches with overlapping windows")
         scores = [
             min(row.one_batch, row.consecutive_batches)
             for row in mixing

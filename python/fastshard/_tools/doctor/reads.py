@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ... import DataLoader, Dataset
+from ..._sampling.overlap import RUNS_PER_BLOCK, overlap_warning
 from ..._system import page_cache
 from ..._system.resources import FileSystem, file_system
 
-RUNS_PER_BLOCK = 64
 _RUN_BYTES = 4 * 2**20  # Long enough for a parallel file system to stream.
 _BATCH_BYTES = 4 * 2**20
 _STALL_SECONDS = 20
@@ -23,10 +23,26 @@ class Data:
     samples: int
     sample_bytes: int
     file_system: FileSystem
+    window: int = 0
+    stride: int = 1
+
+    @property
+    def new_bytes(self) -> int:
+        """What a sample adds to the one before it, which is less than its size where windows overlap."""
+        return max(1, self.sample_bytes * min(self.stride, self.window or 1) // (self.window or 1))
 
     @property
     def size(self) -> int:
-        return self.samples * self.sample_bytes
+        return self.samples * self.new_bytes
+
+    def overlap(self, block_size: int, batch_size: int) -> str | None:
+        return overlap_warning(
+            samples=self.samples,
+            window=self.window,
+            stride=self.stride,
+            block_size=block_size,
+            batch_size=batch_size,
+        )
 
 
 @dataclass(frozen=True)
@@ -47,12 +63,13 @@ def describe(arguments: dict[str, Any]) -> Data:
     # Links may lead to several file systems, and the slowest decides.
     kinds = [file_system(path) for path in paths[:: -(-len(paths) // 16)]]
     slowest = max(kinds, key=lambda kind: (kind.network, not kind.in_memory))
-    return Data(paths, len(dataset), max(1, sum(tensor.nbytes for tensor in tensors)), slowest)
+    sample_bytes = max(1, sum(tensor.nbytes for tensor in tensors))
+    return Data(paths, len(dataset), sample_bytes, slowest, dataset._samples.window, dataset._samples.stride)
 
 
 def block_size_for(data: Data, memory: int) -> int:
     """A power of two whose runs read well, within a rank's `memory` and a quarter of the data."""
-    run = min(_RUN_BYTES, min(memory // 16, data.size // 4) // RUNS_PER_BLOCK) // data.sample_bytes
+    run = min(_RUN_BYTES, min(memory // 16, data.size // 4) // RUNS_PER_BLOCK) // data.new_bytes
     return RUNS_PER_BLOCK << max(0, run.bit_length() - 1)
 
 
