@@ -114,10 +114,10 @@ def inflated_beside_a_second_loader(count):
 
 # What is measured, its unit, the usual size, how it should grow, and how to measure it.
 CASES = [
-    ("Opening N one-file datasets", "ms", 500, "linear", one_file_datasets),
-    ("Opening a dataset for each of a Writer's N shards", "ms", 300, "linear", one_shard_datasets),
+    ("Opening N one-file datasets", "ms", 300, "linear", one_file_datasets),
+    ("Opening a dataset for each of a Writer's N shards", "ms", 200, "linear", one_shard_datasets),
     ("Opening a folder of N Writer prefixes", "ms", 1000, "linear", prefixes_together),
-    ("Opening a dataset for each of N Writer prefixes", "ms", 300, "linear", prefixes_apart),
+    ("Opening a dataset for each of N Writer prefixes", "ms", 200, "linear", prefixes_apart),
     ("Starting 20 passes over `Subset(data, range(N))`", "ms", 10**7, "flat", subset_of_a_range),
     ("Address space of N held batches of 128 KiB", "times their size", 200, "flat", held_batches),
     ("Memory of N idle loaders over 1.6 MiB", "MiB", 10, "linear", lambda n: idle_loaders(n, "RssAnon")),

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple, Union
 
 from .._base.arguments import warn
 from .._base.errors import FormatError
-from .globs import Listings, NaturalKey, has_wildcard, natural_key, refuse_dangling
-from .manifest import MANIFEST_SUFFIX, UNFINISHED_SUFFIX, Array, Shard, ShardName
+from .finder import Finder
+from .globs import natural_key
+from .manifest import MANIFEST_SUFFIX, UNFINISHED_SUFFIX, Array, Shard
 from .pairing import are_paired, is_unordered
 from .paths import FileName, PathLike, absolute_path
 from .raw import BFLOAT16_BY_MANIFEST, Raw, RawOptions
-from .shard_sets import ShardSets
 from .written_arrays import group_by_array
 
 __all__ = ["Found", "PathLike", "Search", "Source", "absolute_path", "find_arrays", "find_files"]
@@ -24,13 +23,6 @@ Paths = Union[PathLike, Iterable[PathLike]]
 Source = Union[Paths, Mapping[str, Paths]]
 
 _MOST_WITHOUT_LISTING = 32  # Files named in one folder. For more, one listing is cheaper than a call each.
-_NUMPY_SUFFIXES = (".npy", ".npz")
-# Any bytes pass for headerless data, so a README among token files would be trained on without a word.
-_NEVER_RAW = re.compile(
-    r".*\.(cfg|crc|csv|gz|hdr|html|idx|ini|ipynb|jpg|jsonl?|lock|log|md5?|pdf|pickle|pkl|png|pt|py|rst|sh"
-    r"|sha256|tar|tmp|toml|tsv|txt|xml|ya?ml|zip)|readme|licen[cs]e|makefile|(md5|sha256)sums|_success",
-    re.IGNORECASE | re.DOTALL,
-)
 
 
 class Found(NamedTuple):
@@ -40,22 +32,6 @@ class Found(NamedTuple):
     raw: Raw | None
     in_own_order: bool  # The user named each file, in an order of their choice.
     repeat: tuple[str, str] | None  # Two of the paths that lead to one file, apparently by mistake.
-
-
-def _raw_candidates(folder: str, names: list[str]) -> list[str]:
-    by_suffix: dict[str, list[str]] = {}
-    for name in names:
-        suffix = os.path.splitext(name)[1].lower()
-        if not _NEVER_RAW.fullmatch(name):
-            kind = ".npy" if suffix in _NUMPY_SUFFIXES else ".N" if suffix[1:].isdigit() else suffix
-            by_suffix.setdefault(kind, []).append(name)
-    if len(by_suffix) > 1:
-        examples = " and ".join(sorted(min(group) for group in by_suffix.values())[:3])
-        raise ValueError(
-            f"{folder} holds several kinds of file ({examples}), and raw_dtype would take any of them for "
-            "data; choose with a glob such as '*.bin'"
-        )
-    return next(iter(by_suffix.values()), [])
 
 
 def _items(paths: Paths, argument: str) -> list[str]:
@@ -74,11 +50,12 @@ class Search:
     """One pass over a source. It collects `problems` with Writers' sets and `warnings`, for the caller."""
 
     def __init__(self, raw: RawOptions | None = None) -> None:
-        self.problems: list[str] = []
+        self._finder = Finder()
+        self._listings = self._finder.listings
+        self.problems = self._finder.problems
+        self.sets = self._finder.sets
         self.warnings: list[str] = []
-        self.sets: dict[str, ShardSets] = {}
         self._raw = raw or RawOptions()
-        self._listings = Listings()
 
     def arrays(self, source: Source) -> dict[str | None, Found]:
         """The files of each named array, under None if there are no names."""
@@ -102,7 +79,7 @@ class Search:
     def listing(self, path: str) -> tuple[Array, Shard] | None:
         """What a manifest says of a file that was found."""
         folder, name = os.path.split(path)
-        return self._sets_in(folder).listing(name)
+        return self._finder.sets_in(folder).listing(name)
 
     def _named_arrays(self, source: Mapping[str, Paths]) -> dict[str | None, Found]:
         if not source:
@@ -146,15 +123,15 @@ class Search:
             folder, name = os.path.split(item)
             if name.endswith((MANIFEST_SUFFIX, UNFINISHED_SUFFIX)) and len(items) > 1:
                 by_item[item] = []  # The shell expanded `folder/*`.
-            elif self._is_file(folder, name):
+            elif self._finder.is_file(folder, name):
                 by_item[item] = [FileName(folder, name)]
                 named_singly.setdefault(folder, []).append(name)
             else:
                 chosen = False
                 has_folder |= os.path.isdir(item)
-                by_item[item] = self._expand(item, self._raw.applies(key))
+                by_item[item] = self._finder.expand(item, self._raw.applies(key))
         for folder, names in named_singly.items():
-            self.problems += self._sets_in(folder).problems(names)
+            self.problems += self._finder.sets_in(folder).problems(names)
         files = [file for item in items for file in by_item[item]]
         if not files and not self.problems:
             argument = "source" if key is None else f"source[{key!r}]"
@@ -175,7 +152,7 @@ class Search:
         }
 
     def _group(self, files: list[FileName]) -> dict[str | None, list[FileName]]:
-        arrays, problems, left_out = group_by_array(files, self._sets_in, self._listings)
+        arrays, problems, left_out = group_by_array(files, self._finder.sets_in, self._listings)
         self.problems += problems
         if left_out and not self.problems:
             self.warnings.append(
@@ -185,7 +162,7 @@ class Search:
         return arrays
 
     def _raw_by_manifests(self, files: list[FileName]) -> Raw | None:
-        listings = (self._sets_in(file.folder).listing(file.name) for file in files)
+        listings = (self._finder.sets_in(file.folder).listing(file.name) for file in files)
         return (
             BFLOAT16_BY_MANIFEST if all(each and each[0].dtype == "bfloat16" for each in listings) else None
         )
@@ -203,73 +180,6 @@ class Search:
                 return confirmed[exact].path, file.path
             confirmed[exact] = file
         return None
-
-    def _sets_in(self, folder: str) -> ShardSets:
-        if folder not in self.sets:
-            self.sets[folder] = ShardSets(folder, self._listings)
-        return self.sets[folder]
-
-    def _is_file(self, folder: str, name: str) -> bool:
-        kind = self._listings.kind(folder, name)
-        if kind is None and os.path.islink(path := os.path.join(folder, name)):
-            refuse_dangling(path)
-        if kind == "other":
-            raise ValueError(
-                f"{os.path.join(folder, name)} is a pipe or a device; expected a regular file, as rows are "
-                "read by offset"
-            )
-        return kind == "file"
-
-    def _expand(self, item: str, raw: bool) -> list[FileName]:
-        known_problems = len(self.problems)
-        if os.path.isdir(item):
-            files = self._matches(item, "*", raw)
-        else:
-            parent, pattern = (item, "*") if os.path.basename(item) == "**" else os.path.split(item)
-            folders = self._listings.folders(parent)
-            files = [file for folder in folders for file in self._matches(folder, pattern, raw)]
-            if not files:  # `run*` may mean folders.
-                below = [path for folder in folders for path in self._listings.subfolders(folder, pattern)]
-                files = [file for folder in below for file in self._matches(folder, "*", raw)]
-        if not files and len(self.problems) == known_problems:
-            raise FileNotFoundError(self._explain_nothing(item, raw))
-        return files
-
-    def _explain_nothing(self, item: str, raw: bool) -> str:
-        kind = "data" if raw else ".npy or .npz"
-        if not os.path.isdir(item):
-            if has_wildcard(item):
-                return f"no {kind} files match {item}; check the pattern"
-            os.stat(item)  # Says whether it is missing or forbidden.
-        if self._sets_in(item).has_manifest():
-            return f"{item} holds no {kind} files: its Writer was given no rows"
-        if self._listings.subfolders(item, "*"):
-            return f"{item} holds no {kind} files; to search its subfolders, use '{item}/**'"
-        return f"{item} holds no {kind} files" + ("" if raw else "; for headerless files give raw_dtype")
-
-    def _matches(self, folder: str, pattern: str, raw: bool) -> list[FileName]:
-        if folder.endswith(UNFINISHED_SUFFIX) or UNFINISHED_SUFFIX + os.sep in folder:
-            return []
-        listings = self._listings
-        names = [
-            name for name in listings.matches(folder, pattern) if listings.kind(folder, name) != "folder"
-        ]
-        suffix = os.path.splitext(pattern)[1]
-        if not suffix or has_wildcard(suffix):  # The pattern does not say which kind of file it means.
-            if raw:
-                names = _raw_candidates(folder, names)
-            else:
-                names = [name for name in names if name.lower().endswith(_NUMPY_SUFFIXES)]
-        names = [name for name in names if not name.endswith(MANIFEST_SUFFIX) and self._is_file(folder, name)]
-        sets = self._sets_in(folder)
-        self.problems += sets.problems(names, pattern)
-
-        def order(name: str) -> tuple[NaturalKey, int, str]:
-            shard = ShardName.parse(name) if sets.listing(name) else None
-            stem, number = (shard.stem, shard.number) if shard else (os.path.splitext(name)[0], 0)
-            return natural_key(stem), number, name
-
-        return [FileName(folder, name) for name in sorted(names, key=order)]
 
 
 def find_arrays(source: Source, raw: RawOptions | None = None) -> dict[str | None, Found]:
