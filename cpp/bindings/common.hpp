@@ -56,6 +56,7 @@ inline std::span<const std::int64_t> to_span(const Indices& indices) {
   return {indices.data(), static_cast<std::size_t>(indices.size())};
 }
 
+void bind_options(py::module_& module);
 void bind_dataset(py::module_& module);
 void bind_loader(py::module_& module);
 void bind_prepare(py::module_& module);

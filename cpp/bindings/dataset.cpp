@@ -6,17 +6,7 @@ namespace fastshard::bindings {
 namespace {
 
 using py::literals::operator""_a;
-using Pair = std::optional<std::pair<std::int64_t, std::int64_t>>;
-using Picks = std::optional<std::pair<std::vector<std::int64_t>, bool>>;
 using Raw = std::optional<std::tuple<std::string, bool, std::optional<Shape>, std::optional<std::int64_t>>>;
-
-std::optional<Size> to_size(const Pair& pair) {
-  return pair ? std::optional(Size{pair->first, pair->second}) : std::nullopt;
-}
-
-std::optional<Selection> to_selection(const Picks& picks) {
-  return picks ? std::optional(Selection{picks->first, picks->second}) : std::nullopt;
-}
 
 std::optional<RawFormat> to_raw(const Raw& raw) {
   if (!raw) return std::nullopt;
@@ -43,9 +33,17 @@ py::list describe_file(const std::string& path, const Raw& raw) {
 }
 
 py::dict describe_array(const Array& array) {
-  return py::dict("name"_a = decode(array.name), "dtype"_a = name_of(array.dtype),
-                  "row_shape"_a = py::tuple(py::cast(array.row_shape)), "rows"_a = array.rows.total(),
-                  "problem"_a = decode(array.problem), "interleaved"_a = array.interleaved,
+  std::vector<std::optional<std::int64_t>> shape{array.rows.total()};
+  shape.insert(shape.end(), array.row_shape.begin(), array.row_shape.end());
+  for (std::size_t i = 0; !array.uneven.empty() && i < array.segments.size(); ++i) {
+    for (std::size_t axis = 1; axis < shape.size(); ++axis) {
+      if (shape[axis] != array.segments[i].shape[axis]) shape[axis].reset();
+    }
+  }
+  return py::dict("shape"_a = py::tuple(py::cast(shape)), "name"_a = decode(array.name),
+                  "dtype"_a = name_of(array.dtype), "row_shape"_a = py::tuple(py::cast(array.row_shape)),
+                  "rows"_a = array.rows.total(), "problem"_a = decode(array.problem),
+                  "uneven"_a = decode(array.uneven), "interleaved"_a = array.interleaved,
                   "compressed"_a = array.deflated);
 }
 
@@ -99,37 +97,6 @@ void bind_shards(py::module_& module) {
       });
 }
 
-void bind_options(py::module_& module) {
-  py::class_<Field>(module, "Field")
-      .def(py::init([](std::string array, const Picks& channels, const Picks& steps, const Pair& crop,
-                       const std::vector<std::tuple<std::int64_t, std::int64_t, bool>>& vectors,
-                       std::optional<double> fill_nan, std::vector<double> mean, std::vector<double> spread,
-                       const std::optional<std::string>& dtype, std::string to_layout, bool augment) {
-             Field field{std::move(array),
-                         to_selection(channels),
-                         to_selection(steps),
-                         to_size(crop),
-                         {},
-                         fill_nan,
-                         std::move(mean),
-                         std::move(spread),
-                         {},
-                         std::move(to_layout),
-                         augment};
-             for (const auto& [y, x, y_up] : vectors) field.vectors.push_back({y, x, y_up});
-             if (dtype) field.dtype = dtype_from(*dtype);
-             return field;
-           }),
-           "array"_a, "channels"_a, "steps"_a, "crop"_a, "vectors"_a, "fill_nan"_a, "mean"_a, "std"_a,
-           "dtype"_a, "to_layout"_a, "augment"_a)
-      .def_static("index", [] { return Field{.index = true}; });
-  py::class_<Augment>(module, "Augment")
-      .def(py::init([](bool hflip, bool vflip, bool rot90, const Pair& crop) {
-             return Augment{hflip, vflip, rot90, to_size(crop)};
-           }),
-           "hflip"_a, "vflip"_a, "rot90"_a, "crop"_a);
-}
-
 py::list read_samples(const Assembler& assembler, const std::vector<std::int64_t>& indices,
                       std::uint64_t seed, std::int64_t epoch) {
   py::list arrays;
@@ -148,7 +115,6 @@ py::list read_samples(const Assembler& assembler, const std::vector<std::int64_t
 
 void bind_dataset(py::module_& module) {
   bind_shards(module);
-  bind_options(module);
   py::class_<Dataset, std::shared_ptr<Dataset>>(module, "Dataset")
       .def(py::init([](const std::shared_ptr<ShardSet>& shards, std::vector<Field> fields,
                        std::map<std::string, std::string> layouts, std::int64_t window, std::int64_t stride,
@@ -156,6 +122,7 @@ void bind_dataset(py::module_& module) {
                        std::int64_t stage_limit, std::int64_t mapped_bytes, std::int64_t inflated_bytes) {
              const ReadOptions read{
                  to_io(io), to_io(staged_io), {std::move(stage), stage_limit}, mapped_bytes, inflated_bytes};
+             const WithoutGil unlocked;
              return std::make_shared<Dataset>(
                  shards, DatasetOptions{std::move(fields), std::move(layouts), window, stride, read});
            }),
@@ -163,6 +130,7 @@ void bind_dataset(py::module_& module) {
            "stage_limit"_a, "mapped_bytes"_a, "inflated_bytes"_a)
       .def("__len__", &Dataset::size)
       .def_property_readonly("fingerprint", &Dataset::fingerprint)
+      .def_property_readonly("neighbours", &Dataset::neighbours)
       .def("types", [](const Dataset& dataset) { return describe(dataset.types()); })
       .def("axes",
            [](const Dataset& dataset) {

@@ -16,12 +16,12 @@ Tail to_tail(const std::string& name) {
 std::shared_ptr<EpochPlan> make_plan(std::int64_t samples, std::uint64_t seed, bool shuffle,
                                      std::int64_t block_size, std::int64_t epoch, std::int64_t world_size,
                                      std::int64_t batch_size, const std::string& tail, std::int64_t rank,
-                                     const std::vector<Entry>& entries) {
+                                     const std::vector<Entry>& entries, std::int64_t neighbours) {
   std::vector<Progress> history;
   history.reserve(entries.size());
   for (const auto& [ranks, batch, then, steps] : entries)
     history.push_back({{ranks, batch, to_tail(then)}, steps});
-  return std::make_shared<EpochPlan>(Order{samples, seed, shuffle, block_size}, epoch,
+  return std::make_shared<EpochPlan>(Order{samples, seed, shuffle, block_size, neighbours}, epoch,
                                      Batching{world_size, batch_size, to_tail(tail)}, rank, history);
 }
 
@@ -31,7 +31,7 @@ std::vector<std::int64_t> batch_of(const std::shared_ptr<EpochPlan>& plan, std::
   if (step < 0 || step >= plan->steps()) throw py::index_error("The epoch has no such step.");
   std::vector<std::int64_t> indices(plan->start_of(step + 1) - plan->start_of(step));
   if (loader != nullptr) {
-    loader->workshop().fill_indices({plan, nullptr, plan->epoch(), step, plan->start_of(step)}, 0, indices);
+    loader->pipeline().fill_indices({plan, nullptr, plan->epoch(), step, plan->start_of(step)}, 0, indices);
   } else {
     plan->fill(plan->start_of(step), indices);
   }
@@ -57,16 +57,21 @@ struct TypedStream {
 };
 
 py::dict describe_loader(const Loader& loader) {
-  const Workshop& workshop = loader.workshop();
-  const MemoryPlan& memory = workshop.memory;
+  const Pipeline& pipeline = loader.pipeline();
+  const MemoryPlan& memory = pipeline.memory;
   py::list scalar_work;
-  for (const std::string& work : workshop.assembler.scalar_work()) scalar_work.append(decode(work));
-  return py::dict("instruction_set"_a = workshop.assembler.kernels().name,
-                  "executor"_a = workshop.executor.name(), "threads"_a = workshop.options.threads,
-                  "memory"_a = memory.describe(), "queue"_a = memory.queue,
-                  "batch_bytes"_a = memory.batch_bytes, "stored_bytes"_a = workshop.assembler.stored_bytes(),
-                  "stretch_samples"_a = memory.stretch_samples, "stretches"_a = memory.stretches,
-                  "scalar_work"_a = scalar_work);
+  bool random = false;
+  for (const auto& part : pipeline.assembler.parts()) {
+    for (const std::string& work : part->scalar_work) scalar_work.append(decode(work));
+    random = random || part->regions.is_random();
+  }
+  const ReadCost cost = loader.read_cost();
+  return py::dict(
+      "instruction_set"_a = pipeline.assembler.kernels().name, "executor"_a = pipeline.executor.name(),
+      "threads"_a = pipeline.options.threads, "memory"_a = memory.describe(), "queue"_a = memory.queue,
+      "batch_bytes"_a = memory.batch_bytes, "read_bytes"_a = cost.read, "needed_bytes"_a = cost.needed,
+      "random"_a = random, "read_group_samples"_a = memory.read_group_samples,
+      "read_groups"_a = memory.read_groups, "scalar_work"_a = scalar_work);
 }
 
 void bind_stream(py::module_& module) {
@@ -143,7 +148,8 @@ void bind_loader(py::module_& module) {
   plan_class
       .def(py::init(&make_plan), py::kw_only(), "samples"_a, "seed"_a = 0, "shuffle"_a = false,
            "block_size"_a = 0, "epoch"_a = 0, "world_size"_a = 1, "batch_size"_a, "tail"_a = "exact",
-           "rank"_a = 0, "history"_a = std::vector<Entry>{})
+           "rank"_a = 0, "history"_a = std::vector<Entry>{}, "neighbours"_a = 1)
+      .def_property_readonly("run_length", &EpochPlan::run_length)
       .def_property_readonly("steps", &EpochPlan::steps)
       .def_property_readonly("dropped", [](const EpochPlan& plan) { return plan.partition().dropped(); })
       .def_property_readonly("repeated", [](const EpochPlan& plan) { return plan.partition().repeated(); })

@@ -55,8 +55,7 @@ void translate(std::exception_ptr raised) {
   try {
     std::rethrow_exception(std::move(raised));
   } catch (const FormatError& error) {
-    PyErr_SetObject(py::module_::import("fastshard").attr("FormatError").ptr(),
-                    decode(error.what()).ptr());
+    PyErr_SetObject(py::module_::import("fastshard").attr("FormatError").ptr(), decode(error.what()).ptr());
   } catch (const IoError& error) {
     PyErr_SetObject(PyExc_OSError, py::make_tuple(error.code(), decode(error.what())).ptr());
   } catch (const std::invalid_argument& error) {
@@ -76,6 +75,7 @@ PYBIND11_MODULE(_native, module) {
       names.emplace_back(kernels->name);
     return names;
   });
+  bindings::bind_options(module);
   bindings::bind_dataset(module);
   bindings::bind_loader(module);
   bindings::bind_prepare(module);

@@ -8,7 +8,7 @@
 #include <xtensor/misc/xmanipulation.hpp>
 
 #include "fastshard/kernels/dispatch.hpp"
-#include "fastshard/sample/field_program.hpp"
+#include "fastshard/sample/passes.hpp"
 
 namespace fastshard::testing {
 
@@ -81,7 +81,7 @@ struct Case {
     return options.begin()[(key = mix(key + 1)) % options.size()];
   }
 
-  FieldLayout layout() const {
+  Passes passes(int orientation, const Kernels& kernels) const {
     const auto channels = static_cast<std::int64_t>(picture.shape(0));
     const auto height = static_cast<std::int64_t>(picture.shape(1));
     const auto width = static_cast<std::int64_t>(picture.shape(2));
@@ -93,7 +93,17 @@ struct Case {
       field.mean.push_back(static_cast<double>(c));
       field.std.push_back(1 << c % 3);
     }
-    return {field, array, stored_last ? "HWC" : "CHW", 0, "field"};
+    FieldLayout layout(field, array, {stored_last ? "HWC" : "CHW", true, array.row_shape, {-1, -1, -1}}, 0,
+                       "field");
+    layout.find('H')->role = along_height;
+    layout.find('W')->role = along_width;
+    // The loader refuses to turn what is not square, but the kernels can.
+    if ((orientation & transposed) != 0) std::swap(layout.find('H')->extent, layout.find('W')->extent);
+    std::vector<Region::Axis> whole{{{0, 1}, {}}};
+    for (const std::int64_t extent : array.row_shape) whole.push_back({{0, extent}, {}});
+    Shape strides = dense_strides(array.row_shape, size_of(from));
+    strides.insert(strides.begin(), 0);
+    return {layout, orientation, Region(array, whole), {nullptr, strides.data()}, from, kernels};
   }
 
   Picture expected(int orientation) const {
@@ -118,17 +128,20 @@ struct Case {
 };
 
 // By `seed`: in one to three parts, in order or not, and past the caches or not.
-inline std::vector<std::byte> produce(const FieldProgram& program, const Kernels& kernels, int orientation,
-                                      const std::byte* source, std::size_t size, std::size_t lead,
-                                      std::uint64_t seed) {
+inline std::vector<std::byte> produce(const Passes& passes, const Kernels& kernels, const std::byte* source,
+                                      std::size_t size, std::size_t lead, std::uint64_t seed) {
   const auto parts = static_cast<std::int64_t>(seed % 3 + 1);
-  std::vector<std::byte> scratch(program.scratch_bytes());
+  std::vector<std::byte> scratch(passes.scratch_bytes());
   std::vector<std::byte> target(size);
   Seam seam{};
   for (std::int64_t part = 0; part < parts; ++part) {
-    program.run({orientation, 0, 0},
-                {source, source, &target[lead], scratch.data(), seed % 7 < 4 ? &seam : nullptr,
-                 seed % 2 == 0 ? part : parts - 1 - part, parts});
+    passes.run({source,
+                &target[lead],
+                scratch.data(),
+                {source, &passes.first()},
+                seed % 7 < 4 ? &seam : nullptr,
+                seed % 2 == 0 ? part : parts - 1 - part,
+                parts});
   }
   kernels.finish(seam);
   return target;
@@ -142,25 +155,13 @@ inline std::string disagreements(std::uint64_t seed) {
 
   const std::vector<std::byte> source = encode(given.picture, given.from, given.stored_last, lead);
   std::string found;
-  for (const bool turned : {false, true}) {
-    FieldLayout layout = given.layout();
-    if (turned) {  // The loader refuses to turn what is not square, but the kernels can.
-      const auto axis = [&](char name) { return std::ranges::find(layout.axes, name, &Axis::name); };
-      std::swap(axis('H')->extent, axis('W')->extent);
-    }
-    std::vector<FieldProgram> programs;
-    for (const Kernels* kernels : supported_kernels())
-      programs.emplace_back(layout, Augment{true, true, turned, {}}, *kernels);
-    for (int flips = 0; flips < 4; ++flips) {
-      const int orientation = flips | (turned ? transposed : upright);
-      const std::vector<std::byte> expected =
-          encode(given.expected(orientation), given.to, given.output_last, target_lead);
-      for (std::size_t i = 0; i < programs.size(); ++i) {
-        const Kernels& kernels = *supported_kernels()[i];
-        if (produce(programs[i], kernels, orientation, &source[lead], expected.size(), target_lead, seed) !=
-            expected)
-          found += concat("seed ", seed, ", ", kernels.name, ", orientation ", orientation, '\n');
-      }
+  for (int orientation = 0; orientation < flip_z; ++orientation) {
+    const std::vector<std::byte> expected =
+        encode(given.expected(orientation), given.to, given.output_last, target_lead);
+    for (const Kernels* kernels : supported_kernels()) {
+      if (produce(given.passes(orientation, *kernels), *kernels, &source[lead], expected.size(), target_lead,
+                  seed) != expected)
+        found += concat("seed ", seed, ", ", kernels->name, ", orientation ", orientation, '\n');
     }
   }
   return found;

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _old_modules
 from ._base.errors import FormatError
-from ._data.fields import Augment, Field, Index, Vector
+from ._data.fields import Augment, Field, Index, Info, Vector
 
 if TYPE_CHECKING:
     from ._data.dataset import Dataset
@@ -27,6 +27,7 @@ __all__ = [
     "FieldStatistics",
     "FormatError",
     "Index",
+    "Info",
     "IterableDataset",
     "LoaderStats",
     "Statistics",

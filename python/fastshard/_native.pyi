@@ -6,7 +6,6 @@ from numpy.typing import ArrayLike, NDArray
 
 # Type, big-endian, row shape, and bytes to skip; None for those if every file must have a header.
 _Raw = tuple[str, bool, tuple[int, ...] | None, int | None]
-_Picks = tuple[list[int], bool]
 _Type = tuple[str, tuple[int, ...]]
 
 class FileArray(TypedDict):
@@ -24,8 +23,10 @@ class StoredArray(TypedDict):
     name: str
     dtype: str
     row_shape: tuple[int, ...]
+    shape: tuple[int | None, ...]
     rows: int
     problem: str
+    uneven: str
     interleaved: bool
     compressed: bool
 
@@ -44,9 +45,11 @@ class Description(TypedDict):
     memory: str
     queue: int
     batch_bytes: int
-    stored_bytes: int
-    stretch_samples: int
-    stretches: int
+    read_bytes: int
+    needed_bytes: int
+    random: bool
+    read_group_samples: int
+    read_groups: int
     scalar_work: list[str]
 
 def instruction_sets() -> list[str]: ...
@@ -78,25 +81,16 @@ class ShardSet:
     def bytes(self) -> int: ...
 
 class Field:
-    def __init__(
-        self,
-        array: str,
-        channels: _Picks | None,
-        steps: _Picks | None,
-        crop: tuple[int, int] | None,
-        vectors: Sequence[tuple[int, int, bool]],
-        fill_nan: float | None,
-        mean: Sequence[float],
-        std: Sequence[float],
-        dtype: str | None,
-        to_layout: str,
-        augment: bool,
-    ) -> None: ...
+    def __init__(self, field: object) -> None: ...
     @staticmethod
-    def index() -> Field: ...
+    def info(what: str) -> Field: ...
+    @staticmethod
+    def options() -> list[str]: ...
 
 class Augment:
-    def __init__(self, hflip: bool, vflip: bool, rot90: bool, crop: tuple[int, int] | None) -> None: ...
+    def __init__(self, augment: object) -> None: ...
+    @staticmethod
+    def options() -> list[str]: ...
 
 class Dataset:
     def __init__(
@@ -116,6 +110,8 @@ class Dataset:
     def __len__(self) -> int: ...
     @property
     def fingerprint(self) -> int: ...
+    @property
+    def neighbours(self) -> int: ...
     def types(self) -> list[_Type]: ...
     def axes(self) -> list[str]: ...
     def io(self) -> str: ...
@@ -149,7 +145,10 @@ class Plan:
         tail: str = "exact",
         rank: int = 0,
         history: Sequence[tuple[int, int, str, int]] = (),
+        neighbours: int = 1,
     ) -> None: ...
+    @property
+    def run_length(self) -> int: ...
     @property
     def steps(self) -> int: ...
     @property

@@ -1,6 +1,7 @@
 """Reading, the memory cap, and files that fail in mid-epoch."""
 
 import os
+import re
 import subprocess
 import time
 import warnings
@@ -165,6 +166,38 @@ def test_each_rank_reads_only_its_share(tmp_path, block_size):
     for loader in ranks(dataset, 4, batch_size=16, shuffle=True, block_size=block_size):
         list(loader)
         assert loader.stats().bytes_read == DATA.nbytes // 4
+
+
+@pytest.mark.parametrize("block_size", [None, 64])
+@pytest.mark.parametrize(
+    ("field", "window", "augment", "delivered", "read"),
+    [
+        (fs.Field(channels=7), None, None, 64 * 64, 64 * 64),
+        (fs.Field(channels=[0, 1, 9]), None, None, 3 * 64 * 64, 3 * 64 * 64),
+        (fs.Field(channels=2, steps=[0, 19]), 20, None, 2 * 64 * 64, 2 * 64 * 64),
+        (fs.Field(), None, fs.Augment(crop=8), 10 * 8 * 8, 10 * 8 * 64),  # The lines that it touches.
+    ],
+)
+def test_only_what_the_draw_needs_is_read(tmp_path, block_size, field, window, augment, delivered, read):
+    dataset = fs.Dataset(save(tmp_path, pictures(80, (10, 64, 64))), field, window=window, io="pread")
+    loader = fs.DataLoader(dataset, 16, True, block_size=block_size, augment=augment, num_workers=0)
+    ratio = float(re.search(r"(\S+) bytes read per byte", loader.explain())[1])
+    assert 0.85 * read <= ratio * delivered <= read
+    list(loader)
+    assert 0 < loader.stats().bytes_read <= 4 * read * len(dataset)
+
+
+def test_a_second_loader_leaves_the_firsts_cap_on_inflated_archives(tmp_path):
+    for number in range(16):
+        np.savez_compressed(tmp_path / f"{number}.npz", x=np.full((64, 16384), number, np.uint8))
+    data = fs.Dataset(tmp_path)
+    capped = fs.DataLoader(data, 8, memory="6MiB")
+    for step, batch in enumerate(capped):
+        assert (batch["x"] == step // 8).all()
+        if step == 0:
+            other = fs.DataLoader(data, 8)
+            next(iter(other))
+    assert capped.stats().peak_memory_bytes <= 6 * 2**20
 
 
 def test_buffers_stay_within_the_cap(tmp_path):

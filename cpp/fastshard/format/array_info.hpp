@@ -19,6 +19,7 @@ struct Deflated {
   std::int64_t size = 0;
   std::int64_t inflated_size = 0;
   std::uint32_t crc = 0;
+  int method = 8;  // ZIP's number: 8 deflate, 12 bzip2, 14 LZMA.
 };
 
 // One array in a file: the whole of a .npy, a field of its records, or a member of a .npz.

@@ -11,16 +11,25 @@ constexpr std::int64_t max_task_samples = 4096;
 constexpr std::int64_t min_parallel_bytes = 512 << 10;
 // A batch this large leaves the caches before it is used, so writing past them only saves reads.
 constexpr std::int64_t min_streamed_bytes = 2 << 20;
+constexpr std::int64_t files_per_verifying_task = 32;
 
 }  // namespace
+
+BatchMaker::BatchMaker(Pipeline& pipeline, const Route& route)
+    : pipeline_(pipeline), reader_(pipeline, route), lease_(pipeline.assembler.lease_slots()) {
+  for (const auto& part : pipeline.assembler.parts()) {
+    if (part->dataset.shards().bytes() > part->dataset.options().read.mapped_bytes)
+      remapped_.push_back(&part->dataset);
+  }
+}
 
 // Tasks shrink towards the end, so that the threads finish together.
 std::vector<BatchMaker::Task> BatchMaker::cut(const std::vector<Request>& requests, std::int64_t from,
                                               std::int64_t to) const {
-  const Assembler& assembler = workshop_.assembler;
+  const Assembler& assembler = pipeline_.assembler;
   const std::int64_t sample_bytes =
-      std::max({assembler.output_bytes(), assembler.stored_bytes() / 4, std::int64_t{64}});
-  const std::int64_t threads = std::max(workshop_.options.threads, 1);
+      std::max({assembler.output_bytes(), assembler.costs().sample_bytes / 4, std::int64_t{64}});
+  const std::int64_t threads = std::max(pipeline_.options.threads, 1);
   std::vector<Task> tasks;
   for (const Request& request : requests) {
     const std::int64_t end = std::min(to, request.span.end());
@@ -29,7 +38,7 @@ std::vector<BatchMaker::Task> BatchMaker::cut(const std::vector<Request>& reques
       const std::int64_t count =
           std::min(std::clamp<std::int64_t>(bytes / sample_bytes, 1, max_task_samples), end - at);
       const std::int64_t parts =
-          threads > 1 && assembler.can_share_samples() ? std::max<std::int64_t>(sample_bytes / bytes, 1) : 1;
+          threads > 1 && !assembler.costs().copies ? std::max<std::int64_t>(sample_bytes / bytes, 1) : 1;
       for (std::int64_t part = 0; part < parts; ++part) {
         tasks.push_back({&request, at - request.span.offset, count,
                          std::min(count + assembler.prefetch_distance(), end - at), part, parts});
@@ -40,70 +49,83 @@ std::vector<BatchMaker::Task> BatchMaker::cut(const std::vector<Request>& reques
   return tasks;
 }
 
-void BatchMaker::run(const Task& task, const Stretch& stretch, Lease& lease) const {
+BytesRead BatchMaker::run(const Task& task, const ReadGroup& group) {
   thread_local std::vector<std::int64_t> indices;
-  const Assembler& assembler = workshop_.assembler;
+  const Assembler& assembler = pipeline_.assembler;
   const Span& span = task.request->span;
   indices.resize(task.known);
-  workshop_.fill_indices(span, task.first, indices);
-  assembler.assemble(
-      {.indices = indices,
-       .count = task.count,
-       .batch = task.request->targets,
-       .first_slot = task.first,
-       .draw_key = epoch_key(workshop_.options.seed, span.epoch, Purpose::augmentation),
-       .position =
-           span.given && span.position >= 0 ? std::optional(span.position + task.first) : std::nullopt,
-       .loaded = stretch.loaded(span.offset + task.first - stretch.span.offset, assembler.max_inputs()),
-       .stream = span.count * assembler.output_bytes() >= min_streamed_bytes,
-       .part = task.part,
-       .parts = task.parts},
-      lease);
+  return assembler.assemble({.picks = pipeline_.picks(span, task.first, indices),
+                             .count = task.count,
+                             .batch = task.request->targets,
+                             .first_slot = task.first,
+                             .ready = group.ready(span.offset + task.first - group.span.offset),
+                             .stream = span.count * assembler.output_bytes() >= min_streamed_bytes,
+                             .part = task.part,
+                             .parts = task.parts},
+                            lease_);
+}
+
+void BatchMaker::assemble(const std::vector<Task>& tasks, const ReadGroup& group, std::int64_t samples,
+                          bool alone) {
+  const Assembler& assembler = pipeline_.assembler;
+  alone = alone ||
+          samples * std::max(assembler.costs().sample_bytes, assembler.output_bytes()) < min_parallel_bytes;
+  const auto share_out = [&](std::int64_t count, const std::function<void(std::int64_t)>& task) {
+    const std::int64_t start = count > 1 ? thread_cpu_ns() : 0;
+    if (alone) {
+      for (std::int64_t i = 0; i < count; ++i) task(i);
+    } else {
+      pipeline_.executor.run(count, task);
+    }
+    if (count > 1) shared_cpu_ns_ += thread_cpu_ns() - start;
+  };
+  arm_fault_guard();
+  lease_.start_round();
+  std::vector<BytesRead> counts(tasks.size());
+  share_out(std::ssize(tasks), [&](std::int64_t i) { counts[i] = run(tasks[i], group); });
+  const std::int64_t parts = lease_.used() / files_per_verifying_task + 1;
+  share_out(parts, [&](std::int64_t part) { lease_.verify(part, parts); });
+
+  BytesRead all{.staged = lease_.any_staged()};
+  for (const BytesRead& bytes : counts)
+    all = {all.read + bytes.read, all.needed + bytes.needed, all.staged || bytes.staged};
+  pipeline_.meter->record_bytes(all.read, all.staged);
+  pipeline_.meter->record_needed(all.needed);
+  if (all.read == 0) return;
+  for (const Dataset* dataset : remapped_) dataset->reader().note_mapped_reads(samples, all.read);
 }
 
 std::vector<Batch> BatchMaker::make(std::vector<Request> requests, bool alone, const Poll& poll) {
-  const Assembler& assembler = workshop_.assembler;
+  const Assembler& assembler = pipeline_.assembler;
   std::vector<Batch> batches;
   batches.reserve(requests.size());
   for (auto& [span, targets] : requests) {
     Batch& batch = batches.emplace_back(Batch{span.epoch, span.step, span.count, {}});
     for (std::size_t i = targets.size(); i < assembler.types().size(); ++i) {
-      batch.buffers.push_back(workshop_.batch_pools[i].acquire(span.count * assembler.types()[i].bytes()));
+      batch.buffers.push_back(pipeline_.batch_pools[i].acquire(span.count * assembler.types()[i].bytes()));
       targets.push_back(batch.buffers.back().get());
     }
   }
   const std::int64_t end = requests.back().span.end();
   for (std::int64_t from = requests.front().span.offset; from < end;) {
-    const Stretch& stretch = reader_.await(from, poll);
+    const ReadGroup& group = reader_.await(from, poll);
     const std::int64_t start = monotonic_ns();
-    const std::int64_t to = std::min(end, stretch.span.end());
+    const std::int64_t to = std::min(end, group.span.end());
     const std::vector<Task> tasks = cut(requests, from, to);
-    const std::int64_t stored = (to - from) * assembler.stored_bytes();
-    repeat_until_settled([&] {
-      arm_fault_guard();
-      Lease lease(assembler.lease_slots(), &opening_);
-      if (alone || std::max(stored, (to - from) * assembler.output_bytes()) < min_parallel_bytes) {
-        for (const Task& task : tasks) run(task, stretch, lease);
-      } else {
-        workshop_.executor.run(std::ssize(tasks), [&](std::int64_t i) { run(tasks[i], stretch, lease); });
-      }
-      lease.verify();
-      if (!stretch.loaded(0, 0).empty()) return;
-      workshop_.meter->record_bytes(stored, lease.any_staged());
-      for (const auto& dataset : assembler.view().datasets())
-        dataset->reader().note_mapped_reads(to - from, stored);
-    });
-    workshop_.meter->record_assembly(start, requests.front().span.step);
+    repeat_until_settled([&] { assemble(tasks, group, to - from, alone); });
+    pipeline_.meter->record_assembly(start, requests.front().span.step);
     from = to;
   }
-  workshop_.peak_bytes = std::max<std::int64_t>(workshop_.peak_bytes, workshop_.allocated_bytes());
+  pipeline_.peak_bytes = std::max<std::int64_t>(pipeline_.peak_bytes, pipeline_.allocated_bytes());
   reader_.release_before(end);
   return batches;
 }
 
 const FileInfo* BatchMaker::slowest_file() {
-  const FileInfo* reading = reader_.oldest_read();
-  return reading != nullptr ? reading : opening_.load();
+  const FileInfo* file = reader_.oldest_read();
+  for (const auto& part : pipeline_.assembler.parts())
+    file = file != nullptr ? file : part->dataset.reader().opening();
+  return file;
 }
 
 }  // namespace fastshard

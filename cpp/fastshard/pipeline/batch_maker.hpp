@@ -19,11 +19,13 @@ class BatchMaker {
     std::vector<std::byte*> targets;  // One per field. Taken from the pools if empty.
   };
 
-  BatchMaker(Workshop& workshop, const Route& route) : workshop_(workshop), reader_(workshop, route) {}
+  BatchMaker(Pipeline& pipeline, const Route& route);
 
   ReadAhead& reader() { return reader_; }
   // With `alone`, only the calling thread works.
   std::vector<Batch> make(std::vector<Request> requests, bool alone, const Poll& poll);
+  // Of the calling thread, in all calls of `make`.
+  std::int64_t shared_cpu_ns() const { return shared_cpu_ns_; }
   // The file that most likely holds things up, or null.
   const FileInfo* slowest_file();
 
@@ -32,17 +34,20 @@ class BatchMaker {
     const Request* request;
     std::int64_t first;
     std::int64_t count;
-    std::int64_t known;  // Samples from `first` on that this stretch covers.
+    std::int64_t known;  // Samples from `first` on that this group covers.
     std::int64_t part;
     std::int64_t parts;
   };
 
   std::vector<Task> cut(const std::vector<Request>& requests, std::int64_t from, std::int64_t to) const;
-  void run(const Task& task, const Stretch& stretch, Lease& lease) const;
+  BytesRead run(const Task& task, const ReadGroup& group);
+  void assemble(const std::vector<Task>& tasks, const ReadGroup& group, std::int64_t samples, bool alone);
 
-  Workshop& workshop_;
+  Pipeline& pipeline_;
   ReadAhead reader_;
-  std::atomic<const FileInfo*> opening_ = nullptr;
+  Lease lease_;
+  std::vector<const Dataset*> remapped_;  // Those too large to stay mapped.
+  std::int64_t shared_cpu_ns_ = 0;        // What the calling thread has spent beside the others.
 };
 
 }  // namespace fastshard

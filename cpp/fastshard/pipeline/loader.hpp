@@ -4,11 +4,17 @@
 
 namespace fastshard {
 
+// Stored bytes of a typical sample, if it is read alone.
+struct ReadCost {
+  std::int64_t read = 0;
+  std::int64_t needed = 0;
+};
+
 // Order, partition, augmentation and prefetch over a dataset.
 //
-//   auto data = std::make_shared<Dataset>(std::make_shared<ShardSet>(Source{{{"", paths}}}),
-//   DatasetOptions{}); Loader loader(View(data), {.batch_size = 256, .shuffle = true, .threads = 4}); for
-//   (auto stream = loader.read_epoch(0); auto batch = stream->next();) use(*batch);
+//   auto shards = std::make_shared<ShardSet>(Source{{{"", paths}}});
+//   Loader loader(View(std::make_shared<Dataset>(shards, DatasetOptions{})), {.batch_size = 256});
+//   for (auto stream = loader.read_epoch(0); auto batch = stream->next();) use(*batch);
 class Loader {
  public:
   Loader(View view, const LoaderOptions& options, std::shared_ptr<Meter> meter = nullptr);
@@ -17,8 +23,8 @@ class Loader {
   ~Loader();
 
   // One per field, for a single sample. A batch adds a leading axis.
-  const std::vector<TensorType>& types() const { return workshop_->assembler.types(); }
-  const Workshop& workshop() const { return *workshop_; }
+  const std::vector<TensorType>& types() const { return pipeline_->assembler.types(); }
+  const Pipeline& pipeline() const { return *pipeline_; }
   // `history` is what other batchings have used of the epoch, before a resume.
   std::shared_ptr<const EpochPlan> plan(std::int64_t epoch, std::span<const Progress> history = {}) const;
   std::int64_t steps() const { return plan(0)->steps(); }
@@ -26,11 +32,12 @@ class Loader {
   std::unique_ptr<Stream> read_epoch(std::int64_t epoch) const { return start({plan(epoch)}); }
   std::unique_ptr<Stream> start(const Route& route, bool supplied_buffers = false) const;
   std::map<std::string, double> counters() const;
+  ReadCost read_cost() const;
   // Frees idle buffers and closes files. Call it after closing the streams; the loader is then spent.
   void close();
 
  private:
-  std::shared_ptr<Workshop> workshop_;
+  std::shared_ptr<Pipeline> pipeline_;
   int depth_ = fork_depth();
 };
 

@@ -4,74 +4,78 @@ namespace fastshard {
 namespace {
 
 constexpr std::int64_t mebibyte = 1 << 20;
-// Enough work to pay for waking the threads and verifying the files.
+// Enough work to pay for waking the threads.
 constexpr std::int64_t group_bytes = 2 * mebibyte;
+// Verifying a file costs as much as several short rows, so among many files a group grows, up to this.
+constexpr std::int64_t max_group_bytes = 16 * mebibyte;
+constexpr std::int64_t samples_per_verification = 8;
 constexpr std::int64_t read_window_bytes = 64 * mebibyte;
-// Per sample and input of a stretch: its index, its address and its place in the list of reads.
+// Per sample and input of a read group: its view and its place in the list of reads.
 constexpr std::int64_t bookkeeping_bytes = 112;
 
-struct Compression {
-  std::int64_t total = 0;
-  std::int64_t working_set = 0;  // What one batch needs at once, if members are inflated once per pass.
-  std::string example;
-};
-
-Compression survey_compression(const Assembler& assembler, const LoaderOptions& options) {
-  Compression found;
-  for (const auto& dataset : assembler.view().datasets()) {
-    for (const Array* array : dataset->inputs()) {
-      std::int64_t total = 0;
-      std::int64_t largest = 0;
-      for (const Segment& segment : array->segments) {
-        if (!segment.deflated) continue;
-        total += segment.deflated->inflated_size;
-        largest = std::max(largest, segment.deflated->inflated_size);
-        found.example = dataset->shards().files()[segment.file].path;
-      }
-      const std::int64_t rows_each = array->rows.total() / array->rows.size();
-      const std::int64_t members = std::min(options.batch_size / rows_each + 2, array->rows.size());
-      found.total += total;
-      found.working_set += options.shuffle && rows_each > 1 ? total : std::min(total, largest * members);
-    }
+// Patches that share a scene are held once, so a block of them needs about its share of the scenes, and
+// the margins of its runs.
+std::int64_t likely_block_bytes(const Assembler& assembler, std::int64_t samples) {
+  double most = 0;
+  for (const auto& part : assembler.parts()) {
+    const Dataset& dataset = part->dataset;
+    const auto share =
+        static_cast<double>(samples + 8 * dataset.neighbours()) / static_cast<double>(dataset.size());
+    most = std::max(most, 1.5 * share * static_cast<double>(dataset.shards().bytes()));
   }
-  return found;
+  return static_cast<std::int64_t>(std::min(most, 0x1p60));
+}
+
+std::int64_t batches_together(const Assembler& assembler, std::int64_t batch, std::int64_t batch_bytes) {
+  if (assembler.costs().wanted_cache_bytes > 0) return 1;
+  const std::int64_t for_files = samples_per_verification * assembler.lease_slots() /
+                                 std::max<std::int64_t>(assembler.max_inputs(), 1) / batch;
+  return std::max(std::clamp<std::int64_t>(group_bytes / batch_bytes, 1, 32),
+                  std::min({for_files, max_group_bytes / batch_bytes, std::int64_t{256}}));
 }
 
 }  // namespace
 
 MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options, std::int64_t order_bytes)
     : held(2 + options.extra_batches),
+      buffered(assembler.costs().buffered),
       blocks(options.block_size > 0),
       fixed_bytes(order_bytes + std::max(options.threads, 1) * assembler.scratch_bytes()),
       limit(options.memory) {
+  const StoreCosts& costs = assembler.costs();
   const std::int64_t samples =
       std::max<std::int64_t>(1, (assembler.view().size() + options.world_size - 1) / options.world_size);
   const std::int64_t batch =
       options.tail == Tail::pad ? options.batch_size : std::min(options.batch_size, samples);
   batch_bytes = checked_product(batch, assembler.output_bytes());
-  for (const auto& dataset : assembler.view().datasets()) {
-    const ReadOptions& read = dataset->options().read;
-    buffered =
-        buffered || read.io == Io::pread || (!read.stage.folder.empty() && read.staged_io == Io::pread);
-  }
-  const std::int64_t stored =
-      assembler.stored_bytes() + bookkeeping_bytes * std::max<std::int64_t>(assembler.max_inputs(), 1);
-  const auto set_stretch = [&](std::int64_t batches) {
-    stretch_samples = std::min(blocks ? options.block_size : batches * batch, std::max(samples, batch));
-    stretch_bytes = checked_product(stretch_samples, buffered ? stored : stored - assembler.stored_bytes());
+  const std::int64_t listed = bookkeeping_bytes * std::max<std::int64_t>(assembler.max_inputs(), 1);
+  const std::int64_t stored = costs.sample_bytes + listed;
+  const auto set_read_buffer = [&](std::int64_t bytes) {
+    read_buffer_bytes = buffered ? bytes : 0;
+    read_group_bytes = read_buffer_bytes + checked_product(read_group_samples, listed);
+  };
+  const auto set_read_group = [&](std::int64_t batches) {
+    read_group_samples = std::min(blocks ? options.block_size : batches * batch, std::max(samples, batch));
+    set_read_buffer(checked_product(read_group_samples, costs.sample_bytes));
   };
 
   const bool background = options.threads > 0;
-  const Compression compression = survey_compression(assembler, options);
   queue = background ? 1 : 0;
-  set_stretch(1);
+  set_read_group(1);
+  // Whatever finds no room is read when it is needed, so a block of patches takes what there is.
+  if (blocks && std::ranges::all_of(assembler.parts(),
+                                    [](const auto& part) { return part->dataset.cutter() != nullptr; })) {
+    const std::int64_t room = limit - total() + read_buffer_bytes - costs.least_cache_bytes;
+    set_read_buffer(std::min({read_buffer_bytes, likely_block_bytes(assembler, read_group_samples),
+                              std::max<std::int64_t>(room, 0)}));
+  }
   if (total() > limit) {
     refuse("This loader needs ", describe(), ". Raise memory, or lower batch_size",
            blocks && buffered ? " or block_size." : ".");
   }
-  inflated_bytes = compression.working_set;
+  cache_bytes = costs.least_cache_bytes;
   if (total() > limit) {
-    refuse("Compressed files such as ", compression.example,
+    refuse("Compressed files such as ", costs.example,
            " must be inflated in memory, and this loader would need ", describe(),
            ". Raise memory, or convert them once: fastshard reshard SOURCE OUTPUT");
   }
@@ -81,36 +85,33 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
     count += std::clamp<std::int64_t>(wanted - count, 0, (limit - total()) / bytes_each);
   };
   if (background) {
-    grow(stretches, 2, stretch_bytes);
-    const std::int64_t together =
-        compression.total > 0
-            ? 1
-            : std::clamp<std::int64_t>(group_bytes / std::max(batch_bytes, batch * stored), 1, 32);
+    grow(read_groups, 2, read_group_bytes);
+    const std::int64_t together = batches_together(assembler, batch, std::max(batch_bytes, batch * stored));
     const std::int64_t usual = batch_bytes > 64 * mebibyte ? 2 : 4;
     grow(queue, std::max(options.prefetch > 0 ? options.prefetch : usual, together > 1 ? 3 * together : 1),
          batch_bytes);
     group = std::clamp<std::int64_t>(queue / 3, 1, together);
   }
   if (!blocks) {
-    std::int64_t groups = 1;
     const std::int64_t wanted = (buffered ? 4 : 16) * mebibyte / (group * batch * stored);
-    groups = std::clamp<std::int64_t>((limit - total()) / (2 * stretches * stretch_bytes * group), 1,
-                                      std::max<std::int64_t>(wanted, 1));
-    set_stretch(groups * group);
-    if (total() > limit) set_stretch(1);
+    set_read_group(group *
+                   std::clamp<std::int64_t>((limit - total()) / (2 * read_groups * read_group_bytes * group),
+                                            1, std::max<std::int64_t>(wanted, 1)));
+    if (total() > limit) set_read_group(1);
   }
-  if (background)
-    grow(stretches, std::clamp<std::int64_t>(read_window_bytes / (stretch_samples * stored), 2, 16),
-         stretch_bytes);
-  grow(inflated_bytes, compression.total, 1);
+  if (background) {
+    grow(read_groups, std::clamp<std::int64_t>(read_window_bytes / (read_group_samples * stored), 2, 16),
+         read_group_bytes);
+  }
+  grow(cache_bytes, costs.wanted_cache_bytes, 1);
 }
 
 std::string MemoryPlan::describe() const {
   std::string text =
       concat(format_bytes(total()), " = ", batch_buffers(), " batches x ", format_bytes(batch_bytes), " + ",
-             stretches, buffered ? (blocks ? " blocks x " : " read buffers x ") : " read lists x ",
-             format_bytes(stretch_bytes), " + ", format_bytes(fixed_bytes), " working space");
-  if (inflated_bytes > 0) text += concat(" + ", format_bytes(inflated_bytes), " inflated");
+             read_groups, buffered ? (blocks ? " blocks x " : " read buffers x ") : " read lists x ",
+             format_bytes(read_group_bytes), " + ", format_bytes(fixed_bytes), " working space");
+  if (cache_bytes > 0) text += concat(" + ", format_bytes(cache_bytes), " inflated");
   return concat(text, " (memory allows ", format_bytes(limit), ')');
 }
 

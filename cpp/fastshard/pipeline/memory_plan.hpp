@@ -12,7 +12,7 @@ struct MemoryPlan {
 
   std::int64_t batch_buffers() const { return queue + held; }
   std::int64_t total() const {
-    return batch_buffers() * batch_bytes + stretches * stretch_bytes + fixed_bytes + inflated_bytes;
+    return batch_buffers() * batch_bytes + read_groups * read_group_bytes + fixed_bytes + cache_bytes;
   }
   std::string describe() const;
 
@@ -20,13 +20,14 @@ struct MemoryPlan {
   std::int64_t group = 1;  // Small batches are assembled this many at a time.
   std::int64_t queue = 0;  // Batches ready or being made.
   std::int64_t held;       // Batches in the consumer's hands: the one it asks for and the one before.
-  bool buffered = false;   // Whether rows are read into buffers rather than mapped.
+  bool buffered;           // Whether boxes are read into buffers rather than mapped.
   bool blocks;
-  std::int64_t stretch_samples = 0;  // A stretch is the samples that are read ahead together.
-  std::int64_t stretch_bytes = 0;
-  std::int64_t stretches = 1;
+  std::int64_t read_group_samples = 0;
+  std::int64_t read_group_bytes = 0;
+  std::int64_t read_buffer_bytes = 0;  // The part of that which holds boxes.
+  std::int64_t read_groups = 1;
   std::int64_t fixed_bytes;
-  std::int64_t inflated_bytes = 0;
+  std::int64_t cache_bytes = 0;  // For decoded data.
   std::int64_t limit;
 };
 

@@ -87,6 +87,8 @@ std::map<std::string, double> Meter::counters() const {
           {"batches", count(batches_)},
           {"bytes_read", count(bytes_)},
           {"staged_bytes_read", count(staged_bytes_)},
+          {"bytes_delivered", count(needed_bytes_)},
+          {"serial_cpu_seconds", seconds(serial_cpu_ns_)},
           {"wait_seconds", seconds(wait_ns_)},
           {"first_wait_seconds", seconds(first_wait_ns_)},
           {"step_seconds", seconds(step_ns_)},

@@ -21,6 +21,7 @@ struct LoaderOptions {
   std::int64_t memory = std::numeric_limits<std::int64_t>::max();
   std::int64_t extra_batches = 0;  // Held beyond the consumer's, such as while copied to a device.
   double timeout_seconds = 0;      // For one batch; 0 waits for ever.
+  int streams = 1;  // How many run at once. Each has its own batches and read buffers, beyond `memory`.
 };
 
 }  // namespace fastshard

@@ -13,16 +13,16 @@ std::int64_t major_faults() {
   return usage.ru_majflt;
 }
 
-std::int64_t reader_count(const Workshop& workshop) {
-  if (workshop.options.threads == 0) return 0;
-  return std::min<std::int64_t>(workshop.memory.blocks ? 16 : 32, OpenFile::descriptor_allowance());
+std::int64_t reader_count(const Pipeline& pipeline) {
+  if (pipeline.options.threads == 0) return 0;
+  return std::min<std::int64_t>(pipeline.memory.blocks ? 16 : 32, OpenFile::descriptor_allowance());
 }
 
 }  // namespace
 
-ReadAhead::ReadAhead(Workshop& workshop, const Route& route)
-    : workshop_(workshop),
-      max_threads_(reader_count(workshop)),
+ReadAhead::ReadAhead(Pipeline& pipeline, const Route& route)
+    : pipeline_(pipeline),
+      max_threads_(reader_count(pipeline)),
       schedule_(route),
       major_faults_(major_faults()) {}
 
@@ -47,7 +47,8 @@ void ReadAhead::follow_consumer(std::int64_t epoch) {
 }
 
 bool ReadAhead::can_plan() const {
-  return !planning_ && std::ssize(entries_) < workshop_.memory.stretches && schedule_.has_next();
+  return planning_ < std::max(pipeline_.options.threads, 1) &&
+         std::ssize(entries_) < pipeline_.memory.read_groups && schedule_.has_next();
 }
 
 void ReadAhead::call_threads(std::int64_t wanted) {
@@ -80,52 +81,63 @@ bool ReadAhead::work(std::unique_lock<std::mutex>& lock) {
 }
 
 // Advice costs two system calls a row, so it is given only for a while after a sign of uncached data.
-bool ReadAhead::is_cold(const Stretch& stretch) {
+bool ReadAhead::is_cold(bool looks_cached) {
   const std::int64_t faults = major_faults();
-  if (std::exchange(major_faults_, faults) + 4 < faults || !stretch.looks_cached(workshop_))
-    cold_stretches_ = 8;
-  if (cold_stretches_ == 0) return false;
-  --cold_stretches_;
+  if (std::exchange(major_faults_, faults) + 4 < faults || !looks_cached) cold_groups_ = 8;
+  if (cold_groups_ == 0) return false;
+  --cold_groups_;
   return true;
 }
 
 void ReadAhead::plan_next(std::unique_lock<std::mutex>& lock) {
-  Entry& entry = entries_.emplace_back(schedule_.next_stretch(workshop_.memory.stretch_samples));
-  planning_ = true;
+  Entry& entry =
+      entries_.emplace_back(pipeline_, schedule_.next_read_group(pipeline_.memory.read_group_samples));
+  const bool new_pass = std::exchange(epoch_, entry.group.span.epoch) != entry.group.span.epoch;
+  ++planning_;
+  if (idle_ > 0 && can_plan()) has_work_.notify_one();
   lock.unlock();
   std::exception_ptr error;
   try {
-    if (std::exchange(epoch_, entry.stretch.span.epoch) != entry.stretch.span.epoch) {
-      for (const auto& dataset : workshop_.assembler.view().datasets()) dataset->reader().start_pass();
+    if (new_pass) {
+      for (const auto& part : pipeline_.assembler.parts()) part->dataset.reader().start_pass();
     }
-    entry.stretch.plan(workshop_, is_cold(entry.stretch), std::max<std::int64_t>(max_threads_, 1));
+    const bool looks_cached = entry.group.looks_cached();
+    const bool cold = [&] {
+      const std::lock_guard held(mutex_);
+      return is_cold(looks_cached);
+    }();
+    entry.group.plan(cold, std::max<std::int64_t>(max_threads_, 1));
   } catch (...) {
     error = std::current_exception();
   }
   lock.lock();
-  planning_ = false;
+  --planning_;
   entry.planned = true;
   entry.error = error;
   if (entry.done()) {
-    progressed_.notify_all();
+    finish(entry);
     return;
   }
   try {
-    call_threads(std::ssize(entry.stretch.jobs));
+    call_threads(std::ssize(entry.group.jobs()));
   } catch (const std::system_error&) {
     return;  // No more threads are to be had, and this one can do the jobs alone.
   }
 }
 
 void ReadAhead::run_job(Entry& entry, std::unique_lock<std::mutex>& lock) {
-  const Stretch::Job& job = entry.stretch.jobs[entry.started++];
+  const Fetch::Job& job = entry.group.jobs()[entry.started++];
   const std::int64_t ticket = next_ticket_++;
-  in_flight_[ticket] = &job.dataset->shards().files()[job.segment->file];
+  in_flight_[ticket] = job.file;
   ++entry.running;
   lock.unlock();
   std::exception_ptr error;
   try {
-    entry.stretch.run(job, *workshop_.meter);
+    const std::int64_t start = monotonic_ns();
+    const std::int64_t start_cpu = thread_cpu_ns();
+    const Fetch::Done done = job.run();
+    pipeline_.meter->record_bytes(done.bytes, done.staged);
+    pipeline_.meter->record_read(start, start_cpu, entry.group.span.step);
   } catch (...) {
     error = std::current_exception();
   }
@@ -133,16 +145,21 @@ void ReadAhead::run_job(Entry& entry, std::unique_lock<std::mutex>& lock) {
   in_flight_.erase(ticket);
   --entry.running;
   if (!entry.error) entry.error = error;
-  if (entry.done()) progressed_.notify_all();
+  if (entry.done()) finish(entry);
+}
+
+void ReadAhead::finish(const Entry& entry) {
+  pipeline_.meter->record_needed(entry.group.ready_bytes());
+  progressed_.notify_all();
 }
 
 void ReadAhead::release_before(std::int64_t offset) {
   const std::lock_guard lock(mutex_);
-  while (!entries_.empty() && entries_.front().stretch.span.end() <= offset) entries_.pop_front();
+  while (!entries_.empty() && entries_.front().group.span.end() <= offset) entries_.pop_front();
   if (can_plan()) call_threads(1);
 }
 
-const Stretch& ReadAhead::await(std::int64_t offset, const Poll& poll) {
+const ReadGroup& ReadAhead::await(std::int64_t offset, const Poll& poll) {
   const std::int64_t start = monotonic_ns();
   release_before(offset);
   std::unique_lock lock(mutex_);
@@ -154,10 +171,10 @@ const Stretch& ReadAhead::await(std::int64_t offset, const Poll& poll) {
     lock.lock();
   }
   wait_for(progressed_, lock, ready);
-  workshop_.meter->record_stall(start);
+  pipeline_.meter->record_stall(start);
   if (stopped_) throw IoError(ECANCELED, "The loader was closed.");
   if (entries_.front().error) std::rethrow_exception(entries_.front().error);
-  return entries_.front().stretch;
+  return entries_.front().group;
 }
 
 const FileInfo* ReadAhead::oldest_read() {

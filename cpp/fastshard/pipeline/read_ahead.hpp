@@ -1,24 +1,24 @@
 #pragma once
 
-#include "fastshard/pipeline/stretch.hpp"
+#include "fastshard/pipeline/read_group.hpp"
 #include "fastshard/storage/thread_set.hpp"
 
 namespace fastshard {
 
-// Reads along a route ahead of assembly, with a bounded number of stretches in hand. Its threads only
+// Reads along a route ahead of assembly, with a bounded number of groups in hand. Its threads only
 // block on storage, so they are plain ones, and as many as keep storage busy.
 class ReadAhead {
  public:
-  ReadAhead(Workshop& workshop, const Route& route);
+  ReadAhead(Pipeline& pipeline, const Route& route);
   ReadAhead(const ReadAhead&) = delete;
   ReadAhead& operator=(const ReadAhead&) = delete;
   // Waits for the reads in flight.
   ~ReadAhead();
 
   void feed(const Span& batch);
-  // The stretch with the stream's sample `offset`, once it is read. Earlier ones are given up.
+  // The group with the stream's sample `offset`, once it is read. Earlier ones are given up.
   // Without threads it reads now, calling `poll` between reads.
-  const Stretch& await(std::int64_t offset, const Poll& poll);
+  const ReadGroup& await(std::int64_t offset, const Poll& poll);
   void follow_consumer(std::int64_t epoch);
   void release_before(std::int64_t offset);
   void stop();
@@ -27,14 +27,14 @@ class ReadAhead {
 
  private:
   struct Entry {
-    explicit Entry(Span span) : stretch(std::move(span)) {}
-    Stretch stretch;
+    Entry(Pipeline& pipeline, Span span) : group(pipeline, std::move(span)) {}
+    ReadGroup group;
     bool planned = false;
     std::size_t started = 0;  // Jobs.
     std::size_t running = 0;
     std::exception_ptr error;
 
-    bool has_job() const { return planned && !error && started < stretch.jobs.size(); }
+    bool has_job() const { return planned && !error && started < group.jobs().size(); }
     bool done() const { return planned && !has_job() && running == 0; }
   };
 
@@ -42,10 +42,11 @@ class ReadAhead {
   bool work(std::unique_lock<std::mutex>& lock);
   void plan_next(std::unique_lock<std::mutex>& lock);
   void run_job(Entry& entry, std::unique_lock<std::mutex>& lock);
-  bool is_cold(const Stretch& stretch);
+  bool is_cold(bool looks_cached);
+  void finish(const Entry& entry);
   void call_threads(std::int64_t wanted);
 
-  Workshop& workshop_;
+  Pipeline& pipeline_;
   const std::int64_t max_threads_;
   std::mutex mutex_;
   std::condition_variable has_work_;
@@ -55,9 +56,9 @@ class ReadAhead {
   std::map<std::int64_t, const FileInfo*> in_flight_;
   std::int64_t next_ticket_ = 0;
   std::int64_t idle_ = 0;
-  bool planning_ = false;
+  std::int64_t planning_ = 0;
   bool stopped_ = false;
-  std::int64_t cold_stretches_ = 0;  // These three are the planner's.
+  std::int64_t cold_groups_ = 0;
   std::int64_t major_faults_;
   std::optional<std::int64_t> epoch_;
   ThreadSet threads_;  // Last, so that they have left before the rest goes.

@@ -41,7 +41,7 @@ Span Schedule::next_batch() {
   return span;
 }
 
-Span Schedule::next_stretch(std::int64_t samples) {
+Span Schedule::next_read_group(std::int64_t samples) {
   if (!plan_ || step_stride_ > 1) return next_batch();
   if (const std::int64_t block = plan_->order().block_size; block > 0)
     samples = std::min(samples, block - position_ % block);

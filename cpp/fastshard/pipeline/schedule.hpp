@@ -30,7 +30,7 @@ struct Span {
   std::int64_t end() const { return offset + count; }
 };
 
-// A cursor along a route. Assembly walks it batch by batch, and reading in longer stretches.
+// A cursor along a route. Assembly walks it batch by batch, and reading in read groups.
 class Schedule {
  public:
   explicit Schedule(const Route& route);
@@ -45,7 +45,7 @@ class Schedule {
   std::int64_t epoch() const { return plan_ ? plan_->epoch() : fed_.front().epoch; }
   Span next_batch();
   // Up to the end of the block, or up to `samples` if the order has no blocks.
-  Span next_stretch(std::int64_t samples);
+  Span next_read_group(std::int64_t samples);
 
  private:
   std::int64_t end_position() const { return plan_->start_of(end_step_); }

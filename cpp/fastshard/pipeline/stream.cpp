@@ -7,19 +7,19 @@ namespace fastshard {
 
 struct Stream::State {
   using Clock = std::chrono::steady_clock;
-  State(std::shared_ptr<Workshop> shared, const Route& route, bool supplied)
-      : workshop(std::move(shared)),
+  State(std::shared_ptr<Pipeline> shared, const Route& route, bool supplied)
+      : pipeline(std::move(shared)),
         schedule(route),
-        maker(std::make_unique<BatchMaker>(*workshop, route)),
+        maker(std::make_unique<BatchMaker>(*pipeline, route)),
         needs_targets(supplied) {}
 
   bool can_start() const { return schedule.has_next() && (!needs_targets || !targets.empty()); }
   // The producer sleeps until a whole group fits, so that small batches do not each cost a wake-up.
   bool should_produce() const {
-    return can_start() && std::ssize(ready) + workshop->memory.group <= workshop->memory.queue;
+    return can_start() && std::ssize(ready) + pipeline->memory.group <= pipeline->memory.queue;
   }
 
-  bool runs_low() const { return 2 * std::ssize(ready) <= workshop->memory.queue; }
+  bool runs_low() const { return 2 * std::ssize(ready) <= pipeline->memory.queue; }
   bool must_wake() const { return !busy && should_produce() && (!napping || runs_low()); }
 
   void produce(std::unique_lock<std::mutex>& lock, const Poll& poll) {
@@ -29,10 +29,10 @@ struct Stream::State {
       if (!needs_targets) continue;
       requests.back().targets = std::move(targets.front());
       targets.pop_front();
-    } while (std::ssize(requests) < workshop->memory.group && can_start() &&
+    } while (std::ssize(requests) < pipeline->memory.group && can_start() &&
              schedule.epoch() == requests[0].span.epoch);
     // Other threads cost wake-ups and spinning, so they are left asleep while one keeps the queue full.
-    const bool alone = !runs_low() && solo_time < pace * workshop->memory.group;
+    const bool alone = !runs_low() && solo_time < pace * pipeline->memory.group;
     busy = true;
     lock.unlock();
     const Clock::time_point start = Clock::now();
@@ -45,7 +45,7 @@ struct Stream::State {
     }
     lock.lock();
     for (Batch& batch : batches) ready.push_back(std::move(batch));
-    solo_time = (Clock::now() - start) * (alone ? 1 : workshop->options.threads);
+    solo_time = (Clock::now() - start) * (alone ? 1 : pipeline->options.threads);
     error = failure;
     busy = false;
     delivered.notify_all();
@@ -56,13 +56,15 @@ struct Stream::State {
   void run_producer() {
     std::unique_lock lock(mutex);
     const auto needed = [&] { return stopped || (!error && should_produce()); };
-    while (true) {
+    for (std::int64_t serial_cpu_ns = 0;;) {
       napping = true;
-      wanted.wait_until(lock, last_taken + pace * workshop->memory.group + pace / 4, needed);
+      wanted.wait_until(lock, last_taken + pace * pipeline->memory.group + pace / 4, needed);
       napping = false;
       wait_for(wanted, lock, needed);
       if (stopped) break;
       produce(lock, {});
+      const std::int64_t so_far = thread_cpu_ns() - maker->shared_cpu_ns();
+      pipeline->meter->record_serial(so_far - std::exchange(serial_cpu_ns, so_far));
     }
     lock.unlock();
     maker.reset();
@@ -91,13 +93,13 @@ struct Stream::State {
     const std::string path =
         file != nullptr
             ? file->path
-            : workshop->assembler.view().datasets()[0]->shards().files()[0].path + " or its neighbours";
+            : pipeline->assembler.view().datasets()[0]->shards().files()[0].path + " or its neighbours";
     throw IoError(ETIMEDOUT, concat("No batch came within the timeout of ",
-                                    std::llround(workshop->options.timeout_seconds * 1000), " ms: reading ",
+                                    std::llround(pipeline->options.timeout_seconds * 1000), " ms: reading ",
                                     path, " stalls. Check its file system, or raise timeout."));
   }
 
-  const std::shared_ptr<Workshop> workshop;
+  const std::shared_ptr<Pipeline> pipeline;
   std::mutex mutex;
   std::condition_variable wanted;
   std::condition_variable delivered;
@@ -117,13 +119,13 @@ struct Stream::State {
   bool finished = false;
 };
 
-Stream::Stream(const std::shared_ptr<Workshop>& workshop, const Route& route, bool supplied_buffers)
-    : state_(std::make_shared<State>(workshop, route, supplied_buffers)) {
-  if (route.plan && route.plan->order().samples != workshop->assembler.view().size()) {
+Stream::Stream(const std::shared_ptr<Pipeline>& pipeline, const Route& route, bool supplied_buffers)
+    : state_(std::make_shared<State>(pipeline, route, supplied_buffers)) {
+  if (route.plan && route.plan->order().samples != pipeline->assembler.view().size()) {
     refuse("The plan is for ", route.plan->order().samples, " samples, and the data has ",
-           workshop->assembler.view().size(), '.');
+           pipeline->assembler.view().size(), '.');
   }
-  if (workshop->options.threads > 0)
+  if (pipeline->options.threads > 0)
     producer_ = start_thread("fs-assemble", [state = state_] { state->run_producer(); });
 }
 
@@ -139,14 +141,14 @@ Stream::State& Stream::state() const {
 void Stream::feed(std::vector<std::int64_t> indices, std::int64_t epoch, std::int64_t step,
                   std::int64_t position) {
   State& state = this->state();
-  const Workshop& workshop = *state.workshop;
+  const Pipeline& pipeline = *state.pipeline;
   const std::int64_t count = std::ssize(indices);
-  for (const std::int64_t index : indices) workshop.assembler.view().checked(index_of(index));
-  if (const std::int64_t bytes = count * workshop.assembler.output_bytes();
+  for (const std::int64_t index : indices) pipeline.assembler.view().checked(index_of(index));
+  if (const std::int64_t bytes = count * pipeline.assembler.output_bytes();
       bytes >
-      workshop.memory.limit / (workshop.memory.held + std::min<std::int64_t>(workshop.memory.queue, 1))) {
+      pipeline.memory.limit / (pipeline.memory.held + std::min<std::int64_t>(pipeline.memory.queue, 1))) {
     refuse("The sampler gave a batch of ", format_bytes(bytes),
-           ", and the loader holds up to three within memory=", format_bytes(workshop.memory.limit),
+           ", and the loader holds up to three within memory=", format_bytes(pipeline.memory.limit),
            ". Raise memory, or make smaller batches.");
   }
   const Span span{
@@ -170,22 +172,22 @@ std::optional<Batch> Stream::try_next() {
   State& state = this->state();
   std::unique_lock lock(state.mutex);
   if (state.ready.empty()) return std::nullopt;
-  state.workshop->meter->record_queue(std::ssize(state.ready));
+  state.pipeline->meter->record_queue(std::ssize(state.ready));
   return state.pop(lock);
 }
 
 std::optional<Batch> Stream::next(const Poll& poll) {
   State& state = this->state();
-  const std::chrono::duration<double> timeout(state.workshop->options.timeout_seconds);
+  const std::chrono::duration<double> timeout(state.pipeline->options.timeout_seconds);
   constexpr std::chrono::milliseconds tick(50);
   std::chrono::milliseconds waited(0);  // Counted in ticks, so that time spent suspended is left out.
   std::unique_lock lock(state.mutex);
-  state.workshop->meter->record_queue(std::ssize(state.ready));
+  state.pipeline->meter->record_queue(std::ssize(state.ready));
   while (state.ready.empty()) {
     if (state.stopped) throw std::runtime_error("The loader was closed. Iterate over it again.");
     if (state.error) std::rethrow_exception(state.error);
     if (!state.busy && !state.can_start()) return std::nullopt;
-    if (state.workshop->options.threads == 0) {
+    if (state.pipeline->options.threads == 0) {
       state.produce(lock, poll);
     } else if (state.delivered.wait_for(lock, tick) == std::cv_status::timeout && !state.stopped) {
       if (timeout.count() > 0 && waited >= timeout && state.ready.empty()) state.time_out();

@@ -9,7 +9,7 @@ namespace fastshard {
 class Stream {
  public:
   // With `supplied_buffers`, each batch waits for a call of `supply`.
-  Stream(const std::shared_ptr<Workshop>& workshop, const Route& route, bool supplied_buffers = false);
+  Stream(const std::shared_ptr<Pipeline>& pipeline, const Route& route, bool supplied_buffers = false);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   ~Stream() { close(); }

@@ -1,4 +1,4 @@
-// Each thread reads sections through a loader of its own, in batches that stay in its L2 cache between
+// Each thread reads sections through a stream of its own, in batches that stay in its L2 cache between
 // being assembled and being summed.
 #include "fastshard/prepare/statistics.hpp"
 
@@ -6,6 +6,7 @@
 #include <cmath>
 #include <mutex>
 
+#include "fastshard/kernels/dispatch.hpp"
 #include "fastshard/kernels/float_mode.hpp"
 #include "fastshard/pipeline/loader.hpp"
 #include "fastshard/prepare/label_counts.hpp"
@@ -30,7 +31,7 @@ struct Channels {
 std::vector<Channels> channels_of(const Dataset& dataset) {
   std::vector<Channels> fields;
   for (const Dataset::Output& output : dataset.outputs()) {
-    const TensorType type = output.layout ? output.layout->type() : TensorType{};
+    const TensorType& type = output.type;
     Channels& field = fields.emplace_back(Channels{type.dtype, element_count(type.shape)});
     if (!output.layout) continue;
     if (is_complex(type.dtype)) {
@@ -46,16 +47,9 @@ std::vector<Channels> channels_of(const Dataset& dataset) {
 
 // Every thread may be in another compressed member, and all of those must stay inflated.
 std::int64_t threads_that_fit(const View& view, const StatisticsOptions& options) {
-  std::int64_t each = 32 << 20;
-  for (const auto& dataset : view.datasets()) {
-    for (const Array* array : dataset->inputs()) {
-      std::int64_t largest = array->row_bytes() * dataset->rows_per_sample() * 4;
-      for (const Segment& segment : array->segments) {
-        if (segment.deflated) largest = std::max(largest, 2 * segment.deflated->inflated_size);
-      }
-      each += largest;
-    }
-  }
+  const Assembler assembler(view, {}, select_kernels(), AccessPattern{});
+  const std::int64_t each =
+      (32 << 20) + 4 * assembler.costs().sample_bytes + assembler.costs().least_cache_bytes;
   return std::clamp<std::int64_t>(options.memory / each, 1, std::max(options.threads, 1));
 }
 
@@ -171,9 +165,12 @@ PartialStatistics summarise(const View& view, const StatisticsOptions& options,
     values += field.values;
   }
   if (view.size() == 0) return result;
-  const LoaderOptions reading{
-      .batch_size = std::max<std::int64_t>(1, batch_values / values), .threads = 0, .memory = options.memory};
-  const std::shared_ptr<const EpochPlan> plan = Loader(view, reading).plan(0);
+  const LoaderOptions reading{.batch_size = std::max<std::int64_t>(1, batch_values / values),
+                              .threads = 0,
+                              .memory = options.memory,
+                              .streams = static_cast<int>(threads_that_fit(view, options))};
+  const Loader loader(view, reading);
+  const std::shared_ptr<const EpochPlan> plan = loader.plan(0);
   const std::int64_t sections = std::clamp<std::int64_t>(
       plan->steps() / min_section_steps, 1, std::clamp<std::int64_t>(max_moments / channels, 16, 4096));
   const std::int64_t first = sections * options.rank / options.world_size;
@@ -186,7 +183,6 @@ PartialStatistics summarise(const View& view, const StatisticsOptions& options,
   std::mutex mutex;
   const std::thread::id caller = std::this_thread::get_id();
   const auto work = [&] {
-    const Loader loader(view, reading);
     Worker worker(fields, options);
     for (std::int64_t section = next++; section < end && !failed; section = next++) {
       std::vector<Moments> moments(channels);  // Apart from the others', so that no cache line is shared.
@@ -205,7 +201,7 @@ PartialStatistics summarise(const View& view, const StatisticsOptions& options,
     for (std::size_t field = 0; field < fields.size(); ++field)
       worker.labels()[field].add_to(result.labels[field]);
   };
-  const std::int64_t threads = std::min(threads_that_fit(view, options), end - first);
+  const std::int64_t threads = std::min<std::int64_t>(reading.streams, end - first);
   Executor(static_cast<int>(threads)).run(threads, [&](std::int64_t) {
     try {
       work();

@@ -1,17 +1,15 @@
 #include "fastshard/sample/assembler.hpp"
 
-#include <cstring>
-
 #include "fastshard/kernels/float_mode.hpp"
-#include "fastshard/sample/densify.hpp"
-#include "fastshard/sampling/epoch_plan.hpp"
 #include "fastshard/storage/fault_guard.hpp"
+#include "fastshard/store/box_copy.hpp"
 
 namespace fastshard {
 namespace {
 
-// Bounds how many files one thread holds mapped.
-constexpr std::int64_t max_held_inputs = 512;
+// A round ends at either, which bounds the files that one thread holds and keeps its copies in the cache.
+constexpr std::int64_t max_round_inputs = 512;
+constexpr std::int64_t max_round_loan_bytes = 256 << 10;
 
 std::string describe(const std::vector<TensorType>& types) {
   std::string text;
@@ -20,203 +18,255 @@ std::string describe(const std::vector<TensorType>& types) {
   return text;
 }
 
+// A box that must be copied before the kernels can read it: into C order, or for its padding, or both.
+struct Detour {
+  Box box;
+  BoxView stored;
+  BoxView plain;  // Its data is null if that is the copy in C order.
+  Draw draw;
+  bool padded;
+};
+
+// What is left to do for one output of one sample.
+struct Work {
+  const std::byte* source = nullptr;
+  const Passes* passes = nullptr;  // Null if nothing is.
+  const Detour* detour = nullptr;
+  const Padder* padder = nullptr;
+};
+
+// Reused, since a round may take only microseconds.
+struct ThreadMemory {
+  struct Served {
+    BoxView view;
+    const Detour* detour;
+  };
+
+  Loan loan;
+  std::vector<Served> served;
+  std::vector<Work> work;
+  std::vector<Seam> seams;
+  std::vector<std::byte> scratch;
+};
+
+thread_local ThreadMemory thread_memory;
+
 }  // namespace
 
-struct Assembler::Input {
-  const std::byte* data;
-  const Segment* to_densify;
+// A few samples. First all is done that can block, allocate or throw. Then mapped memory is read, under
+// the fault guard.
+class Assembler::Round {
+ public:
+  Round(const Assembler& assembler, const Assembly& assembly, std::int64_t first, Lease& lease)
+      : assembler_(assembler),
+        assembly_(assembly),
+        first_(first),
+        memory_(thread_memory),
+        outputs_(std::ssize(assembler.type_bytes_)) {
+    FieldProgram::trim_cache();
+    memory_.loan.renew(&lease);
+    memory_.loan.bytes_read = 0;
+    memory_.loan.staged = false;
+    memory_.served.resize(assembler.max_inputs_);
+  }
+  Round(const Round&) = delete;
+  Round& operator=(const Round&) = delete;
+  ~Round() { memory_.loan.end(); }
+
+  // Returns how many samples it has written.
+  std::int64_t run(BytesRead& bytes) {
+    const std::int64_t most = std::min(
+        assembly_.count - first_, max_round_inputs / std::max<std::int64_t>(assembler_.max_inputs_, 1) + 1);
+    const std::int64_t distance = assembler_.prefetch_distance_;
+    memory_.work.assign((most + distance) * outputs_, {});
+    std::int64_t count = 0;
+    while (count < most && memory_.loan.allocated_bytes() < max_round_loan_bytes) prepare(count++, true);
+    if (assembly_.part == 0)
+      bytes = {bytes.read + memory_.loan.bytes_read, bytes.needed + needed_bytes_,
+               bytes.staged || memory_.loan.staged};
+    const std::int64_t known = std::min(count + distance, std::ssize(assembly_.picks.indices) - first_);
+    for (std::int64_t sample = count; sample < known; ++sample) prepare(sample, false);
+
+    if (std::ssize(memory_.scratch) < copy_bytes_ + scratch_bytes_ + cache_line)
+      memory_.scratch.resize(copy_bytes_ + scratch_bytes_ + cache_line);
+    memory_.seams.assign(assembly_.stream ? outputs_ : 0, {});
+    const void* fault = run_guarded([&] { write(count); });
+    for (Seam& seam : memory_.seams) assembler_.kernels_.finish(seam);
+    if (fault != nullptr) memory_.loan.lease().report_fault(fault);
+    return count;
+  }
+
+ private:
+  std::byte* target(std::int64_t sample, std::int64_t output) const {
+    return assembly_.batch[output] +
+           (assembly_.first_slot + first_ + sample) * assembler_.type_bytes_[output];
+  }
+
+  const Detour* plan_detour(const Box& box, const BoxView& view, const Draw& draw, bool padded) {
+    auto* detour = new (memory_.loan.allocate<Detour>(1)) Detour{box, view, view, draw, padded};
+    if (view.is_plain()) return detour;
+    auto* strides = memory_.loan.allocate<std::int64_t>(std::ssize(box.region->axes));
+    fill_dense_strides(box, strides);
+    detour->plain = {nullptr, strides, box.region->picked};
+    copy_bytes_ = std::max(copy_bytes_, whole_lines(box.region->bytes));
+    return detour;
+  }
+
+  // A sample that is not `wanted` is only for prefetching, and is left out where that would cost a copy.
+  void prepare(std::int64_t sample, bool wanted) {
+    assembler_.with_draw(
+        assembly_.picks, first_ + sample, [&](const Part& part, const Pick& pick, const Draw& draw) {
+          const BoxView* ready = assembly_.ready.empty()
+                                     ? nullptr
+                                     : &assembly_.ready[(first_ + sample) * assembler_.max_inputs_];
+          ThreadMemory::Served* const served = memory_.served.data();
+          part.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool overhangs) {
+            BoxView& view = served[input].view;
+            if (ready != nullptr && ready[input].data != nullptr) {
+              view = ready[input];
+            } else if (wanted || part.stores[input]->serves_in_place()) {
+              view = part.stores[input]->view(box, memory_.loan);
+              needed_bytes_ += box.region->bytes;
+            } else {
+              view = {};
+            }
+            served[input].detour =
+                overhangs || !view.is_plain() ? plan_detour(box, view, draw, overhangs) : nullptr;
+          });
+          Work* const work = &memory_.work[sample * outputs_];
+          for (std::size_t i = 0; i < part.programs.size(); ++i) {
+            const Regions::FieldInput& field = part.regions.fields()[i];
+            const auto& [view, detour] = served[field.input];
+            if (view.data != nullptr) work[field.output] = plan_work(part.programs[i], view, detour, draw);
+          }
+          if (std::ssize(part.programs) == outputs_ || !wanted || assembly_.part > 0) return;
+          for (std::int64_t output = 0; output < outputs_; ++output) {
+            const Info info = part.dataset.outputs()[output].info;
+            if (info != Info::none)
+              part.info.write(info, pick, info == Info::source ? assembler_.view_.source_of(pick) : 0, draw,
+                              target(sample, output));
+          }
+        });
+  }
+
+  Work plan_work(const FieldProgram& program, const BoxView& view, const Detour* detour, const Draw& draw) {
+    const Padder* padder = detour != nullptr && detour->padded ? program.padder() : nullptr;
+    const Passes& passes = padder != nullptr ? program.passes(padder->layout(), draw, true)
+                                             : program.passes(detour != nullptr ? detour->plain : view, draw);
+    scratch_bytes_ =
+        std::max(scratch_bytes_, passes.scratch_bytes() + (padder != nullptr ? padder->scratch_bytes() : 0));
+    return {view.data, &passes, detour, padder};
+  }
+
+  // Runs under the fault guard, so it may own nothing.
+  void write(std::int64_t count) const {
+    std::byte* const copy =
+        memory_.scratch.data() + (-reinterpret_cast<std::uintptr_t>(memory_.scratch.data()) % cache_line);
+    const std::int64_t ahead = assembler_.prefetch_distance_ * outputs_;
+    const Work* work = memory_.work.data();
+    const Detour* copied = nullptr;
+    for (std::int64_t sample = 0; sample < count; ++sample) {
+      for (std::int64_t output = 0; output < outputs_; ++output, ++work) {
+        if (work->passes == nullptr) continue;
+        Transfer transfer{work->source,
+                          target(sample, output),
+                          copy + copy_bytes_,
+                          {},
+                          assembly_.stream ? &memory_.seams[output] : nullptr,
+                          assembly_.part,
+                          assembly_.parts};
+        if (const Work& later = work[ahead]; later.passes != nullptr && later.detour == nullptr)
+          transfer.upcoming = {later.source, &later.passes->first()};
+        if (work->detour != nullptr) {
+          if (assembly_.part > 0) continue;
+          transfer.parts = 1;
+          take_detour(*work, std::exchange(copied, work->detour) == work->detour, copy, transfer);
+        }
+        work->passes->run(transfer);
+      }
+    }
+  }
+
+  static void take_detour(const Work& work, bool copied, std::byte* copy, Transfer& transfer) {
+    const Detour& detour = *work.detour;
+    BoxView plain = detour.plain;
+    if (plain.data == nullptr) {
+      if (!copied) copy_dense(detour.box, detour.stored, copy);
+      transfer.source = plain.data = copy;
+    }
+    if (work.padder == nullptr) return;
+    work.padder->run(detour.box, plain, detour.draw, transfer.scratch);
+    transfer.source = std::exchange(transfer.scratch, transfer.scratch + work.padder->scratch_bytes());
+  }
+
+  const Assembler& assembler_;
+  const Assembly& assembly_;
+  const std::int64_t first_;
+  ThreadMemory& memory_;
+  const std::int64_t outputs_;
+  std::int64_t needed_bytes_ = 0;
+  std::int64_t copy_bytes_ = 0;
+  std::int64_t scratch_bytes_ = 0;
 };
 
-struct Assembler::Sample {
-  const Part* part;
-  const Input* inputs;
-  std::int64_t index;  // What the index field gives.
-  Draw draw;
-};
-
-Assembler::Assembler(View view, const Augment& augment, const Kernels& kernels)
-    : view_(std::move(view)), augment_(augment), kernels_(kernels) {
+Assembler::Assembler(View view, const Augment& augment, const Kernels& kernels,
+                     const std::optional<AccessPattern>& pattern)
+    : view_(std::move(view)),
+      kernels_(kernels),
+      context_{std::make_shared<PerProcess<DecodedCache>>(),
+               view_.datasets().at(0)->options().read.inflated_bytes, !pattern} {
   const DefaultFloatMode mode;
-  for (const auto& dataset : view_.datasets()) add_part(*dataset);
-  for (const TensorType& type : types_) {
-    type_bytes_.push_back(type.bytes());
-    output_bytes_ += type.bytes();
+  std::map<const Dataset*, const Part*> known;
+  for (const auto& dataset : view_.datasets()) {
+    const Part*& part = known[dataset.get()];
+    if (part == nullptr)
+      part = parts_
+                 .emplace_back(std::make_unique<Part>(*dataset, augment, kernels,
+                                                      pattern.value_or(AccessPattern{}), context_))
+                 .get();
+    part_of_.push_back(part);
   }
-  if (lease_slots_ > ShardReader::max_mappings / 2) lease_slots_ = 0;
-  prefetch_distance_ = std::clamp<std::int64_t>(8192 / std::max<std::int64_t>(stored_bytes_, 1), 1, 16);
+  std::int64_t sample_bytes = 0;
+  std::int64_t needed_bytes = 1;
+  for (const auto& part : parts_) {
+    if (part->types != types()) {
+      refuse("Joined datasets must give the same samples, but one gives ", describe(types()), " and another ",
+             describe(part->types), ". Make them agree with fields.");
+    }
+    costs_ += part->costs;
+    sample_bytes = std::max(sample_bytes, part->costs.sample_bytes);
+    needed_bytes = std::max(needed_bytes, part->needed_bytes);
+    scratch_bytes_ = std::max(scratch_bytes_, part->scratch_bytes);
+    max_inputs_ = std::max(max_inputs_, std::ssize(part->stores));
+  }
+  costs_.sample_bytes = sample_bytes;
+  for (const TensorType& type : types()) output_bytes_ += type_bytes_.emplace_back(type.bytes());
+  prefetch_distance_ = std::clamp<std::int64_t>(8192 / needed_bytes, 1, 16);
 }
 
-void Assembler::add_part(const Dataset& dataset) {
-  std::vector<const FieldLayout*> layouts;
-  for (const Dataset::Output& output : dataset.outputs()) {
-    if (output.layout) layouts.push_back(&*output.layout);
-  }
-  Part part{&dataset, {}, {}, check_augment(augment_, layouts)};
-  std::vector<TensorType> types;
-  for (const Dataset::Output& output : dataset.outputs()) {
-    std::optional<FieldProgram>& slot = part.programs.emplace_back();
-    types.emplace_back();
-    if (!output.layout) continue;
-    const FieldProgram& program = slot.emplace(*output.layout, augment_, kernels_);
-    types.back() = program.type();
-    scratch_bytes_ = std::max(scratch_bytes_, (program.scratch_bytes() / cache_line + 1) * cache_line);
-    if (program.scalar())
-      scalar_work_.push_back(output.layout->label + " takes elements that lie too far apart for SIMD");
-  }
-  if (parts_.empty()) types_ = types;
-  if (types != types_) {
-    refuse("Joined datasets must give the same samples, but one gives ", describe(types_), " and another ",
-           describe(types), ". Make them agree with fields.");
-  }
-  std::int64_t stored = 0;
-  for (const Array* array : dataset.inputs()) {
-    part.first_slots.push_back(lease_slots_);
-    lease_slots_ += std::ssize(array->segments);
-    std::int64_t longest = array->row_bytes() * dataset.rows_per_sample();
-    const auto scattered = std::ranges::find_if(array->segments, [&](const Segment& segment) {
-      return !is_dense(*array, segment, dataset.rows_per_sample());
-    });
-    if (scattered != array->segments.end()) {
-      dense_bytes_ = std::max(dense_bytes_, longest);
-      scalar_work_.push_back(dataset.shards().files()[scattered->file].path +
-                             " is not in C order and native byte order; `fastshard reshard` converts it");
-    }
-    for (const Segment& segment : array->segments) {
-      if (!array->interleaved) longest = std::max(longest, dataset.extent_in(segment));
-    }
-    stored += longest;
-  }
-  stored_bytes_ = std::max(stored_bytes_, stored);
-  max_inputs_ = std::max(max_inputs_, std::ssize(dataset.inputs()));
-  parts_.push_back(std::move(part));
-}
-
-// Runs under the fault guard, so it may own nothing.
-inline void Assembler::write(const Assembly& assembly, std::int64_t slot, const Sample& sample,
-                             const Sample* upcoming, std::byte* scratch, Seam* seams) const {
-  const Dataset& dataset = *sample.part->dataset;
-  std::byte* const dense = scratch + scratch_bytes_;
-  const Input* densified = nullptr;
-  if (upcoming != nullptr && upcoming->part != sample.part) upcoming = nullptr;
-  for (std::size_t i = 0; i < type_bytes_.size(); ++i) {
-    std::byte* target = assembly.batch[i] + slot * type_bytes_[i];
-    const std::optional<FieldProgram>& program = sample.part->programs[i];
-    if (!program) {
-      if (assembly.part == 0) std::memcpy(target, &sample.index, sizeof sample.index);
+BytesRead Assembler::assemble(const Assembly& assembly, Lease& lease) const {
+  const DefaultFloatMode mode;
+  BytesRead bytes;
+  for (std::int64_t first = 0; first < assembly.count;) {
+    if (lease.has_slots()) {
+      first += Round(*this, assembly, first, lease).run(bytes);
       continue;
     }
-    const std::int64_t at = dataset.outputs()[i].input;
-    const Input& input = sample.inputs[at];
-    if (input.to_densify != nullptr && densified != &input) {
-      densify(*dataset.inputs()[at], *input.to_densify, dataset.rows_per_sample(), input.data, dense);
-      densified = &input;
-    }
-    const bool prefetch = upcoming != nullptr && upcoming->inputs[at].to_densify == nullptr;
-    program->run(sample.draw,
-                 {(input.to_densify != nullptr ? dense : input.data) + program->origin(sample.draw),
-                  prefetch ? upcoming->inputs[at].data + program->origin(upcoming->draw) : nullptr, target,
-                  scratch, seams != nullptr ? seams + i : nullptr, assembly.part, assembly.parts});
+    Lease own;
+    first += Round(*this, assembly, first, own).run(bytes);
+    own.verify();
+    bytes.staged = bytes.staged || own.any_staged();
   }
-}
-
-void Assembler::assemble_some(const Assembly& assembly, std::int64_t first, std::int64_t count,
-                              Lease& lease) const {
-  thread_local std::vector<Sample> sample_storage;
-  thread_local std::vector<Input> input_storage;
-  thread_local std::vector<std::byte> scratch_storage;
-  thread_local std::vector<Seam> seam_storage;
-  const std::int64_t known = std::min(count + prefetch_distance_, std::ssize(assembly.indices) - first);
-  sample_storage.resize(known);
-  input_storage.resize(known * max_inputs_);
-  if (std::ssize(scratch_storage) < scratch_bytes() + cache_line)
-    scratch_storage.resize(scratch_bytes() + cache_line);
-  seam_storage.assign(assembly.stream ? types_.size() : 0, {});
-  Seam* const seams = assembly.stream ? seam_storage.data() : nullptr;
-  Sample* const samples = sample_storage.data();
-  Input* const inputs = input_storage.data();
-  std::byte* const scratch =
-      scratch_storage.data() + (-reinterpret_cast<std::uintptr_t>(scratch_storage.data()) % cache_line);
-
-  for (std::int64_t i = 0; i < known; ++i) {
-    const std::int64_t planned = assembly.indices[first + i];
-    const auto [number, which, index] = view_.sample_at(index_of(planned));
-    const Part& part = parts_[which];
-    const Dataset& dataset = *part.dataset;
-    samples[i] = {&part, inputs + i * max_inputs_, planned < 0 ? -1 : index, {}};
-    if (augment_.any()) {
-      const std::uint64_t bits = derive_key(assembly.draw_key, number);
-      samples[i].draw = draw_for(
-          augment_, assembly.position ? derive_key(bits, *assembly.position + first + i) : bits, part.slack);
-    }
-    const std::int64_t row = dataset.first_row(index);
-    for (std::int64_t at = 0; at < std::ssize(dataset.inputs()); ++at) {
-      const Array& array = *dataset.inputs()[at];
-      const Dataset::Place place = Dataset::locate(array, row);
-      const std::byte* data =
-          assembly.loaded.empty() ? nullptr : assembly.loaded[(first + i) * max_inputs_ + at];
-      if (data == nullptr)
-        data = lease.data(part.first_slots[at] + place.segment_index, dataset, *place.segment) + place.offset;
-      const bool dense = dense_bytes_ == 0 || is_dense(array, *place.segment, dataset.rows_per_sample());
-      inputs[i * max_inputs_ + at] = {data, dense ? nullptr : place.segment};
-    }
-  }
-  const void* fault = run_guarded([&] {
-    for (std::int64_t i = 0; i < count; ++i) {
-      const Sample* upcoming = i + prefetch_distance_ < known ? samples + i + prefetch_distance_ : nullptr;
-      write(assembly, assembly.first_slot + first + i, samples[i], upcoming, scratch, seams);
-    }
-  });
-  for (Seam& seam : seam_storage) kernels_.finish(seam);
-  if (fault != nullptr) lease.report_fault(fault);
-}
-
-void Assembler::assemble(const Assembly& assembly, Lease& lease) const {
-  const DefaultFloatMode mode;
-  const std::int64_t at_once =
-      std::max<std::int64_t>(1, max_held_inputs / std::max<std::int64_t>(max_inputs_, 1));
-  for (std::int64_t first = 0; first < assembly.count; first += at_once) {
-    const std::int64_t count = std::min(at_once, assembly.count - first);
-    if (lease.has_slots()) {
-      assemble_some(assembly, first, count, lease);
-    } else {
-      Lease own(0, lease.opening());
-      assemble_some(assembly, first, count, own);
-      own.verify();
-    }
-  }
+  return bytes;
 }
 
 void Assembler::read(std::span<const std::int64_t> indices, std::span<std::byte* const> batch,
-                     std::uint64_t draw_key) const {
-  std::vector<std::byte> buffer;
-  std::vector<const std::byte*> loaded(max_inputs_);
+                     std::uint64_t epoch_key) const {
+  std::vector<std::int64_t> checked(indices.size());
+  std::ranges::transform(indices, checked.begin(), [&](std::int64_t index) { return view_.checked(index); });
   arm_fault_guard();
-  for (std::int64_t slot = 0; slot < std::ssize(indices); ++slot) {
-    const std::int64_t index = view_.checked(indices[slot]);
-    const View::Sample sample = view_.sample_at(index);
-    const Dataset& dataset = *parts_[sample.dataset].dataset;
-    const std::int64_t row = dataset.first_row(sample.index);
-    std::ranges::fill(loaded, nullptr);
-    // One read beats a fault per page when the row is not cached, so even mapped datasets are read here.
-    for (std::int64_t at = 0, used = 0; at < std::ssize(dataset.inputs()); ++at) {
-      const Array& array = *dataset.inputs()[at];
-      if (array.interleaved || array.deflated) continue;
-      const Dataset::Place place = Dataset::locate(array, row);
-      buffer.resize(stored_bytes_);
-      const Extent extent{place.offset, dataset.extent_in(*place.segment), buffer.data() + used};
-      dataset.reader().read(place.segment->file, {&extent, 1});
-      loaded[at] = extent.target;
-      used += extent.size;
-    }
-    Lease lease;
-    const Assembly assembly{.indices = {&index, 1},
-                            .count = 1,
-                            .batch = batch,
-                            .first_slot = slot,
-                            .draw_key = draw_key,
-                            .loaded = loaded};
-    repeat_until_settled([&] { assemble(assembly, lease); });
-  }
+  Lease none;
+  repeat_until_settled([&] { assemble({{checked, epoch_key}, std::ssize(checked), batch}, none); });
 }
 
 }  // namespace fastshard

@@ -1,103 +1,104 @@
 #include "fastshard/sample/dataset.hpp"
 
-#include <set>
-
 namespace fastshard {
+namespace {
 
-const Array& find_array(const ShardSet& shards, const std::string& name, std::string_view argument) {
-  std::string names;
-  for (const Array& array : shards.arrays()) {
-    if (array.name == name || (name.empty() && shards.arrays().size() == 1)) return array;
-    names += concat(names.empty() ? "'" : ", '", array.name, "'");
-  }
-  if (name.empty()) refuse(argument, " must name one of the arrays ", names, '.');
-  if (names == "''")
-    refuse(argument, " names the array '", name,
-           "', but the source has one unnamed array. Leave the name out.");
-  refuse(argument, " names the array '", name, "', but the source has only ", names, '.');
+std::string label_of(const Field& field, std::size_t number) {
+  return concat("Field ", number, field.array.empty() ? "" : concat(" ('", field.array, "')"));
 }
 
-Dataset::Dataset(std::shared_ptr<const ShardSet> shards, DatasetOptions options)
-    : shards_(std::move(shards)), options_(std::move(options)) {
-  if (options_.window < 0 || options_.stride < 1) {
-    refuse("window and stride must be positive, got ", options_.window, " and ", options_.stride, '.');
+DatasetOptions completed(DatasetOptions options, const ShardSet& shards) {
+  if (options.window < 0 || options.stride < 1) {
+    refuse("window and stride must be positive, got ", options.window, " and ", options.stride, '.');
   }
   std::map<std::string, std::string> layouts;
-  for (const auto& [name, layout] : options_.layouts)
-    layouts[find_array(*shards_, name, "layout").name] = layout;
-  options_.layouts = std::move(layouts);
-  if (options_.fields.empty()) {
-    for (const Array& array : shards_->arrays()) options_.fields.push_back({.array = array.name});
+  for (const auto& [name, layout] : options.layouts)
+    layouts[find_array(shards, name, "layout").name] = layout;
+  options.layouts = std::move(layouts);
+  if (options.fields.empty()) {
+    for (const Array& array : shards.arrays()) options.fields.push_back({.array = array.name});
   }
+  for (Field& field : options.fields) {
+    if (field.index) field.info = Info::index;
+  }
+  return options;
+}
+
+std::vector<const Array*> arrays_of(const std::vector<Field>& fields, const ShardSet& shards) {
+  std::vector<const Array*> arrays;
+  for (std::size_t number = 0; number < fields.size(); ++number) {
+    if (fields[number].info != Info::none) continue;
+    const Array* array = &find_array(shards, fields[number].array, label_of(fields[number], number));
+    if (std::ranges::find(arrays, array) == arrays.end()) arrays.push_back(array);
+  }
+  if (arrays.empty()) arrays.push_back(shards.arrays().data());
+  for (const Array* array : arrays) {
+    if (!array->problem.empty())
+      throw FormatError(array->problem +
+                        (shards.arrays().size() > 1 ? " Or leave this array out with fields." : ""));
+    if (array->segments.empty())
+      refuse("The source has no rows: ", shards.files()[array->first_file].path,
+             " and any other files are empty.");
+  }
+  return arrays;
+}
+
+}  // namespace
+
+Dataset::Dataset(std::shared_ptr<const ShardSet> shards, DatasetOptions options)
+    : options_(completed(std::move(options), *shards)),
+      files_(std::move(shards), options_.read),
+      arrays_(arrays_of(options_.fields, files_.shards())),
+      layouts_(options_.layouts, arrays_, options_.patches ? &options_.patches->size : nullptr),
+      scenes_(files_, layouts_, arrays_, options_.window, options_.stride) {
+  add_outputs();
+  std::vector<const Array*> read;
+  for (const Output& output : outputs_) {
+    if (output.layout) read.push_back(output.layout->array);
+  }
+  files_.use(read);
+  // The function may hold on to the caller's objects.
+  if (options_.patches) cutter_ = std::exchange(options_.patches->make, nullptr)(scenes_);
+}
+
+void Dataset::add_outputs() {
+  std::pair<std::int64_t, bool> best{0, false};  // The most spatial axes, and then augmented.
   for (const Field& field : options_.fields) {
-    const std::string array = field.array.empty() ? "" : concat(" ('", field.array, "')");
-    add_output(field, concat("Field ", outputs_.size(), array));
+    Output& output = outputs_.emplace_back(Output{field.info});
+    if (field.info != Info::none) continue;
+    const Array& array = find_array(shards(), field.array, "Field");
+    const FieldLayout& layout = output.layout.emplace(field, array, layouts_.of(array), options_.window,
+                                                      label_of(field, outputs_.size() - 1));
+    output.type = layout.type();
+    const std::pair rank{std::ssize(layout.spatial_axes()), layout.augment};
+    if (rank <= best) continue;
+    best = rank;
+    matrix_output_ = outputs_.size() - 1;
   }
-  count_samples();
-  std::set<std::int64_t> used;
-  for (const Array* array : inputs_) {
-    for (const Segment& segment : array->segments) used.insert(segment.file);
-  }
-  used_files_.assign(used.begin(), used.end());
-}
-
-void Dataset::add_output(const Field& field, std::string label) {
-  Output& output = outputs_.emplace_back();
-  if (field.index) return;
-  const Array& array = find_array(*shards_, field.array, label);
-  if (!array.problem.empty()) {
-    throw FormatError(array.problem +
-                      (shards_->arrays().size() > 1 ? " Or leave this array out with fields." : ""));
-  }
-  if (array.segments.empty()) {
-    refuse("The source has no rows: ", shards_->files()[0].path, " and any other files are empty.");
-  }
-  output.input = std::ranges::find(inputs_, &array) - inputs_.begin();
-  if (output.input == std::ssize(inputs_)) inputs_.push_back(&array);
-  const auto layout = options_.layouts.find(array.name);
-  output.layout.emplace(field, array, layout == options_.layouts.end() ? "" : layout->second, options_.window,
-                        std::move(label));
-}
-
-void Dataset::count_samples() {
-  const Array& first = inputs_.empty() ? shards_->arrays()[0] : *inputs_[0];
-  if (!first.problem.empty()) throw FormatError(first.problem);
-  const std::int64_t rows = first.rows.total();
-  std::set<std::int64_t> ends{rows};
-  for (const Array& array : shards_->arrays()) {
-    const bool used = std::ranges::find(inputs_, &array) != inputs_.end();
-    if (used && array.rows.total() != rows) {
-      refuse("Named arrays need equal totals, but '", first.name, "' has ", rows, " rows and '", array.name,
-             "' has ", array.rows.total(), ". Look for a missing file, or leave one out with fields.");
-    }
-    if (options_.window == 0 || !array.problem.empty() || array.rows.total() != rows) continue;
-    for (std::int64_t i = 1; i < array.rows.size(); ++i) ends.insert(array.rows.start(i));
-  }
-  std::int64_t start = 0;
-  std::int64_t longest = 0;
-  for (const std::int64_t end : ends) {
-    if (end - start >= rows_per_sample()) {
-      samples_.append(options_.window == 0 ? rows : (end - start - options_.window) / options_.stride + 1);
-      first_rows_.push_back(start);
-    }
-    longest = std::max(longest, end - start);
-    start = end;
-  }
-  if (size() == 0) {
-    refuse("There are no samples: one needs ", rows_per_sample(), " rows, and the longest file has ", longest,
-           ". A window crosses no file's end, so choose a shorter window.");
+  for (Output& output : outputs_) {
+    if (output.info == Info::place) output.type.shape = {1 + std::max(scenes_.axes(), 1)};
+    if (output.info != Info::matrix) continue;
+    if (best.first == 0)
+      refuse(
+          "Info('matrix') describes the axes of a picture, volume or signal, and no Field has any. Add one, "
+          "or check layout.");
+    output.type = {DType::float64, {best.first, best.first + 1}};
   }
 }
 
 std::vector<TensorType> Dataset::types() const {
   std::vector<TensorType> types;
   types.reserve(outputs_.size());
-  for (const Output& output : outputs_) types.push_back(output.layout ? output.layout->type() : TensorType{});
+  for (const Output& output : outputs_) types.push_back(output.type);
   return types;
 }
 
 std::uint64_t Dataset::fingerprint() const {
-  return digest_of(concat(shards_->fingerprint(), ' ', size(), ' ', options_.window, ' ', options_.stride));
+  const std::uint64_t digest =
+      digest_of(concat(shards().fingerprint(), ' ', size(), ' ', options_.window, ' ', options_.stride));
+  if (!cutter_) return digest;
+  return digest_of(concat(layouts_.patch().letters, layouts_.patch().extents, cutter_->fingerprint()),
+                   digest);
 }
 
 }  // namespace fastshard

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "fastshard/sample/field_layout.hpp"
-#include "fastshard/storage/shard_reader.hpp"
+#include "fastshard/sample/scenes.hpp"
 
 namespace fastshard {
 
@@ -13,66 +13,52 @@ struct DatasetOptions {
   std::int64_t window = 0;                          // Rows per sample; 0 for a single row.
   std::int64_t stride = 1;
   ReadOptions read = {};
+  std::optional<Cutting> patches = {};
 };
 
-// What is stored, and how a row becomes a sample. Immutable, and free of randomness.
+// What is stored, and how it becomes samples. Immutable.
 class Dataset {
  public:
   struct Output {
-    std::optional<FieldLayout> layout;  // Absent for the index.
-    std::int64_t input = 0;
-  };
-  // Where one input of a sample lies.
-  struct Place {
-    const Segment* segment;
-    std::int64_t segment_index;
-    std::int64_t offset;
+    Info info = Info::none;
+    std::optional<FieldLayout> layout = {};  // For stored data.
+    TensorType type = {};                    // Without augmentation.
   };
 
   Dataset(std::shared_ptr<const ShardSet> shards, DatasetOptions options);
+  Dataset(const Dataset&) = delete;
+  Dataset& operator=(const Dataset&) = delete;
 
-  std::int64_t size() const { return samples_.total(); }
-  const ShardSet& shards() const { return *shards_; }
+  std::int64_t size() const { return cutter_ ? cutter_->size() : scenes_.count(); }
+  const ShardSet& shards() const { return files_.shards(); }
+  const Files& files() const { return files_; }
+  ShardReader& reader() const { return files_.reader(); }
   const DatasetOptions& options() const { return options_; }
+  const Scenes& scenes() const { return scenes_; }
+  const Cutter* cutter() const { return cutter_.get(); }  // Null without patches.
+  // Those that some field reads, or else the source's first.
+  const std::vector<const Array*>& arrays() const { return arrays_; }
   const std::vector<Output>& outputs() const { return outputs_; }
   std::vector<TensorType> types() const;
-  // The arrays that some field reads.
-  const std::vector<const Array*>& inputs() const { return inputs_; }
-  std::int64_t rows_per_sample() const { return std::max<std::int64_t>(options_.window, 1); }
+  // The output whose axes Info::matrix describes.
+  std::size_t matrix_output() const { return matrix_output_; }
+  // How many consecutive samples share stored data, so that block shuffle should keep them together.
+  std::int64_t neighbours() const {
+    return cutter_ ? 2 * std::max<std::int64_t>(cutter_->samples_per_scene(), 1) : 1;
+  }
   std::uint64_t fingerprint() const;
-  ShardReader& reader() const { return reader_.get(*shards_, options_.read, used_files_); }
-  const std::vector<std::int64_t>& used_files() const { return used_files_; }
-
-  std::int64_t first_row(std::int64_t sample) const {
-    if (options_.window == 0) return sample;
-    const std::int64_t run = samples_.find(sample);
-    return first_rows_[run] + (sample - samples_.start(run)) * options_.stride;
-  }
-  static Place locate(const Array& array, std::int64_t row) {
-    const std::int64_t index = array.rows.find(row);
-    const Segment& segment = array.segments[index];
-    return {&segment, index, segment.offset + (row - array.rows.start(index)) * segment.row_stride};
-  }
-  // From a sample's first byte in the segment to its last.
-  std::int64_t extent_in(const Segment& segment) const {
-    return (rows_per_sample() - 1) * segment.row_stride + segment.row_extent;
-  }
 
  private:
-  void add_output(const Field& field, std::string label);
-  void count_samples();
+  void add_outputs();
 
-  std::shared_ptr<const ShardSet> shards_;
   DatasetOptions options_;
+  Files files_;
+  std::vector<const Array*> arrays_;
+  Layouts layouts_;
+  Scenes scenes_;
   std::vector<Output> outputs_;
-  std::vector<const Array*> inputs_;
-  std::vector<std::int64_t> used_files_;
-  RangeIndex samples_;  // By runs of rows that cross no file's end.
-  std::vector<std::int64_t> first_rows_;
-  mutable PerProcess<ShardReader> reader_;
+  std::size_t matrix_output_ = 0;
+  std::shared_ptr<const Cutter> cutter_;
 };
-
-// The array of that name; the only one if `name` is empty. `argument` is what asked for it.
-const Array& find_array(const ShardSet& shards, const std::string& name, std::string_view argument);
 
 }  // namespace fastshard

@@ -10,13 +10,23 @@ namespace fastshard {
 
 // Entries to take from an axis. Negative numbers count from its end.
 struct Selection {
-  std::vector<std::int64_t> indices;
-  bool drop_axis = false;  // With exactly one index.
+  struct Slice {  // As Python's.
+    std::optional<std::int64_t> start = {};
+    std::optional<std::int64_t> stop = {};
+    std::int64_t step = 1;
+  };
+
+  std::vector<std::int64_t> indices = {};
+  bool drop_axis = false;                        // With exactly one index.
+  std::optional<Slice> slice = {};               // In place of `indices`.
+  std::optional<std::int64_t> mask_length = {};  // If the indices come from a mask, which must fit the axis.
 };
 
+// A volume's size has a depth, and a signal's only a width.
 struct Size {
   std::int64_t height = 0;
   std::int64_t width = 0;
+  std::int64_t depth = 0;
 
   bool operator==(const Size&) const = default;
 };
@@ -28,20 +38,40 @@ struct VectorChannels {
   bool y_up = false;
 };
 
-// One output tensor. The options apply in the order given here, with augmentation after `crop`.
+// What lies outside a scene.
+struct Padding {
+  enum class Mode : std::uint8_t { constant, edge, reflect };
+  Mode mode = Mode::constant;
+  double value = 0;  // In stored units.
+};
+
+// What a field can say of a sample, in place of stored data.
+enum class Info : std::uint8_t { none, index, place, matrix, source, seed };
+
+// Each OPTION(type, name, default) is a member of Field, and is read from Python's attribute of that name.
+// New ones go last, since designated initialisers follow this order. docs/api.md has the order they apply in.
+#define FASTSHARD_FIELD_OPTIONS(OPTION)                                             \
+  OPTION(std::string, array, {}) /* May be empty if there is only one. */           \
+  OPTION(std::optional<Selection>, channels, {})                                    \
+  OPTION(std::optional<Selection>, steps, {})                                       \
+  OPTION(std::optional<Size>, crop, {})                                             \
+  OPTION(std::vector<VectorChannels>, vectors, {})                                  \
+  OPTION(std::optional<double>, fill_nan, {})                                       \
+  OPTION(std::vector<double>, mean, {}) /* None, one, or one per output channel. */ \
+  OPTION(std::vector<double>, std, {})                                              \
+  OPTION(std::optional<DType>, dtype, {})                                           \
+  OPTION(std::string, to_layout, {})                                                \
+  OPTION(bool, augment, true)                                                       \
+  OPTION(Padding, pad, {})
+
+#define FASTSHARD_DECLARE_OPTION(Type, name, value) Type name = value;  // NOLINT(bugprone-macro-parentheses)
+
+// One output tensor.
 struct Field {
-  std::string array = {};  // May be empty if there is only one.
-  std::optional<Selection> channels = {};
-  std::optional<Selection> steps = {};
-  std::optional<Size> crop = {};
-  std::vector<VectorChannels> vectors = {};
-  std::optional<double> fill_nan = {};
-  std::vector<double> mean = {};  // Empty, one for all, or one per output channel.
-  std::vector<double> std = {};
-  std::optional<DType> dtype = {};
-  std::string to_layout = {};
-  bool augment = true;
-  bool index = false;  // The sample's number as int64, or -1 for a repeat. Takes no other option.
+  FASTSHARD_FIELD_OPTIONS(FASTSHARD_DECLARE_OPTION)
+  // With either of these, no other option applies.
+  bool index = false;  // The sample's number as int64, or -1 for a repeat.
+  Info info = Info::none;
 };
 
 struct TensorType {

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "fastshard/kernels/kernels.hpp"
 #include "fastshard/sample/integer_vectors.hpp"
 
 namespace fastshard {
@@ -13,28 +14,6 @@ namespace {
 // T names a window's axis. A row that has a T of its own keeps it, and the window's is then unnamed.
 constexpr char unnamed_window = '#';
 
-std::string default_layout(std::size_t axes) {
-  if (axes < 3) return std::string(axes == 2 ? "HW" : (axes == 1 ? "C" : ""));
-  return "C" + (axes == 4 ? std::string("D") : std::string(axes - 3, '?')) + "HW";
-}
-
-void check_layout(const std::string& layout, const Array& array) {
-  const std::set<char> letters(layout.begin(), layout.end());
-  if (layout.size() != array.row_shape.size() || letters.size() != layout.size() || *letters.begin() < 'A' ||
-      *letters.rbegin() > 'Z') {
-    refuse("layout='", layout, "' does not fit rows of shape ", array.row_shape,
-           ". Give one distinct capital letter per axis of a row, such as 'CHW' or 'HWC'.");
-  }
-  if (letters.contains('H') != letters.contains('W')) {
-    refuse("layout='", layout, "' has only one of H and W. Name both, or use another letter, such as L.");
-  }
-}
-
-Axis* find_axis(std::vector<Axis>& axes, char name) {
-  const auto found = std::ranges::find(axes, name, &Axis::name);
-  return found == axes.end() ? nullptr : &*found;
-}
-
 std::int64_t checked_index(std::int64_t index, std::int64_t extent, const std::string& what) {
   if (index < -extent || index >= extent) {
     refuse(what, ' ', index, " is out of range: there are ", extent, ", numbered 0 to ", extent - 1, '.');
@@ -42,12 +21,33 @@ std::int64_t checked_index(std::int64_t index, std::int64_t extent, const std::s
   return index < 0 ? index + extent : index;
 }
 
-void select(Axis& axis, const Selection& selection, const std::string& what) {
-  if (selection.indices.empty() || (selection.drop_axis && selection.indices.size() != 1)) {
+Shape indices_of(const Selection::Slice& slice, std::int64_t extent) {
+  if (slice.step == 0) refuse("A slice's step cannot be 0.");
+  const std::int64_t lowest = slice.step > 0 ? 0 : -1;
+  const auto bound = [&](const std::optional<std::int64_t>& given, bool is_low) {
+    if (!given) return is_low ? lowest : extent + lowest;
+    return std::clamp(*given < 0 ? *given + extent : *given, lowest, extent + lowest);
+  };
+  const std::int64_t stop = bound(slice.stop, slice.step < 0);
+  Shape indices;
+  for (std::int64_t i = bound(slice.start, slice.step > 0); slice.step > 0 ? i < stop : i > stop;
+       i += slice.step)
+    indices.push_back(i);
+  return indices;
+}
+
+void select(Axis& axis, const Selection& selection, const std::string& label, const std::string& noun) {
+  const std::string what = concat(label, ": ", noun);
+  if (axis.cut >= 0) refuse(what, "s selects along ", axis.name, ", which patches cut. Use one of the two.");
+  if (selection.mask_length.value_or(axis.extent) != axis.extent) {
+    refuse(label, ": The mask for ", noun, "s has ", selection.mask_length.value_or(0), " entries; it needs ",
+           axis.extent, ", one for each.");
+  }
+  const Shape indices = selection.slice ? indices_of(*selection.slice, axis.extent) : selection.indices;
+  if (indices.empty() || (selection.drop_axis && indices.size() != 1)) {
     refuse(what, "s selects nothing. Choose at least one of the ", axis.extent, '.');
   }
-  for (const std::int64_t index : selection.indices)
-    axis.picks.push_back(checked_index(index, axis.extent, what));
+  for (const std::int64_t index : indices) axis.picks.push_back(checked_index(index, axis.extent, what));
   axis.extent = std::ssize(axis.picks);
   axis.dropped = selection.drop_axis;
 }
@@ -61,8 +61,8 @@ void crop_centre(FieldLayout& field, Size crop) {
            'x', size.width, ". Choose a smaller crop, or check layout.");
   }
   for (const auto& [name, extent] : {std::pair{'H', crop.height}, std::pair{'W', crop.width}}) {
-    Axis& axis = *find_axis(field.axes, name);
-    field.offset += (axis.extent - extent) / 2 * axis.stride;
+    Axis& axis = *field.find(name);
+    axis.start = (axis.extent - extent) / 2;
     axis.extent = extent;
   }
 }
@@ -72,6 +72,8 @@ void add_vectors(FieldLayout& field, const std::vector<VectorChannels>& vectors)
   if (channels == nullptr || !field.is_picture()) {
     refuse(field.label, ": vectors need rows with C, H and W axes, not ", field.row_shape, '.');
   }
+  if (channels->cut >= 0)
+    refuse(field.label, ": vectors name channels, which patches cut. Use one of the two.");
   if (!is_floating(field.stored) && !is_signed_integer(field.stored)) {
     refuse(field.label, ": vectors change sign, which ", name_of(field.stored),
            " cannot. Store a signed real type.");
@@ -143,6 +145,26 @@ DType output_type(const Field& field, const FieldLayout& layout) {
   return output;
 }
 
+bool holds(DType type, double value) {
+  if (!is_integral(type)) return true;
+  const int bits = type == DType::boolean ? 1 : 8 * size_of(type) - (is_signed_integer(type) ? 1 : 0);
+  const double limit = std::ldexp(1.0, bits);
+  return value == std::floor(value) && value < limit && value >= (is_signed_integer(type) ? -limit : 0);
+}
+
+DType padded_type_of(const FieldLayout& field) {
+  const double value = field.pad.value;
+  const bool halves = is_floating(field.stored) && size_of(field.stored) == 2;
+  if (value == 0 || (holds(field.stored, value) && !halves)) return field.stored;
+  if (halves) return DType::float32;
+  if (!holds(field.output, value)) {
+    refuse(field.label, ": pad=", std::to_string(value), " fits neither the stored ", name_of(field.stored),
+           " nor the output's ", name_of(field.output), ". Choose another, or a dtype that holds it.");
+  }
+  if (is_integral(field.output)) return field.output == DType::uint64 ? DType::uint64 : DType::int64;
+  return needs_double(field.stored) || field.output == DType::float64 ? DType::float64 : DType::float32;
+}
+
 void reorder(FieldLayout& field, std::string order, bool windowed) {
   const std::string given = order;
   std::string present;
@@ -167,45 +189,68 @@ void reorder(FieldLayout& field, std::string order, bool windowed) {
 
 }  // namespace
 
-FieldLayout::FieldLayout(const Field& field, const Array& array, const std::string& layout,
+FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const RowAxes& row,
                          std::int64_t window, std::string field_label)
     : label(std::move(field_label)),
-      row_shape(array.row_shape),
-      layout_given(!layout.empty()),
+      array(&stored_array),
+      row_shape(row.extents),
+      layout_certain(row.certain),
       augment(field.augment),
-      stored(array.dtype) {
-  if (layout_given) check_layout(layout, array);
-  const std::string names = layout_given ? layout : default_layout(row_shape.size());
-  const Shape strides = dense_strides(row_shape, size_of(stored));
-  if (window > 0)
-    axes.push_back(
-        {names.find('T') == std::string::npos ? 'T' : unnamed_window, window, array.row_bytes(), {}, false});
-  for (std::size_t i = 0; i < names.size(); ++i)
-    axes.push_back({names[i], row_shape[i], strides[i], {}, false});
+      stored(array->dtype),
+      pad(field.pad),
+      padded_type(stored) {
+  const std::string& names = row.letters;
+  if (window > 0) axes.push_back({names.find('T') == std::string::npos ? 'T' : unnamed_window, 0, window});
+  for (int i = 0; i < std::ssize(names); ++i) axes.push_back({names[i], i + 1, row_shape[i], row.cut[i]});
 
   if (!field.vectors.empty()) add_vectors(*this, field.vectors);
   if (field.channels) {
-    Axis* axis = find_axis(axes, 'C');
+    Axis* axis = find('C');
     if (axis == nullptr) {
       refuse(label, ": channels needs a C axis, and rows of shape ", row_shape, " have the axes '", names,
              "'. Name them with layout.");
     }
-    select(*axis, *field.channels, label + ": channel");
+    select(*axis, *field.channels, label, "channel");
   }
   if (field.steps) {
     if (window == 0) refuse(label, ": steps selects within a window. Give the dataset window=.");
-    select(axes[0], *field.steps, label + ": step");
+    select(axes[0], *field.steps, label, "step");
   }
   if (field.crop) crop_centre(*this, *field.crop);
   output = output_type(field, *this);
   scaling = scaling_of(field, *this);
   if (!vectors.empty() && needs_integer_vectors(stored, output)) mark_components(*this);
+  if (std::isnan(pad.value) && field.fill_nan && is_integral(stored)) pad.value = *field.fill_nan;
+  padded_type = padded_type_of(*this);
   if (!field.to_layout.empty()) reorder(*this, field.to_layout, window > 0);
+}
+
+Axis* FieldLayout::find(char name) {
+  const auto found = std::ranges::find(axes, name, &Axis::name);
+  return found == axes.end() ? nullptr : &*found;
 }
 
 const Axis* FieldLayout::find(char name) const {
   const auto found = std::ranges::find(axes, name, &Axis::name);
   return found == axes.end() ? nullptr : &*found;
+}
+
+bool FieldLayout::is_augmented() const {
+  return std::ranges::any_of(axes, [](const Axis& axis) { return axis.role >= 0; });
+}
+
+std::vector<const Axis*> FieldLayout::spatial_axes() const {
+  std::vector<const Axis*> found;
+  for (const Axis& axis : axes) {
+    if (axis.stored > 0 && (axis.name != 'C' || axis.cut >= 0)) found.push_back(&axis);
+  }
+  std::ranges::sort(found, {}, &Axis::stored);
+  const auto is_other = [](const Axis* axis) {
+    return axis->cut < 0 && std::string_view("DHW").find(axis->name) == std::string_view::npos;
+  };
+  if (!found.empty() && std::ranges::all_of(found, is_other)) return {found.back()};
+  std::erase_if(found, is_other);
+  return found;
 }
 
 std::string FieldLayout::axis_names() const {

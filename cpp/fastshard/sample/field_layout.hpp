@@ -1,49 +1,58 @@
 #pragma once
 
 #include "fastshard/sample/field.hpp"
-#include "fastshard/storage/shard_set.hpp"
+#include "fastshard/sample/row_axes.hpp"
+#include "fastshard/sample/scaling.hpp"
 
 namespace fastshard {
 
-// An axis of the output, and where its entries lie in a stored sample.
+// The extent of a picture before the random crop, and the padding on each side of it.
+struct RandomCrop {
+  std::int64_t extent = 0;
+  std::int64_t pad = 0;
+
+  bool operator==(const RandomCrop&) const = default;
+};
+
+// An axis of the output, and which stored entries it shows.
 struct Axis {
   char name = '?';
+  int stored = 0;  // Its place in a segment's shape, where 0 is the window.
   std::int64_t extent = 1;
-  std::int64_t stride = 0;          // In bytes.
-  std::vector<std::int64_t> picks;  // Stored indices; empty for 0, 1, 2, ...
-  bool dropped = false;             // Of extent 1, and absent from the output's shape.
+  int cut = -1;                          // Its place among the axes that patches cut.
+  std::int64_t start = 0;                // In the row or the patch.
+  std::vector<std::int64_t> picks = {};  // Stored indices, in place of start, start + 1, ...
+  bool dropped = false;                  // Of extent 1, and absent from the output's shape.
+  int role = -1;                         // In the augmentation.
+  std::optional<RandomCrop> random_crop = {};
 
-  std::int64_t offset(std::int64_t entry) const { return stride * (picks.empty() ? entry : picks[entry]); }
+  bool moves() const { return cut >= 0 || random_crop; }
 };
 
-// out = ((in is NaN ? fill : in) - mean) * scale
-struct Scaling {
-  double mean = 0;
-  double scale = 1;
-  std::optional<double> fill;
-  bool saturates = false;  // Set for vector components, in integer fields whose other channels would wrap.
-
-  bool operator==(const Scaling&) const = default;
-};
-
-// A field, checked against its array and described by strides into a sample in C order.
+// A field, checked against its array.
 struct FieldLayout {
-  FieldLayout(const Field& field, const Array& array, const std::string& layout, std::int64_t window,
+  FieldLayout(const Field& field, const Array& array, const RowAxes& row, std::int64_t window,
               std::string label);
 
+  Axis* find(char name);
   const Axis* find(char name) const;
   bool is_picture() const { return find('H') != nullptr; }
+  bool is_augmented() const;
   Size picture() const { return {find('H')->extent, find('W')->extent}; }
+  // D, H, W and those that are cut, or else a signal's. In stored order.
+  std::vector<const Axis*> spatial_axes() const;
   TensorType type() const;
   std::string axis_names() const;  // Of the output.
 
   std::string label;  // How messages name it.
-  Shape row_shape;
-  bool layout_given;
+  const Array* array;
+  Shape row_shape;  // Of a patch, if there are patches.
+  bool layout_certain;
   bool augment;
   DType stored;
   DType output = DType::float32;
-  std::int64_t offset = 0;
+  Padding pad;
+  DType padded_type;             // One that holds both the stored values and the padding.
   std::vector<Axis> axes;        // In output order.
   std::vector<Scaling> scaling;  // One, or one per entry of the axis C.
   std::vector<VectorChannels> vectors;

@@ -1,42 +1,45 @@
 #pragma once
 
-#include <array>
-
-#include "fastshard/sample/augment.hpp"
-#include "fastshard/sample/pass.hpp"
+#include "fastshard/sample/padder.hpp"
+#include "fastshard/sample/passes.hpp"
 
 namespace fastshard {
 
-// Refuses an augmentation that does not suit these fields, and returns the slack for its random crop.
-Size check_augment(const Augment& augment, const std::vector<const FieldLayout*>& fields);
-
-// The kernel calls that make one field of a sample, prepared for each orientation it may be drawn in.
+// Turns a view of a field's box into its output. Kernel calls depend on the view's strides: those for the
+// array's own are prepared at once, and others as they turn up, in a cache for each thread.
 class FieldProgram {
  public:
-  FieldProgram(FieldLayout layout, const Augment& augment, const Kernels& kernels);
+  FieldProgram(FieldLayout layout, const Input& input, const Augment& augment, const Kernels& kernels);
 
-  const TensorType& type() const { return type_; }
+  const FieldLayout& layout() const { return layout_; }
   bool scalar() const { return scalar_; }
-  std::int64_t scratch_bytes() const { return scratch_bytes_; }
-  // Where the drawn crop starts in a stored sample. A Transfer's pointers include it.
-  std::int64_t origin(const Draw& draw) const { return draw.top * top_stride_ + draw.left * left_stride_; }
+  std::int64_t scratch_bytes() const { return scratch_bytes_; }  // For the array's own strides.
+  const Padder* padder() const { return padder_.get(); }         // Null if it never overhangs.
 
-  void run(const Draw& draw, const Transfer& transfer) const {
-    const std::vector<Pass>& passes = passes_[augmented_ ? draw.orientation : upright];
-    passes.size() == 1 ? passes[0].run(transfer) : run_both(passes, transfer);
+  // For a plain view, or with `padded` for the padder's. Valid until this thread's next `trim_cache`.
+  const Passes& passes(const BoxView& view, const Draw& draw, bool padded = false) const {
+    const int orientation = augmented_ ? draw.orientation : upright;
+    bool usual = !padded && view.packed == usual_packed_;
+    for (const auto& [axis, stride] : usual_strides_) usual = usual && view.strides[axis] == stride;
+    return usual ? *usual_[orientation] : cached(view, orientation, padded);
   }
+  static void trim_cache();
 
  private:
-  void run_both(const std::vector<Pass>& passes, const Transfer& transfer) const;
+  const Passes& cached(const BoxView& view, int orientation, bool padded) const;
 
-  TensorType type_;
+  FieldLayout layout_;
+  const Region& region_;
+  const Kernels& kernels_;
+  std::int64_t id_;
   bool augmented_;
   bool scalar_ = false;
-  std::int64_t top_stride_ = 0;
-  std::int64_t left_stride_ = 0;
-  std::int64_t planar_bytes_ = 0;
   std::int64_t scratch_bytes_ = 0;
-  std::array<std::vector<Pass>, orientations> passes_;
+  std::uint64_t usual_packed_ = 0;
+  std::vector<std::pair<int, std::int64_t>>
+      usual_strides_;  // Of the axes on which a box has several entries.
+  std::array<std::unique_ptr<const Passes>, orientations> usual_;
+  std::unique_ptr<const Padder> padder_;
 };
 
 }  // namespace fastshard

@@ -1,5 +1,6 @@
 #include "fastshard/sample/gather_plan.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace fastshard {
@@ -9,13 +10,13 @@ namespace {
 constexpr std::int64_t max_merged_bytes = 64 << 10;
 constexpr std::int64_t max_table_entries = 4096;
 
-bool is_regular(const Axis& axis) { return axis.picks.empty(); }
-bool is_scaled(const Axis& axis) { return axis.name == 'C'; }
+bool is_regular(const StridedAxis& axis) { return axis.picks.empty(); }
+bool is_scaled(const StridedAxis& axis) { return axis.name == 'C'; }
 
 // Leaves the fewest axes that say the same. Only the axis C keeps its name, and only `by_channel`.
-std::vector<Axis> simplify(std::vector<Axis> axes, std::int64_t& offset, bool by_channel) {
-  std::vector<Axis> simple;
-  for (Axis& axis : axes) {
+std::vector<StridedAxis> simplify(std::vector<StridedAxis> axes, std::int64_t& offset, bool by_channel) {
+  std::vector<StridedAxis> simple;
+  for (StridedAxis& axis : axes) {
     if (!by_channel || axis.name != 'C') axis.name = '?';
     const std::int64_t step = axis.extent > 1 ? axis.offset(1) - axis.offset(0) : 0;
     bool regular = true;
@@ -29,8 +30,8 @@ std::vector<Axis> simplify(std::vector<Axis> axes, std::int64_t& offset, bool by
     if (axis.extent > 1) simple.push_back(std::move(axis));
   }
   for (std::int64_t i = std::ssize(simple) - 1; i > 0; --i) {
-    Axis& outer = simple[i - 1];
-    const Axis& inner = simple[i];
+    StridedAxis& outer = simple[i - 1];
+    const StridedAxis& inner = simple[i];
     if (is_regular(outer) && is_regular(inner) && !is_scaled(outer) && !is_scaled(inner) &&
         outer.stride == inner.stride * inner.extent &&
         std::abs(outer.stride) * outer.extent <= max_merged_bytes) {
@@ -43,9 +44,9 @@ std::vector<Axis> simplify(std::vector<Axis> axes, std::int64_t& offset, bool by
 }
 
 // Every combination of the axes' entries, in C order.
-std::vector<GatherPlan::Plane> enumerate(const std::vector<Axis>& axes, std::int64_t offset) {
+std::vector<GatherPlan::Plane> enumerate(const std::vector<StridedAxis>& axes, std::int64_t offset) {
   std::vector<GatherPlan::Plane> all{{offset, 0}};
-  for (const Axis& axis : axes) {
+  for (const StridedAxis& axis : axes) {
     std::vector<GatherPlan::Plane> longer;
     longer.reserve(all.size() * axis.extent);
     for (const GatherPlan::Plane& outer : all) {
@@ -59,8 +60,8 @@ std::vector<GatherPlan::Plane> enumerate(const std::vector<Axis>& axes, std::int
 }
 
 // Takes the last axis, or of a long one a part that divides it, so that tables stay small.
-Axis take_inner(std::vector<Axis>& axes) {
-  Axis inner = axes.back();
+StridedAxis take_inner(std::vector<StridedAxis>& axes) {
+  StridedAxis inner = axes.back();
   if (inner.extent <= max_table_entries || !is_regular(inner) || is_scaled(inner)) {
     axes.pop_back();
     return inner;
@@ -73,11 +74,11 @@ Axis take_inner(std::vector<Axis>& axes) {
 
 }  // namespace
 
-GatherPlan::GatherPlan(std::vector<Axis> axes, std::int64_t offset, int element_size, bool by_channel,
+GatherPlan::GatherPlan(std::vector<StridedAxis> axes, std::int64_t offset, int element_size, bool by_channel,
                        const Kernels& kernels)
     : element_size_(element_size) {
   axes = simplify(std::move(axes), offset, by_channel);
-  if (axes.empty()) axes.push_back({'?', 1, element_size, {}, false});
+  if (axes.empty()) axes.push_back({'?', 1, element_size, {}});
   plan_row(axes, kernels);
   if (!axes.empty() && is_regular(axes.back()) && !is_scaled(axes.back())) {
     rows = axes.back().extent;
@@ -89,11 +90,11 @@ GatherPlan::GatherPlan(std::vector<Axis> axes, std::int64_t offset, int element_
 }
 
 // Takes from the end of `axes` those that make up a row, and chooses the kernel.
-void GatherPlan::plan_row(std::vector<Axis>& axes, const Kernels& kernels) {
-  const auto is_wide = [&](const Axis& axis) {
+void GatherPlan::plan_row(std::vector<StridedAxis>& axes, const Kernels& kernels) {
+  const auto is_wide = [&](const StridedAxis& axis) {
     return is_regular(axis) && !is_scaled(axis) && axis.extent * element_size_ >= shuffle_bytes;
   };
-  const Axis& last = axes.back();
+  const StridedAxis& last = axes.back();
   if (is_wide(last)) {
     in_order_ = last.stride == element_size_;
     if (in_order_) {
@@ -115,7 +116,7 @@ void GatherPlan::plan_row(std::vector<Axis>& axes, const Kernels& kernels) {
     return;
   }
 
-  std::vector<Axis> inner;
+  std::vector<StridedAxis> inner;
   do {
     inner.insert(inner.begin(), take_inner(axes));
     columns *= inner[0].extent;

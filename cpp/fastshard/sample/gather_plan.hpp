@@ -1,9 +1,20 @@
 #pragma once
 
+#include <vector>
+
 #include "fastshard/kernels/kernels.hpp"
-#include "fastshard/sample/field_layout.hpp"
 
 namespace fastshard {
+
+// An axis of an output, and where its entries lie in memory.
+struct StridedAxis {
+  char name = '?';
+  std::int64_t extent = 1;
+  std::int64_t stride = 0;          // In bytes.
+  std::vector<std::int64_t> picks;  // Multiples of the stride; empty for 0, 1, 2, ...
+
+  std::int64_t offset(std::int64_t entry) const { return stride * (picks.empty() ? entry : picks[entry]); }
+};
 
 // How to bring strided elements into order: the output is cut into planes of rows of columns, and
 // one gather kernel serves every row.
@@ -15,7 +26,7 @@ class GatherPlan {
   };
 
   // With `by_channel`, the entries of the axis C are scaled differently and must be told apart.
-  GatherPlan(std::vector<Axis> axes, std::int64_t offset, int element_size, bool by_channel,
+  GatherPlan(std::vector<StridedAxis> axes, std::int64_t offset, int element_size, bool by_channel,
              const Kernels& kernels);
 
   // Whether a row's elements are already adjacent and in order.
@@ -25,6 +36,9 @@ class GatherPlan {
   bool shuffles() const { return !masks_.empty(); }
   // Whether it costs about as much as moving the elements one by one, or is that.
   bool scalar() const { return scalar_; }
+  std::int64_t table_bytes() const {
+    return 16 * std::ssize(planes) + 8 * std::ssize(offsets_) + std::ssize(masks_);
+  }
   void run(const std::byte* first_row, std::int64_t count, std::byte* target) const {
     kernel_({first_row,
              row_stride,
@@ -45,7 +59,7 @@ class GatherPlan {
   std::int64_t highest = 0;
 
  private:
-  void plan_row(std::vector<Axis>& axes, const Kernels& kernels);
+  void plan_row(std::vector<StridedAxis>& axes, const Kernels& kernels);
   void plan_shuffle(const Kernels& kernels);
 
   int element_size_;

@@ -1,5 +1,6 @@
 #include "fastshard/sample/pass.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <limits>
@@ -20,6 +21,7 @@ constexpr std::int64_t l1_share_bytes = 16 << 10;
 constexpr std::int64_t min_plane_bytes = 4096;
 // What can be prefetched without pushing itself out of the L2 cache.
 constexpr std::int64_t max_prefetch_bytes = 256 << 10;
+constexpr std::int64_t line_distance_bytes = 16 << 10;
 
 bool is_uniform(const std::vector<Scaling>& scaling) {
   return std::ranges::all_of(scaling, [&](const Scaling& each) { return each == scaling[0]; });
@@ -39,7 +41,7 @@ std::int64_t divide_up(std::int64_t value, std::int64_t divisor) { return (value
 
 }  // namespace
 
-Pass::Pass(const std::vector<Axis>& axes, std::int64_t offset, DType from, DType to,
+Pass::Pass(const std::vector<StridedAxis>& axes, std::int64_t offset, DType from, DType to,
            const std::vector<Scaling>& scaling, const Kernels& kernels)
     : gather_(axes, offset, size_of(from), !is_uniform(scaling), kernels),
       from_size_(size_of(from)),
@@ -49,6 +51,10 @@ Pass::Pass(const std::vector<Axis>& axes, std::int64_t offset, DType from, DType
   plan_direct(from, to, kernels);
   plan_strips();
   plan_prefetch();
+}
+
+Pass Pass::cast(std::int64_t count, DType from, DType to, const Kernels& kernels) {
+  return {{{'?', count, size_of(from), {}}}, 0, from, to, {Scaling{}}, kernels};
 }
 
 // Skips the gather where the conversion can follow the stored order by itself.
@@ -165,7 +171,11 @@ void Pass::plan_prefetch() {
   const bool large = bytes * count > max_prefetch_bytes || (!overlapping && bytes >= min_plane_bytes);
   const std::int64_t elements = gather_.rows * gather_.columns;
   ahead_.resize(count);
-  if (bytes > max_prefetch_bytes || (large && overlapping) || bytes > 4 * elements * from_size_) return;
+  const bool sparse = bytes > 2 * elements * from_size_;
+  if (sparse || bytes > max_prefetch_bytes) plan_lines();
+  if (lines_.count > 0 || bytes > max_prefetch_bytes || (large && overlapping) ||
+      bytes > 4 * elements * from_size_)
+    return;
   const std::int64_t lines = divide_up(bytes, cache_line * Lookahead::parts);
   const std::int64_t rate = (lines * cache_line << Lookahead::fraction_bits) /
                             std::max<std::int64_t>(1, elements * (to_double_ != nullptr ? 8 : to_size_));
@@ -176,11 +186,39 @@ void Pass::plan_prefetch() {
   }
 }
 
+void Pass::plan_lines() {
+  const bool across = std::abs(gather_.column_stride()) > std::abs(gather_.row_stride);
+  Lines lines{across ? gather_.columns : gather_.rows, across ? gather_.column_stride() : gather_.row_stride};
+  const std::int64_t reach = (lines.count - 1) * lines.stride;
+  lines.offset = gather_.lowest - std::min<std::int64_t>(reach, 0);
+  lines.bytes = gather_.highest - gather_.lowest - std::abs(reach);
+  if (gather_.rows == 1 || lines.bytes + cache_line > std::abs(lines.stride)) return;
+  // A transposition needs all lines from its start.
+  lines.distance =
+      across ? lines.count : std::clamp<std::int64_t>(line_distance_bytes / lines.bytes, 1, lines.count);
+  lines_ = lines;
+}
+
+// Lines are numbered through all planes.
+void Pass::prefetch_lines(const std::byte* source, std::int64_t first, std::int64_t end) const {
+  end = std::min(end, std::ssize(gather_.planes) * lines_.count);
+  while (first < end) {
+    const std::int64_t plane = first / lines_.count;
+    std::uintptr_t line = reinterpret_cast<std::uintptr_t>(source) + gather_.planes[plane].offset +
+                          lines_.offset + (first - plane * lines_.count) * lines_.stride;
+    for (const std::int64_t stop = std::min(end, (plane + 1) * lines_.count); first < stop;
+         ++first, line += lines_.stride) {
+      for (std::uintptr_t at = line & -cache_line; at < line + lines_.bytes; at += cache_line)
+        __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    }
+  }
+}
+
 inline void Pass::run_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
                             std::int64_t end_row) const {
   const Ahead& ahead = ahead_[plane];
   Lookahead lookahead;
-  if (const std::byte* base = ahead.same_sample ? transfer.source : transfer.upcoming) {
+  if (const std::byte* base = ahead.same_sample ? transfer.source : transfer.upcoming.source) {
     const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(base) + ahead.offset;
     lookahead = {start, ahead.part_bytes, ahead.rate, 0};
   }
@@ -221,9 +259,32 @@ inline void Pass::run_plane(const Transfer& transfer, std::int64_t plane, std::i
   }
 }
 
+// Before each strip, it prefetches as many later lines as the strip uses up.
+void Pass::run_sparse_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
+                            std::int64_t end_row) const {
+  const std::int64_t total = std::ssize(gather_.planes) * lines_.count;
+  const auto line_at = [&](std::int64_t row) {
+    return plane * lines_.count + row * lines_.count / gather_.rows + lines_.distance;
+  };
+  const Pass* next = transfer.upcoming.pass;
+  for (std::int64_t row = first_row, stop = 0, first = line_at(row); row < end_row; row = stop) {
+    stop = end_row - row < 2 * strip_rows_ ? end_row : row + strip_rows_;
+    const std::int64_t end = line_at(stop);
+    prefetch_lines(transfer.source, first, end);
+    if (end > total && next != nullptr && next->lines_.count > 0) {
+      const auto in_next = [&](std::int64_t line) {
+        return std::max<std::int64_t>(line - total, 0) * next->lines_.distance / lines_.distance;
+      };
+      next->prefetch_lines(transfer.upcoming.source, in_next(first), in_next(end));
+    }
+    run_plane(transfer, plane, row, stop);
+    first = end;
+  }
+}
+
 void Pass::run(const Transfer& transfer) const {
   const std::int64_t planes = std::ssize(gather_.planes);
-  if (transfer.parts == 1) {
+  if (transfer.parts == 1 && lines_.count == 0) {
     for (std::int64_t plane = 0; plane < planes; ++plane) run_plane(transfer, plane, 0, gather_.rows);
     return;
   }
@@ -232,7 +293,10 @@ void Pass::run(const Transfer& transfer) const {
   for (std::int64_t at = planes * strips * transfer.part / transfer.parts; at < end;) {
     const std::int64_t plane = at / strips;
     const std::int64_t stop = std::min(end - plane * strips, strips);
-    run_plane(transfer, plane, at % strips * strip_rows_, stop == strips ? gather_.rows : stop * strip_rows_);
+    const std::int64_t first_row = at % strips * strip_rows_;
+    const std::int64_t end_row = stop == strips ? gather_.rows : stop * strip_rows_;
+    lines_.count > 0 ? run_sparse_plane(transfer, plane, first_row, end_row)
+                     : run_plane(transfer, plane, first_row, end_row);
     at = plane * strips + stop;
   }
 }

@@ -1,15 +1,25 @@
 #pragma once
 
 #include "fastshard/sample/gather_plan.hpp"
+#include "fastshard/sample/scaling.hpp"
 
 namespace fastshard {
 
+class Pass;
+
+constexpr std::int64_t whole_lines(std::int64_t bytes) { return (bytes / cache_line + 1) * cache_line; }
+
 // Where one sample comes from and goes to.
 struct Transfer {
+  struct Upcoming {
+    const std::byte* source = nullptr;
+    const Pass* pass = nullptr;
+  };
+
   const std::byte* source;
-  const std::byte* upcoming;  // The source of a later sample, to prefetch; may be null.
   std::byte* target;
   std::byte* scratch;
+  Upcoming upcoming = {};  // A later sample, to prefetch.
   Seam* seam =
       nullptr;  // If given, the target may be written past the caches, and is whole once this is finished.
   std::int64_t part = 0;  // Threads can share a large sample.
@@ -19,9 +29,15 @@ struct Transfer {
 // One sweep over a sample: gathers a strip of rows into scratch memory, converts it, and goes on.
 class Pass {
  public:
-  Pass(const std::vector<Axis>& axes, std::int64_t offset, DType from, DType to,
+  Pass(const std::vector<StridedAxis>& axes, std::int64_t offset, DType from, DType to,
        const std::vector<Scaling>& scaling, const Kernels& kernels);
 
+  // Of `count` adjacent elements.
+  static Pass cast(std::int64_t count, DType from, DType to, const Kernels& kernels);
+
+  std::int64_t table_bytes() const {
+    return sizeof(Pass) + 3 * gather_.table_bytes() + std::ssize(parameters_);
+  }
   bool scalar() const { return !direct_ && gather_.scalar(); }
   std::int64_t scratch_bytes() const { return direct_ ? 0 : 2 * strip_rows_ * gather_.columns * from_size_; }
   void run(const Transfer& transfer) const;
@@ -35,6 +51,19 @@ class Pass {
     bool same_sample = false;
   };
 
+  // The stored lines of a plane that is cut out of a much larger one. They are prefetched one by one.
+  struct Lines {
+    std::int64_t count = 0;  // 0 if the plane is not like that.
+    std::int64_t stride = 0;
+    std::int64_t offset = 0;  // Of the first line's lowest byte.
+    std::int64_t bytes = 0;
+    std::int64_t distance = 0;  // How many lines ahead.
+  };
+
+  void plan_lines();
+  void prefetch_lines(const std::byte* source, std::int64_t first, std::int64_t end) const;
+  void run_sparse_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
+                        std::int64_t end_row) const;
   void choose_conversion(DType from, DType to, const std::vector<Scaling>& scaling, const Kernels& kernels);
   template <class Real>
   void tabulate(const std::vector<Scaling>& scaling);
@@ -58,6 +87,7 @@ class Pass {
   std::int64_t column_stride_ = 0;  // As the conversion sees it.
   std::int64_t strip_rows_ = 1;
   std::vector<Ahead> ahead_;
+  Lines lines_;
 };
 
 }  // namespace fastshard

@@ -8,6 +8,7 @@ namespace fastshard {
 
 View::View(std::shared_ptr<const Dataset> dataset) : datasets_{std::move(dataset)}, pieces_{{0, nullptr}} {
   dataset_starts_.append(datasets_[0]->size());
+  source_starts_.append(datasets_[0]->size());
   piece_starts_.append(datasets_[0]->size());
 }
 
@@ -20,6 +21,7 @@ View View::join(const std::vector<View>& views) {
       joined.pieces_.back().base += joined.dataset_starts_.total();
       joined.piece_starts_.append(view.length_of(i));
     }
+    joined.source_starts_.append(view.dataset_starts_.total());
     for (const auto& dataset : view.datasets_) {
       joined.datasets_.push_back(dataset);
       joined.dataset_starts_.append(dataset->size());
@@ -32,6 +34,7 @@ View View::without_samples() const {
   View view;
   view.datasets_ = datasets_;
   view.dataset_starts_ = dataset_starts_;
+  view.source_starts_ = source_starts_;
   return view;
 }
 
@@ -69,6 +72,12 @@ View View::slice(std::int64_t first, std::int64_t step, std::int64_t count) cons
     count -= taken;
   }
   return slice;
+}
+
+std::int64_t View::neighbours() const {
+  std::int64_t most = 1;
+  for (const auto& dataset : datasets_) most = std::max(most, dataset->neighbours());
+  return most;
 }
 
 std::int64_t View::checked(std::int64_t index) const {

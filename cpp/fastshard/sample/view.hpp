@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fastshard/sample/dataset.hpp"
+#include "fastshard/sample/draw.hpp"
 
 namespace fastshard {
 
@@ -8,12 +9,6 @@ namespace fastshard {
 // view's datasets laid end to end. Augmentation follows the number.
 class View {
  public:
-  struct Sample {
-    std::int64_t number;
-    std::int64_t dataset;
-    std::int64_t index;  // In that dataset.
-  };
-
   View(std::shared_ptr<const Dataset> dataset);  // Implicit: a dataset is a view of itself.
   static View join(const std::vector<View>& views);
   View subset(std::span<const std::int64_t> indices) const;
@@ -32,11 +27,16 @@ class View {
     const std::int64_t at = piece_starts_.find(index);
     return pieces_[at].number(index - piece_starts_.start(at));
   }
-  Sample sample_at(std::int64_t index) const {
-    const std::int64_t number = number_of(index);
+  // `planned` is an index, or its complement for a repeat.
+  Pick pick(std::int64_t planned) const {
+    const std::int64_t number = number_of(planned < 0 ? ~planned : planned);
     const std::int64_t dataset = dataset_starts_.find(number);
-    return {number, dataset, number - dataset_starts_.start(dataset)};
+    return {dataset, number - dataset_starts_.start(dataset), number, std::nullopt, planned < 0};
   }
+  // Which of the views that were last joined it comes from.
+  std::int64_t source_of(const Pick& pick) const { return source_starts_.find(pick.number); }
+  // How many consecutive samples block shuffle should keep together.
+  std::int64_t neighbours() const;
   // Wraps a negative index, and throws std::out_of_range for a bad one.
   std::int64_t checked(std::int64_t index) const;
 
@@ -64,6 +64,7 @@ class View {
 
   std::vector<std::shared_ptr<const Dataset>> datasets_;
   RangeIndex dataset_starts_;
+  RangeIndex source_starts_;
   std::vector<Piece> pieces_;
   RangeIndex piece_starts_;
 };

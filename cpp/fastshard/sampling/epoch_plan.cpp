@@ -8,20 +8,35 @@ namespace fastshard {
 
 namespace {
 constexpr std::int64_t runs_per_block = 64;
+constexpr std::int64_t min_runs_per_block = 8;
+
+std::int64_t run_length_of(const Order& order) {
+  const std::int64_t block = std::min(order.block_size, order.samples);
+  const std::int64_t together =
+      std::clamp<std::int64_t>(order.neighbours, 1, std::max<std::int64_t>(block / min_runs_per_block, 1));
+  return std::max<std::int64_t>(1, block / runs_per_block / together) * together;
 }
+
+// It moves whole sets of neighbours.
+std::int64_t rotation_of(const Order& order, std::int64_t epoch) {
+  const auto rotation = static_cast<std::int64_t>(epoch_key(order.seed, epoch, Purpose::rotation) %
+                                                  std::max<std::int64_t>(order.samples, 1));
+  return rotation - rotation % std::clamp<std::int64_t>(order.neighbours, 1, run_length_of(order));
+}
+
+}  // namespace
 
 EpochPlan::EpochPlan(const Order& order, std::int64_t epoch, const Batching& batching, std::int64_t rank,
                      std::span<const Progress> history)
     : order_(order),
       epoch_(epoch),
       rank_(rank),
-      run_length_(std::max<std::int64_t>(1, std::min(order.block_size, order.samples) / runs_per_block)),
-      runs_(order.samples / run_length_, epoch_key(order.seed, epoch, Purpose::tape)),
-      rotation_(static_cast<std::int64_t>(epoch_key(order.seed, epoch, Purpose::rotation) %
-                                          std::max<std::int64_t>(order.samples, 1))) {
+      run_length_(run_length_of(order)),
+      runs_(order.samples / run_length_, epoch_key(order.seed, epoch, Purpose::sequence)),
+      rotation_(rotation_of(order, epoch)) {
   if (order.samples < 0 || order.block_size < 0)
     refuse("The sample count and block_size cannot be negative.");
-  if (has_lanes() && !order.shuffle) refuse("block_size needs shuffle=True.");
+  if (has_blocks() && !order.shuffle) refuse("block_size needs shuffle=True.");
   if (history.size() > max_history)
     refuse("An epoch can change its batching at most ", max_history, " times.");
   std::int64_t left = order.samples;
@@ -43,18 +58,18 @@ EpochPlan::EpochPlan(const Order& order, std::int64_t epoch, const Batching& bat
 
 Permutation EpochPlan::block_order(std::size_t level, std::int64_t rank, std::int64_t block) const {
   const Partition& partition = levels_[level].partition;
-  const std::int64_t lane = partition.used(rank, partition.steps());
+  const std::int64_t share = partition.used(rank, partition.steps());
   const std::uint64_t key = derive_key(epoch_key(order_.seed, epoch_, Purpose::block), level);
-  return {std::min(order_.block_size, lane - block * order_.block_size),
+  return {std::min(order_.block_size, share - block * order_.block_size),
           derive_key(derive_key(key, rank), block)};
 }
 
-// Positions in this rank's sequence, to slots on the last level's tape.
+// Positions in this rank's sequence, to slots on the last level's sequence.
 void EpochPlan::fill_slots(std::int64_t position, std::span<std::int64_t> slots) const {
   const Partition& shares = partition();
   while (!slots.empty()) {
     std::int64_t count = std::ssize(slots);
-    if (has_lanes()) {
+    if (has_blocks()) {
       const std::int64_t within = position % order_.block_size;
       count = std::min(count, order_.block_size - within);
       std::iota(slots.begin(), slots.begin() + count, within);
@@ -73,11 +88,11 @@ void EpochPlan::fill_slots(std::int64_t position, std::span<std::int64_t> slots)
   }
 }
 
-// A slot on the tape that `level` left behind, to the slot on that level's own tape.
+// A slot on the sequence that `level` left behind, to the slot on that level's own sequence.
 std::int64_t EpochPlan::slot_before(std::size_t level, std::int64_t slot) const {
   const auto& [batching, shares, samples, done] = levels_[level];
   const std::int64_t unused = slot + shares.used_below(batching.world_size, done);
-  if (!has_lanes() || unused >= samples - shares.dropped()) return unused;
+  if (!has_blocks() || unused >= samples - shares.dropped()) return unused;
   const auto left_below = [&](std::int64_t rank) {
     const Level& at = levels_[level];
     return at.partition.used_below(rank, at.partition.steps()) - at.partition.used_below(rank, at.steps_done);
@@ -89,14 +104,14 @@ std::int64_t EpochPlan::slot_before(std::size_t level, std::int64_t slot) const 
   }
   const std::int64_t used = shares.used(rank, done);
   std::int64_t position = used + slot - left_below(rank);
-  // Untouched blocks stay in tape order, so that their runs are still read whole.
+  // Untouched blocks stay in sequence order, so that their runs are still read whole.
   if (const std::int64_t start = position - position % order_.block_size; start < used) {
     position = start + block_order(level, rank, start / order_.block_size)(position - start);
   }
   return shares.used_below(rank, shares.steps()) + position;
 }
 
-void EpochPlan::read_tape(std::span<std::int64_t> slots) const {
+void EpochPlan::to_samples(std::span<std::int64_t> slots) const {
   for (std::size_t level = levels_.size() - 1; level-- > 0;) {
     for (std::int64_t& slot : slots) slot = slot_before(level, slot);
   }
@@ -123,7 +138,7 @@ void EpochPlan::fill(std::int64_t position, std::span<std::int64_t> indices) con
   for (std::int64_t i = count; i < std::ssize(indices); ++i) {
     indices[i] = (rank_ * batching().batch_size + position + i - own) % levels_.back().samples;
   }
-  read_tape(indices);
+  to_samples(indices);
   for (std::int64_t& repeat : indices.subspan(count)) repeat = ~repeat;
 }
 

@@ -1,10 +1,10 @@
 // One rank's order for an epoch, computed on demand in constant memory.
 //
-// The epoch is a tape that holds each sample once. Unshuffled or fully shuffled, the tape is dealt to
-// the ranks step by step. With a block size, the tape is made of permuted runs of consecutive samples,
-// each rank owns one contiguous lane of it, and shuffles block by block within the lane.
+// An epoch's sequence holds each sample once. Unshuffled or fully shuffled, it is dealt to the ranks step by
+// step. With a block size it is made of permuted runs of consecutive samples, and each rank owns one
+// contiguous share of it, which it shuffles block by block.
 //
-// A resume under another batching starts a new level, whose tape is what the previous level left.
+// A resume under another batching starts a new level, whose sequence is what the previous level left.
 // Saved states depend on all of this, so the order may never change.
 #pragma once
 
@@ -21,6 +21,8 @@ struct Order {
   std::uint64_t seed = 0;
   bool shuffle = false;
   std::int64_t block_size = 0;  // 0 for a full shuffle.
+  // This many consecutive samples share stored data. Runs keep them together, up to an eighth of a block.
+  std::int64_t neighbours = 1;
 };
 
 // Steps that were done under one batching.
@@ -44,6 +46,7 @@ class EpochPlan {
   std::int64_t epoch() const { return epoch_; }
   const Batching& batching() const { return levels_.back().batching; }
   const Partition& partition() const { return levels_.back().partition; }
+  std::int64_t run_length() const { return run_length_; }
   std::int64_t steps() const { return partition().steps(); }
   // The same rank's plan for the whole of the next epoch.
   EpochPlan next_epoch() const { return {order_, epoch_ + 1, batching(), rank_}; }
@@ -61,11 +64,11 @@ class EpochPlan {
     std::int64_t steps_done;
   };
 
-  bool has_lanes() const { return order_.block_size > 0; }
+  bool has_blocks() const { return order_.block_size > 0; }
   Permutation block_order(std::size_t level, std::int64_t rank, std::int64_t block) const;
   void fill_slots(std::int64_t position, std::span<std::int64_t> slots) const;
   std::int64_t slot_before(std::size_t level, std::int64_t slot) const;
-  void read_tape(std::span<std::int64_t> slots) const;
+  void to_samples(std::span<std::int64_t> slots) const;
 
   Order order_;
   std::int64_t epoch_;

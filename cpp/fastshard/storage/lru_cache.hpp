@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <list>
 #include <map>
@@ -33,6 +34,14 @@ class LruCache {
       evict((at++)->second, evicted);
     }
   }
+
+  void clear() {
+    Entries evicted;
+    const std::lock_guard lock(mutex_);
+    while (!entries_.empty()) evict(entries_.begin(), evicted);
+  }
+
+  std::int64_t evictions() const { return evictions_; }
 
   void set_capacity(std::int64_t capacity) {
     const std::lock_guard lock(mutex_);
@@ -71,6 +80,7 @@ class LruCache {
   }
 
   void evict(typename Entries::iterator entry, Entries& evicted) {
+    ++evictions_;
     cost_ -= entry->cost;
     index_.erase(entry->key);
     evicted.splice(evicted.end(), entries_, entry);
@@ -79,6 +89,7 @@ class LruCache {
   mutable std::mutex mutex_;
   std::int64_t capacity_;
   std::int64_t cost_ = 0;
+  std::atomic<std::int64_t> evictions_ = 0;
   Entries entries_;
   std::map<Key, typename Entries::iterator> index_;
 };

@@ -22,6 +22,7 @@ class OpenFile {
   static std::int64_t descriptor_allowance();
 
   const FileInfo& info() const { return file_; }
+  bool mapped() const { return mapped_; }
   bool staged() const { return staged_; }
   const std::byte* data() const { return data_; }
   bool holds(const void* address) const { return address >= data_ && address < data_ + size_; }

@@ -1,6 +1,7 @@
 #include "fastshard/storage/shard_reader.hpp"
 
 #include <cstring>
+#include <set>
 
 namespace fastshard {
 namespace {
@@ -15,34 +16,29 @@ LruCache<OpenFile>& open_files(OpenFile::Access access) {
   return access == OpenFile::Access::map ? files->get().mapped : files->get().readable;
 }
 
-// Extents that are all but adjacent are read as one and then spread out.
+std::atomic<std::int64_t> staged_passes = 0;
+
 void read_extents(const OpenFile& file, std::span<const Extent> extents) {
-  std::vector<std::byte> joined;
-  while (!extents.empty()) {
-    const std::int64_t start = extents[0].offset;
-    std::size_t count = 1;
-    while (count < extents.size() && extents[count].offset - extents[count - 1].end() < Extent::free_gap &&
-           extents[count].end() - start <= (1 << 20)) {
-      ++count;
+  std::unique_ptr<std::byte[]> joined;
+  std::int64_t capacity = 0;
+  for_each_request(extents, [&](Extent request, std::size_t first, std::size_t count) {
+    if (count > 1) {
+      if (request.size > capacity)
+        joined = std::make_unique_for_overwrite<std::byte[]>(capacity = request.size);
+      request.target = joined.get();
     }
-    if (count == 1) {
-      file.read(start, {extents[0].target, static_cast<std::size_t>(extents[0].size)});
-    } else {
-      joined.resize(extents[count - 1].end() - start);
-      file.read(start, joined);
-      for (const Extent& extent : extents.first(count)) {
-        std::memcpy(extent.target, &joined[extent.offset - start], extent.size);
-      }
-    }
-    extents = extents.subspan(count);
-  }
+    file.read(request.offset, {request.target, static_cast<std::size_t>(request.size)});
+    if (count == 1) return;
+    for (const Extent& extent : extents.subspan(first, count))
+      std::memcpy(extent.target, request.target + (extent.offset - request.offset), extent.size);
+  });
 }
 
 }  // namespace
 
 ShardReader::ShardReader(const ShardSet& shards, const ReadOptions& options,
                          const std::vector<std::int64_t>& used)
-    : shards_(shards), options_(options), inflated_(options.inflated_bytes) {
+    : shards_(shards), options_(options) {
   if (!options.stage.folder.empty()) stage_ = std::make_unique<Stage>(shards.files(), used, options.stage);
 }
 
@@ -81,20 +77,26 @@ bool ShardReader::read(std::int64_t file, std::span<const Extent> extents) {
   return staged;
 }
 
-std::shared_ptr<const OpenFile> ShardReader::view(const Segment& segment) {
+std::shared_ptr<const OpenFile> ShardReader::map(std::int64_t file) {
+  opening_ = &shards_.files()[file];
   std::shared_ptr<const OpenFile> result;
-  if (!segment.deflated) {
-    use(segment.file, OpenFile::Access::map,
-        [&](const std::shared_ptr<const OpenFile>& open) { result = open; });
-    return result;
-  }
-  const Deflated& member = *segment.deflated;
-  return inflated_.get({shards_.files()[segment.file].id, member.offset}, member.inflated_size, [&] {
-    use(segment.file, OpenFile::Access::read, [&](const std::shared_ptr<const OpenFile>& archive) {
-      result = std::make_shared<const OpenFile>(*archive, member);
-    });
-    return result;
+  use(file, OpenFile::Access::map, [&](const std::shared_ptr<const OpenFile>& open) { result = open; });
+  opening_ = nullptr;
+  return result;
+}
+
+std::shared_ptr<const OpenFile> ShardReader::inflate(std::int64_t file, const Deflated& member) {
+  opening_ = &shards_.files()[file];
+  std::shared_ptr<const OpenFile> result;
+  use(file, OpenFile::Access::read, [&](const std::shared_ptr<const OpenFile>& archive) {
+    result = std::make_shared<const OpenFile>(*archive, member);
   });
+  opening_ = nullptr;
+  return result;
+}
+
+std::int64_t ShardReader::generation() {
+  return open_files(OpenFile::Access::map).evictions() + staged_passes;
 }
 
 void ShardReader::discard(std::int64_t file, const OpenFile& open, const std::string& reason) {
@@ -115,15 +117,24 @@ void ShardReader::note_mapped_reads(std::int64_t reads, std::int64_t bytes) {
 void ShardReader::start_pass() {
   // Scripts change their own limit, at any time.
   open_files(OpenFile::Access::read).set_capacity(OpenFile::descriptor_allowance());
-  if (stage_) stage_->recheck();
+  if (!stage_) return;
+  stage_->recheck();
+  ++staged_passes;
 }
 
 void ShardReader::close_files() {
   for (const FileInfo& file : shards_.files()) {
     open_files(OpenFile::Access::map).forget(file.id);
     open_files(OpenFile::Access::read).forget(file.id);
-    inflated_.forget(file.id);
   }
+}
+
+void Files::use(std::span<const Array* const> arrays) {
+  std::set<std::int64_t> used;
+  for (const Array* array : arrays) {
+    for (const Segment& segment : array->segments) used.insert(segment.file);
+  }
+  used_.assign(used.begin(), used.end());
 }
 
 }  // namespace fastshard

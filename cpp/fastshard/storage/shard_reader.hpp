@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fastshard/storage/extent.hpp"
 #include "fastshard/storage/lru_cache.hpp"
 #include "fastshard/storage/open_file.hpp"
 #include "fastshard/storage/shard_set.hpp"
@@ -15,18 +16,7 @@ struct ReadOptions {
   StageOptions stage = {};
   // Mappings of more data than this are renewed now and then, which frees their page tables.
   std::int64_t mapped_bytes = std::int64_t{64} << 30;
-  std::int64_t inflated_bytes = std::int64_t{1} << 30;  // Compressed members kept in memory.
-};
-
-// A range of a file, and where it goes.
-struct Extent {
-  static constexpr std::int64_t free_gap = 4096;  // Storage reads whole pages anyway.
-
-  std::int64_t end() const { return offset + size; }
-
-  std::int64_t offset = 0;
-  std::int64_t size = 0;
-  std::byte* target = nullptr;
+  std::int64_t inflated_bytes = std::int64_t{1} << 30;  // Kept in memory for single samples.
 };
 
 // One process's access to a ShardSet, from staged copies where there are any. Thread-safe. Open files
@@ -43,19 +33,22 @@ class ShardReader {
 
   Io io() const { return stage_ && stage_->has_all() ? options_.staged_io : options_.io; }
 
-  // Fills sorted, disjoint extents, and verifies the file afterwards. Returns whether a staged copy served
+  // Fills sorted extents, and verifies the file afterwards. Returns whether a staged copy served
   // them.
   bool read(std::int64_t file, std::span<const Extent> extents);
-  // The bytes that the segment's offset refers to: its file mapped, or its member inflated.
-  std::shared_ptr<const OpenFile> view(const Segment& segment);
+  std::shared_ptr<const OpenFile> map(std::int64_t file);
+  std::shared_ptr<const OpenFile> inflate(std::int64_t file, const Deflated& member);
+  // Changes whenever whoever holds on to mappings should ask for them again.
+  static std::int64_t generation();
+  // A file that is being mapped or inflated, or null.
+  const FileInfo* opening() const { return opening_; }
   // Stops using a mapping that failed, and the copy behind it if it was a staged one.
   void discard(std::int64_t file, const OpenFile& open, const std::string& reason);
 
   void note_mapped_reads(std::int64_t reads, std::int64_t bytes);
   void start_pass();
   void close_files();
-  void set_inflated_bytes(std::int64_t bytes) { inflated_.set_capacity(bytes); }
-  std::int64_t inflated_bytes() const { return inflated_.cost(); }
+  bool is_staging() const { return stage_ != nullptr; }
   StageProgress stage_progress() const { return stage_ ? stage_->progress() : StageProgress{}; }
 
  private:
@@ -65,8 +58,28 @@ class ShardReader {
   const ShardSet& shards_;
   ReadOptions options_;
   std::unique_ptr<Stage> stage_;
-  LruCache<OpenFile> inflated_;
+  std::atomic<const FileInfo*> opening_ = nullptr;
   std::atomic<std::int64_t> page_table_bytes_ = 0;
+};
+
+// A ShardSet, and how to read it in whichever process.
+class Files {
+ public:
+  Files(std::shared_ptr<const ShardSet> shards, ReadOptions options)
+      : shards_(std::move(shards)), options_(std::move(options)) {}
+
+  const ShardSet& shards() const { return *shards_; }
+  const ReadOptions& options() const { return options_; }
+  // Names the arrays that will be read, before any is.
+  void use(std::span<const Array* const> arrays);
+  const std::vector<std::int64_t>& used() const { return used_; }
+  ShardReader& reader() const { return reader_.get(*shards_, options_, used_); }
+
+ private:
+  std::shared_ptr<const ShardSet> shards_;
+  ReadOptions options_;
+  std::vector<std::int64_t> used_;
+  mutable PerProcess<ShardReader> reader_;
 };
 
 }  // namespace fastshard

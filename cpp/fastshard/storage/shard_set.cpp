@@ -9,19 +9,17 @@ std::string place_of(const ScannedFile& file, const ArrayInfo& info) {
   return info.name.empty() ? file.file.path : concat(file.file.path, " (array '", info.name, "')");
 }
 
-// One file's array, seen as rows.
-struct Rows {
-  std::int64_t count = 1;
-  Shape shape;
-  Segment segment;
-};
+// From a row's first byte to its last.
+std::int64_t row_extent(const Segment& segment, std::int64_t item_size) {
+  for (std::size_t i = 1; i < segment.shape.size(); ++i)
+    item_size += (segment.shape[i] - 1) * segment.strides[i];
+  return item_size;
+}
 
-Rows rows_of(const ScannedFile& file, const ArrayInfo& info, const Source& source) {
-  Rows rows{
-      1,
-      info.shape,
-      {0, info.offset, 0, 0, info.strides, info.big_endian && info.item_size > 1, false, info.deflated}};
-  Segment& segment = rows.segment;
+// One file's array, with the sample axis first.
+Segment segment_of(const ScannedFile& file, const ArrayInfo& info, const Source& source) {
+  Segment segment{0,    info.offset,  info.shape, info.strides, info.big_endian && info.item_size > 1,
+                  true, info.deflated};
   const auto axes = static_cast<int>(info.shape.size());
   std::optional<int> axis = source.sample_axis;
   if (file.headerless && axis.value_or(0) != 0) refuse("Files without a header need sample_axis=0 or None.");
@@ -44,20 +42,19 @@ Rows rows_of(const ScannedFile& file, const ArrayInfo& info, const Source& sourc
              '.');
     }
     const int at = (*axis + axes) % axes;
-    rows.count = info.shape[at];
-    segment.row_stride = info.strides[at];
-    rows.shape.erase(rows.shape.begin() + at);
-    segment.strides.erase(segment.strides.begin() + at);
+    for (Shape* values : {&segment.shape, &segment.strides})
+      std::rotate(values->begin(), values->begin() + at, values->begin() + at + 1);
+  } else {
+    segment.shape.insert(segment.shape.begin(), 1);
+    segment.strides.insert(segment.strides.begin(), 0);
   }
-  const Shape dense = dense_strides(rows.shape, info.item_size);
-  segment.row_extent = info.item_size;
-  segment.dense = !segment.big_endian;
-  for (std::size_t i = 0; i < rows.shape.size(); ++i) {
-    segment.row_extent += (rows.shape[i] - 1) * segment.strides[i];
-    segment.dense = segment.dense && (rows.shape[i] == 1 || segment.strides[i] == dense[i]);
+  const Shape dense = dense_strides(segment.shape, info.item_size);
+  for (std::size_t i = 1; i < dense.size(); ++i) {
+    if (segment.shape[i] == 1) segment.strides[i] = dense[i];
+    segment.c_order = segment.c_order && segment.strides[i] == dense[i];
   }
-  if (rows.count == 1) segment.row_stride = segment.row_extent;
-  return rows;
+  if (segment.shape[0] == 1) segment.strides[0] = row_extent(segment, info.item_size);
+  return segment;
 }
 
 void append(Array& array, const ScannedFile& file, const ArrayInfo& info, const Source& source,
@@ -65,28 +62,34 @@ void append(Array& array, const ScannedFile& file, const ArrayInfo& info, const 
   if (!info.dtype) throw FormatError(concat(place_of(file, info), ": ", info.problem, '.'));
   // A file without rows says nothing about the others: np.array([]) is float64 of shape (0,).
   if (source.sample_axis && info.shape == Shape{0}) return;
-  Rows rows = rows_of(file, info, source);
+  Segment segment = segment_of(file, info, source);
+  const Shape row_shape(segment.shape.begin() + 1, segment.shape.end());
   if (array.segments.empty()) {
     array.dtype = *info.dtype;
-    array.row_shape = rows.shape;
+    array.row_shape = row_shape;
   }
-  if (rows.count == 0) return;
-  if (element_count(rows.shape) == 0) {
+  if (segment.shape[0] == 0) return;
+  if (element_count(row_shape) == 0) {
     throw FormatError(
-        concat(place_of(file, info), " has empty rows, of shape ", rows.shape, ". Check sample_axis."));
+        concat(place_of(file, info), " has empty rows, of shape ", row_shape, ". Check sample_axis."));
   }
-  if (array.dtype != *info.dtype || array.row_shape != rows.shape) {
-    throw FormatError(concat(place_of(file, info), " has ", name_of(*info.dtype), " rows of shape ",
-                             rows.shape, ", but ", files[array.segments[0].file].path, " has ",
-                             name_of(array.dtype), " rows of shape ", array.row_shape,
-                             ". All files of an array need one dtype and row shape: narrow the source, or "
-                             "name different arrays in a dict."));
+  const auto difference = [&] {
+    return concat(place_of(file, info), " has ", name_of(*info.dtype), " rows of shape ", row_shape, ", but ",
+                  files[array.segments[0].file].path, " has ", name_of(array.dtype), " rows of shape ",
+                  array.row_shape);
+  };
+  if (array.dtype != *info.dtype || array.row_shape.size() != row_shape.size()) {
+    throw FormatError(difference() +
+                      ". All files of an array need one dtype and row shape: narrow the source, or name "
+                      "different arrays in a dict.");
   }
-  rows.segment.file = std::ssize(files) - 1;
-  array.interleaved = array.interleaved || rows.segment.row_extent > rows.segment.row_stride;
+  if (array.uneven.empty() && array.row_shape != row_shape) array.uneven = difference();
+  segment.file = std::ssize(files) - 1;
+  array.interleaved = array.interleaved || row_extent(segment, info.item_size) > segment.strides[0];
   array.deflated = array.deflated || info.deflated;
-  array.segments.push_back(std::move(rows.segment));
-  array.rows.append(rows.count);
+  array.c_order = array.c_order && segment.c_order;
+  array.rows.append(segment.shape[0]);
+  array.segments.push_back(std::move(segment));
 }
 
 std::string names_in(const ScannedFile& file) {
@@ -136,6 +139,7 @@ void ShardSet::add_files(const Source& source, const Source::Files& group, const
   for (const ArrayInfo& info : first) {
     members[info.name] = arrays_.size();
     std::string& name = arrays_.emplace_back().name;
+    arrays_.back().first_file = std::ssize(files_);
     name = group.name.empty() ? info.name : group.name;
     if (!group.name.empty() && first.size() > 1) name += concat('.', info.name);
   }

@@ -32,23 +32,25 @@ class RangeIndex {
 struct Segment {
   std::int64_t file = 0;
   std::int64_t offset = 0;
-  std::int64_t row_stride = 0;
-  std::int64_t row_extent = 0;  // From a row's first byte to its last.
-  Shape strides;                // Within a row.
+  Shape shape;    // The number of rows, and then a row's shape.
+  Shape strides;  // In bytes, for the same axes.
   bool big_endian = false;
-  bool dense = false;  // Rows are in C order and this machine's byte order, with no gaps inside.
+  bool c_order = false;  // Within a row, with no gaps.
   std::optional<Deflated> deflated;
 };
 
 struct Array {
   std::string name;  // Empty for the only array of an unnamed source.
   DType dtype = DType::uint8;
-  Shape row_shape;
+  Shape row_shape;     // In the first file.
+  std::string uneven;  // Which two files differ in row shape; empty if none do.
+  std::int64_t first_file = 0;
   std::string problem;  // Why it cannot be loaded; empty if it can.
   std::vector<Segment> segments;
   RangeIndex rows;
   bool interleaved = false;  // A row is spread among other rows, so no read can fetch it alone.
   bool deflated = false;
+  bool c_order = true;  // All segments are.
 
   std::int64_t row_bytes() const { return element_count(row_shape) * size_of(dtype); }
 };

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.utils.data
@@ -14,6 +14,13 @@ from .._base import arguments as check
 from .._files.sources import PathLike, Source
 from .samples import Samples
 from .structure import Fields, nest
+
+
+class StoredArray(NamedTuple):
+    name: str  # Empty for a source's only, unnamed array.
+    dtype: str
+    shape: tuple[int | None, ...]  # All files' rows, and then a row's shape, with None where they differ.
+    chunks: tuple[int, ...] | None
 
 
 def to_tensors(arrays: Sequence[NDArray[Any]], types: Sequence[tuple[str, Any]]) -> list[torch.Tensor]:
@@ -101,6 +108,23 @@ class Dataset(torch.utils.data.Dataset[Any]):
         samples = Samples.__new__(Samples)
         samples.__setstate__(vars(self)["_pickled_samples"])
         return samples
+
+    @property
+    def files(self) -> list[str] | dict[str, list[str]]:
+        """The paths in reading order; a dict of them for named sources. Info("place") counts these."""
+        files = self._samples.files
+        return (
+            list(files[None]) if None in files else {str(name): list(paths) for name, paths in files.items()}
+        )
+
+    @property
+    def arrays(self) -> list[StoredArray]:
+        """The source's readable arrays, whether or not a field reads them."""
+        return [
+            StoredArray(array["name"], array["dtype"], array["shape"], None)
+            for array in self._samples.shards.arrays()
+            if not array["problem"]
+        ]
 
     def __len__(self) -> int:
         return len(self._samples)

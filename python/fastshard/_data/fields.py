@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import numbers
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Union
+from typing import Any, Union
 
 from .._base import arguments as check
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-Selection = Union[int, slice, tuple[int, ...], tuple[bool, ...]]
+from . import option_checks as checks
+from .options import Options, declared, option
 
 
 @dataclass(frozen=True)
@@ -21,6 +16,8 @@ class Vector:
 
     They swap and change sign with the picture. `y_up` says that `y` points to the top, as northward wind.
     """
+
+    __module__ = "fastshard"
 
     y: int
     x: int
@@ -38,16 +35,43 @@ class Vector:
 class Index:
     """A field that gives the row's number in its Dataset as int64, and -1 for padding and repeats."""
 
+    __module__ = "fastshard"
 
-@dataclass(frozen=True, init=False)
-class Field:
-    """One output tensor. The options apply in this order, with the loader's augmentation after `crop`.
+
+@dataclass(frozen=True)
+class Info:
+    """A field that says where a sample came from.
+
+    Args:
+        what: "place" (the scene and the patch's origin, or else the file and the row in it), "matrix" (from
+            an output index to stored coordinates), "source" (which part of a ConcatDataset) or "seed".
+    """
+
+    __module__ = "fastshard"
+
+    what: str
+
+    def __post_init__(self) -> None:
+        check.choice(self.what, "Info's what", ("place", "matrix", "source", "seed"))
+
+
+def _vectors(value: Any, argument: str) -> tuple[Vector, ...]:
+    pairs = tuple(value) if isinstance(value, (list, tuple)) else (value,)
+    if not all(isinstance(pair, Vector) for pair in pairs):
+        raise TypeError(f"{argument} must hold fastshard.Vector(y=, x=) items, got {value!r}.")
+    return pairs
+
+
+@declared
+class Field(Options):
+    """One output tensor. The options apply in this order, with the loader's augmentation after `pad`.
 
     Args:
         array: Which named array to read; not needed if there is only one.
         channels: A list, slice or boolean mask along the C axis. An int drops the axis.
         steps: The same, along a window.
         crop: A centre crop of this field alone: one number, or (height, width).
+        pad: What lies outside a scene or in Augment's padding: a stored value, "edge" or "reflect".
         vectors: Pairs of stored channels that turn with the picture.
         fill_nan: What replaces NaN, in stored units.
         mean: Subtracted, in stored units: a number, or one per output channel.
@@ -57,79 +81,40 @@ class Field:
         augment: False exempts this field from the loader's flips, turns and random crop.
     """
 
-    array: str | None
-    channels: Selection | None
-    steps: Selection | None
-    crop: tuple[int, int] | None
-    vectors: tuple[Vector, ...]
-    fill_nan: float | None
-    mean: tuple[float, ...] | None
-    std: tuple[float, ...] | None
-    dtype: str | None
-    to_layout: str | None
-    augment: bool
-
-    def __init__(
-        self,
-        array: str | None = None,
-        *,
-        channels: int | slice | ArrayLike | None = None,
-        steps: int | slice | ArrayLike | None = None,
-        crop: int | Sequence[int] | None = None,
-        vectors: Vector | Sequence[Vector] = (),
-        fill_nan: float | None = None,
-        mean: ArrayLike | None = None,
-        std: ArrayLike | None = None,
-        dtype: Any = None,
-        to_layout: str | None = None,
-        augment: bool = True,
-    ) -> None:
-        for name, text in (("array", array), ("to_layout", to_layout)):
-            if text is not None and not isinstance(text, str):
-                raise TypeError(f"Field's {name} must be a string, got {text!r}.")
-        pairs = tuple(vectors) if isinstance(vectors, (list, tuple)) else (vectors,)
-        if not all(isinstance(pair, Vector) for pair in pairs):
-            raise TypeError(f"vectors must hold fastshard.Vector(y=, x=) items, got {vectors!r}.")
-        if fill_nan is not None and not isinstance(check.plain(fill_nan), numbers.Real):
-            raise TypeError(f"fill_nan must be a number, got {fill_nan!r}.")
-        vars(self).update(
-            array=array,
-            channels=_selection(channels, "channels"),
-            steps=_selection(steps, "steps"),
-            crop=None if crop is None else check.size(crop, "crop"),
-            vectors=pairs,
-            fill_nan=None if fill_nan is None else float(fill_nan),
-            mean=_figures(mean, "mean"),
-            std=_figures(std, "std"),
-            dtype=None if dtype is None else check.dtype_name(dtype, "dtype"),
-            to_layout=to_layout,
-            augment=check.flag(augment, "Field's augment"),
-        )
+    array: str | None = option(checks.text, positional=True)
+    channels: checks.Selection | None = option(checks.selection)
+    steps: checks.Selection | None = option(checks.selection)
+    crop: tuple[int, int] | None = option(check.size)
+    pad: float | str = option(checks.padding, 0)
+    vectors: tuple[Vector, ...] = option(_vectors, ())
+    fill_nan: float | None = option(checks.number)
+    mean: tuple[float, ...] | None = option(checks.figures)
+    std: tuple[float, ...] | None = option(checks.figures)
+    dtype: str | None = option(check.dtype_name)
+    to_layout: str | None = option(checks.text)
+    augment: bool = option(check.flag, True)
 
 
-@dataclass(frozen=True, init=False)
-class Augment:
-    """Random flips, quarter turns and a random crop. One draw serves all fields of a sample."""
+AnyField = Union[Field, Index, Info]
 
-    hflip: bool
-    vflip: bool
-    rot90: bool
-    crop: tuple[int, int] | None
 
-    def __init__(
-        self,
-        *,
-        hflip: bool = False,
-        vflip: bool = False,
-        rot90: bool = False,
-        crop: int | Sequence[int] | None = None,
-    ) -> None:
-        vars(self).update(
-            hflip=check.flag(hflip, "hflip"),
-            vflip=check.flag(vflip, "vflip"),
-            rot90=check.flag(rot90, "rot90"),
-            crop=None if crop is None else check.size(crop, "Augment's crop"),
-        )
+@declared
+class Augment(Options):
+    """Random flips, quarter turns and a random crop. One draw serves all fields of a sample.
+
+    Args:
+        hflip: Mirrors W half of the time. `vflip` does so for H, and `dflip` for a volume's D.
+        rot90: Turns H and W by 0 to 3 quarters.
+        crop: One number for H and W, or (length,), (height, width) or (depth, height, width).
+        pad: Added on both sides before the crop: one number, or one for each of its axes.
+    """
+
+    hflip: bool = option(check.flag, False)
+    vflip: bool = option(check.flag, False)
+    dflip: bool = option(check.flag, False)
+    rot90: bool = option(check.flag, False)
+    crop: tuple[int, ...] | None = option(checks.extents)
+    pad: tuple[int, ...] | None = option(checks.margins)
 
 
 _PRESETS = {
@@ -145,26 +130,3 @@ def to_augment(value: Augment | str | None) -> Augment:
     if not value and not isinstance(value, str):
         return Augment()
     return _PRESETS[check.choice(value, "augment, unless it is a fastshard.Augment,", list(_PRESETS))]
-
-
-def _selection(value: Any, argument: str) -> Selection | None:
-    value = check.plain(value)
-    if value is None or isinstance(value, slice):
-        return value
-    if not isinstance(value, (list, tuple, range)):
-        return check.integer(value, f"{argument}, unless it is a list, slice or boolean mask,")
-    items = [check.plain(item) for item in value]
-    if all(isinstance(item, bool) for item in items):
-        return tuple(items)
-    return tuple(check.integer(item, f"Each of {argument}") for item in items)
-
-
-def _figures(value: Any, argument: str) -> tuple[float, ...] | None:
-    if value is None:
-        return None
-    # Figures shaped for broadcasting, such as (C, 1, 1), are one per channel too.
-    listed = check.plain(value.squeeze() if hasattr(value, "squeeze") else value)
-    items = [check.plain(item) for item in listed] if isinstance(listed, (list, tuple)) else [listed]
-    if not items or not all(isinstance(item, numbers.Real) for item in items):
-        raise TypeError(f"{argument} must be a number, or one number per output channel, got {value!r}.")
-    return tuple(map(float, items))

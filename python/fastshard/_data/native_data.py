@@ -27,6 +27,15 @@ def _is_plain(dataset: Any, base: type) -> bool:
     )
 
 
+def neighbours(dataset: Any) -> int:
+    """How many consecutive samples share stored data, as the core's view would say without building it."""
+    if _is_plain(dataset, Dataset):
+        return int(dataset._samples.native.neighbours)
+    if _is_plain(dataset, Subset):
+        return neighbours(dataset.dataset)
+    return max(map(neighbours, dataset.datasets), default=1) if _is_plain(dataset, ConcatDataset) else 1
+
+
 def find_native(dataset: Any) -> NativeData | None:
     if _is_plain(dataset, Dataset):
         return NativeData(dataset._samples.view, [dataset._samples])

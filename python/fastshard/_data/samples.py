@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from .. import _native
@@ -17,15 +16,20 @@ from .._files.opened import OpenedSource
 from .._files.raw import RawOptions
 from .._files.sources import PathLike, Source
 from .._system import resources
-from .fields import Augment, Field, Index, Selection, to_augment
+from .fields import AnyField, Augment, Field, Info, to_augment
 from .structure import Fields, flatten
 
 _PICKLE_VERSION = 1
 
 
 def native_augment(augment: Augment | str | None) -> _native.Augment:
-    augment = to_augment(augment)
-    return _native.Augment(augment.hflip, augment.vflip, augment.rot90, augment.crop)
+    return _native.Augment(to_augment(augment))
+
+
+def _native_field(field: AnyField) -> _native.Field:
+    if isinstance(field, Field):
+        return _native.Field(field)
+    return _native.Field.info(field.what if isinstance(field, Info) else "index")
 
 
 class Samples:
@@ -60,7 +64,7 @@ class Samples:
         if fields is None:
             names = [array["name"] for array in self.shards.arrays()]
             fields = Field() if names == [""] else {name: Field(name) for name in names}
-        self.fields: list[Field | Index] = []
+        self.fields: list[AnyField] = []
         self.structure = flatten(fields, self.fields)
         self._layouts = self._resolve_layouts(layout)
         self._fingerprint = self.native.fingerprint
@@ -135,7 +139,7 @@ class Samples:
         files, size = len(self.paths), self.shards.bytes
         dataset = _native.Dataset(
             self.shards,
-            [self._native_field(field, number) for number, field in enumerate(self.fields)],
+            list(map(_native_field, self.fields)),
             self._layouts,
             window=self.window,
             stride=self.stride,
@@ -215,29 +219,9 @@ class Samples:
         fitting = [array for array in arrays if len(array["row_shape"]) == len(layout)] or arrays[:1]
         return {array["name"]: layout for array in fitting}
 
-    def _native_field(self, field: Field | Index, number: int) -> _native.Field:
-        if isinstance(field, Index):
-            return _native.Field.index()
-        array = self.shards.find(field.array or "", f"Field {number}")
-        axis = self._layouts.get(array["name"], "C").find("C")
-        channels = array["row_shape"][axis] if 0 <= axis < len(array["row_shape"]) else 0
-        return _native.Field(
-            field.array or "",
-            _picks(field.channels, channels, "channels"),
-            _picks(field.steps, self.window, "steps"),
-            field.crop,
-            [(vector.y, vector.x, vector.y_up) for vector in field.vectors],
-            field.fill_nan,
-            field.mean or (),
-            field.std or (),
-            field.dtype,
-            field.to_layout or "",
-            field.augment,
-        )
-
     def _warn_of_unit_figures(self) -> None:
         for field in self.fields:
-            if isinstance(field, Index) or field.mean is None or field.std is None:
+            if not isinstance(field, Field) or field.mean is None or field.std is None:
                 continue
             fractions = all(0 < figure < 1 for figure in (*field.mean, *field.std))
             if fractions and self.shards.find(field.array or "", "Field")["dtype"] == "uint8":
@@ -253,20 +237,3 @@ def _from_first_release(attributes: dict[str, Any]) -> dict[str, Any]:
     raw = dict.fromkeys(state["files"], state["raw"] and (*state["raw"], 0))
     source = {"files": state["files"], "raw": raw, "sample_axis": state["sample_axis"]}
     return {**state, "version": 1, "source": source}
-
-
-def _picks(selection: Selection | None, extent: int, argument: str) -> tuple[list[int], bool] | None:
-    """Indices, and whether the axis is dropped. `extent` is 0 for a missing axis, which the core refuses."""
-    if selection is None:
-        return None
-    if isinstance(selection, int):
-        return [selection], True
-    if isinstance(selection, slice):
-        return list(range(extent)[selection]), False
-    if selection and isinstance(selection[0], bool) and extent:
-        if len(selection) != extent:
-            raise ValueError(
-                f"The mask for {argument} has {len(selection)} entries; it needs {extent}, one for each."
-            )
-        return np.flatnonzero(selection).tolist(), False
-    return list(selection), False

@@ -6,8 +6,6 @@ from .._base.sizes import format_size
 from .._sampling.cursor import Cursor
 from .native_loader import NativeLoader
 
-_RUNS_PER_BLOCK = 64
-
 
 def explain(cursor: Cursor, native: NativeLoader | None, workers: int) -> str:
     lines = _order_lines(cursor)
@@ -51,15 +49,17 @@ def _native_lines(cursor: Cursor, native: NativeLoader) -> list[tuple[str, str]]
             progress = part.native.stage_progress()
             staged = f"{progress['staged_files']:,} of {progress['files']:,} files in {part.stage}"
             lines.append(("staging", f"{staged}. {progress['problem']}".strip()))
-    run = facts["stretch_samples"]
+    run = facts["read_group_samples"]
     if order.shuffle or not order.own:
-        run = max(min(order.block_size or 1, len(native.data.view)) // _RUNS_PER_BLOCK, 1)
-    ahead = facts["stretch_samples"] * facts["stretches"]
+        run = order.plan(order.placement()).run_length
+    ahead = facts["read_group_samples"] * facts["read_groups"]
+    ratio = facts["read_bytes"] / max(facts["needed_bytes"], 1)
     lines += [
         (
             "read size",
-            f"{format_size(run * facts['stored_bytes'])} at a stretch, up to {ahead:,} samples ahead",
+            f"{format_size(run * facts['read_bytes'])} at a time, up to {ahead:,} samples ahead",
         ),
+        ("read cost", f"{ratio:.2f} bytes read per byte delivered, for a sample on its own"),
         ("memory", facts["memory"]),
         *(("slow", work) for work in facts["scalar_work"]),
     ]

@@ -97,7 +97,7 @@ class SamplerFetcher:
         self._vary_repeats = vary_repeats
         self._samples = len(native.data.view)
         facts = native.loader.describe()
-        self._depth = facts["queue"] + facts["stretches"]
+        self._depth = facts["queue"] + facts["read_groups"]
         self._planned_size = current.batching[1]
         self._room = (
             native.loader.counters()["memory_limit_bytes"] * self._planned_size / facts["batch_bytes"]

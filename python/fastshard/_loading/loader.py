@@ -329,7 +329,7 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
             native.data.parts[0].structure, self._custom_collate, batched=self.batch_sampler is not None
         )
         if order.own:
-            same_each_epoch = not order.shuffle and native.settings.augment == Augment()
+            same_each_epoch = not order.shuffle and not native.loader.describe()["random"]
             return PlanFetcher(native, current, pack, any_epoch=same_each_epoch)
         rebuilt = is_planned(self.batch_sampler) or is_planned(self.sampler)
         return SamplerFetcher(native, current, pack, self._given_batches(), vary_repeats=not rebuilt)

@@ -12,6 +12,7 @@ import torch
 
 from .. import _native
 from .._base import arguments as check
+from .._data.native_data import neighbours
 from .._system.ranks import Placement, find_placement, horovod, torch_distributed
 from .state import TAILS, Progress
 
@@ -112,6 +113,7 @@ class Order:
             tail=tail,
             rank=0 if batching else placement.rank,
             history=earlier,
+            neighbours=neighbours(self.dataset) if self.block_size else 1,
         )
 
     def batching(self, placement: Placement) -> tuple[int, int, str]:

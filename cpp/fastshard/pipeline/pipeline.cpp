@@ -1,4 +1,4 @@
-#include "fastshard/pipeline/workshop.hpp"
+#include "fastshard/pipeline/pipeline.hpp"
 
 #include "fastshard/kernels/dispatch.hpp"
 
@@ -16,20 +16,22 @@ LoaderOptions checked(LoaderOptions options) {
 
 }  // namespace
 
-Workshop::Workshop(View view, const LoaderOptions& given, std::shared_ptr<Meter> given_meter)
+Pipeline::Pipeline(View view, const LoaderOptions& given, std::shared_ptr<Meter> given_meter)
     : options(checked(given)),
-      assembler(std::move(view), options.augment, select_kernels()),
+      assembler(std::move(view), options.augment, select_kernels(),
+                AccessPattern{options.batch_size, options.shuffle, options.block_size}),
       stored_order(options.block_size > 0 ? assembler.view().stored_order() : std::vector<std::int64_t>{}),
       memory(assembler, options, std::ssize(stored_order) * 8),
       meter(given_meter ? std::move(given_meter) : std::make_shared<Meter>()),
       executor(options.threads),
-      read_pool(memory.stretch_samples * assembler.stored_bytes(), memory.stretches) {
+      read_pool(memory.read_buffer_bytes, memory.read_groups * options.streams) {
+  assembler.cache().set_capacity(memory.cache_bytes);
   const std::int64_t batch = memory.batch_bytes / assembler.output_bytes();
   for (const TensorType& type : assembler.types())
-    batch_pools.emplace_back(batch * type.bytes(), memory.batch_buffers());
+    batch_pools.emplace_back(batch * type.bytes(), memory.batch_buffers() * options.streams);
 }
 
-void Workshop::fill_indices(const Span& span, std::int64_t first, std::span<std::int64_t> indices) const {
+void Pipeline::fill_indices(const Span& span, std::int64_t first, std::span<std::int64_t> indices) const {
   if (span.given) {
     std::copy_n(span.given->begin() + first, indices.size(), indices.begin());
     return;
@@ -39,12 +41,16 @@ void Workshop::fill_indices(const Span& span, std::int64_t first, std::span<std:
   for (std::int64_t& index : indices) index = index < 0 ? ~stored_order[~index] : stored_order[index];
 }
 
-std::int64_t Workshop::allocated_bytes() const {
+Picks Pipeline::picks(const Span& span, std::int64_t first, std::span<std::int64_t> indices) const {
+  fill_indices(span, first, indices);
+  return {indices, epoch_key(options.seed, span.epoch, Purpose::augmentation),
+          span.given && span.position >= 0 ? std::optional(span.position + first) : std::nullopt};
+}
+
+std::int64_t Pipeline::allocated_bytes() const {
   std::int64_t bytes = read_pool.allocated_bytes() + memory.fixed_bytes;
   for (const BufferPool& pool : batch_pools) bytes += pool.allocated_bytes();
-  if (memory.inflated_bytes == 0) return bytes;
-  for (const auto& dataset : assembler.view().datasets()) bytes += dataset->reader().inflated_bytes();
-  return bytes;
+  return bytes + assembler.cache().cost();
 }
 
 }  // namespace fastshard

@@ -1,0 +1,68 @@
+#include "fastshard/pipeline/read_group.hpp"
+
+namespace fastshard {
+namespace {
+
+// A sampler's batch may be larger than planned.
+std::int64_t buffer_bytes(const Pipeline& pipeline, const Span& span) {
+  const std::int64_t most = span.count * pipeline.assembler.costs().sample_bytes;
+  return span.given ? most : std::min(most, pipeline.memory.read_buffer_bytes);
+}
+
+}  // namespace
+
+ReadGroup::ReadGroup(Pipeline& pipeline, Span covered)
+    : span(std::move(covered)), pipeline_(pipeline), fetch_(buffer_bytes(pipeline, span), [this] {
+        buffer_ = pipeline_.read_pool.acquire(buffer_bytes(pipeline_, span));
+        return buffer_.get();
+      }) {}
+
+bool ReadGroup::looks_cached() const {
+  constexpr std::size_t probes = 4;
+  bool cached = true;
+  for (std::size_t probe = 0; probe < probes && cached; ++probe) {
+    const std::uint64_t bits = derive_key(span.offset, probe);
+    std::int64_t index = 0;
+    const Picks picks = pipeline_.picks(span, static_cast<std::int64_t>(bits % span.count), {&index, 1});
+    pipeline_.assembler.with_draw(picks, 0, [&](const Part& part, const Pick&, const Draw& draw) {
+      part.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
+        if (input == probe % part.stores.size()) cached = part.stores[input]->looks_cached(box, mix(bits));
+      });
+    });
+  }
+  return cached;
+}
+
+void ReadGroup::plan(bool cold, std::int64_t readers) {
+  const Assembler& assembler = pipeline_.assembler;
+  const auto reads_ahead = [&](const auto& store) { return store->reads_ahead(cold); };
+  if (std::ranges::none_of(assembler.parts(),
+                           [&](const auto& part) { return std::ranges::any_of(part->stores, reads_ahead); }))
+    return;
+
+  views_.resize(span.count * assembler.max_inputs());
+  std::map<const Part*, std::vector<std::vector<Need>>> needs;  // For each input.
+  std::vector<std::int64_t> indices(span.count);
+  const Picks picks = pipeline_.picks(span, 0, indices);
+  for (std::int64_t sample = 0; sample < span.count; ++sample) {
+    assembler.with_draw(picks, sample, [&](const Part& part, const Pick&, const Draw& draw) {
+      std::vector<std::vector<Need>>& lists = needs[&part];
+      lists.resize(part.stores.size());
+      part.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
+        lists[input].reserve(span.count / assembler.parts().size());
+        lists[input].push_back({box, &views_[sample * assembler.max_inputs() + input]});
+      });
+    });
+  }
+  for (auto& [part, lists] : needs) {
+    for (std::size_t input = 0; input < lists.size(); ++input) {
+      if (reads_ahead(part->stores[input])) part->stores[input]->plan(lists[input], fetch_);
+      for (const Need& need : lists[input])
+        ready_bytes_ += need.view->data != nullptr ? need.box.region->bytes : 0;
+    }
+  }
+  if (ready_bytes_ == 0) views_ = std::vector<BoxView>();
+  jobs_ = fetch_.make_jobs(readers);
+}
+
+}  // namespace fastshard

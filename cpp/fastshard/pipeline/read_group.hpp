@@ -1,0 +1,37 @@
+#pragma once
+
+#include "fastshard/pipeline/pipeline.hpp"
+#include "fastshard/store/fetch.hpp"
+
+namespace fastshard {
+
+// Samples that are read ahead together: a block, or a few batches.
+class ReadGroup {
+ public:
+  ReadGroup(Pipeline& pipeline, Span covered);
+  ReadGroup(const ReadGroup&) = delete;
+  ReadGroup& operator=(const ReadGroup&) = delete;
+
+  // Whether a few of its mapped boxes, picked at random, are all in the page cache.
+  bool looks_cached() const;
+  // Tells the stores what will be needed. Mapped boxes get no job unless they are `cold`.
+  void plan(bool cold, std::int64_t readers);
+  std::span<const Fetch::Job> jobs() const { return jobs_; }
+  std::int64_t ready_bytes() const { return ready_bytes_; }  // In the boxes that the jobs get ready.
+  // The views of the samples from `first` on; empty if nothing is read ahead.
+  std::span<const BoxView> ready(std::int64_t first) const {
+    return std::span(views_).subspan(views_.empty() ? 0 : first * pipeline_.assembler.max_inputs());
+  }
+
+  const Span span;
+
+ private:
+  Pipeline& pipeline_;
+  Buffer buffer_;
+  Fetch fetch_;
+  std::vector<BoxView> views_;
+  std::span<const Fetch::Job> jobs_;
+  std::int64_t ready_bytes_ = 0;
+};
+
+}  // namespace fastshard

@@ -1,0 +1,80 @@
+// Every random choice about a sample is a pure function of its pick. Saved states depend on these values,
+// so they may never change: a new choice takes a new `Choice`.
+#pragma once
+
+#include <utility>
+
+#include "fastshard/sample/augment.hpp"
+#include "fastshard/sample/cutter.hpp"
+#include "fastshard/sampling/random.hpp"
+
+namespace fastshard {
+
+// One visit to one sample.
+struct Pick {
+  std::int64_t dataset;
+  std::int64_t sample;                     // In that dataset.
+  std::int64_t number;                     // In all of the view's datasets, laid end to end.
+  std::optional<std::int64_t> visit = {};  // Tells apart the visits of one epoch, where there can be several.
+  bool repeat = false;                     // It only fills up a batch.
+};
+
+// A symmetry of a box: a transposition of H and W, then flips of the result.
+enum Orientation : std::uint8_t { upright = 0, flip_x = 1, flip_y = 2, transposed = 4, flip_z = 8 };
+inline constexpr int orientations = 16;
+inline constexpr std::uint64_t orientation_bits = 5;
+
+// Flips, then quarter turns counter-clockwise, from the low bits of a key.
+constexpr int orientation_of(const Augment& augment, std::uint64_t bits) {
+  bool x = augment.hflip && (bits & 1) != 0;
+  bool y = augment.vflip && (bits & 2) != 0;
+  const bool z = augment.dflip && (bits & 16) != 0;
+  const std::uint64_t turns = augment.rot90 ? (bits >> 2) & 3 : 0;
+  if (turns % 2 == 1) std::swap(x, y);
+  x = x != (turns >= 2);
+  y = y != (turns == 1 || turns == 2);
+  return (x ? flip_x : 0) | (y ? flip_y : 0) | (z ? flip_z : 0) | (turns % 2 == 1 ? transposed : 0);
+}
+
+// The axes that augmentation acts on. A signal has only `along_width`.
+enum Role : std::uint8_t { along_height, along_width, along_depth };
+inline constexpr int roles = 3;
+using PerRole = std::array<std::int64_t, roles>;
+
+// What a key is derived for. The first three are the crop's offsets, by Role.
+enum class Choice : std::uint8_t { patch = roles, seed };
+
+// What serves all fields of a sample.
+struct Draw {
+  std::uint64_t key = 0;
+  int orientation = upright;
+  PerRole crop = {};  // Where the random crop starts in the padded picture.
+  Patch patch = {};   // Without a cutter, the scene is the sample.
+
+  std::uint64_t key_for(Choice choice) const { return derive_key(key, static_cast<std::uint64_t>(choice)); }
+};
+
+// What one dataset's samples draw, under one augmentation.
+struct DrawRule {
+  Augment augment;
+  PerRole slack = {};  // How much larger the padded picture is than the crop.
+  const Cutter* cutter = nullptr;
+  bool random = false;  // Whether anything uses the key.
+
+  // `epoch_key` stands for the seed and the epoch.
+  Draw operator()(const Pick& pick, std::uint64_t epoch_key) const {
+    Draw draw{.patch = {pick.sample, {}}};
+    if (!random) return draw;
+    draw.key = derive_key(epoch_key, pick.number);
+    if (pick.visit) draw.key = derive_key(draw.key, *pick.visit);
+    draw.orientation = orientation_of(augment, draw.key);
+    for (int role = 0; role < roles; ++role) {
+      if (slack[role] > 0)
+        draw.crop[role] = static_cast<std::int64_t>(derive_key(draw.key, role) % (slack[role] + 1));
+    }
+    if (cutter != nullptr) draw.patch = cutter->patch(pick.sample, epoch_key, draw.key_for(Choice::patch));
+    return draw;
+  }
+};
+
+}  // namespace fastshard

@@ -1,0 +1,67 @@
+#include "fastshard/sample/info.hpp"
+
+#include <cstring>
+
+namespace fastshard {
+namespace {
+
+template <class T>
+std::byte* put(std::byte* target, T value) {
+  std::memcpy(target, &value, sizeof value);
+  return target + sizeof value;
+}
+
+}  // namespace
+
+InfoWriter::InfoWriter(const Dataset& dataset, const Regions& regions) : dataset_(dataset) {
+  if (std::ranges::count(dataset.outputs(), Info::matrix, &Dataset::Output::info) == 0) return;
+  const FieldLayout& field =
+      std::ranges::find(regions.fields(), dataset.matrix_output(), &Regions::FieldInput::output)->layout;
+  for (const Axis* axis : field.spatial_axes()) matrix_axes_.push_back(*axis);
+  const auto has_role = [](const Axis& axis) { return axis.role >= 0; };
+  if (std::ranges::count_if(matrix_axes_, has_role) != std::ranges::count_if(field.axes, has_role)) {
+    refuse("Info('matrix') leaves out an axis of ", field.label,
+           " that augment moves. Name the axes with layout, as in 'DHW'.");
+  }
+}
+
+void InfoWriter::write(Info info, const Pick& pick, std::int64_t source, const Draw& draw,
+                       std::byte* target) const {
+  if (info == Info::index) {
+    put(target, pick.repeat ? std::int64_t{-1} : pick.sample);
+  } else if (info == Info::source) {
+    put(target, source);
+  } else if (info == Info::seed) {
+    put(target, draw.key_for(Choice::seed) >> 1);
+  } else if (info == Info::matrix) {
+    write_matrix(draw, target);
+  } else if (dataset_.cutter() != nullptr) {
+    std::memcpy(put(target, draw.patch.scene), draw.patch.origin.data(),
+                dataset_.scenes().axes() * sizeof(std::int64_t));
+  } else {
+    const Array& array = *dataset_.arrays()[0];
+    const RowPlace place = dataset_.scenes().place(array, draw.patch.scene);
+    put(put(target, place.segment->file - array.first_file), place.row);
+  }
+}
+
+// A row for each stored axis: which output axis runs along it and which way, and then where that starts.
+void InfoWriter::write_matrix(const Draw& draw, std::byte* target) const {
+  constexpr Orientation flips[] = {flip_y, flip_x, flip_z};  // By role.
+  for (const Axis& stored : matrix_axes_) {
+    const bool turned =
+        (draw.orientation & transposed) != 0 && (stored.role == along_height || stored.role == along_width);
+    const int role = turned ? along_height + along_width - stored.role : stored.role;
+    const bool flipped = role >= 0 && (draw.orientation & flips[role]) != 0;
+    for (const Axis& output : matrix_axes_) {
+      const bool runs_along = turned ? output.role == role : &output == &stored;
+      target = put(target, runs_along ? (flipped ? -1.0 : 1.0) : 0.0);
+    }
+    std::int64_t start = stored.start + (flipped ? stored.extent - 1 : 0);
+    if (stored.cut >= 0) start += draw.patch.origin[stored.cut];
+    if (stored.random_crop) start += draw.crop[stored.role] - stored.random_crop->pad;
+    target = put(target, static_cast<double>(start));
+  }
+}
+
+}  // namespace fastshard

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "fastshard/sample/regions.hpp"
+
+namespace fastshard {
+
+// Writes the fields that say where a sample came from.
+class InfoWriter {
+ public:
+  InfoWriter(const Dataset& dataset, const Regions& regions);
+
+  void write(Info info, const Pick& pick, std::int64_t source, const Draw& draw, std::byte* target) const;
+
+ private:
+  void write_matrix(const Draw& draw, std::byte* target) const;
+
+  const Dataset& dataset_;
+  std::vector<Axis> matrix_axes_;  // In stored order.
+};
+
+}  // namespace fastshard

@@ -1,0 +1,40 @@
+#include "fastshard/sample/part.hpp"
+
+namespace fastshard {
+
+Part::Part(const Dataset& given, const Augment& augment, const Kernels& kernels, const AccessPattern& pattern,
+           StoreContext& context)
+    : dataset(given), regions(dataset, augment), info(dataset, regions), types(dataset.types()) {
+  std::map<const Array*, std::shared_ptr<const Store>> by_array;
+  std::int64_t copied_bytes = 0;
+  for (const Input& input : regions.inputs()) {
+    const Array& array = *input.region.array;
+    const auto [entry, first] = by_array.try_emplace(&array);
+    if (first) entry->second = open_store(dataset.files(), array, context);
+    stores.push_back(entry->second);
+    StoreCosts own = entry->second->costs(input.region, pattern);
+    if (!first) own.least_cache_bytes = own.wanted_cache_bytes = 0;
+    costs += own;
+    needed_bytes += input.region.bytes;
+    const auto odd = std::ranges::find_if(
+        array.segments, [](const Segment& segment) { return !segment.c_order || segment.big_endian; });
+    if (odd == array.segments.end()) continue;
+    copied_bytes = std::max(copied_bytes, input.region.bytes);
+    costs.copies = true;
+    if (first) {
+      scalar_work.push_back(dataset.shards().files()[odd->file].path +
+                            " is not in C order and native byte order; `fastshard reshard` converts it");
+    }
+  }
+  for (const Regions::FieldInput& field : regions.fields()) {
+    const FieldProgram& program =
+        programs.emplace_back(field.layout, regions.inputs()[field.input], augment, kernels);
+    types[field.output] = field.layout.type();
+    const std::int64_t padding = program.padder() != nullptr ? program.padder()->scratch_bytes() : 0;
+    scratch_bytes = std::max(scratch_bytes, copied_bytes + padding + whole_lines(program.scratch_bytes()));
+    if (program.scalar())
+      scalar_work.push_back(field.layout.label + " takes elements that lie too far apart for SIMD");
+  }
+}
+
+}  // namespace fastshard

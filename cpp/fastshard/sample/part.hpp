@@ -1,0 +1,27 @@
+#pragma once
+
+#include "fastshard/sample/field_program.hpp"
+#include "fastshard/sample/info.hpp"
+
+namespace fastshard {
+
+// One dataset of a view, made ready for one loader: its regions, their stores and its fields' programs.
+struct Part {
+  Part(const Dataset& dataset, const Augment& augment, const Kernels& kernels, const AccessPattern& pattern,
+       StoreContext& context);
+  Part(const Part&) = delete;
+  Part& operator=(const Part&) = delete;
+
+  const Dataset& dataset;
+  const Regions regions;
+  const InfoWriter info;
+  std::vector<std::shared_ptr<const Store>> stores;  // For each input.
+  std::vector<FieldProgram> programs;                // For each of the regions' fields.
+  std::vector<TensorType> types;                     // For each output.
+  StoreCosts costs;                                  // Of all inputs together.
+  std::int64_t needed_bytes = 0;                     // In the boxes of a sample.
+  std::int64_t scratch_bytes = 0;
+  std::vector<std::string> scalar_work;  // That moves elements one by one, described for the user.
+};
+
+}  // namespace fastshard

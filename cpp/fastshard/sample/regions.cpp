@@ -1,0 +1,138 @@
+#include "fastshard/sample/regions.hpp"
+
+#include "fastshard/sample/augmented_layout.hpp"
+
+namespace fastshard {
+namespace {
+
+std::int64_t fold(std::int64_t index, std::int64_t extent, Padding::Mode mode) {
+  if (index >= 0 && index < extent) return index;
+  if (mode == Padding::Mode::constant) return -1;
+  if (mode == Padding::Mode::edge || extent == 1) return index < 0 ? 0 : extent - 1;
+  index = std::abs(index) % (2 * extent - 2);  // As NumPy's "reflect", which does not repeat the edge.
+  return index < extent ? index : 2 * extent - 2 - index;
+}
+
+Region::Axis axis_of(Shape indices) {
+  std::ranges::sort(indices);
+  indices.erase(std::unique(indices.begin(), indices.end()), indices.end());
+  const Interval span{indices.front(), indices.back() - indices.front() + 1};
+  if (span.extent == std::ssize(indices)) return {span, {}};
+  for (std::int64_t& index : indices) index -= span.start;
+  return {span, std::move(indices)};
+}
+
+Region::Axis united(const Region::Axis& first, const Region::Axis& second) {
+  if (first.picks.empty() && second.picks.empty() && first.span.start <= second.span.end() &&
+      second.span.start <= first.span.end()) {
+    const std::int64_t start = std::min(first.span.start, second.span.start);
+    return {{start, std::max(first.span.end(), second.span.end()) - start}, {}, first.moving};
+  }
+  Shape indices;
+  for (const Region::Axis* axis : {&first, &second}) {
+    for (std::int64_t i = 0; i < axis->count(); ++i)
+      indices.push_back(axis->span.start + (axis->picks.empty() ? i : axis->picks[i]));
+  }
+  return axis_of(std::move(indices));
+}
+
+// A quarter turn makes a vector's component out of its partner.
+Shape with_partners(Shape channels, const std::vector<VectorChannels>& vectors) {
+  for (const VectorChannels& vector : vectors) {
+    if (std::ranges::count(channels, vector.y) + std::ranges::count(channels, vector.x) > 0)
+      channels.insert(channels.end(), {vector.y, vector.x});
+  }
+  return channels;
+}
+
+Input input_of(const FieldLayout& field, bool turns) {
+  std::vector<const Axis*> stored(field.row_shape.size() + 1);
+  for (const Axis& axis : field.axes) stored[axis.stored] = &axis;
+  std::vector<Region::Axis> parts;
+  std::vector<Motion> motions;
+  for (const Axis* axis : stored) {
+    if (axis == nullptr) {  // A single row.
+      parts.push_back({{0, 1}, {}});
+    } else if (axis->moves()) {
+      parts.push_back({{0, axis->extent}, {}, static_cast<int>(motions.size())});
+      motions.push_back({axis->stored, axis->cut, axis->random_crop ? axis->role : -1, axis->start,
+                         axis->random_crop.value_or(RandomCrop{axis->extent, 0}), axis->extent});
+    } else if (axis->picks.empty()) {
+      parts.push_back({{axis->start, axis->extent}, {}});
+    } else {
+      parts.push_back(axis_of(axis->name == 'C' && turns && field.is_augmented()
+                                  ? with_partners(axis->picks, field.vectors)
+                                  : axis->picks));
+    }
+  }
+  if (motions.size() > max_moving_axes)
+    refuse(field.label, " is cut and cropped along ", motions.size(), " axes, and the limit is ",
+           max_moving_axes, '.');
+  const Padding::Mode mode = motions.empty() ? Padding::Mode::constant : field.pad.mode;
+  return {Region(*field.array, std::move(parts)), std::move(motions), mode};
+}
+
+}  // namespace
+
+std::int64_t Motion::source(std::int64_t index, const Draw& draw, std::int64_t stored_extent,
+                            Padding::Mode mode) const {
+  index = fold(in_picture(draw) + index, picture.extent, mode);
+  return index < 0 ? -1 : fold(in_scene(draw) + index, stored_extent, mode);
+}
+
+bool Input::place_moving(const Draw& draw, Box& box) const {
+  bool overhangs = false;
+  for (std::size_t i = 0; i < motions.size(); ++i) {
+    const Motion& motion = motions[i];
+    const std::int64_t stored_extent = box.segment->shape[motion.axis];
+    const std::int64_t within = motion.in_picture(draw);
+    const Interval span = box.moved[i] = {motion.in_scene(draw) + within, motion.extent};
+    if (within >= 0 && within + span.extent <= motion.picture.extent && span.start >= 0 &&
+        span.end() <= stored_extent)
+      continue;
+    overhangs = true;
+    std::int64_t lowest = stored_extent - 1;
+    std::int64_t highest = 0;
+    for (std::int64_t index = 0; index < motion.extent; ++index) {
+      const std::int64_t source = motion.source(index, draw, stored_extent, mode);
+      if (source < 0) continue;
+      lowest = std::min(lowest, source);
+      highest = std::max(highest, source);
+    }
+    box.moved[i] = {lowest, std::max<std::int64_t>(highest - lowest + 1, 1)};
+  }
+  return overhangs;
+}
+
+Regions::Regions(const Dataset& dataset, const Augment& augment)
+    : scenes_(dataset.scenes()),
+      rule_{augment, {}, dataset.cutter(), augment.any() || dataset.cutter() != nullptr} {
+  for (std::size_t number = 0; number < dataset.outputs().size(); ++number) {
+    const Dataset::Output& output = dataset.outputs()[number];
+    if (output.layout) fields_.push_back({number, 0, *output.layout});
+    rule_.random = rule_.random || output.info == Info::seed;
+  }
+  std::vector<FieldLayout*> layouts;
+  layouts.reserve(fields_.size());
+  for (FieldInput& field : fields_) layouts.push_back(&field.layout);
+  rule_.slack = apply_augment(augment, layouts);
+  for (FieldInput& field : fields_) field.input = add_input(field.layout);
+}
+
+// Fields share an input if that takes no more than they would apart.
+std::size_t Regions::add_input(const FieldLayout& field) {
+  Input own = input_of(field, rule_.augment.rot90);
+  for (Input& input : inputs_) {
+    if (input.region.array != field.array || input.motions != own.motions || input.mode != own.mode) continue;
+    std::vector<Region::Axis> axes(own.region.axes.size());
+    std::ranges::transform(input.region.axes, own.region.axes, axes.begin(), united);
+    Region both(*field.array, std::move(axes));
+    if (both.bytes > input.region.bytes + own.region.bytes) continue;
+    input.region = std::move(both);
+    return &input - inputs_.data();
+  }
+  inputs_.push_back(std::move(own));
+  return inputs_.size() - 1;
+}
+
+}  // namespace fastshard

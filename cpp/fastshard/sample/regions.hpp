@@ -1,0 +1,82 @@
+// From a pick and its draw to the boxes that its fields need. Whatever reads a sample asks this.
+#pragma once
+
+#include "fastshard/sample/dataset.hpp"
+#include "fastshard/sample/draw.hpp"
+
+namespace fastshard {
+
+// How the draw places a field along one stored axis: the patch, then the field's crop, then the random crop.
+struct Motion {
+  int axis;
+  int cut;              // Its place in the patch's origin, or -1.
+  int role;             // Its place in the draw's crop, or -1.
+  std::int64_t start;   // Of the picture, in the patch.
+  RandomCrop picture;   // Its extent, and the padding around it.
+  std::int64_t extent;  // Of the output.
+
+  // Where the output starts in the picture, and the picture in the scene.
+  std::int64_t in_picture(const Draw& draw) const { return role >= 0 ? draw.crop[role] - picture.pad : 0; }
+  std::int64_t in_scene(const Draw& draw) const { return start + (cut >= 0 ? draw.patch.origin[cut] : 0); }
+  // The stored index that an output index shows; -1 for the constant outside.
+  std::int64_t source(std::int64_t index, const Draw& draw, std::int64_t stored_extent,
+                      Padding::Mode mode) const;
+  bool operator==(const Motion&) const = default;
+};
+
+// A box that one or more fields read.
+struct Input {
+  Region region;
+  std::vector<Motion> motions;  // In the order of a box's `moved`.
+  Padding::Mode mode;
+
+  // Returns whether the fields reach outside the picture or the scene, and must be padded.
+  bool place(const Draw& draw, std::int64_t row, Box& box) const {
+    const RowPlace found = RowPlace::of(*region.array, row);
+    box.region = &region;
+    box.segment = found.segment;
+    box.row = found.row;
+    return !motions.empty() && place_moving(draw, box);
+  }
+
+ private:
+  bool place_moving(const Draw& draw, Box& box) const;
+};
+
+// What one dataset's samples need under one augmentation.
+class Regions {
+ public:
+  Regions(const Dataset& dataset, const Augment& augment);
+
+  Draw draw(const Pick& pick, std::uint64_t epoch_key) const { return rule_(pick, epoch_key); }
+  bool is_random() const { return rule_.random; }
+  const std::vector<Input>& inputs() const { return inputs_; }
+  // Calls visit(input's number, box, whether it must be padded) for each input.
+  template <class Visit>
+  void for_each_box(const Draw& draw, const Visit& visit) const {
+    const std::int64_t row = scenes_.first_row(draw.patch.scene);
+    Box box;
+    for (std::size_t input = 0; input < inputs_.size(); ++input) {
+      const bool overhangs = inputs_[input].place(draw, row, box);
+      visit(input, box, overhangs);
+    }
+  }
+
+  // For each of the dataset's outputs that holds stored data.
+  struct FieldInput {
+    std::size_t output;
+    std::size_t input;
+    FieldLayout layout;  // With the augmentation's roles and crop.
+  };
+  const std::vector<FieldInput>& fields() const { return fields_; }
+
+ private:
+  std::size_t add_input(const FieldLayout& field);
+
+  const Scenes& scenes_;
+  DrawRule rule_;
+  std::vector<Input> inputs_;
+  std::vector<FieldInput> fields_;
+};
+
+}  // namespace fastshard

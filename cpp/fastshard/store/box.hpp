@@ -1,0 +1,99 @@
+// A box is the part of a stored array that one sample needs. Axis 0 counts rows, and the rest are a row's.
+#pragma once
+
+#include <array>
+#include <numeric>
+
+#include "fastshard/storage/shard_set.hpp"
+
+namespace fastshard {
+
+inline constexpr int max_moving_axes = 4;
+using Coordinates = std::array<std::int64_t, max_moving_axes>;
+
+struct Interval {
+  std::int64_t start = 0;
+  std::int64_t extent = 0;
+
+  std::int64_t end() const { return start + extent; }
+  bool operator==(const Interval&) const = default;
+};
+
+// What all boxes of one input have in common.
+struct Region {
+  struct Axis {
+    Interval span;                    // On a moving axis, 0 and the largest extent that a box may have.
+    std::vector<std::int64_t> picks;  // Rising offsets from the span's start, 0 first. Empty for all of it.
+    int moving = -1;                  // Its place in a box's `moved`, if the draw places it.
+
+    std::int64_t count() const { return picks.empty() ? span.extent : std::ssize(picks); }
+  };
+
+  Region(const Array& whole, std::vector<Axis> parts) : array(&whole), axes(std::move(parts)) {
+    for (int axis = 0; axis < std::ssize(axes); ++axis) {
+      bytes = checked_product(bytes, axes[axis].count());
+      moves = moves || axes[axis].moving >= 0;
+      if (axes[axis].moving >= 0 || axes[axis].span.start != 0) shifted_axes.push_back(axis);
+      if (!axes[axis].picks.empty()) picked |= std::uint64_t{1} << axis;
+    }
+  }
+
+  const Array* array;
+  std::vector<Axis> axes;
+  std::int64_t bytes = size_of(array->dtype);  // Of the largest box.
+  bool moves = false;
+  std::vector<int> shifted_axes;  // Those on which a box need not start at 0.
+  std::uint64_t picked = 0;       // A bit for each axis with picks.
+};
+
+// It is never empty, and lies inside one segment.
+struct Box {
+  const Region* region;
+  const Segment* segment;
+  std::int64_t row;  // Of the segment. The region's axis 0 counts from here.
+  std::array<Interval, max_moving_axes> moved;
+
+  // In the segment's own indices.
+  Interval span(int axis) const {
+    const Region::Axis& part = region->axes[axis];
+    if (part.moving >= 0) return moved[part.moving];
+    return {part.span.start + (axis == 0 ? row : 0), part.span.extent};
+  }
+  std::int64_t count(int axis) const {
+    const Region::Axis& part = region->axes[axis];
+    return part.moving >= 0 ? moved[part.moving].extent : part.count();
+  }
+  std::int64_t segment_index() const { return segment - region->array->segments.data(); }
+  // Of its first element, in the segment's file or inflated member.
+  std::int64_t offset() const {
+    std::int64_t offset = segment->offset + row * segment->strides[0];
+    for (const int axis : region->shifted_axes) {
+      const Region::Axis& part = region->axes[axis];
+      offset += (part.moving >= 0 ? moved[part.moving].start : part.span.start) * segment->strides[axis];
+    }
+    return offset;
+  }
+};
+
+// A box's elements in memory.
+struct BoxView {
+  const std::byte* data = nullptr;        // The first.
+  const std::int64_t* strides = nullptr;  // In bytes, for each axis.
+  std::uint64_t packed = 0;  // A bit for each axis whose picks lie side by side, not at their offsets.
+  bool c_order = true;       // Strides fall from axis to axis, and the last is one element.
+  bool big_endian = false;
+
+  static BoxView in_place(const std::byte* base, const Box& box) {
+    const Segment& segment = *box.segment;
+    return {base + box.offset(), segment.strides.data(), 0, segment.c_order, segment.big_endian};
+  }
+  // Whether the kernels can read it as it is.
+  bool is_plain() const { return c_order && !big_endian; }
+  // Of a box's `entry`th index along an axis.
+  std::int64_t offset(const Region& region, int axis, std::int64_t entry) const {
+    const std::vector<std::int64_t>& picks = region.axes[axis].picks;
+    return strides[axis] * (picks.empty() || (packed >> axis & 1) != 0 ? entry : picks[entry]);
+  }
+};
+
+}  // namespace fastshard

@@ -1,0 +1,97 @@
+#include "fastshard/store/file_stores.hpp"
+
+#include "fastshard/store/fetch.hpp"
+#include "fastshard/store/loads.hpp"
+
+namespace fastshard {
+
+BoxView MappedStore::view(const Box& box, Loan& loan) const {
+  const Segment& segment = *box.segment;
+  loan.bytes_read += box.region->bytes;
+  const auto open = [this, &segment] { return files_.reader().map(segment.file); };
+  return BoxView::in_place(loan.lease().data(first_slot_ + box.segment_index(), files_, segment, open), box);
+}
+
+StoreCosts MappedStore::costs(const Region& region, const AccessPattern& /*pattern*/) const {
+  return {.sample_bytes = most_held_bytes(region)};
+}
+
+void MappedStore::plan(std::span<Need> needs, Fetch& fetch) const { plan_loads(files_, needs, false, fetch); }
+
+bool MappedStore::looks_cached(const Box& box, std::uint64_t random) const {
+  if (array_.interleaved) return true;
+  const BoxView relative{nullptr, box.segment->strides.data()};
+  std::int64_t offset = box.offset();
+  for (int axis = 0; axis < std::ssize(box.region->axes); ++axis) {
+    offset += relative.offset(*box.region, axis, static_cast<std::int64_t>(random % box.count(axis)));
+    random /= box.count(axis);
+  }
+  return files_.reader().map(box.segment->file)->is_cached(offset);
+}
+
+BoxView ReadStore::view(const Box& box, Loan& loan) const {
+  BoxView view;
+  Need need{box, &view};
+  const std::int64_t bytes = most_held_bytes(*box.region);
+  std::byte* buffer = loan.allocate(bytes);
+  Fetch fetch(bytes, [buffer] { return buffer; });
+  plan({&need, 1}, fetch);
+  for (const Fetch::Job& job : fetch.make_jobs(1)) {
+    const Fetch::Done done = job.run();
+    loan.bytes_read += done.bytes;
+    loan.staged = loan.staged || done.staged;
+  }
+  const auto axes = std::ssize(box.region->axes);
+  view.strides = std::copy_n(view.strides, axes, loan.allocate<std::int64_t>(axes)) - axes;
+  return view;
+}
+
+StoreCosts ReadStore::costs(const Region& region, const AccessPattern& /*pattern*/) const {
+  return {.sample_bytes = most_held_bytes(region), .buffered = true};
+}
+
+std::int64_t ReadStore::read_bytes(const Box& box) const {
+  Need need{box, nullptr};
+  Fetch fetch(0, {});
+  plan_loads(files_, {&need, 1}, false, fetch);
+  return fetch.request_bytes();
+}
+
+void ReadStore::plan(std::span<Need> needs, Fetch& fetch) const { plan_loads(files_, needs, true, fetch); }
+
+BoxView InflatedStore::view(const Box& box, Loan& loan) const {
+  const Segment& segment = *box.segment;
+  if (!segment.deflated) return mapped_.view(box, loan);
+  const Files& files = mapped_.files_;
+  const Deflated& member = *segment.deflated;
+  const auto open = [&] {
+    const DecodedCache::Key key{files.shards().files()[segment.file].id, member.offset};
+    return std::static_pointer_cast<const OpenFile>(
+        cache_->get(cache_bytes_).get(key, member.inflated_size, [&] {
+          return files.reader().inflate(segment.file, member);
+        }));
+  };
+  loan.bytes_read += box.region->bytes;
+  return BoxView::in_place(loan.lease().data(mapped_.first_slot_ + box.segment_index(), files, segment, open),
+                           box);
+}
+
+StoreCosts InflatedStore::costs(const Region& region, const AccessPattern& pattern) const {
+  const Array& array = *region.array;
+  StoreCosts costs = mapped_.costs(region, pattern);
+  std::int64_t largest = 0;
+  for (const Segment& segment : array.segments) {
+    if (!segment.deflated) continue;
+    costs.wanted_cache_bytes += segment.deflated->inflated_size;
+    largest = std::max(largest, segment.deflated->inflated_size);
+    costs.example = mapped_.files_.shards().files()[segment.file].path;
+  }
+  const std::int64_t rows_each = array.rows.total() / array.rows.size();
+  const std::int64_t members = std::min(pattern.batch_size / rows_each + 2, array.rows.size());
+  costs.least_cache_bytes = pattern.shuffled && rows_each > 1
+                                ? costs.wanted_cache_bytes
+                                : std::min(costs.wanted_cache_bytes, largest * members);
+  return costs;
+}
+
+}  // namespace fastshard

@@ -1,0 +1,81 @@
+#include "fastshard/store/lease.hpp"
+
+#include <cerrno>
+
+namespace fastshard {
+
+void Lease::start_round() {
+  const std::int64_t generation = ShardReader::generation();
+  if (std::exchange(generation_, generation) != generation || verified_count_ != used_count_) {
+    for (Slot& slot : slots_) {
+      slot.data = nullptr;
+      slot.open = nullptr;
+    }
+  }
+  others_.clear();
+  used_count_ = verified_count_ = 0;
+  any_staged_ = false;
+}
+
+Lease::Slot& Lease::slot_by_search(const Segment& segment) {
+  const std::lock_guard lock(mutex_);
+  return others_[&segment];
+}
+
+const std::byte* Lease::acquire(std::int64_t number, const Files& files, const Segment& segment,
+                                const std::function<Opened()>& open) {
+  const bool numbered = number < std::ssize(slots_);
+  Slot& slot = numbered ? slots_[number] : slot_by_search(segment);
+  const std::lock_guard lock(slot.mutex);
+  if (slot.data != nullptr) return slot.data;
+  if (!slot.open) slot.open = open();
+  slot.files = &files;
+  slot.file = segment.file;
+  if (slot.open->staged()) any_staged_ = true;
+  if (numbered) used_[used_count_++] = &slot;
+  slot.data.store(slot.open->data(), std::memory_order_release);
+  return slot.open->data();
+}
+
+void Lease::check(const Slot& slot, const void* fault) {
+  try {
+    slot.open->verify();
+    if (fault == nullptr || !slot.open->holds(fault)) return;
+    throw IoError(EIO,
+                  concat("Cannot read ", slot.open->info().path,
+                         " through its mapping. Check the file and its file system, or use io='pread'."));
+  } catch (const IoError& error) {
+    slot.files->reader().discard(slot.file, *slot.open, error.what());
+    if (slot.open->staged()) throw ReadAgain(error.code(), error.what());  // From the source, this time.
+    throw;
+  }
+}
+
+void Lease::verify(std::int64_t part, std::int64_t parts) {
+  const std::int64_t first = used_count_ * part / parts;
+  const std::int64_t end = used_count_ * (part + 1) / parts;
+  for (Slot* slot : std::span(used_).subspan(first, end - first)) {
+    check(*slot, nullptr);
+    slot->data.store(nullptr, std::memory_order_relaxed);
+    // An inflated member counts against the memory cap, and a source may soon have a staged copy.
+    if (!slot->open->mapped() || (!slot->open->staged() && slot->files->reader().is_staging()))
+      slot->open = nullptr;
+  }
+  verified_count_ += end - first;
+  if (part > 0) return;
+  for (const auto& [segment, slot] : others_) check(slot, nullptr);
+  others_.clear();
+}
+
+void Lease::report_fault(const void* address) {
+  const auto examine = [&](Slot& slot) {
+    const std::lock_guard lock(slot.mutex);  // Other threads are still at work.
+    if (slot.open && slot.open->holds(address)) check(slot, address);
+  };
+  for (Slot& slot : slots_) examine(slot);
+  const std::lock_guard lock(mutex_);
+  for (auto& [segment, slot] : others_) examine(slot);
+  throw IoError(EFAULT, "A bus error hit memory that is no shard's. The machine may be out of memory.");
+}
+
+}  // namespace fastshard

@@ -1,0 +1,96 @@
+// A store serves the boxes of one array. It can be told of boxes ahead, and must serve any without that.
+#pragma once
+
+#include "fastshard/store/box.hpp"
+#include "fastshard/store/lease.hpp"
+
+namespace fastshard {
+
+// Data that had to be decoded, kept within one loader's memory.
+using DecodedCache = LruCache<void>;
+
+// What one thread lends a store, for as long as it takes to write a few samples.
+class Loan {
+ public:
+  Lease& lease() const { return *lease_; }
+  template <class T = std::byte>
+  T* allocate(std::int64_t count) {
+    return reinterpret_cast<T*>(allocate_bytes(count * static_cast<std::int64_t>(sizeof(T))));
+  }
+  void keep(std::shared_ptr<const void> owner) { kept_.push_back(std::move(owner)); }
+  std::int64_t allocated_bytes() const { return allocated_; }
+  void renew(Lease* lease);
+  void end() { kept_.clear(); }
+
+  std::int64_t bytes_read = 0;  // From storage or its cache, for the statistics.
+  bool staged = false;
+
+ private:
+  std::byte* allocate_bytes(std::int64_t bytes);
+
+  Lease* lease_ = nullptr;
+  std::vector<std::byte> memory_;  // Grows between loans, to what the last one needed.
+  std::int64_t allocated_ = 0;
+  std::vector<std::shared_ptr<const void>> kept_;
+};
+
+// A box that will be asked for. A store that has it in memory by then sets `view`.
+struct Need {
+  Box box;
+  BoxView* view;
+};
+
+class Fetch;
+
+// What serving one region costs in memory.
+struct StoreCosts {
+  std::int64_t sample_bytes = 0;  // The most that one box takes, as it is held.
+  bool buffered = false;          // Whether boxes are read ahead into the loader's buffers.
+  bool copies = false;            // Whether each view is a copy, which threads cannot share.
+  // Of the decoded cache: enough to decode nothing twice in a pass, and to decode nothing again at all.
+  std::int64_t least_cache_bytes = 0;
+  std::int64_t wanted_cache_bytes = 0;
+  std::string example = {};  // A file that needs the cache.
+
+  StoreCosts& operator+=(const StoreCosts& other);
+};
+
+struct AccessPattern {
+  std::int64_t batch_size = 1;
+  bool shuffled = false;
+  std::int64_t block_size = 0;
+};
+
+// Thread-safe, and usable after a fork.
+class Store {
+ public:
+  virtual ~Store() = default;
+
+  // Valid while the loan lasts. It may point into a mapping, so read it under the fault guard.
+  virtual BoxView view(const Box& box, Loan& loan) const = 0;
+  // Whether a view costs next to nothing, so that it can be asked for merely to prefetch.
+  virtual bool serves_in_place() const { return false; }
+  virtual StoreCosts costs(const Region& region, const AccessPattern& pattern) const = 0;
+  // What storage is asked for, if the box is read alone.
+  virtual std::int64_t read_bytes(const Box& box) const { return box.region->bytes; }
+
+  // Whether `plan` has work. `cold` says that mapped files seem not to be in the page cache.
+  virtual bool reads_ahead(bool /*cold*/) const { return false; }
+  // Adds to `fetch` what gets these boxes ready. They share a region, and may be reordered.
+  virtual void plan(std::span<Need> /*needs*/, Fetch& /*fetch*/) const {}
+  // Judges by one byte of the box, which `random` chooses.
+  virtual bool looks_cached(const Box& /*box*/, std::uint64_t /*random*/) const { return true; }
+};
+
+// What the stores of one loader share.
+struct StoreContext {
+  std::shared_ptr<PerProcess<DecodedCache>> cache;
+  std::int64_t cache_bytes = 0;  // At first.
+  bool single_samples = false;   // Nothing is read ahead, and then one read beats a fault for each page.
+  std::int64_t lease_slots = 0;  // Given out so far.
+};
+
+// The store that suits the array's format and the read options.
+std::unique_ptr<const Store> open_store(const Files& files, const Array& array, StoreContext& context);
+
+}  // namespace fastshard
