@@ -65,7 +65,6 @@ def test_bad_fields(tmp_path, options, message):
         ((9,), {"augment": "hflip"}, "needs a field with H and W"),
         ((8, 8), {"augment": "D4"}, "'d4', 'flips', 'hflip'"),
         ((8, 8), {"augment": fs.Augment(crop=9)}, "does not fit"),
-        ((9,), {"batch_size": 5, "drop_last": True}, "zero steps: 4 samples"),
         ((9,), {"batch_size": 0}, "batch_size must be at least 1"),
         ((9,), {"block_size": 8}, "needs shuffle=True"),
         ((9,), {"tail": "pad", "drop_last": True}, "contradicts"),

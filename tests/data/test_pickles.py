@@ -35,10 +35,7 @@ def objects(tmp_path, monkeypatch):
 def test_no_private_module_is_named(objects):
     objects["one field's statistics"] = objects["statistics"][0]
     found = {name: private_names(value) for name, value in objects.items()}
-    assert {
-        name: names for name, names in found.items() if names and "loader" not in name and name != "iterable"
-    } == {}
-    assert not found["loader stats"]
+    assert {name: names for name, names in found.items() if names} == {}
 
 
 def test_a_later_version_is_refused(objects):

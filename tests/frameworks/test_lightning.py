@@ -6,6 +6,7 @@ from importlib.util import find_spec
 import pytest
 
 from launching import JOBS, SAMPLES, assert_one_epoch, run_job, samples_in
+from shards import flat
 
 pytestmark = pytest.mark.skipif(not find_spec("lightning"), reason="needs lightning")
 
@@ -61,3 +62,41 @@ def test_fabric_trains_and_resumes(reports):
     for report in reports:
         assert report["fabric"] == report["plain"]
         assert report["fabric_resumed"] == [report["plain"][1][3:], report["plain"][2]]
+
+
+def test_a_cycled_loader_has_a_new_order_in_each_cycle(reports):
+    cycles = []
+    for epoch in "01":
+        for first in (0, 2, 4):
+            steps = [report["cycled"]["0"][epoch][first : first + 2] for report in reports]
+            cycles.append(tuple(flat([short for rank in steps for _, short in rank])))
+    assert all(sorted(cycle) == list(range(16)) for cycle in cycles)
+    assert len(set(cycles)) == 6
+
+
+@pytest.mark.parametrize("case", ["cycled", "sampled", "unsized"])
+def test_cycled_loaders_samplers_and_iterables_resume_as_the_unbroken_fit(reports, case):
+    for report in reports:
+        steps = {
+            done: [step for epoch in run.values() for step in epoch] for done, run in report[case].items()
+        }
+        assert len(steps["0"]) == (10 if case == "unsized" else 14)
+        assert steps == {done: steps["0"][int(done) :] for done in steps}
+
+
+def test_overfit_batches_under_block_shuffle_are_torchs(reports):
+    assert all(report["overfit"] == report["torch overfit"] for report in reports)
+
+
+def test_a_finished_epochs_checkpoint_goes_on_with_more_data(reports):
+    assert sorted(flat([report["grown"]["2"] for report in reports])) == list(range(SAMPLES))
+
+
+def test_a_tensor_parallel_group_gets_the_same_batches(reports):
+    if "tensor_parallel" not in reports[0]:
+        pytest.skip("needs torch 2.4")
+    first, second = (report["tensor_parallel"] for report in reports)
+    assert first == second
+    for ours, torchs in zip(first["ours"], first["torchs"]):
+        assert len(ours) == len(torchs)
+        assert sorted(flat(ours)) == sorted(flat(torchs)) == list(range(SAMPLES))

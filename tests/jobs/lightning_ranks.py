@@ -2,8 +2,12 @@
 
 import lightning
 import torch
+from lightning.fabric.strategies import ModelParallelStrategy
 from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint
-from reporting import FOLDER, describe, make_loader, plain_epochs, report
+from reporting import FOLDER, describe, lists, make_loader, numbers, plain_epochs, report
+from torch.utils import data as stock
+
+import fastshard as fs
 
 
 class Recorder(lightning.LightningModule):
@@ -49,12 +53,36 @@ class IndexWriter(BasePredictionWriter):
         self.indices.append(batch_indices)
 
 
-def make_trainer(*callbacks):
+class Numbers(lightning.LightningModule):
+    """Records batches of sample numbers, by epoch."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), {}
+
+    def configure_model(self):
+        pass
+
+    def training_step(self, batch):
+        self.seen.setdefault(self.current_epoch, []).append(
+            lists(batch) if isinstance(batch, list) else batch.tolist()
+        )
+        return self.weight.square().sum()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.01)
+
+
+class Counting(stock.IterableDataset):
+    def __iter__(self):
+        return iter(range(torch.distributed.get_rank(), 40, 2))
+
+
+def make_trainer(*callbacks, **options):
     return lightning.Trainer(
+        **{"strategy": "ddp", "max_epochs": 3, **options},
         accelerator="cpu",
         devices=2,
-        strategy="ddp",
-        max_epochs=3,
         callbacks=list(callbacks),
         enable_checkpointing=any(isinstance(callback, ModelCheckpoint) for callback in callbacks),
         logger=False,
@@ -86,6 +114,58 @@ def use_trainer():
     return found
 
 
+def fit_numbers(loaders, *callbacks, checkpoint=None, **options):
+    model = Numbers()
+    make_trainer(*callbacks, **options).fit(model, loaders, ckpt_path=checkpoint)
+    return model.seen
+
+
+def unbroken_and_resumed(name, make, steps):
+    folder = FOLDER / name
+    saver = ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1)
+    found = {0: fit_numbers(make(), saver, max_epochs=2)}
+    return found | {
+        step: fit_numbers(make(), checkpoint=folder / f"step={step}.ckpt", max_epochs=2) for step in steps
+    }
+
+
+def use_other_loaders():
+    data = numbers()
+
+    def long_and_short():
+        return [fs.DataLoader(data, 8, True), fs.DataLoader(stock.Subset(data, range(16)), 4, True)]
+
+    def sampled():
+        return fs.DataLoader(data, 8, sampler=stock.DistributedSampler(data))
+
+    found = {
+        "cycled": unbroken_and_resumed("cycled", long_and_short, (3, 4, 7)),
+        "sampled": unbroken_and_resumed("sampled", sampled, (3, 7)),
+        "unsized": unbroken_and_resumed("unsized", lambda: fs.DataLoader(Counting(), 4), (2, 5)),
+        "overfit": fit_numbers(fs.DataLoader(data, 4, True, block_size=16, tail="pad"), overfit_batches=2),
+        "torch overfit": fit_numbers(stock.DataLoader(data, 4, True), overfit_batches=2),
+    }
+    saver = ModelCheckpoint(FOLDER / "grown", "{step}", every_n_train_steps=4)
+    fit_numbers(fs.DataLoader(stock.Subset(data, range(64)), 8, True), saver, max_epochs=1)
+    found["grown"] = fit_numbers(fs.DataLoader(data, 8, True), checkpoint=FOLDER / "grown" / "step=4.ckpt")
+    return found
+
+
+def use_tensor_parallelism():
+    sizes = {"data_parallel_size": 1, "tensor_parallel_size": 2}
+    fabric = lightning.Fabric(
+        accelerator="cpu", devices=2, strategy=ModelParallelStrategy(lambda model, _: model, **sizes)
+    )
+    fabric.launch()
+    torch.manual_seed(fabric.global_rank)
+    found = {}
+    for name, kind in (("ours", fs.DataLoader), ("torchs", stock.DataLoader)):
+        strategy = lightning.pytorch.strategies.ModelParallelStrategy(**sizes)
+        trained = fit_numbers(kind(numbers(), 8, True), strategy=strategy, max_epochs=1)[0]
+        found[name] = [lists(fabric.setup_dataloaders(kind(numbers(), 8, True))), trained]
+    return found
+
+
 def use_fabric():
     fabric = lightning.Fabric(accelerator="cpu", devices=2, strategy="ddp")
     fabric.launch()
@@ -101,7 +181,9 @@ def use_fabric():
     return {"fabric": epochs, "fabric_resumed": [[describe(batch) for batch in loader] for _ in range(2)]}
 
 
-findings = {**use_trainer(), **use_fabric()}
+findings = {**use_trainer(), **use_other_loaders(), **use_fabric()}
+if torch.__version__ >= "2.4":
+    findings["tensor_parallel"] = use_tensor_parallelism()
 report(
     torch.distributed.get_rank(), plain=plain_epochs(3, shuffle=True), in_order=plain_epochs(1)[0], **findings
 )

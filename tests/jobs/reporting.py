@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from pathlib import Path
 
 import fastshard as fs
@@ -30,6 +31,22 @@ def error_of(action):
     except (RuntimeError, ValueError) as error:
         return str(error)
     return None
+
+
+def warnings_of(action):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        action()
+    return " ".join(str(warning.message) for warning in caught)
+
+
+def numbers(**options):
+    """The shards as samples that are their own numbers."""
+    return fs.Dataset(FOLDER / "*.npy", fs.Index(), **options)
+
+
+def lists(batches):
+    return [batch.tolist() for batch in batches]
 
 
 def report(rank, **findings):

@@ -1,5 +1,7 @@
 """Pinned memory and devices: the ownership rules on the CPU, and the real thing where there is a GPU."""
 
+import collections
+import dataclasses
 import threading
 import weakref
 
@@ -40,6 +42,7 @@ def pinned(monkeypatch):
         {"shuffle": True},
         {"num_workers": 0},
         {"sampler": range(102, 0, -1)},
+        {"batch_size": 1, "batch_sampler": [[1, 2], [], [3]]},
         {"batch_size": 200, "tail": "pad"},
     ],
 )
@@ -48,7 +51,7 @@ def test_pinned_buffers_are_fresh_never_refilled_and_freed(dataset, pinned, opti
     loader, plain = fs.DataLoader(dataset, pin_memory=True, **options), fs.DataLoader(dataset, **options)
     held = [*loader, *loader]
     assert_same(held, [*plain, *plain])
-    addresses = [tensor.data_ptr() for batch in held for tensor in batch]
+    addresses = [tensor.data_ptr() for batch in held for tensor in batch if len(tensor)]
     assert len(set(addresses)) == len(addresses)
     assert set(addresses) <= {tensor().data_ptr() for tensor, _ in pinned if tensor() is not None}
     assert {thread for _, thread in pinned} == {threading.get_ident()}
@@ -87,6 +90,45 @@ def test_batches_arrive_on_the_device(dataset, kind):
         list(dataset) if kind == "foreign" else dataset, 50, collate_fn=collate, device="meta"
     )
     assert [batch[0].device.type for batch in loader] == ["meta"] * 3
+
+
+def test_containers_and_objects_with_to_arrive_on_the_device(dataset):
+    class Tagged(dict):
+        pass
+
+    @dataclasses.dataclass(frozen=True)
+    class Record:
+        x: torch.Tensor
+
+    Pair = collections.namedtuple("Pair", "x name")
+
+    def collate(samples):
+        x = torch.stack([image for image, _ in samples])
+        tagged = Tagged(x=x)
+        tagged.tag = "kept"
+        packed = torch.nn.utils.rnn.pack_sequence(list(x))
+        return [tagged, collections.UserDict(x=x), Pair(x, "text"), Record(x), packed]
+
+    tagged, mapping, pair, record, packed = next(
+        iter(fs.DataLoader(dataset, 4, collate_fn=collate, device="meta"))
+    )
+    assert [type(each) for each in (tagged, mapping, pair, record)] == [
+        Tagged,
+        collections.UserDict,
+        Pair,
+        Record,
+    ]
+    assert all(x.is_meta for x in (tagged["x"], mapping["x"], pair.x, record.x, packed.data))
+    assert (tagged.tag, pair.name, packed.batch_sizes.device.type) == ("kept", "text", "cpu")
+
+
+@pytest.mark.parametrize("options", [{"pin_memory": True}, {"device": "meta"}])
+def test_inference_mode_does_not_reach_the_next_pass(dataset, pinned, options):
+    loader = fs.DataLoader(dataset, 10, seed=0, **options)
+    with torch.inference_mode():
+        for _ in loader:
+            threading.Event().wait(0.01)  # Lets the loader get into the next epoch.
+    assert not any(image.is_inference() for image, _ in loader)
 
 
 @needs_gpu

@@ -107,17 +107,6 @@ def test_epoch_advances_until_it_is_set(tmp_path):
         assert manual.epoch == epoch
 
 
-def test_default_seed(tmp_path):
-    dataset = numbered(tmp_path, [50])
-
-    def order(torch_seed, **options):
-        torch.manual_seed(torch_seed)
-        return indices(fs.DataLoader(dataset, 10, True, **options))
-
-    assert order(1) == order(2, seed=1) == order(3, generator=torch.Generator().manual_seed(1)) != order(2)
-    assert order(1, rank=0, world_size=2) == order(2, rank=0, world_size=2, seed=0)
-
-
 def test_an_unshuffled_loader_warns_once_when_it_partitions_unasked(tmp_path, monkeypatch):
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils.data import Subset
 
 import fastshard as fs
 from fastshard import _native
+from fastshard._data.native_data import find_native
 from shards import assert_same, flat, indices, numbered, pictures, ranks, save
 
 
@@ -37,7 +39,8 @@ def test_resuming_at_any_step_equals_the_unbroken_run(tmp_path, kind, block_size
     first, second = list(unbroken), list(unbroken)
     for step in range(len(first) + 1):
         broken, resumed = make(), make()
-        list(itertools.islice(broken, step))
+        batches = iter(broken)
+        list(itertools.islice(batches, step))
         resumed.load_state_dict(saved(broken))
         assert saved(resumed) == saved(broken)
         assert len(resumed) == len(first)
@@ -65,6 +68,50 @@ def test_the_usual_loop_resumes_at_an_epochs_end(dataset, saved_inside):
         warnings.simplefilter("error")
         for done, state in states:
             assert train(state)[0] == log[done:]
+
+
+@pytest.mark.parametrize("sets_epoch", [False, True])
+def test_a_loop_that_took_the_last_batch_and_no_more_has_ended(dataset, sets_epoch):
+    loader, resumed = (fs.DataLoader(dataset, 20, True) for _ in range(2))
+    if sets_epoch:
+        loader.set_epoch(0)
+    indices(loader, len(loader))
+    resumed.load_state_dict(saved(loader))
+    loader.set_epoch(1)
+    assert (resumed.epoch, indices(resumed)) == (1, indices(loader))
+
+
+def test_a_loop_that_stops_early_on_purpose_saves_the_next_epoch_by_setting_it(dataset):
+    loader, resumed = (fs.DataLoader(dataset, 5, True) for _ in range(2))
+    indices(loader, 2)
+    loader.set_epoch(1)
+    resumed.load_state_dict(saved(loader))
+    assert (resumed.epoch, indices(resumed)) == (1, indices(loader))
+
+
+@pytest.mark.parametrize("steps", [2, 3, 4])
+def test_only_a_finished_epochs_state_goes_on_with_more_data(tmp_path, steps):
+    loader = fs.DataLoader(numbered(tmp_path / "old", [30]), 10, True)
+    grown, again = (fs.DataLoader(numbered(tmp_path / "new", [30, 20]), 10, True) for _ in range(2))
+    batches = iter(loader)
+    indices(batches, steps)
+    if steps == 2:
+        with pytest.raises(ValueError, match=r"samples is 30 in the state and 50 here.*end of an epoch"):
+            grown.load_state_dict(saved(loader))
+        return
+    with pytest.warns(UserWarning, match="data has changed"):
+        grown.load_state_dict(saved(loader))
+    again.load_state_dict(saved(grown))
+    assert sorted(flat([indices(again) for _ in range(again.epoch, 2)])) == list(range(50))
+
+
+def test_a_large_subset_takes_the_fingerprint_that_0_1_0_gave_it(tmp_path):
+    data = Subset(fs.Dataset(save(tmp_path, np.zeros(2**20 + 9, np.uint8))), range(1, 2**20 + 5))
+    loader = fs.DataLoader(data, 5)
+    old = f"{find_native(data).view.full_fingerprint():016x}"
+    assert old != saved(loader)["data"]
+    loader.load_state_dict({**saved(loader), "data": old, "history": [[1, 5, "exact", 2]]})
+    assert saved(loader)["history"] == [[1, 5, "exact", 2]]
 
 
 batchings = st.tuples(
@@ -173,7 +220,7 @@ def test_states_of_other_data_or_orders_are_refused(dataset, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "Upgrade fastshard"),
+        ({"version": 3}, "Upgrade fastshard"),
         ({"epoch": -1}, "epoch must be at least 0"),
         ({"history": [[1, 5, "exact", 10]]}, "10 steps of an epoch of 9"),
         ({"history": [[1, 5]]}, "not a fastshard loader's state"),

@@ -91,13 +91,17 @@ def test_one_process(export, variables):
     assert (placement.rank, placement.world_size, placement.found) == (0, 1, False)
 
 
+@pytest.mark.parametrize("plugin", ["", "PMI_RANK=0 PMI_SIZE=7", "PMIX_RANK=0"])
 @pytest.mark.parametrize(("arguments", "world_size"), [([], 1), (["-c", "echo; read"], 7)])
-def test_an_interactive_srun_shell_is_one_process(export, arguments, world_size):
+def test_an_interactive_srun_shell_is_one_process(export, arguments, world_size, plugin):
     with subprocess.Popen(["/bin/bash", *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
         os.write(shell.stdin.fileno(), b"echo\n" * (not arguments))
         shell.stdout.readline()
-        export(f"{SRUN} SLURM_PROCID=0 SLURM_NODEID=0 SLURM_PTY_PORT=1 SLURM_TASK_PID={shell.pid}")
+        step = f"{SRUN} {plugin} SLURM_PROCID=0 SLURM_NODEID=0 SLURM_PTY_PORT=1 SLURM_TASK_PID={shell.pid}"
+        export(step)
         assert find_placement().world_size == world_size
+        export(f"{step} {prefixed('OMPI_COMM_WORLD_', rank=0)}")  # mpirun, started in that shell.
+        assert find_placement().world_size == 8
 
 
 @pytest.mark.parametrize(("step", "world_size"), [("batch", 1), ("0", 7)])

@@ -30,6 +30,10 @@ def to_tensors(arrays: Sequence[NDArray[Any]], types: Sequence[tuple[str, Any]])
     ]
 
 
+def is_index_list(index: Any) -> bool:
+    return isinstance(index, (list, range)) or getattr(index, "ndim", 0) == 1
+
+
 class Dataset(torch.utils.data.Dataset[Any]):
     """What is stored, and how a row becomes a sample. It has no randomness, and pickles as paths.
 
@@ -129,11 +133,14 @@ class Dataset(torch.utils.data.Dataset[Any]):
     def __len__(self) -> int:
         return len(self._samples)
 
-    def __getitem__(self, index: int) -> Any:
-        samples = self._samples
-        arrays = samples.read([check.integer(index, "A dataset's index")])
+    def __getitem__(self, index: int | Sequence[int]) -> Any:
+        """A sample, or for a list of indices those samples stacked, as in NumPy."""
+        samples, several = self._samples, is_index_list(index)
+        indices = check.plain(index) if several else [index]
+        arrays = samples.read([check.integer(each, "A dataset's index") for each in indices])
         samples.warn_if_staging_failed()
-        return nest(samples.structure, to_tensors([array[0, ...] for array in arrays], samples.types))
+        arrays = arrays if several else [array[0, ...] for array in arrays]
+        return nest(samples.structure, to_tensors(arrays, samples.types))
 
     def __repr__(self) -> str:
         samples = self._samples

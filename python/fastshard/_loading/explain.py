@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from .._base.sizes import format_size
+from .._data.native_data import NativeData
 from .._sampling.cursor import Cursor
+from .._sampling.order import Order
+from .._sampling.overlap import overlap_warning
 from .native_loader import NativeLoader
 
 
@@ -21,7 +24,8 @@ def explain(cursor: Cursor, native: NativeLoader | None, workers: int) -> str:
 def _order_lines(cursor: Cursor) -> list[tuple[str, str]]:
     order, placement = cursor.order, cursor.order.placement()
     lines = [("rank", f"{placement.rank} of {placement.world_size}, from {placement.source}")]
-    seed = f"seed {order.seed(placement)}, epoch {cursor.epoch}"
+    seed = "a seed from torch's RNG" if order.lacks_seed(placement) else f"seed {order.seed(placement)}"
+    seed += f", epoch {cursor.epoch}"
     if not order.own:
         return [*lines, ("order", f"the given sampler's, not partitioned again; {seed}")]
     kind = "full shuffle" if order.shuffle else "as stored"
@@ -63,16 +67,26 @@ def _native_lines(cursor: Cursor, native: NativeLoader) -> list[tuple[str, str]]
         ("memory", facts["memory"]),
         *(("slow", work) for work in facts["scalar_work"]),
     ]
-    if warning := network_warning(cursor, native):
-        lines.append(("warning", warning))
-    return lines
+    return lines + [("warning", warning) for warning in warnings_for(order, native.data)]
 
 
-def network_warning(cursor: Cursor, native: NativeLoader) -> str | None:
-    remote = [part for part in native.data.parts if part.file_system.network and not part.stage]
-    if not remote or not cursor.order.shuffle or cursor.order.block_size:
-        return None
-    return (
-        "A full shuffle makes one small random read per sample, which is slow on a network file system "
-        f"such as {remote[0].file_system.name}. Give the loader block_size=, or the dataset stage=."
-    )
+def warnings_for(order: Order, data: NativeData) -> list[str]:
+    """What makes this order a poor one for this data."""
+    found: list[str | None] = []
+    remote = [part for part in data.parts if part.file_system.network and not part.stage]
+    if remote and order.shuffle and not order.block_size:
+        found.append(
+            "A full shuffle makes one small random read per sample, which is slow on a network file system "
+            f"such as {remote[0].file_system.name}. Give the loader block_size=, or the dataset stage=."
+        )
+    if order.block_size and len(data.view):
+        parts = {id(part): part for part in data.parts}.values()
+        thinning = max(sum(map(len, parts)) / len(data.view), 1)  # A subset may have every nth window.
+        densest = max(parts, key=lambda part: part.window / part.stride)
+        options = {"block_size": order.block_size, "batch_size": order.batch_size}
+        found.append(
+            overlap_warning(
+                samples=len(data.view), window=densest.window, stride=densest.stride * thinning, **options
+            )
+        )
+    return [warning for warning in found if warning]

@@ -1,41 +1,40 @@
-"""Where a pass gets its batches: the core, along a plan or a given sampler, or torch's workers."""
+"""What gives a pass its batches, and the two kinds that get them from the core."""
 
 from __future__ import annotations
 
-import itertools
+import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from .._base import arguments as check
+from .._base.errors import FormatError
+from .._data.dataset import is_index_list
 from .._data.structure import nest
-from .._sampling.cursor import Pass
-from .._sampling.indices import Repeat
-from .._system import cuda
+from .._sampling.indices import Batch, GivenBatches, Repeat
+from .._sampling.passes import Pass
 from .native_loader import NativeLoader
 from .tensor_stream import Tensors, TensorStream
+
+Collate = Callable[[Any], Any]
 
 
 class Fetcher(Protocol):
     cold: bool  # Whether nothing was prefetched when the pass began.
 
     def next(self) -> tuple[Any, int] | None:
-        """The batch for the pass's current step, and its size. After an exception it tries again."""
+        """The batch for the pass's current step, and its size. Only the iterator moves that step on."""
+
+    def retries(self, error: Exception) -> float:
+        """How often a step that has just failed so is worth another try."""
 
     def close(self) -> None: ...
 
 
-def packer(
-    structure: Any, collate: Callable[[Any], Any] | None, *, batched: bool
-) -> Callable[[Tensors], Any]:
+def batch_packer(structure: Any, collate: Collate | None) -> Callable[[Tensors], Any]:
     """What turns a batch's tensors into what torch's loader would have yielded."""
-    if not batched and collate is not None:
-        return lambda tensors: collate(nest(structure, [tensor[0] for tensor in tensors]))
-    if not batched:
-        return lambda tensors: nest(structure, [tensor[0] for tensor in tensors], list)
     if collate is not None:
         return lambda tensors: collate([nest(structure, row) for row in zip(*map(torch.unbind, tensors))])
     if type(structure) is tuple and structure == tuple(range(len(structure))):
@@ -43,34 +42,27 @@ def packer(
     return lambda tensors: nest(structure, tensors, list)
 
 
-class PlanFetcher:
-    def __init__(
-        self, native: NativeLoader, current: Pass, pack: Callable[[Tensors], Any], *, any_epoch: bool
-    ) -> None:
-        self._native, self._pass, self._pack = native, current, pack
-        self._stream = native.unpark(current, any_epoch=any_epoch)
-        self._step = current.step
-        self.cold = self._stream is None
+def item_packer(structure: Any, collate: Collate | None, *, single: bool) -> Callable[[Tensors], Any]:
+    """The same for batch_size=None, where torch converts `dataset[index]` or `dataset[list]`."""
 
-    def next(self) -> tuple[Any, int] | None:
-        current = self._pass
-        if current.step == current.steps:
-            return None
-        # The steps differ if Ctrl-C came after a batch was taken and before it was counted.
-        if self._stream is None or self._native.closed or self._step != current.step:
-            self._stream, self._step = self._native.start(current), current.step
-        stream = self._stream
-        try:
-            self._step += 1
-            tensors = stream.next()
-            batch = self._pack(tensors), tensors[0].shape[0]
-        except BaseException:
-            self.close()
-            raise
-        if current.step + 1 == current.steps:  # Lightning never asks beyond the last batch.
-            self._native.park(stream, current.epoch + 1)
-            self._stream = None
-        return batch
+    def pack(tensors: Tensors) -> Any:
+        values = [tensor[0] for tensor in tensors] if single else tensors
+        return nest(structure, values, list) if collate is None else collate(nest(structure, values))
+
+    return pack
+
+
+class _CoreFetcher:
+    def __init__(self, native: NativeLoader, current: Pass) -> None:
+        self._native, self._pass = native, current
+        self._stream: TensorStream | None = None
+        self._reading = False
+
+    def retries(self, error: Exception) -> float:
+        """Storage may only have had a bad moment; a bad sample or collate_fn will fail again."""
+        if not self._reading or isinstance(error, FormatError):
+            return 0
+        return math.inf if isinstance(error, TimeoutError) or self._native.closed else 1
 
     def close(self) -> None:
         stream, self._stream = self._stream, None
@@ -78,8 +70,39 @@ class PlanFetcher:
             stream.close()
 
 
-class SamplerFetcher:
-    """Follows a given sampler, a few batches ahead."""
+class PlanFetcher(_CoreFetcher):
+    def __init__(
+        self, native: NativeLoader, current: Pass, pack: Callable[[Tensors], Any], *, any_epoch: bool
+    ) -> None:
+        super().__init__(native, current)
+        self._pack = pack
+        self._stream = native.unpark(current, any_epoch=any_epoch)
+        self._step = current.step  # That of the stream's next batch.
+        self.cold = self._stream is None
+
+    def next(self) -> tuple[Any, int] | None:
+        current = self._pass
+        if current.step == current.steps:
+            return None
+        self._reading = True
+        try:
+            if self._stream is None or self._native.closed or self._step != current.step:
+                self.close()
+                self._stream, self._step = self._native.start(current), current.step
+            self._step += 1
+            tensors = self._stream.next()
+        except BaseException:
+            self.close()
+            raise
+        self._reading = False
+        if current.step + 1 == current.steps:  # Lightning never asks beyond the last batch.
+            stream, self._stream = self._stream, None
+            self._native.park(stream, current.order_epoch + 1)
+        return self._pack(tensors), tensors[0].shape[0]
+
+
+class SamplerFetcher(_CoreFetcher):
+    """Follows a given sampler: a few batches ahead, or none without threads, as torch does."""
 
     cold = True
 
@@ -87,158 +110,79 @@ class SamplerFetcher:
         self,
         native: NativeLoader,
         current: Pass,
-        pack: Callable[[Tensors], Any],
-        batches: Iterable[Iterable[Any]],
+        sampler: Iterable[Any],
+        collate: Collate | None,
         *,
+        batched: bool,
         vary_repeats: bool,
     ) -> None:
-        self._native, self._pass, self._pack = native, current, pack
-        self._batches = iter(batches)
+        super().__init__(native, current)
+        structure = native.data.parts[0].structure
+        self._pack_list = (
+            batch_packer(structure, collate) if batched else item_packer(structure, collate, single=False)
+        )
+        self._pack_one = item_packer(structure, collate, single=True)
         self._vary_repeats = vary_repeats
-        self._samples = len(native.data.view)
         facts = native.loader.describe()
-        self._depth = facts["queue"] + facts["read_groups"]
+        self._depth = facts["queue"] + facts["read_groups"] if facts["threads"] else 1
         self._planned_size = current.batching[1]
         self._room = (
             native.loader.counters()["memory_limit_bytes"] * self._planned_size / facts["batch_bytes"]
         )
-        self._position = sum(len(list(batch)) for batch in itertools.islice(self._batches, current.step))
-        self._pending: deque[tuple[list[int], int]] = deque()
-        self._error: Exception | None = None
-        self._stream: TensorStream | None = None
-
-    def next(self) -> tuple[Any, int] | None:
-        try:
-            if self._stream is None or self._native.closed:
-                self._stream = self._native.start(self._pass)
-                for ahead, (indices, position) in enumerate(self._pending):
-                    self._stream.feed(indices, self._pass.epoch, self._pass.step + ahead, position)
-            self._top_up(self._stream)
-            if not self._pending:
-                if self._error is not None:
-                    raise self._error
-                return None
-            batch = self._pack(self._stream.next())
-        except BaseException:
-            self.close()
-            raise
-        return batch, len(self._pending.popleft()[0])
-
-    def _top_up(self, stream: TensorStream) -> None:
-        try:
-            while self._error is None and len(self._pending) < self._depth:
-                batch = next(self._batches, None)
-                if batch is None:
-                    return
-                indices = self._checked(batch)
-                position = self._position if self._vary_repeats else -1
-                stream.feed(indices, self._pass.epoch, self._pass.step + len(self._pending), position)
-                if (
-                    len(indices) > self._planned_size
-                ):  # A batch_sampler need not say how large its batches are.
-                    self._depth = min(self._depth, 4, max(int(self._room / len(indices)) - 2, 1))
-                self._pending.append((indices, position))
-                self._position += len(indices)
-        except Exception as error:
-            self._error = error  # It is raised in its turn, after the batches before it.
-
-    def _checked(self, batch: Iterable[Any]) -> list[int]:
-        indices = list(check.plain(batch))
-        if all(type(index) is int and 0 <= index < self._samples for index in indices):
-            return indices
-        for at, given in enumerate(indices):
-            index = check.integer(given, "Each index from the sampler")
-            if not -self._samples <= index < self._samples:
-                raise IndexError(
-                    f"The sampler gave index {index}, and the dataset has {self._samples} samples."
-                )
-            indices[at] = ~index if isinstance(given, Repeat) else index % self._samples
-        return indices
-
-    def close(self) -> None:
-        stream, self._stream = self._stream, None
-        if stream is not None:
-            stream.close()
-
-
-class MovingFetcher:
-    """Pins and moves batches that the user's own code has made: any nesting of tensors and other things."""
-
-    def __init__(
-        self, fetcher: Fetcher, pin: Callable[[Any], Any] | None, device: torch.device | None
-    ) -> None:
-        self._fetcher, self._pin = fetcher, pin
-        self._copier = None if device is None else cuda.Copier(device)
-        self.cold = fetcher.cold
-
-    def next(self) -> tuple[Any, int] | None:
-        item = self._fetcher.next()
-        if item is None:
-            return None
-        batch = item[0] if self._pin is None else self._pin(item[0])
-        if self._copier is not None:
-            leaves, structure = tree_flatten(batch)
-            tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
-            copies = iter(self._copier.finish(*self._copier.start(tensors)))
-            leaves = [next(copies) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
-            batch = tree_unflatten(leaves, structure)
-        return batch, item[1]
-
-    def close(self) -> None:
-        self._fetcher.close()
-
-
-class PassSampler:
-    """The sampler of the torch loader inside ours: it hands on the indices of whichever pass starts next."""
-
-    def __init__(self) -> None:
-        self.indices: Iterator[Any] = iter(())
-
-    def __iter__(self) -> Iterator[Any]:
-        return self.indices
-
-
-class WorkerFetcher:
-    """Fetches a dataset that is not ours with torch's own loader."""
-
-    cold = True
-
-    def __init__(
-        self,
-        torch_loader: torch.utils.data.DataLoader[Any],
-        pass_sampler: PassSampler,
-        batches: Callable[[], Iterable[Any]],
-        *,
-        batched: bool,
-    ) -> None:
-        self._torch_loader, self._pass_sampler, self._batches, self._batched = (
-            torch_loader,
-            pass_sampler,
-            batches,
-            batched,
+        samples = len(native.data.view)
+        self._batches = GivenBatches(
+            sampler, current.step, lambda given: _checked(given, samples, batched=batched)
         )
-        self._sizes: deque[int] = deque()
-        self._fetching: Iterator[Any] | None = None
+        self._fed: deque[int] = deque()  # The steps that the stream has and has not yet given.
+        self._unfed = 0  # The first step that it has not been offered.
 
     def next(self) -> tuple[Any, int] | None:
-        if self._fetching is None:
-            self._sizes = deque()
-            self._pass_sampler.indices = _noting_sizes(self._batches(), self._sizes, batched=self._batched)
-            self._fetching = iter(self._torch_loader)
-        try:
-            return next(self._fetching), self._sizes.popleft()
-        except StopIteration:
+        step, self._reading = self._pass.step, False
+        self._batches.release_before(step)
+        batch = self._batches.at(step)
+        if batch is None:
             return None
+        if batch.error is not None:
+            raise batch.error
+        self._reading = True
+        try:
+            in_step = self._fed[0] == step if self._fed else self._unfed <= step
+            if self._stream is None or self._native.closed or not in_step:
+                self.close()
+                self._stream, self._fed, self._unfed = self._native.start(self._pass), deque(), step
+            self._top_up(self._stream, step)
+            tensors = self._stream.next()
+            self._fed.popleft()
         except BaseException:
             self.close()
             raise
+        self._reading = False
+        return (self._pack_list if isinstance(batch.indices, list) else self._pack_one)(tensors), batch.size
 
-    def close(self) -> None:
-        self._fetching = None
+    def _top_up(self, stream: TensorStream, step: int) -> None:
+        self._unfed = max(self._unfed, step)
+        while self._unfed < step + self._depth and (batch := self._batches.at(self._unfed)):
+            if batch.error is None:
+                indices = batch.indices if isinstance(batch.indices, list) else [batch.indices]
+                position = batch.position if self._vary_repeats else -1
+                stream.feed(indices, self._pass.order_epoch, self._unfed, position)
+                self._fed.append(self._unfed)
+            if batch.size > self._planned_size:  # A sampler need not say how large its batches are.
+                self._depth = min(self._depth, 4, max(int(self._room / batch.size) - 2, 1))
+            self._unfed += 1
 
 
-def _noting_sizes(batches: Iterable[Any], sizes: deque[int], *, batched: bool) -> Iterator[Any]:
-    for batch in batches:
-        indices = [int(index) if isinstance(index, Repeat) else index for index in batch]
-        sizes.append(len(indices))
-        yield indices if batched else indices[0]
+def _checked(given: Any, samples: int, *, batched: bool) -> Batch:
+    if not (batched or is_index_list(given)):
+        return Batch(_index(given, samples), 1)
+    indices = list(check.plain(given))
+    if not all(type(index) is int and 0 <= index < samples for index in indices):
+        indices = [_index(index, samples) for index in indices]
+    return Batch(indices, len(indices))
+
+
+def _index(given: Any, samples: int) -> int:
+    index = check.integer(given, "Each index from the sampler")
+    if not -samples <= index < samples:
+        raise IndexError(f"The sampler gave index {index}, and the dataset has {samples} samples.")
+    return ~index if isinstance(given, Repeat) else index % samples

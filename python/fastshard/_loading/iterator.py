@@ -9,9 +9,14 @@ from typing import Any, Protocol
 
 from torch.autograd import profiler
 
-from .._sampling.cursor import Cursor, Pass
+from .._sampling.cursor import Cursor
+from .._sampling.passes import Pass
 from .fetchers import Fetcher
 from .per_process import PerProcess
+
+_OF_TORCH_ITERATOR = frozenset(
+    ("_workers", "_shutdown_workers", "_pin_memory_thread", "_num_workers", "_num_yielded", "_dataset")
+)
 
 
 class Loader(Protocol):
@@ -24,7 +29,6 @@ class Loader(Protocol):
     def _start_pass(self) -> tuple[Pass, Fetcher]: ...
     def _mark_last_batch(self) -> None: ...
     def _end_pass(self) -> None: ...
-    def _report_pass(self) -> None: ...
 
 
 class LoaderIterator:
@@ -35,7 +39,10 @@ class LoaderIterator:
         self._running: tuple[Pass, Fetcher] | None = None
         self._pid = 0
         self._delivered_ns = 0
-        self._ended = False
+        self._committed = self._ended = False
+        self._failures = 0
+        self._gives_up = False  # On the step that failed. It counts only once the loop asks for more.
+        self._undelivered: list[Any] = []
         self._lock = threading.Lock()
 
     def __iter__(self) -> LoaderIterator:
@@ -44,44 +51,87 @@ class LoaderIterator:
     def __len__(self) -> int:
         return len(self._loader)
 
+    def __getattr__(self, name: str) -> Any:
+        """Libraries reach into torch's iterator, for its workers above all."""
+        if name in _OF_TORCH_ITERATOR and not self._ended:
+            with self._lock:
+                self._start()
+        fetcher = self._running[1] if name in _OF_TORCH_ITERATOR and self._running else None
+        inner = getattr(getattr(fetcher, "_fetcher", fetcher), "torch_iterator", None)
+        if inner is None:
+            raise AttributeError(f"This iterator of a fastshard loader has no attribute {name!r}.")
+        return getattr(inner, name)
+
     def __next__(self) -> Any:
         if self._running is not None and self._pid != os.getpid():
             raise RuntimeError(
                 "This iterator was started before a fork, and its threads stayed in the parent. "
                 "Iterate over the loader again in this process."
             )
-        with self._lock:
-            if not getattr(profiler, "_is_profiler_enabled", True):
-                return self._next()
-            with profiler.record_function("fastshard.next"):
-                return self._next()
+        counted = None
+        try:
+            with self._lock:
+                if not getattr(profiler, "_is_profiler_enabled", True):
+                    current, batch = self._fetch()
+                else:
+                    with profiler.record_function("fastshard.next"):
+                        current, batch = self._fetch()
+                current.step, counted = current.step + 1, current
+            return batch
+        except BaseException:
+            if counted is not None:  # A signal's handler raised as the lock was released.
+                counted.step -= 1
+                self._undelivered = [batch]
+            raise
 
-    def _next(self) -> Any:
+    def _start(self) -> tuple[Pass, Fetcher]:
+        if self._running is None:
+            try:
+                self._running, self._pid = self._loader._start_pass(), os.getpid()
+            except Exception:
+                self._ended = True  # Or a loop that skips errors would get this one for ever.
+                raise
+        return self._running
+
+    def _fetch(self) -> tuple[Pass, Any]:
         start = monotonic_ns()
         loader = self._loader
         if self._ended:
             raise StopIteration
-        if self._running is None:
-            self._running, self._pid = loader._start_pass(), os.getpid()
-        current, fetcher = self._running
-        item = fetcher.next()
-        first = not self._delivered_ns
-        if first and (item is not None or current.step or current.earlier):
-            loader._cursor.commit(current)
+        current, fetcher = self._running or self._start()
+        if self._undelivered:
+            return current, self._undelivered.pop()
+        if self._gives_up:
+            self._commit(current)
+            current.step, self._failures, self._gives_up = current.step + 1, 0, False
+        try:
+            item = fetcher.next()
+        except Exception as error:
+            self._failures += 1
+            self._gives_up = self._failures > fetcher.retries(error)
+            raise
+        self._failures = 0
+        if not self._committed and (item is not None or current.step or current.earlier):
+            self._commit(current)
         if item is None:
             current.finished = True
             self._end(current, fetcher)
-            loader._report_pass()
+            loader._per_process.report_pass()
             raise StopIteration
-        current.step += 1
-        if current.step == current.steps:
+        if current.step + 1 == current.steps:
             loader._mark_last_batch()
         now = monotonic_ns()
+        cold = fetcher.cold and not self._delivered_ns
         loader._per_process.counters.meter.record_delivery(
-            self._delivered_ns, start, now, item[1], current.step - 1, first and fetcher.cold
+            self._delivered_ns, start, now, item[1], current.step, cold
         )
         self._delivered_ns = now
-        return item[0]
+        return current, item[0]
+
+    def _commit(self, current: Pass) -> None:
+        if not self._committed:
+            self._loader._cursor.commit(current)
+            self._committed = True
 
     def _end(self, current: Pass, fetcher: Fetcher) -> None:
         self._ended, current.active = True, False
@@ -92,4 +142,7 @@ class LoaderIterator:
 
     def __del__(self) -> None:
         if self._running is not None and not self._ended:
-            self._end(*self._running)
+            current, fetcher = self._running
+            # zip() and loops over len(loader) take the last batch and ask for no more.
+            current.finished = current.step - current.held_back == current.steps
+            self._end(current, fetcher)

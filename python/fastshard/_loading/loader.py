@@ -3,52 +3,50 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.utils.data as torch_data
-from torch.utils.data._utils.pin_memory import pin_memory as pin_nested
+from torch.utils.data.dataloader import DataLoader as TorchDataLoader
 
 from .._base import arguments as check
-from .._base.sizes import parse_size
-from .._data.fields import Augment, to_augment
+from .._data.fields import Augment
 from .._data.native_data import find_native
+from .._frameworks import ignite, lightning, ray, transformers
 from .._frameworks.accelerate import AccelerateHooks
-from .._frameworks.samplers import PlanBatchSampler, PlanSampler, is_planned
+from .._frameworks.samplers import PlanBatchSampler, PlanSampler, find_plan, samplers_within
 from .._monitoring.monitor import Monitor, Monitored
 from .._monitoring.stats import LoaderStats
-from .._sampling.cursor import Cursor, Pass
-from .._sampling.indices import planned_batches
+from .._sampling.cursor import Cursor
 from .._sampling.order import Order, check_tail
+from .._sampling.passes import Pass
 from .._system import cuda, resources
 from .._system.agreement import check_agreement
 from .._system.ranks import Placement
-from .explain import explain, network_warning
-from .fetchers import Fetcher, MovingFetcher, PlanFetcher, SamplerFetcher, WorkerFetcher, packer
+from .attributes import LoaderAttributes
+from .explain import explain
+from .fetcher_choice import FetcherChoice
+from .fetchers import Fetcher
 from .iterator import LoaderIterator
-from .native_loader import NativeLoader, Settings, build_loader
+from .native_loader import Settings, build_loader
+from .options import Delivery, refuse_with_iterable, refuse_with_sampler, worker_count
 from .per_process import PerProcess
 
-_WORKER_OPTIONS = (
-    *("num_workers", "collate_fn", "timeout", "worker_init_fn", "multiprocessing_context"),
-    *("generator", "prefetch_factor", "persistent_workers", "pin_memory_device"),
-)
+_Batch_co = TypeVar("_Batch_co", covariant=True)
 
 
-class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
+class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_Batch_co]):
     """Order, partition, augmentation and prefetch. It takes every argument of torch's DataLoader.
 
     Each rank gets its own share of the samples, in exactly `len(loader)` batches. `num_workers` counts
     threads, by default and at most this rank's share of the CPUs; 0 works in the calling thread.
 
     Args:
-        seed: Decides order and augmentation, and must be the same on all ranks. By default `generator`'s,
-            else `torch.initial_seed()` in a single process and 0 across ranks.
+        seed: Decides order and augmentation, and must be the same on all ranks. By default it is drawn at
+            first use from `generator` or torch's RNG in a single process, and is 0 across ranks.
         block_size: Shuffles this many samples together, read as 64 long runs from random places.
         augment: "d4", "flips", "hflip" or an Augment.
         tail: "exact" (the default), "drop" (as `drop_last=True`) or "pad" (full batches, by repeats).
@@ -58,6 +56,9 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
         memory: Caps the buffers, as in "4GiB". By default half of this rank's share of the job's memory.
     """
 
+    __module__ = "fastshard"
+
+    @ignite.ignoring_other_attributes
     def __init__(
         self,
         dataset: torch_data.Dataset[Any],
@@ -87,42 +88,42 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
         device: torch.device | str | int | None = None,
         memory: int | str | None = None,
     ) -> None:
+        options: dict[str, Any] = {"shuffle": shuffle, "seed": seed, "block_size": block_size, "tail": tail}
+        options.update(rank=rank, world_size=world_size, augment=augment, device=device, memory=memory)
+        attributes = vars(self)
         # Frameworks rebuild a loader from the attributes that are named like its arguments.
-        self.shuffle, self.seed, self.block_size, self.augment, self.tail = (
-            shuffle,
-            seed,
-            block_size,
-            augment,
-            tail,
+        self._subclass_names = tuple(
+            name for name, value in options.items() if value is None and hasattr(self, name)
         )
-        self.rank, self.world_size, self.device, self.memory = rank, world_size, device, memory
-        self._per_process = PerProcess()
-        self._threads = None if num_workers is None else check.integer(num_workers, "num_workers", 0)
-        self._streaming = isinstance(dataset, torch_data.IterableDataset)
+        attributes.update({name: options[name] for name in options if name not in self._subclass_names})
+        self._threads = worker_count(num_workers)
         self._native = find_native(dataset) is not None
-        self._custom_collate = (
-            None if collate_fn in (torch_data.default_collate, torch_data.default_convert) else collate_fn
-        )
         if batch_size is not None:
             batch_size = check.integer(batch_size, "batch_size", 1)
         if prefetch_factor is not None:
             check.integer(prefetch_factor, "prefetch_factor", 1, 2**20)
         given = sampler if batch_sampler is None else batch_sampler
-        own = given is None and not self._streaming
-        self._refuse_idle_options(given)
-        self._cursor = Cursor(
-            Order(
-                dataset,
-                batch_size=getattr(batch_sampler, "batch_size", None) or batch_size or 1,
-                shuffle=own and bool(shuffle),
-                block_size=block_size if own else None,
-                tail=check_tail(tail, drop_last) if own else "exact",
-                given_seed=generator.initial_seed() if seed is None and generator is not None else seed,
-                given_rank=rank,
-                given_world_size=world_size,
-                own=own,
-            )
+        iterable, plan = isinstance(dataset, torch_data.IterableDataset), find_plan(given)
+        own = given is None and not iterable
+        if iterable:
+            refuse_with_iterable(options)
+        elif not (own or plan is not None or isinstance(given, PlanBatchSampler)):
+            refuse_with_sampler(options)
+        if plan is not None and augment is None and dataset is plan.dataset:
+            augment = plan.augment
+        planned_size = getattr(given, "batch_size", None) if batch_size is None or sampler is None else None
+        order = Order(
+            dataset,
+            batch_size=planned_size or batch_size or 1,
+            shuffle=own and bool(shuffle),
+            block_size=block_size if own else None,
+            tail=check_tail(tail, drop_last) if own else "exact",
+            given_seed=seed,
+            given_rank=rank,
+            given_world_size=world_size,
+            own=own,
         )
+        self._cursor = Cursor(order, generator)
         processes: dict[str, Any] = {
             "num_workers": num_workers or 0,
             "multiprocessing_context": multiprocessing_context,
@@ -132,7 +133,7 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
         super().__init__(
             dataset,
             batch_size,
-            None if own else shuffle,
+            None if own or plan is not None else shuffle,
             PlanSampler(self._cursor) if own else sampler,
             batch_sampler,
             collate_fn=collate_fn,
@@ -145,17 +146,13 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
             **({} if self._native else processes),
         )
         # torch guards these against change once it has made them.
-        attributes = vars(self)
         attributes["in_order"] = in_order
         if own and batch_size is not None:
             attributes["batch_sampler"] = PlanBatchSampler(self.sampler, batch_size, self.drop_last)
         if self._native:
             attributes.update(persistent_workers=persistent_workers, prefetch_factor=prefetch_factor)
             self.num_workers = resources.usable_cpus() if num_workers is None else num_workers
-        if own:  # Fabric's wrapper copies only the attributes, and saves whatever has these.
-            for name in ("state_dict", "load_state_dict"):
-                if getattr(type(self), name) is getattr(DataLoader, name):
-                    attributes[name] = getattr(self._cursor, name)
+        self._finish(augment, device, memory)
         self._check_early()
 
     @property
@@ -165,12 +162,13 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's epoch. Until this is first called, every pass advances it by itself."""
+        transformers.take_trainer_seed(self._cursor.order)
         self._cursor.set_epoch(epoch)
         if self._cursor.order.own:
             return
-        inner = getattr(self.batch_sampler, "sampler", None)
-        holders = [self.dataset] if self._streaming else [self.sampler, self.batch_sampler, inner]
-        for holder in {id(holder): holder for holder in holders}.values():
+        iterable = isinstance(self.dataset, torch_data.IterableDataset)
+        holders = [self.sampler, *samplers_within(self._index_sampler)]
+        for holder in {id(holder): holder for holder in ([self.dataset] if iterable else holders)}.values():
             if forward := getattr(holder, "set_epoch", None):
                 forward(epoch)
 
@@ -188,7 +186,7 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
 
     def explain(self) -> str:
         """Prints and returns how this loader is set up: rank, steps, threads, reader and memory."""
-        text = explain(self._cursor, self._native_loader(self._cursor.order.placement()), self.num_workers)
+        text = explain(self._cursor, self._fetcher_choice().native_loader(), self.num_workers)
         print(text)
         return text
 
@@ -206,157 +204,78 @@ class DataLoader(AccelerateHooks, Monitored, torch_data.DataLoader[Any]):
         self._in_this_process().close()
 
     def __len__(self) -> int:
-        order = self._cursor.order
-        return order.steps(order.placement()) if order.own else super().__len__()
+        if "_delivery" in vars(self) and not self._accelerate_prepared:
+            self._measured_unprepared = True
+        return super().__len__()
 
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return super().__iter__() if self._streaming else LoaderIterator(self)
+    def __iter__(self) -> Iterator[_Batch_co]:  # type: ignore[override]
+        if type(self)._get_iterator is not TorchDataLoader._get_iterator:  # A subclass's own iterator.
+            return super().__iter__()
+        return LoaderIterator(self)
 
     def check_worker_number_rationality(self) -> None:
-        """torch's warning about too many processes comes from the loader that starts them, if any."""
-
-    def _refuse_idle_options(self, given_sampler: Any) -> None:
-        def refuse(names: Iterable[str], reason: str) -> None:
-            for name in names:
-                if getattr(self, name) is not None:
-                    raise ValueError(f"{name} cannot be used {reason}")
-
-        if self._streaming:
-            refuse(
-                ("seed", "block_size", "augment", "tail", "rank", "world_size", "device", "memory"),
-                "with an iterable dataset, which makes its own order and batches. Remove it.",
-            )
-        if not self._native:
-            refuse(
-                ["memory"] + ["augment"] * (to_augment(self.augment) != Augment()),
-                "with this dataset, which torch's workers fetch. It needs a fastshard.Dataset, or a Subset "
-                "or ConcatDataset of like ones, with no __getitem__ of its own.",
-            )
-        if given_sampler is not None and not is_planned(given_sampler):
-            refuse(
-                ["block_size"] + ["tail"] * (self.tail == "pad"),
-                "with a sampler, which is followed exactly. Remove one of the two.",
-            )
+        """Threads are capped, so torch's warning about too many is only for processes."""
+        if not vars(self).get("_native"):
+            super().check_worker_number_rationality()  # type: ignore[no-untyped-call]
 
     def _check_early(self) -> None:
         """Raises now what would otherwise be raised at the first batch."""
-        order = self._cursor.order
-        settings = Settings(to_augment(self.augment), self._threads, memory=self._memory())
-        if self.device is not None:
-            cuda.check_device(self.device)
+        order, delivery = self._cursor.order, self._delivery
         placement = order.guess_placement() or Placement(0, 1, 0, 1, "a guess")
-        if order.own:
-            order.steps(placement)
         if data := find_native(self.dataset):
-            build_loader(data, order, placement, settings)
-
-    def _memory(self) -> int | None:
-        return None if self.memory is None else parse_size(self.memory, "memory")
+            settings = Settings(delivery.augment, self._threads, memory=delivery.memory)
+            facts = build_loader(data, order, placement, settings).describe()
+            if order.own:
+                self.sampler.draws = facts["random"]
 
     def _target(self) -> torch.device | None:
-        device = self._accelerate_device() if self.device is None else torch.device(self.device)
+        device = self._delivery.device or self._accelerate_device()
         return None if device is None or device.type == "cpu" else cuda.resolve(device)
-
-    def _pins(self, device: torch.device | None) -> bool:
-        return (bool(self.pin_memory) or (device is not None and device.type == "cuda")) and cuda.can_pin()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _per_process=PerProcess())
 
     def _in_this_process(self, *, reopen: bool = False) -> PerProcess:
         if self._per_process.counters.pid != os.getpid() or (reopen and self._per_process.closed):
             self._per_process = PerProcess()
         return self._per_process
 
-    def _native_loader(self, placement: Placement) -> NativeLoader | None:
-        data = find_native(self.dataset) if self._native else None  # Anew: a Subset's indices may change.
-        if data is None:
-            return None
-        held, order = self._in_this_process(reopen=True), self._cursor.order
-        # A given collate_fn works on the CPU, so its results are pinned and moved afterwards.
-        device = self._target() if self._custom_collate is None else None
-        settings = Settings(
-            to_augment(self.augment),
-            self._threads,
-            self.prefetch_factor,
-            self._memory(),
-            float(self.timeout),
-            self._custom_collate is None and self._pins(device),
-            device,
-        )
-        if held.native is None or held.native.key != NativeLoader.key_for(data, order, placement, settings):
-            self._cursor.fingerprint = None
-            held.native = NativeLoader(data, order, placement, settings, held.counters.meter)
-            held.counters.loader = held.native.loader
-            if warning := network_warning(self._cursor, held.native):
-                check.warn(warning)
-        return held.native
-
     def _monitor(self) -> Monitor:
-        held = self._in_this_process()
-        if held.monitor is None:
-            held.monitor = Monitor(held.counters, self._cursor.order.placement(), self._target())
-        return held.monitor
+        return self._in_this_process().monitor(self._cursor.order, self._target())
 
-    def _start_pass(self) -> tuple[Pass, Fetcher]:
-        order, current = self._cursor.order, self._cursor.upcoming()
-        order.announce(current.placement)
-        self._in_this_process(reopen=True)
-        native = self._native_loader(current.placement)
-        self._monitor()
-        remainder = -1
-        if current.plan is not None:
-            order.warn_of_repeats(current.plan)
-            if order.tail == "pad" and current.plan.repeated:
-                remainder = current.placement.world_size * order.batch_size - current.plan.repeated
-        elif not order.own:
+    def _fetcher_choice(self) -> FetcherChoice:
+        data = find_native(self.dataset) if self._native else None  # Anew: a Subset may have been changed.
+        if data is None:
+            Delivery.of(**vars(self._delivery), native=False)
+        held = self._in_this_process(reopen=True)
+        rebuilt = self._planned is None and bool(self._cursors_within())
+        return FetcherChoice(
+            self, self._cursor, held, data, self._delivery, self._threads, self._target(), rebuilt
+        )
+
+    def _begin(self) -> Pass:
+        """The next pass, in the epoch that a framework may have for it."""
+        self._follow_replaced_sampler()
+        cursor = self._cursor
+        if not cursor.order.own and (epoch := lightning.training_epoch(self)) is not None:
+            cursor.follow(epoch, anew=False)
+        for rebuilt_from in self._cursors_within():
+            ignite.follow_engine(self, rebuilt_from)
+            cursor.imitate(rebuilt_from)
+        # With a seed, the core has never taken from the RNG, and scripts' other draws depend on that.
+        current = cursor.begin(draw=cursor.order.given_seed is None or not self._native)
+        current.held_back = ray.batches_held_back() or lightning.batches_held_back(self)
+        iterable = isinstance(self.dataset, torch_data.IterableDataset)
+        if not cursor.order.own and (not iterable or self._IterableDataset_len_called is not None):
             with contextlib.suppress(TypeError, NotImplementedError):  # A sampler need not have a length.
                 current.steps = len(self)
-        fetcher = self._worker_fetcher(current) if native is None else self._native_fetcher(native, current)
-        if native is None or self._custom_collate is not None:
-            device = self._target()
-            pin = pin_nested if native is not None and self._pins(device) else None
-            fetcher = MovingFetcher(fetcher, pin, device) if pin or device else fetcher
-        self._begin_pass(remainder)
+        return current
+
+    def _start_pass(self) -> tuple[Pass, Fetcher]:
+        current = self._begin()
+        order, choice = self._cursor.order, self._fetcher_choice()
+        order.announce(current.placement)
+        if current.plan is not None:
+            order.warn_of_repeats(current.plan)
+        self._set_epoch_as_accelerate_would(current, self._index_sampler)
+        fetcher = choice.fetcher(current)
+        self._monitor()
+        self._begin_pass(current, self._index_sampler)
         return current, fetcher
-
-    def _given_batches(self) -> Iterable[Any]:
-        return ([index] for index in self.sampler) if self.batch_sampler is None else self.batch_sampler
-
-    def _native_fetcher(self, native: NativeLoader, current: Pass) -> Fetcher:
-        order = self._cursor.order
-        pack = packer(
-            native.data.parts[0].structure, self._custom_collate, batched=self.batch_sampler is not None
-        )
-        if order.own:
-            same_each_epoch = not order.shuffle and not native.loader.describe()["random"]
-            return PlanFetcher(native, current, pack, any_epoch=same_each_epoch)
-        rebuilt = is_planned(self.batch_sampler) or is_planned(self.sampler)
-        return SamplerFetcher(native, current, pack, self._given_batches(), vary_repeats=not rebuilt)
-
-    def _worker_fetcher(self, current: Pass) -> Fetcher:
-        held, batched = self._per_process, self.batch_sampler is not None
-        if held.torch_loader is None:
-            options = {name: getattr(self, name) for name in _WORKER_OPTIONS}
-            options.update(
-                {"batch_sampler": held.pass_sampler}
-                if batched
-                else {"sampler": held.pass_sampler, "batch_size": None}
-            )
-            held.torch_loader = torch_data.DataLoader(
-                self.dataset, pin_memory=self._pins(self._target()), **options
-            )
-        if self._cursor.order.own:
-            batches = functools.partial(planned_batches, self._cursor, current, native=False)
-            return WorkerFetcher(held.torch_loader, held.pass_sampler, batches, batched=batched)
-        return WorkerFetcher(
-            held.torch_loader,
-            held.pass_sampler,
-            lambda: itertools.islice(self._given_batches(), current.step, None),
-            batched=batched,
-        )
-
-    def _report_pass(self) -> None:
-        self._monitor().end_pass()
-        for part in self._per_process.native.data.parts if self._per_process.native else ():
-            part.warn_if_staging_failed()

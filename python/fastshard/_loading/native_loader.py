@@ -13,8 +13,8 @@ from .._data.fields import Augment
 from .._data.native_data import NativeData
 from .._data.samples import native_augment
 from .._files.reading import default_memory
-from .._sampling.cursor import Pass
 from .._sampling.order import Order
+from .._sampling.passes import Pass
 from .._system import resources
 from .._system.ranks import Placement
 from .tensor_stream import TensorStream
@@ -100,7 +100,7 @@ class NativeLoader:
             return None
         epoch, stream = parked
         if (
-            (any_epoch or epoch == current.epoch)
+            (any_epoch or epoch == current.order_epoch)
             and not current.step
             and not current.earlier
             and not stream.failed()

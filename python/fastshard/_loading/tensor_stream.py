@@ -63,16 +63,18 @@ class TensorStream:
     def next(self) -> Tensors:
         if self._copier is None:
             return self._take(wait=True)
-        copying, self._copying = self._copying or self._copier.start(self._take(wait=True)), None
-        if following := self._take(wait=False):
-            self._copying = self._copier.start(following)
+        with torch.inference_mode(False):  # What is copied ahead may be the next pass's.
+            copying, self._copying = self._copying or self._copier.start(self._take(wait=True)), None
+            if following := self._take(wait=False):
+                self._copying = self._copier.start(following)
         return self._copier.finish(*copying)
 
     def _lend(self, samples: int) -> None:
-        tensors = [
-            cuda.empty_pinned((samples, *shape), getattr(torch, dtype), self._device)
-            for dtype, shape in self._types
-        ]
+        with torch.inference_mode(False):
+            tensors = [
+                cuda.empty_pinned((samples, *shape), getattr(torch, dtype), self._device)
+                for dtype, shape in self._types
+            ]
         self._lent.append(tensors)
         self._stream.supply([tensor.data_ptr() for tensor in tensors])
 

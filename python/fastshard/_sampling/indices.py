@@ -1,28 +1,84 @@
-"""A pass as lists of indices, for whatever does not follow the plan itself."""
+"""A pass as batches of indices by step, for whatever does not follow the plan itself.
+
+A batch can be asked for again until it is released, so that a pass can pick up after an error or a signal.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from .. import _native
 from .._data.native_data import find_native
 from .._data.samples import native_augment
-from .cursor import Cursor, Pass
+from .order import Order
+from .passes import Pass
 
 
 class Repeat(int):
     """An index that pads a batch. It keeps that meaning on its way through a framework's wrappers."""
 
 
-def planned_batches(cursor: Cursor, current: Pass, *, native: bool = True) -> Iterator[list[int]]:
-    """The indices of the batches that are left of a pass."""
-    if current.plan is None:
-        return
-    reader = None
-    if native and cursor.order.block_size and (data := find_native(cursor.order.dataset)):
-        # Only the core knows the stored order in which block shuffle takes a subset.
-        reader = _native.Loader(
-            data.view, native_augment(None), batch_size=1, shuffle=True, block_size=1, threads=0, memory=2**62
-        )
-    for step in range(current.step, current.plan.steps):
-        yield [Repeat(~index) if index < 0 else index for index in current.plan.batch(step, reader)]
+class Batch(NamedTuple):
+    indices: Any  # What torch would hand its fetcher: without batching, one index or key.
+    size: int = 0
+    position: int = 0  # How many samples came before it.
+    error: Exception | None = None  # To be raised in its turn, after the batches before it.
+
+
+class PlannedBatches:
+    def __init__(self, order: Order, current: Pass, *, batched: bool = True) -> None:
+        self._plan, self._batched = current.plan, batched
+        self._reader = None
+        if order.block_size and self._plan and self._plan.steps and (data := find_native(order.dataset)):
+            # Only the core knows the stored order in which block shuffle takes a subset.
+            self._reader = _native.Loader(
+                data.view,
+                native_augment(None),
+                batch_size=1,
+                shuffle=True,
+                block_size=1,
+                threads=0,
+                memory=2**62,
+            )
+
+    def at(self, step: int) -> Batch | None:
+        if self._plan is None or step >= self._plan.steps:
+            return None
+        indices = [Repeat(~index) if index < 0 else index for index in self._plan.batch(step, self._reader)]
+        return Batch(indices if self._batched else indices[0], len(indices))
+
+    def release_before(self, step: int) -> None:
+        pass
+
+
+class GivenBatches:
+    """A sampler is iterated once in a pass: a second time it might draw another order."""
+
+    def __init__(self, sampler: Iterable[Any], first_step: int, read: Callable[[Any], Batch]) -> None:
+        self._source, self._read = iter(sampler), read
+        self._kept: deque[Batch] = deque()
+        self._first = self._position = 0
+        self._ended = False
+        while self._first < first_step and self.at(self._first):
+            self.release_before(self._first + 1)
+
+    def at(self, step: int) -> Batch | None:
+        while step - self._first >= len(self._kept):
+            if self._ended:
+                return None
+            try:
+                batch = self._read(next(self._source))
+                self._kept.append(Batch(batch.indices, batch.size, self._position))
+                self._position += batch.size
+            except StopIteration:
+                self._ended = True
+            except Exception as error:
+                self._kept.append(Batch(None, error=error))
+        return self._kept[step - self._first]
+
+    def release_before(self, step: int) -> None:
+        while self._first < step and self._kept:
+            self._first += 1
+            del self._kept[0]

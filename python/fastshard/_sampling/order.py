@@ -5,18 +5,21 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
-
-import torch
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from .. import _native
 from .._base import arguments as check
 from .._data.native_data import neighbours
+from .._system.launchers import BARE_VARIABLES
 from .._system.ranks import Placement, find_placement, horovod, torch_distributed
 from .state import TAILS, Progress
 
 _log = logging.getLogger("fastshard")
+_STORED = (
+    *("dataset", "batch_size", "shuffle", "block_size", "tail", "own"),
+    *("given_seed", "given_rank", "given_world_size", "restored_seed", "drawn_seed"),
+)
 
 
 def check_tail(tail: str | None, drop_last: bool = False) -> str:
@@ -25,6 +28,14 @@ def check_tail(tail: str | None, drop_last: bool = False) -> str:
     if drop_last and tail != "drop":
         raise ValueError(f"drop_last=True means tail='drop', which contradicts tail={tail!r}. Give only one.")
     return check.choice(tail, "tail", TAILS)
+
+
+class Group(NamedTuple):
+    """The share that a framework would give a DistributedSampler."""
+
+    rank: int
+    world_size: int
+    framework: str
 
 
 @dataclass
@@ -39,8 +50,9 @@ class Order:
     given_world_size: int | None
     own: bool = True  # False if a sampler is given, which leaves only the seed and the placement in use.
     restored_seed: int | None = None
-    # Taken now: by first use the script may have reseeded, and a worker has a seed of its own.
-    process_seed: int = field(default_factory=torch.initial_seed)
+    drawn_seed: int | None = None  # The default in a single process, settled at first use.
+    group: Group | None = None
+    in_lockstep: bool = False  # Whether other processes may need these very batches.
     placed: Placement | None = None
     placed_in: int = 0  # A process id.
     placed_in_group: bool = False
@@ -61,8 +73,19 @@ class Order:
         if self.given_world_size is not None:
             self.given_world_size = check.integer(self.given_world_size, "world_size", 1)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "placed": None}  # The process that unpickles it may be another rank.
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """For the pickles of 0.1.0."""
+        vars(self).update(state, placed=None)
+        self.drawn_seed = vars(self).pop("process_seed", self.drawn_seed)
+
+    def stored(self) -> dict[str, Any]:
+        """As plain values, without the placement: the process that unpickles it may be another rank."""
+        return {name: getattr(self, name) for name in _STORED}
+
+    def join(self, group: Group, processes: int) -> None:
+        """Takes a framework's word for this process's share, unless the user has given one."""
+        if self.given_rank is None and self.given_world_size is None:
+            self.group, self.in_lockstep, self.placed = group, processes > 1, None
 
     def placement(self) -> Placement:
         """Found at first use and kept, unless it was only assumed or a process group has appeared since:
@@ -74,7 +97,8 @@ class Order:
             and (self.placed_in_group or not grouped)
         ):
             return self.placed
-        placement = find_placement(self.given_rank, self.given_world_size)
+        # A given sampler is not partitioned, so stray variables are no reason to refuse it.
+        placement = self._find() if self.own else self.guess_placement() or find_placement(0, 1)
         if placement.found:
             self.placed, self.placed_in, self.placed_in_group = placement, os.getpid(), grouped
         return placement
@@ -82,17 +106,35 @@ class Order:
     def guess_placement(self) -> Placement | None:
         """For checks before first use, when the job may not be set up yet."""
         try:
-            return find_placement(self.given_rank, self.given_world_size)
+            return self._find()
         except ValueError:
             if self.given_rank is not None and self.given_world_size is not None:
                 raise
             return None
 
+    def _find(self) -> Placement:
+        if self.group is None:
+            return find_placement(self.given_rank, self.given_world_size)
+        return replace(find_placement(self.group.rank, self.group.world_size), source=self.group.framework)
+
+    def must_agree(self, placement: Placement) -> bool:
+        """Whether other processes need the same order, so that it cannot come from this one's RNG.
+
+        `rank=0, world_size=1` in a larger job describes a tensor-parallel group, and they do.
+        """
+        dist = torch_distributed() if self.given_rank is not None else None
+        return placement.world_size > 1 or self.in_lockstep or bool(dist and dist.get_world_size() > 1)
+
     def seed(self, placement: Placement) -> int:
+        """0 while a default is yet to be drawn."""
         for seed in (self.given_seed, self.restored_seed):
             if seed is not None:
                 return seed
-        return self.process_seed if placement.world_size == 1 else 0
+        return 0 if self.must_agree(placement) else self.drawn_seed or 0
+
+    def lacks_seed(self, placement: Placement) -> bool:
+        seeds = self.given_seed, self.restored_seed, self.drawn_seed
+        return seeds == (None, None, None) and not self.must_agree(placement)
 
     def plan(
         self,
@@ -100,10 +142,11 @@ class Order:
         epoch: int = 0,
         earlier: Sequence[Progress] = (),
         batching: tuple[int, int, str] | None = None,
+        samples: int | None = None,
     ) -> _native.Plan:
         world_size, batch_size, tail = batching or self.batching(placement)
         return _native.Plan(
-            samples=len(self.dataset),
+            samples=len(self.dataset) if samples is None else samples,
             seed=self.seed(placement),
             shuffle=self.shuffle,
             block_size=self.block_size or 0,
@@ -121,28 +164,37 @@ class Order:
 
     def steps(self, placement: Placement) -> int:
         """Of a whole epoch."""
-        steps = self.plan(placement).steps
-        if steps == 0:
-            remedy = (
-                "Lower batch_size, or use tail='exact' or 'pad'" if len(self.dataset) else "Check the dataset"
-            )
-            raise ValueError(
-                f"An epoch would have zero steps: {len(self.dataset)} samples do not fill one batch of "
-                f"{self.batch_size} on each of {placement.world_size} ranks. {remedy}."
-            )
-        return steps
+        return self.plan(placement).steps
 
     def announce(self, placement: Placement) -> None:
         """Says, once, what a user could otherwise miss."""
         if placement == self.announced:
             return
         self.announced = placement
-        _log.info("rank %d of %d, from %s", placement.rank, placement.world_size, placement.source)
-        if self.own and not self.shuffle and placement.world_size > 1 and self.given_world_size is None:
+        ranks = placement.world_size
+        _log.info("rank %d of %d, from %s", placement.rank, ranks, placement.source)
+        if not self.own:
+            return
+        if len(self.dataset) and not self.steps(placement):
             check.warn(
-                f"This unshuffled loader gives each of {placement.world_size} ranks its own share of the "
-                "samples, unlike torch's. Pass world_size=1 to read them all on this rank, or "
-                f"world_size={placement.world_size} to keep the shares and silence this."
+                f"An epoch has zero steps: {len(self.dataset)} samples do not fill one batch of "
+                f"{self.batch_size} on each of {ranks} ranks. Lower batch_size, or use tail='exact' or 'pad'."
+            )
+        if ranks == 1 or self.given_world_size is not None or self.group is not None:
+            return
+        remedy = (
+            f"Pass world_size=1 to read them all on this rank, or world_size={ranks} to keep the shares and "
+            "silence this."
+        )
+        if placement.source == BARE_VARIABLES:
+            check.warn(
+                f"This loader reads only one share in {ranks} of the samples, since RANK and WORLD_SIZE are "
+                f"set, but there is no process group and no sign of other ranks. {remedy}"
+            )
+        elif not self.shuffle:
+            check.warn(
+                f"This unshuffled loader gives each of {ranks} ranks its own share of the samples, unlike "
+                f"torch's. {remedy}"
             )
 
     def warn_of_repeats(self, plan: _native.Plan) -> None:

@@ -1,14 +1,15 @@
-"""A loader's saved position. Version 1 of the format is described in docs/resume.md."""
+"""A loader's saved position. The format is described in docs/resume.md."""
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 from .._base import arguments as check
 
-VERSION = 1
+VERSION = 2
 TAILS = ("exact", "drop", "pad")
 _MAX_HISTORY = 1024
 
@@ -34,21 +35,84 @@ class Identity:
     own_order: bool  # False with a given sampler.
 
 
+class Snapshot(NamedTuple):
+    """What an iterable dataset's own state_dict gave in one worker, and what has been read since.
+
+    It is never from after the dataset ran out, since datasets differ in what their state then means.
+    """
+
+    pickled: bytes | None = None  # None for the dataset as it was made.
+    passes_since: int = 0
+    ran_out: bool = False  # In the present pass, within one more batch.
+
+
+@dataclass(frozen=True)
+class Streaming:
+    """Where the copies of an iterable dataset are: one in each worker, or one in all if there are none."""
+
+    rank: int
+    workers: int
+    snapshots: tuple[Snapshot, ...] = ()  # Empty if the dataset has no state of its own.
+    last_worker: int | None = None  # That of the pass's last batch so far.
+
+    def for_next_pass(self) -> Streaming:
+        if self.last_worker is None:
+            return self
+        snapshots = tuple(Snapshot(each.pickled, each.passes_since + 1) for each in self.snapshots)
+        return replace(self, snapshots=snapshots, last_worker=None)
+
+
 @dataclass(frozen=True)
 class Position:
     epoch: int
     history: tuple[Progress, ...] = ()
     finished: bool = False  # The loop over this epoch had ended, not merely had its last batch.
+    order_epoch: int | None = None  # The number that decides the order, where that is not `epoch`.
+    streaming: Streaming | None = None
+
+    def stored(self) -> dict[str, Any]:
+        """As plain values, for a loader's pickle."""
+        return to_dict(Identity(0, None, 0, False, None, False), self)
+
+    @staticmethod
+    def from_stored(stored: dict[str, Any]) -> Position:
+        return from_dict(stored)[1]
 
 
 def to_dict(identity: Identity, position: Position) -> dict[str, Any]:
-    return {
-        "version": VERSION,
+    """In the oldest version that can say it."""
+    state = {
+        "version": 1,
         **asdict(identity),
         "epoch": position.epoch,
         "history": [list(progress) for progress in position.history],
         "finished": position.finished,
     }
+    streaming: Any = position.streaming
+    if streaming is not None:
+        snapshots = [[each.pickled and pickle.loads(each.pickled), *each[1:]] for each in streaming.snapshots]
+        streaming = {**vars(streaming), "snapshots": snapshots}
+    if streaming is not None or position.order_epoch is not None:
+        state.update(version=2, order_epoch=position.order_epoch, streaming=streaming)
+    return state
+
+
+def _streaming_from(entry: Any) -> Streaming:
+    workers = check.integer(entry["workers"], "workers", 0)
+    copies = max(workers, 1)
+    if len(entry["snapshots"]) not in (0, copies):
+        raise ValueError(f"It has {len(entry['snapshots'])} snapshots for {workers} workers.")
+    snapshots = tuple(
+        Snapshot(
+            None if own is None else pickle.dumps(own),
+            check.integer(passes, "A snapshot's passes", 0),
+            check.flag(ran_out, "A snapshot's end mark"),
+        )
+        for own, passes, ran_out in entry["snapshots"]
+    )
+    last = entry["last_worker"]
+    last = None if last is None else check.integer(last, "last_worker", 0, copies - 1)
+    return Streaming(check.integer(entry["rank"], "rank", 0), workers, snapshots, last)
 
 
 def from_dict(state: Any) -> tuple[Identity, Position]:
@@ -60,7 +124,7 @@ def from_dict(state: Any) -> tuple[Identity, Position]:
             f"This state has version {version}, and this fastshard reads up to {VERSION}. Upgrade fastshard."
         )
     try:
-        check.integer(state["version"], "version", VERSION, VERSION)
+        check.integer(state["version"], "version", 1, VERSION)
         if len(state["history"]) > _MAX_HISTORY:
             raise ValueError(f"history has more than {_MAX_HISTORY} entries.")
         identity = Identity(
@@ -81,25 +145,39 @@ def from_dict(state: Any) -> tuple[Identity, Position]:
             for world_size, batch_size, tail, steps in state["history"]
         )
         epoch = check.integer(state["epoch"], "epoch", 0)
-        return identity, Position(epoch, history, check.flag(state["finished"], "finished"))
-    except (KeyError, TypeError, ValueError) as error:
+        order_epoch, streaming = (state["order_epoch"], state["streaming"]) if version == 2 else (None, None)
+        return identity, Position(
+            epoch,
+            history,
+            check.flag(state["finished"], "finished"),
+            None if order_epoch is None else check.integer(order_epoch, "order_epoch", 0),
+            None if streaming is None else _streaming_from(streaming),
+        )
+    except (LookupError, TypeError, ValueError) as error:
         found = f"{error} is missing." if isinstance(error, KeyError) else error
         raise ValueError(
             f"This is not a fastshard loader's state: {found} Pass what state_dict() returned, unchanged."
         ) from None
 
 
-def require_same(saved: Identity, ours: Identity, *, seed_given: bool) -> None:
-    names = ["samples", "shuffle", "block_size", "own_order"]
-    names += ["seed"] if seed_given else []
-    names += ["data"] if saved.data and ours.data else []
-    differences = [
+def _differences(saved: Identity, ours: Identity, names: list[str]) -> list[str]:
+    return [
         f"{name} is {getattr(saved, name)!r} in the state and {getattr(ours, name)!r} here"
         for name in names
         if getattr(saved, name) != getattr(ours, name)
     ]
-    if differences:
+
+
+def compare(saved: Identity, ours: Identity, *, seed_given: bool, data_may_change: bool) -> bool:
+    """Raises unless the state fits. Returns whether it is of other data, which it has then warned of."""
+    of_data = _differences(saved, ours, ["samples"] + ["data"] * bool(saved.data and ours.data))
+    of_order = _differences(saved, ours, ["shuffle", "block_size", "own_order"] + ["seed"] * seed_given)
+    if of_order or (of_data and not data_may_change):
         raise ValueError(
-            f"This state belongs to other data or another order: {'; '.join(differences)}. Make the loader "
-            "as it was when the state was saved, or start an epoch afresh with set_epoch instead."
+            f"This state belongs to other data or another order: {'; '.join(of_data + of_order)}. Make the "
+            "loader as it was when the state was saved. Only the data may change, and only under a state "
+            "from the end of an epoch; or leave the state out, and start an epoch afresh with set_epoch."
         )
+    if of_data:
+        check.warn(f"The data has changed since this state was saved: {'; '.join(of_data)}. Going on.")
+    return bool(of_data)

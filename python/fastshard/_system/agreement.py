@@ -65,9 +65,8 @@ def all_gather(message: bytes, placement: Placement) -> list[bytes]:
     def gather(tensor: torch.Tensor) -> torch.Tensor:
         if dist is None:
             return torch.as_tensor(hvd.allgather(tensor[None], name=f"fastshard.check_ranks.{tensor.dtype}"))
-        backend = str(dist.get_backend())
-        if "nccl" in backend and "gloo" not in backend:
-            tensor = tensor.cuda()
+        served = [pair.partition(":")[0] for pair in dist.get_backend_config().split(",")]  # "cuda:nccl"
+        tensor = tensor.to("cpu" if "cpu" in served else served[0])
         parts = [torch.empty_like(tensor) for _ in range(dist.get_world_size())]
         dist.all_gather(parts, tensor)
         return torch.stack(parts).cpu()

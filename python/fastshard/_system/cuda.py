@@ -23,7 +23,7 @@ def resolve(device: torch.device) -> torch.device:
 def empty_pinned(shape: Sequence[int], dtype: torch.dtype, device: torch.device | None) -> torch.Tensor:
     on_gpu = device is not None and device.type == "cuda"
     with torch.cuda.device(device) if on_gpu else contextlib.nullcontext():
-        return torch.empty(tuple(shape), dtype=dtype, pin_memory=True)
+        return torch.empty(tuple(shape), dtype=dtype, device="cpu", pin_memory=True)
 
 
 class Copier:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 
 from . import processes
 
+BARE_VARIABLES = "environment variables"  # RANK and WORLD_SIZE, with no sign of who set them.
 _REMEDY = "Correct the variables, initialise torch.distributed first, or pass rank= and world_size=."
 _FIRST_RESERVED_SLURM_STEP = 0xFFFFFFF0  # The batch script, the interactive shell and the like.
 _SHELLS = frozenset({"bash", "csh", "dash", "fish", "ksh", "sh", "tcsh", "zsh"})
@@ -127,7 +128,7 @@ def _read(launcher: _Launcher) -> Launch | None:
 
 def _innermost_below_torch() -> Launch | None:
     found = [(launcher.depth, launch) for launcher in _BELOW_TORCH if (launch := _read(launcher))]
-    if not found:
+    if all(_is_left_by_slurm(launch) for _, launch in found):
         return None
     inner_depth, inner = found[0]
     for depth, outer in found[1:]:
@@ -136,6 +137,17 @@ def _innermost_below_torch() -> Launch | None:
         elif depth == inner_depth:
             raise _contradiction(inner.variables, outer.variables)
     return inner
+
+
+def _is_left_by_slurm(launch: Launch) -> bool:
+    """Slurm's MPI plug-ins give the shell of `srun --pty` a rank too, and a job submitted from it."""
+    return (
+        launch.name in ("PMI", "PMIx")
+        and _is_set(_SLURM.world_size)
+        and launch.rank == _number(_SLURM.rank)
+        and launch.world_size in (None, _number(_SLURM.world_size))
+        and not _is_slurm_task()
+    )
 
 
 def _under_torchrun() -> bool:
@@ -162,7 +174,7 @@ def _join_torch_variables(outer: Launch | None) -> Launch | None:
             raise _contradiction(quoted, outer.variables)
         return _fill_gaps(outer, Launch(outer.name, quoted, outer.rank, world_size, local_rank, local_size))
 
-    inner = Launch("environment variables", quoted, rank, world_size, local_rank, local_size)
+    inner = Launch(BARE_VARIABLES, quoted, rank, world_size, local_rank, local_size)
     if outer is None:
         return inner
     if _agree(inner, outer):

@@ -1,0 +1,128 @@
+"""Chooses a pass's fetcher, from the loader's attributes as they are when the pass begins."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.utils.data
+from torch.utils.data._utils.pin_memory import pin_memory as pin_nested
+from torch.utils.data.dataloader import DataLoader as TorchDataLoader
+
+from .._data.native_data import NativeData
+from .._frameworks.samplers import samplers_within
+from .._sampling.cursor import Cursor
+from .._sampling.indices import GivenBatches, PlannedBatches
+from .._sampling.passes import Pass
+from .._sampling.seeds import derive_seed
+from .._system import cuda
+from .fetchers import Collate, Fetcher, PlanFetcher, SamplerFetcher, batch_packer, item_packer
+from .iterable_fetcher import IterableFetcher
+from .moving import MovingFetcher
+from .native_loader import NativeLoader, Settings
+from .options import Delivery
+from .per_process import PerProcess
+from .torch_fetcher import TorchFetcher, any_batch, make_torch_loader, torch_options
+
+
+@dataclass(frozen=True)
+class FetcherChoice:
+    loader: TorchDataLoader[Any]
+    cursor: Cursor
+    held: PerProcess
+    data: NativeData | None  # None for a dataset that torch's loader fetches.
+    delivery: Delivery
+    threads: int | None
+    device: torch.device | None
+    rebuilt: bool  # Whether a pass of the given sampler is an epoch of another fastshard loader.
+
+    @property
+    def _batched(self) -> bool:
+        return self.loader.batch_sampler is not None
+
+    @property
+    def _collate(self) -> Collate | None:
+        default = torch.utils.data.default_collate if self._batched else torch.utils.data.default_convert
+        return None if self.loader.collate_fn is default else self.loader.collate_fn
+
+    @property
+    def _pins(self) -> bool:
+        to_gpu = self.device is not None and self.device.type == "cuda"
+        return (bool(self.loader.pin_memory) or to_gpu) and cuda.can_pin()
+
+    def native_loader(self) -> NativeLoader | None:
+        if self.data is None:
+            return None
+        # A given collate_fn works on the CPU, so its results are pinned and moved afterwards.
+        direct = self._collate is None
+        settings = Settings(
+            self.delivery.augment,
+            self.threads,
+            self.loader.prefetch_factor,
+            self.delivery.memory,
+            float(self.loader.timeout),
+            direct and self._pins,
+            self.device if direct else None,
+        )
+        return self.held.native_loader(self.data, self.cursor, settings)
+
+    def fetcher(self, current: Pass) -> Fetcher:
+        native = self.native_loader()
+        if native is None:
+            fetcher, pin = self._torch_fetcher(current), None
+        elif self._collate is None:
+            return self._core_fetcher(native, current)
+        else:
+            fetcher, pin = self._core_fetcher(native, current), pin_nested if self._pins else None
+        return MovingFetcher(fetcher, pin, self.device) if pin or self.device else fetcher
+
+    def _core_fetcher(self, native: NativeLoader, current: Pass) -> Fetcher:
+        order, structure, collate = self.cursor.order, native.data.parts[0].structure, self._collate
+        if order.own:
+            pack = (
+                batch_packer(structure, collate)
+                if self._batched
+                else item_packer(structure, collate, single=True)
+            )
+            same_each_epoch = not order.shuffle and not native.loader.describe()["random"]
+            return PlanFetcher(native, current, pack, any_epoch=same_each_epoch)
+        sampler = self.loader._index_sampler
+        return SamplerFetcher(
+            native, current, sampler, collate, batched=self._batched, vary_repeats=not self.rebuilt
+        )
+
+    def _torch_fetcher(self, current: Pass) -> Fetcher:
+        loader, order = self.loader, self.cursor.order
+        options = torch_options(loader, pin=self._pins)
+        key = id(loader.dataset), order.seed(current.placement), options
+        kept, seed = self.held.kept_torch_loader(key), self._worker_seed(current)
+        if isinstance(loader.dataset, torch.utils.data.IterableDataset):
+            fetcher = IterableFetcher(loader, self.cursor, current, options, seed, kept)
+            self.held.keep_torch_loader(key, fetcher.torch_loader)
+            return fetcher
+        inner = make_torch_loader(loader.dataset, options, batched=self._batched) if kept is None else kept
+        self.held.keep_torch_loader(key, inner)
+        current.in_order = not loader.num_workers or options.get("in_order", True)
+        batches: PlannedBatches | GivenBatches
+        if order.own:
+            batches = PlannedBatches(order, current, batched=self._batched)
+        else:
+            read = functools.partial(any_batch, batched=self._batched)
+            batches = GivenBatches(loader._index_sampler, current.step, read)
+        return TorchFetcher(inner, current, batches, seed)
+
+    def _worker_seed(self, current: Pass) -> int:
+        """It follows seed and epoch, so that a resumed run draws what the unbroken one did.
+
+        Ranks that were seeded alike get one seed unless the order is ours: iterable datasets rely on that.
+        """
+        order, placement, generator = self.cursor.order, current.placement, self.cursor.generator
+        numbers = [order.seed(placement), current.order_epoch, placement.rank if order.own else 0]
+        if order.given_seed is None and order.must_agree(placement):  # Then the seed above is 0 in all runs.
+            numbers.append(torch.initial_seed() if generator is None else generator.initial_seed())
+        if not order.own:  # A script that tells only its sampler the epoch.
+            epochs = (getattr(each, "epoch", None) for each in samplers_within(self.loader._index_sampler))
+            numbers += [epoch for epoch in epochs if type(epoch) is int]
+        return derive_seed(*numbers)
