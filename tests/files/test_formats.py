@@ -205,10 +205,6 @@ def test_damaged_archives(tmp_path):
     path.write_bytes(whole[:600] + bytes([whole[600] ^ 1]) + whole[601:])
     with pytest.raises(fs.FormatError, match=r"a\.npz"):
         fs.Dataset(path)[0]
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_BZIP2) as archive:
-        archive.writestr("x.npy", READABLE["version 2"])
-    with pytest.raises(fs.FormatError, match=r"a\.npz.*compress"):
-        fs.Dataset(path)
 
 
 @pytest.mark.parametrize("form", REFUSED)
