@@ -1,5 +1,7 @@
 """Bad input is refused before training starts, with its name and a remedy."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -95,3 +97,12 @@ def test_boxes_beside_images_are_not_taken_for_pictures(tmp_path):
         fs.DataLoader(fs.Dataset(source), augment="flips")
     (batch,) = fs.DataLoader(fs.Dataset(source, layout={"boxes": "KC"}), 4, augment="flips")
     assert np.array_equal(batch["boxes"], pictures(4, (7, 4)))
+
+
+def test_a_large_shard_that_was_touched_gets_one_warning(tmp_path):
+    np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.uint8, (64, 1 << 20))
+    loader = fs.DataLoader(fs.Dataset(tmp_path, fs.Field()), 1, sampler=[0])
+    os.utime(tmp_path / "a.npy", (1e9, 1e9))
+    with pytest.warns(UserWarning, match=r"modification time of .*a\.npy has moved") as said:
+        assert len([*loader, *loader]) == 2
+    assert len(said) == 1

@@ -263,3 +263,15 @@ def test_a_job_that_forks_and_exits_in_mid_epoch_leaves_only_its_traces(make_loa
     assert os.listdir("metrics") == []
     traces = list(Path("traces").glob("rank5-*.json"))
     assert [sum(event["name"] == "wait" for event in spans(trace)) for trace in traces] == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout", "expected"), [((4, 128, 128), "CHW", 1), ((128, 128, 4), "HWC", 4)]
+)
+def test_bytes_read_per_byte_delivered(tmp_path, shape, layout, expected):
+    np.save(tmp_path / "a.npy", np.zeros((32, *shape), np.float32))
+    loader = fs.DataLoader(fs.Dataset(tmp_path / "a.npy", fs.Field(channels=1), layout=layout, io="pread"), 8)
+    list(loader)
+    stats = loader.stats()
+    assert stats.read_per_byte_delivered == pytest.approx(expected, rel=0.3)
+    assert f"{stats.read_per_byte_delivered:.2f} bytes read per byte delivered" in str(stats)

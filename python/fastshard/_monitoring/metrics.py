@@ -41,6 +41,7 @@ _GAUGES = (
     ("wait_p99_seconds", "wait_p99_seconds", "99th percentile of the wait for a batch, since the start."),
     ("queue_depth", "queue_depth", "Mean number of batches ready when one was asked for."),
     ("staged_ratio", "staged_share", "Share of the bytes read that came from the staging folder."),
+    ("read_amplification", "read_per_byte_delivered", "Bytes read for each stored byte that was needed."),
     ("memory_bytes", "memory_bytes", "Memory in the loader's buffers."),
     ("memory_limit_bytes", "memory_limit_bytes", "Cap on the loader's buffers."),
 )

@@ -55,6 +55,8 @@ class LoaderStats:
     memory_limit_bytes: int
     gpu_utilization: float | None
     """NVML's figure, averaged over the seconds in which batches flowed; None where it has none."""
+    read_per_byte_delivered: float = 0.0
+    """`bytes_read` for each stored byte that samples needed. Above 1, reads fetch more than is used."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_version": _PICKLE_VERSION}
@@ -76,7 +78,8 @@ class LoaderStats:
         if self.files:
             lines += [
                 f"reading    {format_size(self.bytes_read)} in {_duration(self.read_seconds)} over all "
-                f"threads; {self.staged_share:.0%} staged ({self.staged_files:,} of {self.files:,} files)",
+                f"threads; {self.staged_share:.0%} staged ({self.staged_files:,} of {self.files:,} files); "
+                f"{self.read_per_byte_delivered:.2f} bytes read per byte delivered",
                 f"assembly   {_duration(self.assemble_seconds)} on {_threads(self.threads)}, "
                 f"and {_duration(self.read_stall_seconds)} waiting for reads",
                 f"queue      {self.queue_depth:.1f} of {self.queue_capacity} batches ready on average",
@@ -160,4 +163,5 @@ def summarise(counters: Mapping[str, float], gpu_utilization: float | None) -> L
         peak_memory_bytes=int(counters["peak_memory_bytes"]),
         memory_limit_bytes=int(counters["memory_limit_bytes"]),
         gpu_utilization=gpu_utilization,
+        read_per_byte_delivered=_ratio(counters["bytes_read"], counters["bytes_delivered"]),
     )
