@@ -76,6 +76,7 @@ PYBIND11_MODULE(_native, module) {
     return names;
   });
   bindings::bind_options(module);
+  bindings::bind_patches(module);
   bindings::bind_dataset(module);
   bindings::bind_loader(module);
   bindings::bind_prepare(module);

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 from . import _old_modules
 from ._base.errors import FormatError
 from ._data.fields import Augment, Field, Index, Info, Vector
+from ._data.patches import Avoid, Focus, Patches, Tiles
 
 if TYPE_CHECKING:
     from ._data.dataset import Dataset
     from ._loading.iterable import IterableDataset
     from ._loading.loader import DataLoader
+    from ._loading.stitch import stitch
     from ._monitoring.stats import LoaderStats
     from ._prepare.statistics import Statistics, statistics
     from ._prepare.summary import FieldStatistics
@@ -21,19 +23,24 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Augment",
+    "Avoid",
     "DataLoader",
     "Dataset",
     "Field",
     "FieldStatistics",
+    "Focus",
     "FormatError",
     "Index",
     "Info",
     "IterableDataset",
     "LoaderStats",
+    "Patches",
     "Statistics",
+    "Tiles",
     "Vector",
     "Writer",
     "statistics",
+    "stitch",
 ]
 
 # Importing torch takes seconds, and most commands do without it.
@@ -46,6 +53,7 @@ _LAZY = {
     "Statistics": "_prepare.statistics",
     "Writer": "_prepare.writer",
     "statistics": "_prepare.statistics",
+    "stitch": "_loading.stitch",
 }
 
 # Pickles name a class by its module, and only this one is sure to stay.

@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 # Type, big-endian, row shape, and bytes to skip; None for those if every file must have a header.
 _Raw = tuple[str, bool, tuple[int, ...] | None, int | None]
 _Type = tuple[str, tuple[int, ...]]
+_Sides = tuple[list[int], str]  # Extents, and their letters if they have any.
+_Rule = tuple[str, list[float], float, int | None]  # Array, values, share and channel.
 
 class FileArray(TypedDict):
     name: str
@@ -92,6 +94,29 @@ class Augment:
     @staticmethod
     def options() -> list[str]: ...
 
+class Cutting: ...
+
+class Scan:
+    def __init__(
+        self, threads: int, folder: bytes, progress: Callable[[float], object], warn: Callable[[str], object]
+    ) -> None: ...
+    def tiles(
+        self, size: _Sides, stride: _Sides | None, edge: str, avoid: Sequence[_Rule], places: ArrayLike | None
+    ) -> Cutting: ...
+    def patches(
+        self,
+        size: _Sides,
+        count: int,
+        by_area: bool,
+        focus: _Rule | None,
+        avoid: Sequence[_Rule],
+        fixed: bool,
+    ) -> Cutting: ...
+
+def patch_size(dataset: Dataset) -> _Sides: ...
+def scene_shapes(dataset: Dataset) -> NDArray[Any]: ...
+def tile_places(dataset: Dataset) -> NDArray[Any]: ...
+
 class Dataset:
     def __init__(
         self,
@@ -106,6 +131,7 @@ class Dataset:
         stage_limit: int,
         mapped_bytes: int,
         inflated_bytes: int,
+        patches: Cutting | None,
     ) -> None: ...
     def __len__(self) -> int: ...
     @property

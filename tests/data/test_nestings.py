@@ -7,6 +7,7 @@ import pytest
 from torch.utils.data import ConcatDataset, Subset
 
 import fastshard as fs
+from scenes import distinct, grid_of, patch_of, places_of, save_scenes
 from shards import ranks, save
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -43,6 +44,39 @@ def rows(rng, folder, shape, window):
         taken = np.concatenate(firsts).astype(int)[:, None] + np.arange(window)
         pictures, labels = pictures[taken], labels[taken]
     return lambda fields: fs.Dataset(source, fields, layout={"x": "CHW"}, **options), pictures, labels
+
+
+def patches(rng, folder, shape, window):
+    """The same, as patches of scenes that differ in size. A file's rows are scenes, or steps of windows."""
+    steps, size = window or 1, shape[1:]
+    extents = [[side + rng.randint(-min(2, side - 1) * bool(n), 30) for side in size] for n in range(3)]
+    stacks = distinct([(steps + rng.randrange(2), shape[0], *extent) for extent in extents], np.int64)
+    stacks = [(stack % 30011).astype("i2") for stack in stacks]
+    labels = distinct([(len(stack),) for stack in stacks], np.int64)
+    dtype, order = rng.choice(["<i2", "<i2", ">i2"]), rng.choice("CCCF")
+    stored = [stack.astype(dtype, order=order) for stack in stacks]
+    if rng.random() < 0.7:
+        source = {"x": save_scenes(folder, stored, "x"), "y": save_scenes(folder, labels, "y")}
+    else:
+        folder.mkdir()
+        source = [folder / f"{number}.npz" for number in range(len(stacks))]
+        for path, x, y in zip(source, stored, labels):
+            rng.choice([np.savez, np.savez_compressed])(path, x=x, y=y)
+    scenes = [
+        (x[at : at + window], y[at : at + window]) if window else (x[at], y[at])
+        for x, y in zip(stacks, labels)
+        for at in range(len(x) - steps + 1)
+    ]
+    stride, edge = [max(side // 2, 11) for side in size], rng.choice(["flush", "pad", "drop"])
+    options = {"io": rng.choice(["mmap", "pread"]), "stage": rng.choice([None, None, folder / "stage"])}
+    options.update(layout={"x": "CHW"}, window=window, patches=fs.Tiles(size, stride, edge=edge))
+    places = grid_of([x.shape[-2:] for x, _ in scenes], size, stride, edge)
+    if rng.random() < 0.5:
+        options["patches"] = fs.Patches(size, rng.randint(1, 60), fixed=True)
+        places = places_of(fs.Dataset(source, (fs.Field("x"), fs.Info("place")), **options)).tolist()
+    pictures = np.stack([patch_of(scenes[scene][0], origin, size) for scene, *origin in places])
+    labels = np.stack([scenes[scene][1] for scene, *_ in places])
+    return lambda fields: fs.Dataset(source, fields, **options), pictures, labels
 
 
 def selection(rng, shape, window):
@@ -92,7 +126,7 @@ def test_any_nesting_gives_numpys_rows(tmp_path, seed):
     fields = (*(field for field, _ in selections), fs.Field("y"))
     leaves, expected = [], []
     for number in range(rng.randint(1, 3)):
-        make, pictures, labels = rows(rng, tmp_path / str(number), shape, window)
+        make, pictures, labels = rng.choice([rows, rows, patches])(rng, tmp_path / str(number), shape, window)
         leaves.append((make(fields), len(expected) + np.arange(len(labels))))
         expected += keys([*(apply(pictures) for _, apply in selections), labels])
     dataset, numbers = nest(rng, leaves, 3)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from .._base import arguments as check
 from .._files.sources import PathLike, Source
+from .patches import Patches, Tiles
 from .samples import Samples
 from .structure import Fields, nest
 
@@ -46,6 +47,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
         sample_axis: The axis that counts rows. None makes each file one sample.
         window: Makes a sample of this many consecutive rows. Windows cross no file's end.
         stride: Rows from one window's start to the next; 1 by default.
+        patches: Tiles or Patches. Each row is then a scene, of any size, and each sample a patch of one.
         raw_dtype: The type of headerless files, or of untyped arrays such as bfloat16 saved as V2.
         raw_shape: The shape of a row in headerless files.
         raw_offset: The bytes to skip at the start of each headerless file. These three may be dicts by array.
@@ -64,6 +66,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
         sample_axis: int | None = 0,
         window: int | None = None,
         stride: int | None = None,
+        patches: Tiles | Patches | None = None,
         raw_dtype: Any = None,
         raw_shape: int | Sequence[int] | Mapping[str, int | Sequence[int]] | None = None,
         raw_offset: int | Mapping[str, int] | None = None,
@@ -77,6 +80,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
             sample_axis=sample_axis,
             window=window,
             stride=stride,
+            patches=patches,
             raw_dtype=raw_dtype,
             raw_shape=raw_shape,
             raw_offset=raw_offset,
@@ -129,6 +133,11 @@ class Dataset(torch.utils.data.Dataset[Any]):
             for array in self._samples.shards.arrays()
             if not array["problem"]
         ]
+
+    @property
+    def scenes(self) -> list[tuple[int, ...]] | None:
+        """Each scene's extents along the cut axes, in stored order. None without patches."""
+        return self._samples.scenes
 
     def __len__(self) -> int:
         return len(self._samples)

@@ -16,7 +16,9 @@ from .._files.opened import OpenedSource
 from .._files.raw import RawOptions
 from .._files.sources import PathLike, Source
 from .._system import resources
+from . import cutting
 from .fields import AnyField, Augment, Field, Info, to_augment
+from .patches import Patches, Tiles
 from .structure import Fields, flatten
 
 _PICKLE_VERSION = 1
@@ -44,6 +46,7 @@ class Samples:
         sample_axis: int | None = 0,
         window: int | None = None,
         stride: int | None = None,
+        patches: Tiles | Patches | None = None,
         raw_dtype: Any = None,
         raw_shape: Any = None,
         raw_offset: Any = None,
@@ -54,6 +57,7 @@ class Samples:
             raise ValueError("stride is the distance between windows, so it needs window.")
         self.window = 0 if window is None else check.integer(window, "window", 1)
         self.stride = 1 if stride is None else check.integer(stride, "stride", 1)
+        self.patches = cutting.checked(patches)
         self.io = check.choice(io, "io", ("auto", "mmap", "pread"))
         self._stage = reading.check_stage(stage)
         if sample_axis is not None:
@@ -70,6 +74,8 @@ class Samples:
         self._fingerprint = self.native.fingerprint
         self._length = len(self.native)
         self.types = self.native.types()
+        for message in self._scan_warnings:
+            check.warn(message)
         self._warn_of_unit_figures()
         self.source.warn_of_doubts(self.arrays_read())
 
@@ -86,6 +92,7 @@ class Samples:
             "layouts": self._layouts,
             "window": self.window,
             "stride": self.stride,
+            "patches": self.patches,
             "io": self.io,
             "stage": self._stage,
             "fingerprint": self._fingerprint,
@@ -103,6 +110,7 @@ class Samples:
         self._layouts = state["layouts"]
         self.window = state["window"]
         self.stride = state["stride"]
+        self.patches = state.get("patches")
         self.io = state["io"]
         self._stage = state["stage"]
         self._fingerprint = state["fingerprint"]
@@ -137,25 +145,32 @@ class Samples:
     @cached_property
     def native(self) -> _native.Dataset:
         files, size = len(self.paths), self.shards.bytes
-        dataset = _native.Dataset(
-            self.shards,
-            list(map(_native_field, self.fields)),
-            self._layouts,
-            window=self.window,
-            stride=self.stride,
-            io=reading.choose_io(self.io, network=self.file_system.network, files=files, size=size),
-            staged_io=reading.choose_io(self.io, network=False, files=files, size=size),
-            stage=os.fsencode(self.stage or ""),
-            stage_limit=reading.stage_limit(self.stage),
-            mapped_bytes=resources.memory_limit(),
-            inflated_bytes=min(reading.default_memory(), 2**30),
-        )
+        self._scan_warnings: list[str] = []
+        with cutting.native_cutting(self.patches, self._scan_warnings) as patches:
+            dataset = _native.Dataset(
+                self.shards,
+                list(map(_native_field, self.fields)),
+                self._layouts,
+                window=self.window,
+                stride=self.stride,
+                io=reading.choose_io(self.io, network=self.file_system.network, files=files, size=size),
+                staged_io=reading.choose_io(self.io, network=False, files=files, size=size),
+                stage=os.fsencode(self.stage or ""),
+                stage_limit=reading.stage_limit(self.stage),
+                mapped_bytes=resources.memory_limit(),
+                inflated_bytes=min(reading.default_memory(), 2**30),
+                patches=patches,
+            )
         if self._fingerprint not in (None, dataset.fingerprint):
             raise OSError(
                 f"{self.paths[0]} or another of the dataset's files has changed since the dataset was made. "
                 "Make the Dataset again."
             )
         return dataset
+
+    @cached_property
+    def scenes(self) -> list[tuple[int, ...]] | None:
+        return None if self.patches is None else list(map(tuple, _native.scene_shapes(self.native).tolist()))
 
     @cached_property
     def view(self) -> _native.View:

@@ -1,0 +1,42 @@
+// Scans one band of a scene: a range of its grid's first axis, and the whole of the others.
+#pragma once
+
+#include "fastshard/patches/index.hpp"
+#include "fastshard/patches/value_reader.hpp"
+
+namespace fastshard {
+
+struct Limit {
+  ValueReader reader;
+  double share;
+
+  bool broken_by(std::int64_t count, double elements) const {
+    return count > 0 && static_cast<double>(count) / elements > share;
+  }
+};
+
+// What to scan for.
+struct Search {
+  Tiling tiling;
+  std::vector<Limit> limits;
+  std::optional<ValueReader> focus;  // Only with a tiling that holds every place.
+};
+
+struct Band {
+  std::int64_t scene = 0;
+  PerAxis extent = {};  // The scene's, and 1 beyond the cut axes.
+  std::int64_t first = 0;
+  std::int64_t end = 0;
+  std::int64_t max_runs = 0;  // For each set.
+};
+
+// Called after each read, with its number of positions. It may throw.
+using ReadReport = std::function<void(std::int64_t)>;
+
+// `focus` has a set for every value, so some may be empty. Memory follows the band's size, not the scene's.
+ScenePlaces scan_band(const Search& search, const Band& band, const ReadReport& report);
+
+// Whether one patch, which may overhang, keeps all the limits.
+bool is_allowed(const Search& search, const Patch& patch, const PerAxis& extent, const ReadReport& report);
+
+}  // namespace fastshard

@@ -1,0 +1,76 @@
+// Where patches may start in one scene.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+namespace fastshard {
+
+// One number for each cut axis, in stored order.
+using PerAxis = std::array<std::int64_t, 4>;
+
+// What becomes of the remainder of an axis: a last tile that ends at the edge, one that overhangs, or none.
+enum class Edge : std::uint8_t { flush, pad, drop };
+
+struct GridAxis {
+  std::int64_t count = 1;
+  std::int64_t stride = 1;
+  std::int64_t last = 0;
+
+  GridAxis() = default;
+  GridAxis(std::int64_t extent, std::int64_t size, std::int64_t step, Edge edge) : stride(step) {
+    const std::int64_t room = extent - size;
+    if (room < 0) {
+      count = extent > 0 && edge != Edge::drop ? 1 : 0;
+      return;
+    }
+    count = room / stride + 1;
+    last = (count - 1) * stride;
+    // With gaps between the tiles, the next one may start beyond the edge.
+    if (last == room || edge == Edge::drop || (edge == Edge::pad && last + stride >= extent)) return;
+    ++count;
+    last = edge == Edge::pad ? last + stride : room;
+  }
+
+  std::int64_t origin(std::int64_t index) const { return std::min(index * stride, last); }
+};
+
+// Its places are numbered in C order.
+struct Grid {
+  int axes = 0;
+  std::array<GridAxis, 4> along = {};
+
+  std::int64_t count() const { return along[0].count * along[1].count * along[2].count * along[3].count; }
+
+  PerAxis origin(std::int64_t place) const {
+    PerAxis origin{};
+    for (int axis = axes - 1; axis > 0; --axis) {
+      origin[axis] = along[axis].origin(place % along[axis].count);
+      place /= along[axis].count;
+    }
+    origin[0] = along[0].origin(place);
+    return origin;
+  }
+};
+
+// What lays a grid over any scene. With the default stride and edge, it holds every place inside.
+struct Tiling {
+  int axes = 0;
+  PerAxis size = {1, 1, 1, 1};
+  PerAxis stride = {1, 1, 1, 1};
+  Edge edge = Edge::flush;
+
+  Grid over(const PerAxis& extent) const {
+    Grid grid{axes};
+    for (int axis = 0; axis < axes; ++axis) grid.along[axis] = {extent[axis], size[axis], stride[axis], edge};
+    return grid;
+  }
+
+  // Along one axis, the origin of the patch that holds an element as centrally as the edges allow.
+  std::int64_t centred_on(std::int64_t element, std::int64_t extent, int axis) const {
+    return std::max<std::int64_t>(0, std::min(element - size[axis] / 2, extent - size[axis]));
+  }
+};
+
+}  // namespace fastshard

@@ -1,0 +1,154 @@
+#include "fastshard/patches/value_reader.hpp"
+
+#include <bit>
+#include <utility>
+
+#include "fastshard/sampling/random.hpp"
+
+namespace fastshard {
+namespace {
+
+constexpr std::int64_t max_elements_read = std::int64_t{1} << 22;
+
+// In float32 data, -9999.9 is another number than in float64. Nothing if the type cannot hold it.
+std::optional<double> as_stored(double value, DType type) {
+  if (!is_floating(type) || type == DType::float64 || std::isinf(value)) return value;
+  const int digits = type == DType::float32 ? 24 : type == DType::float16 ? 11 : 8;
+  const int max_exponent = type == DType::float16 ? 16 : 128;
+  int exponent = 0;
+  std::frexp(value, &exponent);
+  const int last_place = std::max(exponent, 3 - max_exponent) - digits;
+  const double rounded = std::ldexp(std::nearbyint(std::ldexp(value, -last_place)), last_place);
+  return std::abs(rounded) < std::ldexp(1, max_exponent) ? std::optional(rounded) : std::nullopt;
+}
+
+}  // namespace
+
+ValueReader::ValueReader(const Scenes& scenes, const std::string& array, const std::vector<double>& values,
+                         std::optional<std::int64_t> channel, const std::string& argument)
+    : scenes_(scenes),
+      array_(scenes, array, argument),
+      cut_(array_.axes().cut),
+      start_(cut_.size()),
+      extent_(array_.axes().extents) {
+  if (values.empty()) refuse(argument, " needs at least one value.");
+  if (std::ranges::all_of(cut_, [](int cut) { return cut < 0; })) {
+    refuse(argument, " names the array '", array, "', which has none of the axes that are cut, ",
+           scenes.layouts().patch().letters, ". Name another, or give its layout.");
+  }
+  if (channel) choose_channel(*channel, argument);
+  depth_ = std::max<std::int64_t>(scenes.window(), 1);
+  for (std::size_t axis = 0; axis < cut_.size(); ++axis) depth_ *= cut_[axis] < 0 ? extent_[axis] : 1;
+  for (const double value : values) {
+    if (std::isnan(value)) {
+      has_nan_ = true;
+    } else if (const std::optional<double> stored = as_stored(value, array_.array().dtype)) {
+      values_.push_back(*stored + 0.0);  // No negative zero.
+    }
+  }
+  std::ranges::sort(values_);
+  values_.erase(std::ranges::unique(values_).begin(), values_.end());
+  if (values_.empty()) return;
+  lowest_ = values_.front();
+  highest_ = values_.back();
+}
+
+void ValueReader::choose_channel(std::int64_t channel, const std::string& argument) {
+  const std::size_t axis = array_.axes().letters.find('C');
+  if (axis == std::string::npos || cut_[axis] >= 0)
+    refuse(argument, " has channel=", channel, ", but its array has no uncut C axis. Leave channel out.");
+  const std::int64_t channels = std::exchange(extent_[axis], 1);
+  if (channel < -channels || channel >= channels)
+    refuse(argument, " has channel=", channel, ", but its array has ", channels, " channels.");
+  start_[axis] = channel < 0 ? channel + channels : channel;
+}
+
+std::optional<std::string> ValueReader::identity() const {
+  const Array& array = array_.array();
+  std::uint64_t digest = digest_of(array.name);
+  for (const Segment& segment : array.segments) {
+    const FileInfo& file = scenes_.files().shards().files()[segment.file];
+    const Stamp& stamp = file.stamp;
+    digest =
+        digest_of(concat(file.path, '\0', Shape{stamp.size, stamp.modified_ns, stamp.changed_ns}, stamp.inode,
+                         ' ', segment.offset, segment.shape, segment.strides, segment.big_endian ? '>' : '<'),
+                  digest);
+  }
+  for (std::int64_t scene = 0; scenes_.window() > 0 && scene < scenes_.count(); ++scene)
+    digest = derive_key(digest, scenes_.first_row(scene));
+  std::string text =
+      concat(digest, ' ', name_of(array.dtype), ' ', array_.axes().letters, start_, extent_, depth_);
+  text += has_nan_ ? " values nan" : " values";
+  for (const double value : values_) text += concat(' ', std::bit_cast<std::uint64_t>(value));
+  return text;
+}
+
+std::int64_t ValueReader::last_change_ns() const {
+  std::int64_t last = 0;
+  for (const Segment& segment : array_.array().segments)
+    last = std::max(last, scenes_.files().shards().files()[segment.file].stamp.changed_ns);
+  return last;
+}
+
+void ValueReader::read(const Area& area, std::vector<double>& buffer,
+                       const std::function<void(const Line&)>& take) const {
+  Shape start = start_;
+  Shape extent = extent_;
+  for (std::size_t axis = 0; axis < cut_.size(); ++axis) {
+    if (cut_[axis] < 0) continue;
+    start[axis] = area.start[cut_[axis]];
+    extent[axis] = area.extent[cut_[axis]];
+  }
+  read_box(area, std::move(start), std::move(extent), buffer, take);
+}
+
+void ValueReader::read_box(const Area& area, Shape start, Shape extent, std::vector<double>& buffer,
+                           const std::function<void(const Line&)>& take) const {
+  const std::int64_t elements = element_count(extent);
+  if (elements == 0) return;
+  for (std::size_t axis = 0; elements > max_elements_read && axis < extent.size(); ++axis) {
+    if (cut_[axis] >= 0 || extent[axis] == 1) continue;
+    const std::int64_t whole = std::exchange(extent[axis], extent[axis] / 2);
+    read_box(area, start, extent, buffer, take);
+    start[axis] += extent[axis];
+    extent[axis] = whole - extent[axis];
+    read_box(area, start, extent, buffer, take);
+    return;
+  }
+  if (std::ssize(buffer) < elements) buffer.resize(elements);
+  for (std::int64_t step = 0; step < std::max<std::int64_t>(scenes_.window(), 1); ++step) {
+    array_.read(area.scene, start, extent, buffer.data(), step);
+    split(area, extent, buffer.data(), take);
+  }
+}
+
+// A line takes the box's last axes that are not cut, and before them the last cut axes, if they are in order.
+void ValueReader::split(const Area& area, const Shape& extent, const double* elements,
+                        const std::function<void(const Line&)>& take) const {
+  PerAxis strides{};
+  Shape repeats{0};
+  for (std::int64_t cut = scenes_.axes() - 1, stride = 1; cut >= 0; stride *= area.extent[cut--]) {
+    strides[cut] = stride;
+    if (std::ranges::find(cut_, cut) != cut_.end()) continue;
+    for (const std::int64_t repeat : std::exchange(repeats, {})) {
+      for (std::int64_t i = 0; i < area.extent[cut]; ++i) repeats.push_back(repeat + i * stride);
+    }
+  }
+  std::int64_t depth = 1;
+  std::int64_t length = 1;
+  std::size_t outer = extent.size();
+  for (; cut_[outer - 1] < 0; --outer) depth *= extent[outer - 1];
+  for (int cut = scenes_.axes() - 1; outer > 0 && cut >= 0 && cut_[outer - 1] == cut; --outer, --cut)
+    length *= extent[outer - 1];
+  const std::int64_t lines = element_count(extent) / (length * depth);
+  for (std::int64_t line = 0; line < lines; ++line, elements += length * depth) {
+    std::int64_t position = 0;
+    std::int64_t rest = line;
+    for (std::size_t axis = outer; axis-- > 0; rest /= extent[axis]) {
+      if (cut_[axis] >= 0) position += rest % extent[axis] * strides[cut_[axis]];
+    }
+    for (const std::int64_t repeat : repeats) take({elements, position + repeat, length, depth});
+  }
+}
+
+}  // namespace fastshard
