@@ -88,6 +88,31 @@ def test_other_iterables_resume_by_skipping_with_a_warning(workers):
         list(other)
 
 
+def test_a_dataset_that_is_its_own_iterator_resumes():
+    class Restarting(stock.IterableDataset):
+        def __iter__(self):
+            self.at = 0
+            return self
+
+        def __next__(self):
+            self.at += 1
+            if self.at > 7:
+                raise StopIteration
+            return self.at
+
+        def state_dict(self):
+            return self.at
+
+        def load_state_dict(self, state):
+            self.at = state
+
+    loader, resumed = (fs.DataLoader(Restarting(), 3) for _ in range(2))
+    assert lists(itertools.islice(loader, 2)) == [[1, 2, 3], [4, 5, 6]]
+    resumed.load_state_dict(loader.state_dict())
+    iter(resumed)  # An iterator that is never used takes nothing away.
+    assert lists(resumed) == [[7]]
+
+
 def test_another_ranks_snapshots_are_not_used(monkeypatch):
     loader, resumed = (fs.DataLoader(Counted(), 3) for _ in range(2))
     next(iter(loader))

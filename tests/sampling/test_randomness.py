@@ -75,6 +75,17 @@ def test_a_given_sampler_and_the_model_draw_what_they_would_under_torch(dataset,
     assert script(fs.DataLoader) == script(stock.DataLoader)
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot be exact")
+def test_a_seeded_script_resumes_its_random_sampler(dataset):
+    def make():
+        torch.manual_seed(0)
+        return fs.DataLoader(dataset, 10, sampler=stock.RandomSampler(dataset))
+
+    first = indices(loader := make(), 2)
+    (resumed := make()).load_state_dict(loader.state_dict())
+    assert first + indices(resumed) == indices(make())
+
+
 def test_a_given_seed_or_a_resumed_pass_leaves_the_rng_alone(dataset):
     loader, resumed = (fs.DataLoader(dataset, 10, True) for _ in range(2))
     indices(loader, 2)

@@ -36,6 +36,10 @@ def trainer_sets_epoch() -> bool:
     return bool(frame and frame.f_back and frame.f_back.f_globals["__name__"].startswith(_TRAINER))
 
 
+def trainer_is_running() -> bool:
+    return caller(_TRAINER) is not None
+
+
 def _trainer_iterates(loader: Any) -> bool:
     combined = (frame.f_locals.get("self") for frame in callers(_in_trainer("utilities.combined_loader")))
     return any(each is loader for holder in combined for each in getattr(holder, "iterables", ()))

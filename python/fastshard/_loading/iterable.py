@@ -168,7 +168,7 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
         if loaded is not None and loaded.steps:
             worker_state.require_same_share(loaded, position)
             position.steps = loaded.steps
-        position.epoch = self._epoch.take(position.worker, position.workers, loaded and loaded.epoch)
+        position.epoch = self._epoch.take(position.worker, position.workers, loaded.epoch if loaded else None)
         if position.worker == 0 and torch.utils.data.get_worker_info() is not None:
             self._epoch.in_workers = True
         self._running = self._identity(order, placement), position

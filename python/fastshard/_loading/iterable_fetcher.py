@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import itertools
 import math
 import pickle
 from collections.abc import Callable, Iterator
@@ -18,7 +17,6 @@ from torch.utils.data.dataloader import DataLoader as TorchDataLoader
 from .._base import arguments as check
 from .._sampling.cursor import Cursor
 from .._sampling.passes import Pass
-from .._sampling.seeds import derive_seed
 from .._sampling.state import Snapshot, Streaming
 from .iterable import IterableDataset
 from .torch_fetcher import is_timeout, seeded_generator
@@ -38,7 +36,8 @@ class _Snapshotting(torch.utils.data.IterableDataset[Any]):
     """Yields each batch with its worker and that copy's state, since workers run ahead of the loop."""
 
     def __init__(self, loader: TorchDataLoader[Any], restore: Streaming | None) -> None:
-        self.dataset, self._collate, self._restore = loader.dataset, loader.collate_fn, restore
+        self.dataset: Any = loader.dataset
+        self._collate, self._restore = loader.collate_fn, restore
         self._size, self._drop_last = loader.batch_size, loader.drop_last
 
     def __iter__(self) -> Iterator[Any]:
@@ -62,7 +61,11 @@ class _Snapshotting(torch.utils.data.IterableDataset[Any]):
         return self
 
     def _take(self) -> list[Any]:
-        return list(itertools.islice(self._items, self._size or 1))
+        items: list[Any] = []
+        with contextlib.suppress(StopIteration):  # Not islice, whose iter() may start the dataset afresh.
+            while len(items) < (self._size or 1):
+                items.append(next(self._items))
+        return items
 
     def __next__(self) -> tuple[int, bytes | None, bool, Any]:
         if self._waits:  # torch asks worker 0 first, and it is not yet this one's turn.
@@ -138,7 +141,7 @@ class IterableFetcher:
         lasting = None if cursor.streaming_loaded or (workers and not loader.persistent_workers) else kept
         self.torch_loader = _make_torch_loader(loader, options, restore) if lasting is None else lasting
         self.torch_loader._IterableDataset_len_called = loader._IterableDataset_len_called
-        self.torch_loader.generator = seeded_generator(derive_seed(seed, current.step if restore else 0))
+        self.torch_loader.generator = seeded_generator(seed)
         rank, first = current.placement.rank, Snapshot()
         if restore is not None:
             self._streaming = replace(restore, rank=rank)
@@ -159,8 +162,7 @@ class IterableFetcher:
             for _ in range(current.step):
                 if self._fetch() is None:
                     break
-        current.streaming[current.step] = cursor.streaming = self._streaming
-        cursor.streaming_loaded = False
+        current.streaming[current.step] = self._streaming
 
     def next(self) -> tuple[Any, int] | None:
         item, current = self._fetch(), self._pass

@@ -32,7 +32,7 @@ class Loader(Protocol):
 
 
 class LoaderIterator:
-    """It starts at the first next(), because Lightning calls set_epoch after iter()."""
+    """Unless told to, it starts at the first next(), because Lightning calls set_epoch after iter()."""
 
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
@@ -55,7 +55,7 @@ class LoaderIterator:
         """Libraries reach into torch's iterator, for its workers above all."""
         if name in _OF_TORCH_ITERATOR and not self._ended:
             with self._lock:
-                self._start()
+                self.start()
         fetcher = self._running[1] if name in _OF_TORCH_ITERATOR and self._running else None
         inner = getattr(getattr(fetcher, "_fetcher", fetcher), "torch_iterator", None)
         if inner is None:
@@ -84,7 +84,7 @@ class LoaderIterator:
                 self._undelivered = [batch]
             raise
 
-    def _start(self) -> tuple[Pass, Fetcher]:
+    def start(self) -> tuple[Pass, Fetcher]:
         if self._running is None:
             try:
                 self._running, self._pid = self._loader._start_pass(), os.getpid()
@@ -98,7 +98,7 @@ class LoaderIterator:
         loader = self._loader
         if self._ended:
             raise StopIteration
-        current, fetcher = self._running or self._start()
+        current, fetcher = self._running or self.start()
         if self._undelivered:
             return current, self._undelivered.pop()
         if self._gives_up:

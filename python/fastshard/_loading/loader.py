@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 import torch.utils.data as torch_data
@@ -35,7 +35,12 @@ from .native_loader import Settings, build_loader
 from .options import Delivery, refuse_with_iterable, refuse_with_sampler, worker_count
 from .per_process import PerProcess
 
-_Batch_co = TypeVar("_Batch_co", covariant=True)
+if TYPE_CHECKING:  # With a default, a plain `DataLoader` is a complete annotation too.
+    import typing_extensions
+
+    _Batch_co = typing_extensions.TypeVar("_Batch_co", covariant=True, default=Any)
+else:
+    _Batch_co = TypeVar("_Batch_co", covariant=True)
 
 
 class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_Batch_co]):
@@ -211,7 +216,10 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
     def __iter__(self) -> Iterator[_Batch_co]:  # type: ignore[override]
         if type(self)._get_iterator is not TorchDataLoader._get_iterator:  # A subclass's own iterator.
             return super().__iter__()
-        return LoaderIterator(self)
+        iterator = LoaderIterator(self)
+        if isinstance(self.dataset, torch_data.IterableDataset) and not lightning.trainer_is_running():
+            iterator.start()  # As under torch. Only the Trainer settles such a pass's epoch after iter().
+        return iterator
 
     def check_worker_number_rationality(self) -> None:
         """Threads are capped, so torch's warning about too many is only for processes."""

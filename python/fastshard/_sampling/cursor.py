@@ -89,7 +89,7 @@ class Cursor:
         if self.latest is not None and not (self.latest.active and self.latest.epoch == epoch):
             self.latest = None
         self.next_epoch, self.manual, self._cycles = epoch, True, False
-        self._order_epoch = self.loaded and self.loaded.order_epoch
+        self._order_epoch = self.loaded.order_epoch if self.loaded else None
 
     def follow(self, epoch: int, *, anew: bool) -> None:
         """Takes the epoch of a framework that may make several passes in it, each in an order of its own.
@@ -125,14 +125,15 @@ class Cursor:
         self.generator, self.order.drawn_seed, self._drawn_early = generator, None, None
 
     def begin(self, *, draw: bool) -> Pass:
-        """The next pass. With `draw`, one that is not resumed takes a number from the RNG, as torch's does.
+        """The next pass. With `draw` it takes a number from the RNG, as torch's does.
 
+        Our own order draws none in mid-epoch, where the unbroken run did not. A given sampler starts again.
         If the RNG has been put back to where an earlier pass found it, that pass's order comes again.
         """
         self.settle_seed()
         drawn, self._drawn_early = self._drawn_early, None
         resumed, order = self._resumed(), self.order
-        if draw and not (resumed and resumed.history):
+        if draw and not (order.own and resumed and resumed.history):
             drawn = draw_seed(self.generator) if drawn is None else drawn
             if not (self.manual or order.given_seed is not None or order.must_agree(order.placement())):
                 self._order_epoch = self._order_epochs.setdefault(drawn, self._next_order_epoch())
@@ -158,7 +159,8 @@ class Cursor:
 
     def commit(self, current: Pass) -> None:
         """A pass has delivered its first batch, or has found that a resumed epoch has none left."""
-        self.loaded, self.latest = None, current
+        self.loaded, self.latest, self.streaming_loaded = None, current, False
+        self.streaming = current.streaming[max(current.streaming)] if current.streaming else None
         self._order_epoch = current.order_epoch + _CYCLE if self._cycles else None
         if not self.manual:
             self.next_epoch = current.epoch + 1
