@@ -17,7 +17,7 @@ from typing import Any
 
 from ..._base.sizes import format_size
 from ..doctor.node import Node, examine_node
-from . import options, output
+from . import options, output, scenes
 from .output import UsageError
 
 _BLOCK_SIZES = (256, 2048, 16384, 131072)
@@ -25,6 +25,8 @@ _BLOCK_SIZES = (256, 2048, 16384, 131072)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source_arguments(parser, required=False)
+    options.add_array_argument(parser)
+    scenes.add_patch_argument(parser)
     parser.add_argument(
         "--ranks",
         type=options.positive,
@@ -74,8 +76,13 @@ def _examine_source(args: argparse.Namespace, node: Node) -> tuple[dict[str, Any
     from ..doctor.advice import advise
     from ..doctor.mixing import WINDOW_BATCHES, measure_mixing, open_labels
 
-    arguments = {**options.dataset_arguments(args), "window": args.window, "stride": args.stride}
-    data = reads.describe(arguments)
+    windows = {"window": args.window, "stride": args.stride}
+    patches = scenes.open_rows_or_patches(args, **windows).patches
+    fields = options.chosen_fields(args)
+    arguments = {**options.dataset_arguments(args), **windows, "fields": fields, "patches": patches}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # They have just been shown.
+        data = reads.describe(arguments)
     labelled = args.label is not None or args.label_channel is not None
     labels = open_labels(arguments, args.label, args.label_channel) if labelled else None
     block_size = args.block_size or reads.block_size_for(data, node.memory_limit_bytes // node.ranks_on_node)

@@ -151,11 +151,14 @@ def add_array_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def chosen_fields(args: argparse.Namespace) -> dict[str, Field] | None:
+    return {name: Field(name) for name in args.array} if args.array else None
+
+
 def open_samples(args: argparse.Namespace, **options: Any) -> Samples:
     """The stored rows of the arrays that `--array` names, or of all."""
-    fields = args.array and {name: Field(name) for name in args.array}
     try:
-        return Samples(fields=fields, **dataset_arguments(args), **options)
+        return Samples(**{"fields": chosen_fields(args), **dataset_arguments(args), **options})
     except ValueError as error:
         error.args = (re.sub(r"(?<=out with )fields", "--array for each of the others", str(error)),)
         raise

@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 
 from ..._base.bfloat16 import BFLOAT16, widened
 from ..._data.fields import Field
-from ..._data.samples import Samples
 from ..._prepare import contact_sheet
-from . import options, output
+from . import options, output, scenes
 
 _MOST_SAMPLES = 64
 
@@ -24,6 +23,7 @@ _MOST_SAMPLES = 64
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source_arguments(parser)
     options.add_array_argument(parser)
+    scenes.add_patch_argument(parser)
     parser.add_argument(
         "-o",
         "--output",
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
         raise output.UsageError(f"--samples is {args.samples}, and the limit is {_MOST_SAMPLES}")
     output.check_json_target(args)
     _check_output(args.output)
-    samples = options.open_samples(args)
+    samples = scenes.open_rows_or_patches(args)
     options.warn_of_doubtful_layouts(args, samples)
     names = list(samples.structure) if isinstance(samples.structure, dict) else [None]
     pictures = [n for n, axes in enumerate(samples.native.axes()) if "H" in axes]
@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
         )
     if len(pictures) < len(names):
         names = [names[n] for n in pictures]
-        samples = Samples(fields=[Field(name) for name in names], **options.dataset_arguments(args))
+        samples = options.open_samples(args, fields=[Field(name) for name in names], patches=samples.patches)
     layouts = samples.native.axes()
     is_square = all(
         shape[a.index("H")] == shape[a.index("W")] for a, (_, shape) in zip(layouts, samples.types)

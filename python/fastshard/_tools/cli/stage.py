@@ -10,7 +10,7 @@ import os
 import time
 
 from ..._base.sizes import format_size
-from . import options, output
+from . import options, output, scenes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     output.check_json_target(args)
-    samples = options.open_samples(args, stage=args.folder)
+    samples = scenes.open_rows_or_patches(args, stage=args.folder)
     if samples.stage is None:
         raise ValueError("there is no scratch folder to stage in; name one in place of 'auto'")
     keys = {samples.source.key_of(array) for array in samples.arrays_read()}

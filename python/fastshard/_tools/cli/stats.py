@@ -1,4 +1,5 @@
 """Compute each channel's mean, standard deviation, range and count in one pass. NaN is skipped.
+Of scenes that differ in size, each element counts once.
 
 The --json report is what fastshard.Statistics.load reads.
 """
@@ -6,10 +7,17 @@ The --json report is what fastshard.Statistics.load reads.
 from __future__ import annotations
 
 import argparse
+import math
+from typing import Any
 
+from ..._base.arguments import warn
+from ..._data.fields import Field
+from ..._data.patches import Tiles
+from ..._data.samples import Samples
+from ..._prepare.findings import ArrayFacts
 from ..._prepare.statistics import summarise
 from ..._prepare.summary import FIGURES, Statistics
-from . import options, output
+from . import options, output, scenes
 
 _MOST_LINES = 64  # For each array. The JSON has everything.
 
@@ -52,19 +60,60 @@ def _describe(stats: Statistics, named: bool) -> str:
     return "\n".join(lines)
 
 
-def run(args: argparse.Namespace) -> int:
-    output.check_json_target(args)
-    nodata = options.per_array(args.nodata, "--nodata", _number)
-    samples = options.open_samples(args)
+def _summarise(args: argparse.Namespace, samples: Samples, nodata: Any, labels: Any) -> Statistics:
     options.warn_of_doubtful_layouts(args, samples)
     with output.progress("samples", len(samples), "sample") as bar:
-        stats = summarise(
+        return summarise(
             samples.view,
             [samples],
             nodata=nodata,
-            labels=None in (args.labels or ()) or args.labels,
+            labels=labels,
             num_workers=args.threads,
             progress=lambda done: bar.update(done - bar.n),
         )
-    output.report(args, stats.to_dict(), _describe(stats, isinstance(samples.structure, dict)))
+
+
+def _every_element(args: argparse.Namespace, array: ArrayFacts) -> Samples:
+    """Tiles that do not overlap, with NaN where they overhang."""
+    if not array.is_uneven:
+        return options.open_samples(args, fields=Field(array.name))
+    exact = "float32" if array.dtype.endswith(("bool", "int8", "int16")) else "float64"
+    field = Field(
+        array.name, dtype=exact if "int" in array.dtype or array.dtype == "bool" else None, pad=math.nan
+    )
+    tiles = Tiles(scenes.sides_of(array, scenes.layout_of(args, array)), edge="pad")
+    return options.open_samples(args, fields=field, patches=tiles)
+
+
+def _summarise_scenes(
+    args: argparse.Namespace, arrays: list[ArrayFacts], nodata: Any, labels: Any
+) -> Statistics:
+    """An array at a time, since a scene's label would else count once for each of its tiles."""
+    by_name = {array.name or "0": array for array in arrays}
+    if labels is True:
+        labels = [name for name, array in by_name.items() if "float" not in array.dtype] or list(by_name)
+    if not isinstance(nodata, dict):
+        nodata = dict.fromkeys(by_name, nodata)
+    if unknown := {*nodata, *(labels or ()), *(args.array or ())} - by_name.keys():
+        raise ValueError(f"there is no array {unknown.pop()!r}, only {list(by_name)}")
+    warn("the rows differ in shape, so they are taken for scenes")
+    fields = {
+        name: _summarise(args, _every_element(args, array), nodata.get(name), name in (labels or ()))[0]
+        for name, array in by_name.items()
+    }
+    return Statistics(fields, arrays[0].rows)
+
+
+def run(args: argparse.Namespace) -> int:
+    output.check_json_target(args)
+    nodata = options.per_array(args.nodata, "--nodata", _number)
+    labels = None in (args.labels or ()) or args.labels
+    try:
+        samples = options.open_samples(args)
+    except ValueError as refusal:
+        arrays = scenes.uneven_arrays(args, refusal)
+        stats, named = _summarise_scenes(args, arrays, nodata, labels), arrays[0].name is not None
+    else:
+        stats, named = _summarise(args, samples, nodata, labels), isinstance(samples.structure, dict)
+    output.report(args, stats.to_dict(), _describe(stats, named))
     return 0

@@ -90,7 +90,7 @@ class _Reference:
 
 
 def open_labels(arguments: dict[str, Any], array: str | None, channel: int | None) -> Dataset:
-    return Dataset(**arguments, fields=Field(array, channels=channel))
+    return Dataset(**{**arguments, "fields": Field(array, channels=channel)})
 
 
 def measure_mixing(

@@ -1,0 +1,169 @@
+"""What the headers of a source's files add up to: its arrays, and which files are odd."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from .. import _native
+from .._files.pairing import ArrayFiles, pairing_warnings
+from .survey import File, Survey
+
+Shape = tuple[int, ...]
+_Member = tuple[File, "_native.FileArray"]
+
+
+@dataclass
+class ArrayFacts:
+    name: str | None
+    dtype: str
+    files: list[tuple[str, int, Shape]]  # Path, rows, and their shape.
+
+    @property
+    def rows(self) -> int:
+        return sum(rows for _, rows, _ in self.files)
+
+    @property
+    def shapes(self) -> Counter[Shape]:
+        """How many files have each. A file without rows says nothing about the others."""
+        return Counter(shape for _, rows, shape in self.files if rows or not self.rows)
+
+    @property
+    def usual_shape(self) -> Shape:
+        return self.shapes.most_common(1)[0][0]
+
+    @property
+    def middling_shape(self) -> Shape:
+        shapes = sorted(self.shapes.elements(), key=math.prod)
+        return shapes[len(shapes) // 2]
+
+    @property
+    def extents(self) -> list[tuple[int, int]]:
+        """The least and the most along each axis."""
+        return [(min(axis), max(axis)) for axis in zip(*self.shapes)]
+
+    @property
+    def is_uneven(self) -> bool:
+        return len(self.shapes) > 1
+
+    @property
+    def has_usual_shape(self) -> bool:
+        return 2 * self.shapes[self.usual_shape] > sum(self.shapes.values())
+
+
+def _rows_and_shape(shape: Shape, axis: int | None) -> tuple[int, Shape] | None:
+    if axis is None:
+        return 1, shape
+    if not -len(shape) <= axis < len(shape):
+        return None
+    axis %= len(shape)
+    return shape[axis], shape[:axis] + shape[axis + 1 :]
+
+
+class Findings:
+    """Rows that differ in shape are scenes if `scenes` says so, or if no shape is that of most files."""
+
+    def __init__(
+        self,
+        survey: Survey,
+        sample_axis: int | None,
+        *,
+        scenes: bool = False,
+        only: Collection[str] | None = None,
+    ) -> None:
+        self.problems = [*survey.problems, *(file.problem for file in survey.files if file.problem)]
+        self.notes = list(survey.warnings)
+        self.arrays: list[ArrayFacts] = []
+        self._sample_axis = sample_axis
+        self._scenes = scenes
+        readable = [file for file in survey.files if not file.problem]
+        members: dict[tuple[str | None, str], list[_Member]] = {}
+        for file in readable:
+            for array in file.arrays:
+                members.setdefault((file.key, array["name"]), []).append((file, array))
+        per_key = Counter(key for key, _ in members)
+        names = []
+        named: dict[str, ArrayFiles] = {}
+        for (key, member), found in members.items():
+            alone = key is not None and per_key[key] == 1
+            names.append(name := ".".join(filter(None, [key, "" if alone else member])))
+            facts = self._add_array(name, found) if not only or name in only else None
+            if facts and key is not None and key not in named:
+                filled = [(path, rows) for path, rows, _ in facts.files if rows]
+                paths, rows = [path for path, _ in filled], [rows for _, rows in filled]
+                named[key] = ArrayFiles(paths, rows, survey.found[key].in_own_order)
+        self.problems += (
+            f"there is no array {name!r}, only {names}" for name in only or () if name not in names
+        )
+        self.notes += pairing_warnings(named)
+        self._compare_members(readable)
+        totals = {array.name: array.rows for array in self.arrays}
+        if len(set(totals.values())) > 1 and not self.problems:
+            self.problems.append(f"named arrays need equal totals, but their rows are {totals}")
+
+    def _compare_members(self, files: list[File]) -> None:
+        for key in dict.fromkeys(file.key for file in files):
+            names = {
+                f.path: tuple(sorted(array["name"] for array in f.arrays)) for f in files if f.key == key
+            }
+            ((usual, _),) = Counter(names.values()).most_common(1)
+            self.problems += (
+                f"{path} holds the arrays {list(own)}, and most files hold {list(usual)}"
+                for path, own in names.items()
+                if own != usual
+            )
+
+    def _note(self, paths: list[str], what: str) -> None:
+        others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
+        if paths and (note := f"{what}: {paths[0]}{others}") not in self.notes:
+            self.notes.append(note)
+
+    def _usable(self, members: list[_Member]) -> list[tuple[str, int, str, Shape]]:
+        usable = []
+        for file, array in members:
+            place = f"{file.path} (array {array['name']!r})" if array["name"] else file.path
+            split = _rows_and_shape(array["shape"], self._sample_axis)
+            if array["problem"]:
+                self.problems.append(f"{place}: {array['problem']}")
+            elif split is None:
+                what = f"shape {array['shape']}" if array["shape"] else "a scalar"
+                self.problems.append(
+                    f"{place} holds {what}, with no axis {self._sample_axis}; check --sample-axis"
+                )
+            else:
+                usable.append((file.path, split[0], array["dtype"], split[1]))
+        return usable
+
+    def _add_array(self, name: str, members: list[_Member]) -> ArrayFacts | None:
+        usable = self._usable(members)
+        if not usable:
+            return None
+        filled = [each for each in usable if each[1]] or usable
+        ((kind, _),) = Counter((dtype, len(shape)) for _, _, dtype, shape in filled).most_common(1)
+        alike = [(path, rows, shape) for path, rows, dtype, shape in usable if (dtype, len(shape)) == kind]
+        facts = ArrayFacts(name or None, kind[0], alike)
+        usual = facts.usual_shape
+        are_scenes = facts.is_uneven and (self._scenes or not facts.has_usual_shape)
+        if are_scenes:
+            self.notes.append(
+                f"the rows{f' of {name!r}' if name else ''} differ in shape, so they need patches="
+            )
+        else:
+            facts.files = [(path, rows, shape) for path, rows, shape in alike if shape == usual]
+        for path, rows, dtype, shape in usable:
+            is_alike = (dtype, len(shape)) == kind
+            if rows and not (is_alike and (are_scenes or shape == usual)):
+                self.problems.append(
+                    f"{path} has {dtype} rows of shape {shape}, and most files have {kind[0]} {usual}"
+                    + ("; if they are scenes to cut patches from, give --patch" if is_alike else "")
+                )
+        self._note([path for path, rows, _, _ in usable if not rows], "no rows")
+        slower = "which is slower to read (fastshard reshard converts it)"
+        self._note([f.path for f, a in members if a["compressed"]], f"compressed, {slower}")
+        self._note([f.path for f, a in members if a["big_endian"]], f"big-endian, {slower}")
+        scattered = [f.path for f, a in members if a["fortran_order"] and sum(n > 1 for n in a["shape"]) > 1]
+        self._note(scattered, f"Fortran order, {slower}")
+        self.arrays.append(facts)
+        return facts
