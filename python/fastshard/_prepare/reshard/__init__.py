@@ -1,1 +1,1 @@
-"""The steps of `fastshard reshard`: read, convert, shuffle."""
+"""The steps of `fastshard reshard`: read, convert, shuffle, write."""

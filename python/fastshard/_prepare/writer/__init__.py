@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import numbers
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 from ..._base.arguments import warn
 from ..._base.bfloat16 import dtype_name
 from ..._base.sizes import format_size, parse_size
-from ..._files.manifest import PART_SEPARATOR, Array, Manifest, ShardName
+from ..._files.manifest import PART_SEPARATOR, Manifest, ShardName
 from ..._files.sources import PathLike, absolute_path
 from .claim import Claim
 from .rows import as_arrays, describe
@@ -289,22 +288,3 @@ class Writer:
         self._room = 0
         for stream in self._streams.values():
             stream.end_shard()
-
-
-class PlannedWriter(Writer):
-    """Knows its total. Its shards end after the rows in `ends`, or else differ by at most one row."""
-
-    def __init__(self, folder: PathLike, total_rows: int, ends: Sequence[int] | None, **options: Any) -> None:
-        super().__init__(folder, **options)
-        self._total_rows = total_rows
-        self._ends = ends
-
-    def _rows_of_next_shard(self) -> int:
-        if self._ends is not None:
-            return self._ends[bisect.bisect_right(self._ends, self._rows)] - self._rows
-        left = self._total_rows - self._rows
-        shards = -(-left // super()._rows_of_next_shard())
-        return -(-left // shards)
-
-    def arrays(self) -> list[Array]:
-        return self._manifest().arrays

@@ -24,7 +24,7 @@ from ..._files.sources import absolute_path
 from ..._prepare.reshard.convert import convert, parse_dtype
 from ..._prepare.reshard.read import Reader
 from ..._prepare.reshard.shuffle import Batch, Shuffle
-from ..._prepare.writer import PlannedWriter
+from ..._prepare.reshard.write import PlannedWriter
 from ..._prepare.writer.rows import describe
 from . import options, output
 
