@@ -38,7 +38,9 @@ class LoaderAttributes:
         if "_delivery" in vars(self):
             for cursor in (self._cursor, *self._cursors_within()):
                 lightning.join_data_parallel_group(cursor.order)
-            ray.refuse_rebuilding(augments=self._delivery.augment != Augment())
+            ray.refuse_rebuilding(
+                augments=self._delivery.augment != Augment() or self._delivery.transform is not None
+            )
         return vars(self).get("worker_init_fn")
 
     @worker_init_fn.setter
@@ -51,7 +53,8 @@ class LoaderAttributes:
                 old = vars(self)[name]
                 if bool(value) != bool(old) if name == "shuffle" else value != old:
                     raise refuse_assignment(name)
-            if name in DELIVERY_OPTIONS:
+            # Programs keep a `transform` of their own on loaders, and apply it themselves.
+            if name in DELIVERY_OPTIONS or (name == "transform" and self._delivery.transform is not None):
                 self._set_delivery(**{**vars(self._delivery), name: value})
             elif name == "num_workers":
                 self._threads = worker_count(value)
@@ -74,7 +77,7 @@ class LoaderAttributes:
         vars(self).update(attributes)
         self._finish(**delivery)
 
-    def _finish(self, augment: Any, device: Any, memory: Any) -> None:
+    def _finish(self, augment: Any, device: Any, memory: Any, transform: Any = None) -> None:
         """The last step in making a loader, or in unpickling one."""
         self._per_process = PerProcess()
         if self._cursor.order.own:
@@ -83,10 +86,10 @@ class LoaderAttributes:
             for name in _STATE_METHODS:
                 if getattr(type(self), name).__module__ == "fastshard._loading.loader":
                     vars(self)[name] = getattr(self._cursor, name)
-        self._set_delivery(augment, device, memory)
+        self._set_delivery(augment, device, memory, transform)
 
-    def _set_delivery(self, augment: Any, device: Any, memory: Any) -> None:
-        self._delivery = Delivery.of(augment, device, memory, native=self._native)
+    def _set_delivery(self, augment: Any, device: Any, memory: Any, transform: Any) -> None:
+        self._delivery = Delivery.of(augment, device, memory, transform, native=self._native)
         if self._cursor.order.own and isinstance(self.sampler, PlanSampler):
             self.sampler.augment = self._delivery.augment
 

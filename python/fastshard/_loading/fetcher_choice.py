@@ -19,12 +19,13 @@ from .._sampling.passes import Pass
 from .._sampling.seeds import derive_seed
 from .._system import cuda
 from .fetchers import Collate, Fetcher, PlanFetcher, SamplerFetcher, batch_packer, item_packer
-from .iterable_fetcher import IterableFetcher
+from .iterable_fetcher import IterableFetcher, has_state
 from .moving import MovingFetcher
 from .native_loader import NativeLoader, Settings
 from .options import Delivery
 from .per_process import PerProcess
 from .torch_fetcher import TorchFetcher, any_batch, make_torch_loader, torch_options
+from .transforming import TransformingFetcher
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,8 @@ class FetcherChoice:
     def native_loader(self) -> NativeLoader | None:
         if self.data is None:
             return None
-        # A given collate_fn works on the CPU, so its results are pinned and moved afterwards.
-        direct = self._collate is None
+        # A given collate_fn or transform works on the CPU, so its results are pinned and moved afterwards.
+        direct = self._collate is None and self.delivery.transform is None
         settings = Settings(
             self.delivery.augment,
             self.threads,
@@ -69,8 +70,16 @@ class FetcherChoice:
         return self.held.native_loader(self.data, self.cursor, settings)
 
     def fetcher(self, current: Pass) -> Fetcher:
-        native = self.native_loader()
-        if native is None:
+        native, transform = self.native_loader(), self.delivery.transform
+        fetcher: Fetcher
+        if transform is not None:
+            inner = self._torch_fetcher if native is None else functools.partial(self._core_fetcher, native)
+            # Such a dataset's state is recorded as each batch is fetched.
+            dataset = self.loader.dataset
+            in_step = isinstance(dataset, torch.utils.data.IterableDataset) and has_state(dataset)
+            fetcher = TransformingFetcher(inner, current, transform, ahead=0 if in_step else 2)
+            pin = pin_nested if self._pins else None
+        elif native is None:
             fetcher, pin = self._torch_fetcher(current), None
         elif self._collate is None:
             return self._core_fetcher(native, current)
@@ -95,7 +104,7 @@ class FetcherChoice:
 
     def _torch_fetcher(self, current: Pass) -> Fetcher:
         loader, order = self.loader, self.cursor.order
-        options = torch_options(loader, pin=self._pins)
+        options = torch_options(loader, pin=self._pins and self.delivery.transform is None)
         key = id(loader.dataset), order.seed(current.placement), options
         kept, seed = self.held.kept_torch_loader(key), self._worker_seed(current)
         if isinstance(loader.dataset, torch.utils.data.IterableDataset):

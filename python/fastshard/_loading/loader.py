@@ -59,6 +59,7 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
         world_size: 1 reads everything, inside a distributed job too.
         device: Delivers batches there, copied ahead on a side stream.
         memory: Caps the buffers, as in "4GiB". By default half of this rank's share of the job's memory.
+        transform: Makes the batch to deliver of each batch: ahead, in order, on a background thread.
     """
 
     __module__ = "fastshard"
@@ -92,9 +93,11 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
         world_size: int | None = None,
         device: torch.device | str | int | None = None,
         memory: int | str | None = None,
+        transform: Callable[[Any], Any] | None = None,
     ) -> None:
         options: dict[str, Any] = {"shuffle": shuffle, "seed": seed, "block_size": block_size, "tail": tail}
         options.update(rank=rank, world_size=world_size, augment=augment, device=device, memory=memory)
+        options.update(transform=transform)
         attributes = vars(self)
         # Frameworks rebuild a loader from the attributes that are named like its arguments.
         self._subclass_names = tuple(
@@ -157,7 +160,7 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
         if self._native:
             attributes.update(persistent_workers=persistent_workers, prefetch_factor=prefetch_factor)
             self.num_workers = resources.usable_cpus() if num_workers is None else num_workers
-        self._finish(augment, device, memory)
+        self._finish(augment, device, memory, transform)
         self._check_early()
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,10 +24,13 @@ class Delivery:
     augment: Augment
     device: torch.device | None
     memory: int | None
+    transform: Callable[[Any], Any] | None
 
     @staticmethod
-    def of(augment: Any, device: Any, memory: Any, *, native: bool) -> Delivery:
+    def of(augment: Any, device: Any, memory: Any, transform: Any, *, native: bool) -> Delivery:
         augment = to_augment(augment)
+        if transform is not None and not callable(transform):
+            raise TypeError(f"transform must be a function of a batch, got {transform!r}.")
         if not native:
             refuse(
                 {"memory": memory, "augment": None if augment == Augment() else augment},
@@ -40,6 +43,7 @@ class Delivery:
             augment,
             None if device is None else torch.device(device),
             None if memory is None else parse_size(memory, "memory"),
+            transform,
         )
 
 
@@ -53,7 +57,7 @@ def refuse_with_iterable(options: Mapping[str, Any]) -> None:
     refuse(
         options,
         "with an iterable dataset, which makes its own order and batches. Remove it.",
-        (name for name in options if name not in ("shuffle", "device")),
+        (name for name in options if name not in ("shuffle", "device", "transform")),
     )
 
 
