@@ -54,6 +54,7 @@ def leaks(history: dict[str, array]) -> list[str]:
 
 def run_trial(seed: int) -> int:
     folder, trial = Path(tempfile.mkdtemp(prefix="fastshard-soak-")), None
+    os.environ["FASTSHARD_CACHE"] = str(folder / "cache")
     try:
         trial = Trial(Random(seed), folder)
         return trial.run()
