@@ -1,7 +1,6 @@
 """The training examples, run by torchrun on two ranks."""
 
 import re
-import sys
 
 import numpy as np
 
@@ -30,17 +29,15 @@ def test_the_demo_learns(tmp_path):
 
 def test_flood_segmentation_finds_dark_water(tmp_path):
     random = np.random.default_rng(0)
-    mask = random.integers(0, 2, (16, 16), dtype=np.int16).repeat(8, axis=0).repeat(8, axis=1)
-    image = (random.normal(-10, 2, (2, 128, 128)) - 8 * mask).astype(np.float32)
-    image[:, :3], mask[:3] = np.nan, -1
-    np.save(tmp_path / "image.npy", image)
-    np.save(tmp_path / "mask.npy", mask)
-    patches = tmp_path / "patches"
-    run([sys.executable, EXAMPLES / "cut_patches.py", *sorted(tmp_path.glob("*.npy")), patches, "--size", 16])
-    assert np.array_equal(np.load(patches / "test/masks/1.npy")[1], mask[16:32, 112:])
-
     sources = []
-    for part in ("train", "test"):
-        sources += [f"--{part}", patches / part / "images", patches / part / "masks"]
-    output = run([*torchrun(), EXAMPLES / "flood_segmentation.py", *sources, "--batch-size", 4])
+    for part, shapes in ("train", [(12, 9), (7, 16)]), ("test", [(11, 9), (4, 10), (3, 3)]):
+        sources += [f"--{part}", tmp_path / f"{part}_image_*.npy", tmp_path / f"{part}_mask_*.npy"]
+        for number, shape in enumerate(shapes):
+            mask = random.integers(0, 2, shape, dtype=np.int16).repeat(8, axis=0).repeat(8, axis=1)
+            image = (random.normal(-10, 2, (2, *mask.shape)) - 8 * mask).astype(np.float32)
+            image[:, :3], mask[:3] = np.nan, -1
+            np.save(tmp_path / f"{part}_image_{number}.npy", image)
+            np.save(tmp_path / f"{part}_mask_{number}.npy", mask)
+    options = ["--size", 16, "--count", 160, "--batch-size", 4]
+    output = run([*torchrun(), EXAMPLES / "flood_segmentation.py", *sources, *options])
     assert float(re.findall(r"water IoU ([\d.]+)", output)[-1]) > 0.9
