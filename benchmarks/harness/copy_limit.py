@@ -46,7 +46,7 @@ class CopyLimit:
     """The gather for one job. `buffers` holds, for each stored array, one slot per row of all batches."""
 
     def __init__(self, job: Job) -> None:
-        self._gather = _build(job.work).gather
+        self._gather = build(job.work, "copy_limit").gather
         self._gather.restype = ctypes.c_double
         self._shards = job.open_shards()
         self._positions: dict[int, np.ndarray] = {}
@@ -63,7 +63,7 @@ class CopyLimit:
                     f"{job.workload.name} writes {written} bytes for {needed}: not 1, 2, 4 or 8 times"
                 )
             slot = math.ceil(written / 64) * 64
-            self.buffers.append(_huge_pages(BUFFERS * job.batch * slot).reshape(-1, slot))
+            self.buffers.append(huge_pages(BUFFERS * job.batch * slot).reshape(-1, slot))
             self._addresses.append(np.concatenate([_row_addresses(s[array]) for s in self._shards])[order])
             pointers = self._addresses[-1].ctypes.data, self.buffers[-1].ctypes.data
             lanes.append(_Lane(*pointers, written // repeats, repeats, slot))
@@ -91,7 +91,7 @@ def _row_addresses(rows: np.ndarray) -> np.ndarray:
     return rows.ctypes.data + np.arange(len(rows), dtype=np.int64) * rows.strides[0]
 
 
-def _huge_pages(size: int) -> np.ndarray:
+def huge_pages(size: int) -> np.ndarray:
     memory = mmap.mmap(-1, size + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         memory.madvise(mmap.MADV_HUGEPAGE)
@@ -101,11 +101,11 @@ def _huge_pages(size: int) -> np.ndarray:
     return buffer
 
 
-def _build(work: Path) -> ctypes.CDLL:
-    source = Path(__file__).with_suffix(".cpp")
+def build(work: Path, name: str) -> ctypes.CDLL:
+    source = Path(__file__).with_name(f"{name}.cpp")
     # Built for this very processor, so a work folder shared between hosts needs one library for each.
     digest = hashlib.sha256(source.read_bytes() + platform.node().encode()).hexdigest()[:12]
-    library = work.resolve() / f"copy_limit-{digest}.so"
+    library = work.resolve() / f"{name}-{digest}.so"
     if not library.exists():
         partial = library.with_suffix(f".{os.getpid()}")
         flags = ["-std=c++20", "-O3", "-march=native", "-shared", "-fPIC", "-pthread"]

@@ -19,12 +19,14 @@ sys.path.append(str(BENCHMARKS))
 import compare  # noqa: E402
 import latency  # noqa: E402
 import limit  # noqa: E402
-from harness import copy_limit, report, runner, worker  # noqa: E402
+from harness import copy_limit, crop_limit, patch_peers, report, runner, worker  # noqa: E402
 from harness.reference import Checker, Draw, WrongValues, expected  # noqa: E402
 from harness.workloads import MAIN, SHARDS, WORKLOADS, Job  # noqa: E402
 from peers import _sources, fastshard, recipe  # noqa: E402
 from soak.__main__ import leaks  # noqa: E402
 from soak.exercises import Trial  # noqa: E402
+
+from scenes import distinct, patch_of  # noqa: E402
 
 SCALE = 0.002
 
@@ -133,6 +135,27 @@ def test_the_copy_limit_really_moves_the_bytes(name, work):
                 assert all(row[at : at + 64] in lines for at in range(0, whole, 64))
                 assert row[-16:] in copied
                 assert slot[written - 16 : written].any()
+
+
+@pytest.mark.parametrize("size", [(5, 16), (3, 4, 32)])
+def test_the_crop_limit_and_the_numpy_peers_really_cut_the_boxes(size, work):
+    channels = 1 if len(size) == 3 else 4
+    scenes = distinct([(channels, *(side + more for side in size)) for more in (3, 6)])
+    places = np.array([[0, 1, 2, 3], [1, 6, 0, 5], [1, 2, 2, 1]])[:, : 1 + len(size)]
+    wanted = {patch_of(scenes[scene], origin, size).tobytes() for scene, *origin in places}
+    bare = crop_limit.CropLimit(scenes, places, (channels, *size), 2, work)
+    for method in crop_limit.METHODS:
+        bare.buffers[:] = 0
+        assert bare.run(2, method, 0.002) > 0
+        assert {slot.tobytes() for slot in bare.buffers if slot.any()} <= wanted
+        assert bare.buffers.any()
+    for batches in (
+        patch_peers.numpy_samples(scenes, size, 3, 0, copy=False),
+        patch_peers.numpy_batches(scenes, size, 3, 0),
+    ):
+        for patch in next(batches).numpy():
+            (scene,) = (scene for scene in scenes if patch.flat[0] in scene)
+            assert np.array_equal(patch, patch_of(scene, np.argwhere(scene == patch.flat[0])[0, 1:], size))
 
 
 def test_copies_that_are_quick_to_make_again_are_evicted_first(tmp_path):
