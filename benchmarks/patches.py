@@ -180,9 +180,7 @@ def counter(file: str, name: str) -> int:
 def cold(work: Path, args) -> None:
     """Bytes asked for count in full, since the page cache would hide a second read of data this small."""
     memory = 768 * MIB
-    print(
-        f"An epoch's bytes as a share of the scenes', with block shuffle, io='pread' and memory={memory // MIB}MiB.\n"
-    )
+    print(f"Bytes are an epoch's, over the scenes'. Block shuffle, pread, memory={memory // MIB}MiB.\n")
     print(
         "| Patches | Cut | block_size | Bytes asked for | Bytes from disk | Private MiB | Scenes in a batch |"
     )

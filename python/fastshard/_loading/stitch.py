@@ -57,7 +57,8 @@ def stitch(
     rows = _rows_of_rank(places[:, 0], placement.rank, placement.world_size)
     if not len(rows):
         return iter(())
-    loader = DataLoader(Subset(dataset, rows), batch_size, world_size=1, **loader_options)  # type: ignore[arg-type]
+    mine = Subset(dataset, rows)  # type: ignore[arg-type]
+    loader: DataLoader[Any] = DataLoader(mine, batch_size, world_size=1, **loader_options)
     return _scenes(predict, loader, dataset._samples, places[rows], blend)
 
 
@@ -75,7 +76,11 @@ def _rows_of_rank(scenes: NDArray[np.int64], rank: int, world_size: int) -> NDAr
 
 
 def _scenes(
-    predict: Callable[[Any], Any], loader: DataLoader, samples: Samples, places: NDArray[np.int64], blend: str
+    predict: Callable[[Any], Any],
+    loader: DataLoader[Any],
+    samples: Samples,
+    places: NDArray[np.int64],
+    blend: str,
 ) -> Iterator[tuple[int, torch.Tensor]]:
     shapes, done = _native.scene_shapes(samples.native), 0
     is_last = np.append(places[1:, 0] != places[:-1, 0], True)
