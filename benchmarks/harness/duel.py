@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from statistics import median
 from typing import NamedTuple
@@ -30,20 +31,29 @@ class Duel(NamedTuple):
     memcpy_ratio: float
 
 
+def warm_up(job: Job, batches: Iterator) -> None:
+    Checker(job).check(*take_samples(batches))
+    # One epoch maps every page, as the limit has already done.
+    for _ in range(job.rows // job.batch):
+        next(batches)
+    wait_until_idle()
+
+
+def timed_round(batches: Iterator, seconds: float) -> float:
+    # What was prefetched while the other side ran must not count.
+    for _ in range(_QUEUED):
+        next(batches)
+    samples, elapsed = consume(batches, seconds, group=2)
+    wait_until_idle()
+    return samples / elapsed
+
+
 def duel(job: Job, limit: CopyLimit, threads: int, rounds: int, seconds: float) -> Duel:
     ours, surveys = [], []
     with closing(fastshard.batches(job, job.folder, threads)) as batches:
-        Checker(job).check(*take_samples(batches))
-        # One epoch maps every page, as the limit has already done.
-        for _ in range(job.rows // job.batch):
-            next(batches)
+        warm_up(job, batches)
         for _ in range(rounds):
-            # What was prefetched while the limit ran must not count.
-            for _ in range(_QUEUED):
-                next(batches)
-            samples, elapsed = consume(batches, seconds, group=2)
-            ours.append(samples / elapsed)
-            wait_until_idle()
+            ours.append(timed_round(batches, seconds))
             surveys.append(limit.survey(threads, seconds / 2))
     method = fastest_method(surveys)
     theirs = [survey[method] for survey in surveys]

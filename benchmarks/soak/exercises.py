@@ -16,6 +16,7 @@ import torch
 import fastshard as fs
 
 from .cases import Case
+from .nestings import nest
 from .scene_cases import SceneCase
 
 
@@ -66,7 +67,7 @@ class Trial:
         epoch = self.whole_epoch()
         for exercise in self.rng.sample([self.early_exit, self.resume, self.resume_elsewhere, self.fork], 2):
             exercise(epoch)
-        return len(_rows(epoch))
+        return len(_rows(epoch)) + (self.nested() if self.rng.random() < 0.5 else 0)
 
     def whole_epoch(self) -> list[list]:
         """Each rank's batches. They are checked after their loader has gone, as they must outlive it."""
@@ -94,6 +95,24 @@ class Trial:
         assert order["tail"] == "exact" or sizes <= {order["batch_size"]}, f"batches of {sizes}"
         if batches:
             self.case.check([torch.cat(parts) for parts in zip(*batches)])
+
+    def nested(self) -> int:
+        """Subsets and joins of the case's dataset give its rows, each as often as they hold it."""
+        rng = self.rng
+        readers = [
+            {"io": rng.choice(["mmap", "pread"]), "stage": rng.choice([None, None, self.folder / "stage"])}
+            for _ in range(rng.randint(1, 2))
+        ]
+        dataset, wanted = nest(rng, [self.case.dataset(**reader) for reader in readers], 3)
+        options = {**self.order, **self.partition(len(wanted)), "tail": "pad", "augment": self.case.augment}
+        options.update(num_workers=rng.randint(0, 3), memory=rng.choice([None, "256MiB"]))
+        self.history.append({"nested": readers, **options})
+        ranks = [list(fs.DataLoader(dataset, rank=rank, **options)) for rank in range(options["world_size"])]
+        assert sorted(_rows(ranks)) == sorted(wanted), "a nesting gave other rows than it holds"
+        self.case.check(
+            [torch.cat(parts) for parts in zip(*(batch for batches in ranks for batch in batches))]
+        )
+        return len(wanted)
 
     def early_exit(self, epoch: list[list]) -> None:
         rank = self.rng.randrange(len(epoch))

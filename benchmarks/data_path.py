@@ -1,0 +1,125 @@
+"""Measure what narrow reads fetch, what many files cost, and the work that only one thread can do."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from harness.duel import wait_until_idle
+from harness.runner import cpu_count
+from harness.worker import consume
+from harness.workloads import Job, default_work_folder, select, warm
+from peers.fastshard import make_loader
+
+import fastshard as fs
+
+
+def bytes_asked_of_the_kernel() -> int:
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+def narrow(work: Path) -> None:
+    cases = {
+        "One channel of 22": ((22, 64, 64), {"fields": fs.Field(channels=[7])}, None),
+        "Two steps of a window of 72": ((4, 64, 64), {"fields": fs.Field(steps=[0, 71]), "window": 72}, None),
+        "A 32x32 crop of 200x200": ((4, 200, 200), {}, fs.Augment(crop=32)),
+    }
+    print("| Bytes read per byte delivered, with `pread` | Full shuffle | Block shuffle |\n|-|-:|-:|")
+    for name, (shape, options, augment) in cases.items():
+        np.save(work / "narrow.npy", np.ones((400, *shape), np.float32))
+        data, ratios = fs.Dataset(work / "narrow.npy", io="pread", **options), []
+        for block_size in (None, 128):
+            loader = fs.DataLoader(data, 16, True, num_workers=0, augment=augment, block_size=block_size)
+            batches = iter(loader)
+            before = bytes_asked_of_the_kernel()
+            delivered = sum(batch.nbytes for batch in batches)
+            ratios.append(f"{(bytes_asked_of_the_kernel() - before) / delivered:.2f}")
+        print(f"| {name} | {' | '.join(ratios)} |")
+
+
+def endless(loader: fs.DataLoader) -> Iterator[list]:
+    while True:
+        yield from loader
+
+
+def files(work: Path) -> None:
+    print("| Rows | `io` | From 4 files, samples/s | From 2,000 | Ratio | Middle half |\n|-|-|-:|-:|-:|-|")
+    for row_bytes, rows in ((1 << 10, 512_000), (64 << 10, 16_000)):
+        folders = [work / f"{row_bytes}-{count}" for count in (4, 2000)]
+        for folder, count in zip(folders, (4, 2000)):
+            folder.mkdir()
+            for number in range(count):
+                np.save(folder / f"{number}.npy", np.ones((rows // count, row_bytes // 4), np.float32))
+            warm(folder)
+        for io in ("mmap", "pread"):
+            loaders = [
+                fs.DataLoader(fs.Dataset(folder, [fs.Field()], io=io), 256, True) for folder in folders
+            ]
+            sides = list(map(endless, loaders))
+
+            def rate(loader: fs.DataLoader, batches: Iterator[list], seconds: float) -> float:
+                consume(batches, 0.1)  # What was made ahead must not count.
+                for _ in range(loader.stats().queue_capacity):
+                    next(batches)
+                samples, elapsed = consume(batches, seconds)
+                wait_until_idle()
+                return samples / elapsed
+
+            rounds = [[rate(*side, seconds) for side in zip(loaders, sides)] for seconds in [1] + [0.25] * 9][
+                1:
+            ]
+            ratios = sorted(many / few for few, many in rounds)
+            few, many = map(median, zip(*rounds))
+            figures = f"{few:,.0f} | {many:,.0f} | {ratios[4]:.2f} | {ratios[2]:.2f}-{ratios[6]:.2f}"
+            print(f"| {row_bytes >> 10} KiB | `{io}` | {figures} |", flush=True)
+            for loader in loaders:
+                loader.close()
+
+
+def serial(_: Path) -> None:
+    """The loop's thread, and the producer's outside its shared tasks, as a share of all CPU time."""
+    print("| Workload | The producer | The loop | Both | Projected gain on 8 cores | On 32 |")
+    print("|-|-:|-:|-:|-:|-:|")
+    for workload in select(["radar", "flood", "photos", "volumes"]):
+        job = Job(workload, default_work_folder(), 1.0)
+        job.create()
+        warm(job.folder)
+        with closing(make_loader(job, cpu_count())) as loader:
+            batches = endless(loader)
+            consume(batches, 1.5)
+
+            def clocks(loader: fs.DataLoader = loader) -> np.ndarray:
+                producer = loader._per_process.counters.meter.counters()["serial_cpu_seconds"]
+                return np.array([producer, time.thread_time(), time.process_time()])
+
+            before = clocks()
+            consume(batches, 2)
+            producer, loop, everything = clocks() - before
+        share = (producer + loop) / everything
+        gains = " | ".join(f"{1 / (share + (1 - share) / cores):.1f}" for cores in (8, 32))
+        shares = f"{producer / everything:.1%} | {loop / everything:.1%} | {share:.1%}"
+        print(f"| {workload.name} | {shares} | {gains} |", flush=True)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (narrow, files, serial)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=f"of {', '.join(parts)}")
+    names = parser.parse_args().parts
+    if unknown := set(names) - set(parts):
+        parser.error(f"unknown part {unknown.pop()!r}")
+    default_work_folder().mkdir(parents=True, exist_ok=True)
+    for name in names:
+        with tempfile.TemporaryDirectory(dir=default_work_folder()) as work:
+            parts[name](Path(work))
+        print()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+"""Random nestings of Subset and ConcatDataset."""
+
+from __future__ import annotations
+
+from random import Random
+
+import numpy as np
+from torch.utils.data import ConcatDataset, Dataset, Subset
+
+
+def nest(rng: Random, leaves: list[Dataset], depth: int) -> tuple[Dataset, np.ndarray]:
+    """A dataset that may hold a leaf many times, and each of its samples' rows in its leaf."""
+    kind = rng.choice(["join", "join", "list", "range"]) if depth else "leaf"
+    if kind == "leaf":
+        leaf = rng.choice(leaves)
+        return leaf, np.arange(len(leaf))
+    if kind == "join":
+        datasets, rows = zip(*(nest(rng, leaves, rng.randrange(depth)) for _ in range(rng.randint(1, 3))))
+        return ConcatDataset(datasets), np.concatenate(rows)
+    dataset, rows = nest(rng, leaves, depth - 1)
+    everything = range(-len(rows), len(rows))
+    if kind == "list":
+        indices = rng.choices(everything, k=rng.randint(1, len(rows)))
+    else:
+        indices = everything[rng.randrange(len(everything)) :: rng.choice([1, 2, 5, -1, -3])][: len(rows)]
+    return Subset(dataset, indices), rows[list(indices)]
