@@ -59,6 +59,20 @@ inline std::vector<std::byte> encode(const Picture& planar, DType type, bool cha
   return {bytes.begin(), bytes.end()};
 }
 
+// For whole rows. The loader refuses to turn what is not square, but the kernels can.
+inline Passes passes_for(const Field& field, const Array& array, const std::string& letters, int orientation,
+                         const Kernels& kernels) {
+  FieldLayout layout(field, array, {letters, true, array.row_shape, {-1, -1, -1}}, 0, "field");
+  layout.find('H')->role = along_height;
+  layout.find('W')->role = along_width;
+  if ((orientation & transposed) != 0) std::swap(layout.find('H')->extent, layout.find('W')->extent);
+  std::vector<Region::Axis> whole{{{0, 1}, {}}};
+  for (const std::int64_t extent : array.row_shape) whole.push_back({{0, extent}, {}});
+  Shape strides = dense_strides(array.row_shape, size_of(array.dtype));
+  strides.insert(strides.begin(), 0);
+  return {layout, orientation, Region(array, whole), {nullptr, strides.data()}, array.dtype, kernels};
+}
+
 struct Case {
   explicit Case(std::uint64_t seed) : key(seed) {
     using enum DType;
@@ -93,17 +107,7 @@ struct Case {
       field.mean.push_back(static_cast<double>(c));
       field.std.push_back(1 << c % 3);
     }
-    FieldLayout layout(field, array, {stored_last ? "HWC" : "CHW", true, array.row_shape, {-1, -1, -1}}, 0,
-                       "field");
-    layout.find('H')->role = along_height;
-    layout.find('W')->role = along_width;
-    // The loader refuses to turn what is not square, but the kernels can.
-    if ((orientation & transposed) != 0) std::swap(layout.find('H')->extent, layout.find('W')->extent);
-    std::vector<Region::Axis> whole{{{0, 1}, {}}};
-    for (const std::int64_t extent : array.row_shape) whole.push_back({{0, extent}, {}});
-    Shape strides = dense_strides(array.row_shape, size_of(from));
-    strides.insert(strides.begin(), 0);
-    return {layout, orientation, Region(array, whole), {nullptr, strides.data()}, from, kernels};
+    return passes_for(field, array, stored_last ? "HWC" : "CHW", orientation, kernels);
   }
 
   Picture expected(int orientation) const {

@@ -25,9 +25,10 @@ TEST_CASE("Common layouts never fall back to scalar code", "[planning]") {
           array.row_shape = layouts < 2 ? Shape{channels, side, side} : Shape{side, side, channels};
           Field field{.mean = std::vector<double>(channels), .to_layout = layouts % 2 == 0 ? "CHW" : "HWC"};
           field.mean[0] = 1;
-          const FieldLayout layout(field, array, layouts < 2 ? "CHW" : "HWC", 0, "field");
           CAPTURE(name_of(type), channels, side, layouts);
-          CHECK_FALSE(FieldProgram(layout, {true, true, true, {}}, kernels).scalar());
+          const std::string letters = layouts < 2 ? "CHW" : "HWC";
+          for (int orientation = 0; orientation < flip_z; ++orientation)
+            CHECK_FALSE(testing::passes_for(field, array, letters, orientation, kernels).scalar());
         }
       }
     }

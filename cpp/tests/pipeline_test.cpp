@@ -37,6 +37,48 @@ TEST_CASE("Batches follow the plan, whatever reads and assembles them") {
   }
 }
 
+// NumberedShards' rows, without their header, as pictures.
+View open_pictures(const NumberedShards& shards, Io io, bool big_endian, std::vector<Field> fields) {
+  const auto header =
+      static_cast<std::int64_t>(std::filesystem::file_size(shards.paths[0])) - 40 * 3 * 23 * 29 * 4;
+  const Source source{.arrays = {{"", shards.paths}},
+                      .raw = RawFormat{DType::uint32, big_endian, Shape{3, 23, 29}, header}};
+  return {std::make_shared<Dataset>(
+      std::make_shared<ShardSet>(source),
+      DatasetOptions{.fields = std::move(fields), .window = 3, .read = {.io = io}})};
+}
+
+TEST_CASE("Narrow, padded boxes hold their own rows, from either store") {
+  const NumberedShards shards({40, 40}, 3 * 23 * 29);
+  const bool big_endian = GENERATE(false, true);
+  const Padding pad{GENERATE(Padding::Mode::constant, Padding::Mode::reflect), -1};
+  const Field picture{
+      .channels = Selection{{2, 0}}, .steps = Selection{{0, 2}}, .dtype = DType::int64, .pad = pad};
+  const View data =
+      open_pictures(shards, GENERATE(Io::mmap, Io::pread), big_endian, {picture, {.index = true}});
+  const Augment augment{.hflip = true, .rot90 = true, .crop = Size{17, 17}, .pad = {5}};
+  const Loader loader(
+      View::join({data, data.slice(70, -3, 20)}),
+      {.batch_size = 50, .shuffle = true, .block_size = GENERATE(0, 64), .augment = augment, .threads = 3});
+  constexpr std::int64_t per_step = 2 * 17 * 17;
+  std::int64_t padding = 0;
+  for (auto stream = loader.read_epoch(0); auto batch = stream->next();) {
+    const auto* values = reinterpret_cast<const std::int64_t*>(batch->buffers[0].get());
+    for (const std::int64_t window :
+         std::span(reinterpret_cast<const std::int64_t*>(batch->buffers[1].get()), batch->size)) {
+      for (const std::int64_t step : {0, 2}) {
+        const auto row = static_cast<std::uint32_t>(window + window / 38 * 2 + step);
+        const std::int64_t outside = std::count(values, values + per_step, -1);
+        REQUIRE(std::count(values, values + per_step, big_endian ? __builtin_bswap32(row) : row) ==
+                per_step - outside);
+        padding += outside;
+        values += per_step;
+      }
+    }
+  }
+  REQUIRE((padding > 0) == (pad.mode == Padding::Mode::constant));
+}
+
 TEST_CASE("A batch outlives its loader, also when the data is shorter than the queue") {
   const NumberedShards shards({5}, width);
   std::vector<Batch> batches;
