@@ -33,6 +33,8 @@ add_library(fastshard_core STATIC ${core_sources})
 # Each folder compiles as one unit, which halves the time of an install. Private names must differ within it.
 option(FASTSHARD_UNITY "Compile each folder as one unit" ON)
 set_target_properties(fastshard_core PROPERTIES UNITY_BUILD ${FASTSHARD_UNITY} UNITY_BUILD_MODE GROUP)
+# GCC takes the files of such a unit for headers.
+target_compile_options(fastshard_core PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 foreach(source IN LISTS core_sources)
   string(REGEX REPLACE ".*/([^/]+)/[^/]+$" "\\1" folder ${source})
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
