@@ -135,6 +135,18 @@ TEST_CASE("Each rank's lane and what a resume leaves of it hold every sample onc
   REQUIRE(seen == counting(order.samples));
 }
 
+TEST_CASE("Even ranges are found at both their ends, however long") {
+  for (const std::int64_t length :
+       {std::int64_t{1}, std::int64_t{3}, std::int64_t{49}, (std::int64_t{1} << 51) + 1}) {
+    RangeIndex index;
+    for (int range = 0; range < 300; ++range) index.append(length);
+    for (std::int64_t range = 0; range < 300; ++range) {
+      REQUIRE(index.find(range * length) == range);
+      REQUIRE(index.find((range + 1) * length - 1) == range);
+    }
+  }
+}
+
 TEST_CASE("The order is the same on every machine") {
   std::vector<std::int64_t> indices(4);
   EpochPlan({1000, 0, true, 0}, 0, {1, 4}, 0).fill(0, indices);
