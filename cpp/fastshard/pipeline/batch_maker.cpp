@@ -71,13 +71,14 @@ void BatchMaker::assemble(const std::vector<Task>& tasks, const ReadGroup& group
   alone = alone ||
           samples * std::max(assembler.costs().sample_bytes, assembler.output_bytes()) < min_parallel_bytes;
   const auto share_out = [&](std::int64_t count, const std::function<void(std::int64_t)>& task) {
-    const std::int64_t start = count > 1 ? thread_cpu_ns() : 0;
+    const bool timed = count > 1 && pipeline_.options.threads > 0;
+    const std::int64_t start = timed ? thread_cpu_ns() : 0;
     if (alone) {
       for (std::int64_t i = 0; i < count; ++i) task(i);
     } else {
       pipeline_.executor.run(count, task);
     }
-    if (count > 1) shared_cpu_ns_ += thread_cpu_ns() - start;
+    if (timed) shared_cpu_ns_ += thread_cpu_ns() - start;
   };
   arm_fault_guard();
   lease_.start_round();

@@ -86,6 +86,11 @@ class Assembler::Round {
                bytes.staged || memory_.loan.staged};
     const std::int64_t known = std::min(count + distance, std::ssize(assembly_.picks.indices) - first_);
     for (std::int64_t sample = count; sample < known; ++sample) prepare(sample, false);
+    // Short rows spend half their time on walks to their pages, which overlap only if started together.
+    if (distance > 1) {
+      for (const Work& work : std::span(memory_.work).first(count * outputs_))
+        __builtin_prefetch(work.source, 0, 2);
+    }
 
     if (std::ssize(memory_.scratch) < copy_bytes_ + scratch_bytes_ + cache_line)
       memory_.scratch.resize(copy_bytes_ + scratch_bytes_ + cache_line);
@@ -125,7 +130,8 @@ class Assembler::Round {
             if (ready != nullptr && ready[input].data != nullptr) {
               view = ready[input];
             } else if (wanted || part.stores[input]->serves_in_place()) {
-              view = part.stores[input]->view(box, memory_.loan);
+              new (&view)
+                  BoxView(part.stores[input]->view(box, memory_.loan));  // A copy would wait for its stores.
               needed_bytes_ += box.region->bytes;
             } else {
               view = {};

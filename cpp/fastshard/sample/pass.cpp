@@ -221,6 +221,10 @@ inline void Pass::run_plane(const Transfer& transfer, std::int64_t plane, std::i
   if (const std::byte* base = ahead.same_sample ? transfer.source : transfer.upcoming.source) {
     const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(base) + ahead.offset;
     lookahead = {start, ahead.part_bytes, ahead.rate, 0};
+    // A plane that starts within a line ends in one more than its parts cover.
+    const std::uintptr_t last = start + Lookahead::parts * ahead.part_bytes - 1;
+    if (ahead.part_bytes > 0)
+      __builtin_prefetch(reinterpret_cast<const void*>(last), 0, 2);  // NOLINT(performance-no-int-to-ptr)
   }
   const std::int64_t row_bytes = gather_.columns * to_size_;
   ConvertArgs args{transfer.source + gather_.planes[plane].offset + first_row * gather_.row_stride,

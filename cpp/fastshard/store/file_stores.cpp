@@ -9,11 +9,7 @@ BoxView MappedStore::view(const Box& box, Loan& loan) const {
   const Segment& segment = *box.segment;
   loan.bytes_read += box.region->bytes;
   const auto open = [this, &segment] { return files_.reader().map(segment.file); };
-  const BoxView view =
-      BoxView::in_place(loan.lease().data(first_slot_ + box.segment_index(), files_, segment, open), box);
-  // The walk to its page then overlaps with finding the next boxes, which is much of a short row's time.
-  __builtin_prefetch(view.data, 0, 2);
-  return view;
+  return BoxView::in_place(loan.lease().data(first_slot_ + box.segment_index(), files_, segment, open), box);
 }
 
 StoreCosts MappedStore::costs(const Region& region, const AccessPattern& /*pattern*/) const {

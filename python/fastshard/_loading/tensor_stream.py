@@ -38,6 +38,7 @@ class TensorStream:
         device: torch.device | None,
     ) -> None:
         self._types = loader.types()
+        self._all_in_numpy = all(dtype != "bfloat16" for dtype, _ in self._types)
         self._device = device
         self._pinned = pinned
         self._lent: deque[Tensors] = deque()
@@ -84,7 +85,9 @@ class TensorStream:
             return []
         samples, arrays = batch
         if not self._pinned:
-            return to_tensors(arrays, self._types)
+            return (
+                list(map(torch.from_numpy, arrays)) if self._all_in_numpy else to_tensors(arrays, self._types)
+            )
         tensors = self._lent.popleft()
         if self._refill:
             self._lend(self._refill)
