@@ -201,6 +201,7 @@ void Pass::plan_lines() {
 
 // Lines are numbered through all planes.
 void Pass::prefetch_lines(const std::byte* source, std::int64_t first, std::int64_t end) const {
+  asm volatile("");  // GCC drops calls of a function that only prefetches.
   end = std::min(end, std::ssize(gather_.planes) * lines_.count);
   while (first < end) {
     const std::int64_t plane = first / lines_.count;
