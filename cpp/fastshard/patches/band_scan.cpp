@@ -4,8 +4,10 @@
 
 #include "fastshard/patches/band_scan.hpp"
 
+#include <numeric>
 #include <utility>
 
+#include "fastshard/patches/place_flags.hpp"
 #include "fastshard/sampling/random.hpp"
 
 namespace fastshard {
@@ -69,12 +71,8 @@ class SlidingSums {
     read_first_ = first;
     read_end_ = std::min(first + per_read_, end_);
     counts_.assign((read_end_ - first) * slab_, 0);
-    reader_.read(slabs(band_, first, read_end_ - first), buffer_, [&](const Line& line) {
-      for (std::int64_t i = 0; i < line.length * line.depth; ++i) {
-        if (reader_.find(line.elements[i]) >= 0)
-          ++counts_[line.position + (line.depth == 1 ? i : i / line.depth)];
-      }
-    });
+    reader_.read(slabs(band_, first, read_end_ - first), buffer_,
+                 [&](const Line& line) { reader_.count(line, &counts_[line.position]); });
     report_(std::ssize(counts_));
   }
 
@@ -127,6 +125,12 @@ class PatchSums {
     std::int64_t* out = sums.data();
     for (const std::int64_t* in = numbers.data(); in != numbers.data() + numbers.size();
          in += extent * inner) {
+      if (inner == 1) {  // The last axis, which has the most numbers.
+        std::partial_sum(in, in + extent, prefix + 1);
+        for (std::int64_t index = 0; index < along.count; ++index)
+          *out++ = prefix[std::min(along.origin(index) + size, extent)] - prefix[along.origin(index)];
+        continue;
+      }
       for (std::int64_t i = 0; i < extent * inner; ++i) prefix[i + inner] = prefix[i] + in[i];
       for (std::int64_t index = 0; index < along.count; ++index) {
         const std::int64_t* low = prefix + along.origin(index) * inner;
@@ -144,7 +148,7 @@ class PatchSums {
 };
 
 template <class Count>
-void apply_limit(const Limit& limit, const Tiling& tiling, const Band& band, std::vector<bool>& allowed,
+void apply_limit(const Limit& limit, const Tiling& tiling, const Band& band, PlaceFlags& allowed,
                  const ReadReport& report) {
   const GridAxis along = tiling.over(band.extent).along[0];
   const auto end_of = [&](std::int64_t index) {
@@ -153,17 +157,22 @@ void apply_limit(const Limit& limit, const Tiling& tiling, const Band& band, std
   PatchSums patch_sums(tiling, band.extent);
   const std::vector<std::int64_t> inside =
       patch_sums.of(std::vector<std::int64_t>(slab_of(band.extent), limit.reader.depth()));
-  const std::int64_t least = std::ranges::min(inside);
+  std::vector<std::int64_t> most(inside.size());  // For each patch of a slab, at this height.
+  std::int64_t least = 0;
+  std::int64_t height = 0;
   SlidingSums<Count> window(limit.reader, band, tiling.size[0], end_of(band.end - 1), report);
   for (std::int64_t index = band.first; index < band.end; ++index) {
     window.move_to(along.origin(index), end_of(index));
-    const std::int64_t height = end_of(index) - along.origin(index);
-    if (!limit.broken_by(window.total(), static_cast<double>(least * height))) continue;
-    const std::vector<std::int64_t>& counts = patch_sums.of(window.sums());
-    for (std::size_t i = 0; i < counts.size(); ++i) {
-      if (limit.broken_by(counts[i], static_cast<double>(inside[i] * height)))
-        allowed[(index - band.first) * counts.size() + i] = false;
+    if (height != end_of(index) - along.origin(index)) {
+      height = end_of(index) - along.origin(index);
+      std::ranges::transform(inside, most.begin(),
+                             [&](std::int64_t elements) { return limit.most_of(elements * height); });
+      least = std::ranges::min(most);
     }
+    if (window.total() <= least) continue;
+    const std::int64_t* counts = patch_sums.of(window.sums()).data();
+    allowed.clear_if((index - band.first) * std::ssize(most), std::ssize(most),
+                     [&](std::int64_t i) { return counts[i] > most[i]; });
   }
 }
 
@@ -197,7 +206,7 @@ void for_each_stretch(const ValueReader& reader, const Line& line, const Take& t
 
 // `allowed` is empty if every place is.
 std::vector<PlaceSet> find_focus(const ValueReader& reader, const Tiling& tiling, const Band& band,
-                                 const std::vector<bool>& allowed, const ReadReport& report) {
+                                 const PlaceFlags& allowed, const ReadReport& report) {
   const Grid grid = tiling.over(band.extent);
   const std::int64_t slab = slab_of(band.extent);
   const std::int64_t places_per_slab = grid.count() / grid.along[0].count;
@@ -243,17 +252,17 @@ ScenePlaces scan_band(const Search& search, const Band& band, const ReadReport& 
   const Grid grid = search.tiling.over(band.extent);
   const std::int64_t places_per_slab = grid.count() / grid.along[0].count;
   const std::int64_t places = (band.end - band.first) * places_per_slab;
-  std::vector<bool> allowed(search.limits.empty() ? 0 : places, true);
+  PlaceFlags allowed(search.limits.empty() ? 0 : places);
   for (const Limit& limit : search.limits) {
     limit.reader.depth() < 256 ? apply_limit<std::uint8_t>(limit, search.tiling, band, allowed, report)
                                : apply_limit<std::int64_t>(limit, search.tiling, band, allowed, report);
   }
   PlaceSetBuilder builder(band.max_runs, derive_key(band.scene, 0));
   if (allowed.empty()) builder.add(band.first * places_per_slab, places);
-  for (auto end = allowed.cbegin(); end != allowed.cend();) {
-    const auto start = std::find(end, allowed.cend(), true);
-    end = std::find(start, allowed.cend(), false);
-    if (start != end) builder.add(band.first * places_per_slab + (start - allowed.cbegin()), end - start);
+  for (std::int64_t end = 0; !allowed.empty() && end < places;) {
+    const std::int64_t start = allowed.find(true, end, places);
+    end = allowed.find(false, start, places);
+    if (start != end) builder.add(band.first * places_per_slab + start, end - start);
   }
   ScenePlaces found{builder.finish(), {}};
   if (search.focus) found.focus = find_focus(*search.focus, search.tiling, band, allowed, report);
@@ -282,7 +291,7 @@ bool is_allowed(const Search& search, const Patch& patch, const PerAxis& extent,
       report(part.extent[0] * slab_of(part.extent));
     }
     const std::int64_t elements = inside.extent[0] * slab_of(inside.extent) * limit.reader.depth();
-    return limit.broken_by(count, static_cast<double>(elements));
+    return count > limit.most_of(elements);
   });
 }
 

@@ -10,8 +10,12 @@ struct Limit {
   ValueReader reader;
   double share;
 
-  bool broken_by(std::int64_t count, double elements) const {
-    return count > 0 && static_cast<double>(count) / elements > share;
+  // The largest count whose quotient is within the share. The product alone may round either way.
+  std::int64_t most_of(std::int64_t elements) const {
+    const auto whole = static_cast<double>(elements);
+    auto count = static_cast<std::int64_t>(share * whole) + 1;
+    while (count > 0 && static_cast<double>(count) / whole > share) --count;
+    return count;
   }
 };
 

@@ -45,6 +45,22 @@ class ValueReader {
     return *found == element ? found - values_.begin() : -1;
   }
 
+  // Adds, for each position of the line, how many of its elements hold one of the values.
+  template <class Count>
+  void count(const Line line, Count* counts) const {
+    if (line.depth == 1 && values_.size() <= 1) {
+      const double value = values_.empty() ? NAN : values_[0];
+      const bool nan = has_nan_;
+      for (const double element : std::span(line.elements, line.length))
+        *counts++ += static_cast<int>(element == value) + static_cast<int>(nan && std::isnan(element));
+      return;
+    }
+    for (std::int64_t i = 0; i < line.length; ++i) {
+      for (const double element : std::span(line.elements + i * line.depth, line.depth))
+        counts[i] += find(element) >= 0 ? 1 : 0;
+    }
+  }
+
   // Every element is in one line. A position may be in several, and an array that lacks a cut axis repeats
   // along it.
   void read(const Area& area, std::vector<double>& buffer,
