@@ -176,7 +176,7 @@ def _checked(given: Any, samples: int, *, batched: bool) -> Batch:
     if not (batched or is_index_list(given)):
         return Batch(_index(given, samples), 1)
     indices = list(check.plain(given))
-    if not all(type(index) is int and 0 <= index < samples for index in indices):
+    if set(map(type, indices)) != {int} or min(indices) < 0 or max(indices) >= samples:
         indices = [_index(index, samples) for index in indices]
     return Batch(indices, len(indices))
 

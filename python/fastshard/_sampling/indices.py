@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import _native
 from .._data.native_data import find_native
@@ -20,11 +20,14 @@ class Repeat(int):
     """An index that pads a batch. It keeps that meaning on its way through a framework's wrappers."""
 
 
-class Batch(NamedTuple):
-    indices: Any  # What torch would hand its fetcher: without batching, one index or key.
-    size: int = 0
-    position: int = 0  # How many samples came before it.
-    error: Exception | None = None  # To be raised in its turn, after the batches before it.
+class Batch:
+    __slots__ = ("error", "indices", "position", "size")
+
+    def __init__(self, indices: Any, size: int, error: Exception | None = None) -> None:
+        self.indices = indices  # What torch would hand its fetcher: without batching, one index or key.
+        self.size = size
+        self.position = 0  # How many samples came before it.
+        self.error = error  # To be raised in its turn, after the batches before it.
 
 
 class PlannedBatches:
@@ -70,12 +73,12 @@ class GivenBatches:
                 return None
             try:
                 batch = self._read(next(self._source))
-                self._kept.append(Batch(batch.indices, batch.size, self._position))
-                self._position += batch.size
+                batch.position, self._position = self._position, self._position + batch.size
+                self._kept.append(batch)
             except StopIteration:
                 self._ended = True
             except Exception as error:
-                self._kept.append(Batch(None, error=error))
+                self._kept.append(Batch(None, 0, error))
         return self._kept[step - self._first]
 
     def release_before(self, step: int) -> None:
