@@ -2,6 +2,7 @@
 
 import pickle
 import pickletools
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -281,3 +282,13 @@ def test_arrays_must_agree_on_each_scene(tmp_path):
     for fields, avoid in (None, ()), (fs.Field("image"), fs.Avoid("mask", [1])):
         with pytest.raises(ValueError, match=r"(?s)(?=.*image1.npy)(?=.*mask1.npy)"):
             fs.Dataset(source, fields, sample_axis=None, patches=fs.Tiles(4, avoid=avoid))
+
+
+def test_fetching_by_index_for_epochs_warns_that_patches_stay(tmp_path):
+    np.save(tmp_path / "scene.npy", np.zeros((1, 9, 9)))
+    live, fixed = (fs.Dataset(tmp_path, patches=fs.Patches(4, 6, fixed=each)) for each in (False, True))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert len([*torch.utils.data.DataLoader(live), *(fixed[i % 6] for i in range(20))]) == 26
+    with pytest.warns(UserWarning, match="same patch in every epoch"):
+        live[0]

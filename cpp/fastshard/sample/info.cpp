@@ -59,7 +59,8 @@ void InfoWriter::write_matrix(const Draw& draw, std::byte* target) const {
     }
     std::int64_t start = stored.start + (flipped ? stored.extent - 1 : 0);
     if (stored.cut >= 0) start += draw.patch.origin[stored.cut];
-    if (stored.random_crop) start += draw.crop[stored.role] - stored.random_crop->pad;
+    if (const std::optional<RandomCrop>& crop = stored.random_crop)
+      start += draw.crop[stored.role] - crop->pad;
     target = put(target, static_cast<double>(start));
   }
 }

@@ -2,9 +2,9 @@
 
 namespace fastshard {
 
-Part::Part(const Dataset& given, const Augment& augment, const Kernels& kernels, const AccessPattern& pattern,
-           StoreContext& context)
-    : dataset(given), regions(dataset, augment), info(dataset, regions), types(dataset.types()) {
+Part::Part(const Dataset& dataset, const Augment& augment, const Kernels& kernels,
+           const AccessPattern& pattern, StoreContext& context)
+    : dataset(dataset), regions(dataset, augment), info(dataset, regions), types(dataset.types()) {
   std::map<const Array*, std::shared_ptr<const Store>> by_array;
   std::int64_t copied_bytes = 0;
   for (const Input& input : regions.inputs()) {

@@ -13,7 +13,8 @@ namespace {
 
 Shape row_shape_of(const Segment& segment) { return {segment.shape.begin() + 1, segment.shape.end()}; }
 
-const Array& usable(const Array& array) {
+const Array& find_usable(const ShardSet& shards, const std::string& name, std::string_view argument) {
+  const Array& array = find_array(shards, name, argument);
   if (!array.problem.empty()) throw FormatError(array.problem);
   return array;
 }
@@ -110,7 +111,7 @@ void Scenes::check(const Array& array) const {
 
 SceneArray::SceneArray(const Scenes& scenes, const std::string& name, std::string_view argument)
     : scenes_(scenes),
-      array_(usable(find_array(scenes.files().shards(), name, argument))),
+      array_(find_usable(scenes.files().shards(), name, argument)),
       axes_(scenes.layouts().of(array_)) {
   scenes.check(array_);
   if (is_complex(array_.dtype)) refuse(argument, " needs real numbers, not ", name_of(array_.dtype), '.');

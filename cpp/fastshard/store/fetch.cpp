@@ -96,7 +96,8 @@ std::span<const Fetch::Job> Fetch::make_jobs(std::int64_t threads) {
       bytes += next->bytes;
       pieces += next->bytes / next->load.piece_bytes;
       end = std::max(end, next->end);
-    } while (++next != entries_.end() && joins(*next));
+      ++next;
+    } while (next != entries_.end() && joins(*next));
     const std::span<const Entry> taken(first, next);
     add({&first->load.files->shards().files()[first->load.file], [this, taken] { return run(taken); }});
     first = next;

@@ -22,19 +22,19 @@ Lease::Slot& Lease::slot_by_search(const Segment& segment) {
   return others_[&segment];
 }
 
-const std::byte* Lease::acquire(std::int64_t number, const Files& files, const Segment& segment,
+const std::byte* Lease::acquire(std::int64_t slot, const Files& files, const Segment& segment,
                                 const std::function<Opened()>& open) {
-  const bool numbered = number < std::ssize(slots_);
-  Slot& slot = numbered ? slots_[number] : slot_by_search(segment);
-  const std::lock_guard lock(slot.mutex);
-  if (slot.data != nullptr) return slot.data;
-  if (!slot.open) slot.open = open();
-  slot.files = &files;
-  slot.file = segment.file;
-  if (slot.open->staged()) any_staged_ = true;
-  if (numbered) used_[used_count_++] = &slot;
-  slot.data.store(slot.open->data(), std::memory_order_release);
-  return slot.open->data();
+  const bool numbered = slot < std::ssize(slots_);
+  Slot& held = numbered ? slots_[slot] : slot_by_search(segment);
+  const std::lock_guard lock(held.mutex);
+  if (held.data != nullptr) return held.data;
+  if (!held.open) held.open = open();
+  held.files = &files;
+  held.file = segment.file;
+  if (held.open->staged()) any_staged_ = true;
+  if (numbered) used_[used_count_++] = &held;
+  held.data.store(held.open->data(), std::memory_order_release);
+  return held.open->data();
 }
 
 void Lease::check(const Slot& slot, const void* fault) {

@@ -56,6 +56,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
     """
 
     __module__ = "fastshard"
+    _fetched: int | None = 0  # By index; None once that has had its warning.
 
     def __init__(
         self,
@@ -148,8 +149,22 @@ class Dataset(torch.utils.data.Dataset[Any]):
         indices = check.plain(index) if several else [index]
         arrays = samples.read([check.integer(each, "A dataset's index") for each in indices])
         samples.warn_if_staging_failed()
+        self._warn_of_frozen_patches(len(indices))
         arrays = arrays if several else [array[0, ...] for array in arrays]
         return nest(samples.structure, to_tensors(arrays, samples.types))
+
+    def _warn_of_frozen_patches(self, count: int) -> None:
+        """A worker, or more samples than there are, shows that this is training and not a look at a few."""
+        patches = self._samples.patches
+        if not isinstance(patches, Patches) or patches.fixed or self._fetched is None:
+            return
+        self._fetched += count
+        if self._fetched > len(self._samples) or torch.utils.data.get_worker_info() is not None:
+            self._fetched = None
+            check.warn(
+                "dataset[i] gives the same patch in every epoch. For new ones, give this Dataset itself to "
+                "fastshard.DataLoader or fastshard.IterableDataset. If they are to stay, use fixed=True."
+            )
 
     def __repr__(self) -> str:
         samples = self._samples
