@@ -189,7 +189,7 @@ std::vector<std::int64_t> centred_places(const Tiling& tiling, const PerAxis& ex
   return places;
 }
 
-// Calls take(value, position, length) for each stretch of a line that holds one of the values.
+// Calls take(value, position, length) for each run in a line that holds one of the values.
 template <class Take>
 void for_each_stretch(const ValueReader& reader, const Line& line, const Take& take) {
   for (std::int64_t layer = 0; layer < line.depth; ++layer) {

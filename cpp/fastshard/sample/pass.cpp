@@ -196,6 +196,10 @@ void Pass::plan_lines() {
   // A transposition needs all lines from its start.
   lines.distance =
       across ? lines.count : std::clamp<std::int64_t>(line_distance_bytes / lines.bytes, 1, lines.count);
+  if (direct_ && !across && to_double_ == nullptr) {
+    lines.rate = (whole_lines(lines.bytes) << Lookahead::fraction_bits) /
+                 (Lookahead::parts * gather_.columns * to_size_);
+  }
   lines_ = lines;
 }
 
@@ -215,8 +219,7 @@ void Pass::prefetch_lines(const std::byte* source, std::int64_t first, std::int6
   }
 }
 
-inline void Pass::run_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
-                            std::int64_t end_row) const {
+inline Lookahead Pass::lookahead_for(const Transfer& transfer, std::int64_t plane) const {
   const Ahead& ahead = ahead_[plane];
   Lookahead lookahead;
   if (const std::byte* base = ahead.same_sample ? transfer.source : transfer.upcoming.source) {
@@ -227,6 +230,11 @@ inline void Pass::run_plane(const Transfer& transfer, std::int64_t plane, std::i
     if (ahead.part_bytes > 0)
       __builtin_prefetch(reinterpret_cast<const void*>(last), 0, 2);  // NOLINT(performance-no-int-to-ptr)
   }
+  return lookahead;
+}
+
+inline void Pass::run_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
+                            std::int64_t end_row, Lookahead lookahead) const {
   const std::int64_t row_bytes = gather_.columns * to_size_;
   ConvertArgs args{transfer.source + gather_.planes[plane].offset + first_row * gather_.row_stride,
                    gather_.row_stride,
@@ -264,9 +272,36 @@ inline void Pass::run_plane(const Transfer& transfer, std::int64_t plane, std::i
   }
 }
 
+// Each part of the conversion's own lookahead is a later line, so that reading and writing overlap. Returns
+// the row at which that has to end, since the next sample's lines are wanted in another way.
+std::int64_t Pass::run_rows_by_lines(const Transfer& transfer, std::int64_t plane, std::int64_t row,
+                                     std::int64_t end_row) const {
+  for (; row < end_row; row += Lookahead::parts) {
+    Transfer::Upcoming later{transfer.source, this};
+    std::int64_t line = row + lines_.distance;
+    std::int64_t later_plane = plane;
+    if (line >= lines_.count) {
+      line -= lines_.count;
+      if (++later_plane == std::ssize(gather_.planes)) {
+        later = transfer.upcoming;
+        later_plane = 0;
+        if (later.pass == nullptr || later.pass->lines_.distance != lines_.distance) return row;
+      }
+    }
+    const Lines& lines = later.pass->lines_;
+    const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(later.source) +
+                                 later.pass->gather_.planes[later_plane].offset + lines.offset +
+                                 line * lines.stride;
+    run_plane(transfer, plane, row, std::min(row + Lookahead::parts, end_row),
+              {start, lines.stride, lines_.rate, 0});
+  }
+  return end_row;
+}
+
 // Before each strip, it prefetches as many later lines as the strip uses up.
 void Pass::run_sparse_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
                             std::int64_t end_row) const {
+  if (lines_.rate > 0) first_row = run_rows_by_lines(transfer, plane, first_row, end_row);
   const std::int64_t total = std::ssize(gather_.planes) * lines_.count;
   const auto line_at = [&](std::int64_t row) {
     return plane * lines_.count + row * lines_.count / gather_.rows + lines_.distance;
@@ -282,7 +317,7 @@ void Pass::run_sparse_plane(const Transfer& transfer, std::int64_t plane, std::i
       };
       next->prefetch_lines(transfer.upcoming.source, in_next(first), in_next(end));
     }
-    run_plane(transfer, plane, row, stop);
+    run_plane(transfer, plane, row, stop, {});
     first = end;
   }
 }
@@ -290,7 +325,8 @@ void Pass::run_sparse_plane(const Transfer& transfer, std::int64_t plane, std::i
 void Pass::run(const Transfer& transfer) const {
   const std::int64_t planes = std::ssize(gather_.planes);
   if (transfer.parts == 1 && lines_.count == 0) {
-    for (std::int64_t plane = 0; plane < planes; ++plane) run_plane(transfer, plane, 0, gather_.rows);
+    for (std::int64_t plane = 0; plane < planes; ++plane)
+      run_plane(transfer, plane, 0, gather_.rows, lookahead_for(transfer, plane));
     return;
   }
   const std::int64_t strips = gather_.rows / strip_rows_;
@@ -301,7 +337,7 @@ void Pass::run(const Transfer& transfer) const {
     const std::int64_t first_row = at % strips * strip_rows_;
     const std::int64_t end_row = stop == strips ? gather_.rows : stop * strip_rows_;
     lines_.count > 0 ? run_sparse_plane(transfer, plane, first_row, end_row)
-                     : run_plane(transfer, plane, first_row, end_row);
+                     : run_plane(transfer, plane, first_row, end_row, lookahead_for(transfer, plane));
     at = plane * strips + stop;
   }
 }

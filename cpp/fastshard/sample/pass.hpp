@@ -58,10 +58,13 @@ class Pass {
     std::int64_t offset = 0;  // Of the first line's lowest byte.
     std::int64_t bytes = 0;
     std::int64_t distance = 0;  // How many lines ahead.
+    std::int64_t rate = 0;      // For a Lookahead over them; 0 if the conversion cannot do that.
   };
 
   void plan_lines();
   void prefetch_lines(const std::byte* source, std::int64_t first, std::int64_t end) const;
+  std::int64_t run_rows_by_lines(const Transfer& transfer, std::int64_t plane, std::int64_t row,
+                                 std::int64_t end_row) const;
   void run_sparse_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
                         std::int64_t end_row) const;
   void choose_conversion(DType from, DType to, const std::vector<Scaling>& scaling, const Kernels& kernels);
@@ -70,8 +73,9 @@ class Pass {
   void plan_direct(DType from, DType to, const Kernels& kernels);
   void plan_strips();
   void plan_prefetch();
-  void run_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
-                 std::int64_t end_row) const;
+  Lookahead lookahead_for(const Transfer& transfer, std::int64_t plane) const;
+  void run_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row, std::int64_t end_row,
+                 Lookahead lookahead) const;
 
   GatherPlan gather_;
   std::int64_t from_size_;
