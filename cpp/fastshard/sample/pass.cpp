@@ -225,9 +225,9 @@ inline Lookahead Pass::lookahead_for(const Transfer& transfer, std::int64_t plan
   if (const std::byte* base = ahead.same_sample ? transfer.source : transfer.upcoming.source) {
     const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(base) + ahead.offset;
     lookahead = {start, ahead.part_bytes, ahead.rate, 0};
-    // A plane that starts within a line ends in one more than its parts cover.
+    // A short plane that starts within a line ends in one more than its parts cover.
     const std::uintptr_t last = start + Lookahead::parts * ahead.part_bytes - 1;
-    if (ahead.part_bytes > 0)
+    if (ahead.part_bytes > 0 && Lookahead::parts * ahead.part_bytes < min_plane_bytes)
       __builtin_prefetch(reinterpret_cast<const void*>(last), 0, 2);  // NOLINT(performance-no-int-to-ptr)
   }
   return lookahead;
