@@ -37,20 +37,9 @@ TEST_CASE("Batches follow the plan, whatever reads and assembles them") {
   }
 }
 
-// NumberedShards' rows, without their header, as pictures.
-View open_pictures(const NumberedShards& shards, Io io, bool big_endian, std::vector<Field> fields) {
-  const auto header =
-      static_cast<std::int64_t>(std::filesystem::file_size(shards.paths[0])) - 40 * 3 * 23 * 29 * 4;
-  const Source source{.arrays = {{"", shards.paths}},
-                      .raw = RawFormat{DType::uint32, big_endian, Shape{3, 23, 29}, header}};
-  return {std::make_shared<Dataset>(
-      std::make_shared<ShardSet>(source),
-      DatasetOptions{.fields = std::move(fields), .window = 3, .read = {.io = io}})};
-}
-
 TEST_CASE("Narrow, padded boxes hold their own rows, from either store") {
-  const NumberedShards shards({40, 40}, 3 * 23 * 29);
   const bool big_endian = GENERATE(false, true);
+  const NumberedShards shards({40, 40}, {3, 23, 29}, big_endian ? ">u4" : "<u4");
   const Padding pad{GENERATE(Padding::Mode::constant, Padding::Mode::reflect), -1};
   const Field picture{
       .channels = Selection{{2, 0}}, .steps = Selection{{0, 2}}, .dtype = DType::int64, .pad = pad};

@@ -12,14 +12,19 @@ namespace fastshard::testing {
 // A folder of shards whose rows hold their own number, removed at the end of the test.
 class NumberedShards {
  public:
-  NumberedShards(const std::vector<std::int64_t>& counts, std::int64_t width) {
+  NumberedShards(const std::vector<std::int64_t>& counts, std::int64_t width)
+      : NumberedShards(counts, Shape{width}, "<i4") {}
+  // The numbers are written in little-endian order, whatever `type` says.
+  NumberedShards(const std::vector<std::int64_t>& counts, const Shape& row_shape, const std::string& type) {
+    const std::int64_t width = element_count(row_shape);
     folder_ = std::filesystem::temp_directory_path() / "fastshard-XXXXXX";
     if (mkdtemp(folder_.data()) == nullptr) throw std::runtime_error("No temporary folder.");
     std::int32_t number = 0;
     for (const std::int64_t count : counts) {
       // Unpadded, so that the rows are unaligned.
-      const std::string header =
-          concat("{'descr':'<i4','fortran_order':False,'shape':(", count, ',', width, ")}");
+      Shape shape = row_shape;
+      shape.insert(shape.begin(), count);
+      const std::string header = concat("{'descr':'", type, "','fortran_order':False,'shape':", shape, '}');
       std::ofstream file(paths.emplace_back(concat(folder_, '/', paths.size(), ".npy")), std::ios::binary);
       file << "\x93NUMPY\x01" << '\0' << static_cast<char>(header.size()) << '\0' << header;
       for (std::int64_t i = 0; i < count; ++i) {
