@@ -43,8 +43,10 @@ TEST_CASE("Narrow, padded boxes hold their own rows, from either store") {
   const Padding pad{GENERATE(Padding::Mode::constant, Padding::Mode::reflect), -1};
   const Field picture{
       .channels = Selection{{2, 0}}, .steps = Selection{{0, 2}}, .dtype = DType::int64, .pad = pad};
-  const View data =
-      open_pictures(shards, GENERATE(Io::mmap, Io::pread), big_endian, {picture, {.index = true}});
+  const DatasetOptions options{
+      .fields = {picture, {.index = true}}, .window = 3, .read = {.io = GENERATE(Io::mmap, Io::pread)}};
+  const View data(
+      std::make_shared<Dataset>(std::make_shared<ShardSet>(Source{{{"", shards.paths}}}), options));
   const Augment augment{.hflip = true, .rot90 = true, .crop = Size{17, 17}, .pad = {5}};
   const Loader loader(
       View::join({data, data.slice(70, -3, 20)}),
