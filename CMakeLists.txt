@@ -47,6 +47,7 @@ find_package(Threads REQUIRED)
 target_link_libraries(fastshard_core PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
 
 include(cmake/Kernels.cmake)
+include(cmake/Decoders.cmake)
 if(FASTSHARD_TBB)
   include(cmake/OneTBB.cmake)
 endif()

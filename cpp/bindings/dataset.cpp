@@ -1,4 +1,5 @@
 #include "common.hpp"
+#include "descriptions.hpp"
 #include "fastshard/kernels/dispatch.hpp"
 #include "fastshard/sample/assembler.hpp"
 
@@ -44,21 +45,25 @@ py::dict describe_array(const Array& array) {
                   "dtype"_a = name_of(array.dtype), "row_shape"_a = py::tuple(py::cast(array.row_shape)),
                   "rows"_a = array.rows.total(), "problem"_a = decode(array.problem),
                   "uneven"_a = decode(array.uneven), "interleaved"_a = array.interleaved,
-                  "compressed"_a = array.deflated);
+                  "compressed"_a = array.deflated, "chunked"_a = array.chunked,
+                  "in_memory"_a = array.in_memory, "chunks"_a = chunk_shape(array));
 }
 
 void bind_shards(py::module_& module) {
   module.def("describe_file", describe_file, "path"_a, "raw"_a = py::none());
   py::class_<ShardSet, std::shared_ptr<ShardSet>>(module, "ShardSet")
       .def(py::init([](const std::vector<std::tuple<std::string, std::vector<std::string>, Raw>>& arrays,
-                       std::optional<int> sample_axis) {
+                       std::optional<int> sample_axis, const py::dict& described) {
              Source source{{}, sample_axis};
-             for (const auto& [name, paths, raw] : arrays)
+             for (const auto& [name, paths, raw] : arrays) {
                source.arrays.push_back({name, paths, to_raw(raw)});
+               if (described.contains(name))
+                 source.arrays.back().described = to_described(described[name.c_str()]);
+             }
              WithoutGil unlocked;
              return std::make_shared<ShardSet>(source, unlocked.poll());
            }),
-           "arrays"_a, "sample_axis"_a)
+           "arrays"_a, "sample_axis"_a, "described"_a = py::dict())
       .def_property_readonly("warnings",
                              [](const ShardSet& shards) {
                                py::list warnings;
@@ -114,6 +119,7 @@ py::list read_samples(const Assembler& assembler, const std::vector<std::int64_t
 }  // namespace
 
 void bind_dataset(py::module_& module) {
+  bind_descriptions(module);
   bind_shards(module);
   py::class_<Dataset, std::shared_ptr<Dataset>>(module, "Dataset")
       .def(py::init([](const std::shared_ptr<ShardSet>& shards, std::vector<Field> fields,
@@ -133,6 +139,7 @@ void bind_dataset(py::module_& module) {
       .def("__len__", &Dataset::size)
       .def_property_readonly("fingerprint", &Dataset::fingerprint)
       .def_property_readonly("neighbours", &Dataset::neighbours)
+      .def_property_readonly("chunk_samples", &Dataset::chunk_samples)
       .def("types", [](const Dataset& dataset) { return describe(dataset.types()); })
       .def("axes",
            [](const Dataset& dataset) {

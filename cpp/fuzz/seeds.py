@@ -1,8 +1,12 @@
-"""Writes the fuzzers' first inputs, the forms that the tests read, to FOLDER/npy and FOLDER/npz."""
+"""Writes the fuzzers' first inputs, mostly forms that the tests read, to a subfolder of FOLDER for each."""
 
+import struct
 import sys
 import zipfile
 from pathlib import Path
+
+import blosc2
+import numcodecs
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 from npy_forms import DATA, READABLE, REFUSED, header, npy
@@ -10,7 +14,26 @@ from npy_forms import DATA, READABLE, REFUSED, header, npy
 RECORDS = "[(('title', 'a'), '>i2', (2,)), ('', '|V1'), ('\\xe9\\u6e29', [('b', '|u1'), ('c', '<f2')], 1)]"
 
 
+def chunk_seeds():
+    """For codec.cpp and chunks.cpp, whose first bytes are settings. The numbers count `Codec`s."""
+    plain = bytes(i % 24 // 4 for i in range(192))
+    blosc = blosc2.compress2(plain, typesize=4, blocksize=64)
+    codecs = [numcodecs.Zlib(), numcodecs.GZip(), numcodecs.Zstd(), numcodecs.LZ4()]
+    stored = {number: bytes(codec.encode(plain)) for number, codec in enumerate(codecs)}
+    stored[4] = struct.pack(">QII", 192, 192, len(stored[3]) - 4) + stored[3][4:]
+    stored.update({5: blosc, 7: b"\x80\x00\x20\x50", 10: stored[4]})
+    for number in range(18):
+        yield "codec", bytes([number, 255, 4, 8, 2, 0, 0, 1]) + stored.get(number, plain)
+    shard = plain + struct.pack("<6q", 0, 64, -1, -1, 128, 64)
+    for flags, codec, file in (0x00, 255, plain), (0x20, 0, stored[0]), (0x62, 255, shard), (0xE2, 5, blosc):
+        chunk = 16 if flags >> 6 else 48
+        yield "chunks", bytes([3, flags, 0, 1, 48, 4, 48, chunk, 4 * chunk, codec, 1, 0, len(file)]) + file
+
+
 def main(folder):
+    for number, (kind, seed) in enumerate(chunk_seeds()):
+        (folder / kind).mkdir(parents=True, exist_ok=True)
+        (folder / kind / str(number)).write_bytes(seed)
     forms = [npy(header(RECORDS, "(3,)"), DATA), *READABLE.values(), *(form for form, _ in REFUSED.values())]
     for kind in ("npy", "npz"):
         (folder / kind).mkdir(parents=True, exist_ok=True)

@@ -104,6 +104,38 @@ def test_headerless_files(tmp_path):
     assert found(tmp_path, tmp_path / "*.idx", raw=RawOptions("uint8")) == ["t2.idx"]
 
 
+@pytest.mark.parametrize("suffix", [".h5", ".nc", ".TIF", ".nii.gz", ".safetensors", ".b2nd"])
+def test_a_folder_without_numpy_files_takes_the_one_format_it_holds(tmp_path, suffix):
+    names = [f"a/{number}{suffix}" for number in (2, 10)]
+    touch(tmp_path, *names, "a/notes.txt", f"a/2{suffix}.aux.xml", "a/lone.idx")
+    for source in ("a", "a/*", f"a/*{suffix}", "**", "*", "a/[12]*"):
+        assert found(tmp_path, tmp_path / source) == names
+    touch(tmp_path, "b/x.zarr/zarr.json")
+    with pytest.raises(ValueError, match=r"several formats.*Zarr \(x\.zarr\)"):
+        find_files(tmp_path / "**")
+    touch(tmp_path, "b/mean.npy")
+    assert found(tmp_path, tmp_path / "**") == found(tmp_path, tmp_path / "b") == ["b/mean.npy"]
+
+
+def test_a_zarr_store_is_one_file(tmp_path):
+    touch(
+        tmp_path, "d/2.zarr/.zgroup", "d/2.zarr/t/.zarray", "d/10/zarr.json", "d/10/t/zarr.json", "d/10/t/c/0"
+    )
+    for source in ("d", "d/*", "**", "*"):
+        assert found(tmp_path, tmp_path / source) == ["d/2.zarr", "d/10"]
+    assert found(tmp_path, [tmp_path / "d/10", f"{tmp_path}/d/2.zarr/"]) == ["d/10", "d/2.zarr"]
+    assert found(tmp_path, tmp_path / "d/*/t") == ["d/2.zarr/t", "d/10/t"]
+    assert found(tmp_path, tmp_path / "**/*.zarr") == ["d/2.zarr"]
+
+
+def test_megatron_indexes_stand_for_their_tokens(tmp_path):
+    touch(tmp_path, "a.bin", "a.idx", "b.bin", "b.idx")
+    assert found(tmp_path, tmp_path) == ["a.idx", "b.idx"]
+    touch(tmp_path, "c.bin")
+    with pytest.raises(FileNotFoundError, match="raw_dtype"):
+        find_files(tmp_path)
+
+
 def test_refusals_name_the_path(tmp_path):
     touch(tmp_path, "nested/train/a.npy", "links/a.npy")
     (tmp_path / "links/b.npy").symlink_to("/unmounted/b.npy")

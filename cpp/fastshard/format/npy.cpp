@@ -27,7 +27,7 @@ using Kind = Literal::Kind;
     throw FormatError("it is a Git LFS pointer, not the data. Fetch the data with `git lfs pull`");
   }
   if (start.starts_with("\x89HDF")) {
-    throw FormatError("it is an HDF5 file, not a .npy file. Convert it with fastshard.Writer");
+    throw FormatError("it is an HDF5 file, not a .npy file. Give it the suffix .h5");
   }
   if (start.starts_with("\x1F\x8B")) throw FormatError("it is a gzip file, not a .npy file. Unpack it");
   if (start.starts_with("<!DOCTYPE") || start.starts_with("<!doctype") || start.starts_with("<html")) {

@@ -3,6 +3,7 @@
 #include <bit>
 #include <utility>
 
+#include "fastshard/chunks/chunked_array.hpp"
 #include "fastshard/sampling/random.hpp"
 
 namespace fastshard {
@@ -20,6 +21,17 @@ std::optional<double> as_stored(double value, DType type) {
   const int last_place = std::max(exponent, 3 - max_exponent) - digits;
   const double rounded = std::ldexp(std::nearbyint(std::ldexp(value, -last_place)), last_place);
   return std::abs(rounded) < std::ldexp(1, max_exponent) ? std::optional(rounded) : std::nullopt;
+}
+
+std::span<const FileInfo> parts_of(const Segment& segment, const ShardSet& shards) {
+  return std::span(shards.files()).subspan(segment.first_part, segment.parts);
+}
+
+// Zarr 2 keeps this in a file that is not among the array's.
+std::string packing_text(const chunks::Packing& packing) {
+  std::string text = concat(std::bit_cast<std::uint64_t>(packing.scale), ' ', std::bit_cast<std::uint64_t>(packing.offset));
+  for (const chunks::Item& item : packing.missing) text.append(reinterpret_cast<const char*>(item.data()), item.size());
+  return text;
 }
 
 }  // namespace
@@ -67,6 +79,14 @@ std::optional<std::string> ValueReader::identity() const {
   const Array& array = array_.array();
   std::uint64_t digest = digest_of(array.name);
   for (const Segment& segment : array.segments) {
+    if (segment.memory) return std::nullopt;
+    for (const FileInfo& part : parts_of(segment, scenes_.files().shards()))
+      digest = digest_of(concat(part.path, Shape{part.stamp.size, part.stamp.modified_ns, part.stamp.changed_ns}), digest);
+    if (segment.chunks) {
+      const chunks::Description& stored = segment.chunks->description();
+      digest = digest_of(concat(segment.sample_axis, stored.info.shape), digest);
+      if (stored.packing) digest = digest_of(packing_text(*stored.packing), digest);
+    }
     const FileInfo& file = scenes_.files().shards().files()[segment.file];
     const Stamp& stamp = file.stamp;
     digest =
@@ -85,8 +105,10 @@ std::optional<std::string> ValueReader::identity() const {
 
 std::int64_t ValueReader::last_change_ns() const {
   std::int64_t last = 0;
-  for (const Segment& segment : array_.array().segments)
+  for (const Segment& segment : array_.array().segments) {
     last = std::max(last, scenes_.files().shards().files()[segment.file].stamp.changed_ns);
+    for (const FileInfo& part : parts_of(segment, scenes_.files().shards())) last = std::max(last, part.stamp.changed_ns);
+  }
   return last;
 }
 

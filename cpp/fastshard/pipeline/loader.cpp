@@ -1,5 +1,7 @@
 #include "fastshard/pipeline/loader.hpp"
 
+#include "fastshard/store/chunked_store.hpp"
+
 namespace fastshard {
 
 Loader::Loader(View view, const LoaderOptions& options, std::shared_ptr<Meter> meter)
@@ -11,8 +13,12 @@ Loader::~Loader() {
 
 std::shared_ptr<const EpochPlan> Loader::plan(std::int64_t epoch, std::span<const Progress> history) const {
   const LoaderOptions& options = pipeline_->options;
-  const Order order{pipeline_->assembler.view().size(), options.seed, options.shuffle, options.block_size,
-                    pipeline_->assembler.view().neighbours()};
+  const Order order{pipeline_->assembler.view().size(),
+                    options.seed,
+                    options.shuffle,
+                    options.block_size,
+                    pipeline_->assembler.view().neighbours(),
+                    pipeline_->assembler.view().chunk_samples()};
   return std::make_shared<EpochPlan>(
       order, epoch, Batching{options.world_size, options.batch_size, options.tail}, options.rank, history);
 }
@@ -55,11 +61,37 @@ ReadCost Loader::read_cost() const {
   return cost;
 }
 
+Decoding Loader::decoding() const {
+  constexpr std::int64_t probes = 64;
+  const Assembler& assembler = pipeline_->assembler;
+  Decoding found;
+  if (assembler.chunk_memory() == nullptr || assembler.view().size() == 0) return found;
+  found.bytes = assembler.chunk_memory()->decoded_bytes();
+  double decoded = 0;
+  double needed = 0;
+  for (std::int64_t probe = 0; probe < probes; ++probe) {
+    const auto index = static_cast<std::int64_t>(derive_key(0, probe) % assembler.view().size());
+    assembler.with_draw({{&index, 1}}, 0, [&](const Part& part, const Pick&, const Draw& draw) {
+      needed += static_cast<double>(part.needed_bytes);
+      part.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
+        if (box.region->array->chunked) decoded += static_cast<double>(part.stores[input]->read_bytes(box));
+      });
+    });
+  }
+  const ChunkCosts& costs = assembler.costs().chunks;
+  found.lacking_bytes = std::max<std::int64_t>(costs.shared - pipeline_->memory.chunks.decoded, 0);
+  if (found.lacking_bytes > 0)
+    found.ratio =
+        decoded / needed * static_cast<double>(found.lacking_bytes) / static_cast<double>(costs.shared);
+  return found;
+}
+
 void Loader::close() {
   if (depth_ != fork_depth()) return;
   for (BufferPool& pool : pipeline_->batch_pools) pool.close();
   pipeline_->read_pool.close();
   pipeline_->assembler.cache().clear();
+  if (ChunkMemory* chunks = pipeline_->assembler.chunk_memory()) chunks->clear();
   for (const auto& dataset : pipeline_->assembler.view().datasets()) dataset->reader().close_files();
 }
 

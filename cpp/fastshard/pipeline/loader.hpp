@@ -10,6 +10,13 @@ struct ReadCost {
   std::int64_t needed = 0;
 };
 
+// Of chunked arrays.
+struct Decoding {
+  std::int64_t bytes = 0;          // So far.
+  std::int64_t lacking_bytes = 0;  // The further memory with which no chunk is decoded twice in a pass.
+  double ratio = 0;                // An estimate of the bytes decoded per byte delivered, for that lack.
+};
+
 // Order, partition, augmentation and prefetch over a dataset.
 //
 //   auto shards = std::make_shared<ShardSet>(Source{{{"", paths}}});
@@ -33,6 +40,7 @@ class Loader {
   std::unique_ptr<Stream> start(const Route& route, bool supplied_buffers = false) const;
   std::map<std::string, double> counters() const;
   ReadCost read_cost() const;
+  Decoding decoding() const;
   // Frees idle buffers and closes files. Call it after closing the streams; the loader is then spent.
   void close();
 

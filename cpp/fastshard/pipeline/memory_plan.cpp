@@ -74,6 +74,7 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
            blocks && buffered ? " or block_size." : ".");
   }
   cache_bytes = costs.least_cache_bytes;
+  chunks.working = costs.chunks.least();
   if (total() > limit) {
     refuse("Compressed files such as ", costs.example,
            " must be inflated in memory, and this loader would need ", describe(),
@@ -103,6 +104,7 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
     grow(read_groups, std::clamp<std::int64_t>(read_window_bytes / (read_group_samples * stored), 2, 16),
          read_group_bytes);
   }
+  chunks = ChunkBudget(costs.chunks, access_pattern(options), limit - total() + chunks.total());
   grow(cache_bytes, costs.wanted_cache_bytes, 1);
 }
 
@@ -112,6 +114,7 @@ std::string MemoryPlan::describe() const {
              read_groups, buffered ? (blocks ? " blocks x " : " read buffers x ") : " read lists x ",
              format_bytes(read_group_bytes), " + ", format_bytes(fixed_bytes), " working space");
   if (cache_bytes > 0) text += concat(" + ", format_bytes(cache_bytes), " inflated");
+  if (chunks.total() > 0) text += concat(" + ", format_bytes(chunks.total()), " of chunks");
   return concat(text, " (memory allows ", format_bytes(limit), ')');
 }
 

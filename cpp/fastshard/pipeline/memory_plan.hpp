@@ -5,6 +5,10 @@
 
 namespace fastshard {
 
+inline AccessPattern access_pattern(const LoaderOptions& options) {
+  return {options.batch_size, options.shuffle, options.block_size, options.threads};
+}
+
 // How a loader spends its memory. No choice here changes a batch.
 struct MemoryPlan {
   // Throws std::invalid_argument, with the arithmetic, if the least it can do with is over the limit.
@@ -12,7 +16,8 @@ struct MemoryPlan {
 
   std::int64_t batch_buffers() const { return queue + held; }
   std::int64_t total() const {
-    return batch_buffers() * batch_bytes + read_groups * read_group_bytes + fixed_bytes + cache_bytes;
+    return batch_buffers() * batch_bytes + read_groups * read_group_bytes + fixed_bytes + cache_bytes +
+           chunks.total();
   }
   std::string describe() const;
 
@@ -28,6 +33,7 @@ struct MemoryPlan {
   std::int64_t read_groups = 1;
   std::int64_t fixed_bytes;
   std::int64_t cache_bytes = 0;  // For decoded data.
+  ChunkBudget chunks;
   std::int64_t limit;
 };
 

@@ -1,6 +1,7 @@
 #include "fastshard/pipeline/pipeline.hpp"
 
 #include "fastshard/kernels/dispatch.hpp"
+#include "fastshard/store/chunked_store.hpp"
 
 namespace fastshard {
 namespace {
@@ -18,14 +19,14 @@ LoaderOptions checked(LoaderOptions options) {
 
 Pipeline::Pipeline(View view, const LoaderOptions& given, std::shared_ptr<Meter> given_meter)
     : options(checked(given)),
-      assembler(std::move(view), options.augment, select_kernels(),
-                AccessPattern{options.batch_size, options.shuffle, options.block_size}),
+      assembler(std::move(view), options.augment, select_kernels(), access_pattern(options)),
       stored_order(options.block_size > 0 ? assembler.view().stored_order() : std::vector<std::int64_t>{}),
       memory(assembler, options, std::ssize(stored_order) * 8),
       meter(given_meter ? std::move(given_meter) : std::make_shared<Meter>()),
       executor(options.threads),
       read_pool(memory.read_buffer_bytes, memory.read_groups * options.streams) {
   assembler.cache().set_capacity(memory.cache_bytes);
+  if (ChunkMemory* chunks = assembler.chunk_memory()) chunks->budget = memory.chunks;
   const std::int64_t batch = memory.batch_bytes / assembler.output_bytes();
   for (const TensorType& type : assembler.types())
     batch_pools.emplace_back(batch * type.bytes(), memory.batch_buffers() * options.streams);
@@ -50,6 +51,7 @@ Picks Pipeline::picks(const Span& span, std::int64_t first, std::span<std::int64
 std::int64_t Pipeline::allocated_bytes() const {
   std::int64_t bytes = read_pool.allocated_bytes() + memory.fixed_bytes;
   for (const BufferPool& pool : batch_pools) bytes += pool.allocated_bytes();
+  if (ChunkMemory* chunks = assembler.chunk_memory()) bytes += chunks->held_bytes();
   return bytes + assembler.cache().cost();
 }
 

@@ -47,6 +47,7 @@ class Assembler {
   // Of the costliest sample, with the cache of all.
   const StoreCosts& costs() const { return costs_; }
   DecodedCache& cache() const { return context_.cache->get(context_.cache_bytes); }
+  ChunkMemory* chunk_memory() const { return context_.chunks.get(); }  // Null without chunked arrays.
   std::int64_t max_inputs() const { return max_inputs_; }
   std::int64_t output_bytes() const { return output_bytes_; }  // Per sample.
   std::int64_t scratch_bytes() const { return scratch_bytes_; }

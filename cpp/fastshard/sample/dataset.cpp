@@ -1,5 +1,7 @@
 #include "fastshard/sample/dataset.hpp"
 
+#include "fastshard/store/chunk_costs.hpp"
+
 namespace fastshard {
 namespace {
 
@@ -91,6 +93,13 @@ std::vector<TensorType> Dataset::types() const {
   types.reserve(outputs_.size());
   for (const Output& output : outputs_) types.push_back(output.type);
   return types;
+}
+
+std::int64_t Dataset::chunk_samples() const {
+  const std::int64_t rows = rows_in_chunk(**std::ranges::max_element(arrays_, {}, &Array::row_bytes));
+  if (rows == 1) return 1;
+  return ((rows - 1) / options_.stride + 1) *
+         (cutter_ ? std::max<std::int64_t>(cutter_->samples_per_scene(), 1) : 1);
 }
 
 std::uint64_t Dataset::fingerprint() const {

@@ -46,6 +46,8 @@ class Dataset {
   std::int64_t neighbours() const {
     return cutter_ ? 2 * std::max<std::int64_t>(cutter_->samples_per_scene(), 1) : 1;
   }
+  // How many share the chunks of its largest array. Each block that parts them decodes those again.
+  std::int64_t chunk_samples() const;
   std::uint64_t fingerprint() const;
 
  private:

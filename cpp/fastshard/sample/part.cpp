@@ -7,12 +7,17 @@ Part::Part(const Dataset& dataset, const Augment& augment, const Kernels& kernel
     : dataset(dataset), regions(dataset, augment), info(dataset, regions), types(dataset.types()) {
   std::map<const Array*, std::shared_ptr<const Store>> by_array;
   std::int64_t copied_bytes = 0;
+  std::int64_t lent_bytes = 0;
+  AccessPattern own_pattern = pattern;
+  own_pattern.rows_per_sample = static_cast<double>(dataset.arrays()[0]->rows.total()) /
+                                static_cast<double>(std::max<std::int64_t>(dataset.size(), 1));
   for (const Input& input : regions.inputs()) {
     const Array& array = *input.region.array;
     const auto [entry, first] = by_array.try_emplace(&array);
     if (first) entry->second = open_store(dataset.files(), array, context);
     stores.push_back(entry->second);
-    StoreCosts own = entry->second->costs(input.region, pattern);
+    StoreCosts own = entry->second->costs(input.region, own_pattern);
+    if (own.copies) lent_bytes += input.region.bytes;
     if (!first) own.least_cache_bytes = own.wanted_cache_bytes = 0;
     costs += own;
     needed_bytes += input.region.bytes;
@@ -31,7 +36,8 @@ Part::Part(const Dataset& dataset, const Augment& augment, const Kernels& kernel
         programs.emplace_back(field.layout, regions.inputs()[field.input], augment, kernels);
     types[field.output] = field.layout.type();
     const std::int64_t padding = program.padder() != nullptr ? program.padder()->scratch_bytes() : 0;
-    scratch_bytes = std::max(scratch_bytes, copied_bytes + padding + whole_lines(program.scratch_bytes()));
+    scratch_bytes =
+        std::max(scratch_bytes, lent_bytes + copied_bytes + padding + whole_lines(program.scratch_bytes()));
     if (program.scalar())
       scalar_work.push_back(field.layout.label + " takes elements that lie too far apart for SIMD");
   }

@@ -80,6 +80,12 @@ std::int64_t View::neighbours() const {
   return most;
 }
 
+std::int64_t View::chunk_samples() const {
+  std::int64_t most = 1;
+  for (const auto& dataset : datasets_) most = std::max(most, dataset->chunk_samples());
+  return most;
+}
+
 std::int64_t View::checked(std::int64_t index) const {
   if (index < -size() || index >= size()) {
     throw std::out_of_range(

@@ -37,6 +37,7 @@ class View {
   std::int64_t source_of(const Pick& pick) const { return source_starts_.find(pick.number); }
   // How many consecutive samples block shuffle should keep together.
   std::int64_t neighbours() const;
+  std::int64_t chunk_samples() const;
   // Wraps a negative index, and throws std::out_of_range for a bad one.
   std::int64_t checked(std::int64_t index) const;
 

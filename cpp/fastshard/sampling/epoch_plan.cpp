@@ -9,19 +9,29 @@ namespace fastshard {
 namespace {
 constexpr std::int64_t runs_per_block = 64;
 constexpr std::int64_t min_runs_per_block = 8;
+constexpr std::int64_t min_runs_per_epoch = 8;
+
+std::int64_t kept_together(const Order& order) {
+  const auto at_most = [](std::int64_t wanted, std::int64_t most) {
+    return std::max<std::int64_t>(std::min(wanted, most), 1);
+  };
+  return std::max(
+      at_most(order.neighbours, std::min(order.block_size, order.samples) / min_runs_per_block),
+      at_most(order.chunk_samples, order.block_size > 0 ? order.samples / min_runs_per_epoch : 1));
+}
 
 std::int64_t run_length_of(const Order& order) {
-  const std::int64_t block = std::min(order.block_size, order.samples);
-  const std::int64_t together =
-      std::clamp<std::int64_t>(order.neighbours, 1, std::max<std::int64_t>(block / min_runs_per_block, 1));
-  return std::max<std::int64_t>(1, block / runs_per_block / together) * together;
+  const std::int64_t together = kept_together(order);
+  return std::max<std::int64_t>(1, std::min(order.block_size, order.samples) / runs_per_block / together) *
+         together;
 }
 
 // It moves whole sets of neighbours.
 std::int64_t rotation_of(const Order& order, std::int64_t epoch) {
   const auto rotation = static_cast<std::int64_t>(epoch_key(order.seed, epoch, Purpose::rotation) %
                                                   std::max<std::int64_t>(order.samples, 1));
-  return rotation - rotation % std::clamp<std::int64_t>(order.neighbours, 1, run_length_of(order));
+  return rotation - rotation % std::clamp<std::int64_t>(std::max(order.neighbours, order.chunk_samples), 1,
+                                                        run_length_of(order));
 }
 
 }  // namespace

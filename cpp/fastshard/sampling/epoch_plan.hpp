@@ -23,6 +23,7 @@ struct Order {
   std::int64_t block_size = 0;  // 0 for a full shuffle.
   // This many consecutive samples share stored data. Runs keep them together, up to an eighth of a block.
   std::int64_t neighbours = 1;
+  std::int64_t chunk_samples = 1;  // The same, but kept together however small a block is.
 };
 
 // Steps that were done under one batching.

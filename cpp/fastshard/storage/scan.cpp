@@ -70,8 +70,9 @@ ArrayInfo headerless_array(const RawFormat& raw, std::int64_t size) {
   return info;
 }
 
-ScannedFile scan_once(const std::string& path, const std::optional<RawFormat>& raw) {
+ScannedFile scan_once(const std::string& path, const std::optional<RawFormat>& raw, ScanDepth depth) {
   static std::atomic<std::uint64_t> next_id = 0;
+  if (depth == ScanDepth::stamp) return {{path, stamp_of(path), ++next_id}, {}, false, 0};
   const Descriptor file = Descriptor::for_reading(path);
   ScannedFile scanned{{path, file.stamp(), ++next_id}, {}, false, 0};
   if (file.is_on_fuse()) scanned.file.stamp.inode = 0;
@@ -80,6 +81,7 @@ ScannedFile scan_once(const std::string& path, const std::optional<RawFormat>& r
   scanned.file.check = std::make_shared<ContentCheck>(content, scanned.file.stamp);
   const std::string start = content.substr(0, 4096);
   scanned.digest = digest_of(start);
+  if (depth == ScanDepth::content) return scanned;
   scanned.headerless = raw && raw->offset && !is_for_the_parser(path, start);
   if (raw && scanned.headerless) {
     scanned.arrays.push_back(headerless_array(*raw, size));
@@ -106,6 +108,7 @@ ScannedFile scan_once(const std::string& path, const std::optional<RawFormat>& r
 struct Scan {
   std::vector<std::string> paths;
   std::optional<RawFormat> raw;
+  ScanDepth depth = ScanDepth::arrays;
   std::vector<ScannedFile> results;
   std::vector<std::exception_ptr> errors;
   std::atomic<std::size_t> next = 0;
@@ -119,7 +122,7 @@ struct Scan {
       const std::size_t i = next++;
       if (i >= paths.size()) break;
       try {
-        results[i] = scan_file(paths[i], raw);
+        results[i] = scan_file(paths[i], raw, depth);
       } catch (...) {
         errors[i] = std::current_exception();
         stop = true;
@@ -141,10 +144,10 @@ std::uint64_t digest_of(std::string_view bytes, std::uint64_t digest) {
   return digest;
 }
 
-ScannedFile scan_file(const std::string& path, const std::optional<RawFormat>& raw) {
+ScannedFile scan_file(const std::string& path, const std::optional<RawFormat>& raw, ScanDepth depth) {
   ScannedFile scanned;
   try {
-    retry_transient([&] { scanned = scan_once(path, raw); });
+    retry_transient([&] { scanned = scan_once(path, raw, depth); });
   } catch (const FormatError& error) {
     throw FormatError(concat(path, ": ", error.what(), '.'));
   }
@@ -152,10 +155,11 @@ ScannedFile scan_file(const std::string& path, const std::optional<RawFormat>& r
 }
 
 std::vector<ScannedFile> scan_files(const std::vector<std::string>& paths,
-                                    const std::optional<RawFormat>& raw, const Poll& poll) {
+                                    const std::optional<RawFormat>& raw, const Poll& poll, ScanDepth depth) {
   const auto scan = std::make_shared<Scan>();
   scan->paths = paths;
   scan->raw = raw;
+  scan->depth = depth;
   scan->results.resize(paths.size());
   scan->errors.resize(paths.size());
   const std::size_t count = scan->running = std::min<std::size_t>((paths.size() + 1) / 2, 32);

@@ -24,13 +24,18 @@ struct ScannedFile {
   std::string warning = {};
 };
 
+// How much of a file is looked at. Only `arrays` parses it, and `stamp` does not open it.
+enum class ScanDepth : std::uint8_t { stamp, content, arrays };
+
 bool has_npy_suffix(const std::string& path);
 std::uint64_t digest_of(std::string_view bytes, std::uint64_t digest = 0xCBF29CE484222325);
 
-ScannedFile scan_file(const std::string& path, const std::optional<RawFormat>& raw = {});
+ScannedFile scan_file(const std::string& path, const std::optional<RawFormat>& raw = {},
+                      ScanDepth depth = ScanDepth::arrays);
 
 // Reads the headers in parallel, with one open each. Throws the error of the first bad file.
 std::vector<ScannedFile> scan_files(const std::vector<std::string>& paths,
-                                    const std::optional<RawFormat>& raw, const Poll& poll);
+                                    const std::optional<RawFormat>& raw, const Poll& poll,
+                                    ScanDepth depth = ScanDepth::arrays);
 
 }  // namespace fastshard

@@ -115,6 +115,7 @@ void ShardReader::note_mapped_reads(std::int64_t reads, std::int64_t bytes) {
 }
 
 void ShardReader::start_pass() {
+  ++passes_;
   // Scripts change their own limit, at any time.
   open_files(OpenFile::Access::read).set_capacity(OpenFile::descriptor_allowance());
   if (!stage_) return;
@@ -132,7 +133,11 @@ void ShardReader::close_files() {
 void Files::use(std::span<const Array* const> arrays) {
   std::set<std::int64_t> used;
   for (const Array* array : arrays) {
-    for (const Segment& segment : array->segments) used.insert(segment.file);
+    for (const Segment& segment : array->segments) {
+      if (!segment.memory) used.insert(segment.file);
+      for (std::int64_t part = 0; part < segment.parts; ++part)
+        used.insert(used.end(), segment.first_part + part);
+    }
   }
   used_.assign(used.begin(), used.end());
 }

@@ -47,6 +47,7 @@ class ShardReader {
 
   void note_mapped_reads(std::int64_t reads, std::int64_t bytes);
   void start_pass();
+  std::int64_t passes() const { return passes_; }
   void close_files();
   bool is_staging() const { return stage_ != nullptr; }
   StageProgress stage_progress() const { return stage_ ? stage_->progress() : StageProgress{}; }
@@ -60,6 +61,7 @@ class ShardReader {
   std::unique_ptr<Stage> stage_;
   std::atomic<const FileInfo*> opening_ = nullptr;
   std::atomic<std::int64_t> page_table_bytes_ = 0;
+  std::atomic<std::int64_t> passes_ = 0;
 };
 
 // A ShardSet, and how to read it in whichever process.

@@ -2,94 +2,22 @@
 
 #include <map>
 
+#include "fastshard/storage/described_files.hpp"
+#include "fastshard/storage/segments.hpp"
+
 namespace fastshard {
 namespace {
 
-std::string place_of(const ScannedFile& file, const ArrayInfo& info) {
-  return info.name.empty() ? file.file.path : concat(file.file.path, " (array '", info.name, "')");
-}
-
-// From a row's first byte to its last.
-std::int64_t row_extent(const Segment& segment, std::int64_t item_size) {
-  for (std::size_t i = 1; i < segment.shape.size(); ++i)
-    item_size += (segment.shape[i] - 1) * segment.strides[i];
-  return item_size;
-}
-
-// One file's array, with the sample axis first.
-Segment segment_of(const ScannedFile& file, const ArrayInfo& info, const Source& source) {
-  Segment segment{0,    info.offset,  info.shape, info.strides, info.big_endian && info.item_size > 1,
-                  true, info.deflated};
-  const auto axes = static_cast<int>(info.shape.size());
-  std::optional<int> axis = source.sample_axis;
-  if (file.headerless && axis.value_or(0) != 0) refuse("Files without a header need sample_axis=0 or None.");
-  if (file.headerless && !axis && source.raw && source.raw->shape) {
-    if (info.shape[0] != 1) {
-      throw FormatError(concat(file.file.path, " holds ", info.shape[0],
-                               " rows of raw_shape, and "
-                               "sample_axis=None expects one. Check raw_shape, or use sample_axis=0."));
-    }
-    axis = 0;
+std::optional<int> sample_axis_of(const ScannedFile& file, const ArrayInfo& info, const Source& source) {
+  if (!file.headerless) return source.sample_axis;
+  if (source.sample_axis.value_or(0) != 0) refuse("Files without a header need sample_axis=0 or None.");
+  if (source.sample_axis || !source.raw || !source.raw->shape) return source.sample_axis;
+  if (info.shape[0] != 1) {
+    throw FormatError(concat(
+        file.file.path, " holds ", info.shape[0],
+        " rows of raw_shape, and sample_axis=None expects one. Check raw_shape, or use sample_axis=0."));
   }
-  if (axis) {
-    if (axes == 0) {
-      throw FormatError(concat(place_of(file, info),
-                               " holds a scalar, not rows. Save an array with a sample "
-                               "axis, or pass sample_axis=None to make each file one sample."));
-    }
-    if (*axis < -axes || *axis >= axes) {
-      refuse("sample_axis=", *axis, " is out of range for ", place_of(file, info), " of shape ", info.shape,
-             '.');
-    }
-    const int at = (*axis + axes) % axes;
-    for (Shape* values : {&segment.shape, &segment.strides})
-      std::rotate(values->begin(), values->begin() + at, values->begin() + at + 1);
-  } else {
-    segment.shape.insert(segment.shape.begin(), 1);
-    segment.strides.insert(segment.strides.begin(), 0);
-  }
-  const Shape dense = dense_strides(segment.shape, info.item_size);
-  for (std::size_t i = 1; i < dense.size(); ++i) {
-    if (segment.shape[i] == 1) segment.strides[i] = dense[i];
-    segment.c_order = segment.c_order && segment.strides[i] == dense[i];
-  }
-  if (segment.shape[0] == 1) segment.strides[0] = row_extent(segment, info.item_size);
-  return segment;
-}
-
-void append(Array& array, const ScannedFile& file, const ArrayInfo& info, const Source& source,
-            const std::vector<FileInfo>& files) {
-  if (!info.dtype) throw FormatError(concat(place_of(file, info), ": ", info.problem, '.'));
-  // A file without rows says nothing about the others: np.array([]) is float64 of shape (0,).
-  if (source.sample_axis && info.shape == Shape{0}) return;
-  Segment segment = segment_of(file, info, source);
-  const Shape row_shape(segment.shape.begin() + 1, segment.shape.end());
-  if (array.segments.empty()) {
-    array.dtype = *info.dtype;
-    array.row_shape = row_shape;
-  }
-  if (segment.shape[0] == 0) return;
-  if (element_count(row_shape) == 0) {
-    throw FormatError(
-        concat(place_of(file, info), " has empty rows, of shape ", row_shape, ". Check sample_axis."));
-  }
-  const auto difference = [&] {
-    return concat(place_of(file, info), " has ", name_of(*info.dtype), " rows of shape ", row_shape, ", but ",
-                  files[array.segments[0].file].path, " has ", name_of(array.dtype), " rows of shape ",
-                  array.row_shape);
-  };
-  if (array.dtype != *info.dtype || array.row_shape.size() != row_shape.size()) {
-    throw FormatError(difference() +
-                      ". All files of an array need one dtype and row shape: narrow the source, or name "
-                      "different arrays in a dict.");
-  }
-  if (array.uneven.empty() && array.row_shape != row_shape) array.uneven = difference();
-  segment.file = std::ssize(files) - 1;
-  array.interleaved = array.interleaved || row_extent(segment, info.item_size) > segment.strides[0];
-  array.deflated = array.deflated || info.deflated;
-  array.c_order = array.c_order && segment.c_order;
-  array.rows.append(segment.shape[0]);
-  array.segments.push_back(std::move(segment));
+  return 0;
 }
 
 std::string names_in(const ScannedFile& file) {
@@ -121,12 +49,36 @@ void check_headers_alike(const std::vector<ScannedFile>& files) {
 ShardSet::ShardSet(const Source& source, const Poll& poll) {
   if (source.arrays.empty()) refuse("source names no arrays.");
   for (const Source::Files& group : source.arrays) {
-    add_files({{}, source.sample_axis, group.raw ? group.raw : source.raw}, group, poll);
+    if (group.described) {
+      add_described(source, group.name, *group.described, poll);
+    } else {
+      add_files({{}, source.sample_axis, group.raw ? group.raw : source.raw}, group, poll);
+    }
   }
+  if (arrays_.empty()) refuse("source holds none of the arrays that are named.");
   std::map<std::string, int> seen;
   for (const Array& array : arrays_) {
     if (seen[array.name]++ > 0) refuse("source names two arrays '", array.name, "'. Rename one in a dict.");
   }
+}
+
+void ShardSet::add_described(const Source& source, const std::string& name,
+                             const std::vector<DescribedArray>& arrays, const Poll& poll) {
+  const std::int64_t first_file = std::ssize(files_);
+  const DescribedFiles found(arrays, files_, poll);
+  for (const FileInfo& file : std::span(files_).subspan(first_file)) bytes_ += file.stamp.size;
+  for (const DescribedArray& described : arrays) {
+    Array& array = arrays_.emplace_back();
+    array.name = described.name;
+    array.problem = described.problem;
+    array.first_file = first_file;
+    try {
+      found.fill(array, described, source.sample_axis);
+    } catch (const FormatError& error) {
+      array.problem = error.what();
+    }
+  }
+  fingerprint_ += digest_of(name, found.digest());
 }
 
 void ShardSet::add_files(const Source& source, const Source::Files& group, const Poll& poll) {
@@ -156,7 +108,8 @@ void ShardSet::add_files(const Source& source, const Source::Files& group, const
     for (const ArrayInfo& info : file.arrays) {
       Array& array = arrays_[members[info.name]];
       try {
-        if (array.problem.empty()) append(array, file, info, source, files_);
+        if (array.problem.empty())
+          append_segment(array, files_, std::ssize(files_) - 1, info, sample_axis_of(file, info, source));
       } catch (const FormatError& error) {
         array.problem = error.what();  // It matters only if a field asks for this array.
       }

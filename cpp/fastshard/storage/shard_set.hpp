@@ -6,6 +6,11 @@
 
 namespace fastshard {
 
+namespace chunks {
+struct Description;
+class ChunkedArray;
+}  // namespace chunks
+
 // Finds which of several consecutive ranges holds a number.
 class RangeIndex {
  public:
@@ -43,6 +48,12 @@ struct Segment {
   bool big_endian = false;
   bool c_order = false;  // Within a row, with no gaps.
   std::optional<Deflated> deflated;
+  int sample_axis = -1;  // Where the rows' axis is in the stored array; -1 if that is one row.
+  std::shared_ptr<const std::byte> memory = {};  // In place of the file, which then only has a name.
+  // If the array is chunked. The members above then describe its elements as the store delivers them.
+  std::shared_ptr<const chunks::ChunkedArray> chunks = {};
+  std::int64_t first_part = 0;  // Further files that hold chunks.
+  std::int64_t parts = 0;
 };
 
 struct Array {
@@ -56,16 +67,26 @@ struct Array {
   RangeIndex rows;
   bool interleaved = false;  // A row is spread among other rows, so no read can fetch it alone.
   bool deflated = false;
+  bool chunked = false;  // Its elements must be decoded or unpacked.
+  bool in_memory = false;
   bool c_order = true;  // All segments are.
 
   std::int64_t row_bytes() const { return element_count(row_shape) * size_of(dtype); }
+};
+
+// An array of a format other than NumPy's, with a description for each of its files.
+struct DescribedArray {
+  std::string name;
+  std::string problem = {};
+  std::vector<std::shared_ptr<chunks::Description>> files = {};  // Opening uses these up.
 };
 
 struct Source {
   struct Files {
     std::string name;  // May be empty if this is the only entry.
     std::vector<std::string> paths;
-    std::optional<RawFormat> raw = {};  // In place of the source's.
+    std::optional<RawFormat> raw = {};                          // In place of the source's.
+    std::optional<std::vector<DescribedArray>> described = {};  // In place of `paths`.
   };
   std::vector<Files> arrays;
   std::optional<int> sample_axis = 0;  // Without one, each file is one row.
@@ -86,6 +107,8 @@ class ShardSet {
 
  private:
   void add_files(const Source& source, const Source::Files& group, const Poll& poll);
+  void add_described(const Source& source, const std::string& name, const std::vector<DescribedArray>& arrays,
+                     const Poll& poll);
 
   std::vector<FileInfo> files_;
   std::vector<Array> arrays_;

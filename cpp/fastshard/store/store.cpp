@@ -1,5 +1,6 @@
 #include "fastshard/store/store.hpp"
 
+#include "fastshard/store/chunked_store.hpp"
 #include "fastshard/store/file_stores.hpp"
 
 namespace fastshard {
@@ -41,6 +42,7 @@ StoreCosts& StoreCosts::operator+=(const StoreCosts& other) {
   copies = copies || other.copies;
   least_cache_bytes += other.least_cache_bytes;
   wanted_cache_bytes += other.wanted_cache_bytes;
+  chunks += other.chunks;
   if (example.empty()) example = other.example;
   return *this;
 }
@@ -62,6 +64,8 @@ std::byte* Loan::allocate_bytes(std::int64_t bytes) {
 }
 
 std::unique_ptr<const Store> open_store(const Files& files, const Array& array, StoreContext& context) {
+  if (array.chunked) return open_chunked_store(files, context);
+  if (array.in_memory) return std::make_unique<MemoryStore>();
   const ReadOptions& options = files.options();
   const auto mapped = [&] {
     return std::make_unique<MappedStore>(

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fastshard/store/box.hpp"
+#include "fastshard/store/chunk_budget.hpp"
 #include "fastshard/store/lease.hpp"
 
 namespace fastshard {
@@ -40,6 +41,7 @@ struct Need {
   BoxView* view;
 };
 
+class ChunkMemory;
 class Fetch;
 
 // What serving one region costs in memory.
@@ -51,14 +53,9 @@ struct StoreCosts {
   std::int64_t least_cache_bytes = 0;
   std::int64_t wanted_cache_bytes = 0;
   std::string example = {};  // A file that needs the cache.
+  ChunkCosts chunks = {};
 
   StoreCosts& operator+=(const StoreCosts& other);
-};
-
-struct AccessPattern {
-  std::int64_t batch_size = 1;
-  bool shuffled = false;
-  std::int64_t block_size = 0;
 };
 
 // Thread-safe, and usable after a fork.
@@ -88,6 +85,7 @@ struct StoreContext {
   std::int64_t cache_bytes = 0;  // At first.
   bool single_samples = false;   // Nothing is read ahead, and then one read beats a fault for each page.
   std::int64_t lease_slots = 0;  // Given out so far.
+  std::shared_ptr<ChunkMemory> chunks = {};  // Once a store needs it.
 };
 
 // The store that suits the array's format and the read options.

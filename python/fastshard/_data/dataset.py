@@ -39,7 +39,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
     """What is stored, and how a row becomes a sample. It has no randomness, and pickles as paths.
 
     Args:
-        source: A file, folder, glob or list of them; or a dict of those, naming row-aligned arrays.
+        source: A file, folder, glob, array or list of them; or a dict of those, naming row-aligned arrays.
         fields: The sample's shape. None gives the stored row (a dict for named arrays), a Field or Index a
             tensor, a sequence a tuple, and a dict a dict.
         layout: The stored axes of a row, such as "HWC"; a dict for named arrays. By default the last two
@@ -51,6 +51,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
         raw_dtype: The type of headerless files, or of untyped arrays such as bfloat16 saved as V2.
         raw_shape: The shape of a row in headerless files.
         raw_offset: The bytes to skip at the start of each headerless file. These three may be dicts by array.
+        unpack: False gives the stored values of NetCDF, Zarr and NIfTI files, unscaled and unmasked.
         io: "mmap", "pread", or "auto" to choose by file system and size.
         stage: A node-local folder to cache the files in, or "auto" for the scheduler's.
     """
@@ -71,6 +72,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
         raw_dtype: Any = None,
         raw_shape: int | Sequence[int] | Mapping[str, int | Sequence[int]] | None = None,
         raw_offset: int | Mapping[str, int] | None = None,
+        unpack: bool = True,
         io: str = "auto",
         stage: PathLike | None = None,
     ) -> None:
@@ -85,6 +87,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
             raw_dtype=raw_dtype,
             raw_shape=raw_shape,
             raw_offset=raw_offset,
+            unpack=unpack,
             io=io,
             stage=stage,
         )
@@ -128,9 +131,9 @@ class Dataset(torch.utils.data.Dataset[Any]):
 
     @property
     def arrays(self) -> list[StoredArray]:
-        """The source's readable arrays, whether or not a field reads them."""
+        """The source's readable arrays, whether or not a field reads them; of variables, those named."""
         return [
-            StoredArray(array["name"], array["dtype"], array["shape"], None)
+            StoredArray(array["name"], array["dtype"], array["shape"], array["chunks"])
             for array in self._samples.shards.arrays()
             if not array["problem"]
         ]

@@ -27,13 +27,17 @@ def _is_plain(dataset: Any, base: type) -> bool:
     )
 
 
-def neighbours(dataset: Any) -> int:
-    """How many consecutive samples share stored data, as the core's view would say without building it."""
+def neighbours(dataset: Any, kind: str = "neighbours") -> int:
+    """How many consecutive samples share stored data, as the core's view would say without building it.
+
+    With the `kind` "chunk_samples", how many share chunks.
+    """
     if _is_plain(dataset, Dataset):
-        return int(dataset._samples.native.neighbours)
+        return int(getattr(dataset._samples.native, kind))
     if _is_plain(dataset, Subset):
-        return neighbours(dataset.dataset)
-    return max(map(neighbours, dataset.datasets), default=1) if _is_plain(dataset, ConcatDataset) else 1
+        return neighbours(dataset.dataset, kind)
+    members = dataset.datasets if _is_plain(dataset, ConcatDataset) else ()
+    return max((neighbours(member, kind) for member in members), default=1)
 
 
 def find_native(dataset: Any) -> NativeData | None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from .. import _native
 from .._base import arguments as check
 from .._files import reading
+from .._files.formats.opening import Wanted
 from .._files.opened import OpenedSource
 from .._files.raw import RawOptions
 from .._files.sources import PathLike, Source
@@ -34,6 +35,22 @@ def _native_field(field: AnyField) -> _native.Field:
     return _native.Field.info(field.what if isinstance(field, Info) else "index")
 
 
+def _arrays_named(fields: Fields | None, layout: object, patches: Tiles | Patches | None) -> dict[str, list[str | None]] | None:
+    """With the types that each is converted to."""
+    if fields is None:
+        return None
+    leaves: list[AnyField] = []
+    flatten(fields, leaves)
+    others = list(layout) if isinstance(layout, Mapping) else []
+    if patches is not None:
+        others += [rule.array for rule in (*patches.avoid, getattr(patches, "focus", None)) if rule]
+    named: dict[str, list[str | None]] = {name: [] for name in others if name and isinstance(name, str)}
+    for field in leaves:
+        if isinstance(field, Field):
+            named.setdefault(field.array or "", []).append(field.dtype)
+    return named
+
+
 class Samples:
     """Takes Dataset's arguments. It pickles as paths, and opens them again when next used."""
 
@@ -50,6 +67,7 @@ class Samples:
         raw_dtype: Any = None,
         raw_shape: Any = None,
         raw_offset: Any = None,
+        unpack: bool = True,
         io: str = "auto",
         stage: PathLike | None = None,
     ) -> None:
@@ -64,7 +82,9 @@ class Samples:
             sample_axis = check.integer(sample_axis, "sample_axis", -32, 32)
         self._fingerprint: int | None = None
         self._warned_of_staging = False
-        self.source = OpenedSource.find(source, RawOptions(raw_dtype, raw_shape, raw_offset), sample_axis)
+        wanted = Wanted(_arrays_named(fields, layout, self.patches), check.flag(unpack, "unpack"))
+        raw = RawOptions(raw_dtype, raw_shape, raw_offset)
+        self.source = OpenedSource.find(source, raw, sample_axis, wanted)
         if fields is None:
             names = [array["name"] for array in self.shards.arrays()]
             fields = Field() if names == [""] else {name: Field(name) for name in names}

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 
-from .globs import Listings, NaturalKey, has_wildcard, natural_key, refuse_dangling
+from .formats import kind_of_name
+from .globs import NUMPY_SUFFIXES, Listings, NaturalKey, has_wildcard, natural_key, refuse_dangling
 from .manifest import MANIFEST_SUFFIX, UNFINISHED_SUFFIX, ShardName
 from .paths import FileName
 from .shard_sets import ShardSets
 
-_NUMPY_SUFFIXES = (".npy", ".npz")
 # Any bytes pass for headerless data, so a README among token files would be trained on without a word.
 _NEVER_RAW = re.compile(
     r".*\.(cfg|crc|csv|gz|hdr|html|idx|ini|ipynb|jpg|jsonl?|lock|log|md5?|pdf|pickle|pkl|png|pt|py|rst|sh"
@@ -24,7 +25,7 @@ def _raw_candidates(folder: str, names: list[str]) -> list[str]:
     for name in names:
         suffix = os.path.splitext(name)[1].lower()
         if not _NEVER_RAW.fullmatch(name):
-            kind = ".npy" if suffix in _NUMPY_SUFFIXES else ".N" if suffix[1:].isdigit() else suffix
+            kind = ".npy" if suffix in NUMPY_SUFFIXES else ".N" if suffix[1:].isdigit() else suffix
             by_suffix.setdefault(kind, []).append(name)
     if len(by_suffix) > 1:
         examples = " and ".join(sorted(min(group) for group in by_suffix.values())[:3])
@@ -33,6 +34,14 @@ def _raw_candidates(folder: str, names: list[str]) -> list[str]:
             "data; choose with a glob such as '*.bin'"
         )
     return next(iter(by_suffix.values()), [])
+
+
+def _refuse_mixture(item: str, files: list[FileName]) -> None:
+    examples = {kind_of_name(file.name) or "Zarr": file.name for file in reversed(files)}
+    if len(examples) > 1:
+        found = " and ".join(f"{kind} ({name})" for kind, name in sorted(examples.items()))
+        suffix = os.path.splitext(files[0].name)[1]
+        raise ValueError(f"{item} holds several formats, {found}; choose one with a glob such as '*{suffix}'")
 
 
 class Finder:
@@ -59,32 +68,60 @@ class Finder:
             )
         return kind == "file"
 
+    def is_store(self, path: str, raw: bool) -> bool:
+        return not raw and os.path.isdir(path) and self.listings.is_store(path)
+
     def expand(self, item: str, raw: bool) -> list[FileName]:
         known_problems = len(self.problems)
-        if os.path.isdir(item):
-            files = self._matches(item, "*", raw)
-        else:
-            parent, pattern = (item, "*") if os.path.basename(item) == "**" else os.path.split(item)
-            folders = self.listings.folders(parent)
-            files = [file for folder in folders for file in self._matches(folder, pattern, raw)]
-            if not files:  # `run*` may mean folders.
-                below = [path for folder in folders for path in self.listings.subfolders(folder, pattern)]
-                files = [file for folder in below for file in self._matches(folder, "*", raw)]
+        files = self._search(item, lambda folder, pattern: self._matches(folder, pattern, raw), raw)
+        if not files and not raw and len(self.problems) == known_problems:
+            files = self._search(item, self._other_formats, raw)
+            _refuse_mixture(item, files)
         if not files and len(self.problems) == known_problems:
             raise FileNotFoundError(self._explain_nothing(item, raw))
         return files
 
+    def _search(self, item: str, match: Callable[[str, str], list[FileName]], raw: bool) -> list[FileName]:
+        if os.path.isdir(item):
+            return match(item, "*")
+        parent, pattern = (item, "*") if os.path.basename(item) == "**" else os.path.split(item)
+        folders = self.listings.folders(parent)
+        if files := [file for folder in folders for file in match(folder, pattern)]:
+            return files
+        # `run*` may mean folders.
+        below = [path for folder in folders for path in self.listings.subfolders(folder, pattern)]
+        return [file for folder in below if not self.is_store(folder, raw) for file in match(folder, "*")]
+
+    def _other_formats(self, folder: str, pattern: str) -> list[FileName]:
+        matches = self.listings.matches(folder, pattern)
+        # An .idx is Megatron's only beside its .bin, and a .bin without one must not be left out unnoticed.
+        indexes = {name[:-4] for name in matches if kind_of_name(name) == "Megatron"}
+        tokens = {name[:-4] for name in matches if name.endswith(".bin")}
+        names = []
+        for name in matches:
+            kind = kind_of_name(name)
+            if self.listings.kind(folder, name) == "folder":
+                wanted = self.listings.is_store(os.path.join(folder, name))
+            else:
+                wanted = kind is not None and (kind != "Megatron" or bool(tokens and tokens <= indexes))
+                wanted = wanted and self.is_file(folder, name)
+            if wanted:
+                names.append(name)
+        names.sort(key=lambda name: (natural_key(os.path.splitext(name)[0]), name))
+        return [FileName(folder, name) for name in names]
+
     def _explain_nothing(self, item: str, raw: bool) -> str:
-        kind = "data" if raw else ".npy or .npz"
         if not os.path.isdir(item):
             if has_wildcard(item):
-                return f"no {kind} files match {item}; check the pattern"
+                return f"no data files match {item}; check the pattern"
             os.stat(item)  # Says whether it is missing or forbidden.
         if self.sets_in(item).has_manifest():
-            return f"{item} holds no {kind} files: its Writer was given no rows"
+            return f"{item} holds no data files: its Writer was given no rows"
         if self.listings.subfolders(item, "*"):
-            return f"{item} holds no {kind} files; to search its subfolders, use '{item}/**'"
-        return f"{item} holds no {kind} files" + ("" if raw else "; for headerless files give raw_dtype")
+            return f"{item} holds no data files; to search its subfolders, use '{item}/**'"
+        return f"{item} holds no data files" + (
+            "" if raw else " of a known format; for headerless files give raw_dtype"
+        )
 
     def _matches(self, folder: str, pattern: str, raw: bool) -> list[FileName]:
         if folder.endswith(UNFINISHED_SUFFIX) or UNFINISHED_SUFFIX + os.sep in folder:
@@ -98,7 +135,7 @@ class Finder:
             if raw:
                 names = _raw_candidates(folder, names)
             else:
-                names = [name for name in names if name.lower().endswith(_NUMPY_SUFFIXES)]
+                names = [name for name in names if name.lower().endswith(NUMPY_SUFFIXES)]
         names = [name for name in names if not name.endswith(MANIFEST_SUFFIX) and self.is_file(folder, name)]
         sets = self.sets_in(folder)
         self.problems += sets.problems(names, pattern)

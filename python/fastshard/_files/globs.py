@@ -14,7 +14,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Union
 
 from .folders import Entry, Folder, list_folder
+from .formats import is_zarr, kind_of_name
 
+NUMPY_SUFFIXES = (".npy", ".npz")
 _DIGITS = re.compile(r"([0-9]+)")
 _WILDCARD = re.compile(r"[*?[]")
 
@@ -92,6 +94,15 @@ class Listings:
         status = self.status(os.path.join(folder, name))
         return (status.st_dev, status.st_ino) if status and status.st_ino else (folder, name)
 
+    def is_store(self, folder: str) -> bool:
+        """Whether a folder is Zarr's, and so counts as one file."""
+        named = kind_of_name(folder) == "Zarr"
+        if named and is_zarr(folder):
+            return True  # It may have millions of chunks, so it is not listed.
+        names = self.visible(folder).entries
+        marked = named or not names.keys().isdisjoint(("zarr.json", ".zarray", ".zgroup"))
+        return marked and not any(name.lower().endswith(NUMPY_SUFFIXES) for name in names)
+
     def matches(self, folder: str, pattern: str) -> list[str]:
         return match_names(list(self.folder(folder).names_starting(literal_start(pattern))), pattern)
 
@@ -130,7 +141,11 @@ class Listings:
                 yield folder
                 below = reversed(self.subfolders(folder, "*"))
                 # Only root can list the lost+found at the top of a disk.
-                pending += (path for path in below if os.path.basename(path) != "lost+found")
+                pending += (
+                    path
+                    for path in below
+                    if os.path.basename(path) != "lost+found" and not self.is_store(path)
+                )
 
 
 def refuse_dangling(link: str) -> None:

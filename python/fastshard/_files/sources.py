@@ -118,18 +118,18 @@ class Search:
                 self._listings.visible(folder)
         by_item: dict[str, list[FileName]] = {}
         named_singly: dict[str, list[str]] = {}
-        has_folder = False
+        has_folder, raw = False, self._raw.applies(key)
         for item in dict.fromkeys(items):
             folder, name = os.path.split(item)
             if name.endswith((MANIFEST_SUFFIX, UNFINISHED_SUFFIX)) and len(items) > 1:
                 by_item[item] = []  # The shell expanded `folder/*`.
-            elif self._finder.is_file(folder, name):
+            elif self._finder.is_file(folder, name) or self._finder.is_store(item, raw):
                 by_item[item] = [FileName(folder, name)]
                 named_singly.setdefault(folder, []).append(name)
             else:
                 chosen = False
                 has_folder |= os.path.isdir(item)
-                by_item[item] = self._finder.expand(item, self._raw.applies(key))
+                by_item[item] = self._finder.expand(item, raw)
         for folder, names in named_singly.items():
             self.problems += self._finder.sets_in(folder).problems(names)
         files = [file for item in items for file in by_item[item]]

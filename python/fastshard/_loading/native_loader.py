@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import torch
 
 from .. import _native
+from .._base.arguments import warn
+from .._base.sizes import format_size
 from .._data.fields import Augment
 from .._data.native_data import NativeData
 from .._data.samples import native_augment
@@ -31,6 +33,16 @@ class Settings:
     device: torch.device | None = None
 
 
+def _warn_of_repeated_decoding(decoding: _native.Decoding, *, blocks: bool) -> None:
+    if decoding["ratio"] > 4:
+        order = "Lower block_size" if blocks else "Give the loader block_size=, which follows the chunks"
+        warn(
+            f"This loader will decode about {decoding['ratio']:,.0f} times as much as it delivers, since "
+            f"samples share chunks that do not fit in memory. {order}, or raise memory by "
+            f"{format_size(decoding['lacking_bytes'])}, or convert once: fastshard reshard SOURCE OUTPUT"
+        )
+
+
 def build_loader(
     data: NativeData,
     order: Order,
@@ -39,7 +51,7 @@ def build_loader(
     meter: _native.Meter | None = None,
 ) -> _native.Loader:
     share = resources.cpu_share(placement) if settings.threads != 0 else 0
-    return _native.Loader(
+    loader = _native.Loader(
         data.view,
         native_augment(settings.augment),
         batch_size=order.batch_size,
@@ -56,6 +68,9 @@ def build_loader(
         timeout=settings.timeout,
         meter=meter,
     )
+    if order.shuffle or not order.own:
+        _warn_of_repeated_decoding(loader.decoding(), blocks=bool(order.block_size))
+    return loader
 
 
 class NativeLoader:

@@ -157,6 +157,7 @@ class Order:
             rank=0 if batching else placement.rank,
             history=earlier,
             neighbours=neighbours(self.dataset) if self.block_size else 1,
+            chunk_samples=neighbours(self.dataset, "chunk_samples") if self.block_size else 1,
         )
 
     def batching(self, placement: Placement) -> tuple[int, int, str]:

@@ -1,0 +1,142 @@
+// From the dataclasses of fastshard._files.formats.description to the core's twins of them.
+#include "descriptions.hpp"
+
+#include "fastshard/chunks/chunked_array.hpp"
+#include "fastshard/store/chunk_costs.hpp"
+
+namespace fastshard::bindings {
+namespace {
+
+using chunks::Chunking;
+using chunks::Description;
+
+std::string to_path(py::handle text) {
+  const auto bytes = py::reinterpret_steal<py::object>(PyUnicode_EncodeFSDefault(text.ptr()));
+  if (!bytes) throw py::error_already_set();
+  return bytes.cast<std::string>();
+}
+
+template <class T>
+T get(py::handle object, const char* name) {
+  return object.attr(name).cast<T>();
+}
+
+chunks::Item to_item(py::handle bytes) {
+  chunks::Item item{};
+  const auto text = bytes.cast<std::string>();
+  std::memcpy(item.data(), text.data(), std::min(text.size(), item.size()));
+  return item;
+}
+
+template <class T>
+void read_column(const py::dict& table, const char* name, std::vector<T>& column) {
+  if (!table.contains(name)) return;
+  const auto values = table[name].cast<py::array_t<T, py::array::c_style | py::array::forcecast>>();
+  column.resize(values.size());
+  if (!column.empty()) std::memcpy(column.data(), values.data(), values.nbytes());
+}
+
+Chunking to_chunking(py::handle given) {
+  Chunking chunking{.piece = get<Shape>(given, "piece"), .chunk = get<Shape>(given, "chunk")};
+  const auto index = get<std::string>(given, "index");
+  if (index == "at_end") chunking.index = Chunking::Index::at_end;
+  if (index == "at_start") chunking.index = Chunking::Index::at_start;
+  if (index == "blosc_blocks") chunking.index = Chunking::Index::blosc_blocks;
+  chunking.index_checksum = get<bool>(given, "index_checksum");
+  chunking.bytes = get<std::int64_t>(given, "size");
+  chunking.exact = get<bool>(given, "exact");
+  chunking.fill = to_item(given.attr("fill"));
+  for (const py::handle filter : given.attr("filters")) {
+    const std::optional<codec::Codec> kind = codec::codec_named(get<std::string>(filter, "codec"));
+    if (!kind) refuse("There is no codec ", get<std::string>(filter, "codec"), '.');
+    chunking.filters.push_back({*kind, get<std::int64_t>(filter, "item_size"),
+                                get<std::int64_t>(filter, "length"), get<std::int64_t>(filter, "distance")});
+  }
+  const auto table = get<py::dict>(given, "table");
+  read_column(table, "numbers", chunking.table.numbers);
+  read_column(table, "offsets", chunking.table.offsets);
+  read_column(table, "sizes", chunking.table.sizes);
+  read_column(table, "skipped", chunking.table.skipped);
+  read_column(table, "parts", chunking.table.parts);
+  return chunking;
+}
+
+chunks::Packing to_packing(py::handle given) {
+  chunks::Packing packing{dtype_from(get<std::string>(given, "dtype")), get<double>(given, "scale"),
+                          get<double>(given, "offset"), get<bool>(given, "single")};
+  for (const py::handle value : given.attr("missing")) packing.missing.push_back(to_item(value));
+  return packing;
+}
+
+// The last holder may be a loader's thread, which must not wait for the GIL: Python may be exiting.
+std::shared_ptr<const std::byte> hold(py::array array) {
+  const auto* data = static_cast<const std::byte*>(array.data());
+  return {data, [object = array.release().ptr()](const std::byte*) {
+            const auto drop = [](void* held) { return Py_DecRef(static_cast<PyObject*>(held)), 0; };
+            if (Py_IsInitialized() == 0) return;
+            PyGILState_Check() != 0 ? drop(object) : Py_AddPendingCall(drop, object);
+          }};
+}
+
+std::shared_ptr<Description> to_description(py::handle given, const std::string& name) {
+  auto described = std::make_shared<Description>();
+  described->path = to_path(given.attr("path"));
+  described->version = get<decltype(described->version)>(given, "version");
+  described->one_sample = get<bool>(given, "one_sample");
+  ArrayInfo& info = described->info;
+  const DType type = dtype_from(get<std::string>(given, "dtype"));
+  info.name = name;
+  info.dtype = type;
+  info.item_size = size_of(type);
+  info.big_endian = get<bool>(given, "big_endian");
+  info.shape = get<Shape>(given, "shape");
+  info.strides = get<Shape>(given, "strides");
+  info.offset = get<std::int64_t>(given, "offset");
+  for (const py::handle part : given.attr("parts")) described->parts.push_back(to_path(part));
+  if (const py::object part = given.attr("chunking"); !part.is_none())
+    described->chunking = to_chunking(part);
+  if (const py::object part = given.attr("packing"); !part.is_none()) described->packing = to_packing(part);
+  if (const py::object part = given.attr("memory"); !part.is_none()) described->memory = hold(part);
+  return described;
+}
+
+py::bytes decode_blosc(const py::bytes& stored, std::int64_t most) {
+  const std::string_view in = stored;
+  std::string out(most, '\0');
+  const codec::Filter filter{codec::Codec::blosc};
+  codec::check_filters({&filter, 1});
+  out.resize(
+      codec::decode({&filter, 1}, 0, std::as_bytes(std::span(in)), std::as_writable_bytes(std::span(out))));
+  return out;
+}
+
+}  // namespace
+
+std::vector<DescribedArray> to_described(py::handle arrays) {
+  std::vector<DescribedArray> all;
+  for (const py::handle given : arrays) {
+    DescribedArray& array = all.emplace_back();
+    array.name = to_path(given.attr("name"));
+    array.problem = to_path(given.attr("problem"));
+    for (const py::handle file : given.attr("files")) array.files.push_back(to_description(file, array.name));
+  }
+  return all;
+}
+
+py::object chunk_shape(const Array& array) {
+  if (array.segments.empty() || !array.segments[0].chunks || !array.segments[0].chunks->has_own_chunks())
+    return py::none();
+  const Segment& first = array.segments[0];
+  Shape shape(first.shape.size(), 1);
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (const int stored = stored_axis(first, axis); stored >= 0)
+      shape[axis] = first.chunks->chunking().chunk[stored];
+  }
+  return py::tuple(py::cast(shape));
+}
+
+void bind_descriptions(py::module_& module) {
+  module.def("decode_blosc", decode_blosc, py::arg("stored"), py::arg("most"));
+}
+
+}  // namespace fastshard::bindings

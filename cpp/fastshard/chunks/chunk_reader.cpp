@@ -1,0 +1,189 @@
+#include "fastshard/chunks/chunk_reader.hpp"
+
+#include <algorithm>
+
+#include "fastshard/codec/decoders.hpp"
+#include "fastshard/codec/scratch.hpp"
+
+namespace fastshard::chunks {
+namespace {
+
+// A thread holds this much while it copies, or one chunk if that is larger.
+constexpr std::int64_t max_held_bytes = 4 << 20;
+constexpr std::int64_t max_held_chunks = 64;
+
+std::int64_t swap_size(const ArrayInfo& info) {
+  if (!info.big_endian) return 1;
+  return is_complex(info.dtype.value_or(DType::uint8)) ? info.item_size / 2 : info.item_size;
+}
+
+// The next few steps of a walk.
+struct Copies {
+  // Returns whether the walk has more.
+  bool take(ChunkWalk& walk, std::int64_t most, const ArrayInfo& info) {
+    chunks.clear();
+    offsets.clear();
+    axes.resize(most * info.shape.size());
+    while (std::ssize(chunks) < most) {
+      walk.get_axes(&axes[chunks.size() * info.shape.size()]);
+      chunks.push_back(walk.chunk());
+      offsets.emplace_back(info.offset + walk.from(), walk.to());
+      if (!walk.next()) return false;
+    }
+    return true;
+  }
+
+  void run(std::size_t i, const ArrayInfo& info, const std::byte* from, const Item* constant,
+           std::byte* out) {
+    const std::span<CopyAxis> own = std::span(axes).subspan(i * info.shape.size(), info.shape.size());
+    if (constant != nullptr) {
+      for (CopyAxis& axis : own) axis.from = 0;
+    }
+    copy_box(constant != nullptr ? constant->data() : from + offsets[i].first, out + offsets[i].second, own,
+             info.item_size);
+  }
+
+  std::vector<std::int64_t> chunks;
+  std::vector<std::pair<std::int64_t, std::int64_t>> offsets;
+  std::vector<CopyAxis> axes;
+};
+
+thread_local ChunkWalk thread_walk;
+thread_local Copies thread_copies;
+
+std::int64_t count_of(std::span<const Selection> box) {
+  std::int64_t count = 1;
+  for (const Selection& axis : box) count *= axis.count;
+  return count;
+}
+
+bool has_layout_of(const ArrayInfo& info, std::span<const Selection> box) {
+  for (std::size_t axis = 0; axis < box.size(); ++axis) {
+    if (box[axis].count > 1 && info.strides[axis] != box[axis].step * info.item_size) return false;
+  }
+  return info.offset == 0;
+}
+
+}  // namespace
+
+ChunkBytes ChunkReader::decode(std::int64_t chunk, Room room) const {
+  const Chunking& chunking = array_.chunking();
+  thread_local codec::Scratch scratch;
+  std::unique_lock turn(shared_.decoders, std::defer_lock);
+  if (chunking.bytes >= large_chunk_bytes) turn.lock();
+  const std::int64_t size = codec::room_for(chunking.filters, chunking.bytes);
+  ChunkBytes decoded = ChunkBytes::of_size(size, room);
+  const ChunkBytes stored = source_.fetch(
+      chunk, chunking.filters.empty() ? decoded.bytes : scratch.get(std::min(size + 4096, max_held_bytes)));
+  if (stored.constant != nullptr) return {.constant = stored.constant};
+  std::int64_t found = 0;
+  try {
+    found = codec::decode(chunking.filters, stored.skipped, stored.bytes, decoded.bytes);
+  } catch (const FormatError& error) {
+    array_.fail(chunk, error.what());
+  }
+  if (found != chunking.bytes && (found > chunking.bytes || found < array_.needed_bytes(chunk))) {
+    array_.fail(chunk,
+                concat("it holds ", found, " bytes, and its shape needs ", array_.needed_bytes(chunk)));
+  }
+  decoded.bytes = decoded.bytes.first(found);
+  if (array_.has_own_chunks())
+    codec::swap_bytes(decoded.bytes.subspan(array_.info().offset), swap_size(array_.info()));
+  shared_.decoded_bytes += found;
+  return decoded;
+}
+
+bool ChunkReader::fill(Slot<ChunkBytes>& slot, std::int64_t chunk, bool wait) const {
+  const auto make = [&] {
+    slot.pass = pass_;
+    return decode(chunk, {});
+  };
+  if (!slot.fill(make, wait)) return false;
+  if (slot.pass.load(std::memory_order_relaxed) < pass_) {
+    source_.require_unchanged(chunk);
+    slot.pass = pass_;
+  }
+  return true;
+}
+
+void ChunkReader::decode_ahead(std::int64_t chunk) const {
+  const auto slot =
+      shared_.decoded.reserve(array_.id(), chunk, array_.chunking().bytes, shared_.decoded.capacity() / 2);
+  if (!slot) return;
+  std::unique_lock turn(shared_.decoders, std::defer_lock);
+  if (array_.chunking().bytes < large_chunk_bytes) turn.lock();
+  fill(*slot, chunk, false);
+}
+
+void ChunkReader::gather_shared(ChunkWalk& walk, std::byte* out) const {
+  Copies& copies = thread_copies;
+  const std::int64_t bytes = array_.chunking().bytes;
+  std::array<ChunkCache<ChunkBytes>::Held, max_held_chunks> held;
+  for (bool more = true; more;) {
+    more = copies.take(walk, std::clamp<std::int64_t>(max_held_bytes / bytes, 1, max_held_chunks),
+                       array_.info());
+    shared_.decoded.find(array_.id(), copies.chunks, bytes, held.data());
+    // Passing over those that another thread is decoding, at first, shares the work among them.
+    for (const bool wait : {false, true}) {
+      for (std::size_t i = 0; i < copies.chunks.size(); ++i) {
+        if (!held[i] || !fill(*held[i], copies.chunks[i], wait)) continue;
+        copies.run(i, array_.info(), held[i]->value.bytes.data(), held[i]->value.constant, out);
+        held[i].reset();
+      }
+    }
+  }
+}
+
+void ChunkReader::gather(std::span<const Selection> box, std::byte* out) const {
+  ChunkWalk& walk = thread_walk;
+  Copies& copies = thread_copies;
+  thread_local codec::Scratch scratch;
+  const ArrayInfo& info = array_.info();
+  const std::byte* memory = array_.description().memory.get();
+  walk.start(array_, box);
+  if (memory == nullptr && (keep_ || !walk.whole_chunks())) return gather_shared(walk, out);
+  const std::int64_t size = codec::room_for(array_.chunking().filters, array_.chunking().bytes);
+  const bool direct = walk.one_part() && has_layout_of(info, box) && count_of(box) * info.item_size == size;
+  for (bool more = true; more;) {
+    more = copies.take(walk, 1, info);
+    if (memory != nullptr) {
+      copies.run(0, info, memory, nullptr, out);
+    } else if (const auto early = shared_.decoded.take(array_.id(), copies.chunks[0])) {
+      fill(*early, copies.chunks[0]);
+      copies.run(0, info, early->value.bytes.data(), early->value.constant, out);
+    } else {
+      const ChunkBytes chunk = decode(copies.chunks[0], direct ? Room(out, size) : scratch.get(size));
+      if (chunk.bytes.data() != out) copies.run(0, info, chunk.bytes.data(), chunk.constant, out);
+    }
+  }
+  scratch.trim();
+}
+
+void ChunkReader::read(std::span<const Selection> box, std::byte* out) const {
+  const ArrayInfo& info = array_.info();
+  const std::optional<Packing>& packing = array_.description().packing;
+  const std::int64_t count = count_of(box);
+  thread_local codec::Scratch scratch;
+  const Room stored = packing ? scratch.get(count * info.item_size) : Room(out, count * info.item_size);
+  gather(box, stored.data());
+  // A run of a file also holds other arrays' elements, at any alignment, so it cannot be swapped whole.
+  if (!array_.has_own_chunks()) codec::swap_bytes(stored, swap_size(info));
+  if (packing) unpack(*packing, info.dtype.value_or(DType::uint8), stored.data(), out, count);
+  scratch.trim();
+}
+
+ChunkReader::InPlace ChunkReader::find(std::span<const Selection> box) const {
+  if (array_.description().packing || !array_.has_own_chunks()) return {};
+  ChunkWalk& walk = thread_walk;
+  walk.start(array_, box);
+  if (walk.count_chunks() > 1 || (walk.whole_chunks() && !keep_)) return {};
+  const std::int64_t chunk = walk.chunk();
+  ChunkCache<ChunkBytes>::Held held;
+  shared_.decoded.find(array_.id(), {&chunk, 1}, array_.chunking().bytes, &held);
+  fill(*held, chunk);
+  if (held->value.constant != nullptr) return {};
+  const std::byte* first = &held->value.bytes[array_.info().offset + walk.from()];
+  return {std::move(held), first};
+}
+
+}  // namespace fastshard::chunks

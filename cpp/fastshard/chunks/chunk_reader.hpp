@@ -1,0 +1,43 @@
+#pragma once
+
+#include "fastshard/chunks/chunk_fetcher.hpp"
+#include "fastshard/chunks/chunk_walk.hpp"
+
+namespace fastshard::chunks {
+
+inline constexpr std::int64_t large_chunk_bytes = 4 << 20;
+
+// Decodes one array's chunks, and copies boxes out of them.
+class ChunkReader {
+ public:
+  struct InPlace {
+    std::shared_ptr<const void> owner;
+    const std::byte* data = nullptr;  // The box's first element. The array's strides lead to the others.
+  };
+
+  // A chunk from an earlier `pass` is used only once its file is seen to be unchanged. Chunks that a box
+  // uses up are not kept for other boxes, unless `keep`.
+  ChunkReader(const ChunkFetcher& source, std::int64_t pass, bool keep)
+      : source_(source), pass_(pass), keep_(keep) {}
+
+  // Writes the box's values, unpacked and in this machine's byte order. Its steps must leave no gaps.
+  void read(std::span<const Selection> box, std::byte* out) const;
+  // Has no data unless the values lie ready in one shared chunk.
+  InPlace find(std::span<const Selection> box) const;
+  // For a later `read`, if there is room to keep it until then.
+  void decode_ahead(std::int64_t chunk) const;
+
+ private:
+  void gather(std::span<const Selection> box, std::byte* out) const;
+  void gather_shared(ChunkWalk& walk, std::byte* out) const;
+  bool fill(Slot<ChunkBytes>& slot, std::int64_t chunk, bool wait = true) const;
+  ChunkBytes decode(std::int64_t chunk, Room room) const;
+
+  ChunkFetcher source_;
+  const ChunkedArray& array_ = source_.array;
+  SharedChunks& shared_ = source_.shared;
+  std::int64_t pass_;
+  bool keep_;
+};
+
+}  // namespace fastshard::chunks

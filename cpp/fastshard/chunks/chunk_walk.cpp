@@ -1,0 +1,79 @@
+#include "fastshard/chunks/chunk_walk.hpp"
+
+#include <algorithm>
+
+namespace fastshard::chunks {
+namespace {
+
+// How many from entry `i` on are evenly spaced and lie less than `room` after it, and their spacing.
+std::pair<std::int64_t, std::int64_t> even_run(const Selection& wanted, std::int64_t i, std::int64_t room) {
+  if (wanted.picks == nullptr) return {std::min(room, wanted.count - i), 1};
+  const std::int64_t* picks = wanted.picks + i;
+  const std::int64_t spacing = i + 1 < wanted.count ? picks[1] - picks[0] : 1;
+  std::int64_t count = 1;
+  while (i + count < wanted.count && picks[count] - picks[0] == count * spacing && count * spacing < room)
+    ++count;
+  return {count, spacing};
+}
+
+}  // namespace
+
+void ChunkWalk::start(const ChunkedArray& array, std::span<const Selection> box) {
+  const Chunking& chunking = array.chunking();
+  const ArrayInfo& info = array.info();
+  overlaps_.clear();
+  axes_.resize(info.shape.size());
+  whole_chunks_ = true;
+  std::int64_t piece_step = array.chunks_in_piece();
+  std::int64_t chunk_step = 1;
+  for (std::size_t axis = axes_.size(); axis-- > 0;) {
+    const Selection& wanted = box[axis];
+    const std::int64_t to = wanted.step * info.item_size;
+    axes_[axis].first = axes_[axis].at = overlaps_.size();
+    for (std::int64_t i = 0; i < wanted.count;) {
+      const std::int64_t at = wanted.start + (wanted.picks != nullptr ? wanted.picks[i] : i);
+      if (at < 0 || at >= info.shape[axis]) throw std::logic_error("A box lies outside its array.");
+      const std::int64_t in_piece = at % chunking.piece[axis];
+      const std::int64_t in_chunk = in_piece % chunking.chunk[axis];
+      const std::int64_t room =
+          std::min({chunking.chunk[axis] - in_chunk, chunking.piece[axis] - in_piece, info.shape[axis] - at});
+      const auto [count, spacing] = even_run(wanted, i, room);
+      whole_chunks_ = whole_chunks_ && in_chunk == 0 && count == room;
+      overlaps_.push_back(
+          {at / chunking.piece[axis] * piece_step + in_piece / chunking.chunk[axis] * chunk_step,
+           in_chunk * info.strides[axis],
+           i * to,
+           {count, spacing * info.strides[axis], to}});
+      i += count;
+    }
+    axes_[axis].end = overlaps_.size();
+    piece_step *= array.pieces()[axis];
+    chunk_step *= array.chunks()[axis];
+  }
+}
+
+bool ChunkWalk::next() {
+  for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis) {
+    if (++axis->at < axis->end) return true;
+    axis->at = axis->first;
+  }
+  return false;
+}
+
+void ChunkWalk::get_axes(CopyAxis* axes) const {
+  for (const Axis& axis : axes_) *axes++ = overlaps_[axis.at].copy;
+}
+
+std::int64_t ChunkWalk::count_chunks() const {
+  std::int64_t total = 1;
+  for (const Axis& axis : axes_) {
+    std::int64_t count = 1;
+    for (std::size_t i = axis.first + 1; i < axis.end; ++i) {
+      count += static_cast<int>(overlaps_[i].chunk != overlaps_[i - 1].chunk);
+    }
+    total *= count;
+  }
+  return total;
+}
+
+}  // namespace fastshard::chunks

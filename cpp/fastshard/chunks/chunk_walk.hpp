@@ -1,0 +1,58 @@
+#pragma once
+
+#include "fastshard/chunks/chunked_array.hpp"
+#include "fastshard/chunks/copy_box.hpp"
+
+namespace fastshard::chunks {
+
+// What is wanted along one axis of an array.
+struct Selection {
+  std::int64_t start = 0;
+  std::int64_t count = 0;
+  const std::int64_t* picks = nullptr;  // Rising offsets from the start; null for 0, 1, 2, ...
+  std::int64_t step = 0;                // Elements from each to the next, where they are put.
+};
+
+// Goes through the parts of chunks that are selected. It can be used again, and then allocates nothing.
+class ChunkWalk {
+ public:
+  // A selection for each axis, not empty and within the array.
+  void start(const ChunkedArray& array, std::span<const Selection> box);
+  bool next();
+
+  std::int64_t chunk() const { return sum(&Overlap::chunk); }
+  std::int64_t from() const { return sum(&Overlap::from); }  // Bytes from the chunk's first element.
+  std::int64_t to() const { return sum(&Overlap::to); }
+  // Fills one for each axis.
+  void get_axes(CopyAxis* axes) const;
+
+  // Whether each chunk is selected whole or not at all.
+  bool whole_chunks() const { return whole_chunks_; }
+  bool one_part() const { return overlaps_.size() == axes_.size(); }
+  std::int64_t count_chunks() const;
+
+ private:
+  struct Overlap {  // Evenly spaced positions within one chunk, along one axis.
+    std::int64_t chunk;
+    std::int64_t from;
+    std::int64_t to;
+    CopyAxis copy;
+  };
+  struct Axis {  // These count overlaps.
+    std::size_t first;
+    std::size_t end;
+    std::size_t at;
+  };
+
+  std::int64_t sum(std::int64_t Overlap::* member) const {
+    std::int64_t total = 0;
+    for (const Axis& axis : axes_) total += overlaps_[axis.at].*member;
+    return total;
+  }
+
+  std::vector<Overlap> overlaps_;
+  std::vector<Axis> axes_;
+  bool whole_chunks_ = true;
+};
+
+}  // namespace fastshard::chunks

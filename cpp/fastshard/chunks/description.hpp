@@ -1,0 +1,63 @@
+// Where an array's elements lie and what they mean, in terms that every format is reduced to.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <utility>
+
+#include "fastshard/codec/filter.hpp"
+#include "fastshard/format/array_info.hpp"
+
+namespace fastshard::chunks {
+
+using codec::Bytes;
+using codec::Room;
+using Item = std::array<std::byte, 16>;  // One element, in this machine's byte order.
+
+// A value is stored * scale + offset, or NaN where the stored one is among `missing`.
+struct Packing {
+  DType unpacked = DType::float32;  // Or float64.
+  double scale = 1;
+  double offset = -0.0;  // Adding this changes no bit.
+  bool single = false;   // The format's usual reader computes in float32.
+  std::vector<Item> missing = {};
+};
+
+// The pieces that were written. All columns have a row for each, or are empty.
+struct PieceTable {
+  std::vector<std::int64_t> numbers;   // Ascending, in C order of the grid. Empty if none is absent.
+  std::vector<std::int64_t> offsets;   // Empty if row i is all of part i.
+  std::vector<std::uint32_t> sizes;    // 0 for a piece of zeros.
+  std::vector<std::uint32_t> skipped;  // A bit for each filter that was not applied.
+  std::vector<std::uint32_t> parts;    // Empty if all offsets are into the array's own file.
+};
+
+// An array is cut into a grid of pieces. A piece is one chunk, the unit of decoding, or a grid of
+// chunks with an index of them.
+struct Chunking {
+  enum class Index : std::uint8_t { none, at_end, at_start, blosc_blocks };  // The middle two are Zarr's.
+
+  Shape piece;
+  Shape chunk;
+  Index index = Index::none;
+  bool index_checksum = false;
+  PieceTable table = {};
+  std::vector<codec::Filter> filters = {};
+  std::int64_t bytes = 0;  // Of a decoded chunk.
+  bool exact = true;       // Otherwise a chunk may end after its last element within the array.
+  Item fill = {};          // For absent chunks.
+};
+
+struct Description {
+  std::string path;  // Or, for an array in memory, what to call it.
+  // The file's size and modification time when it was described.
+  std::optional<std::pair<std::int64_t, std::int64_t>> version = {};
+  ArrayInfo info;  // With `chunking`, its offset and strides are within a decoded chunk.
+  std::optional<Chunking> chunking = {};
+  std::optional<Packing> packing = {};
+  std::vector<std::string> parts = {};           // Further files that hold pieces.
+  std::shared_ptr<const std::byte> memory = {};  // The first element, if there is no file.
+  bool one_sample = false;                       // It has no sample axis.
+};
+
+}  // namespace fastshard::chunks

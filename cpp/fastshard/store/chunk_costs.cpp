@@ -1,0 +1,105 @@
+#include "fastshard/store/chunk_costs.hpp"
+
+#include <cmath>
+
+#include "fastshard/chunks/chunk_cache.hpp"
+#include "fastshard/chunks/chunked_array.hpp"
+
+namespace fastshard {
+namespace {
+
+constexpr double read_window_bytes = 128 << 20;
+constexpr double runs_per_block = 64;
+
+std::int64_t whole(double bytes) { return static_cast<std::int64_t>(std::min(std::ceil(bytes), 0x1p59)); }
+
+// Counts of chunks. A layer is all that the samples of one row may touch.
+struct Cover {
+  double sample = 1;
+  double layer = 1;
+  double layers = 1;         // In the file.
+  double sample_layers = 1;  // That one sample touches.
+  double rows = 1;           // In a layer.
+};
+
+Cover cover_of(const Region& region, const Segment& segment) {
+  const chunks::ChunkedArray& array = *segment.chunks;
+  Cover cover;
+  for (int axis = 0; axis < std::ssize(region.axes); ++axis) {
+    const int stored = stored_axis(segment, axis);
+    if (stored < 0) continue;
+    const Region::Axis& part = region.axes[axis];
+    const std::int64_t each = std::min(array.chunking().chunk[stored], segment.shape[axis]);
+    const auto all = static_cast<double>(array.pieces()[stored] * array.chunks()[stored]);
+    const bool anywhere = axis == 0 || part.moving >= 0 || array.chunking().piece[stored] % each != 0;
+    const std::int64_t spanned = (part.span.end() - 1) / each - part.span.start / each + 1;
+    const double touched =
+        std::min({all, static_cast<double>(part.count()),
+                  anywhere ? 1 + static_cast<double>(part.span.extent - 1) / static_cast<double>(each)
+                           : static_cast<double>(spanned)});
+    cover.sample *= touched;
+    if (axis > 0) {
+      cover.layer *= anywhere ? all : touched;
+    } else {
+      cover.layers = all;
+      cover.sample_layers = static_cast<double>(spanned);
+      cover.rows = static_cast<double>(each);
+    }
+  }
+  return cover;
+}
+
+// The layers that are in use at one time. Under a full shuffle that is all of them.
+double layers_in_use(const Cover& cover, const AccessPattern& pattern) {
+  if (pattern.shuffled && pattern.block_size == 0) return INFINITY;
+  const double samples = static_cast<double>(pattern.shuffled ? pattern.block_size : 2 * pattern.batch_size);
+  const double layers = samples * pattern.rows_per_sample / cover.rows;
+  const double runs = pattern.shuffled ? std::min(layers + 1, runs_per_block) : 1;
+  return layers + runs * (cover.sample_layers + 1);
+}
+
+}  // namespace
+
+ChunkCosts estimate_chunk_costs(const Region& region, const AccessPattern& pattern) {
+  ChunkCosts costs;
+  double all = 0;
+  double shared = 0;
+  double indexes = 0;
+  for (const Segment& segment : region.array->segments) {
+    const chunks::ChunkedArray& array = *segment.chunks;
+    const std::int64_t bytes = array.chunking().bytes;
+    const auto each = static_cast<double>(bytes + chunks::slot_bytes);
+    const Cover cover = cover_of(region, segment);
+    all += cover.layers * cover.layer * each;
+    const bool overlap = pattern.rows_per_sample < 1 || cover.rows > 1 || region.axes[0].span.extent > 1;
+    const double in_use =
+        array.has_own_chunks() ? layers_in_use(cover, pattern) * cover.layer : 2 * cover.sample;
+    if (overlap) shared = std::max(shared, in_use * each);
+    // Its stored bytes, and each filter's result.
+    costs.largest = std::max(
+        costs.largest, (1 + std::min<std::int64_t>(std::ssize(array.chunking().filters), 3)) * bytes + 1);
+    costs.sample = std::max(costs.sample, whole(cover.sample * each));
+    if (array.chunking().index == chunks::Chunking::Index::none) continue;
+    const std::int64_t index = 16 * array.chunks_in_piece() + chunks::slot_bytes;
+    costs.largest_index = std::max(costs.largest_index, index);
+    indexes += static_cast<double>(array.written_chunks()) / static_cast<double>(array.chunks_in_piece()) *
+               static_cast<double>(index);
+  }
+  const auto group = static_cast<double>(std::max(pattern.batch_size, pattern.block_size));
+  const double ahead = 2 * group * static_cast<double>(costs.sample);
+  costs.all = whole(all);
+  costs.shared = whole(std::min(shared, all));
+  costs.indexes = whole(indexes);
+  costs.ahead =
+      whole(std::min(all, std::max(read_window_bytes, shared > 0 ? std::min(ahead, 2 * shared) : ahead)));
+  return costs;
+}
+
+std::int64_t rows_in_chunk(const Array& array) {
+  if (!array.chunked) return 1;
+  const Segment& first = array.segments[0];
+  if (first.sample_axis < 0 || !first.chunks->has_own_chunks()) return 1;
+  return std::min(first.chunks->chunking().chunk[first.sample_axis], first.shape[0]);
+}
+
+}  // namespace fastshard

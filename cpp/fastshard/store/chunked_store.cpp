@@ -1,0 +1,238 @@
+#include "fastshard/store/chunked_store.hpp"
+
+#include <unordered_set>
+
+#include "fastshard/chunks/chunk_reader.hpp"
+#include "fastshard/store/box_copy.hpp"
+#include "fastshard/store/chunk_costs.hpp"
+#include "fastshard/store/fetch.hpp"
+
+namespace fastshard {
+namespace {
+
+constexpr std::int64_t max_chunk_job_bytes = 8 << 20;
+constexpr std::int64_t jobs_per_plan = 64;
+
+// A box in the axes of its chunked array, to be put in the box's own C order. Valid until the next call.
+std::span<const chunks::Selection> select(const Box& box) {
+  thread_local std::vector<chunks::Selection> axes;
+  axes.resize(box.segment->chunks->info().shape.size());
+  std::int64_t step = 1;
+  for (auto axis = static_cast<int>(box.region->axes.size()); axis-- > 0; step *= box.count(axis)) {
+    const std::vector<std::int64_t>& picks = box.region->axes[axis].picks;
+    if (const int stored = stored_axis(*box.segment, axis); stored >= 0)
+      axes[stored] = {box.span(axis).start, box.count(axis), picks.empty() ? nullptr : picks.data(), step};
+  }
+  return axes;
+}
+
+chunks::ChunkWalk& walk_over(const Box& box) {
+  thread_local chunks::ChunkWalk walk;
+  walk.start(*box.segment->chunks, select(box));
+  return walk;
+}
+
+std::int64_t file_of(const Segment& segment, std::int64_t part) {
+  return part < 0 ? segment.file : segment.first_part + part;
+}
+
+// Reads one segment's files, for one view or job.
+struct PartReader {
+  void operator()(std::int64_t part, std::span<const chunks::Range> ranges) {
+    if (ranges.empty() && part == verified) return;
+    thread_local std::vector<Extent> extents;
+    extents.clear();
+    for (const chunks::Range& range : ranges) {
+      extents.push_back({range.offset, std::ssize(range.target), range.target.data()});
+      done.bytes += std::ssize(range.target);
+    }
+    done.staged = files.reader().read(file_of(segment, part), extents) || done.staged;
+    verified = part;
+  }
+
+  const Files& files;
+  const Segment& segment;
+  Fetch::Done done = {};
+  std::optional<std::int64_t> verified = {};
+};
+
+class ChunkedStore : public Store {
+ public:
+  ChunkedStore(const Files& files, const StoreContext& context)
+      : files_(files), memory_(context.chunks), single_samples_(context.single_samples) {}
+
+  BoxView view(const Box& box, Loan& loan) const override {
+    const Region& region = *box.region;
+    PartReader parts{files_, *box.segment};
+    const chunks::ReadPart read = std::ref(parts);
+    const bool overlap = region.moves || region.axes[0].span.extent > 1 || region.array->rows.total() == 1;
+    const chunks::ChunkReader reader({*box.segment->chunks, memory_->shared(), read}, pass(),
+                                     overlap || memory_->budget.keeps_all);
+    const std::span<const chunks::Selection> axes = select(box);
+    auto* strides = loan.allocate<std::int64_t>(std::ssize(region.axes));
+    BoxView view{nullptr, strides};
+    if (memory_->budget.keeps_all && fill_chunk_strides(box, strides)) {
+      auto [owner, data] = reader.find(axes);
+      view.data = data;
+      if (data != nullptr) loan.keep(std::move(owner));
+    }
+    if (view.data == nullptr) {
+      std::byte* const copy = loan.allocate(region.bytes);
+      reader.read(axes, copy);
+      fill_dense_strides(box, strides);
+      view = {copy, strides, region.picked};
+    }
+    loan.bytes_read += parts.done.bytes;
+    loan.staged = loan.staged || parts.done.staged;
+    return view;
+  }
+
+  StoreCosts costs(const Region& region, const AccessPattern& pattern) const override {
+    return {.sample_bytes = region.bytes,
+            .copies = true,
+            .example = files_.shards().files()[region.array->segments[0].file].path,
+            .chunks = estimate_chunk_costs(region, pattern)};
+  }
+
+  // As they are once decoded.
+  std::int64_t read_bytes(const Box& box) const override {
+    return std::max(walk_over(box).count_chunks() * box.segment->chunks->chunking().bytes, box.region->bytes);
+  }
+
+  bool reads_ahead(bool cold) const override {
+    return cold || memory_->budget.decodes_ahead || files_.reader().io() == Io::pread;
+  }
+
+  void plan(std::span<Need> needs, Fetch& fetch) const override {
+    if (const std::int64_t now = pass(); planned_pass_.exchange(now) != now) {
+      memory_->shared().fetched.end_reservations();
+      memory_->shared().decoded.end_reservations();
+    }
+    std::vector<Wanted> wanted = list_chunks(needs);
+    // Decoding is long enough for a job of its own, and is best done in the order of use.
+    if (!memory_->budget.decodes_ahead) std::ranges::sort(wanted);
+    for (std::span<const Wanted> rest = wanted; !rest.empty();) {
+      const Segment* segment = rest[0].first;
+      const std::int64_t bytes =
+          memory_->budget.decodes_ahead ? max_chunk_job_bytes / 8 : max_chunk_job_bytes;
+      const std::int64_t most =
+          std::min(std::ssize(wanted) / jobs_per_plan, bytes / segment->chunks->chunking().bytes) + 1;
+      std::vector<std::int64_t> numbers;
+      for (; !rest.empty() && rest[0].first == segment && std::ssize(numbers) < most; rest = rest.subspan(1))
+        numbers.push_back(rest[0].second);
+      fetch.add({&files_.shards().files()[segment->file],
+                 [this, segment, numbers = std::move(numbers)] { return read_ahead(*segment, numbers); }});
+    }
+  }
+
+  bool looks_cached(const Box& box, std::uint64_t /*random*/) const override {
+    const chunks::ChunkedArray& array = *box.segment->chunks;
+    const std::int64_t chunk = walk_over(box).chunk();
+    if (box.segment->memory || files_.reader().io() == Io::pread ||
+        memory_->shared().decoded.has(array.id(), chunk))
+      return true;
+    const std::optional<chunks::Place> piece = array.locate(chunk / array.chunks_in_piece());
+    if (!piece || piece->size == 0) return true;
+    // Within a shard this is a guess, which spares reading its index here.
+    const std::int64_t within =
+        std::min(piece->size, array.chunks_in_piece() * array.chunking().bytes) / array.chunks_in_piece();
+    return files_.reader()
+        .map(file_of(*box.segment, piece->part))
+        ->is_cached(piece->offset + within * (chunk % array.chunks_in_piece()) + within / 2);
+  }
+
+ private:
+  using Wanted = std::pair<const Segment*, std::int64_t>;
+
+  std::int64_t pass() const { return single_samples_ ? ++planned_pass_ : files_.reader().passes(); }
+
+  // Returns whether the kernels can read a box that lies in one chunk where it is.
+  static bool fill_chunk_strides(const Box& box, std::int64_t* strides) {
+    const chunks::ChunkedArray& array = *box.segment->chunks;
+    std::int64_t dense = array.info().item_size;
+    for (auto axis = static_cast<int>(box.region->axes.size()); axis-- > 0;) {
+      const int stored = stored_axis(*box.segment, axis);
+      const std::int64_t extent = stored < 0 ? 1 : array.chunking().chunk[stored];
+      if (extent > 1 && array.info().strides[stored] != dense) return false;
+      strides[axis] = std::exchange(dense, dense * extent);
+    }
+    return true;
+  }
+
+  // Each once, in the order of use, and no more than there is room for.
+  std::vector<Wanted> list_chunks(std::span<const Need> needs) const {
+    std::vector<Wanted> wanted;
+    std::unordered_set<std::uint64_t> seen;  // A clash only leaves a chunk to be read when it is needed.
+    std::int64_t room = 4 * memory_->budget.fetched + memory_->budget.decoded;
+    for (const Need& need : needs) {
+      const chunks::ChunkedArray& array = *need.box.segment->chunks;
+      if (need.box.segment->memory) continue;
+      chunks::ChunkWalk& walk = walk_over(need.box);
+      do {
+        if (!seen.insert(array.id() * 0x9E3779B97F4A7C15 + walk.chunk()).second) continue;
+        wanted.emplace_back(need.box.segment, walk.chunk());
+        room -= array.chunking().bytes + chunks::slot_bytes;
+      } while (walk.next());
+      if (room < 0) break;
+    }
+    return wanted;
+  }
+
+  Fetch::Done read_ahead(const Segment& segment, std::span<const std::int64_t> numbers) const {
+    PartReader parts{files_, segment};
+    const chunks::ReadPart read = std::ref(parts);
+    const chunks::ChunkFetcher fetcher{*segment.chunks, memory_->shared(), read};
+    fetcher.read_ahead(numbers);
+    if (memory_->budget.decodes_ahead) {
+      for (const std::int64_t chunk : numbers) chunks::ChunkReader(fetcher, pass(), true).decode_ahead(chunk);
+    }
+    return parts.done;
+  }
+
+  const Files& files_;
+  std::shared_ptr<ChunkMemory> memory_;
+  bool single_samples_;  // Then each is a pass of its own.
+  mutable std::atomic<std::int64_t> planned_pass_ = 0;
+};
+
+}  // namespace
+
+struct ChunkMemory::State : chunks::SharedChunks {
+  explicit State(const ChunkBudget& budget) {
+    apply(budget);
+    decoders.set_places(budget.decoders);
+  }
+
+  void apply(const ChunkBudget& budget) {
+    decoded.set_capacity(budget.decoded);
+    fetched.set_capacity(budget.fetched);
+    indexes.set_capacity(budget.indexes);
+  }
+};
+
+ChunkMemory::ChunkMemory(std::int64_t bytes) : state_(std::make_unique<PerProcess<State>>()) {
+  budget.indexes = bytes / 8;
+  budget.decoded = bytes - budget.indexes;
+}
+
+ChunkMemory::~ChunkMemory() = default;
+
+chunks::SharedChunks& ChunkMemory::shared() { return state_->get(budget); }
+
+std::int64_t ChunkMemory::held_bytes() {
+  return shared().decoded.bytes() + shared().fetched.bytes() + shared().indexes.bytes();
+}
+
+std::int64_t ChunkMemory::decoded_bytes() { return shared().decoded_bytes; }
+
+void ChunkMemory::clear() {
+  state_->get(budget).apply({});
+  state_->get(budget).apply(budget);
+}
+
+std::unique_ptr<const Store> open_chunked_store(const Files& files, StoreContext& context) {
+  if (!context.chunks) context.chunks = std::make_shared<ChunkMemory>(context.cache_bytes);
+  return std::make_unique<ChunkedStore>(files, context);
+}
+
+}  // namespace fastshard

@@ -1,0 +1,125 @@
+"""Descriptions kept on disk, so that many files are slow to open only once. They are JSON and bare
+integers, found by the files' paths, sizes and times. The cache never changes a result."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import tempfile
+import time
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+
+from .description import Chunking, Description, Filter, Packing
+
+Found = list[list["Description | str"]]  # By file, and then by array.
+
+_VERSION = 1
+_WORTH_SECONDS = 0.5
+_LIMIT_BYTES = 1 << 30
+_DIGEST_BYTES = 32
+
+
+def _folder() -> str:
+    """Empty if there is no place for it."""
+    if (chosen := os.environ.get("FASTSHARD_CACHE")) is not None:
+        return chosen and os.path.join(os.path.expanduser(chosen), "descriptions")
+    folders = (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache"))
+    return next(
+        (os.path.join(each, "fastshard", "descriptions") for each in folders if os.path.isabs(each)), ""
+    )
+
+
+def _identities(paths: Sequence[str]) -> list[tuple[str, int, int, int]]:
+    return [(path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path in paths for s in [os.stat(path)]]
+
+
+def _encode(found: Found) -> bytes:
+    tables = bytearray()
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            tables.extend(value.tobytes())
+            return value.dtype.str, len(value), len(tables) - value.nbytes
+        return (
+            value.hex() if isinstance(value, bytes) else value.item() if np.isscalar(value) else vars(value)
+        )
+
+    return json.dumps(found, default=plain).encode() + b"\n" + tables
+
+
+def _decode(data: bytes) -> Found:
+    text, _, tables = data.partition(b"\n")
+
+    def description(fields: dict[str, Any]) -> Description:
+        found = Description(**fields)
+        found.shape, found.strides, found.version = (
+            tuple(fields[key]) for key in ("shape", "strides", "version")
+        )
+        if fields["packing"]:
+            found.packing = Packing(**fields["packing"])
+            found.packing.missing = list(map(bytes.fromhex, fields["packing"]["missing"]))
+        if stored := fields["chunking"]:
+            found.chunking = chunking = Chunking(**stored)
+            chunking.chunk, chunking.piece = tuple(stored["chunk"]), tuple(stored["piece"])
+            chunking.filters = [Filter(*each) for each in stored["filters"]]
+            chunking.fill = bytes.fromhex(stored["fill"])
+            chunking.table = {name: np.frombuffer(tables, *place) for name, place in stored["table"].items()}
+        return found
+
+    return [list(map(description, file)) for file in json.loads(text)]
+
+
+def _make_room(folder: str) -> None:
+    with os.scandir(folder) as entries:
+        files = sorted(
+            ((entry.stat().st_mtime, entry.stat().st_size, entry.path) for entry in entries), reverse=True
+        )
+    total = 0
+    for _, size, path in files:
+        if (total := total + size) > _LIMIT_BYTES:
+            os.unlink(path)
+
+
+class Entry:
+    def __init__(self, paths: Sequence[str], members: list[str], unpack: bool, threads: Executor) -> None:
+        groups = [paths[first : first + 64] for first in range(0, len(paths), 64)]
+        identities = list((threads.map if len(groups) > 1 else map)(_identities, groups))
+        key = hashlib.sha256(json.dumps([identities, members, unpack]).encode()).hexdigest()
+        self._folder = _folder()
+        self._path = os.path.join(self._folder, f"{key}.v{_VERSION}")
+        self._start = time.monotonic()
+
+    def load(self) -> Found | None:
+        if not self._folder:
+            return None
+        try:
+            with open(self._path, "rb") as file:
+                digest, data = file.read(_DIGEST_BYTES), file.read()
+        except OSError:
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(self._path)
+        return _decode(data) if hashlib.sha256(data).digest() == digest else None
+
+    def save(self, found: Found) -> None:
+        """Not if a description rests on other files than those in the key, as a Zarr array's does."""
+        alone = all(
+            isinstance(each, Description) and each.version and not each.parts
+            for file in found
+            for each in file
+        )
+        if not (self._folder and alone) or time.monotonic() - self._start < _WORTH_SECONDS:
+            return
+        data = _encode(found)
+        with contextlib.suppress(OSError):  # A full or read-only disk only makes the next opening slower.
+            os.makedirs(self._folder, mode=0o700, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
+                file.write(hashlib.sha256(data).digest() + data)
+            os.replace(file.name, self._path)
+            _make_room(self._folder)

@@ -1,0 +1,124 @@
+"""Opening one file of any format, with errors that name it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from ..._base.errors import FormatError
+from .b2nd import B2nd
+from .description import Container, Description, Refused, Shape, grid_of
+from .hdf5 import Hdf5
+from .kinds import NETCDF3_MAGICS, kind_of
+from .megatron import Megatron
+from .netcdf3 import Netcdf3
+from .nifti import Nifti
+from .safetensors import Safetensors
+from .tiff import Tiff
+from .zarr import Zarr
+
+
+def _netcdf(path: str, *, unpack: bool) -> Container:
+    with open(path, "rb") as file:
+        classic = file.read(4) in NETCDF3_MAGICS
+    return (Netcdf3 if classic else Hdf5)(path, unpack=unpack)
+
+
+_CONTAINERS: dict[str, Callable[..., Container]] = {
+    "HDF5": Hdf5,
+    "NetCDF": _netcdf,
+    "Zarr": Zarr,
+    "TIFF": Tiff,
+    "NIfTI": Nifti,
+    "Blosc2": B2nd,
+    "safetensors": Safetensors,
+    "Megatron": Megatron,
+}
+
+
+@contextlib.contextmanager
+def naming_errors(path: str, name: str = "") -> Iterator[None]:
+    """Damaged metadata makes parsers and libraries raise nearly anything. The system's own errors pass."""
+    place = f"{path} (array {name!r})" if name else path
+    try:
+        yield
+    except Refused as error:
+        raise FormatError(f"{place}: {error}.") from None
+    except Exception as error:
+        if isinstance(error, ImportError) or (isinstance(error, OSError) and error.errno and error.filename):
+            raise
+        cause = f"{type(error).__name__}: {error}"
+        raise FormatError(f"{place}: its metadata is unreadable ({cause}). Copy the file again.") from error
+
+
+@contextlib.contextmanager
+def open_container(path: str, *, unpack: bool) -> Iterator[Container]:
+    if (kind := kind_of(path)) is None:
+        raise FormatError(
+            f"{path} is empty, a failed download, or not in the format of the files before it. "
+            "Copy it again, or narrow the source."
+        )
+    with naming_errors(path):
+        container = _CONTAINERS[kind](path, unpack=unpack)
+    with contextlib.closing(container):
+        yield container
+
+
+def version_of(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+def describe(container: Container, name: str) -> Description:
+    with naming_errors(container.path, name):
+        described = container.describe(name)
+        numbers = [*described.shape, *described.strides, described.offset]
+        if chunking := described.chunking:
+            numbers += [*chunking.piece, chunking.size, *(n for each in chunking.filters for n in each[1:])]
+        if max(map(abs, numbers)) > 2**60:
+            raise Refused("it describes more than 2^60 bytes. The header is damaged; write the file again")
+    return described
+
+
+class Summary(NamedTuple):
+    name: str
+    auxiliary: bool  # A coordinate or a scalar, which is read only if a field names it.
+    problem: str = ""  # Why it is refused. The rest then says nothing.
+    dtype: str = ""
+    stored_dtype: str = ""
+    shape: Shape = ()
+    chunks: Shape | None = None
+    codecs: tuple[str, ...] = ()
+    big_endian: bool = False
+    packed: bool = False
+    one_sample: bool = False
+    missing_chunks: int = 0  # Or shards. They read as the fill value.
+
+
+def _summary(container: Container, name: str, auxiliary: bool) -> Summary:
+    try:
+        found = describe(container, name)
+    except FormatError as error:
+        return Summary(name, auxiliary, str(error))
+    dtype = "float32" if found.packing and found.dtype != "float64" else found.dtype
+    summary = Summary(name, auxiliary, "", dtype, found.dtype, found.shape)._replace(
+        big_endian=found.big_endian, packed=bool(found.packing), one_sample=found.one_sample
+    )
+    if chunking := found.chunking:
+        written = len(chunking.table.get("offsets", found.parts))
+        return summary._replace(
+            chunks=chunking.chunk,
+            codecs=tuple(each.codec for each in chunking.filters),
+            missing_chunks=math.prod(grid_of(found.shape, chunking.piece)) - written,
+        )
+    return summary
+
+
+def list_arrays(path: str, *, unpack: bool = True) -> list[Summary]:
+    with open_container(path, unpack=unpack) as container:
+        with naming_errors(path):
+            names = container.names()
+        return [_summary(container, name, auxiliary) for name, auxiliary in names.items()]

@@ -1,0 +1,159 @@
+"""Where an array's elements lie and what they mean. cpp/fastshard/chunks/description.hpp is its twin."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Shape = tuple[int, ...]
+MAX_METADATA_BYTES = 100 << 20
+
+
+class Refused(Exception):
+    """Why a file or array cannot be read, and the remedy. Whoever catches it adds the names."""
+
+
+class Filter(NamedTuple):
+    codec: str
+    item_size: int = 1
+    length: int = 0
+    distance: int = 1
+
+
+@dataclass
+class Packing:
+    """A value is stored * scale + offset, or NaN where the stored one is among `missing`."""
+
+    scale: float = 1.0
+    offset: float = -0.0
+    single: bool = False  # The usual reader computes in float32.
+    missing: list[bytes] = field(default_factory=list)  # Little-endian elements.
+    dtype: str = "float32"  # Or float64.
+
+
+@dataclass
+class Chunking:
+    """A grid of pieces, each of them one chunk or, with an `index`, a grid of chunks."""
+
+    chunk: Shape
+    piece: Shape
+    filters: list[Filter]  # In the order of writing.
+    size: int  # Bytes in a decoded chunk.
+    exact: bool = True  # Otherwise a chunk may end after its last element within the array.
+    fill: bytes = b""  # A little-endian element, for absent chunks. Zeros by default.
+    index: str = "none"  # Or "at_end", "at_start", "blosc_blocks".
+    index_checksum: bool = False
+    # Columns with a row for each piece that was written: "numbers" (in C order of the grid), "offsets",
+    # "sizes", "skipped" (a bit for each filter) and "parts". Without offsets, row i is all of part i.
+    table: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+
+@dataclass
+class Description:
+    path: str
+    dtype: str
+    shape: Shape
+    strides: Shape  # In bytes. With `chunking`, these and `offset` are within a decoded chunk.
+    offset: int = 0
+    big_endian: bool = False
+    chunking: Chunking | None = None
+    packing: Packing | None = None
+    parts: list[str] = field(default_factory=list)  # Further files that hold pieces.
+    memory: NDArray[Any] | None = None
+    one_sample: bool = False  # It has no sample axis.
+    version: tuple[int, int] | None = None  # The file's size and modification time before it was described.
+
+
+class Container:
+    """A file, or a Zarr folder, while it is being described."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def names(self) -> dict[str, bool]:
+        """Each array, and whether it only accompanies the data, as a coordinate does."""
+        return {"": False}
+
+    def has(self, name: str) -> bool:
+        return name in self.names()
+
+    def describe(self, name: str) -> Description:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        pass
+
+
+def library(name: str, kind: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"Reading {kind} files needs {name}: pip install 'fastshard[formats]'", name=name
+        ) from error
+
+
+def type_name(dtype: np.dtype[Any]) -> str:
+    if dtype.kind not in "biufc" or dtype.char in "gG":
+        raise Refused(f"it holds {dtype}, which tensors cannot. Store it as an array of plain numbers")
+    return dtype.name
+
+
+def is_big_endian(dtype: np.dtype[Any]) -> bool:
+    return dtype.str.startswith(">")
+
+
+def element(value: Any, dtype: np.dtype[Any]) -> bytes:
+    return np.asarray(value).astype(dtype.newbyteorder("<")).tobytes()
+
+
+def dense_strides(shape: Sequence[int], item_size: int, order: Sequence[int] | None = None) -> Shape:
+    """`order` lists the axes from the slowest to the fastest; C order by default."""
+    strides = [0] * len(shape)
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = item_size
+        item_size *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def contiguous(path: str, dtype: np.dtype[Any], shape: Sequence[int], offset: int = 0) -> Description:
+    strides = dense_strides(shape, dtype.itemsize)
+    return Description(path, type_name(dtype), tuple(shape), strides, offset, is_big_endian(dtype))
+
+
+def chunked(
+    path: str, dtype: np.dtype[Any], shape: Sequence[int], chunk: Sequence[int], filters: list[Filter]
+) -> tuple[Description, Chunking]:
+    """With chunks in C order, none of them written yet."""
+    if len(chunk) != len(shape) or min(chunk, default=1) < 1:
+        raise Refused(f"its chunk shape {tuple(chunk)} is damaged. Write it again")
+    described = contiguous(path, dtype, shape)
+    described.strides = dense_strides(chunk, dtype.itemsize)
+    described.chunking = Chunking(tuple(chunk), tuple(chunk), filters, math.prod(chunk) * dtype.itemsize)
+    return described, described.chunking
+
+
+def grid_of(shape: Sequence[int], piece: Sequence[int]) -> Shape:
+    return tuple(-(-extent // each) for extent, each in zip(shape, piece))
+
+
+def table_of(total: int, numbers: NDArray[Any], **columns: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    """Sorted, in the core's types, and without the columns that say nothing."""
+    if len(numbers) and not 0 <= columns["sizes"].min() <= columns["sizes"].max() < 2**32:
+        raise Refused("a chunk is over the limit of 4 GiB. Write it again with smaller chunks")
+    order = np.argsort(numbers, kind="stable")
+    table = {"numbers": numbers[order].astype(np.int64)}
+    if np.any(np.diff(table["numbers"]) == 0):
+        raise Refused("two of its chunks claim one place. Write it again")
+    if len(numbers) == total:
+        del table["numbers"]
+    for name, column in columns.items():
+        if name != "skipped" or column.any():
+            table[name] = column[order].astype(np.int64 if name == "offsets" else np.uint32)
+    return table

@@ -1,0 +1,177 @@
+"""Where one HDF5 dataset's bytes are."""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import itertools
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .description import (
+    Description,
+    Filter,
+    Refused,
+    Shape,
+    chunked,
+    contiguous,
+    element,
+    grid_of,
+    library,
+    table_of,
+    type_name,
+)
+from .memory import describe_array
+
+_CODECS = {1: "zlib", 3: "fletcher32", 32000: "lzf", 32001: "blosc", 32004: "lz4_blocks", 32015: "zstd"}
+_SHUFFLE, _BITSHUFFLE = 2, 32008
+_BITSHUFFLES = {0: "bitshuffle", 2: "bitshuffle_lz4", 3: "bitshuffle_zstd"}
+_SNAPPY = 3
+_REPACK = "Write it again, as with: h5repack -f SHUF -f GZIP=1 IN OUT"
+
+
+@contextlib.contextmanager
+def open_hdf5(path: str) -> Iterator[Any]:
+    """Takes no lock, so as neither to block a writer nor to be blocked."""
+    h5py = library("h5py", "HDF5 and NetCDF-4")
+    with contextlib.ExitStack() as closing:
+        try:
+            file = h5py.File(path, "r", locking=False)
+        except OSError:  # Also if this process has it open with a lock, which a Python file gets round.
+            file = h5py.File(closing.enter_context(open(path, "rb")), "r")
+        yield closing.enter_context(file)
+
+
+def _require_plain_bits(dataset: Any) -> None:
+    h5t = library("h5py", "HDF5").h5t
+    type_name(dataset.dtype)
+    stored = dataset.id.get_type()
+    if stored.get_class() == h5t.ENUM:
+        stored = stored.get_super()
+    if stored.get_class() == h5t.INTEGER:
+        plain = stored.get_precision() == 8 * stored.get_size() == 8 * dataset.dtype.itemsize
+    elif stored.get_class() == h5t.BITFIELD:
+        plain = stored.get_size() == 1
+    else:
+        plain = stored.equal(h5t.py_create(dataset.dtype))
+    if not plain:
+        raise Refused(f"its bits are not laid out as {dataset.dtype}'s. Read it with h5py and write it again")
+
+
+def _filter(number: int, settings: tuple[int, ...], name: bytes, item_size: int) -> Filter:
+    if number == _SHUFFLE:
+        return Filter("shuffle", settings[0] if settings else item_size)
+    if number == _BITSHUFFLE:
+        _, _, size, block, compression, *_ = (*settings, 0, 0, 0, 0, 0)
+        if compression in _BITSHUFFLES:
+            return Filter(_BITSHUFFLES[compression], size or item_size, block)
+    if _CODECS.get(number) == "blosc" and settings[6:7] == (_SNAPPY,):
+        name = b"Blosc with Snappy"
+    elif number in _CODECS:
+        return Filter(_CODECS[number])
+    label = name.decode(errors="replace").split(";")[0] or "unnamed"
+    raise Refused(f"it needs the HDF5 filter {number} ({label}), which is not read. {_REPACK}")
+
+
+def fill_of(dataset: Any) -> bytes:
+    h5d = library("h5py", "HDF5").h5d
+    settings = dataset.id.get_create_plist()
+    if (
+        settings.fill_value_defined() == h5d.FILL_VALUE_UNDEFINED
+        or settings.get_fill_time() == h5d.FILL_TIME_NEVER
+    ):
+        return b""
+    return element(dataset.fillvalue, dataset.dtype)
+
+
+def _with_unlimited_axis_first(places: NDArray[np.int64], dataset: Any) -> NDArray[np.int64]:
+    """Where chunks really are if their index is an extensible array, which HDF5 walks in the wrong order."""
+    unlimited = dataset.maxshape.index(None)
+    grid = grid_of([extent or 1 for extent in dataset.maxshape], dataset.chunks)
+    numbers = places[:, unlimited].copy()
+    for axis in range(unlimited + 1, dataset.ndim):
+        numbers = numbers * grid[axis] + places[:, axis]
+    moved = np.empty_like(places)
+    for axis in reversed(range(dataset.ndim)):
+        if axis != unlimited:
+            numbers, moved[:, axis] = np.divmod(numbers, grid[axis])
+    moved[:, unlimited] = numbers
+    return moved
+
+
+def _list_chunks(dataset: Any, path: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each chunk's place in the grid, and its filter mask, offset and size.
+
+    Some releases of HDF5 leave the user block out of offsets, and some files get wrong places. Reading a
+    chunk by its place is always right, so that decides among the possible meanings.
+    """
+    if not hasattr(dataset.id, "chunk_iter"):
+        raise Refused("this h5py cannot list chunks. Upgrade it: pip install --upgrade h5py")
+    flat = array.array("q")
+    dataset.id.chunk_iter(lambda chunk: flat.extend((*chunk[0], *chunk[1:])))
+    rows = np.array(flat, np.int64).reshape(-1, dataset.ndim + 3)
+    reported, rest = rows[:, :-3] // dataset.chunks, rows[:, -3:]
+    places = [reported]
+    if dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None:
+        places.append(_with_unlimited_axis_first(reported, dataset))
+        if np.array_equal(*places):
+            places.pop()
+    grid = grid_of(dataset.shape, dataset.chunks)
+    inside = [each for each in places if ((each >= 0) & (each < grid)).all()]
+    meanings = list(itertools.product(inside, {0, dataset.file.userblock_size}))
+    if len(places) > 1 or len(meanings) > 1:
+        with open(path, "rb") as file:
+            for row, (_, offset, size) in enumerate(rest.tolist()):
+                meanings = [
+                    (each, base)
+                    for each, base in meanings
+                    if size <= os.fstat(file.fileno()).st_size
+                    and _read_chunk(dataset, each[row]) == os.pread(file.fileno(), size, offset + base)
+                ]
+                if len(meanings) < 2:
+                    break
+    if not meanings:
+        raise Refused(f"its index of chunks contradicts its data. {_REPACK}")
+    rest[:, 1] += meanings[0][1]
+    return meanings[0][0], rest
+
+
+def _read_chunk(dataset: Any, place: NDArray[np.int64]) -> bytes | None:
+    try:
+        return bytes(dataset.id.read_direct_chunk(tuple((place * dataset.chunks).tolist()))[1])
+    except (OSError, RuntimeError):  # There is no chunk at that place.
+        return None
+
+
+def describe_storage(dataset: Any, path: str, shape: Shape) -> Description:
+    """`shape` is the dataset's, or for a chunked one may be larger."""
+    _require_plain_bits(dataset)
+    settings, dtype = dataset.id.get_create_plist(), dataset.dtype
+    if settings.get_external_count():
+        raise Refused(
+            "its data is in external raw files. Open those with raw_dtype, or run h5repack -l CONTI"
+        )
+    if 0 in shape:
+        return contiguous(path, dtype, shape)
+    if not shape or settings.get_layout() == library("h5py", "HDF5").h5d.COMPACT:  # At most 64 KiB.
+        return describe_array(np.asarray(dataset[()]), path)
+    if dataset.chunks is None and dataset.id.get_storage_size() > 0:
+        return contiguous(path, dtype, shape, dataset.id.get_offset())
+    listed = (settings.get_filter(i) for i in range(settings.get_nfilters()))
+    filters = [_filter(number, values, name, dtype.itemsize) for number, _, values, name in listed]
+    never_written = (*[1] * (len(shape) - 1), min(shape[-1], 1 << 16))
+    described, chunking = chunked(path, dtype, shape, dataset.chunks or never_written, filters)
+    chunking.fill = fill_of(dataset)
+    if dataset.chunks:
+        places, rest = _list_chunks(dataset, path)
+        grid = grid_of(shape, dataset.chunks)
+        numbers = np.ravel_multi_index(tuple(places.T), grid)
+        chunking.table = table_of(
+            math.prod(grid), numbers, skipped=rest[:, 0], offsets=rest[:, 1], sizes=rest[:, 2]
+        )
+    return described

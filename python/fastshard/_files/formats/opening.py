@@ -1,0 +1,135 @@
+"""From the files of a source to the descriptions of the arrays that are wanted from them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from tqdm import tqdm
+
+from ..._base.errors import FormatError
+from . import cache
+from .containers import describe, naming_errors, open_container, version_of
+from .description import Container, Description, Packing
+from .kinds import kind_of_name
+from .memory import describe_array, is_array
+
+_THREADS = 16
+_WIDE_TYPES = ("float64", "int32", "uint32", "int64", "uint64")  # float32 cannot hold all their values.
+
+
+class Wanted(NamedTuple):
+    """The arrays to open, by their names in the dataset."""
+
+    types: dict[str, list[str | None]] | None = None  # What each is converted to. None and "" mean all data.
+    unpack: bool = True
+
+
+class DescribedArray(NamedTuple):
+    name: str
+    problem: str  # It matters only if a field reads this array.
+    files: list[Description]
+
+
+def _choose(container: Container, key: str | None, wanted: Collection[str]) -> dict[str, str]:
+    """Names in the dataset, and in the file. Listing a file's arrays can be slow, so it is put off."""
+    prefix = "" if key is None else f"{key}."
+    members = {name: name[len(prefix) :] for name in wanted if name and name.startswith(prefix)}
+    chosen = {name: member for name, member in members.items() if container.has(member)}
+    if "" not in wanted and key not in wanted:
+        return chosen
+    if key and container.has(key):
+        return {key: key, **chosen}
+    listed = container.names()
+    if not (data := [name for name, auxiliary in listed.items() if not auxiliary] or list(listed)):
+        return chosen
+    if key is not None and len(data) == 1:
+        return {key: data[0], **chosen}
+    return {**{prefix + member: member for member in data}, **chosen}
+
+
+def list_names(path: str, key: str | None) -> list[str]:
+    with open_container(path, unpack=False) as container, naming_errors(path):
+        names = container.names()
+    return list(names) if key is None else [key] if len(names) == 1 else [f"{key}.{name}" for name in names]
+
+
+def _describe_file(path: str, members: Collection[str], first: str, unpack: bool) -> list[Description | str]:
+    found: list[Description | str] = []
+    version = version_of(path)
+    with open_container(path, unpack=unpack) as container:
+        for member in members:
+            with naming_errors(path):
+                present = container.has(member)
+            if not present:
+                what = f"array {member!r}" if member else "unnamed array"
+                raise FormatError(f"{path} has no {what}, but {first} has. Narrow the source.")
+            try:
+                found.append(described := describe(container, member))
+                described.version = version if described.path == path and described.memory is None else None
+            except FormatError as error:
+                found.append(str(error))
+    return found
+
+
+def _touch(path: str) -> None:
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        file.read(1 << 14)
+
+
+def _opened_ahead(paths: Sequence[str], threads: ThreadPoolExecutor) -> Iterator[str]:
+    """The libraries hold Python's lock, so only the waiting for storage can be done in parallel."""
+    for number, path in enumerate(paths):
+        if number % 64 == 0 and len(paths) > 8:
+            for later in paths[number and number + 64 : number + 128]:
+                threads.submit(_touch, later)
+        yield path
+
+
+def _describe_files(paths: Sequence[str], members: list[str], unpack: bool) -> list[list[Description | str]]:
+    with ThreadPoolExecutor(_THREADS) as threads:
+        entry = cache.Entry(paths, members, unpack, threads)
+        if (found := entry.load()) is None:
+            ahead = _opened_ahead(paths, threads)
+            with tqdm(
+                ahead, "Opening", len(paths), leave=False, unit=" files", delay=2, disable=None
+            ) as shown:
+                found = [_describe_file(path, members, paths[0], unpack) for path in shown]
+            entry.save(found)
+    return found
+
+
+def _with_one_type(files: list[Description], asked: Collection[str | None]) -> None:
+    """If one file's values are unpacked, all become floats. So do NIfTI volumes that differ in type."""
+    types = {file.dtype for file in files}
+    mixed_volumes = len(types) > 1 and all(kind_of_name(file.path) == "NIfTI" for file in files)
+    if mixed_volumes or any(file.packing for file in files):
+        dtype = "float64" if "float64" in types or any(each in _WIDE_TYPES for each in asked) else "float32"
+        for file in files:
+            if file.packing or file.dtype != dtype:
+                file.packing = file.packing or Packing()
+                file.packing.dtype = dtype
+
+
+def describe_group(key: str | None, items: Sequence[Any], wanted: Wanted) -> list[DescribedArray]:
+    """`items` are the paths, or the arrays in memory, under one key of the source."""
+    if is_array(items[0]):
+        label = "The array in memory" if key is None else f"The array {key!r} in memory"
+        with naming_errors(label):
+            return [DescribedArray(key or "", "", [describe_array(item, label) for item in items])]
+    types = {"": []} if wanted.types is None else wanted.types
+    with open_container(items[0], unpack=wanted.unpack) as container, naming_errors(items[0]):
+        chosen = _choose(container, key, types or [""])
+    if not chosen and "" in types:
+        raise FormatError(f"{items[0]} holds no arrays. Check that it was written to the end.")
+    found = _describe_files(items, list(chosen.values()), wanted.unpack) if chosen else []
+    arrays = []
+    for name, column in zip(chosen, zip(*found)):
+        problem = next((each for each in column if isinstance(each, str)), "")
+        files = [] if problem else list(column)
+        if wanted.unpack:
+            _with_one_type(files, [*types.get(name, ()), *types.get("", ())])
+        arrays.append(DescribedArray(name, problem, files))
+    return arrays

@@ -1,0 +1,148 @@
+"""Zarr 2 and 3 folders. The metadata is JSON, and each chunk or shard is a file named after its place."""
+
+from __future__ import annotations
+
+import base64
+import json
+import math
+import os
+import posixpath
+import re
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from . import cf
+from .description import MAX_METADATA_BYTES, Container, Description, Refused, Shape, grid_of
+from .kinds import is_zarr
+from .zarr_metadata import describe_v2, describe_v3
+
+_MAX_NODES = 100_000
+_NUMBER = "(0|[1-9][0-9]{0,17})"
+
+
+def _read_json(folder: str, name: str) -> dict[str, Any]:
+    try:
+        with open(os.path.join(folder, name), "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            found = json.loads(file.read()) if size <= MAX_METADATA_BYTES else None
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    if not isinstance(found, dict):
+        raise Refused(f"its {name} is no JSON object of up to 100 MiB. Write it again")
+    return found
+
+
+class _Node:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.metadata = _read_json(folder, "zarr.json")
+        self.version = 3 if self.metadata else 2
+        if self.version == 3:
+            self.is_array = self.metadata.get("node_type") == "array"
+            self.attributes = self.metadata.get("attributes") or {}
+            self.dimensions = self.metadata.get("dimension_names") or self.attributes.get("_ARRAY_DIMENSIONS")
+        else:
+            self.metadata = _read_json(folder, ".zarray")
+            self.is_array = bool(self.metadata)
+            self.attributes = _read_json(folder, ".zattrs")
+            self.dimensions = self.attributes.get("_ARRAY_DIMENSIONS")
+
+    def cf_attributes(self, described: Description) -> dict[str, Any]:
+        attributes = dict(self.attributes)
+        if self.version == 2 and self.metadata.get("fill_value") is not None and described.chunking:
+            attributes["_FillValue"] = np.frombuffer(described.chunking.fill, described.dtype)
+        elif isinstance(text := attributes.get("_FillValue"), str) and described.dtype.startswith("float"):
+            attributes["_FillValue"] = (
+                struct.unpack("<d", base64.b64decode(text))[0] if "=" in text else float(text)
+            )
+        return attributes
+
+
+def _list_keys(folder: str, steps: list[str]) -> Iterator[tuple[tuple[int, ...], str]]:
+    """The numbers in the path, and the path, of each file below whose path matches step by step."""
+    pattern = re.compile(steps[0])
+    with os.scandir(folder) as entries:
+        found = [(match, entry.path) for entry in entries if (match := pattern.fullmatch(entry.name))]
+    for match, path in found:
+        numbers = tuple(map(int, match.groups()))
+        if len(steps) == 1:
+            yield numbers, path
+        else:
+            yield from ((numbers + rest, below) for rest, below in _list_keys(path, steps[1:]))
+
+
+def _list_pieces(folder: str, prefix: list[str], separator: str, grid: Shape) -> tuple[list[int], list[str]]:
+    """Listing costs more than computing keys, but a chunk that vanishes later is then not taken for fill."""
+    if separator not in (".", "/"):
+        raise Refused(f"its keys are separated by {separator!r}, not by '.' or '/'. Write it again")
+    words = [*prefix, *[_NUMBER] * len(grid)] or ["0"]
+    found = []
+    for place, path in _list_keys(folder, words if separator == "/" else [r"\.".join(words)]):
+        number = 0
+        for at, count in zip(place, grid):
+            if at >= count:  # Left over from before the array shrank.
+                break
+            number = number * count + at
+        else:
+            found.append((number, path))
+    found.sort()
+    return [number for number, _ in found], [path for _, path in found]
+
+
+class Zarr(Container):
+    def __init__(self, path: str, *, unpack: bool) -> None:
+        super().__init__(path)
+        if not os.path.isdir(path):
+            raise Refused("it is a file, and Zarr is read from folders. Unpack it")
+        self._unpack = unpack
+
+    def names(self) -> dict[str, bool]:
+        nodes: dict[str, _Node] = {}
+        pending, seen = [""], set()
+        while pending:
+            name = pending.pop()
+            node = nodes[name] = _Node(os.path.join(self.path, name))
+            if len(nodes) > _MAX_NODES:
+                raise Refused(f"it has over {_MAX_NODES:,} groups and arrays. Name the arrays in fields")
+            if not node.is_array and (real := os.path.realpath(node.folder)) not in seen:
+                seen.add(real)
+                below = [each for each in os.listdir(node.folder) if is_zarr(os.path.join(node.folder, each))]
+                pending += [posixpath.join(name, each) for each in sorted(below, reverse=True)]
+        referred = cf.referred_to(node.attributes for node in nodes.values())
+        return {
+            name: not node.metadata["shape"] or node.dimensions == [base] or base in referred
+            for name, node in nodes.items()
+            if node.is_array
+            for base in [posixpath.basename(name)]
+        }
+
+    def has(self, name: str) -> bool:
+        return ".." not in name.split("/") and self._node(name).is_array
+
+    def describe(self, name: str) -> Description:
+        node = self._node(name)
+        if node.version == 2:
+            described, chunking = describe_v2(os.path.join(node.folder, ".zarray"), node.metadata)
+            prefix, separator = [], node.metadata.get("dimension_separator") or "."
+        else:
+            described, chunking = describe_v3(os.path.join(node.folder, "zarr.json"), node.metadata)
+            keys = node.metadata["chunk_key_encoding"]
+            if keys["name"] not in ("default", "v2"):
+                raise Refused(
+                    f"its chunk key encoding {keys['name']!r} is not read. Write it with the default"
+                )
+            prefix = ["c"] if keys["name"] == "default" else []
+            separator = keys.get("configuration", {}).get("separator", "/" if prefix else ".")
+        grid = grid_of(described.shape, chunking.piece)
+        numbers, described.parts = _list_pieces(node.folder, prefix, separator, grid)
+        if len(numbers) < math.prod(grid):
+            chunking.table = {"numbers": np.array(numbers, np.int64)}
+        if self._unpack and node.dimensions is not None:
+            cf.apply(described, node.cf_attributes(described))
+        return described
+
+    def _node(self, name: str) -> _Node:
+        return _Node(os.path.join(self.path, name.lstrip("/")))

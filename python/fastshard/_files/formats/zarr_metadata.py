@@ -1,0 +1,120 @@
+"""A Zarr array's type, grid and codecs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .description import (
+    Chunking,
+    Description,
+    Filter,
+    Refused,
+    Shape,
+    chunked,
+    dense_strides,
+    element,
+    type_name,
+)
+
+_CODECS = ("blosc", "zstd", "gzip", "zlib", "lz4", "crc32c", "fletcher32")
+_REMEDY = "Write it again with zarr's default codecs"
+
+
+def _shape(values: Any) -> Shape:
+    if not all(type(value) is int and value >= 0 for value in values):
+        raise Refused(f"its shape {values} is damaged. Write it again")
+    return tuple(values)
+
+
+def _dtype(name: Any) -> np.dtype[Any]:
+    try:
+        dtype = np.dtype(name if isinstance(name, str) else "no type")
+    except (TypeError, SyntaxError):
+        raise Refused(f"its type {name} is not read. Store it as an array of plain numbers") from None
+    type_name(dtype)
+    return dtype
+
+
+def _fill(value: Any, dtype: np.dtype[Any]) -> bytes:
+    if isinstance(value, list) and dtype.kind == "c":
+        real, imaginary = (_fill(part, np.dtype(f"f{dtype.itemsize // 2}")) for part in value)
+        return real + imaginary
+    if isinstance(value, str) and value.startswith("0x"):
+        return int(value, 16).to_bytes(dtype.itemsize, "little")
+    return element(np.array(float(value) if isinstance(value, str) else value or 0, dtype).reshape(()), dtype)
+
+
+def _filters(name: str, settings: dict[str, Any]) -> list[Filter]:
+    name = name.removeprefix("numcodecs.")
+    if name == "bitround":  # It only loses bits when writing.
+        return []
+    if name == "shuffle":
+        return [Filter("shuffle", max(int(settings.get("elementsize", 4)), 1))]
+    if settings.get("cname") == "snappy":
+        name = "blosc with snappy"
+    if settings.get("location") == "start":
+        name += " at the start"
+    if name not in _CODECS:
+        raise Refused(f"it needs the Zarr codec {name!r}, which is not read. {_REMEDY}")
+    return [Filter(name)]
+
+
+def describe_v2(path: str, metadata: dict[str, Any]) -> tuple[Description, Chunking]:
+    dtype, shape = _dtype(metadata["dtype"]), _shape(metadata["shape"])
+    codecs = [*(metadata.get("filters") or ()), metadata.get("compressor")]
+    filters = [each for codec in codecs if codec for each in _filters(codec["id"], codec)]
+    described, chunking = chunked(path, dtype, shape, _shape(metadata["chunks"]), filters)
+    if metadata.get("order") == "F":
+        described.strides = dense_strides(chunking.chunk, dtype.itemsize, range(len(shape))[::-1])
+    chunking.fill = _fill(metadata.get("fill_value"), dtype)
+    return described, chunking
+
+
+def _named(codecs: list[Any]) -> list[tuple[str, dict[str, Any]]]:
+    return [
+        (each, {}) if isinstance(each, str) else (each["name"], each.get("configuration", {}))
+        for each in codecs
+    ]
+
+
+def _read_sharding(settings: dict[str, Any], chunking: Chunking) -> None:
+    index = _named(settings["index_codecs"])
+    names = [name for name, _ in index]
+    if names not in (["bytes"], ["bytes", "crc32c"]) or index[0][1].get("endian") == "big":
+        raise Refused(f"its shards' indexes are encoded with {names}, which is not read. {_REMEDY}")
+    chunking.index = {"end": "at_end", "start": "at_start"}[settings.get("index_location", "end")]
+    chunking.index_checksum = len(names) == 2
+
+
+def describe_v3(path: str, metadata: dict[str, Any]) -> tuple[Description, Chunking]:
+    dtype, shape, grid = _dtype(metadata["data_type"]), _shape(metadata["shape"]), metadata["chunk_grid"]
+    if grid["name"] != "regular":
+        raise Refused(f"its chunk grid {grid['name']!r} is not read. Write it again with regular chunks")
+    if metadata.get("storage_transformers"):
+        raise Refused(f"it has storage transformers, which are not read. {_REMEDY}")
+    piece = chunk = _shape(grid["configuration"]["chunk_shape"])
+    codecs, sharding = _named(metadata["codecs"]), None
+    if [name for name, _ in codecs] == ["sharding_indexed"]:
+        sharding = codecs[0][1]
+        codecs, chunk = _named(sharding["codecs"]), _shape(sharding["chunk_shape"])
+    order, filters = list(range(len(shape))), []
+    for name, settings in codecs:
+        if name == "transpose" and sorted(settings["order"]) == sorted(order):
+            order = [order[axis] for axis in settings["order"]]
+        elif name == "bytes":
+            dtype = dtype.newbyteorder(">" if settings.get("endian") == "big" else "<")
+        elif name == "sharding_indexed":
+            raise Refused(f"its shards are nested, or encoded as wholes, which is not read. {_REMEDY}")
+        else:
+            filters += _filters(name, settings)
+    described, chunking = chunked(path, dtype, shape, chunk, filters)
+    described.strides = dense_strides(chunk, dtype.itemsize, order)
+    chunking.fill = _fill(metadata["fill_value"], dtype)
+    if sharding:
+        if len(piece) != len(chunk) or any(whole % each or not whole for whole, each in zip(piece, chunk)):
+            raise Refused(f"its chunks {chunk} do not divide its shards {piece}. Write it again")
+        chunking.piece = piece
+        _read_sharding(sharding, chunking)
+    return described, chunking

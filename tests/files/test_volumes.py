@@ -1,0 +1,107 @@
+"""NIfTI files give what nibabel gives, and Blosc2 arrays what blosc2 gives."""
+
+import gzip
+
+import blosc2
+import nibabel
+import numpy as np
+import pytest
+
+import fastshard as fs
+from stored_arrays import (
+    TYPES,
+    assert_equal,
+    assert_reads,
+    flip_byte,
+    pick,
+    random_box,
+    random_chunks,
+    random_shape,
+    random_values,
+)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_nifti_files(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    shape, dtype = random_shape(rng, rng.integers(3, 5), most=40), pick(rng, ["u1", "i2", "i4", "f4", "f8"])
+    paths = [tmp_path / f"{i}{pick(rng, ['.nii', '.nii.gz'])}" for i in range(3)]
+    for path in paths:
+        kind = pick(rng, [nibabel.Nifti1Image, nibabel.Nifti2Image])
+        header = kind.header_class(endianness=pick(rng, "<>"))
+        header.set_data_dtype(dtype)
+        if rng.random() < 0.3:
+            header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", b"moves the data"))
+        scaled = seed % 2 and dtype[0] != "f" and rng.random() < 0.7
+        nibabel.save(kind(random_values(rng, shape, "f4" if scaled else dtype), np.eye(4), header), path)
+    volumes = [nibabel.load(path).dataobj for path in paths]
+    any_scaled = any((volume.slope, volume.inter) != (1, 0) for volume in volumes)
+    assert_reads(
+        paths, None, np.stack([np.asarray(v).astype("f4" if any_scaled else dtype) for v in volumes]), rng
+    )
+    assert_equal(fs.Dataset(paths, unpack=False)[1], volumes[1].get_unscaled())
+
+
+def test_gzip_of_several_members_or_damaged(tmp_path):
+    values, path = np.arange(600, dtype="i2").reshape(10, 6, 10), tmp_path / "a.nii.gz"
+    plain = nibabel.Nifti1Image(values, np.eye(4)).to_bytes()
+    path.write_bytes(gzip.compress(plain[:900]) + gzip.compress(plain[900:]))
+    assert_equal(fs.Dataset(path)[0], values)
+    path.write_bytes(gzip.compress(plain[:-2]))
+    with pytest.raises(fs.FormatError, match=r"a\.nii\.gz, chunk at \(0, 0, 0\): it holds 1550 bytes"):
+        fs.Dataset(path)[0]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_blosc2_arrays(tmp_path, seed):
+    rng, path = np.random.default_rng(seed), tmp_path / "a.b2nd"
+    shape, dtype = random_shape(rng, most=24), np.dtype(pick(rng, TYPES))
+    chunks = tuple(max(each, extent // 3) for each, extent in zip(random_chunks(rng, shape), shape))
+    settings = {
+        "codec": blosc2.Codec[pick(rng, ["BLOSCLZ", "LZ4", "ZLIB", "ZSTD"])],
+        "clevel": pick(rng, [0, 5, 5]),
+        "filters": [blosc2.Filter[pick(rng, ["NOFILTER", "SHUFFLE", "BITSHUFFLE"])]],
+        "nthreads": 2,
+    }
+    blocks = tuple(max(each, extent // 3) for each, extent in zip(random_chunks(rng, chunks), chunks))
+    options = {"dtype": dtype, "chunks": chunks, "blocks": blocks, "urlpath": str(path), "cparams": settings}
+    if seed % 3 == 0:
+        array = blosc2.full(shape, dtype.type(3), **options)
+    else:
+        array = (blosc2.nans if dtype in ("f4", "f8") else blosc2.zeros)(shape, **options)
+    box = random_box(rng, shape) if seed % 2 else tuple(slice(None) for _ in shape)
+    array[box] = np.ascontiguousarray(random_values(rng, shape, dtype)[box])
+    assert_reads(path, None, array[...], rng)
+
+
+def test_blosc2_with_a_dictionary(tmp_path):
+    values = np.arange(200_000).reshape(4, 50_000) % 1777
+    settings = {"codec": blosc2.Codec.ZSTD, "use_dict": True}
+    blosc2.asarray(
+        values, chunks=(2, 50_000), blocks=(1, 5000), urlpath=str(tmp_path / "a.b2nd"), cparams=settings
+    )
+    assert_equal(fs.Dataset(tmp_path / "a.b2nd")[3], values[3])
+
+
+def test_only_the_blocks_that_are_touched_are_decoded(tmp_path):
+    values, path = np.arange(4 * 64 * 64, dtype="i4").reshape(1, 4, 64, 64), tmp_path / "a.b2nd"
+    settings = {"codec": blosc2.Codec.ZLIB, "nthreads": 1}
+    array = blosc2.asarray(
+        values, chunks=values.shape, blocks=(1, 1, 64, 64), urlpath=str(path), cparams=settings
+    )
+    chunk = array.schunk.get_chunk(0)
+    flip_byte(path, path.read_bytes().index(chunk) + int.from_bytes(chunk[44:48], "little") + 8)
+    assert_equal(fs.Dataset(path, fs.Field(channels=[0, 2]))[0], values[0, [0, 2]])
+    with pytest.raises(fs.FormatError, match=r"a\.b2nd, chunk at \(0, 3, 0, 0\): its Blosc data is damaged"):
+        fs.Dataset(path)[0]
+
+
+def test_blosc2_refusals(tmp_path):
+    values = np.arange(1000.0)
+    blosc2.asarray(values, urlpath=str(tmp_path / "delta.b2nd"), cparams={"filters": [blosc2.Filter.DELTA]})
+    blosc2.asarray(
+        values, urlpath=str(tmp_path / "plugin.b2nd"), cparams={"filters": [blosc2.Filter.BYTEDELTA]}
+    )
+    for name in ("delta", "plugin"):
+        with pytest.raises(fs.FormatError, match=rf"{name}\.b2nd: it needs Blosc's delta filter or a plugin"):
+            fs.Dataset(tmp_path / f"{name}.b2nd")
