@@ -29,8 +29,10 @@ std::span<const FileInfo> parts_of(const Segment& segment, const ShardSet& shard
 
 // Zarr 2 keeps this in a file that is not among the array's.
 std::string packing_text(const chunks::Packing& packing) {
-  std::string text = concat(std::bit_cast<std::uint64_t>(packing.scale), ' ', std::bit_cast<std::uint64_t>(packing.offset));
-  for (const chunks::Item& item : packing.missing) text.append(reinterpret_cast<const char*>(item.data()), item.size());
+  std::string text =
+      concat(std::bit_cast<std::uint64_t>(packing.scale), ' ', std::bit_cast<std::uint64_t>(packing.offset));
+  for (const chunks::Item& item : packing.missing)
+    text.append(reinterpret_cast<const char*>(item.data()), item.size());
   return text;
 }
 
@@ -81,7 +83,8 @@ std::optional<std::string> ValueReader::identity() const {
   for (const Segment& segment : array.segments) {
     if (segment.memory) return std::nullopt;
     for (const FileInfo& part : parts_of(segment, scenes_.files().shards()))
-      digest = digest_of(concat(part.path, Shape{part.stamp.size, part.stamp.modified_ns, part.stamp.changed_ns}), digest);
+      digest = digest_of(
+          concat(part.path, Shape{part.stamp.size, part.stamp.modified_ns, part.stamp.changed_ns}), digest);
     if (segment.chunks) {
       const chunks::Description& stored = segment.chunks->description();
       digest = digest_of(concat(segment.sample_axis, stored.info.shape), digest);
@@ -107,7 +110,8 @@ std::int64_t ValueReader::last_change_ns() const {
   std::int64_t last = 0;
   for (const Segment& segment : array_.array().segments) {
     last = std::max(last, scenes_.files().shards().files()[segment.file].stamp.changed_ns);
-    for (const FileInfo& part : parts_of(segment, scenes_.files().shards())) last = std::max(last, part.stamp.changed_ns);
+    for (const FileInfo& part : parts_of(segment, scenes_.files().shards()))
+      last = std::max(last, part.stamp.changed_ns);
   }
   return last;
 }

@@ -98,7 +98,8 @@ bool copy_bytes(const FileInfo& source, const Descriptor& part, const std::atomi
   if (stop) return false;
   const Stamp now = file.stamp();
   require_unchanged(source, now);
-  if (now.changed_ns != (source.check ? source.check->changed_ns.load() : source.stamp.changed_ns) || now.modified_ns != modified_ns)
+  if (now.changed_ns != (source.check ? source.check->changed_ns.load() : source.stamp.changed_ns) ||
+      now.modified_ns != modified_ns)
     throw IoError(ENODATA, concat(source.path, " changed."));
   // After a power cut, a whole-looking name must not hold a hole.
   if (fdatasync(part.number()) != 0) throw_io_error(errno, "write a copy of", source.path);
