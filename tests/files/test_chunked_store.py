@@ -10,6 +10,7 @@ from contextlib import closing
 import h5py
 import numpy as np
 import pytest
+import tifffile
 import torch
 import zarr
 
@@ -172,3 +173,36 @@ def test_damaged_metadata_is_read_or_refused(tmp_path):
         cases = itertools.product(write_files(tmp_path), range(60))
         outcomes = [survives(*files, seed) for files, seed in cases]
     assert 0 < sum(outcomes) < len(outcomes)
+
+
+def test_patches_of_scenes_are_those_of_npy(tmp_path):
+    rng = np.random.default_rng(0)
+    for i, shape in enumerate([(50, 70), (90, 33), (10, 40)]):
+        scene = {"image": rng.random((3, *shape), "f4"), "mask": rng.integers(0, 200, (1, *shape), "u1")}
+        for name, values in scene.items():
+            np.save(tmp_path / f"{name}{i}.npy", values)
+            options = {"tile": (16, 32), "compression": "zlib", "photometric": "minisblack"}
+            bands = {"planarconfig": "contig"} if name == "image" else {}
+            tifffile.imwrite(
+                tmp_path / f"{name}{i}.tif", values.transpose(1, 2, 0).squeeze(), **options, **bands
+            )
+
+    def batches(suffix, patches):
+        source = {name: tmp_path / f"{name}*.{suffix}" for name in ("image", "mask")}
+        dataset = fs.Dataset(source, fs.Field("image", pad="reflect"), sample_axis=None, patches=patches)
+        return list(fs.DataLoader(dataset, 8, shuffle=True, seed=0, block_size=16, augment="d4"))
+
+    for patches in fs.Tiles(24, edge="pad"), fs.Patches(24, 40, focus=fs.Focus("mask", [7])):
+        assert_same(batches("tif", patches), batches("npy", patches))
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_a_scan_sees_values_that_changed_without_any_metadata(tmp_path, monkeypatch, in_memory):
+    monkeypatch.setenv("FASTSHARD_CACHE", str(tmp_path / "cache"))
+    values = np.ones((1, 8, 8), "u1")
+    array = values if in_memory else zarr.create_array(tmp_path / "a.zarr", data=values, chunks=(1, 4, 4))
+    for tiles in (4, 3):
+        time.sleep(0.02)
+        source = values if in_memory else tmp_path / "a.zarr"
+        assert len(fs.Dataset(source, patches=fs.Tiles(4, avoid=fs.Avoid(None, [9])))) == tiles
+        array[0, 0, 0] = 9

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(multiple fill values|Consolid
 
 
 def random_packing(rng, dtype):
-    number = pick(rng, [np.float32, np.float64])
+    number = np.float64 if dtype == "f8" else pick(rng, [np.float32, np.float64])
     attributes = {"scale_factor": number(0.013), "add_offset": number(-271.3), "missing_value": dtype.type(5)}
     if dtype.kind == "i" and dtype.itemsize < 4:
         attributes["_Unsigned"] = "true"

@@ -1,6 +1,8 @@
 """The training examples, run by torchrun on two ranks."""
 
 import re
+import runpy
+import sys
 
 import numpy as np
 
@@ -41,3 +43,9 @@ def test_flood_segmentation_finds_dark_water(tmp_path):
     options = ["--size", 16, "--count", 160, "--batch-size", 4]
     output = run([*torchrun(), EXAMPLES / "flood_segmentation.py", *sources, *options])
     assert float(re.findall(r"water IoU ([\d.]+)", output)[-1]) > 0.9
+
+
+def test_land_cover_is_learnt_from_geotiff_scenes(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["land_cover.py"])
+    runpy.run_path(str(EXAMPLES / "land_cover.py"), run_name="__main__")
+    assert float(re.findall(r"([\d.]+)% of", capsys.readouterr().out)[-1]) > 95

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from .. import _native
 from .._system import resources
+from .._system.user_cache import cache_folder
 from .patches import Avoid, Focus, Patches, Size, Tiles
 
 
@@ -20,14 +21,6 @@ def checked(patches: Any) -> Tiles | Patches | None:
             f"patches must be fastshard.Tiles(size) or fastshard.Patches(size, count), got {patches!r}."
         )
     return patches
-
-
-def cache_folder() -> str:
-    """Empty if there is no place for it."""
-    if (chosen := os.environ.get("FASTSHARD_CACHE")) is not None:
-        return chosen and os.path.join(os.path.expanduser(chosen), "places")
-    folders = (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache"))
-    return next((os.path.join(each, "fastshard", "places") for each in folders if os.path.isabs(each)), "")
 
 
 @contextmanager
@@ -46,7 +39,9 @@ def native_cutting(patches: Tiles | Patches | None, warnings: list[str]) -> Iter
             bars[0].update(done - bars[0].n)
 
         # One rank scans while the others wait for its result, so it may use all the CPUs.
-        scan = _native.Scan(resources.usable_cpus(), os.fsencode(cache_folder()), progress, warnings.append)
+        scan = _native.Scan(
+            resources.usable_cpus(), os.fsencode(cache_folder("places")), progress, warnings.append
+        )
         avoid = [_rule(rule) for rule in patches.avoid]
         size = ([patches.size] * 2, "HW") if isinstance(patches.size, int) else _sides(patches.size)
         if isinstance(patches, Tiles):

@@ -35,7 +35,9 @@ def _native_field(field: AnyField) -> _native.Field:
     return _native.Field.info(field.what if isinstance(field, Info) else "index")
 
 
-def _arrays_named(fields: Fields | None, layout: object, patches: Tiles | Patches | None) -> dict[str, list[str | None]] | None:
+def _arrays_named(
+    fields: Fields | None, layout: object, patches: Tiles | Patches | None
+) -> dict[str, list[str | None]] | None:
     """With the types that each is converted to."""
     if fields is None:
         return None

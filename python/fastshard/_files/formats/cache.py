@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._system.user_cache import cache_folder
 from .description import Chunking, Description, Filter, Packing
 
 Found = list[list["Description | str"]]  # By file, and then by array.
@@ -23,16 +24,6 @@ _VERSION = 1
 _WORTH_SECONDS = 0.5
 _LIMIT_BYTES = 1 << 30
 _DIGEST_BYTES = 32
-
-
-def _folder() -> str:
-    """Empty if there is no place for it."""
-    if (chosen := os.environ.get("FASTSHARD_CACHE")) is not None:
-        return chosen and os.path.join(os.path.expanduser(chosen), "descriptions")
-    folders = (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache"))
-    return next(
-        (os.path.join(each, "fastshard", "descriptions") for each in folders if os.path.isabs(each)), ""
-    )
 
 
 def _identities(paths: Sequence[str]) -> list[tuple[str, int, int, int]]:
@@ -91,7 +82,7 @@ class Entry:
         groups = [paths[first : first + 64] for first in range(0, len(paths), 64)]
         identities = list((threads.map if len(groups) > 1 else map)(_identities, groups))
         key = hashlib.sha256(json.dumps([identities, members, unpack]).encode()).hexdigest()
-        self._folder = _folder()
+        self._folder = cache_folder("descriptions")
         self._path = os.path.join(self._folder, f"{key}.v{_VERSION}")
         self._start = time.monotonic()
 

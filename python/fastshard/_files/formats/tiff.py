@@ -90,8 +90,7 @@ class Tiff(Container):
     def __init__(self, path: str, *, unpack: bool) -> None:
         super().__init__(path)
         logging.getLogger("tifffile").addFilter(_is_not_about_nodata)
-        # Told that it is no OME file, tifffile opens no other files of a set.
-        self._file = library("tifffile", "TIFF").TiffFile(path, is_ome=False)
+        self._file = library("tifffile", "TIFF").TiffFile(path)
 
     def close(self) -> None:
         self._file.close()
@@ -149,11 +148,15 @@ class Tiff(Container):
                 raise Refused("its pages differ in shape, type or compression. Save them as separate files")
             pages.append(page)
         stack = (len(pages),) if len(pages) > 1 else ()
-        if file.is_imagej or file.is_shaped:
+        if file.is_imagej or file.is_shaped or (stack and file.is_ome):
             series = file.series[0]
             leading = tuple(series.shape[: len(series.shape) - len(first.shape)])
             count = math.prod(leading)
             # Stacks of over 4 GiB may have one page's metadata, and all pages' data after one another.
-            if count > 1 and (count == len(pages) or (len(pages) == 1 and series.dataoffset is not None)):
+            if len(pages) == 1 and count > 1 and series.dataoffset is not None:
                 stack = leading
+            elif count > 1 and [getattr(each, "offset", 0) for each in series] == [
+                each.offset for each in pages
+            ]:
+                stack = leading if count == len(pages) else stack
         return pages, stack
