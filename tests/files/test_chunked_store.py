@@ -41,7 +41,7 @@ def decoded_per_byte(dataset, epochs=1, **options):
             loader.set_epoch(epoch)
             for values, index in loader:
                 assert np.array_equal(values, VALUES[index])
-        native = loader._per_process.native.loader
+        native = loader._per_process._native.loader
         counters = native.counters()
         assert counters["peak_memory_bytes"] <= counters["memory_limit_bytes"]
         return native.decoding()["bytes"] / VALUES.nbytes
@@ -110,7 +110,7 @@ def test_a_zarr_store_is_staged(tmp_path):
     assert progress["staged_files"] == progress["files"] == 9
     with closing(fs.DataLoader(dataset, 8)) as loader:
         assert_equal(next(iter(loader))[0], VALUES[:8])
-        assert loader._per_process.native.loader.counters()["staged_bytes_read"] > 0
+        assert loader._per_process._native.loader.counters()["staged_bytes_read"] > 0
 
 
 def test_kept_chunks_are_not_served_from_a_changed_file(tmp_path):

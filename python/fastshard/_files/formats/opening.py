@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -79,24 +79,25 @@ def _touch(path: str) -> None:
         file.read(1 << 14)
 
 
-def _opened_ahead(paths: Sequence[str], threads: ThreadPoolExecutor) -> Iterator[str]:
+def _opened_ahead(paths: Sequence[str], threads: ThreadPoolExecutor) -> Generator[str, None, None]:
     """The libraries hold Python's lock, so only the waiting for storage can be done in parallel."""
-    for number, path in enumerate(paths):
-        if number % 64 == 0 and len(paths) > 8:
-            for later in paths[number and number + 64 : number + 128]:
-                threads.submit(_touch, later)
-        yield path
+    if len(paths) <= 8:
+        yield from paths
+        return
+    with tqdm(paths, "Opening", leave=False, unit=" files", delay=2, disable=None) as shown:
+        for number, path in enumerate(shown):
+            if number % 64 == 0:
+                for later in paths[number and number + 64 : number + 128]:
+                    threads.submit(_touch, later)
+            yield path
 
 
 def _describe_files(paths: Sequence[str], members: list[str], unpack: bool) -> list[list[Description | str]]:
     with ThreadPoolExecutor(_THREADS) as threads:
         entry = cache.Entry(paths, members, unpack, threads)
         if (found := entry.load()) is None:
-            ahead = _opened_ahead(paths, threads)
-            with tqdm(
-                ahead, "Opening", len(paths), leave=False, unit=" files", delay=2, disable=None
-            ) as shown:
-                found = [_describe_file(path, members, paths[0], unpack) for path in shown]
+            with contextlib.closing(_opened_ahead(paths, threads)) as opened:
+                found = [_describe_file(path, members, paths[0], unpack) for path in opened]
             entry.save(found)
     return found
 
