@@ -50,12 +50,15 @@ Cover cover_of(const Region& region, const Segment& segment) {
 }
 
 // The layers that are in use at one time. Under a full shuffle that is all of them.
-double layers_in_use(const Cover& cover, const AccessPattern& pattern) {
+double layers_in_use(const Cover& cover, const AccessPattern& pattern, bool one_file) {
   if (pattern.shuffled && pattern.block_size == 0) return INFINITY;
-  const double samples = static_cast<double>(pattern.shuffled ? pattern.block_size : 2 * pattern.batch_size);
+  const auto samples = static_cast<double>(pattern.shuffled ? pattern.block_size : 2 * pattern.batch_size);
   const double layers = samples * pattern.rows_per_sample / cover.rows;
-  const double runs = pattern.shuffled ? std::min(layers + 1, runs_per_block) : 1;
-  return layers + runs * (cover.sample_layers + 1);
+  const double fewest_runs = pattern.rows_per_sample < 1 && cover.rows == 1 ? 8 : 1;
+  const double runs = pattern.shuffled ? std::clamp(layers, fewest_runs, runs_per_block) : 1;
+  // After the first file, runs no longer start where chunks do.
+  const double margin = cover.sample_layers - (one_file || cover.rows == 1 ? 1 : 0);
+  return std::max(layers, runs) + runs * margin + 1;
 }
 
 }  // namespace
@@ -73,7 +76,9 @@ ChunkCosts estimate_chunk_costs(const Region& region, const AccessPattern& patte
     all += cover.layers * cover.layer * each;
     const bool overlap = pattern.rows_per_sample < 1 || cover.rows > 1 || region.axes[0].span.extent > 1;
     const double in_use =
-        array.has_own_chunks() ? layers_in_use(cover, pattern) * cover.layer : 2 * cover.sample;
+        array.has_own_chunks()
+            ? layers_in_use(cover, pattern, region.array->segments.size() == 1) * cover.layer
+            : 2 * cover.sample;
     if (overlap) shared = std::max(shared, in_use * each);
     // Its stored bytes, and each filter's result.
     costs.largest = std::max(
