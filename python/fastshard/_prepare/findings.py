@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .. import _native
+from .._files.formats import Summary, kind_of_name
 from .._files.pairing import ArrayFiles, pairing_warnings
 from .survey import File, Survey
 
@@ -20,6 +21,7 @@ class ArrayFacts:
     name: str | None
     dtype: str
     files: list[tuple[str, int, Shape]]  # Path, rows, and their shape.
+    variables: list[Summary] = field(default_factory=list)  # In formats other than NumPy's.
 
     @property
     def rows(self) -> int:
@@ -49,6 +51,11 @@ class ArrayFacts:
         return len(self.shapes) > 1
 
     @property
+    def are_pictures(self) -> bool:
+        """Whether the files are TIFF or NIfTI, in which any size is to be expected."""
+        return any(variable.one_sample for variable in self.variables)
+
+    @property
     def has_usual_shape(self) -> bool:
         return 2 * self.shapes[self.usual_shape] > sum(self.shapes.values())
 
@@ -60,6 +67,25 @@ def _rows_and_shape(shape: Shape, axis: int | None) -> tuple[int, Shape] | None:
         return None
     axis %= len(shape)
     return shape[axis], shape[:axis] + shape[axis + 1 :]
+
+
+def _variable(member: _Member) -> Summary | None:
+    file, array = member
+    return file.variables[array["name"]] if file.variables else None
+
+
+def _is_auxiliary(members: list[_Member]) -> bool:
+    return bool((variable := _variable(members[0])) and variable.auxiliary)
+
+
+def _common_type(members: list[_Member]) -> str | None:
+    """If one file is unpacked, or NIfTI files differ in type, all give floats."""
+    variables = [variable for variable in map(_variable, members) if variable and not variable.problem]
+    types = {variable.dtype for variable in variables}
+    mixed_volumes = len(types) > 1 and all(kind_of_name(file.path) == "NIfTI" for file, _ in members)
+    if mixed_volumes or any(variable.packed for variable in variables):
+        return "float64" if "float64" in types else "float32"
+    return None
 
 
 class Findings:
@@ -83,13 +109,18 @@ class Findings:
         for file in readable:
             for array in file.arrays:
                 members.setdefault((file.key, array["name"]), []).append((file, array))
-        per_key = Counter(key for key, _ in members)
+        per_key = Counter(key for (key, _), found in members.items() if not _is_auxiliary(found))
+        unread: list[str] = []
         names = []
         named: dict[str, ArrayFiles] = {}
         for (key, member), found in members.items():
-            alone = key is not None and per_key[key] == 1
-            names.append(name := ".".join(filter(None, [key, "" if alone else member])))
-            facts = self._add_array(name, found) if not only or name in only else None
+            auxiliary = _is_auxiliary(found) and per_key[key] > 0
+            alone = key is not None and per_key[key] == 1 and not auxiliary
+            is_namesake = member == key and _variable(found[0])
+            names.append(name := ".".join(filter(None, [key, "" if alone or is_namesake else member])))
+            if auxiliary and not only:
+                unread.append(name)
+            facts = self._add_array(name, found) if (name in only if only else not auxiliary) else None
             if facts and key is not None and key not in named:
                 filled = [(path, rows) for path, rows, _ in facts.files if rows]
                 paths, rows = [path for path, _ in filled], [rows for _, rows in filled]
@@ -97,16 +128,25 @@ class Findings:
         self.problems += (
             f"there is no array {name!r}, only {names}" for name in only or () if name not in names
         )
+        if unread:
+            self.notes.append(f"coordinates and scalars, read only if named: {', '.join(unread)}")
         self.notes += pairing_warnings(named)
         self._compare_members(readable)
         totals = {array.name: array.rows for array in self.arrays}
         if len(set(totals.values())) > 1 and not self.problems:
-            self.problems.append(f"named arrays need equal totals, but their rows are {totals}")
+            if len(per_key) == 1 and not only and all(array.variables for array in self.arrays):
+                self.notes.append(
+                    "the variables differ in length, so choose among them with fields or --array"
+                )
+            else:
+                self.problems.append(f"named arrays need equal totals, but their rows are {totals}")
 
     def _compare_members(self, files: list[File]) -> None:
         for key in dict.fromkeys(file.key for file in files):
             names = {
-                f.path: tuple(sorted(array["name"] for array in f.arrays)) for f in files if f.key == key
+                file.path: tuple(sorted(a["name"] for a in file.arrays if not _is_auxiliary([(file, a)])))
+                for file in files
+                if file.key == key
             }
             ((usual, _),) = Counter(names.values()).most_common(1)
             self.problems += (
@@ -122,9 +162,13 @@ class Findings:
 
     def _usable(self, members: list[_Member]) -> list[tuple[str, int, str, Shape]]:
         usable = []
+        common_type = _common_type(members)
         for file, array in members:
+            variable = _variable((file, array))
             place = f"{file.path} (array {array['name']!r})" if array["name"] else file.path
-            split = _rows_and_shape(array["shape"], self._sample_axis)
+            split = _rows_and_shape(
+                array["shape"], None if variable and variable.one_sample else self._sample_axis
+            )
             if array["problem"]:
                 self.problems.append(f"{place}: {array['problem']}")
             elif split is None:
@@ -133,7 +177,7 @@ class Findings:
                     f"{place} holds {what}, with no axis {self._sample_axis}; check --sample-axis"
                 )
             else:
-                usable.append((file.path, split[0], array["dtype"], split[1]))
+                usable.append((file.path, split[0], common_type or array["dtype"], split[1]))
         return usable
 
     def _add_array(self, name: str, members: list[_Member]) -> ArrayFacts | None:
@@ -143,9 +187,9 @@ class Findings:
         filled = [each for each in usable if each[1]] or usable
         ((kind, _),) = Counter((dtype, len(shape)) for _, _, dtype, shape in filled).most_common(1)
         alike = [(path, rows, shape) for path, rows, dtype, shape in usable if (dtype, len(shape)) == kind]
-        facts = ArrayFacts(name or None, kind[0], alike)
+        facts = ArrayFacts(name or None, kind[0], alike, list(filter(None, map(_variable, members))))
         usual = facts.usual_shape
-        are_scenes = facts.is_uneven and (self._scenes or not facts.has_usual_shape)
+        are_scenes = facts.is_uneven and (self._scenes or facts.are_pictures or not facts.has_usual_shape)
         if are_scenes:
             self.notes.append(
                 f"the rows{f' of {name!r}' if name else ''} differ in shape, so they need patches="
@@ -165,5 +209,12 @@ class Findings:
         self._note([f.path for f, a in members if a["big_endian"]], f"big-endian, {slower}")
         scattered = [f.path for f, a in members if a["fortran_order"] and sum(n > 1 for n in a["shape"]) > 1]
         self._note(scattered, f"Fortran order, {slower}")
+        lacking = [
+            member[0].path for member in members if (each := _variable(member)) and each.missing_chunks
+        ]
+        count = sum(variable.missing_chunks for variable in facts.variables)
+        self._note(
+            lacking, f"{count} chunk(s) of {name or 'the array'} are absent, and read as the fill value"
+        )
         self.arrays.append(facts)
         return facts

@@ -12,6 +12,8 @@ from typing import TypeVar
 
 from .. import _native
 from .._base.errors import FormatError
+from .._files.formats import Summary, kind_of, kind_of_name, list_arrays
+from .._files.formats.kinds import has_signature
 from .._files.manifest import Array, Shard
 from .._files.raw import BFLOAT16_BY_MANIFEST, Raw, RawOptions
 from .._files.sources import Search, Source
@@ -35,6 +37,37 @@ class File:
     size: int = 0
     arrays: list[_native.FileArray] = field(default_factory=list)
     problem: str = ""
+    variables: dict[str, Summary] | None = None  # In formats other than NumPy's, more on each of `arrays`.
+
+
+def stored_files(path: str) -> Iterator[str]:
+    """The files that hold the bytes of a source's file, which may be a Zarr store or a Megatron index."""
+    if os.path.isdir(path):
+        yield from (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+        return
+    yield path
+    if kind_of_name(path) == "Megatron" and os.path.isfile(tokens := os.path.splitext(path)[0] + ".bin"):
+        yield tokens
+
+
+def is_described(path: str, raw: Raw | None) -> bool:
+    """Whether it is in a format other than NumPy's, and not headerless."""
+    return not raw.offset and has_signature(path) if raw else kind_of(path) is not None
+
+
+def _as_file_array(variable: Summary, path: str) -> _native.FileArray:
+    place = f"{path} (array {variable.name!r}): " if variable.name else f"{path}: "
+    return {
+        "name": variable.name,
+        "dtype": variable.dtype,
+        "problem": variable.problem.removeprefix(place),
+        "shape": tuple(variable.shape),
+        "big_endian": variable.big_endian,
+        "fortran_order": False,
+        "offset": 0,
+        "compressed": False,
+        "warning": "",
+    }
 
 
 def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int) -> Iterator[_Result]:
@@ -47,7 +80,8 @@ def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item], thread
 
 
 class Survey:
-    def __init__(self, source: Source, raw: RawOptions) -> None:
+    def __init__(self, source: Source, raw: RawOptions, *, unpack: bool = True) -> None:
+        self._unpack = unpack
         search = Search(raw)
         self.found = search.arrays(source)
         self.problems = list(dict.fromkeys(search.problems))
@@ -62,8 +96,14 @@ class Survey:
         is_bfloat16 = file.listed and file.listed[0].dtype == "bfloat16"
         raw = BFLOAT16_BY_MANIFEST if is_bfloat16 else file.raw
         try:
-            file.size = os.path.getsize(file.path)
-            file.arrays = _native.describe_file(os.fsencode(file.path), raw)
+            file.size = sum(map(os.path.getsize, stored_files(file.path)))
+            if is_described(file.path, raw):
+                variables = list_arrays(file.path, unpack=self._unpack)
+                file.variables = {variable.name: variable for variable in variables}
+                file.arrays = [_as_file_array(variable, file.path) for variable in variables]
+                file.problem = "" if variables else f"{file.path} holds no arrays"
+            else:
+                file.arrays = _native.describe_file(os.fsencode(file.path), raw)
         except (FormatError, OSError) as error:
             file.problem = str(error)
 

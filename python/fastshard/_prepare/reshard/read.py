@@ -19,7 +19,7 @@ from ..._base.errors import FormatError
 from ..._data.fields import Field
 from ..._data.samples import Samples
 from ..._files.raw import RawOptions
-from ..survey import ARCHIVE_ERRORS
+from ..survey import ARCHIVE_ERRORS, is_described
 from .shuffle import Batch
 
 _BATCH_BYTES = 8 << 20
@@ -92,6 +92,7 @@ class Reader:
         options: dict[str, Any] = {
             "sample_axis": source.sample_axis,
             "io": "pread",
+            "unpack": source.wanted.unpack,
             **self._raw.arguments_for(key),
         }
 
@@ -111,6 +112,9 @@ class Reader:
             return any(array["shape"] and 0 not in array["shape"] for array in describe(path))
 
         paths = self._samples.files[key]
+        if is_described(paths[0], source.raw[key]):
+            yield from read(paths)
+            return
         filled = paths if source.sample_axis is None else filter(has_rows, paths)
         for large, run in itertools.groupby(filled, is_large):
             if not large:

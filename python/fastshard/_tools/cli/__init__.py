@@ -50,7 +50,7 @@ def _terminate(*_: object) -> NoReturn:
 def _choose_command(argv: Sequence[str]) -> str:
     parser = argparse.ArgumentParser(
         prog="fastshard",
-        description="Check, summarise, convert and benchmark .npy datasets.",
+        description="Check, summarise, convert and benchmark datasets of arrays.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

@@ -11,7 +11,6 @@ from typing import Any
 from ..._base.sizes import format_size
 from ..._data.patches import Tiles
 from ..._prepare.findings import ArrayFacts, Findings
-from ..._prepare.survey import Survey
 from . import options, output, scenes
 
 
@@ -26,6 +25,21 @@ def _span(least: int, most: int) -> str:
     return str(least) if least == most else f"{least} to {most}"
 
 
+def _storage(array: ArrayFacts) -> dict[str, Any]:
+    """Of the first file."""
+    first = next((variable for variable in array.variables if not variable.problem), None)
+    return (
+        {"stored_dtype": first.stored_dtype, "chunks": first.chunks, "codecs": first.codecs} if first else {}
+    )
+
+
+def _stored_as(array: ArrayFacts) -> str:
+    stored = _storage(array)
+    words = [stored["stored_dtype"]] if stored.get("stored_dtype", array.dtype) != array.dtype else []
+    words += [f"chunks {tuple(stored['chunks'])}"] if stored.get("chunks") else []
+    return ", ".join([*words, *stored.get("codecs", ())]) or "plain"
+
+
 def _as_data(array: ArrayFacts) -> dict[str, Any]:
     counts = [rows for _, rows, _ in array.files]
     return {
@@ -38,6 +52,7 @@ def _as_data(array: ArrayFacts) -> dict[str, Any]:
         "files": len(counts),
         "fewest_rows": min(counts),
         "most_rows": max(counts),
+        **_storage(array),
     }
 
 
@@ -50,9 +65,7 @@ def _as_line(array: ArrayFacts) -> tuple[object, ...]:
 
 def run(args: argparse.Namespace) -> int:
     output.check_json_target(args)
-    survey = Survey(options.source_from(args.source), options.raw_options(args))
-    with output.progress("headers", len(survey.files), "file") as bar:
-        survey.read_headers(bar.update)
+    survey = options.survey(args)
     found = Findings(survey, args.sample_axis, scenes=args.patch is not None, only=args.array)
     if args.patch and not found.problems:
         try:
@@ -61,6 +74,8 @@ def run(args: argparse.Namespace) -> int:
             found.problems.append(str(error))
     size = sum(file.size for file in survey.files)
     table = [("array", "type", "row shape", "rows", "files", "rows per file"), *map(_as_line, found.arrays)]
+    if any(array.variables for array in found.arrays):
+        table = [(*line, last) for line, last in zip(table, ["stored as", *map(_stored_as, found.arrays)])]
     lines = [f"{len(survey.files)} file(s), {format_size(size)}"]
     lines += [output.format_table(table)] if found.arrays else []
     lines += output.listed("note", found.notes) + output.listed("problem", found.problems)

@@ -14,7 +14,8 @@ from ..._base.sizes import parse_size
 from ..._data.fields import Field
 from ..._data.samples import Samples
 from ..._files.raw import RawOptions
-from .output import UsageError
+from ..._prepare.survey import Survey
+from .output import UsageError, progress
 
 _NAMED = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
 
@@ -86,6 +87,12 @@ def add_source_arguments(
         ("--raw-offset", "BYTES", "what to skip at the start of each headerless file"),
     ):
         group.add_argument(option, action="append", metavar=f"[NAME=]{value}", help=meaning)
+    group.add_argument(
+        "--no-unpack",
+        dest="unpack",
+        action="store_false",
+        help="keep the stored values of NetCDF, Zarr and NIfTI",
+    )
 
 
 def _split_name(word: str) -> tuple[str | None, str]:
@@ -141,13 +148,22 @@ def dataset_arguments(args: argparse.Namespace) -> dict[str, Any]:
         "source": source_from(args.source),
         "layout": per_array(getattr(args, "layout", None), "--layout"),
         "sample_axis": args.sample_axis,
+        "unpack": args.unpack,
         **_raw_arguments(args),
     }
 
 
+def survey(args: argparse.Namespace) -> Survey:
+    """SOURCE's files, with their headers read."""
+    found = Survey(source_from(args.source), raw_options(args), unpack=args.unpack)
+    with progress("headers", len(found.files), "file") as bar:
+        found.read_headers(bar.update)
+    return found
+
+
 def add_array_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--array", action="append", metavar="NAME", help="use only this array; may be repeated"
+        "--array", action="append", metavar="NAME", help="use only this array or variable; may be repeated"
     )
 
 
@@ -160,7 +176,8 @@ def open_samples(args: argparse.Namespace, **options: Any) -> Samples:
     try:
         return Samples(**{"fields": chosen_fields(args), **dataset_arguments(args), **options})
     except ValueError as error:
-        error.args = (re.sub(r"(?<=out with )fields", "--array for each of the others", str(error)),)
+        message = re.sub(r"(?<=out with )fields", "--array for each of the others", str(error))
+        error.args = (re.sub(r"(?<=as in )fields=Field\((.*)\)", r"--array \1", message),)
         raise
 
 

@@ -125,12 +125,13 @@ def run(args: argparse.Namespace) -> int:
     new_ends = list(itertools.accumulate(shard.rows for shard in writer.arrays()[0].shards))
     moved = new_ends != ends
     lines = [output.printable(text)]
-    if moved and args.sample_axis is not None and not args.shuffle:
+    had_windows = len(ends) < len(samples)
+    if moved and had_windows and not args.shuffle:
         lines.append(
             "note: the ends of files have moved, so window= gives other samples than from SOURCE; "
             "--keep-files keeps them"
         )
-    elif moved and args.sample_axis is not None:
+    elif moved and had_windows:
         lines.append("note: rows and the ends of files have moved, so the copy is of no use with window=")
     data = {"output": folder, "rows": len(samples), "files": len(shards), "bytes": size, "ends_moved": moved}
     output.report(args, data, "\n".join(lines))

@@ -13,7 +13,6 @@ from ..._base.errors import FormatError
 from ..._data.patches import Patches
 from ..._data.samples import Samples
 from ..._prepare.findings import ArrayFacts, Findings
-from ..._prepare.survey import Survey
 from . import options
 
 _LONGEST_SIDES = {1: 65536, 2: 256, 3: 64, 4: 24}  # By the number of axes that are cut.
@@ -38,9 +37,7 @@ def add_patch_argument(parser: argparse.ArgumentParser) -> None:
 
 def examine(args: argparse.Namespace) -> Findings:
     """The arrays that `--array` names, or all, whatever their shapes."""
-    survey = Survey(options.source_from(args.source), options.raw_options(args))
-    survey.read_headers(lambda: None)
-    return Findings(survey, args.sample_axis, scenes=True, only=args.array)
+    return Findings(options.survey(args), args.sample_axis, scenes=True, only=args.array)
 
 
 def layout_of(args: argparse.Namespace, array: ArrayFacts) -> str | None:

@@ -10,6 +10,7 @@ import os
 import time
 
 from ..._base.sizes import format_size
+from ..._prepare.survey import stored_files
 from . import options, output, scenes
 
 
@@ -28,7 +29,9 @@ def run(args: argparse.Namespace) -> int:
     if samples.stage is None:
         raise ValueError("there is no scratch folder to stage in; name one in place of 'auto'")
     keys = {samples.source.key_of(array) for array in samples.arrays_read()}
-    size = sum(os.path.getsize(path) for key in keys for path in samples.files[key])
+    size = sum(
+        os.path.getsize(path) for key in keys for each in samples.files[key] for path in stored_files(each)
+    )
     with output.progress("staging", size) as bar:
         while not (state := samples.native.stage_progress())["finished"]:
             bar.update(max(state["staged_bytes"], state["copied_bytes"]) - bar.n)

@@ -1,5 +1,6 @@
 """Check that files are whole: each header against its file's size, a Writer's shards against their
-manifest and its checksums, and the members of .npz archives against theirs.
+manifest and its checksums, and the members of .npz archives against theirs. In other formats every chunk
+is decoded, which checks the checksums that it has.
 
 Other files carry no checksum, so a changed value in one goes unnoticed; the report counts them.
 The exit status is 1 if there is a problem.
@@ -8,22 +9,30 @@ The exit status is 1 if there is a problem.
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import threading
 import zipfile
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import IO
 
 from ..._base.checksum import crc32
+from ..._base.errors import FormatError
+from ..._data.fields import Field
+from ..._data.samples import Samples
+from ..._files.formats import Summary
 from ..._files.manifest import Array, Shard
+from ..._files.reading import default_memory
 from ..._files.sources import Search
-from ..._prepare.survey import ARCHIVE_ERRORS, File, Survey, in_parallel
+from ..._prepare.survey import ARCHIVE_ERRORS, File, in_parallel
 from ..._prepare.writer.claim import Claim
 from . import options, output
 
 _READ_BYTES = 8 << 20
 _READERS = 4
+_BATCH_ELEMENTS = 1 << 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,8 +69,10 @@ class _Checker:
         self._advance = advance
         self._mutex = threading.Lock()
 
-    def __call__(self, file: File) -> bool:
-        """Whether the file has checksums. Sets its `problem`."""
+    def __call__(self, file: File) -> str:
+        """How the file was checked. Sets its `problem`."""
+        if file.variables is not None:
+            return self._check_variables(file, [each for each in file.variables.values() if not each.problem])
         try:
             if file.listed is not None:
                 self._check_shard(file, file.listed)
@@ -69,10 +80,27 @@ class _Checker:
                 self._check_archive(file)
             else:
                 self._count(file.size)
-                return False
+                return "size"
         except (OSError, *ARCHIVE_ERRORS) as error:
             file.problem = f"{file.path}: {error}; copy it again"
-        return True
+        return "checksum"
+
+    def _check_variables(self, file: File, variables: list[Summary]) -> str:
+        try:
+            for variable in variables:
+                if variable.shape and 0 not in variable.shape:
+                    self._decode(file.path, variable)
+        except (OSError, FormatError) as error:
+            file.problem = str(error)
+        self._count(file.size)
+        return "decoding" if any(variable.codecs for variable in variables) else "size"
+
+    def _decode(self, path: str, variable: Summary) -> None:
+        samples = Samples(path, Field(variable.name or None), unpack=False, io="pread")
+        if variable.chunks or variable.codecs:  # Of the others, opening has checked the size.
+            rows = max(1, _BATCH_ELEMENTS // (math.prod(samples.types[0][1]) + 16))
+            for _ in samples.batches(rows, threads=1, memory=default_memory() // _READERS):
+                self._count(0)
 
     def _count(self, size: int) -> None:
         if self.cancelled.is_set():
@@ -117,33 +145,36 @@ def _repair(args: argparse.Namespace) -> list[str]:
 def run(args: argparse.Namespace) -> int:
     output.check_json_target(args)
     repaired = _repair(args) if args.repair else []
-    survey = Survey(options.source_from(args.source), options.raw_options(args))
-    with output.progress("headers", len(survey.files), "file") as bar:
-        survey.read_headers(bar.update)
+    survey = options.survey(args)
     for file in survey.files:
         file.problem = file.problem or _header_problem(file)
     sound = [] if args.quick else [file for file in survey.files if not file.problem]
     with output.progress("checksums", sum(file.size for file in sound)) as bar:
         checker = _Checker(bar.update)
         try:
-            summed = sum(in_parallel(checker, sound, _READERS))
+            ways = Counter(in_parallel(checker, sound, _READERS))
         finally:
             checker.cancelled.set()
     problems = [*survey.problems, *(file.problem for file in survey.files if file.problem)]
     verdict = f"{len(problems)} problem(s)" if problems else "OK"
-    total = len(survey.files)
+    total, summed, decoded = len(survey.files), ways["checksum"], ways["decoding"]
+    unread = (each.problem for file in survey.files for each in (file.variables or {}).values() if each.name)
+    survey.warnings += (f"not checked: {problem}" for problem in unread if problem)
     lines = [
         *output.listed("repaired", repaired),
         *output.listed("warning", survey.warnings),
         *output.listed("problem", problems),
     ]
     lines.append(
-        f"{verdict}: {total} file(s), {summed} checked by checksum and {total - summed} by size only"
+        f"{verdict}: {total} file(s), {summed} checked by checksum"
+        + (f", {decoded} by decoding" if decoded else "")
+        + f" and {total - summed - decoded} by size only"
     )
     data = {
         "ok": not problems,
         "files": total,
         "checksummed": summed,
+        "decoded": decoded,
         "repaired": repaired,
         "warnings": survey.warnings,
         "problems": problems,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import time
 from dataclasses import dataclass
 from typing import Any
 
 from ... import DataLoader, Dataset
+from ..._prepare.survey import stored_files
 from ..._sampling.overlap import RUNS_PER_BLOCK, overlap_warning
 from ..._system import page_cache
 from ..._system.resources import FileSystem, file_system
@@ -15,6 +17,8 @@ from ..._system.resources import FileSystem, file_system
 _RUN_BYTES = 4 * 2**20  # Long enough for a parallel file system to stream.
 _BATCH_BYTES = 4 * 2**20
 _STALL_SECONDS = 20
+_FEWEST_CHUNKS = 8  # In a block, for it to mix.
+_MOST_EVICTED = 100_000
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Data:
     file_system: FileSystem
     window: int = 0
     stride: int = 1
+    chunk_samples: int = 1  # How many share a chunk.
 
     @property
     def new_bytes(self) -> int:
@@ -59,18 +64,28 @@ def describe(arguments: dict[str, Any]) -> Data:
     dataset = Dataset(**arguments)
     sample = dataset[0]
     tensors = sample.values() if isinstance(sample, dict) else [sample]
-    paths = list(dict.fromkeys(dataset._samples.paths))
+    samples = dataset._samples
+    paths = list(dict.fromkeys(samples.paths))
     # Links may lead to several file systems, and the slowest decides.
     kinds = [file_system(path) for path in paths[:: -(-len(paths) // 16)]]
     slowest = max(kinds, key=lambda kind: (kind.network, not kind.in_memory))
     sample_bytes = max(1, sum(tensor.nbytes for tensor in tensors))
-    return Data(paths, len(dataset), sample_bytes, slowest, dataset._samples.window, dataset._samples.stride)
+    return Data(
+        paths,
+        len(dataset),
+        sample_bytes,
+        slowest,
+        samples.window,
+        samples.stride,
+        samples.native.chunk_samples,
+    )
 
 
 def block_size_for(data: Data, memory: int) -> int:
     """A power of two whose runs read well, within a rank's `memory` and a quarter of the data."""
     run = min(_RUN_BYTES, min(memory // 16, data.size // 4) // RUNS_PER_BLOCK) // data.new_bytes
-    return RUNS_PER_BLOCK << max(0, run.bit_length() - 1)
+    chunks = 1 << (_FEWEST_CHUNKS * data.chunk_samples - 1).bit_length()
+    return max(RUNS_PER_BLOCK << max(0, run.bit_length() - 1), chunks)
 
 
 def _evict(paths: list[str], seconds: float) -> None:
@@ -110,8 +125,11 @@ def run_trial(
         world_size=1,
     )
     try:
-        _evict(data.paths, seconds)
-        cached = page_cache.cached_share(data.paths)
+        files = list(
+            itertools.islice(itertools.chain.from_iterable(map(stored_files, data.paths)), _MOST_EVICTED)
+        )
+        _evict(files, seconds)
+        cached = page_cache.cached_share(files)
         rate = _read_rate(loader, block_size or 1, data.samples, seconds) * data.sample_bytes
     finally:
         loader.close()
