@@ -4,6 +4,7 @@ import sys
 
 import h5py
 import hdf5plugin
+import numcodecs
 import numpy as np
 import pytest
 
@@ -31,8 +32,6 @@ FILTERS = [
     *(hdf5plugin.Bitshuffle(cname=name) for name in ["none", "lz4", "zstd"]),
     hdf5plugin.Bitshuffle(nelems=16, cname="lz4"),
 ]
-# libnetcdf's build of this filter crashes when it writes a chunk that does not shrink.
-BLOSC = [hdf5plugin.Blosc(name, shuffle=i % 3) for i, name in enumerate(["zstd", "lz4", "blosclz", "zlib"])]
 
 
 def rows_of(path, name="x", **options):
@@ -62,11 +61,24 @@ def test_random_layouts(tmp_path, seed):
     assert_reads(path, "group/x", np.moveaxis(expected, axis, 0), rng, sample_axis=axis)
 
 
-@pytest.mark.parametrize("options", FILTERS + BLOSC, ids=range(len(FILTERS + BLOSC)))
+@pytest.mark.parametrize("options", FILTERS, ids=range(len(FILTERS)))
 def test_chunks_of_many_blocks(tmp_path, options):
     values = np.random.default_rng(0).integers(0, 50, (2, 3, 101, 99)).cumsum(-1).astype(np.float32)
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("x", data=values, chunks=(1, 3, 101, 99), fletcher32=True, **options)
+    assert_equal(rows_of(tmp_path / "a.h5"), values)
+
+
+@pytest.mark.parametrize(("name", "shuffle"), [("blosclz", 0), ("lz4", 1), ("zlib", 1), ("zstd", 2)])
+def test_blosc(tmp_path, name, shuffle):
+    """The chunks are written directly: conda's build of the filter crashes on one that does not shrink."""
+    values = np.arange(60_000, dtype="f4").reshape(2, 300, 100) % 1000
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        dataset = file.create_dataset("x", values.shape, "f4", chunks=(1, 300, 100), **hdf5plugin.Blosc(name))
+        for row, chunk in enumerate(values):
+            dataset.id.write_direct_chunk((row, 0, 0), numcodecs.Blosc(name, shuffle=shuffle).encode(chunk))
+    with h5py.File(tmp_path / "a.h5") as file:
+        assert_equal(file["x"][...], values)
     assert_equal(rows_of(tmp_path / "a.h5"), values)
 
 

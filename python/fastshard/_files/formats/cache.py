@@ -38,7 +38,11 @@ def _encode(found: Found) -> bytes:
             tables.extend(value.tobytes())
             return value.dtype.str, len(value), len(tables) - value.nbytes
         return (
-            value.hex() if isinstance(value, bytes) else value.item() if np.isscalar(value) else vars(value)
+            value.hex()
+            if isinstance(value, bytes)
+            else value.item()
+            if isinstance(value, np.generic)
+            else vars(value)
         )
 
     return json.dumps(found, default=plain).encode() + b"\n" + tables

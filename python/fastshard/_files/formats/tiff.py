@@ -48,7 +48,7 @@ def _stored_type(page: Any, byte_order: str) -> np.dtype[Any]:
         )
     if page.fillorder != 1 or page.imagedepth != 1:
         raise Refused(f"it has reversed bits or tiles with depth, which are not read. {_REMEDY}")
-    return np.dtype(byte_order + page.dtype.char)
+    return np.dtype(f"{byte_order}{page.dtype.char}")
 
 
 def _filters(page: Any, dtype: np.dtype[Any], width: int, bands: int) -> list[Filter]:
