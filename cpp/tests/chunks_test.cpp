@@ -153,7 +153,7 @@ struct Grid {
 }  // namespace
 
 TEST_CASE("Each decoder gives back what its library wrote, and stays within bounds on anything else") {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (const Example& example : examples()) {
     INFO(name_of(example.filter.codec));
     CHECK(decoded(example.filter, example.stored, 96) == plain());

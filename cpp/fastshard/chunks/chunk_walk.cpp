@@ -53,9 +53,9 @@ void ChunkWalk::start(const ChunkedArray& array, std::span<const Selection> box)
 }
 
 bool ChunkWalk::next() {
-  for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis) {
-    if (++axis->at < axis->end) return true;
-    axis->at = axis->first;
+  for (std::size_t i = axes_.size(); i-- > 0;) {
+    if (++axes_[i].at < axes_[i].end) return true;
+    axes_[i].at = axes_[i].first;
   }
   return false;
 }

@@ -66,9 +66,9 @@ ChunkedArray::ChunkedArray(Description description, std::vector<std::int64_t> si
       description_.info.shape = {1};
       description_.info.strides = {info().item_size};
     }
-    if (description_.packing &&
-        (is_complex(*info().dtype) || info().dtype == DType::float16 || info().dtype == DType::bfloat16)) {
-      throw FormatError(concat(name_of(*info().dtype), " values are not unpacked. Pass unpack=False"));
+    const DType type = info().dtype.value_or(DType::uint8);
+    if (description_.packing && (is_complex(type) || type == DType::float16 || type == DType::bfloat16)) {
+      throw FormatError(concat(name_of(type), " values are not unpacked. Pass unpack=False"));
     }
     if (description_.chunking) {
       chunking_ = std::move(*description_.chunking);
