@@ -28,7 +28,7 @@ if(FASTSHARD_SANITIZE)
 endif()
 
 file(GLOB core_sources CONFIGURE_DEPENDS cpp/fastshard/*/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "kernels/target.cpp$")
+list(FILTER core_sources EXCLUDE REGEX "kernels/[a-z_]*target.cpp$")
 add_library(fastshard_core STATIC ${core_sources})
 # Each folder compiles as one unit, which halves the time of an install. Private names must differ within it.
 option(FASTSHARD_UNITY "Compile each folder as one unit" ON)

@@ -3,6 +3,8 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fastshard import _native
+
 # A shell's background job ignores Ctrl-C, and so would every process that a test starts and interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -17,3 +19,8 @@ def _own_cache_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FASTSHARD_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(params=_native.instruction_sets())
+def instruction_set(request, monkeypatch):
+    monkeypatch.setenv("FASTSHARD_ISA", request.param)

@@ -50,6 +50,52 @@ void read(py::handle from, VectorChannels& vector) {
             from.attr("y_up").cast<bool>()};
 }
 
+void read(py::handle from, Selections& selections) {
+  for (const auto& [letter, selection] : from.cast<std::vector<std::pair<char, py::object>>>())
+    read(selection, selections[letter]);
+}
+
+void read(py::handle from, Remap& remap) {
+  for (const auto& pair : from.cast<std::vector<std::pair<std::int64_t, std::int64_t>>>()) remap.insert(pair);
+}
+
+void read(py::handle from, PerChannel& figures) {
+  figures = py::isinstance<py::tuple>(from) ? PerChannel(from.cast<std::vector<double>>())
+                                            : PerChannel(from.cast<double>());
+}
+
+void read(py::handle from, Clip& clip) {
+  using End = std::optional<std::vector<double>>;
+  const auto [low, high] = from.cast<std::pair<End, End>>();
+  clip = {low.value_or(clip.low), high.value_or(clip.high)};
+}
+
+void read(py::handle from, Resample& resample) {
+  const auto name = from.cast<std::string>();
+  resample = name == "linear" ? Resample::linear : (name == "vote" ? Resample::vote : Resample::nearest);
+}
+
+void read(py::handle from, Log& log) {
+  const auto name = from.cast<std::string>();
+  log = name == "natural" ? Log::natural : (name == "db" ? Log::db : Log::symmetric);
+}
+
+void read(py::handle from, Range& range) {
+  range = {from.attr("low").cast<double>(), from.attr("high").cast<double>(),
+           from.attr("chance").cast<double>()};
+}
+
+void read(py::handle from, Jitter& jitter) {
+  for (const auto& [name, range] : {std::pair{"noise", &jitter.noise},
+                                    {"blur", &jitter.blur},
+                                    {"brightness", &jitter.brightness},
+                                    {"contrast", &jitter.contrast},
+                                    {"coarsen", &jitter.coarsen},
+                                    {"gamma", &jitter.gamma}}) {
+    if (const py::object given = from.attr(name); !given.is_none()) read(given, range->emplace());
+  }
+}
+
 template <class T>
 void read(py::handle from, std::vector<T>& values) {
   for (const py::handle item : from) read(item, values.emplace_back());

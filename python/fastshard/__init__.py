@@ -9,6 +9,7 @@ from . import _old_modules
 from ._base.errors import FormatError
 from ._data.fields import Augment, Field, Index, Info, Vector
 from ._data.patches import Avoid, Focus, Patches, Tiles
+from ._data.ranges import Jitter, Range
 
 if TYPE_CHECKING:
     from ._data.dataset import Dataset
@@ -33,8 +34,10 @@ __all__ = [
     "Index",
     "Info",
     "IterableDataset",
+    "Jitter",
     "LoaderStats",
     "Patches",
+    "Range",
     "Statistics",
     "Tiles",
     "Vector",

@@ -13,11 +13,6 @@ FLOATS = ["float16", "float32", "float64"]
 SIDES = [1, 2, 3, 5, 8, 15, 16, 17, 31, 33, 64, 67]
 
 
-@pytest.fixture(params=_native.instruction_sets())
-def instruction_set(request, monkeypatch):
-    monkeypatch.setenv("FASTSHARD_ISA", request.param)
-
-
 def random_values(rng, shape, dtype):
     if dtype.startswith("complex"):
         return (rng.normal(size=shape) + 1j * rng.normal(size=shape)).astype(dtype)

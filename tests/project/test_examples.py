@@ -49,3 +49,9 @@ def test_land_cover_is_learnt_from_geotiff_scenes(capsys, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["land_cover.py"])
     runpy.run_path(str(EXAMPLES / "land_cover.py"), run_name="__main__")
     assert float(re.findall(r"([\d.]+)% of", capsys.readouterr().out)[-1]) > 95
+
+
+def test_volume_segmentation_learns(tmp_path):
+    options = ["--scans", tmp_path, "--patch", 24, "--patches", 80, "--epochs", 2]
+    output = run([*torchrun(), EXAMPLES / "volume_segmentation.py", *options])
+    assert float(re.findall(r"patches ([\d.]+)", output)[-1]) > 0.6

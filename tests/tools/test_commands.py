@@ -146,6 +146,18 @@ def test_preview_turns_images_and_masks_together(run):
         assert images[masks > 0].min() >= images[masks == 0].max()
 
 
+def test_preview_draws_warps_value_transforms_and_jitter(run):
+    run("preview set -n 5 --array mask --field remap={1:0,0:1} --random rotate=90,90 --json")
+    sheet = np.asarray(Image.open("preview.png"))
+    stored, turned = sheet[4:, 4:, 0].reshape(2, 132, 5, 132)[:, :128:16, :, :128:16].transpose(0, 2, 1, 3)
+    assert np.array_equal(turned, np.rot90(stored, 1, (1, 2)))
+    report = run("preview set --field image:clip=0,1 --field take={W:slice(4)} --random blur=1,1 --json")
+    assert report["lines"][0].endswith("0 to 1")
+    assert report["augment"] == "blur=1,1"
+    for wrong in "--random spin=3", "--random scale=2", "--field nope:log=db", "--field clip=1;2":
+        assert wrong.split()[0] in run(f"preview set {wrong}", 2)
+
+
 def test_preview_of_photos_and_of_tables(run):
     photo = sample((1, 64, 128, 3), "u1")
     np.save("photo.npy", photo)

@@ -18,7 +18,8 @@ std::string describe(const std::vector<TensorType>& types) {
   return text;
 }
 
-// A box that must be copied before the kernels can read it: into C order, or for its padding, or both.
+// A box that is resampled, or must be copied before the kernels can read it: into C order, or for its
+// padding.
 struct Detour {
   Box box;
   BoxView stored;
@@ -30,10 +31,19 @@ struct Detour {
 // What is left to do for one output of one sample.
 struct Work {
   const std::byte* source = nullptr;
-  const Passes* passes = nullptr;  // Null if nothing is.
+  const Passes* passes = nullptr;
   const Detour* detour = nullptr;
   const Padder* padder = nullptr;
+  const FieldRoute* route = nullptr;  // Null if nothing is.
+  const Draw* draw = nullptr;         // For a finisher.
 };
+
+std::int64_t bytes_in(const Box& box) {
+  if (!box.region->moves) return box.region->bytes;
+  std::int64_t bytes = size_of(box.region->array->dtype);
+  for (int axis = 0; axis < std::ssize(box.region->axes); ++axis) bytes *= box.count(axis);
+  return bytes;
+}
 
 // Reused, since a round may take only microseconds.
 struct ThreadMemory {
@@ -107,13 +117,14 @@ class Assembler::Round {
            (assembly_.first_slot + first_ + sample) * assembler_.type_bytes_[output];
   }
 
-  const Detour* plan_detour(const Box& box, const BoxView& view, const Draw& draw, bool padded) {
+  const Detour* plan_detour(const Box& box, const BoxView& view, const Draw& draw, bool padded,
+                            bool resampled) {
     auto* detour = new (memory_.loan.allocate<Detour>(1)) Detour{box, view, view, draw, padded};
-    if (view.is_plain()) return detour;
+    if (view.is_plain() || (resampled && !view.big_endian)) return detour;
     auto* strides = memory_.loan.allocate<std::int64_t>(std::ssize(box.region->axes));
     fill_dense_strides(box, strides);
     detour->plain = {nullptr, strides, box.region->picked};
-    copy_bytes_ = std::max(copy_bytes_, whole_lines(box.region->bytes));
+    copy_bytes_ = std::max(copy_bytes_, whole_lines(bytes_in(box)));
     return detour;
   }
 
@@ -132,20 +143,23 @@ class Assembler::Round {
             } else if (wanted || part.stores[input]->serves_in_place()) {
               new (&view)
                   BoxView(part.stores[input]->view(box, memory_.loan));  // A copy would wait for its stores.
-              needed_bytes_ += box.region->bytes;
+              needed_bytes_ += bytes_in(box);
             } else {
               view = {};
             }
-            served[input].detour =
-                overhangs || !view.is_plain() ? plan_detour(box, view, draw, overhangs) : nullptr;
+            const bool resampled = part.regions.inputs()[input].geometry.has_value();
+            served[input].detour = overhangs || resampled || !view.is_plain()
+                                       ? plan_detour(box, view, draw, overhangs, resampled)
+                                       : nullptr;
           });
           Work* const work = &memory_.work[sample * outputs_];
-          for (std::size_t i = 0; i < part.programs.size(); ++i) {
-            const Regions::FieldInput& field = part.regions.fields()[i];
-            const auto& [view, detour] = served[field.input];
-            if (view.data != nullptr) work[field.output] = plan_work(part.programs[i], view, detour, draw);
+          for (std::size_t i = 0; i < part.routes.size(); ++i) {
+            const FieldRoute& route = part.routes[i][draw];
+            const auto& [view, detour] = served[route.input];
+            if (view.data != nullptr)
+              work[part.regions.fields()[i].output] = plan_work(route, view, detour, draw);
           }
-          if (std::ssize(part.programs) == outputs_ || !wanted || assembly_.part > 0) return;
+          if (std::ssize(part.routes) == outputs_ || !wanted || assembly_.part > 0) return;
           for (std::int64_t output = 0; output < outputs_; ++output) {
             const Info info = part.dataset.outputs()[output].info;
             if (info != Info::none)
@@ -155,13 +169,21 @@ class Assembler::Round {
         });
   }
 
-  Work plan_work(const FieldProgram& program, const BoxView& view, const Detour* detour, const Draw& draw) {
-    const Padder* padder = detour != nullptr && detour->padded ? program.padder() : nullptr;
-    const Passes& passes = padder != nullptr ? program.passes(padder->layout(), draw, true)
-                                             : program.passes(detour != nullptr ? detour->plain : view, draw);
-    scratch_bytes_ =
-        std::max(scratch_bytes_, passes.scratch_bytes() + (padder != nullptr ? padder->scratch_bytes() : 0));
-    return {view.data, &passes, detour, padder};
+  Work plan_work(const FieldRoute& route, const BoxView& view, const Detour* detour, const Draw& draw) {
+    Work work{view.data, nullptr, detour, nullptr, &route};
+    std::int64_t bytes = 0;
+    if (const FieldProgram* program = route.program.get()) {
+      if (detour != nullptr && detour->padded) work.padder = program->padder();
+      work.passes = work.padder != nullptr ? &program->passes(work.padder->layout(), draw, true)
+                                           : &program->passes(detour != nullptr ? detour->plain : view, draw);
+      bytes = work.passes->scratch_bytes() + (work.padder != nullptr ? work.padder->scratch_bytes() : 0);
+    }
+    if (route.finisher) {
+      work.draw = new (memory_.loan.allocate<Draw>(1)) Draw(draw);
+      bytes = route.finisher->planes_bytes() + std::max(bytes, route.finisher->scratch_bytes());
+    }
+    scratch_bytes_ = std::max(scratch_bytes_, bytes);
+    return work;
   }
 
   // Runs under the fault guard, so it may own nothing.
@@ -173,7 +195,7 @@ class Assembler::Round {
     const Detour* copied = nullptr;
     for (std::int64_t sample = 0; sample < count; ++sample) {
       for (std::int64_t output = 0; output < outputs_; ++output, ++work) {
-        if (work->passes == nullptr) continue;
+        if (work->route == nullptr) continue;
         Transfer transfer{work->source,
                           target(sample, output),
                           copy + copy_bytes_,
@@ -183,26 +205,42 @@ class Assembler::Round {
                           assembly_.parts};
         if (const Work& later = work[ahead]; later.passes != nullptr && later.detour == nullptr)
           transfer.upcoming = {later.source, &later.passes->first()};
-        if (work->detour != nullptr) {
-          if (assembly_.part > 0) continue;
-          transfer.parts = 1;
-          take_detour(*work, std::exchange(copied, work->detour) == work->detour, copy, transfer);
+        if (work->detour == nullptr && work->draw == nullptr) {
+          work->passes->run(transfer);
+        } else {
+          take_detour(*work, copy, copied, transfer);
         }
-        work->passes->run(transfer);
       }
     }
   }
 
-  static void take_detour(const Work& work, bool copied, std::byte* copy, Transfer& transfer) {
-    const Detour& detour = *work.detour;
-    BoxView plain = detour.plain;
+  // `copied` is what `copy` holds.
+  static void take_detour(const Work& work, std::byte* copy, const Detour*& copied, Transfer transfer) {
+    const Finisher* const finisher = work.route->finisher.get();
+    const Detour* const detour = work.detour;
+    BoxView plain = detour != nullptr ? detour->plain : BoxView{transfer.source};
+    if (work.passes != nullptr || finisher != nullptr ||
+        plain.data == nullptr) {  // Threads cannot share these.
+      if (transfer.part > 0) return;
+      transfer.parts = 1;
+    }
     if (plain.data == nullptr) {
-      if (!copied) copy_dense(detour.box, detour.stored, copy);
+      if (std::exchange(copied, detour) != detour) copy_dense(detour->box, detour->stored, copy);
       transfer.source = plain.data = copy;
     }
-    if (work.padder == nullptr) return;
-    work.padder->run(detour.box, plain, detour.draw, transfer.scratch);
-    transfer.source = std::exchange(transfer.scratch, transfer.scratch + work.padder->scratch_bytes());
+    Transfer last = transfer;
+    if (finisher != nullptr) {
+      transfer.seam = nullptr;
+      if (finisher->planes_bytes() > 0) transfer.target = transfer.scratch;
+      last.scratch = transfer.scratch += finisher->planes_bytes();
+    }
+    if (work.padder != nullptr) {
+      work.padder->run(detour->box, plain, detour->draw, transfer.scratch);
+      transfer.source = std::exchange(transfer.scratch, transfer.scratch + work.padder->scratch_bytes());
+    }
+    work.passes != nullptr ? work.passes->run(transfer)
+                           : work.route->resampler->run(detour->box, plain, detour->draw, transfer);
+    if (finisher != nullptr) finisher->run(*work.draw, transfer.target, last);
   }
 
   const Assembler& assembler_;

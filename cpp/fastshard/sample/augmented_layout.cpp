@@ -1,5 +1,7 @@
 #include "fastshard/sample/augmented_layout.hpp"
 
+#include "fastshard/sample/amounts.hpp"
+
 namespace fastshard {
 namespace {
 
@@ -25,49 +27,30 @@ PerRole size_of(const FieldLayout& field) {
   return size;
 }
 
-// A default layout calls the first of three axes C, and the only one of one. Unless the field treats it
-// as channels, an augmentation that needs that axis takes it.
-Axis* spare_channel_axis(FieldLayout& field, std::size_t row_axes) {
-  Axis* axis = field.find('C');
-  const bool spare = !field.layout_certain && field.row_shape.size() == row_axes && axis->picks.empty() &&
-                     field.vectors.empty() && field.scaling.size() == 1;
-  return spare ? axis : nullptr;
+bool needs_pictures(const Augment& augment) {
+  return augment.hflip || augment.vflip || augment.rot90 || !augment.rotate.empty();
 }
 
-// A signal's axis is the last of its row other than C.
-Axis* signal_axis(FieldLayout& field) {
-  Axis* last = spare_channel_axis(field, 1);
-  for (Axis& axis : field.axes) {
-    if (axis.stored > 0 && axis.name != 'C' && (last == nullptr || axis.stored > last->stored)) last = &axis;
-  }
-  return last;
+bool needs_volumes(const Augment& augment) {
+  return augment.dflip || (augment.crops() && crop_axes(augment) == 3) || augment.rotate.size() == 3;
 }
 
-// The axis D, or else the last of the row other than C, H and W.
-Axis* depth_axis(FieldLayout& field) {
-  if (Axis* named = field.find('D')) return named;
-  Axis* last = spare_channel_axis(field, 3);
-  for (Axis& axis : field.axes) {
-    const bool free = axis.stored > 0 && std::string_view("CHW").find(axis.name) == std::string_view::npos;
-    if (free && (last == nullptr || axis.stored > last->stored)) last = &axis;
-  }
-  return last;
-}
-
-void assign_roles(const Augment& augment, FieldLayout& field) {
+// `scales_depth` says that some field has a D that is scaled.
+void assign_roles(const Augment& augment, bool scales_depth, FieldLayout& field) {
   const bool signal = augment.crop && crop_axes(augment) == 1;
   if (signal) {
-    if (Axis* axis = signal_axis(field)) axis->role = along_width;
+    if (Axis* axis = field.signal_axis()) axis->role = along_width;
   }
-  if (!field.is_picture() || (signal && !augment.hflip && !augment.vflip && !augment.rot90 && !augment.dflip))
-    return;
+  if (!field.is_picture() || (signal && !needs_pictures(augment) && !augment.dflip)) return;
   if (signal && field.find('W')->role != along_width)
     refuse("augment's crop of one size cuts the last axis of ", field.label,
            ", which is not the W that it flips. Use one of the two.");
   field.find('H')->role = along_height;
   field.find('W')->role = along_width;
-  if (!augment.dflip && !(augment.crops() && crop_axes(augment) == 3)) return;
-  if (Axis* axis = depth_axis(field)) axis->role = along_depth;
+  Axis* const depth = field.depth_axis();
+  if (depth != nullptr &&
+      (needs_volumes(augment) || (scales_depth && (depth->name == 'D' || depth->name == 'C'))))
+    depth->role = along_depth;
 }
 
 void check_default_layout(const FieldLayout& field, std::span<FieldLayout* const> pictures) {
@@ -104,12 +87,16 @@ void check_axes_exist(const Augment& augment, std::span<FieldLayout* const> fiel
     return std::ranges::any_of(fields, [&](const FieldLayout* field) { return size_of(*field)[role] > 0; });
   };
   const int axes = augment.crops() ? crop_axes(augment) : 0;
-  if ((augment.hflip || augment.vflip || augment.rot90 || axes > 1) && !any_with(along_height))
+  if ((needs_pictures(augment) || axes > 1 || (augment.scale && axes == 0)) && !any_with(along_height))
     refuse("augment needs a field with H and W axes, and there is none. Check layout, or remove augment.");
   if ((augment.dflip || axes == 3) && !any_with(along_depth))
     refuse(
         "augment's dflip or crop of three sizes needs a field with D, H and W axes, and there is none. Check "
         "layout.");
+  if (augment.rotate.size() == 3 && !any_with(along_depth))
+    refuse(
+        "rotate with three ranges turns volumes, and the fields have no D axis. Check layout, or give one "
+        "range.");
   if (axes == 1 && !any_with(along_width))
     refuse(
         "augment's crop of one size needs rows with an axis other than C, and there are none. Check layout.");
@@ -136,9 +123,10 @@ PerRole crop_fields(const Augment& augment, std::span<FieldLayout* const> fields
         picture[axis.role] = axis.extent;
       }
       if (axis.extent != picture[axis.role]) {
-        refuse("One random crop serves all fields, but ", field->label, " is ", text_of(size), " and ",
-               first[axis.role]->label,
-               " is not. Give them one size with Field(crop=), or use Field(augment=False).");
+        refuse(
+            "One random crop serves all fields, but ", field->label, " is ", text_of(size), " and ",
+            first[axis.role]->label,
+            " is not. Give them one size with Field(crop=) or Field(resize=), or use Field(augment=False).");
       }
       const std::int64_t pad =
           augment.pad.empty()
@@ -146,22 +134,50 @@ PerRole crop_fields(const Augment& augment, std::span<FieldLayout* const> fields
               : augment.pad
                     .end()[-std::min<std::int64_t>(place_from_end[axis.role], std::ssize(augment.pad))];
       const std::int64_t extent = augment.crop ? crop[axis.role] : axis.extent;
-      slack[axis.role] = axis.extent + 2 * pad - extent;
+      const bool any_window = augment.resizes() && axis.role != along_depth;
+      slack[axis.role] = any_window ? 0 : axis.extent + 2 * pad - extent;
       if (extent < 1 || pad < 0 || slack[axis.role] < 0) {
         refuse("augment's crop ", text_of(crop), " does not fit ", field->label, ", which is ", text_of(size),
                ". Choose a smaller crop.");
       }
-      if (slack[axis.role] > 0 || pad > 0) axis.random_crop = {std::exchange(axis.extent, extent), pad};
+      if (slack[axis.role] == 0 && pad == 0 && !any_window) continue;
+      if (!axis.picks.empty())
+        refuse(field->label, ": a random crop needs adjacent entries of ", axis.name,
+               ", and take picks them by a list or a step.");
+      axis.random_crop = {std::exchange(axis.extent, extent), pad};
     }
   }
   return slack;
 }
 
+void prepare_resampling(const Augment& augment, FieldLayout& field) {
+  field.resized = field.resized || augment.resizes();
+  if (!field.resized && !augment.warps()) return;
+  for (Axis& axis : field.axes) {
+    if (axis.role >= 0) field.add_to_grid(axis, grid_of(axis.role));
+  }
+  const auto turns = [](const Range& range) { return range.low != 0 || range.high != 0; };
+  if (augment.rotate.size() < 3 || !(turns(augment.rotate[1]) || turns(augment.rotate[2]))) return;
+  if (size_of(field)[along_depth] == 0)
+    refuse(
+        field.label,
+        " has no D axis, and cannot follow a turn about H or W. Check layout, or use Field(augment=False).");
+  if (!field.vectors.empty())
+    refuse(field.label,
+           ": vectors have no component along D, so they can turn only about it. Give rotate one range.");
+}
+
 }  // namespace
 
 PerRole apply_augment(const Augment& augment, std::span<FieldLayout* const> fields) {
-  if (!augment.any()) return {};
-  for (FieldLayout* field : fields) assign_roles(augment, *field);
+  check_ranges(augment);
+  if (augment.jitters() && std::ranges::none_of(fields, &FieldLayout::jitter))
+    refuse("augment has jitter, and no field takes it. Give the images Field(jitter=True).");
+  if (!augment.moves()) return {};
+  const bool scales_depth = augment.scale && std::ranges::any_of(fields, [](const FieldLayout* field) {
+                              return field->augment && field->find('D') != nullptr;
+                            });
+  for (FieldLayout* field : fields) assign_roles(augment, scales_depth, *field);
   check_axes_exist(augment, fields);
   std::vector<FieldLayout*> augmented;
   for (FieldLayout* field : fields) {
@@ -172,9 +188,10 @@ PerRole apply_augment(const Augment& augment, std::span<FieldLayout* const> fiel
     if (!field->layout_certain && size_of(*field)[along_height] > 0) check_default_layout(*field, augmented);
   }
   const PerRole slack = augment.crops() ? crop_fields(augment, augmented) : PerRole{};
-  for (const FieldLayout* field : augmented) {
+  for (FieldLayout* field : augmented) {
+    prepare_resampling(augment, *field);
     const PerRole size = size_of(*field);
-    if (size[along_height] == 0 && (augment.hflip || augment.vflip || augment.rot90))
+    if (size[along_height] == 0 && needs_pictures(augment))
       refuse(field->label,
              " is cropped as a signal, and has no H and W to flip. Name its axes with layout, or use "
              "Field(augment=False).");

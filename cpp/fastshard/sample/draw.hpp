@@ -40,14 +40,17 @@ constexpr int orientation_of(const Augment& augment, std::uint64_t bits) {
 enum Role : std::uint8_t { along_height, along_width, along_depth };
 inline constexpr int roles = 3;
 using PerRole = std::array<std::int64_t, roles>;
+constexpr int grid_of(int role) { return (role + 1) % roles; }  // Its place among z, y and x.
 
 // What a key is derived for. The first three are the crop's offsets, by Role.
-enum class Choice : std::uint8_t { patch = roles, seed };
+enum class Choice : std::uint8_t { patch = roles, seed, rotation, scale, window, jitter, noise };
 
 // What serves all fields of a sample.
 struct Draw {
   std::uint64_t key = 0;
   int orientation = upright;
+  bool warped = false;  // The amounts themselves follow from the key.
+  bool jittered = false;
   PerRole crop = {};  // Where the random crop starts in the padded picture.
   Patch patch = {};   // Without a cutter, the scene is the sample.
 

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "fastshard/format/array_info.hpp"
+#include "fastshard/sample/scaling.hpp"
+#include "fastshard/transform/options.hpp"
 
 namespace fastshard {
 
@@ -40,10 +43,29 @@ struct VectorChannels {
 
 // What lies outside a scene.
 struct Padding {
-  enum class Mode : std::uint8_t { constant, edge, reflect };
+  using Mode = PadMode;
   Mode mode = Mode::constant;
   double value = 0;  // In stored units.
 };
+
+// One number for all output channels, or one for each.
+struct PerChannel {
+  PerChannel() = default;
+  PerChannel(double all) : values{all} {}
+  PerChannel(std::vector<double> each) : values(std::move(each)) {}
+  operator double() const { return values.at(0); }
+
+  std::vector<double> values;
+};
+
+// Each end has no number, one, or one per output channel.
+struct Clip {
+  std::vector<double> low = {};
+  std::vector<double> high = {};
+};
+
+using Selections = std::map<char, Selection>;  // By an axis's letter.
+using Remap = std::map<std::int64_t, std::int64_t>;
 
 // What a field can say of a sample, in place of stored data.
 enum class Info : std::uint8_t { none, index, place, matrix, source, seed };
@@ -56,13 +78,21 @@ enum class Info : std::uint8_t { none, index, place, matrix, source, seed };
   OPTION(std::optional<Selection>, steps, {})                                       \
   OPTION(std::optional<Size>, crop, {})                                             \
   OPTION(std::vector<VectorChannels>, vectors, {})                                  \
-  OPTION(std::optional<double>, fill_nan, {})                                       \
+  OPTION(std::optional<PerChannel>, fill_nan, {})                                   \
   OPTION(std::vector<double>, mean, {}) /* None, one, or one per output channel. */ \
   OPTION(std::vector<double>, std, {})                                              \
   OPTION(std::optional<DType>, dtype, {})                                           \
   OPTION(std::string, to_layout, {})                                                \
   OPTION(bool, augment, true)                                                       \
-  OPTION(Padding, pad, {})
+  OPTION(Padding, pad, {})                                                          \
+  OPTION(Selections, take, {})                                                      \
+  OPTION(std::vector<double>, nodata, {})                                           \
+  OPTION(std::optional<Size>, resize, {})                                           \
+  OPTION(std::optional<Resample>, resample, {})                                     \
+  OPTION(Remap, remap, {})                                                          \
+  OPTION(Log, log, Log::none)                                                       \
+  OPTION(std::optional<Clip>, clip, {})                                             \
+  OPTION(bool, jitter, false)
 
 #define FASTSHARD_DECLARE_OPTION(Type, name, value) Type name = value;  // NOLINT(bugprone-macro-parentheses)
 

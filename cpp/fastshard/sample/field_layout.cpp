@@ -1,18 +1,16 @@
 #include "fastshard/sample/field_layout.hpp"
 
-#include <cfloat>
-#include <cmath>
 #include <numeric>
 #include <set>
 
-#include "fastshard/kernels/kernels.hpp"
-#include "fastshard/sample/integer_vectors.hpp"
+#include "fastshard/sample/field_values.hpp"
 
 namespace fastshard {
 namespace {
 
 // T names a window's axis. A row that has a T of its own keeps it, and the window's is then unnamed.
 constexpr char unnamed_window = '#';
+constexpr std::int64_t max_resized_extent = 1 << 24;
 
 std::int64_t checked_index(std::int64_t index, std::int64_t extent, const std::string& what) {
   if (index < -extent || index >= extent) {
@@ -62,7 +60,12 @@ void crop_centre(FieldLayout& field, Size crop) {
   }
   for (const auto& [name, extent] : {std::pair{'H', crop.height}, std::pair{'W', crop.width}}) {
     Axis& axis = *field.find(name);
-    axis.start = (axis.extent - extent) / 2;
+    const std::int64_t margin = (axis.extent - extent) / 2;
+    if (axis.picks.empty()) {
+      axis.start += margin;
+    } else {
+      axis.picks = Shape(axis.picks.begin() + margin, axis.picks.begin() + margin + extent);
+    }
     axis.extent = extent;
   }
 }
@@ -90,79 +93,46 @@ void add_vectors(FieldLayout& field, const std::vector<VectorChannels>& vectors)
   }
 }
 
-std::vector<Scaling> scaling_of(const Field& field, const FieldLayout& layout) {
-  const Axis* axis = layout.find('C');
-  const std::size_t channels = axis != nullptr ? axis->extent : 1;
-  for (const auto& [name, values] : {std::pair{"mean", &field.mean}, std::pair{"std", &field.std}}) {
-    if (values->size() > 1 && values->size() != channels) {
-      refuse(layout.label, ": ", name, " has ", values->size(), " values for ", channels,
-             " output channels. Give one number, or one per output channel; check layout too.");
+// A default layout calls the first of three axes C, and the only one of one. Unless the field treats it
+// as channels, an augmentation that needs that axis takes it.
+Axis* spare_channel_axis(FieldLayout& field, std::size_t row_axes) {
+  Axis* axis = field.find('C');
+  const bool spare = !field.layout_certain && field.row_shape.size() == row_axes && axis->picks.empty() &&
+                     field.vectors.empty() && field.scaling.size() == 1;
+  return spare ? axis : nullptr;
+}
+
+void take(FieldLayout& field, char name, const Selection& selection) {
+  Axis* const axis = name == '?' || name == unnamed_window ? nullptr : field.find(name);
+  if (axis == nullptr)
+    refuse(field.label, ": take names the axis ", name, ", and there are only '", field.axis_names(),
+           "'. Check layout.");
+  if (!axis->picks.empty())
+    refuse(field.label, ": take selects along ", name, ", as channels or steps does. Use one of the two.");
+  select(*axis, selection, field.label, concat("take's ", name, " position"));
+  const auto apart = [](std::int64_t first, std::int64_t second) { return second != first + 1; };
+  if (name == 'C' || std::ranges::adjacent_find(axis->picks, apart) != axis->picks.end()) return;
+  axis->start = std::exchange(axis->picks, {})[0];
+  axis->taken = {axis->start, axis->extent};
+}
+
+void resize(FieldLayout& field, Size size) {
+  std::array<Axis*, 3> grid{size.depth > 0 ? field.depth_axis() : nullptr, field.find('H'), field.find('W')};
+  if (size.height == 0) grid = {nullptr, nullptr, field.signal_axis()};
+  const std::array extents{size.depth, size.height, size.width};
+  for (int place = size.depth > 0 ? 0 : (size.height > 0 ? 1 : 2); place < 3; ++place) {
+    if (grid[place] == nullptr) {
+      refuse(field.label,
+             ": resize needs an axis other than C for one size, H and W for two, and D, H and W for three; "
+             "the axes are '",
+             field.axis_names(), "'. Check layout.");
     }
+    if (extents[place] < 1 || extents[place] > max_resized_extent)
+      refuse(field.label, ": resize must be from 1 to ", max_resized_extent, ", got ", extents[place], '.');
+    field.add_to_grid(*grid[place], place);
+    grid[place]->resized_from = std::exchange(grid[place]->extent, extents[place]);
   }
-  std::vector<Scaling> scaling(std::max({field.mean.size(), field.std.size(), std::size_t{1}}));
-  const double largest = layout.stored == DType::float64 ? DBL_MAX : FLT_MAX;
-  for (std::size_t i = 0; i < scaling.size(); ++i) {
-    const double mean = field.mean.empty() ? 0 : field.mean[i % field.mean.size()];
-    const double spread = field.std.empty() ? 1 : field.std[i % field.std.size()];
-    if (!(std::abs(mean) <= largest))
-      refuse(layout.label, ": mean must be finite, got ", mean, " for channel ", i, '.');
-    if (!(spread > 0 && spread <= largest && 1 / spread <= largest)) {
-      refuse(layout.label, ": std must be positive and finite, got ", spread, " for channel ", i,
-             ". Use 1 for a constant channel.");
-    }
-    scaling[i] = {mean, 1 / spread, is_floating(layout.stored) ? field.fill_nan : std::nullopt};
-    if (std::isnan(scaling[i].fill.value_or(0))) scaling[i].fill.reset();
-  }
-  return scaling;
-}
-
-void mark_components(FieldLayout& field) {
-  const Axis& channels = *field.find('C');
-  field.scaling.resize(channels.extent, Scaling(field.scaling[0]));
-  for (std::int64_t i = 0; i < channels.extent; ++i) {
-    const std::int64_t channel = channels.picks.empty() ? i : channels.picks[i];
-    field.scaling[i].saturates = std::ranges::any_of(field.vectors, [&](const VectorChannels& vector) {
-      return channel == vector.y || channel == vector.x;
-    });
-  }
-}
-
-DType output_type(const Field& field, const FieldLayout& layout) {
-  const bool normalised = !field.mean.empty() || !field.std.empty();
-  const DType output =
-      field.dtype.value_or(normalised && is_integral(layout.stored) ? DType::float32 : layout.stored);
-  if (is_complex(layout.stored) != is_complex(output)) {
-    refuse(layout.label, ": dtype cannot turn ", name_of(layout.stored), " into ", name_of(output),
-           ". Convert between complex and real numbers after loading.");
-  }
-  if (is_complex(output) && (normalised || field.fill_nan)) {
-    refuse(layout.label, ": mean, std and fill_nan need real numbers, not ", name_of(output), '.');
-  }
-  if (normalised && is_integral(output)) {
-    refuse(layout.label, ": mean and std give fractions, which dtype ", name_of(output),
-           " would cut. Use a float type.");
-  }
-  return output;
-}
-
-bool holds(DType type, double value) {
-  if (!is_integral(type)) return true;
-  const int bits = type == DType::boolean ? 1 : 8 * size_of(type) - (is_signed_integer(type) ? 1 : 0);
-  const double limit = std::ldexp(1.0, bits);
-  return value == std::floor(value) && value < limit && value >= (is_signed_integer(type) ? -limit : 0);
-}
-
-DType padded_type_of(const FieldLayout& field) {
-  const double value = field.pad.value;
-  const bool halves = is_floating(field.stored) && size_of(field.stored) == 2;
-  if (value == 0 || (holds(field.stored, value) && !halves)) return field.stored;
-  if (halves) return DType::float32;
-  if (!holds(field.output, value)) {
-    refuse(field.label, ": pad=", std::to_string(value), " fits neither the stored ", name_of(field.stored),
-           " nor the output's ", name_of(field.output), ". Choose another, or a dtype that holds it.");
-  }
-  if (is_integral(field.output)) return field.output == DType::uint64 ? DType::uint64 : DType::int64;
-  return needs_double(field.stored) || field.output == DType::float64 ? DType::float64 : DType::float32;
+  field.resized = true;
 }
 
 void reorder(FieldLayout& field, std::string order, bool windowed) {
@@ -198,7 +168,8 @@ FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const Ro
       augment(field.augment),
       stored(array->dtype),
       pad(field.pad),
-      padded_type(stored) {
+      padded_type(stored),
+      jitter(field.jitter) {
   const std::string& names = row.letters;
   if (window > 0) axes.push_back({names.find('T') == std::string::npos ? 'T' : unnamed_window, 0, window});
   for (int i = 0; i < std::ssize(names); ++i) axes.push_back({names[i], i + 1, row_shape[i], row.cut[i]});
@@ -216,13 +187,52 @@ FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const Ro
     if (window == 0) refuse(label, ": steps selects within a window. Give the dataset window=.");
     select(axes[0], *field.steps, label, "step");
   }
+  std::string order = field.to_layout;
+  for (const auto& [name, selection] : field.take) {
+    take(*this, name, selection);
+    if (!selection.drop_axis || name == 'C') continue;
+    find(name)->name = '?';  // So that nothing takes it for an axis of a picture.
+    std::erase(order, name);
+  }
+  if (!vectors.empty() && !is_picture()) refuse(label, ": vectors need H and W, and take drops one.");
   if (field.crop) crop_centre(*this, *field.crop);
-  output = output_type(field, *this);
-  scaling = scaling_of(field, *this);
-  if (!vectors.empty() && needs_integer_vectors(stored, output)) mark_components(*this);
-  if (std::isnan(pad.value) && field.fill_nan && is_integral(stored)) pad.value = *field.fill_nan;
-  padded_type = padded_type_of(*this);
-  if (!field.to_layout.empty()) reorder(*this, field.to_layout, window > 0);
+  resolve_values(field, *this);
+  if (field.resize) resize(*this, *field.resize);
+  if (!order.empty()) reorder(*this, order, window > 0);
+}
+
+Axis* FieldLayout::signal_axis() {
+  Axis* last = spare_channel_axis(*this, 1);
+  for (Axis& axis : axes) {
+    if (axis.stored > 0 && !axis.dropped && axis.name != 'C' &&
+        (last == nullptr || axis.stored > last->stored))
+      last = &axis;
+  }
+  return last;
+}
+
+Axis* FieldLayout::depth_axis() {
+  if (Axis* named = find('D')) return named;
+  Axis* last = spare_channel_axis(*this, 3);
+  for (Axis& axis : axes) {
+    const bool free =
+        axis.stored > 0 && !axis.dropped && std::string_view("CHW").find(axis.name) == std::string_view::npos;
+    if (free && (last == nullptr || axis.stored > last->stored)) last = &axis;
+  }
+  return last;
+}
+
+void FieldLayout::add_to_grid(Axis& axis, int place) {
+  if (is_complex(stored))
+    refuse(label, ": complex numbers cannot be resampled. Store the real and imaginary parts as channels.");
+  if (!vectors.empty() && resample != Resample::linear)
+    refuse(label, ": vectors are resampled linearly. Leave resample out.");
+  if (!axis.picks.empty())
+    refuse(label, ": resampling needs adjacent entries of ", axis.name,
+           ", and take picks them by a list or a step.");
+  if (axis.grid != place && (axis.grid >= 0 || std::ranges::count(axes, place, &Axis::grid) > 0))
+    refuse(label, ": resize and augment take different axes for the last. Give both as many sizes.");
+  axis.grid = place;
 }
 
 Axis* FieldLayout::find(char name) {
@@ -242,7 +252,7 @@ bool FieldLayout::is_augmented() const {
 std::vector<const Axis*> FieldLayout::spatial_axes() const {
   std::vector<const Axis*> found;
   for (const Axis& axis : axes) {
-    if (axis.stored > 0 && (axis.name != 'C' || axis.cut >= 0)) found.push_back(&axis);
+    if (axis.stored > 0 && !axis.dropped && (axis.name != 'C' || axis.cut >= 0)) found.push_back(&axis);
   }
   std::ranges::sort(found, {}, &Axis::stored);
   const auto is_other = [](const Axis* axis) {

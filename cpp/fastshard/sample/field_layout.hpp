@@ -2,7 +2,7 @@
 
 #include "fastshard/sample/field.hpp"
 #include "fastshard/sample/row_axes.hpp"
-#include "fastshard/sample/scaling.hpp"
+#include "fastshard/store/box.hpp"
 
 namespace fastshard {
 
@@ -25,8 +25,13 @@ struct Axis {
   bool dropped = false;                  // Of extent 1, and absent from the output's shape.
   int role = -1;                         // In the augmentation.
   std::optional<RandomCrop> random_crop = {};
+  std::optional<Interval> taken = {};  // The stored indices that count as the scene, if not all do.
+  std::optional<std::int64_t> resized_from = {};
+  int grid = -1;  // Its place among z, y and x, if the field is resampled along it.
 
   bool moves() const { return cut >= 0 || random_crop; }
+  std::int64_t stored_index(std::int64_t entry) const { return picks.empty() ? start + entry : picks[entry]; }
+  bool operator==(const Axis&) const = default;
 };
 
 // A field, checked against its array.
@@ -36,7 +41,13 @@ struct FieldLayout {
 
   Axis* find(char name);
   const Axis* find(char name) const;
-  bool is_picture() const { return find('H') != nullptr; }
+  bool is_picture() const { return find('H') != nullptr && find('W') != nullptr; }
+  // A signal's axis is the last of its row other than C.
+  Axis* signal_axis();
+  // The axis D, or else the last of the row other than C, H and W.
+  Axis* depth_axis();
+  // Refuses if the field cannot be resampled along it.
+  void add_to_grid(Axis& axis, int place);
   bool is_augmented() const;
   Size picture() const { return {find('H')->extent, find('W')->extent}; }
   // D, H, W and those that are cut, or else a signal's. In stored order.
@@ -55,7 +66,11 @@ struct FieldLayout {
   DType padded_type;             // One that holds both the stored values and the padding.
   std::vector<Axis> axes;        // In output order.
   std::vector<Scaling> scaling;  // One, or one per entry of the axis C.
+  ValueRules rules;
   std::vector<VectorChannels> vectors;
+  Resample resample = Resample::nearest;
+  bool resized = false;  // Whatever it draws.
+  bool jitter;
 };
 
 }  // namespace fastshard

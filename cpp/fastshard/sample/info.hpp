@@ -15,7 +15,8 @@ class InfoWriter {
   void write_matrix(const Draw& draw, std::byte* target) const;
 
   const Dataset& dataset_;
-  std::vector<Axis> matrix_axes_;  // In stored order.
+  std::vector<Axis> matrix_axes_;         // In stored order.
+  std::array<const Input*, 2> inputs_{};  // Of the matrix's field, without a warp and with one.
 };
 
 }  // namespace fastshard

@@ -20,9 +20,10 @@ Part::Part(const Dataset& dataset, const Augment& augment, const Kernels& kernel
     if (own.copies) lent_bytes += input.region.bytes;
     if (!first) own.least_cache_bytes = own.wanted_cache_bytes = 0;
     costs += own;
-    needed_bytes += input.region.bytes;
-    const auto odd = std::ranges::find_if(
-        array.segments, [](const Segment& segment) { return !segment.c_order || segment.big_endian; });
+    if (input.only_if_warped != true) needed_bytes += input.region.bytes;
+    const auto odd = std::ranges::find_if(array.segments, [&](const Segment& segment) {
+      return (!segment.c_order && !input.geometry) || segment.big_endian;
+    });
     if (odd == array.segments.end()) continue;
     copied_bytes = std::max(copied_bytes, input.region.bytes);
     costs.copies = true;
@@ -32,13 +33,10 @@ Part::Part(const Dataset& dataset, const Augment& augment, const Kernels& kernel
     }
   }
   for (const Regions::FieldInput& field : regions.fields()) {
-    const FieldProgram& program =
-        programs.emplace_back(field.layout, regions.inputs()[field.input], augment, kernels);
+    const FieldRoutes& own = routes.emplace_back(regions, field, augment, kernels);
     types[field.output] = field.layout.type();
-    const std::int64_t padding = program.padder() != nullptr ? program.padder()->scratch_bytes() : 0;
-    scratch_bytes =
-        std::max(scratch_bytes, lent_bytes + copied_bytes + padding + whole_lines(program.scratch_bytes()));
-    if (program.scalar())
+    scratch_bytes = std::max(scratch_bytes, lent_bytes + copied_bytes + own.scratch_bytes());
+    if (own.scalar())
       scalar_work.push_back(field.layout.label + " takes elements that lie too far apart for SIMD");
   }
 }

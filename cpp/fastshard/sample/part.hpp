@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fastshard/sample/field_program.hpp"
+#include "fastshard/sample/field_routes.hpp"
 #include "fastshard/sample/info.hpp"
 
 namespace fastshard {
@@ -16,7 +16,7 @@ struct Part {
   const Regions regions;
   const InfoWriter info;
   std::vector<std::shared_ptr<const Store>> stores;  // For each input.
-  std::vector<FieldProgram> programs;                // For each of the regions' fields.
+  std::vector<FieldRoutes> routes;                   // For each of the regions' fields.
   std::vector<TensorType> types;                     // For each output.
   StoreCosts costs;                                  // Of all inputs together.
   std::int64_t needed_bytes = 0;                     // In the boxes of a sample.

@@ -1,13 +1,7 @@
 #include "fastshard/sample/pass.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
-#include <limits>
 #include <numeric>
-#include <utility>
-
-#include "fastshard/sample/integer_vectors.hpp"
 
 namespace fastshard {
 namespace {
@@ -27,60 +21,27 @@ bool is_uniform(const std::vector<Scaling>& scaling) {
   return std::ranges::all_of(scaling, [&](const Scaling& each) { return each == scaling[0]; });
 }
 
-DType real_part(DType type) {
-  if (!is_complex(type)) return type;
-  return type == DType::complex64 ? DType::float32 : DType::float64;
-}
-
-DType unsigned_of_size(std::int64_t size) {
-  constexpr DType types[] = {DType::uint8, DType::uint16, DType::uint32, DType::uint64};
-  return types[std::countr_zero(static_cast<std::uint64_t>(size))];
-}
-
 std::int64_t divide_up(std::int64_t value, std::int64_t divisor) { return (value + divisor - 1) / divisor; }
 
 }  // namespace
 
 Pass::Pass(const std::vector<StridedAxis>& axes, std::int64_t offset, DType from, DType to,
-           const std::vector<Scaling>& scaling, const Kernels& kernels)
+           const std::vector<Scaling>& scaling, const ValueRules& rules, const Kernels& kernels)
     : gather_(axes, offset, size_of(from), !is_uniform(scaling), kernels),
+      conversion_(from, to, scaling, rules, gather_.column_channels, kernels),
       from_size_(size_of(from)),
       to_size_(size_of(to)) {
-  choose_conversion(from, to, scaling, kernels);
-  column_stride_ = from_size_ / units_;
-  plan_direct(from, to, kernels);
+  // The gather is skipped where the conversion can follow the stored order by itself.
+  const std::int64_t row_bytes = gather_.columns * to_size_;
+  const bool long_rows = row_bytes % cache_line == 0 || row_bytes >= long_row_bytes;
+  direct_ = gather_.in_order() ? gather_.rows == 1 || conversion_.per_column() || long_rows
+                               : long_rows && conversion_.follow(gather_.column_stride(), kernels);
   plan_strips();
   plan_prefetch();
 }
 
 Pass Pass::cast(std::int64_t count, DType from, DType to, const Kernels& kernels) {
-  return {{{'?', count, size_of(from), {}}}, 0, from, to, {Scaling{}}, kernels};
-}
-
-// Skips the gather where the conversion can follow the stored order by itself.
-void Pass::plan_direct(DType from, DType to, const Kernels& kernels) {
-  if (to_truth_ != nullptr) return;
-  const std::int64_t row_bytes = gather_.columns * to_size_;
-  const bool per_column = !gather_.column_channels.empty();
-  const bool long_rows = row_bytes % cache_line == 0 || row_bytes >= long_row_bytes;
-  if (gather_.in_order()) {
-    direct_ = gather_.rows == 1 || per_column || long_rows;
-    return;
-  }
-  if (!long_rows || per_column || to_double_ != nullptr || is_complex(from)) return;
-  const std::int64_t stride = gather_.column_stride();
-  ConvertKernel kernel = nullptr;
-  if (stride == -from_size_) {
-    const DType bits = unsigned_of_size(from_size_);
-    kernel = convert_ == kernels.copy ? kernels.wrap(bits, bits) : convert_;
-  } else if (from == DType::uint8 && std::abs(stride) >= 3 && std::abs(stride) <= 5) {
-    kernel = kernels.deinterleave(to);
-  }
-  if (kernel == nullptr) return;
-  convert_ = kernel;
-  column_stride_ = stride;
-  units_ = 1;
-  direct_ = true;
+  return {{{'?', count, size_of(from), {}}}, 0, from, to, {Scaling{}}, {}, kernels};
 }
 
 void Pass::plan_strips() {
@@ -96,67 +57,6 @@ void Pass::plan_strips() {
     strip_rows_ = divide_up(strip_rows_, unit) * unit;
   }
   strip_rows_ = std::min(strip_rows_, gather_.rows);
-}
-
-void Pass::choose_conversion(DType from, DType to, const std::vector<Scaling>& scaling,
-                             const Kernels& kernels) {
-  const bool plain = is_uniform(scaling) && scaling[0] == Scaling{};
-  const bool per_column = !gather_.column_channels.empty();
-  if (std::ranges::any_of(scaling, &Scaling::saturates)) {
-    convert_ = find_integer_vectors(from, to);
-    tabulate<double>(scaling);
-    return;
-  }
-  // Any byte but 0 is true, and Pillow's masks hold 255.
-  if (from == DType::boolean) {
-    to_truth_ = kernels.wrap(DType::uint8, DType::boolean);
-    if (plain && to_size_ == 1) {
-      convert_ = std::exchange(to_truth_, nullptr);
-      return;
-    }
-  }
-  if (plain && from == to) {
-    convert_ = kernels.copy;
-    units_ = from_size_;
-    return;
-  }
-  if (plain && is_integral(from) && is_integral(to)) {
-    convert_ = kernels.wrap(from, to);
-    return;
-  }
-  const bool fills = std::ranges::any_of(scaling, [](const Scaling& each) { return each.fill.has_value(); });
-  if (is_integral(to)) {
-    convert_ = kernels.saturate(to);
-    to_double_ = kernels.normalise(from, DType::float64, per_column, fills);
-  } else {
-    units_ = is_complex(from) ? 2 : 1;
-    convert_ = kernels.normalise(real_part(from), real_part(to), per_column, fills);
-  }
-  if (to_double_ != nullptr || needs_double(real_part(from)) || real_part(to) == DType::float64) {
-    tabulate<double>(scaling);
-  } else {
-    tabulate<float>(scaling);
-  }
-}
-
-template <class Real>
-void Pass::tabulate(const std::vector<Scaling>& scaling) {
-  const std::vector<std::int64_t>& channels = gather_.column_channels;
-  if (!channels.empty()) spacing_ = gather_.columns + 2 * cache_line;
-  std::vector<Real> table(3 * (channels.empty() ? scaling.size() : spacing_));
-  const auto set = [&](std::size_t at, const Scaling& entry) {
-    table[at] = static_cast<Real>(entry.mean);
-    table[at + spacing_] = static_cast<Real>(entry.scale);
-    table[at + 2 * spacing_] = entry.fill || entry.saturates ? static_cast<Real>(entry.fill.value_or(0))
-                                                             : std::numeric_limits<Real>::quiet_NaN();
-  };
-  if (channels.empty()) {
-    for (std::size_t channel = 0; channel < scaling.size(); ++channel) set(3 * channel, scaling[channel]);
-    channel_parameter_bytes_ = 3 * sizeof(Real);
-  }
-  for (std::size_t column = 0; column < channels.size(); ++column) set(column, scaling[channels[column]]);
-  parameters_.resize(table.size() * sizeof(Real));
-  std::memcpy(parameters_.data(), table.data(), parameters_.size());
 }
 
 // A small sample prefetches the same plane of an upcoming sample, a large one its own next plane.
@@ -178,7 +78,7 @@ void Pass::plan_prefetch() {
     return;
   const std::int64_t lines = divide_up(bytes, cache_line * Lookahead::parts);
   const std::int64_t rate = (lines * cache_line << Lookahead::fraction_bits) /
-                            std::max<std::int64_t>(1, elements * (to_double_ != nullptr ? 8 : to_size_));
+                            std::max<std::int64_t>(1, elements * conversion_.paced_size());
   for (std::int64_t i = 0; i < count; ++i) {
     const std::int64_t start =
         overlapping ? first.offset + i * bytes : planes[large ? (i + 1) % count : i].offset;
@@ -236,36 +136,29 @@ inline Lookahead Pass::lookahead_for(const Transfer& transfer, std::int64_t plan
 inline void Pass::run_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
                             std::int64_t end_row, Lookahead lookahead) const {
   const std::int64_t row_bytes = gather_.columns * to_size_;
-  ConvertArgs args{transfer.source + gather_.planes[plane].offset + first_row * gather_.row_stride,
-                   gather_.row_stride,
-                   column_stride_,
-                   transfer.target + (plane * gather_.rows + first_row) * row_bytes,
-                   end_row - first_row,
-                   gather_.columns * units_,
-                   parameters_.data() + gather_.planes[plane].channel * channel_parameter_bytes_,
-                   spacing_,
-                   to_double_,
-                   transfer.seam,
-                   &lookahead};
+  const std::int64_t channel = gather_.planes[plane].channel;
+  const std::byte* source = transfer.source + gather_.planes[plane].offset + first_row * gather_.row_stride;
+  ConvertArgs args{};
+  args.target = transfer.target + (plane * gather_.rows + first_row) * row_bytes;
+  args.seam = transfer.seam;
+  args.lookahead = &lookahead;
   if (direct_) {
-    convert_(args);
+    args.source = source;
+    args.row_stride = gather_.row_stride;
+    args.rows = end_row - first_row;
+    args.columns = gather_.columns;
+    conversion_.run(args, channel);
     return;
   }
-  const std::byte* source = args.source;
   args.source = transfer.scratch;
   args.row_stride = gather_.columns * from_size_;
   for (std::int64_t left = end_row - first_row; left > 0;) {
     // The last strip takes the remainder too, since a transposition needs a full tile of rows.
     const std::int64_t rows = left < 2 * strip_rows_ ? left : strip_rows_;
     gather_.run(source, rows, transfer.scratch);
-    if (to_truth_ != nullptr) {
-      Lookahead nothing;
-      to_truth_({transfer.scratch, 0, 1, transfer.scratch, 1, rows * gather_.columns, nullptr, 1, nullptr,
-                 nullptr, &nothing});
-    }
-    args.rows = spacing_ > 1 ? rows : 1;
-    args.columns = gather_.columns * units_ * (spacing_ > 1 ? 1 : rows);
-    convert_(args);
+    args.rows = conversion_.per_column() ? rows : 1;
+    args.columns = gather_.columns * (conversion_.per_column() ? 1 : rows);
+    conversion_.run(args, channel);
     source += rows * gather_.row_stride;
     args.target += rows * row_bytes;
     left -= rows;

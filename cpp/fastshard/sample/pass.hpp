@@ -1,7 +1,7 @@
 #pragma once
 
+#include "fastshard/sample/conversion.hpp"
 #include "fastshard/sample/gather_plan.hpp"
-#include "fastshard/sample/scaling.hpp"
 
 namespace fastshard {
 
@@ -30,13 +30,13 @@ struct Transfer {
 class Pass {
  public:
   Pass(const std::vector<StridedAxis>& axes, std::int64_t offset, DType from, DType to,
-       const std::vector<Scaling>& scaling, const Kernels& kernels);
+       const std::vector<Scaling>& scaling, const ValueRules& rules, const Kernels& kernels);
 
   // Of `count` adjacent elements.
   static Pass cast(std::int64_t count, DType from, DType to, const Kernels& kernels);
 
   std::int64_t table_bytes() const {
-    return sizeof(Pass) + 3 * gather_.table_bytes() + std::ssize(parameters_);
+    return sizeof(Pass) + 3 * gather_.table_bytes() + conversion_.table_bytes();
   }
   bool scalar() const { return !direct_ && gather_.scalar(); }
   std::int64_t scratch_bytes() const { return direct_ ? 0 : 2 * strip_rows_ * gather_.columns * from_size_; }
@@ -67,10 +67,6 @@ class Pass {
                                  std::int64_t end_row) const;
   void run_sparse_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
                         std::int64_t end_row) const;
-  void choose_conversion(DType from, DType to, const std::vector<Scaling>& scaling, const Kernels& kernels);
-  template <class Real>
-  void tabulate(const std::vector<Scaling>& scaling);
-  void plan_direct(DType from, DType to, const Kernels& kernels);
   void plan_strips();
   void plan_prefetch();
   Lookahead lookahead_for(const Transfer& transfer, std::int64_t plane) const;
@@ -78,17 +74,10 @@ class Pass {
                  Lookahead lookahead) const;
 
   GatherPlan gather_;
+  Conversion conversion_;
   std::int64_t from_size_;
   std::int64_t to_size_;
-  std::int64_t units_ = 1;  // What the conversion counts per element: bytes, or halves of a complex number.
-  ConvertKernel convert_ = nullptr;
-  ConvertKernel to_double_ = nullptr;
-  ConvertKernel to_truth_ = nullptr;  // For stored booleans, between the gather and the conversion.
-  std::vector<std::byte> parameters_;
-  std::int64_t spacing_ = 1;
-  std::int64_t channel_parameter_bytes_ = 0;
-  bool direct_ = false;             // Converts straight from the source.
-  std::int64_t column_stride_ = 0;  // As the conversion sees it.
+  bool direct_ = false;  // Converts straight from the source.
   std::int64_t strip_rows_ = 1;
   std::vector<Ahead> ahead_;
   Lines lines_;

@@ -21,9 +21,7 @@ void turn_vectors(FieldLayout& field, int orientation) {
       const bool flipped = (orientation & (channel == vector.y ? flip_y : flip_x)) != 0;
       if (swapped) channels.picks[i] = vector.y + vector.x - channel;
       if (flipped == (swapped && vector.y_up)) continue;
-      Scaling& scaling = field.scaling[i];
-      scaling = {0 - scaling.mean, -scaling.scale,
-                 scaling.fill ? std::optional(-*scaling.fill) : std::nullopt, scaling.saturates};
+      field.scaling[i] = field.scaling[i].negated();
     }
   }
 }
@@ -51,11 +49,16 @@ Walk walk_of(const FieldLayout& field, int orientation, const Region& region, co
     if (axis.picks.empty() && part.moving < 0) walk.offset += entry_of(axis.start) * strided.stride;
     if (axis.role >= 0) by_role[axis.role] = &strided;
   }
-  if ((orientation & transposed) != 0) std::swap(by_role[along_height]->stride, by_role[along_width]->stride);
+  if ((orientation & transposed) != 0) {
+    std::swap(by_role[along_height]->stride, by_role[along_width]->stride);
+    std::swap(by_role[along_height]->picks, by_role[along_width]->picks);
+  }
   for (const auto& [role, flip] :
        {std::pair{along_height, flip_y}, {along_width, flip_x}, {along_depth, flip_z}}) {
     StridedAxis* axis = by_role[role];
     if ((orientation & flip) == 0 || axis == nullptr) continue;
+    std::ranges::reverse(axis->picks);
+    if (!axis->picks.empty()) continue;
     walk.offset += (axis->extent - 1) * axis->stride;
     axis->stride = -axis->stride;
   }
@@ -77,15 +80,15 @@ std::pair<Pass, Pass> by_way_of_planes(Walk walk, std::string_view inner, const 
     axis.stride = stride;
     stride *= axis.extent;
   }
-  return {Pass(planar, walk.offset, from, from, {Scaling{}}, kernels),
-          Pass(walk.axes, 0, from, field.output, field.scaling, kernels)};
+  return {Pass(planar, walk.offset, from, from, {Scaling{}}, {}, kernels),
+          Pass(walk.axes, 0, from, field.output, field.scaling, field.rules, kernels)};
 }
 
 Pass plan(FieldLayout& field, int orientation, const Region& region, const BoxView& view, DType from,
           const Kernels& kernels, std::optional<Pass>& second) {
   if ((orientation & ~flip_z) != upright && !field.vectors.empty()) turn_vectors(field, orientation);
   const Walk walk = walk_of(field, orientation, region, view);
-  Pass single(walk.axes, walk.offset, from, field.output, field.scaling, kernels);
+  Pass single(walk.axes, walk.offset, from, field.output, field.scaling, field.rules, kernels);
   if (!single.scalar() || !field.is_picture()) return single;
   // What is scalar work at once, such as turning and interleaving, is often not in two steps.
   for (const std::string_view inner : {"HW", "WH", "CW", "WC", "HC"}) {

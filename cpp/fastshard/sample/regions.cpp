@@ -1,17 +1,11 @@
 #include "fastshard/sample/regions.hpp"
 
+#include "fastshard/sample/amounts.hpp"
 #include "fastshard/sample/augmented_layout.hpp"
+#include "fastshard/transform/scene.hpp"
 
 namespace fastshard {
 namespace {
-
-std::int64_t fold(std::int64_t index, std::int64_t extent, Padding::Mode mode) {
-  if (index >= 0 && index < extent) return index;
-  if (mode == Padding::Mode::constant) return -1;
-  if (mode == Padding::Mode::edge || extent == 1) return index < 0 ? 0 : extent - 1;
-  index = std::abs(index) % (2 * extent - 2);  // As NumPy's "reflect", which does not repeat the edge.
-  return index < extent ? index : 2 * extent - 2 - index;
-}
 
 Region::Axis axis_of(Shape indices) {
   std::ranges::sort(indices);
@@ -36,7 +30,7 @@ Region::Axis united(const Region::Axis& first, const Region::Axis& second) {
   return axis_of(std::move(indices));
 }
 
-// A quarter turn makes a vector's component out of its partner.
+// A turn makes a vector's component out of its partner.
 Shape with_partners(Shape channels, const std::vector<VectorChannels>& vectors) {
   for (const VectorChannels& vector : vectors) {
     if (std::ranges::count(channels, vector.y) + std::ranges::count(channels, vector.x) > 0)
@@ -45,13 +39,14 @@ Shape with_partners(Shape channels, const std::vector<VectorChannels>& vectors) 
   return channels;
 }
 
-Input input_of(const FieldLayout& field, bool turns) {
+Input input_of(const FieldLayout& field, const Augment& augment, bool resampled) {
+  const bool turns = augment.rot90 || (resampled && !augment.rotate.empty());
   std::vector<const Axis*> stored(field.row_shape.size() + 1);
   for (const Axis& axis : field.axes) stored[axis.stored] = &axis;
   std::vector<Region::Axis> parts;
   std::vector<Motion> motions;
   for (const Axis* axis : stored) {
-    if (axis == nullptr) {  // A single row.
+    if (axis == nullptr || (resampled && axis->grid >= 0)) {  // A single row, or one that is set below.
       parts.push_back({{0, 1}, {}});
     } else if (axis->moves()) {
       parts.push_back({{0, axis->extent}, {}, static_cast<int>(motions.size())});
@@ -65,19 +60,28 @@ Input input_of(const FieldLayout& field, bool turns) {
                                   : axis->picks));
     }
   }
-  if (motions.size() > max_moving_axes)
-    refuse(field.label, " is cut and cropped along ", motions.size(), " axes, and the limit is ",
+  std::optional<Geometry> geometry;
+  auto moving = static_cast<int>(motions.size());
+  if (resampled) {
+    geometry.emplace(field, augment);
+    for (int axis = 0; axis < 3; ++axis) {
+      const int place = geometry->stored_axis(axis);
+      if (place >= 0) parts[place] = {{0, geometry->largest(axis, *field.array)}, {}, moving++};
+    }
+  }
+  if (moving > max_moving_axes)
+    refuse(field.label, " is cut, cropped and resampled along ", moving, " axes, and the limit is ",
            max_moving_axes, '.');
-  const Padding::Mode mode = motions.empty() ? Padding::Mode::constant : field.pad.mode;
-  return {Region(*field.array, std::move(parts)), std::move(motions), mode};
+  const Padding::Mode mode = moving == 0 ? Padding::Mode::constant : field.pad.mode;
+  return {Region(*field.array, std::move(parts)), std::move(motions), mode, std::move(geometry)};
 }
 
 }  // namespace
 
 std::int64_t Motion::source(std::int64_t index, const Draw& draw, std::int64_t stored_extent,
                             Padding::Mode mode) const {
-  index = fold(in_picture(draw) + index, picture.extent, mode);
-  return index < 0 ? -1 : fold(in_scene(draw) + index, stored_extent, mode);
+  index = padded_index(in_picture(draw) + index, picture.extent, mode);
+  return index < 0 ? -1 : padded_index(in_scene(draw) + index, stored_extent, mode);
 }
 
 bool Input::place_moving(const Draw& draw, Box& box) const {
@@ -101,7 +105,16 @@ bool Input::place_moving(const Draw& draw, Box& box) const {
     }
     box.moved[i] = {lowest, std::max<std::int64_t>(highest - lowest + 1, 1)};
   }
-  return overhangs;
+  if (!geometry) return overhangs;
+  const std::array<Interval, 3> needed = geometry->needed(draw, *box.segment);
+  for (int axis = 0; axis < 3; ++axis) {
+    const int stored = geometry->stored_axis(axis);
+    if (stored < 0) continue;
+    if (needed[axis].extent > region.axes[stored].span.extent)
+      throw std::logic_error("A warp reaches further than was planned.");
+    box.moved[region.axes[stored].moving] = needed[axis];
+  }
+  return false;
 }
 
 Regions::Regions(const Dataset& dataset, const Augment& augment)
@@ -116,14 +129,26 @@ Regions::Regions(const Dataset& dataset, const Augment& augment)
   layouts.reserve(fields_.size());
   for (FieldInput& field : fields_) layouts.push_back(&field.layout);
   rule_.slack = apply_augment(augment, layouts);
-  for (FieldInput& field : fields_) field.input = add_input(field.layout);
+  for (FieldInput& field : fields_) {
+    const bool either = !field.layout.resized && field.layout.is_augmented() && augment.warps();
+    field.input = add_input(field.layout, field.layout.resized, either ? std::optional(false) : std::nullopt);
+    if (either) field.warped_input = add_input(field.layout, true, true);
+  }
+}
+
+void Regions::note_amounts(Draw& draw) const {
+  draw.warped = draw_warp(rule_.augment, draw) != Warp{};
+  draw.jittered = rule_.augment.jitter && draw_jitter(*rule_.augment.jitter, draw).any();
 }
 
 // Fields share an input if that takes no more than they would apart.
-std::size_t Regions::add_input(const FieldLayout& field) {
-  Input own = input_of(field, rule_.augment.rot90);
+std::size_t Regions::add_input(const FieldLayout& field, bool resampled, std::optional<bool> only_if_warped) {
+  Input own = input_of(field, rule_.augment, resampled);
+  own.only_if_warped = only_if_warped;
   for (Input& input : inputs_) {
-    if (input.region.array != field.array || input.motions != own.motions || input.mode != own.mode) continue;
+    if (input.region.array != field.array || input.motions != own.motions || input.mode != own.mode ||
+        input.geometry != own.geometry || input.only_if_warped != only_if_warped)
+      continue;
     std::vector<Region::Axis> axes(own.region.axes.size());
     std::ranges::transform(input.region.axes, own.region.axes, axes.begin(), united);
     Region both(*field.array, std::move(axes));

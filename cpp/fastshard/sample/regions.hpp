@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fastshard/sample/dataset.hpp"
-#include "fastshard/sample/draw.hpp"
+#include "fastshard/sample/geometry.hpp"
 
 namespace fastshard {
 
@@ -29,6 +29,9 @@ struct Input {
   Region region;
   std::vector<Motion> motions;  // In the order of a box's `moved`.
   Padding::Mode mode;
+  std::optional<Geometry> geometry =
+      {};  // For fields that are resampled. Its axes follow the motions in `moved`.
+  std::optional<bool> only_if_warped = {};  // Or, if false, only if not.
 
   // Returns whether the fields reach outside the picture or the scene, and must be padded.
   bool place(const Draw& draw, std::int64_t row, Box& box) const {
@@ -36,7 +39,7 @@ struct Input {
     box.region = &region;
     box.segment = found.segment;
     box.row = found.row;
-    return !motions.empty() && place_moving(draw, box);
+    return region.moves && place_moving(draw, box);
   }
 
  private:
@@ -48,15 +51,20 @@ class Regions {
  public:
   Regions(const Dataset& dataset, const Augment& augment);
 
-  Draw draw(const Pick& pick, std::uint64_t epoch_key) const { return rule_(pick, epoch_key); }
+  Draw draw(const Pick& pick, std::uint64_t epoch_key) const {
+    Draw draw = rule_(pick, epoch_key);
+    if (has_amounts_) note_amounts(draw);
+    return draw;
+  }
   bool is_random() const { return rule_.random; }
   const std::vector<Input>& inputs() const { return inputs_; }
-  // Calls visit(input's number, box, whether it must be padded) for each input.
+  // Calls visit(input's number, box, whether it must be padded) for each input that the draw needs.
   template <class Visit>
   void for_each_box(const Draw& draw, const Visit& visit) const {
     const std::int64_t row = scenes_.first_row(draw.patch.scene);
     Box box;
     for (std::size_t input = 0; input < inputs_.size(); ++input) {
+      if (inputs_[input].only_if_warped == !draw.warped) continue;
       const bool overhangs = inputs_[input].place(draw, row, box);
       visit(input, box, overhangs);
     }
@@ -66,15 +74,18 @@ class Regions {
   struct FieldInput {
     std::size_t output;
     std::size_t input;
-    FieldLayout layout;  // With the augmentation's roles and crop.
+    FieldLayout layout;                            // With the augmentation's roles and crop.
+    std::optional<std::size_t> warped_input = {};  // Takes the place of `input` in samples that draw a warp.
   };
   const std::vector<FieldInput>& fields() const { return fields_; }
 
  private:
-  std::size_t add_input(const FieldLayout& field);
+  std::size_t add_input(const FieldLayout& field, bool resampled, std::optional<bool> only_if_warped);
+  void note_amounts(Draw& draw) const;
 
   const Scenes& scenes_;
   DrawRule rule_;
+  bool has_amounts_ = rule_.augment.warps() || rule_.augment.jitters();
   std::vector<Input> inputs_;
   std::vector<FieldInput> fields_;
 };

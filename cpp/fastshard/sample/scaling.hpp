@@ -1,16 +1,38 @@
+// What a field does to each value.
 #pragma once
 
+#include <cstdint>
+#include <limits>
+#include <map>
 #include <optional>
+#include <vector>
 
 namespace fastshard {
 
-// out = ((in is NaN ? fill : in) - mean) * scale
+enum class Log : std::uint8_t { none, natural, db, symmetric };
+
+// What all channels share.
+struct ValueRules {
+  std::vector<double> nodata = {};  // Each is a value of the stored type, and none is NaN.
+  std::map<std::int64_t, std::int64_t> remap = {};
+  Log log = Log::none;
+  bool round = false;  // The input is float32 that was blended from integers, and is to be integers again.
+};
+
+// For one channel: out = (clamp(log(remap(in is NaN or nodata ? fill : in)), low, high) - mean) * scale
 struct Scaling {
   double mean = 0;
   double scale = 1;
   std::optional<double> fill;
   bool saturates = false;  // Set for vector components, in integer fields whose other channels would wrap.
+  double low = -std::numeric_limits<double>::infinity();
+  double high = std::numeric_limits<double>::infinity();
 
+  bool clips() const { return low != Scaling{}.low || high != Scaling{}.high; }
+  // The same for the input with its sign changed. What is filled in stays.
+  Scaling negated() const {
+    return {0 - mean, -scale, fill ? std::optional(-*fill) : std::nullopt, saturates, 0 - high, 0 - low};
+  }
   bool operator==(const Scaling&) const = default;
 };
 

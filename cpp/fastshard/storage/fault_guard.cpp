@@ -53,7 +53,12 @@ const void* detail::run_guarded(void (*body)(const void*), const void* context) 
   guard.address = nullptr;
   if (sigsetjmp(guard.resume, 0) == 0) {
     active = &guard;
-    body(context);
+    try {
+      body(context);
+    } catch (...) {  // Resampling grows its scratch memory as it goes.
+      active = nullptr;
+      throw;
+    }
   }
   active = nullptr;
   return guard.address;

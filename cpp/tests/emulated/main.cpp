@@ -2,13 +2,16 @@
 #include <cstdio>
 
 #include "../kernel_cases.hpp"
+#include "../resample_cases.hpp"
 
 int main() try {
   constexpr int cases = 400;
   int failed = 0;
   for (const fastshard::Kernels* kernels : fastshard::supported_kernels()) std::printf("%s\n", kernels->name);
   for (int seed = 0; seed < cases; ++seed) {
-    const std::string wrong = fastshard::testing::disagreements(seed);
+    std::string wrong = fastshard::testing::disagreements(seed);
+    if (seed % 4 == 0) wrong += fastshard::testing::ResampleCase(seed).disagreements();
+    if (seed % 16 == 0 && !fastshard::testing::values_agree(seed)) wrong += "values differ\n";
     std::fputs(wrong.c_str(), stdout);
     failed += wrong.empty() ? 0 : 1;
   }

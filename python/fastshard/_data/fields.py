@@ -8,6 +8,7 @@ from typing import Any, Union
 from .._base import arguments as check
 from . import option_checks as checks
 from .options import Options, declared, option
+from .ranges import Jitter, Range, to_angles, to_jitter, to_range
 
 
 @dataclass(frozen=True)
@@ -64,32 +65,48 @@ def _vectors(value: Any, argument: str) -> tuple[Vector, ...]:
 
 @declared
 class Field(Options):
-    """One output tensor. The options apply in this order, with the loader's augmentation after `pad`.
+    """One output tensor. The options apply in this order, with the loader's augmentation after `resample`.
 
     Args:
         array: Which named array to read; not needed if there is only one.
         channels: A list, slice or boolean mask along the C axis. An int drops the axis.
         steps: The same, along a window.
+        take: The same, along any axis by its letter: {"H": slice(0, 720)}.
         crop: A centre crop of this field alone: one number, or (height, width).
         pad: What lies outside a scene or in Augment's padding: a stored value, "edge" or "reflect".
         vectors: Pairs of stored channels that turn with the picture.
-        fill_nan: What replaces NaN, in stored units.
-        mean: Subtracted, in stored units: a number, or one per output channel.
+        nodata: Stored values that count as NaN.
+        fill_nan: What replaces NaN, in stored units: a number, or one per output channel.
+        resize: A fixed size: one number for H and W, or one to three sizes.
+        resample: "linear" (the default for floats and what is scaled), "nearest" (for labels) or "vote".
+        remap: {old: new} for integer labels; others stay.
+        log: "natural", "db" (10 log10) or "signed" (sign(x) log(1 + |x|)).
+        clip: (low, high), each a number, None, or one per output channel.
+        mean: Subtracted, in the units so far: a number, or one per output channel.
         std: Divided by, likewise.
-        dtype: The output's type. By default the stored one, or float32 when integers are normalised.
+        jitter: Takes the loader's Jitter.
+        dtype: The output's type. By default the stored one, or float32 when integers give fractions or NaN.
         to_layout: The output's order of axes, such as "CHW".
-        augment: False exempts this field from the loader's flips, turns and random crop.
+        augment: False exempts this field from the loader's augmentation.
     """
 
     array: str | None = option(checks.text, positional=True)
     channels: checks.Selection | None = option(checks.selection)
     steps: checks.Selection | None = option(checks.selection)
+    take: tuple[tuple[str, checks.Selection], ...] | None = option(checks.take)
     crop: tuple[int, int] | None = option(check.size)
     pad: float | str = option(checks.padding, 0)
     vectors: tuple[Vector, ...] = option(_vectors, ())
-    fill_nan: float | None = option(checks.number)
+    nodata: checks.Figures | None = option(checks.nodata)
+    fill_nan: float | checks.Figures | None = option(checks.fills)
+    resize: tuple[int, ...] | None = option(checks.extents)
+    resample: str | None = option(checks.one_of("linear", "nearest", "vote"))
+    remap: tuple[tuple[int, int], ...] | None = option(checks.remap)
+    log: str | None = option(checks.one_of("natural", "db", "signed"))
+    clip: checks.Clip | None = option(checks.clip)
     mean: tuple[float, ...] | None = option(checks.figures)
     std: tuple[float, ...] | None = option(checks.figures)
+    jitter: bool = option(check.flag, False)
     dtype: str | None = option(check.dtype_name)
     to_layout: str | None = option(checks.text)
     augment: bool = option(check.flag, True)
@@ -100,13 +117,17 @@ AnyField = Union[Field, Index, Info]
 
 @declared
 class Augment(Options):
-    """Random flips, quarter turns and a random crop. One draw serves all fields of a sample.
+    """Random flips, turns, scaling, crops and jitter. One draw serves all fields of a sample.
 
     Args:
         hflip: Mirrors W half of the time. `vflip` does so for H, and `dflip` for a volume's D.
         rot90: Turns H and W by 0 to 3 quarters.
         crop: One number for H and W, or (length,), (height, width) or (depth, height, width).
         pad: Added on both sides before the crop: one number, or one for each of its axes.
+        rotate: Degrees counter-clockwise: a limit or a Range, or for volumes a list, about D, H and W.
+        scale: A Range. Above 1 takes a larger area.
+        area: With `aspect`, Ranges as in torchvision's RandomResizedCrop, which is resized to `crop`.
+        jitter: For the fields that have `jitter=True`.
     """
 
     hflip: bool = option(check.flag, False)
@@ -115,6 +136,11 @@ class Augment(Options):
     rot90: bool = option(check.flag, False)
     crop: tuple[int, ...] | None = option(checks.extents)
     pad: tuple[int, ...] | None = option(checks.margins)
+    rotate: tuple[Range, ...] | None = option(to_angles)
+    scale: Range | None = option(to_range)
+    area: Range | None = option(to_range)
+    aspect: Range | None = option(to_range)
+    jitter: Jitter | None = option(to_jitter)
 
 
 _PRESETS = {

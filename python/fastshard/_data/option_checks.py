@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import numbers
 import operator
-from typing import Any, Union
+from collections.abc import Callable, Mapping
+from typing import Any, Optional, Union
 
 from .._base import arguments as check
 
 Selection = Union[int, slice, tuple[int, ...], tuple[bool, ...]]
+Figures = tuple[float, ...]
+Clip = tuple[Optional[Figures], Optional[Figures]]
 
 
 def text(value: Any, argument: str) -> str:
@@ -69,3 +72,53 @@ def figures(value: Any, argument: str) -> tuple[float, ...]:
     if not items or not all(isinstance(item, numbers.Real) for item in items):
         raise TypeError(f"{argument} must be a number, or one number per output channel, got {value!r}.")
     return tuple(map(float, items))
+
+
+def fills(value: Any, argument: str) -> float | Figures:
+    each = figures(value, argument)
+    return each if len(each) > 1 else each[0]
+
+
+def one_of(*choices: str) -> Callable[[Any, str], str]:
+    return lambda value, argument: check.choice(value, argument, choices)
+
+
+def nodata(value: Any, argument: str) -> Figures:
+    value = check.plain(value)
+    items = [check.plain(item) for item in (value if isinstance(value, (list, tuple, set)) else [value])]
+    for item in items:
+        if isinstance(item, int) and item != float(item) and item not in (2**63 - 1, 2**64 - 1):
+            raise ValueError(f"{argument} is compared as float64, which cannot hold {item}. Use remap.")
+    return tuple(number(item, f"Each of {argument}") for item in items)
+
+
+def clip(value: Any, argument: str) -> Clip:
+    value = check.plain(value)
+    if not isinstance(value, (list, tuple)) or len(value) != 2:
+        raise TypeError(f"{argument} must be (low, high), of which either may be None; got {value!r}.")
+    low, high = (None if end is None else figures(end, f"Each end of {argument}") for end in value)
+    return low, high
+
+
+def _items(value: Any, argument: str, example: str) -> list[tuple[Any, Any]]:
+    """A dict's, which are kept as pairs so that the options stay frozen."""
+    if isinstance(value, tuple) and all(isinstance(pair, tuple) and len(pair) == 2 for pair in value):
+        return list(value)
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{argument} must be a dict such as {example}, got {value!r}.")
+    return list(value.items())
+
+
+def remap(value: Any, argument: str) -> tuple[tuple[int, int], ...]:
+    def label(given: Any) -> int:
+        return check.integer(given, f"Each label of {argument}", -(2**63), 2**63 - 1)
+
+    return tuple(sorted((label(old), label(new)) for old, new in _items(value, argument, "{255: 0}")))
+
+
+def take(value: Any, argument: str) -> tuple[tuple[str, Selection], ...]:
+    items = _items(value, argument, '{"H": slice(0, 720)}')
+    for letter, _ in items:
+        if not (isinstance(letter, str) and len(letter) == 1 and "A" <= letter <= "Z"):
+            raise ValueError(f"{argument} names axes by their capital letters in the layout, got {letter!r}.")
+    return tuple((key, selection(chosen, f"{argument}[{key!r}]")) for key, chosen in sorted(items))

@@ -73,6 +73,11 @@ def _per_field(parts: list[Samples], names: list[str], nodata: Any, labels: Any)
                     f"the field {names[position]!r} is normalised, which changes its nodata value; "
                     "compute statistics without mean and std"
                 )
+            if isinstance(field, Field) and (field.log or field.clip or field.remap or field.resize):
+                raise ValueError(
+                    f"the field {names[position]!r} transforms its values, which changes its nodata value; "
+                    "give it Field(nodata=) instead"
+                )
     if labels is True:
         counted = [n for n in stored if "float" not in dtypes[n]] or stored
     elif labels is False or labels is None:

@@ -13,9 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._base.bfloat16 import BFLOAT16, widened
-from ..._data.fields import Field
 from ..._prepare import contact_sheet
-from . import options, output, scenes
+from . import options, output, scenes, transforms
 
 _MOST_SAMPLES = 64
 
@@ -38,8 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--augment",
         choices=["d4", "flips", "hflip", "none"],
-        help="default: d4 for square pictures, else flips",
+        help="default: none with --random, and else d4 for square pictures and flips for others",
     )
+    transforms.add_arguments(parser)
     parser.add_argument(
         "--seed", type=options.seed, default=0, help="chooses the samples and their augmentation"
     )
@@ -67,18 +67,24 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError(
             f"rows of shape {shapes} have no H and W axes to draw; check --sample-axis and --layout"
         )
-    if len(pictures) < len(names):
-        names = [names[n] for n in pictures]
-        samples = options.open_samples(args, fields=[Field(name) for name in names], patches=samples.patches)
+    dtypes = {names[n]: samples.types[n][0] for n in pictures}
+    names = list(dtypes)
+    jitters = transforms.augment_from(args.random, None).jitter is not None
+    fields = transforms.fields_from(args.field, dtypes, jitters=jitters)
+    samples = options.open_samples(args, fields=fields, patches=samples.patches)
+    if any("H" not in axes or "W" not in axes for axes in samples.native.axes()):
+        raise output.UsageError("--field take drops H or W, which leaves no picture to draw")
     layouts = samples.native.axes()
     is_square = all(
         shape[a.index("H")] == shape[a.index("W")] for a, (_, shape) in zip(layouts, samples.types)
     )
-    augment = args.augment or ("d4" if is_square else "flips")
+    preset = args.augment or ("none" if args.random else "d4" if is_square else "flips")
+    chosen = transforms.augment_from(args.random, None if preset == "none" else preset)
+    augment = " ".join([preset] * (preset != "none") + args.random) or "none"
 
     random = np.random.default_rng(args.seed)
     rows = sorted(random.choice(len(samples), min(args.samples, len(samples)), replace=False).tolist())
-    versions = [samples.read(rows)] + ([] if augment == "none" else [samples.read(rows, augment, args.seed)])
+    versions = [samples.read(rows)] + ([] if augment == "none" else [samples.read(rows, chosen, args.seed)])
     lines: list[tuple[str, NDArray[np.uint8]]] = []
     for name, layout, (dtype, _), *batches in zip(names, layouts, samples.types, *versions):
         shown = [widened(batch.view(BFLOAT16)) if dtype == "bfloat16" else batch for batch in batches]

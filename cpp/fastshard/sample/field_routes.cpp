@@ -1,0 +1,38 @@
+#include "fastshard/sample/field_routes.hpp"
+
+namespace fastshard {
+
+FieldRoutes::FieldRoutes(const Regions& regions, const Regions::FieldInput& field, const Augment& augment,
+                         const Kernels& kernels) {
+  const auto make = [&](std::size_t number, bool jitters) {
+    const Input& input = regions.inputs()[number];
+    FieldRoute route{number};
+    std::int64_t bytes = 0;
+    if (jitters || input.geometry) {
+      route.finisher = std::make_shared<Finisher>(field.layout, jitters ? augment.jitter : std::nullopt,
+                                                  field.output, kernels);
+      bytes = route.finisher->planes_bytes() + route.finisher->scratch_bytes() +
+              route.finisher->workspace_bytes();
+    }
+    const FieldLayout layout = route.finisher ? route.finisher->planes() : field.layout;
+    if (input.geometry) {
+      route.resampler = std::make_shared<Resampler>(layout, input, kernels);
+      bytes += Resampler::workspace_bytes;
+      if (!jitters && route.finisher->planes_bytes() == 0) route.finisher.reset();
+    } else {
+      route.program = std::make_shared<FieldProgram>(layout, input, augment, kernels);
+      bytes += whole_lines(route.program->scratch_bytes());
+      if (const Padder* padder = route.program->padder()) bytes += padder->scratch_bytes();
+    }
+    scratch_bytes_ = std::max(scratch_bytes_, bytes);
+    return route;
+  };
+  const bool jitters = field.layout.jitter && augment.jitters();
+  routes_[0][0] = make(field.input, false);
+  routes_[0][1] = jitters ? make(field.input, true) : routes_[0][0];
+  routes_[1][0] = field.warped_input ? make(*field.warped_input, false) : routes_[0][0];
+  routes_[1][1] =
+      !field.warped_input ? routes_[0][1] : (jitters ? make(*field.warped_input, true) : routes_[1][0]);
+}
+
+}  // namespace fastshard

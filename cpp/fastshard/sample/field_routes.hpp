@@ -1,0 +1,34 @@
+#pragma once
+
+#include "fastshard/sample/field_program.hpp"
+#include "fastshard/sample/finisher.hpp"
+#include "fastshard/sample/resampler.hpp"
+
+namespace fastshard {
+
+// What makes a field for one kind of draw: a program or a resampler, and then perhaps a finisher.
+struct FieldRoute {
+  std::size_t input = 0;
+  std::shared_ptr<const FieldProgram> program = {};
+  std::shared_ptr<const Resampler> resampler = {};
+  std::shared_ptr<const Finisher> finisher = {};
+};
+
+// A field's routes for samples that draw a warp or none, and jitter or none.
+class FieldRoutes {
+ public:
+  FieldRoutes(const Regions& regions, const Regions::FieldInput& field, const Augment& augment,
+              const Kernels& kernels);
+
+  const FieldRoute& operator[](const Draw& draw) const {
+    return routes_[draw.warped ? 1 : 0][draw.jittered ? 1 : 0];
+  }
+  bool scalar() const { return routes_[0][0].program && routes_[0][0].program->scalar(); }
+  std::int64_t scratch_bytes() const { return scratch_bytes_; }
+
+ private:
+  FieldRoute routes_[2][2];
+  std::int64_t scratch_bytes_ = 0;
+};
+
+}  // namespace fastshard

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "fastshard/sample/draw.hpp"
+#include "fastshard/sample/field_layout.hpp"
+#include "fastshard/store/box.hpp"
+#include "fastshard/transform/mapping.hpp"
+
+namespace fastshard {
+
+// Where a draw puts a field that is resampled. It works on the axes z, y and x of the field's grid.
+class Geometry {
+ public:
+  Geometry(const FieldLayout& field, const Augment& augment);
+
+  // What a draw makes of it in one scene.
+  struct Placed {
+    Mapping mapping;                // In indices of the scene.
+    std::array<Interval, 3> scene;  // In stored indices. What lies outside is padding.
+  };
+  Placed place(const Draw& draw, const Segment& segment) const;
+  // The stored indices that resampling reads, padding included. Never empty.
+  std::array<Interval, 3> needed(const Draw& draw, const Segment& segment) const;
+  // The most that `needed` can be along an axis.
+  std::int64_t largest(int axis, const Array& array) const;
+
+  int stored_axis(int axis) const { return axes_[axis] ? axes_[axis]->stored : -1; }
+  // Under one augmentation, equal ones read the same.
+  bool operator==(const Geometry& other) const;
+
+ private:
+  std::int64_t picture_extent(int axis) const;  // After the field's resize, and before the random crop.
+
+  std::array<std::optional<Axis>, 3> axes_;
+  Augment augment_;  // Empty for a field that is exempt.
+  Resample resample_;
+  Padding::Mode mode_;
+};
+
+}  // namespace fastshard

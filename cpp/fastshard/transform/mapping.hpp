@@ -1,0 +1,62 @@
+// Where each element of an output lies in its scene. Index i is the centre of pixel i.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "fastshard/transform/options.hpp"
+
+namespace fastshard {
+
+using Triple = std::array<std::int64_t, 3>;  // Along z, y and x. An absent axis has extent 1.
+using Matrix = std::array<std::array<double, 3>, 3>;
+
+struct Warp {
+  std::array<double, 3> degrees{};  // About z, y and x, each in the sense of np.rot90 on the other two.
+  double scale = 1;
+
+  bool operator==(const Warp&) const = default;
+};
+
+// The steps from a scene to an output, in order.
+struct Placement {
+  Triple origin{};  // Of the picture: a patch or a whole row, after the field's own crop.
+  Triple extent{1, 1, 1};
+  Triple resized{1, 1, 1};
+  Triple offset{};  // Of a window in the resized picture.
+  Triple window{1, 1, 1};
+  Warp warp{};                   // About the window's centre.
+  std::array<bool, 3> scaled{};  // The axes that its scale applies to.
+  Triple size{1, 1, 1};          // What the window is resized to.
+  bool transposed = false;
+  std::array<bool, 3> flipped{};
+
+  bool warps() const { return warp != Warp{}; }
+};
+
+// From `first` up to, but without, `end`.
+struct Bounds {
+  Triple first{};
+  Triple end{};
+};
+
+// Output o reads at matrix (o - (size - 1) / 2) + centre.
+struct Mapping {
+  explicit Mapping(const Placement& placement);
+
+  // Every element that is read, some of them with weight 0. It may overhang the scene.
+  Bounds reach(Resample resample) const;
+  // Where output 0 reads.
+  double start(int axis) const;
+
+  Triple size;
+  Matrix matrix{};
+  Matrix turn{};  // The same without scaling. Its transpose turns vectors.
+  std::array<double, 3> centre{};
+  bool flat = false;  // Each slice of the output comes from one stored slice.
+  // Without a warp, axes are filtered one by one, and taps stop at the `edges` of what is resized.
+  bool separable;
+  Bounds edges;
+};
+
+}  // namespace fastshard
