@@ -96,7 +96,7 @@ void Pass::plan_lines() {
   // A transposition needs all lines from its start.
   lines.distance =
       across ? lines.count : std::clamp<std::int64_t>(line_distance_bytes / lines.bytes, 1, lines.count);
-  if (direct_ && !across && to_double_ == nullptr) {
+  if (direct_ && !across && conversion_.paced_size() == to_size_) {
     lines.rate = (whole_lines(lines.bytes) << Lookahead::fraction_bits) /
                  (Lookahead::parts * gather_.columns * to_size_);
   }
