@@ -1,6 +1,7 @@
 """Errors, empty things and assigned attributes, beside torch's loader."""
 
 import contextlib
+import gc
 import copy
 import pickle
 import random
@@ -117,6 +118,7 @@ def test_an_exception_from_a_signal_handler_loses_no_batch(tmp_path, kind):
         memory=None if kind == "other" else "100kB",
     )
     before, rng, wrong = signal.signal(signal.SIGALRM, stop), random.Random(0), 0
+    gc.disable()  # Python swallows what a handler raises within the finaliser of another test's garbage.
     try:
         for epoch in range(100):
             loader.set_epoch(epoch)
@@ -129,6 +131,7 @@ def test_an_exception_from_a_signal_handler_loses_no_batch(tmp_path, kind):
             if kind == "planned":
                 wrong += next(batches).item() != len(got)
     finally:
+        gc.enable()
         signal.signal(signal.SIGALRM, before)
     assert wrong <= 2  # Before 3.10 Python may run a handler between any two instructions.
 
