@@ -31,7 +31,7 @@ use_environment() {
 
   if [[ ! -f $prefix/.packages || $(<"$prefix/.packages") != "$wanted" ]]; then
     say "Setting up build/envs/$1 with ${tool:-venv}"
-    rm -rf "$prefix"
+    rm -rf "$prefix" "build/pip-$1"
     if [[ $kind == conda ]]; then
       mapfile -t packages < <(grep -v -e '^#' -e '^$' "$list")
       has_cxx20 || packages+=(cxx-compiler)
@@ -58,6 +58,6 @@ install_fastshard() {
     sort -z | xargs -0 cat | sha256sum)
   [[ -f $prefix/.sources && $(<"$prefix/.sources") == "$sources" ]] && return
   say "Building and installing fastshard"
-  python -m pip install --quiet --root-user-action ignore --config-settings build-dir="$prefix/build" .
+  python -m pip install --quiet --root-user-action ignore --config-settings build-dir="build/pip-${prefix##*/}" .
   echo "$sources" >"$prefix/.sources"
 }
