@@ -88,6 +88,13 @@ struct Case {
     for (double& value : picture) value = static_cast<double>((key = mix(key + 1)) % 128);
     stored_last = photo || choose({false, true});
     output_last = choose({false, false, true});
+    if (seed % 6 != 4) return;
+    // So have 4-byte elements that are turned into whole cache lines.
+    from = to = float32;
+    stored_last = output_last = false;
+    picture =
+        Picture::from_shape({2, choose<std::size_t>({16, 48, 80}), choose<std::size_t>({4, 7, 18, 256})});
+    for (double& value : picture) value = static_cast<double>((key = mix(key + 1)) % 128);
   }
 
   template <class T>

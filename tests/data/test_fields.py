@@ -174,6 +174,40 @@ def test_interleaved_photos(tmp_path, channels):
 
 
 @pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("channels", [3, 5])
+def test_photos_halfway_between_two_bfloat16_round_to_even(tmp_path, channels):
+    data = np.random.default_rng(0).integers(256, size=(4, 3, 99, channels), dtype=np.uint8)
+    mean = torch.tensor([0.3, -256, 0, 0, 0][:channels])  # From 256 on, bfloat16 has only even numbers.
+    field = fs.Field(mean=mean, dtype=torch.bfloat16, to_layout="CHW")
+    batch = whole(fs.Dataset(save(tmp_path, data), field, layout="HWC"))
+    assert torch.equal(batch, (torch.from_numpy(data) - mean).permute(0, 3, 1, 2).bfloat16())
+
+
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("io", ["mmap", "pread"])
+def test_short_rows_match_numpy(tmp_path, io):
+    """They are converted many at a time."""
+    rng = np.random.default_rng(0)
+    for case, width in enumerate([1, 2, 3, 7, 16, 17, 31, 93, 124, 128, 255, 256, 257] * 2):
+        stored = str(rng.choice(["uint8", "int16", "int64", *FLOATS]))
+        data = random_values(rng, (int(rng.choice([37, 2**21 // (8 * width + 200)])), width), stored)
+        picks = rng.integers(width, size=rng.integers(1, width + 2)).tolist()
+        mean, std = rng.integers(-5, 5, width), 2.0 ** rng.integers(-2, 3, width)
+        fields = [
+            fs.Field(),
+            fs.Field(mean=mean, std=std, dtype="float64"),
+            fs.Field(channels=picks, clip=(-20, 20), mean=mean[picks], dtype="float64"),
+            fs.Index(),
+        ]
+        dataset = fs.Dataset(save(tmp_path / str(case), data), fields, io=io)
+        plain, scaled, picked, index = (each.numpy() for each in whole(dataset, shuffle=True))
+        np.testing.assert_array_equal(plain, data[index])
+        rows = data[index].astype(np.float64)
+        np.testing.assert_array_equal(scaled, (rows - mean) / std)
+        np.testing.assert_array_equal(picked, rows[:, picks].clip(-20, 20) - mean[picks])
+
+
+@pytest.mark.usefixtures("instruction_set")
 def test_streamed_batches_equal_small_ones(tmp_path):
     """Writing past the caches joins the ragged ends of rows, planes and samples."""
     rng = np.random.default_rng(0)

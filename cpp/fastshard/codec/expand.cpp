@@ -113,7 +113,7 @@ std::int64_t unpackbits(Bytes in, Room out) {
     const std::int64_t size = control < 128 ? control + 1 : 257 - control;
     if (size > std::ssize(out) - done) damaged("PackBits");
     if (control < 128) {
-      std::ranges::copy(take(in, size, "PackBits"), &out[done]);
+      std::copy_n(take(in, size, "PackBits").data(), size, &out[done]);
     } else {
       std::fill_n(&out[done], size, take(in, 1, "PackBits")[0]);
     }

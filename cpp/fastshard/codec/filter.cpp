@@ -123,7 +123,7 @@ std::int64_t decode(std::span<const Filter> filters, std::uint32_t skipped, Byte
     }
   }
   if (stored.size() > out.size()) throw FormatError("it is larger than its shape allows");
-  if (stored.data() != out.data()) std::ranges::copy(stored, out.begin());
+  if (stored.data() != out.data()) std::copy(stored.begin(), stored.end(), out.data());
   for (Scratch& scratch : between) scratch.trim();
   return std::ssize(stored);
 }

@@ -29,7 +29,7 @@ std::int64_t unlz4_blocks(Bytes in, Room out) {
     const Room room = out.subspan(done, std::min(block, total - done));
     const Bytes stored = take(in, take_big_endian(in, 4, "LZ4"), "LZ4");
     if (stored.size() == room.size()) {  // It did not shrink.
-      std::ranges::copy(stored, room.begin());
+      std::copy(stored.begin(), stored.end(), room.data());
     } else if (unlz4(stored, room) != std::ssize(room)) {
       damaged("LZ4");
     }

@@ -6,6 +6,7 @@
 #include "fastshard/kernels/kernels.hpp"
 #include "fastshard/kernels/simd.hpp"
 #include "fastshard/kernels/write_rows.hpp"
+#include "fastshard/kernels/write_turned.hpp"
 
 namespace fastshard {
 namespace {
@@ -144,34 +145,6 @@ void normalise_kernel(const ConvertArgs& args) {
   write_rows<From, To, common>(args, Normaliser<From, To, per_column, fills>(args));
 }
 
-#ifdef FASTSHARD_WIDE
-// Each 16-byte piece of a vector is loaded from where its four pixels lie, and shuffled into 32-bit lanes.
-// The loads are spread evenly from the vector's first pixel to its last, so none reads outside the row.
-template <class To>
-void deinterleave_kernel(const ConvertArgs& args) {
-  const std::int64_t stride = args.column_stride;
-  const std::int64_t first_load = stride < 0 ? 1 - shuffle_bytes : 0;
-  const std::int64_t last_load = (float_lanes - 1) * stride + (stride < 0 ? 0 : 1 - shuffle_bytes);
-  const std::int64_t load_stride = (last_load - first_load) / (float_lanes / 4 - 1);
-  Words mask{};
-  for (int lane = 0; lane < float_lanes; ++lane)
-    mask[lane] = 0x80808000 | (lane * stride - first_load - lane / 4 * load_stride);
-  const float mean = static_cast<const float*>(args.parameters)[0];
-  const float scale = static_cast<const float*>(args.parameters)[1];
-  const auto floats = [=](const std::byte* from) {
-    const Words pixels = shuffle_pieces(load_pieces<Words>(from + first_load, load_stride), mask);
-    return (__builtin_convertvector(as<Ints>(pixels), Floats) - mean) * scale;
-  };
-  write_rows<Strided, To, true>(args, [=](const std::byte* from, std::int64_t) {
-    if constexpr (std::is_same_v<To, float>) {
-      return as<Words>(floats(from));
-    } else {
-      return to_narrow<To>(floats(from), floats(from + float_lanes * stride));
-    }
-  });
-}
-#endif
-
 template <class To>
 FASTSHARD_INLINE To saturated(double value) {
   if constexpr (std::is_same_v<To, bool>) {
@@ -300,13 +273,19 @@ inline ConvertKernel find_normalise(DType from, DType to, bool per_column, bool 
   return from <= DType::uint64 ? with_integer(from, with_source) : with_floating(from, with_source);
 }
 
-inline ConvertKernel find_deinterleave([[maybe_unused]] DType to) {
-#ifdef FASTSHARD_WIDE
-  if (to == DType::float16) return deinterleave_kernel<Half>;
-  if (to == DType::bfloat16) return deinterleave_kernel<BrainHalf>;
-  if (to == DType::float32) return deinterleave_kernel<float>;
-#endif
-  return nullptr;
+inline void turn_copy(const ConvertArgs& args) {
+  write_turned_rows(args, [](const std::byte* from, std::int64_t) { return load<Words>(from); });
+}
+
+template <bool fills>
+void turn_floats(const ConvertArgs& args) {
+  write_turned_rows(args, Normaliser<float, float, false, fills>(args));
+}
+
+inline ConvertKernel find_turn(ConvertKernel upright) {
+  if (upright == copy_kernel) return turn_copy;
+  if (upright == normalise_kernel<float, float, false, false>) return turn_floats<false>;
+  return upright == normalise_kernel<float, float, false, true> ? turn_floats<true> : nullptr;
 }
 
 inline ConvertKernel find_wrap(DType from, DType to) {

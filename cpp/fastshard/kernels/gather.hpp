@@ -1,4 +1,4 @@
-// The gather kernels. Only target.cpp includes this.
+// The gather kernels.
 //
 // Ragged edges are done by one more vector that overlaps its neighbour, and rows too short for a wide
 // vector by a narrower one, so any size is vectorised and nothing outside the source is read.
@@ -47,11 +47,10 @@ void reverse_rows(const GatherArgs& given) {
 // A vector's 16-byte pieces are loaded from different source rows, so each piece is transposed on its
 // own by log2(n) rounds of zipping, and no shuffle crosses pieces.
 template <class T, int bytes>
-FASTSHARD_INLINE void transpose_tile(const std::byte* from, std::int64_t from_stride, std::byte* to,
-                                     std::int64_t to_stride) {
+FASTSHARD_INLINE void load_transposed(const std::byte* from, std::int64_t from_stride,
+                                      Vector<T, bytes>* tile) {
   using V = Vector<T, bytes>;
   constexpr int n = 16 / sizeof(T);
-  V tile[n];
 #pragma GCC unroll 16
   for (int i = 0; i < n; ++i) tile[i] = load_pieces<V>(from + i * from_stride, n * from_stride);
 #pragma GCC unroll 4
@@ -65,6 +64,14 @@ FASTSHARD_INLINE void transpose_tile(const std::byte* from, std::int64_t from_st
 #pragma GCC unroll 16
     for (int i = 0; i < n; ++i) tile[i] = zipped[i];
   }
+}
+
+template <class T, int bytes>
+FASTSHARD_INLINE void transpose_tile(const std::byte* from, std::int64_t from_stride, std::byte* to,
+                                     std::int64_t to_stride) {
+  constexpr int n = 16 / sizeof(T);
+  Vector<T, bytes> tile[n];
+  load_transposed<T, bytes>(from, from_stride, tile);
 #pragma GCC unroll 16
   for (int i = 0; i < n; ++i) store(to + i * to_stride, tile[i]);
 }

@@ -12,6 +12,21 @@ namespace fastshard {
 
 inline constexpr std::int64_t cache_line = 64;
 inline constexpr std::int64_t shuffle_bytes = 16;
+inline constexpr std::int64_t turned_rows = 4;
+
+// Whether `count` cache lines that lie `stride` bytes apart can stay in the L1 cache while a transposition
+// uses them bit by bit. Lines a power of two apart compete for a few places.
+[[gnu::always_inline]] constexpr bool lines_stay_cached(std::int64_t count, std::int64_t stride) {
+  const std::int64_t spacing = (stride | 4096) & -(stride | 4096);
+  return count * (spacing > cache_line ? spacing : cache_line) <= 16 << 10;
+}
+
+// Asks for the lines of a range, which may lie outside any object.
+[[gnu::always_inline]] inline void prefetch_bytes(std::uintptr_t start, std::int64_t bytes) {
+  asm volatile("");  // GCC drops calls of a function that only prefetches.
+  for (std::uintptr_t at = start & -cache_line; at < start + bytes; at += cache_line)
+    __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
 
 // Memory that will be read soon. Conversions prefetch it while they write, so that reading and writing
 // overlap. It is walked as several parts side by side, which keeps more of the memory system busy.
@@ -83,8 +98,12 @@ struct Kernels {
   ConvertKernel copy;  // Columns are bytes.
   // Without `fills`, a kernel may be chosen that spares the test for NaN.
   ConvertKernel (*normalise)(DType from, DType to, bool per_column, bool fills);
-  // Normalises one channel of interleaved uint8 pixels, 3 to 5 bytes apart. May give null.
-  ConvertKernel (*deinterleave)(DType to);
+  // Normalises one channel of interleaved uint8 pixels, 3 to 5 bytes apart. May give null. Without `ties`,
+  // no result lies halfway between two bfloat16.
+  ConvertKernel (*deinterleave)(DType to, std::int64_t stride, bool ties);
+  // The same conversion of 4-byte elements where the row stride is one element, up or down. It needs rows of
+  // whole cache lines, and `turned_rows` of them or more. May give null.
+  ConvertKernel (*turn)(ConvertKernel upright);
   ConvertKernel (*wrap)(DType from, DType to);  // Between integers, as NumPy casts.
   ConvertKernel (*saturate)(DType to);          // To integers; NaN gives 0.
   GatherKernel gather_rows;

@@ -44,7 +44,8 @@ struct Rescaling {
 struct ValueKernels {
   // From float32 to float32, or float64 to float64.
   ConvertKernel (*transform)(DType type, LogKind log, bool per_column);
-  ConvertKernel round;  // From float32 to int32, halves to even.
+  ConvertKernel (*turn)(ConvertKernel upright);  // As that of `Kernels`.
+  ConvertKernel round;                           // From float32 to int32, halves to even.
 
   void (*summarise)(const float* values, std::int64_t count, Summary& summary);
   void (*rescale)(float* values, std::int64_t count, const Rescaling& rescaling);

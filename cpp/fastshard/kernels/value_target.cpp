@@ -1,7 +1,7 @@
 // The value kernels, compiled once per instruction set.
 #include "fastshard/kernels/elementary.hpp"
 #include "fastshard/kernels/value_kernels.hpp"
-#include "fastshard/kernels/write_rows.hpp"
+#include "fastshard/kernels/write_turned.hpp"
 
 namespace fastshard {
 namespace {
@@ -47,7 +47,7 @@ class Transformer {
 
 template <class Real, LogKind log, bool per_column>
 void transform_kernel(const ConvertArgs& args) {
-  write_rows<Real, Real, false>(args, Transformer<Real, log, per_column>(args));
+  write_rows<Real, Real, sizeof(Real) == 4 && !per_column>(args, Transformer<Real, log, per_column>(args));
 }
 
 template <class Real, bool per_column>
@@ -61,6 +61,17 @@ ConvertKernel find_transform(DType type, LogKind log, bool per_column) {
   if (type == DType::float32)
     return per_column ? transform_with<float, true>(log) : transform_with<float, false>(log);
   return per_column ? transform_with<double, true>(log) : transform_with<double, false>(log);
+}
+
+template <LogKind log>
+void turn_transformed(const ConvertArgs& args) {
+  write_turned_rows(args, Transformer<float, log, false>(args));
+}
+
+ConvertKernel find_turned_transform(ConvertKernel upright) {
+  if (upright == transform_kernel<float, LogKind::none, false>) return turn_transformed<LogKind::none>;
+  return upright == transform_kernel<float, LogKind::plain, false> ? turn_transformed<LogKind::plain>
+                                                                   : nullptr;
 }
 
 void round_kernel(const ConvertArgs& args) {
@@ -197,7 +208,7 @@ void add_noise(float* values, std::int64_t count, float deviation, std::uint64_t
 
 }  // namespace
 
-extern constinit const ValueKernels FASTSHARD_TABLE_OF(value){find_transform, round_kernel, summarise,
-                                                              rescale,        raise,        add_noise};
+extern constinit const ValueKernels FASTSHARD_TABLE_OF(value){
+    find_transform, find_turned_transform, round_kernel, summarise, rescale, raise, add_noise};
 
 }  // namespace fastshard

@@ -33,6 +33,19 @@ std::int64_t saturated(double value) {
   return static_cast<std::int64_t>(std::max(value, -0x1p63));
 }
 
+// Whether any byte is normalised to a float halfway between two bfloat16.
+bool has_bfloat16_ties(const std::vector<std::byte>& parameters) {
+  std::array<float, 3> entries{};  // Mean, scale and fill.
+  for (std::size_t at = 0; at < parameters.size(); at += sizeof entries) {
+    std::memcpy(entries.data(), &parameters[at], sizeof entries);
+    for (int byte = 0; byte < 256; ++byte) {
+      const float value = (static_cast<float>(byte) - entries[0]) * entries[1];
+      if ((std::bit_cast<std::uint32_t>(value) & 0xFFFF) == 0x8000) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 // Each step adds the stages from `type` on, and leaves there what they give.
@@ -191,8 +204,20 @@ bool Conversion::follow(std::int64_t stride, const Kernels& kernels) {
     const DType bits = unsigned_of_size(size_of(from_));
     kernel = stage.kernel == kernels.copy ? kernels.wrap(bits, bits) : stage.kernel;
   } else if (from_ == DType::uint8 && std::abs(stride) >= 3 && std::abs(stride) <= 5) {
-    kernel = kernels.deinterleave(to_);
+    kernel = kernels.deinterleave(to_, stride, to_ == DType::bfloat16 && has_bfloat16_ties(stage.parameters));
   }
+  if (kernel == nullptr) return false;
+  stage.kernel = kernel;
+  stage.column_stride = stride;
+  stage.units = 1;
+  return true;
+}
+
+bool Conversion::follow_turned(std::int64_t stride, const Kernels& kernels) {
+  Stage& stage = stages_[0];
+  if (stages_.size() > 1 || size_of(from_) != 4) return false;
+  ConvertKernel kernel = kernels.turn(stage.kernel);
+  if (kernel == nullptr) kernel = value_kernels(kernels).turn(stage.kernel);
   if (kernel == nullptr) return false;
   stage.kernel = kernel;
   stage.column_stride = stride;

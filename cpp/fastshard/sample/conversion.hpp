@@ -23,6 +23,8 @@ class Conversion {
   std::int64_t paced_size() const { return stages_.back().to_double != nullptr ? 8 : stages_.back().to_size; }
   // Makes it read elements `stride` bytes apart in rows of a cache line or more, if a kernel can.
   bool follow(std::int64_t stride, const Kernels& kernels);
+  // The same for a transposition, into rows of whole cache lines.
+  bool follow_turned(std::int64_t stride, const Kernels& kernels);
 
   // Takes the source, row stride, target, rows, columns, seam and lookahead from `args`.
   void run(ConvertArgs& args, std::int64_t channel) const {

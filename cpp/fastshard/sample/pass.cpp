@@ -1,7 +1,6 @@
 #include "fastshard/sample/pass.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 namespace fastshard {
 namespace {
@@ -10,11 +9,12 @@ namespace {
 constexpr std::int64_t strip_bytes = 1920;
 // From this length on, a row's ragged ends cost less than a gather.
 constexpr std::int64_t long_row_bytes = 192;
-constexpr std::int64_t l1_share_bytes = 16 << 10;
 // A plane this large takes long enough to hide the fetching of the next.
 constexpr std::int64_t min_plane_bytes = 4096;
 // What can be prefetched without pushing itself out of the L2 cache.
 constexpr std::int64_t max_prefetch_bytes = 256 << 10;
+// Of the short samples that are converted at once.
+constexpr std::int64_t joined_bytes = 2048;
 constexpr std::int64_t line_distance_bytes = 16 << 10;
 
 bool is_uniform(const std::vector<Scaling>& scaling) {
@@ -36,8 +36,20 @@ Pass::Pass(const std::vector<StridedAxis>& axes, std::int64_t offset, DType from
   const bool long_rows = row_bytes % cache_line == 0 || row_bytes >= long_row_bytes;
   direct_ = gather_.in_order() ? gather_.rows == 1 || conversion_.per_column() || long_rows
                                : long_rows && conversion_.follow(gather_.column_stride(), kernels);
+  if (!direct_ && gather_.transposes() && row_bytes % cache_line == 0)
+    direct_ = conversion_.follow_turned(gather_.column_stride(), kernels);
   plan_strips();
   plan_prefetch();
+
+  const std::int64_t widest_bytes = gather_.columns * std::max(from_size_, to_size_);
+  if (gather_.planes.size() > 1 || gather_.rows > 1 || 2 * widest_bytes > joined_bytes ||
+      gather_.highest - gather_.lowest > joined_bytes)
+    return;
+  joined_rows_ = joined_bytes / widest_bytes;
+  std::vector<std::int64_t> channels;
+  for (std::int64_t row = 0; row < joined_rows_; ++row)
+    channels.insert(channels.end(), gather_.column_channels.begin(), gather_.column_channels.end());
+  joined_ = std::make_shared<Conversion>(from, to, scaling, rules, channels, kernels);
 }
 
 Pass Pass::cast(std::int64_t count, DType from, DType to, const Kernels& kernels) {
@@ -49,11 +61,10 @@ void Pass::plan_strips() {
   if (gather_.shuffles())
     strip_rows_ = std::max<std::int64_t>(strip_rows_, 8);  // Masks are loaded per strip.
   if (gather_.transposes()) {
-    // A strip uses part of a line of each source row. If those lines cannot stay in the L1 cache for the next
-    // strip, as when rows lie a power of two apart, it must use them whole.
-    const std::int64_t spacing = std::max(cache_line, std::gcd(gather_.column_stride(), std::int64_t{4096}));
+    // A strip uses part of a line of each source row, if those lines stay cached for the next strip.
     const std::int64_t unit =
-        (gather_.columns * spacing > l1_share_bytes ? cache_line : shuffle_bytes) / from_size_;
+        (lines_stay_cached(gather_.columns, gather_.column_stride()) ? shuffle_bytes : cache_line) /
+        from_size_;
     strip_rows_ = divide_up(strip_rows_, unit) * unit;
   }
   strip_rows_ = std::min(strip_rows_, gather_.rows);
@@ -105,17 +116,14 @@ void Pass::plan_lines() {
 
 // Lines are numbered through all planes.
 void Pass::prefetch_lines(const std::byte* source, std::int64_t first, std::int64_t end) const {
-  asm volatile("");  // GCC drops calls of a function that only prefetches.
   end = std::min(end, std::ssize(gather_.planes) * lines_.count);
   while (first < end) {
     const std::int64_t plane = first / lines_.count;
     std::uintptr_t line = reinterpret_cast<std::uintptr_t>(source) + gather_.planes[plane].offset +
                           lines_.offset + (first - plane * lines_.count) * lines_.stride;
     for (const std::int64_t stop = std::min(end, (plane + 1) * lines_.count); first < stop;
-         ++first, line += lines_.stride) {
-      for (std::uintptr_t at = line & -cache_line; at < line + lines_.bytes; at += cache_line)
-        __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);  // NOLINT(performance-no-int-to-ptr)
-    }
+         ++first, line += lines_.stride)
+      prefetch_bytes(line, lines_.bytes);
   }
 }
 
@@ -212,6 +220,32 @@ void Pass::run_sparse_plane(const Transfer& transfer, std::int64_t plane, std::i
     }
     run_plane(transfer, plane, row, stop, {});
     first = end;
+  }
+}
+
+void Pass::run_joined(std::span<const std::byte* const> sources, std::int64_t count, std::byte* target,
+                      Seam* seam) const {
+  constexpr std::int64_t distance = 8;
+  alignas(cache_line) std::byte gathered[joined_bytes];
+  const std::int64_t offset = gather_.planes[0].offset;
+  Lookahead nothing;
+  for (std::int64_t first = 0; first < count; first += joined_rows_) {
+    const std::int64_t end = std::min(first + joined_rows_, count);
+    for (std::int64_t sample = first; sample < end; ++sample) {
+      if (sample + distance < std::ssize(sources)) {
+        prefetch_bytes(reinterpret_cast<std::uintptr_t>(sources[sample + distance]) + offset + gather_.lowest,
+                       gather_.highest - gather_.lowest);
+      }
+      gather_.run(sources[sample] + offset, 1, gathered + (sample - first) * gather_.columns * from_size_);
+    }
+    ConvertArgs args{};
+    args.source = gathered;
+    args.target = target + first * gather_.columns * to_size_;
+    args.rows = 1;
+    args.columns = (end - first) * gather_.columns;
+    args.seam = seam;
+    args.lookahead = &nothing;
+    joined_->run(args, gather_.planes[0].channel);
   }
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "fastshard/sample/conversion.hpp"
 #include "fastshard/sample/gather_plan.hpp"
 
@@ -36,11 +38,18 @@ class Pass {
   static Pass cast(std::int64_t count, DType from, DType to, const Kernels& kernels);
 
   std::int64_t table_bytes() const {
-    return sizeof(Pass) + 3 * gather_.table_bytes() + conversion_.table_bytes();
+    return sizeof(Pass) + 3 * gather_.table_bytes() + conversion_.table_bytes() +
+           (joined_ ? joined_->table_bytes() : 0);
   }
   bool scalar() const { return !direct_ && gather_.scalar(); }
   std::int64_t scratch_bytes() const { return direct_ ? 0 : 2 * strip_rows_ * gather_.columns * from_size_; }
   void run(const Transfer& transfer) const;
+
+  // Whether a sample is one short row, so that a call for each would cost more than its elements do.
+  bool joins() const { return joined_ != nullptr; }
+  // Writes `count` such samples side by side. Further `sources` are only prefetched.
+  void run_joined(std::span<const std::byte* const> sources, std::int64_t count, std::byte* target,
+                  Seam* seam) const;
 
  private:
   // What to prefetch while a plane is converted.
@@ -81,6 +90,8 @@ class Pass {
   std::int64_t strip_rows_ = 1;
   std::vector<Ahead> ahead_;
   Lines lines_;
+  std::shared_ptr<const Conversion> joined_;
+  std::int64_t joined_rows_ = 0;
 };
 
 }  // namespace fastshard

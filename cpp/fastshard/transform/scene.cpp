@@ -122,10 +122,8 @@ void RowReader::prefetch(std::int64_t offset, std::int64_t z, std::int64_t y, st
   end = std::min(end, scene_.extent[2]);
   if (z < 0 || z >= scene_.extent[0] || y < 0 || y >= scene_.extent[1] || begin >= end) return;
   if (scene_.strides[2] <= 0 || scene_.strides[2] > cache_line) return;
-  const std::byte* const last = scene_.at(z, y, end - 1) + offset;
-  for (const std::byte* line = scene_.at(z, y, begin) + offset; line < last; line += cache_line)
-    __builtin_prefetch(line, 0, 2);
-  __builtin_prefetch(last, 0, 2);
+  prefetch_bytes(reinterpret_cast<std::uintptr_t>(scene_.at(z, y, begin)) + offset,
+                 (end - 1 - begin) * scene_.strides[2] + 1);
 }
 
 }  // namespace fastshard
