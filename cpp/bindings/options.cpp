@@ -1,6 +1,8 @@
 // Python's Field and Augment, read attribute by attribute. Only a new type of option needs code here.
 #include "common.hpp"
 #include "fastshard/sample/augment.hpp"
+#include "fastshard/sample/field_arrays.hpp"
+#include "fastshard/sample/row_axes.hpp"
 
 namespace fastshard::bindings {
 namespace {
@@ -8,6 +10,11 @@ namespace {
 template <class T>
 void read(py::handle from, T& value) {
   value = from.cast<T>();
+}
+
+// A tuple is a Field's `arrays`.
+void read(py::handle from, std::string& text) {
+  if (!py::isinstance<py::tuple>(from)) text = from.cast<std::string>();
 }
 
 void read(py::handle from, DType& type) { type = dtype_from(from.cast<std::string>()); }
@@ -24,6 +31,11 @@ void read(py::handle from, Selection& selection) {
   if (py::isinstance<py::slice>(from)) {
     const auto part = [&](const char* name) { return from.attr(name).cast<std::optional<std::int64_t>>(); };
     selection.slice = {part("start"), part("stop"), part("step").value_or(1)};
+  } else if (py::hasattr(from, "low")) {
+    const auto end = [&](const char* name) {
+      return static_cast<std::int64_t>(from.attr(name).cast<double>());
+    };
+    selection.drawn = {end("low"), end("high")};
   } else if (py::isinstance<py::int_>(from)) {
     selection = {{from.cast<std::int64_t>()}, true};
   } else if (py::len(from) == 0 || !py::isinstance<py::bool_>(*from.begin())) {
@@ -46,8 +58,10 @@ void read(py::handle from, Padding& padding) {
 }
 
 void read(py::handle from, VectorChannels& vector) {
-  vector = {from.attr("y").cast<std::int64_t>(), from.attr("x").cast<std::int64_t>(),
-            from.attr("y_up").cast<bool>()};
+  const bool named = py::isinstance<py::str>(from.attr("y"));
+  named ? read(from.attr("y"), vector.y_array) : read(from.attr("y"), vector.y);
+  named ? read(from.attr("x"), vector.x_array) : read(from.attr("x"), vector.x);
+  read(from.attr("y_up"), vector.y_up);
 }
 
 void read(py::handle from, Selections& selections) {
@@ -114,6 +128,8 @@ void read(py::handle from, std::optional<T>& value) {
 Field to_field(const py::object& from) {
   Field options;
   FASTSHARD_FIELD_OPTIONS(FASTSHARD_READ_OPTION)
+  if (py::isinstance<py::tuple>(from.attr("array"))) read(from.attr("array"), options.arrays);
+  read(from.attr("static"), options.is_static);
   return options;
 }
 
@@ -124,12 +140,22 @@ Augment to_augment(const py::object& from) {
 }
 
 Field info_field(const std::string& what) {
-  const std::map<std::string, Info> kinds{{"index", Info::index},
-                                          {"place", Info::place},
-                                          {"matrix", Info::matrix},
-                                          {"source", Info::source},
-                                          {"seed", Info::seed}};
+  const std::map<std::string, Info> kinds{{"index", Info::index},   {"place", Info::place},
+                                          {"matrix", Info::matrix}, {"source", Info::source},
+                                          {"seed", Info::seed},     {"step", Info::step}};
   return {.info = kinds.at(what)};
+}
+
+Field positions_field(const py::object& tokens, std::int64_t after) {
+  Field field = to_field(tokens);
+  field.positions_after = after;
+  return field;
+}
+
+// Empty if it cannot be read.
+Shape static_shape(const ShardSet& shards, const std::string& name) {
+  const Array& array = find_array(shards, name, "Field");
+  return array.segments.empty() ? Shape{} : stored_shape(array.segments[0]);
 }
 
 }  // namespace
@@ -139,7 +165,9 @@ void bind_options(py::module_& module) {
   py::class_<Field>(module, "Field")
       .def(py::init(&to_field), py::arg("field"))
       .def_static("info", info_field, py::arg("what"))
-      .def_static("options", [] { return Names{FASTSHARD_FIELD_OPTIONS(FASTSHARD_NAME_OPTION)}; });
+      .def_static("positions", positions_field, py::arg("tokens"), py::arg("after"))
+      .def_static("options", [] { return Names{FASTSHARD_FIELD_OPTIONS(FASTSHARD_NAME_OPTION) "static"}; });
+  module.def("static_shape", static_shape, py::arg("shards"), py::arg("name"));
   py::class_<Augment>(module, "Augment")
       .def(py::init(&to_augment), py::arg("augment"))
       .def_static("options", [] { return Names{FASTSHARD_AUGMENT_OPTIONS(FASTSHARD_NAME_OPTION)}; });

@@ -10,6 +10,8 @@ namespace {
 // A round ends at either, which bounds the files that one thread holds and keeps its copies in the cache.
 constexpr std::int64_t max_round_inputs = 512;
 constexpr std::int64_t max_round_loan_bytes = 256 << 10;
+// Pieces of this size take long enough to hide the fetching of the next.
+constexpr std::int64_t min_prefetching_piece_bytes = 16 << 10;
 
 std::string describe(const std::vector<TensorType>& types) {
   std::string text;
@@ -26,9 +28,10 @@ struct Detour {
   BoxView plain;  // Its data is null if that is the copy in C order.
   Draw draw;
   bool padded;
+  const BoxView* members = nullptr;  // For a stack, in place of `stored`.
 };
 
-// What is left to do for one output of one sample.
+// What is left to do for one route of one sample.
 struct Work {
   const std::byte* source = nullptr;
   const Passes* passes = nullptr;
@@ -72,7 +75,8 @@ class Assembler::Round {
         assembly_(assembly),
         first_(first),
         memory_(thread_memory),
-        outputs_(std::ssize(assembler.type_bytes_)) {
+        outputs_(std::ssize(assembler.type_bytes_)),
+        routes_(assembler.max_routes_) {
     FieldProgram::trim_cache();
     memory_.loan.renew(&lease);
     memory_.loan.bytes_read = 0;
@@ -88,7 +92,7 @@ class Assembler::Round {
     const std::int64_t most = std::min(
         assembly_.count - first_, max_round_inputs / std::max<std::int64_t>(assembler_.max_inputs_, 1) + 1);
     const std::int64_t distance = assembler_.prefetch_distance_;
-    memory_.work.assign((most + distance) * outputs_, {});
+    memory_.work.assign((most + distance) * routes_, {});
     std::int64_t count = 0;
     while (count < most && memory_.loan.allocated_bytes() < max_round_loan_bytes) prepare(count++, true);
     if (assembly_.part == 0)
@@ -98,7 +102,7 @@ class Assembler::Round {
     for (std::int64_t sample = count; sample < known; ++sample) prepare(sample, false);
     // Short rows spend half their time on walks to their pages, which overlap only if started together.
     if (distance > 1) {
-      for (const Work& work : std::span(memory_.work).first(count * outputs_))
+      for (const Work& work : std::span(memory_.work).first(count * routes_))
         __builtin_prefetch(work.source, 0, 2);
     }
 
@@ -147,19 +151,14 @@ class Assembler::Round {
             } else {
               view = {};
             }
-            const bool resampled = part.regions.inputs()[input].geometry.has_value();
-            served[input].detour = overhangs || resampled || !view.is_plain()
+            const Input& wanting = part.regions.inputs()[input];
+            const bool resampled = wanting.geometry.has_value();
+            served[input].detour = (overhangs || resampled || !view.is_plain()) && !wanting.is_member
                                        ? plan_detour(box, view, draw, overhangs, resampled)
                                        : nullptr;
           });
-          Work* const work = &memory_.work[sample * outputs_];
-          for (std::size_t i = 0; i < part.routes.size(); ++i) {
-            const FieldRoute& route = part.routes[i][draw];
-            const auto& [view, detour] = served[route.input];
-            if (view.data != nullptr)
-              work[part.regions.fields()[i].output] = plan_work(route, view, detour, draw);
-          }
-          if (std::ssize(part.routes) == outputs_ || !wanted || assembly_.part > 0) return;
+          plan_routes(part, draw, wanted, &memory_.work[sample * routes_]);
+          if (!part.has_info || !wanted || assembly_.part > 0) return;
           for (std::int64_t output = 0; output < outputs_; ++output) {
             const Info info = part.dataset.outputs()[output].info;
             if (info != Info::none)
@@ -169,7 +168,35 @@ class Assembler::Round {
         });
   }
 
-  Work plan_work(const FieldRoute& route, const BoxView& view, const Detour* detour, const Draw& draw) {
+  [[gnu::always_inline]] void plan_routes(const Part& part, const Draw& draw, bool wanted, Work* work) {
+    for (const FieldRoutes& routes : part.routes) {
+      const FieldRoute& route = routes[draw];
+      if (route.stacker == nullptr) {
+        const auto& [view, detour] = memory_.served[route.input];
+        if (view.data != nullptr) *work = plan_work(route, view, detour, draw);
+      } else if (wanted) {
+        *work = plan_stacking(route, part.dataset.scenes(), draw);
+      }
+      ++work;
+    }
+  }
+
+  [[gnu::noinline]] Work plan_stacking(const FieldRoute& route, const Scenes& scenes, const Draw& draw) {
+    const Input& input = route.stacker->input();
+    auto* const views = memory_.loan.allocate<BoxView>(std::ssize(input.members));
+    for (std::size_t i = 0; i < input.members.size(); ++i)
+      new (views + i) BoxView(memory_.served[input.members[i].input].view);
+    Box box;
+    const bool overhangs = input.place(draw, scenes.first_row(draw.patch.scene), box);
+    const BoxView copy = route.stacker->view_of(box, memory_.loan);
+    copy_bytes_ = std::max(copy_bytes_, route.stacker->bytes());
+    return plan_work(route, copy,
+                     new (memory_.loan.allocate<Detour>(1)) Detour{box, {}, copy, draw, overhangs, views},
+                     draw);
+  }
+
+  [[gnu::always_inline]] Work plan_work(const FieldRoute& route, const BoxView& view, const Detour* detour,
+                                        const Draw& draw) {
     Work work{view.data, nullptr, detour, nullptr, &route};
     std::int64_t bytes = 0;
     if (const FieldProgram* program = route.program.get()) {
@@ -190,14 +217,16 @@ class Assembler::Round {
   void write(std::int64_t count) const {
     std::byte* const copy =
         memory_.scratch.data() + (-reinterpret_cast<std::uintptr_t>(memory_.scratch.data()) % cache_line);
-    const std::int64_t ahead = assembler_.prefetch_distance_ * outputs_;
+    const std::int64_t ahead =
+        assembler_.prefetches_next_route_ ? 1 : assembler_.prefetch_distance_ * routes_;
     const Work* work = memory_.work.data();
     const Detour* copied = nullptr;
     for (std::int64_t sample = 0; sample < count; ++sample) {
-      for (std::int64_t output = 0; output < outputs_; ++output, ++work) {
+      for (const Work* const end = work + routes_; work != end; ++work) {
         if (work->route == nullptr) continue;
+        const auto output = static_cast<std::int64_t>(work->route->output);
         Transfer transfer{work->source,
-                          target(sample, output),
+                          target(sample, output) + work->route->offset,
                           copy + copy_bytes_,
                           {},
                           assembly_.stream ? &memory_.seams[output] : nullptr,
@@ -225,7 +254,10 @@ class Assembler::Round {
       transfer.parts = 1;
     }
     if (plain.data == nullptr) {
-      if (std::exchange(copied, detour) != detour) copy_dense(detour->box, detour->stored, copy);
+      if (std::exchange(copied, detour) != detour) {
+        detour->members != nullptr ? work.route->stacker->run(detour->box, detour->members, copy)
+                                   : copy_dense(detour->box, detour->stored, copy);
+      }
       transfer.source = plain.data = copy;
     }
     Transfer last = transfer;
@@ -248,6 +280,7 @@ class Assembler::Round {
   const std::int64_t first_;
   ThreadMemory& memory_;
   const std::int64_t outputs_;
+  const std::int64_t routes_;
   std::int64_t needed_bytes_ = 0;
   std::int64_t copy_bytes_ = 0;
   std::int64_t scratch_bytes_ = 0;
@@ -282,10 +315,15 @@ Assembler::Assembler(View view, const Augment& augment, const Kernels& kernels,
     needed_bytes = std::max(needed_bytes, part->needed_bytes);
     scratch_bytes_ = std::max(scratch_bytes_, part->scratch_bytes);
     max_inputs_ = std::max(max_inputs_, std::ssize(part->stores));
+    max_routes_ = std::max(max_routes_, std::ssize(part->routes));
   }
   costs_.sample_bytes = sample_bytes;
   for (const TensorType& type : types()) output_bytes_ += type_bytes_.emplace_back(type.bytes());
   prefetch_distance_ = std::clamp<std::int64_t>(8192 / needed_bytes, 1, 16);
+  // A whole sample of many variables would push itself out of the cache.
+  const auto is_later_piece = [](const Regions::FieldInput& field) { return field.offset > 0; };
+  prefetches_next_route_ = std::ranges::any_of(parts_[0]->regions.fields(), is_later_piece) &&
+                           needed_bytes / max_routes_ >= min_prefetching_piece_bytes;
 }
 
 BytesRead Assembler::assemble(const Assembly& assembly, Lease& lease) const {

@@ -83,6 +83,9 @@ class Assembler {
   StoreCosts costs_;
   std::vector<std::int64_t> type_bytes_;
   std::int64_t max_inputs_ = 0;
+  std::int64_t max_routes_ = 0;
+  // Whether each route prefetches for the next, and not for its own turn in a later sample.
+  bool prefetches_next_route_ = false;
   std::int64_t output_bytes_ = 0;
   std::int64_t scratch_bytes_ = 0;
   std::int64_t prefetch_distance_ = 1;

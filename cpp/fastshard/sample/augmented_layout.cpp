@@ -1,6 +1,7 @@
 #include "fastshard/sample/augmented_layout.hpp"
 
 #include "fastshard/sample/amounts.hpp"
+#include "fastshard/sample/stack.hpp"
 
 namespace fastshard {
 namespace {
@@ -54,7 +55,8 @@ void assign_roles(const Augment& augment, bool scales_depth, FieldLayout& field)
 }
 
 void check_default_layout(const FieldLayout& field, std::span<FieldLayout* const> pictures) {
-  const Shape& shape = field.row_shape;
+  const bool added = field.stack != nullptr && field.stack->adds_axis();
+  const Shape shape(field.row_shape.begin() + (added ? 1 : 0), field.row_shape.end());
   const std::int64_t height = shape.end()[-2];
   const std::int64_t width = shape.back();
   bool doubtful = false;

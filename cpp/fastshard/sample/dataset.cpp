@@ -5,10 +5,6 @@
 namespace fastshard {
 namespace {
 
-std::string label_of(const Field& field, std::size_t number) {
-  return concat("Field ", number, field.array.empty() ? "" : concat(" ('", field.array, "')"));
-}
-
 DatasetOptions completed(DatasetOptions options, const ShardSet& shards) {
   if (options.window < 0 || options.stride < 1) {
     refuse("window and stride must be positive, got ", options.window, " and ", options.stride, '.');
@@ -22,27 +18,14 @@ DatasetOptions completed(DatasetOptions options, const ShardSet& shards) {
   }
   for (Field& field : options.fields) {
     if (field.index) field.info = Info::index;
+    if (field.positions_after) {
+      field = {.array = field.array,
+               .steps = field.steps,
+               .dtype = DType::int64,
+               .positions_after = field.positions_after};
+    }
   }
   return options;
-}
-
-std::vector<const Array*> arrays_of(const std::vector<Field>& fields, const ShardSet& shards) {
-  std::vector<const Array*> arrays;
-  for (std::size_t number = 0; number < fields.size(); ++number) {
-    if (fields[number].info != Info::none) continue;
-    const Array* array = &find_array(shards, fields[number].array, label_of(fields[number], number));
-    if (std::ranges::find(arrays, array) == arrays.end()) arrays.push_back(array);
-  }
-  if (arrays.empty()) arrays.push_back(shards.arrays().data());
-  for (const Array* array : arrays) {
-    if (!array->problem.empty())
-      throw FormatError(array->problem +
-                        (shards.arrays().size() > 1 ? " Or leave this array out with fields." : ""));
-    if (array->segments.empty())
-      refuse("The source has no rows: ", shards.files()[array->first_file].path,
-             " and any other files are empty.");
-  }
-  return arrays;
 }
 
 }  // namespace
@@ -50,17 +33,21 @@ std::vector<const Array*> arrays_of(const std::vector<Field>& fields, const Shar
 Dataset::Dataset(std::shared_ptr<const ShardSet> shards, DatasetOptions options)
     : options_(completed(std::move(options), *shards)),
       files_(std::move(shards), options_.read),
-      arrays_(arrays_of(options_.fields, files_.shards())),
-      layouts_(options_.layouts, arrays_, options_.patches ? &options_.patches->size : nullptr),
+      arrays_(files_.shards(), options_.fields),
+      layouts_(options_.layouts, arrays_.read(), options_.patches ? &options_.patches->size : nullptr),
       scenes_(files_, layouts_, arrays_, options_.window, options_.stride) {
   add_outputs();
-  std::vector<const Array*> read;
-  for (const Output& output : outputs_) {
-    if (output.layout) read.push_back(output.layout->array);
-  }
-  files_.use(read);
+  const bool reads = std::ranges::count(outputs_, Info::none, &Output::info) > 0;
+  files_.use(std::span(arrays()).first(reads ? arrays().size() : 0));
   // The function may hold on to the caller's objects.
   if (options_.patches) cutter_ = std::exchange(options_.patches->make, nullptr)(scenes_);
+}
+
+FieldLayout Dataset::layout_of(const Field& field, const std::string& label) {
+  const std::vector<const Array*> arrays = arrays_.of(field, label);
+  if (field.arrays.empty()) return {field, *arrays[0], layouts_.of(*arrays[0]), options_.window, label};
+  const Stack& stack = stacks_.emplace_back(arrays, layouts_, label);
+  return {field, stack.array(), stack.axes(), options_.window, label};
 }
 
 void Dataset::add_outputs() {
@@ -68,10 +55,10 @@ void Dataset::add_outputs() {
   for (const Field& field : options_.fields) {
     Output& output = outputs_.emplace_back(Output{field.info});
     if (field.info != Info::none) continue;
-    const Array& array = find_array(shards(), field.array, "Field");
-    const FieldLayout& layout = output.layout.emplace(field, array, layouts_.of(array), options_.window,
-                                                      label_of(field, outputs_.size() - 1));
+    const FieldLayout& layout = output.layout.emplace(layout_of(field, label_of(field, outputs_.size() - 1)));
     output.type = layout.type();
+    if (layout.drawn_steps && std::ranges::count(step_ranges_, *layout.drawn_steps) == 0)
+      step_ranges_.push_back(*layout.drawn_steps);
     const std::pair rank{std::ssize(layout.spatial_axes()), layout.augment};
     if (rank <= best) continue;
     best = rank;
@@ -79,6 +66,10 @@ void Dataset::add_outputs() {
   }
   for (Output& output : outputs_) {
     if (output.info == Info::place) output.type.shape = {1 + std::max(scenes_.axes(), 1)};
+    if (output.info == Info::step && step_ranges_.empty())
+      refuse(
+          "Info('step') gives the step that a field draws, and none does. Give one steps=Range(low, high).");
+    if (output.info == Info::step && step_ranges_.size() > 1) output.type.shape = {std::ssize(step_ranges_)};
     if (output.info != Info::matrix) continue;
     if (best.first == 0)
       refuse(
@@ -96,7 +87,8 @@ std::vector<TensorType> Dataset::types() const {
 }
 
 std::int64_t Dataset::chunk_samples() const {
-  const std::int64_t rows = rows_in_chunk(**std::ranges::max_element(arrays_, {}, &Array::row_bytes));
+  const auto bytes = [&](const Array* array) { return arrays_.is_static(*array) ? 0 : array->row_bytes(); };
+  const std::int64_t rows = rows_in_chunk(**std::ranges::max_element(arrays(), {}, bytes));
   if (rows == 1) return 1;
   return ((rows - 1) / options_.stride + 1) *
          (cutter_ ? std::max<std::int64_t>(cutter_->samples_per_scene(), 1) : 1);

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <list>
 #include <map>
 
 #include "fastshard/sample/field_layout.hpp"
 #include "fastshard/sample/scenes.hpp"
+#include "fastshard/sample/stack.hpp"
 
 namespace fastshard {
 
@@ -36,12 +38,14 @@ class Dataset {
   const DatasetOptions& options() const { return options_; }
   const Scenes& scenes() const { return scenes_; }
   const Cutter* cutter() const { return cutter_.get(); }  // Null without patches.
-  // Those that some field reads, or else the source's first.
-  const std::vector<const Array*>& arrays() const { return arrays_; }
+  // Those that some field reads, or else the source's first. Static ones come last.
+  const std::vector<const Array*>& arrays() const { return arrays_.read(); }
   const std::vector<Output>& outputs() const { return outputs_; }
   std::vector<TensorType> types() const;
   // The output whose axes Info::matrix describes.
   std::size_t matrix_output() const { return matrix_output_; }
+  // The distinct ones, in the order of the fields.
+  const std::vector<StepRange>& step_ranges() const { return step_ranges_; }
   // How many consecutive samples share stored data, so that block shuffle should keep them together.
   std::int64_t neighbours() const {
     return cutter_ ? 2 * std::max<std::int64_t>(cutter_->samples_per_scene(), 1) : 1;
@@ -51,14 +55,17 @@ class Dataset {
   std::uint64_t fingerprint() const;
 
  private:
+  FieldLayout layout_of(const Field& field, const std::string& label);
   void add_outputs();
 
   DatasetOptions options_;
   Files files_;
-  std::vector<const Array*> arrays_;
+  FieldArrays arrays_;
   Layouts layouts_;
   Scenes scenes_;
+  std::list<Stack> stacks_;
   std::vector<Output> outputs_;
+  std::vector<StepRange> step_ranges_;
   std::size_t matrix_output_ = 0;
   std::shared_ptr<const Cutter> cutter_;
 };

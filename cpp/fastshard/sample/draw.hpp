@@ -43,7 +43,7 @@ using PerRole = std::array<std::int64_t, roles>;
 constexpr int grid_of(int role) { return (role + 1) % roles; }  // Its place among z, y and x.
 
 // What a key is derived for. The first three are the crop's offsets, by Role.
-enum class Choice : std::uint8_t { patch = roles, seed, rotation, scale, window, jitter, noise };
+enum class Choice : std::uint8_t { patch = roles, seed, rotation, scale, window, jitter, noise, step };
 
 // What serves all fields of a sample.
 struct Draw {
@@ -55,6 +55,11 @@ struct Draw {
   Patch patch = {};   // Without a cutter, the scene is the sample.
 
   std::uint64_t key_for(Choice choice) const { return derive_key(key, static_cast<std::uint64_t>(choice)); }
+  // Equal ranges draw the same, and others independently.
+  std::int64_t step(const StepRange& range) const {
+    const std::uint64_t bits = derive_key(derive_key(key_for(Choice::step), range.low), range.high);
+    return range.low + static_cast<std::int64_t>(bits % (range.high - range.low + 1));
+  }
 };
 
 // What one dataset's samples draw, under one augmentation.

@@ -11,6 +11,14 @@
 
 namespace fastshard {
 
+// Steps of a window, of which each sample draws one. Both ends are included.
+struct StepRange {
+  std::int64_t low = 0;
+  std::int64_t high = 0;
+
+  bool operator==(const StepRange&) const = default;
+};
+
 // Entries to take from an axis. Negative numbers count from its end.
 struct Selection {
   struct Slice {  // As Python's.
@@ -23,6 +31,7 @@ struct Selection {
   bool drop_axis = false;                        // With exactly one index.
   std::optional<Slice> slice = {};               // In place of `indices`.
   std::optional<std::int64_t> mask_length = {};  // If the indices come from a mask, which must fit the axis.
+  std::optional<StepRange> drawn = {};  // In place of all these, and only for steps. It drops the axis.
 };
 
 // A volume's size has a depth, and a signal's only a width.
@@ -39,6 +48,11 @@ struct VectorChannels {
   std::int64_t y = 0;
   std::int64_t x = 0;
   bool y_up = false;
+  // Two arrays of a stack, in place of `y` and `x`. Their channels pair up in order.
+  std::string y_array = {};
+  std::string x_array = {};
+
+  bool names_arrays() const { return !y_array.empty() || !x_array.empty(); }
 };
 
 // What lies outside a scene.
@@ -68,7 +82,7 @@ using Selections = std::map<char, Selection>;  // By an axis's letter.
 using Remap = std::map<std::int64_t, std::int64_t>;
 
 // What a field can say of a sample, in place of stored data.
-enum class Info : std::uint8_t { none, index, place, matrix, source, seed };
+enum class Info : std::uint8_t { none, index, place, matrix, source, seed, step };
 
 // Each OPTION(type, name, default) is a member of Field, and is read from Python's attribute of that name.
 // New ones go last, since designated initialisers follow this order. docs/api.md has the order they apply in.
@@ -102,6 +116,11 @@ struct Field {
   // With either of these, no other option applies.
   bool index = false;  // The sample's number as int64, or -1 for a repeat.
   Info info = Info::none;
+  std::vector<std::string> arrays = {};  // In place of `array`: several, stacked along C.
+  bool is_static =
+      false;  // The array has no sample axis. There is one for the dataset, or one for each file.
+  // Gives each token's position, from 0 again after each such token. Only `array` and `steps` apply.
+  std::optional<std::int64_t> positions_after = {};
 };
 
 struct TensorType {

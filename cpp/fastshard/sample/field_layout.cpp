@@ -4,6 +4,8 @@
 #include <set>
 
 #include "fastshard/sample/field_values.hpp"
+#include "fastshard/sample/positions.hpp"
+#include "fastshard/sample/stack.hpp"
 
 namespace fastshard {
 namespace {
@@ -37,6 +39,7 @@ Shape indices_of(const Selection::Slice& slice, std::int64_t extent) {
 void select(Axis& axis, const Selection& selection, const std::string& label, const std::string& noun) {
   const std::string what = concat(label, ": ", noun);
   if (axis.cut >= 0) refuse(what, "s selects along ", axis.name, ", which patches cut. Use one of the two.");
+  if (selection.drawn) refuse(what, "s cannot be drawn; only steps can.");
   if (selection.mask_length.value_or(axis.extent) != axis.extent) {
     refuse(label, ": The mask for ", noun, "s has ", selection.mask_length.value_or(0), " entries; it needs ",
            axis.extent, ", one for each.");
@@ -48,6 +51,22 @@ void select(Axis& axis, const Selection& selection, const std::string& label, co
   for (const std::int64_t index : indices) axis.picks.push_back(checked_index(index, axis.extent, what));
   axis.extent = std::ssize(axis.picks);
   axis.dropped = selection.drop_axis;
+}
+
+void select_steps(FieldLayout& field, const Selection& steps, std::int64_t window) {
+  if (field.is_static) refuse(field.label, ": a static array has no steps. Remove one of the two.");
+  if (window == 0) refuse(field.label, ": steps selects within a window. Give the dataset window=.");
+  if (!steps.drawn) return select(field.axes[0], steps, field.label, "step");
+  const std::string what =
+      concat(field.label, ": A Range includes its ends, and with window=", window, " step");
+  const StepRange range{checked_index(steps.drawn->low, window, what),
+                        checked_index(steps.drawn->high, window, what)};
+  if (range.low > range.high) {
+    refuse(field.label, ": steps would be drawn from ", range.low, " down to ", range.high,
+           ". Count both ends from the window's start.");
+  }
+  select(field.axes[0], {{range.low}, true}, field.label, "step");
+  field.drawn_steps = range;
 }
 
 void crop_centre(FieldLayout& field, Size crop) {
@@ -82,7 +101,11 @@ void add_vectors(FieldLayout& field, const std::vector<VectorChannels>& vectors)
            " cannot. Store a signed real type.");
   }
   std::set<std::int64_t> used;
-  for (VectorChannels vector : vectors) {
+  for (VectorChannels vector :
+       field.stack != nullptr ? field.stack->by_channel(vectors, field.label) : vectors) {
+    if (vector.names_arrays())
+      refuse(field.label,
+             ": vectors name arrays, and it stacks none. List them, or give channels by number.");
     for (std::int64_t* channel : {&vector.y, &vector.x}) {
       *channel = checked_index(*channel, channels->extent, field.label + ": vector channel");
       if (!used.insert(*channel).second) {
@@ -98,7 +121,7 @@ void add_vectors(FieldLayout& field, const std::vector<VectorChannels>& vectors)
 Axis* spare_channel_axis(FieldLayout& field, std::size_t row_axes) {
   Axis* axis = field.find('C');
   const bool spare = !field.layout_certain && field.row_shape.size() == row_axes && axis->picks.empty() &&
-                     field.vectors.empty() && field.scaling.size() == 1;
+                     field.vectors.empty() && field.scaling.size() == 1 && field.stack == nullptr;
   return spare ? axis : nullptr;
 }
 
@@ -169,7 +192,11 @@ FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const Ro
       stored(array->dtype),
       pad(field.pad),
       padded_type(stored),
-      jitter(field.jitter) {
+      jitter(field.jitter),
+      stack(row.stack),
+      is_static(field.is_static),
+      positions_after(field.positions_after) {
+  if (is_static) window = 0;
   const std::string& names = row.letters;
   if (window > 0) axes.push_back({names.find('T') == std::string::npos ? 'T' : unnamed_window, 0, window});
   for (int i = 0; i < std::ssize(names); ++i) axes.push_back({names[i], i + 1, row_shape[i], row.cut[i]});
@@ -183,10 +210,8 @@ FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const Ro
     }
     select(*axis, *field.channels, label, "channel");
   }
-  if (field.steps) {
-    if (window == 0) refuse(label, ": steps selects within a window. Give the dataset window=.");
-    select(axes[0], *field.steps, label, "step");
-  }
+  if (field.steps) select_steps(*this, *field.steps, window);
+  if (positions_after) check_positions(*this);
   std::string order = field.to_layout;
   for (const auto& [name, selection] : field.take) {
     take(*this, name, selection);

@@ -71,6 +71,10 @@ struct FieldLayout {
   Resample resample = Resample::nearest;
   bool resized = false;  // Whatever it draws.
   bool jitter;
+  const Stack* stack;  // Null unless `array` stands for several.
+  bool is_static;
+  std::optional<StepRange> drawn_steps;  // The window's axis then shows the lowest.
+  std::optional<std::int64_t> positions_after;
 };
 
 }  // namespace fastshard

@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "fastshard/sample/stacker.hpp"
+
 namespace fastshard {
 namespace {
 
@@ -33,10 +35,12 @@ FieldProgram::FieldProgram(FieldLayout layout, const Input& input, const Augment
       id_(next_id++),
       augmented_(layout_.is_augmented()) {
   const Segment& segment = region_.array->segments[0];
+  Shape counts(region_.axes.size());
+  std::ranges::transform(region_.axes, counts.begin(), &Region::Axis::count);
   Shape strides = segment.strides;
-  if (!segment.c_order || segment.big_endian) {  // Its boxes are copied first.
-    std::ranges::transform(region_.axes, strides.begin(), &Region::Axis::count);
-    strides = dense_strides(strides, size_of(layout_.stored));
+  if (layout_.stack != nullptr || !segment.c_order || segment.big_endian) {  // Its boxes are copied first.
+    strides = dense_strides(counts, size_of(layout_.stored));
+    if (layout_.stack != nullptr) fill_stacked_strides(counts, layout_, strides.data());
     usual_packed_ = region_.picked;
   }
   for (int axis = 0; axis < std::ssize(strides); ++axis) {

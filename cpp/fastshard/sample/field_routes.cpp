@@ -5,10 +5,10 @@ namespace fastshard {
 FieldRoutes::FieldRoutes(const Regions& regions, const Regions::FieldInput& field, const Augment& augment,
                          const Kernels& kernels) {
   const auto make = [&](std::size_t number, bool jitters) {
-    const Input& input = regions.inputs()[number];
-    FieldRoute route{number};
+    const Input& input = regions.input(field, number);
+    FieldRoute route{number, field.output, field.offset};
     std::int64_t bytes = 0;
-    if (jitters || input.geometry) {
+    if (jitters || input.geometry || field.layout.positions_after) {
       route.finisher = std::make_shared<Finisher>(field.layout, jitters ? augment.jitter : std::nullopt,
                                                   field.output, kernels);
       bytes = route.finisher->planes_bytes() + route.finisher->scratch_bytes() +
@@ -23,6 +23,10 @@ FieldRoutes::FieldRoutes(const Regions& regions, const Regions::FieldInput& fiel
       route.program = std::make_shared<FieldProgram>(layout, input, augment, kernels);
       bytes += whole_lines(route.program->scratch_bytes());
       if (const Padder* padder = route.program->padder()) bytes += padder->scratch_bytes();
+    }
+    if (layout.stack != nullptr) {
+      route.stacker = std::make_shared<Stacker>(field.layout, input, regions, kernels);
+      bytes += route.stacker->bytes();
     }
     scratch_bytes_ = std::max(scratch_bytes_, bytes);
     return route;

@@ -3,12 +3,17 @@
 #include "fastshard/sample/field_program.hpp"
 #include "fastshard/sample/finisher.hpp"
 #include "fastshard/sample/resampler.hpp"
+#include "fastshard/sample/stacker.hpp"
 
 namespace fastshard {
 
-// What makes a field for one kind of draw: a program or a resampler, and then perhaps a finisher.
+// What makes a field for one kind of draw: perhaps a stacker, a program or a resampler, and then perhaps a
+// finisher.
 struct FieldRoute {
   std::size_t input = 0;
+  std::size_t output = 0;
+  std::int64_t offset = 0;                      // Of its bytes in the output.
+  std::shared_ptr<const Stacker> stacker = {};  // Which has the input, in place of that number.
   std::shared_ptr<const FieldProgram> program = {};
   std::shared_ptr<const Resampler> resampler = {};
   std::shared_ptr<const Finisher> finisher = {};

@@ -19,21 +19,6 @@ std::pair<double, double> limits_of(DType type) {
   return {is_signed_integer(type) ? -limit : 0, limit};
 }
 
-bool holds(DType type, double value) {
-  if (!is_integral(type)) return true;
-  return value == std::floor(value) && value >= limits_of(type).first && value < limits_of(type).second;
-}
-
-// The nearest value of a floating type, or nothing if that would overflow.
-std::optional<double> rounded_to(DType type, double value) {
-  if (type == DType::float64 || std::isinf(value) || value == 0) return value;
-  const bool half = type == DType::float16;
-  const int digits = half ? 11 : (type == DType::bfloat16 ? 8 : 24);
-  const int unit = std::max(std::ilogb(value), half ? -14 : -126) + 1 - digits;
-  value = std::ldexp(std::nearbyint(std::ldexp(value, -unit)), unit);
-  return std::abs(value) < (half ? 0x1p16 : 0x1p128) ? std::optional(value) : std::nullopt;
-}
-
 void resolve_nodata(const Field& field, FieldLayout& layout) {
   if (field.nodata.size() > max_nodata)
     refuse(layout.label, ": nodata has ", field.nodata.size(), " values, and the limit is ", max_nodata, '.');
@@ -194,6 +179,20 @@ DType padded_type_of(const FieldLayout& field) {
 }
 
 }  // namespace
+
+bool holds(DType type, double value) {
+  if (!is_integral(type)) return true;
+  return value == std::floor(value) && value >= limits_of(type).first && value < limits_of(type).second;
+}
+
+std::optional<double> rounded_to(DType type, double value) {
+  if (type == DType::float64 || std::isinf(value) || value == 0) return value;
+  const bool half = type == DType::float16;
+  const int digits = half ? 11 : (type == DType::bfloat16 ? 8 : 24);
+  const int unit = std::max(std::ilogb(value), half ? -14 : -126) + 1 - digits;
+  value = std::ldexp(std::nearbyint(std::ldexp(value, -unit)), unit);
+  return std::abs(value) < (half ? 0x1p16 : 0x1p128) ? std::optional(value) : std::nullopt;
+}
 
 void resolve_values(const Field& field, FieldLayout& layout) {
   check_combination(field, layout);

@@ -1,6 +1,7 @@
 #include "fastshard/sample/finisher.hpp"
 
 #include "fastshard/sample/amounts.hpp"
+#include "fastshard/sample/positions.hpp"
 #include "fastshard/transform/jitter.hpp"
 
 namespace fastshard {
@@ -29,7 +30,18 @@ int place_of(const Axis& axis, const FieldLayout& field) {
 
 Finisher::Finisher(const FieldLayout& field, std::optional<Jitter> jitter, std::size_t number,
                    const Kernels& kernels)
-    : planes_(field), jitter_(jitter), number_(number), kernels_(kernels) {
+    : planes_(field),
+      jitter_(jitter),
+      number_(number),
+      kernels_(kernels),
+      positions_after_(field.positions_after) {
+  if (positions_after_) {
+    planes_ = tokens_of(field);
+    const StridedAxis steps{'?', field.axes[0].extent, size_of(field.output), field.axes[0].picks};
+    last_.emplace(std::vector{steps}, 0, field.output, field.output, std::vector{Scaling{}}, ValueRules{},
+                  kernels);
+    return;
+  }
   planes_.jitter = false;
   if (jitter_) planes_.output = DType::float32;
   // Resampled axes come last. Jitter wants channels first, then other axes in stored order, then z, y and x.
@@ -67,6 +79,10 @@ void Finisher::run(const Draw& draw, std::byte* planes, const Transfer& transfer
       jitterer.apply(amounts, derive_key(key, channel), reinterpret_cast<float*>(planes) + channel * count,
                      planes_per_channel_, size_, kernels_);
     }
+  }
+  if (positions_after_) {
+    auto* const tokens = reinterpret_cast<std::int64_t*>(planes);
+    count_positions({tokens, tokens + planes_.axes[0].extent}, *positions_after_);
   }
   if (last_) last_->run({planes, transfer.target, transfer.scratch, {}, transfer.seam});
 }

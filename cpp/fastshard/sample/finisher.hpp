@@ -8,7 +8,7 @@
 namespace fastshard {
 
 // For a field that must first be made whole, as dense planes: applies its jitter, and then gives it its type
-// and its order of axes.
+// and its order of axes. For a field of positions it counts along the tokens.
 class Finisher {
  public:
   // `number` tells apart the noise of a sample's fields.
@@ -36,6 +36,7 @@ class Finisher {
   std::int64_t channels_ = 1;
   std::int64_t planes_per_channel_ = 1;
   std::optional<Pass> last_;
+  std::optional<std::int64_t> positions_after_;
 };
 
 }  // namespace fastshard

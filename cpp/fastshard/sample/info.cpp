@@ -20,8 +20,8 @@ InfoWriter::InfoWriter(const Dataset& dataset, const Regions& regions) : dataset
   const Regions::FieldInput& described =
       *std::ranges::find(regions.fields(), dataset.matrix_output(), &Regions::FieldInput::output);
   const FieldLayout& field = described.layout;
-  inputs_ = {&regions.inputs()[described.input],
-             &regions.inputs()[described.warped_input.value_or(described.input)]};
+  inputs_ = {&regions.input(described, described.input),
+             &regions.input(described, described.warped_input.value_or(described.input))};
   for (const Axis* axis : field.spatial_axes()) matrix_axes_.push_back(*axis);
   const auto is_moved = [](const Axis& axis) { return axis.role >= 0 || axis.grid >= 0; };
   if (std::ranges::count_if(matrix_axes_, is_moved) != std::ranges::count_if(field.axes, is_moved)) {
@@ -46,6 +46,8 @@ void InfoWriter::write(Info info, const Pick& pick, std::int64_t source, const D
     put(target, source);
   } else if (info == Info::seed) {
     put(target, draw.key_for(Choice::seed) >> 1);
+  } else if (info == Info::step) {
+    for (const StepRange& range : dataset_.step_ranges()) target = put(target, draw.step(range));
   } else if (info == Info::matrix) {
     write_matrix(draw, target);
   } else if (dataset_.cutter() != nullptr) {

@@ -69,9 +69,7 @@ Padder::Padder(const FieldLayout& field, const Input& input, const Kernels& kern
   Shape shape;
   for (const Region::Axis& axis : input.region.axes) shape.push_back(axis.count());
   strides_ = dense_strides(shape, size_of(type_));
-  const DType real =
-      type_ == DType::complex64 ? DType::float32 : (type_ == DType::complex128 ? DType::float64 : type_);
-  const Pass encode = Pass::cast(1, DType::float64, real, kernels);
+  const Pass encode = Pass::cast(1, DType::float64, real_part(type_), kernels);
   std::vector<std::byte> scratch(encode.scratch_bytes());
   encode.run({reinterpret_cast<const std::byte*>(&field.pad.value), value_.data(), scratch.data()});
 

@@ -1,24 +1,71 @@
 #include "fastshard/sample/part.hpp"
 
 namespace fastshard {
+namespace {
+
+// A region whose boxes may lie anywhere in the array's rows.
+Region anywhere_in(const Array& array) {
+  std::vector<Region::Axis> axes(array.row_shape.size() + 1, {{0, 1}, {}, 0});
+  axes[0].moving = -1;
+  return {array, std::move(axes)};
+}
+
+// The inputs of one array share a store, and what that keeps counts once.
+struct SharedStore {
+  StoreCosts add(const Region& region, const AccessPattern& pattern) {
+    StoreCosts own = store->costs(region, pattern);
+    if (inputs++ > 0) {
+      own.least_cache_bytes = own.wanted_cache_bytes = own.chunks.indexes = 0;
+      if (own.chunks.all > 0 && !all_chunks)
+        all_chunks = store->costs(anywhere_in(*region.array), pattern).chunks.all;
+      own.chunks.all = std::clamp<std::int64_t>(all_chunks.value_or(0) - counted_chunks, 0, own.chunks.all);
+    }
+    counted_chunks += own.chunks.all;
+    return own;
+  }
+
+  std::shared_ptr<const Store> store;
+  int inputs = 0;
+  std::int64_t counted_chunks = 0;  // In bytes, as is the next.
+  std::optional<std::int64_t> all_chunks;
+};
+
+// Of a sample's boxes. One that draws a warp has other inputs than one that does not, and none has both.
+struct SampleBytes {
+  void add(const Input& input, std::int64_t bytes) {
+    plain += input.only_if_warped != true ? bytes : 0;
+    warped += input.only_if_warped != false ? bytes : 0;
+  }
+  std::int64_t most() const { return std::max(plain, warped); }
+
+  std::int64_t plain = 0;
+  std::int64_t warped = 0;
+};
+
+AccessPattern pattern_for(const Input& input, const Dataset& dataset, AccessPattern pattern) {
+  const RangeIndex& rows = input.region.array->rows;
+  pattern.rows_per_sample = static_cast<double>(input.is_static ? rows.size() : rows.total()) /
+                            static_cast<double>(std::max<std::int64_t>(dataset.size(), 1));
+  return pattern;
+}
+
+}  // namespace
 
 Part::Part(const Dataset& dataset, const Augment& augment, const Kernels& kernels,
            const AccessPattern& pattern, StoreContext& context)
-    : dataset(dataset), regions(dataset, augment), info(dataset, regions), types(dataset.types()) {
-  std::map<const Array*, std::shared_ptr<const Store>> by_array;
+    : dataset(dataset), regions(dataset, augment), info(dataset, regions), types(regions.types()) {
+  std::map<const Array*, SharedStore> by_array;
   std::int64_t copied_bytes = 0;
-  std::int64_t lent_bytes = 0;
-  AccessPattern own_pattern = pattern;
-  own_pattern.rows_per_sample = static_cast<double>(dataset.arrays()[0]->rows.total()) /
-                                static_cast<double>(std::max<std::int64_t>(dataset.size(), 1));
+  SampleBytes held;
+  SampleBytes lent;
   for (const Input& input : regions.inputs()) {
     const Array& array = *input.region.array;
     const auto [entry, first] = by_array.try_emplace(&array);
-    if (first) entry->second = open_store(dataset.files(), array, context);
-    stores.push_back(entry->second);
-    StoreCosts own = entry->second->costs(input.region, own_pattern);
-    if (own.copies) lent_bytes += input.region.bytes;
-    if (!first) own.least_cache_bytes = own.wanted_cache_bytes = 0;
+    if (first) entry->second.store = open_store(dataset.files(), array, context);
+    stores.push_back(entry->second.store);
+    const StoreCosts own = entry->second.add(input.region, pattern_for(input, dataset, pattern));
+    held.add(input, own.sample_bytes);
+    if (own.copies) lent.add(input, input.region.bytes);
     costs += own;
     if (input.only_if_warped != true) needed_bytes += input.region.bytes;
     const auto odd = std::ranges::find_if(array.segments, [&](const Segment& segment) {
@@ -32,13 +79,14 @@ Part::Part(const Dataset& dataset, const Augment& augment, const Kernels& kernel
                             " is not in C order and native byte order; `fastshard reshard` converts it");
     }
   }
+  costs.sample_bytes = held.most();
   for (const Regions::FieldInput& field : regions.fields()) {
     const FieldRoutes& own = routes.emplace_back(regions, field, augment, kernels);
-    types[field.output] = field.layout.type();
-    scratch_bytes = std::max(scratch_bytes, lent_bytes + copied_bytes + own.scratch_bytes());
-    if (own.scalar())
-      scalar_work.push_back(field.layout.label + " takes elements that lie too far apart for SIMD");
+    scratch_bytes = std::max(scratch_bytes, lent.most() + copied_bytes + own.scratch_bytes());
+    const std::string slow = field.layout.label + " takes elements that lie too far apart for SIMD";
+    if (own.scalar() && std::ranges::count(scalar_work, slow) == 0) scalar_work.push_back(slow);
   }
+  has_info = std::ranges::any_of(dataset.outputs(), [](const auto& output) { return !output.layout; });
 }
 
 }  // namespace fastshard

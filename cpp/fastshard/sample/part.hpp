@@ -21,6 +21,7 @@ struct Part {
   StoreCosts costs;                                  // Of all inputs together.
   std::int64_t needed_bytes = 0;                     // In the boxes of a sample.
   std::int64_t scratch_bytes = 0;
+  bool has_info = false;
   std::vector<std::string> scalar_work;  // That moves elements one by one, described for the user.
 };
 

@@ -2,6 +2,8 @@
 
 #include "fastshard/sample/amounts.hpp"
 #include "fastshard/sample/augmented_layout.hpp"
+#include "fastshard/sample/pieces.hpp"
+#include "fastshard/sample/positions.hpp"
 #include "fastshard/transform/scene.hpp"
 
 namespace fastshard {
@@ -73,7 +75,19 @@ Input input_of(const FieldLayout& field, const Augment& augment, bool resampled)
     refuse(field.label, " is cut, cropped and resampled along ", moving, " axes, and the limit is ",
            max_moving_axes, '.');
   const Padding::Mode mode = moving == 0 ? Padding::Mode::constant : field.pad.mode;
-  return {Region(*field.array, std::move(parts)), std::move(motions), mode, std::move(geometry)};
+  return {Region(*field.array, std::move(parts)),
+          std::move(motions),
+          mode,
+          std::move(geometry),
+          std::nullopt,
+          field.drawn_steps,
+          field.is_static};
+}
+
+bool are_placed_alike(const Input& first, const Input& second) {
+  return first.region.array == second.region.array && first.motions == second.motions &&
+         first.mode == second.mode && first.geometry == second.geometry &&
+         first.only_if_warped == second.only_if_warped && first.drawn_steps == second.drawn_steps;
 }
 
 }  // namespace
@@ -85,6 +99,8 @@ std::int64_t Motion::source(std::int64_t index, const Draw& draw, std::int64_t s
 }
 
 bool Input::place_moving(const Draw& draw, Box& box) const {
+  if (is_static) box.row = 0;
+  if (drawn_steps) box.row += draw.step(*drawn_steps) - drawn_steps->low;
   bool overhangs = false;
   for (std::size_t i = 0; i < motions.size(); ++i) {
     const Motion& motion = motions[i];
@@ -119,21 +135,38 @@ bool Input::place_moving(const Draw& draw, Box& box) const {
 
 Regions::Regions(const Dataset& dataset, const Augment& augment)
     : scenes_(dataset.scenes()),
-      rule_{augment, {}, dataset.cutter(), augment.any() || dataset.cutter() != nullptr} {
-  for (std::size_t number = 0; number < dataset.outputs().size(); ++number) {
-    const Dataset::Output& output = dataset.outputs()[number];
-    if (output.layout) fields_.push_back({number, 0, *output.layout});
+      rule_{augment,
+            {},
+            dataset.cutter(),
+            augment.any() || dataset.cutter() != nullptr || !dataset.step_ranges().empty()},
+      types_(dataset.types()) {
+  std::vector<Dataset::Output> outputs = dataset.outputs();
+  std::vector<FieldLayout*> layouts;
+  for (Dataset::Output& output : outputs) {
+    if (output.layout) layouts.push_back(&*output.layout);
     rule_.random = rule_.random || output.info == Info::seed;
   }
-  std::vector<FieldLayout*> layouts;
-  layouts.reserve(fields_.size());
-  for (FieldInput& field : fields_) layouts.push_back(&field.layout);
   rule_.slack = apply_augment(augment, layouts);
-  for (FieldInput& field : fields_) {
-    const bool either = !field.layout.resized && field.layout.is_augmented() && augment.warps();
-    field.input = add_input(field.layout, field.layout.resized, either ? std::optional(false) : std::nullopt);
-    if (either) field.warped_input = add_input(field.layout, true, true);
+  for (std::size_t number = 0; number < outputs.size(); ++number) {
+    const std::optional<FieldLayout>& layout = outputs[number].layout;
+    if (!layout) continue;
+    types_[number] = layout->type();
+    std::int64_t offset = 0;
+    for (const FieldLayout& piece : pieces_of(*layout, augment))
+      add_field(number, piece, std::exchange(offset, offset + piece.type().bytes()));
   }
+  // Their boxes are not at the sample's own row, and other samples need them too.
+  for (std::vector<Input>* list : {&inputs_, &stack_inputs_}) {
+    for (Input& each : *list) each.region.moves = each.region.moves || each.is_static || each.drawn_steps;
+  }
+}
+
+void Regions::add_field(std::size_t output, const FieldLayout& layout, std::int64_t offset) {
+  FieldInput& field = fields_.emplace_back(FieldInput{output, 0, layout, std::nullopt, offset});
+  const FieldLayout read = layout.positions_after ? tokens_of(layout) : layout;
+  const bool either = !read.resized && read.is_augmented() && rule_.augment.warps();
+  field.input = add_input(read, read.resized, either ? std::optional(false) : std::nullopt);
+  if (either) field.warped_input = add_input(read, true, true);
 }
 
 void Regions::note_amounts(Draw& draw) const {
@@ -145,10 +178,9 @@ void Regions::note_amounts(Draw& draw) const {
 std::size_t Regions::add_input(const FieldLayout& field, bool resampled, std::optional<bool> only_if_warped) {
   Input own = input_of(field, rule_.augment, resampled);
   own.only_if_warped = only_if_warped;
+  if (field.stack != nullptr) return add_stack_input(field, std::move(own));
   for (Input& input : inputs_) {
-    if (input.region.array != field.array || input.motions != own.motions || input.mode != own.mode ||
-        input.geometry != own.geometry || input.only_if_warped != only_if_warped)
-      continue;
+    if (input.is_member || !are_placed_alike(input, own)) continue;
     std::vector<Region::Axis> axes(own.region.axes.size());
     std::ranges::transform(input.region.axes, own.region.axes, axes.begin(), united);
     Region both(*field.array, std::move(axes));
@@ -158,6 +190,25 @@ std::size_t Regions::add_input(const FieldLayout& field, bool resampled, std::op
   }
   inputs_.push_back(std::move(own));
   return inputs_.size() - 1;
+}
+
+std::size_t Regions::add_stack_input(const FieldLayout& field, Input own) {
+  const Region::Axis& part = own.region.axes[field.stack->channel_axis()];
+  const auto channel = [&](std::int64_t i) {
+    return part.span.start + (part.picks.empty() ? i : part.picks[i]);
+  };
+  for (std::int64_t i = 0; i < part.count();) {
+    const Stack::Member& member = field.stack->member_of(channel(i));
+    Shape channels;
+    for (; i < part.count() && channel(i) < member.first + member.count; ++i) channels.push_back(channel(i));
+    own.members.push_back({inputs_.size(), member.channel_axis});
+    Input& added = inputs_.emplace_back(
+        input_of(member_layout(field, member, channels), rule_.augment, own.geometry.has_value()));
+    added.only_if_warped = own.only_if_warped;
+    added.is_member = true;
+  }
+  stack_inputs_.push_back(std::move(own));
+  return stack_inputs_.size() - 1;
 }
 
 }  // namespace fastshard

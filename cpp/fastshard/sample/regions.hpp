@@ -31,7 +31,16 @@ struct Input {
   Padding::Mode mode;
   std::optional<Geometry> geometry =
       {};  // For fields that are resampled. Its axes follow the motions in `moved`.
-  std::optional<bool> only_if_warped = {};  // Or, if false, only if not.
+  std::optional<bool> only_if_warped = {};    // Or, if false, only if not.
+  std::optional<StepRange> drawn_steps = {};  // The region has the lowest.
+  bool is_static = false;
+  // For a stack, which no store serves: the inputs that its channels are copied from, in order.
+  struct Member {
+    std::size_t input;
+    int channel_axis;  // Or -1.
+  };
+  std::vector<Member> members = {};
+  bool is_member = false;  // Then it must hold just what the stack needs, and no field shares it.
 
   // Returns whether the fields reach outside the picture or the scene, and must be padded.
   bool place(const Draw& draw, std::int64_t row, Box& box) const {
@@ -70,24 +79,34 @@ class Regions {
     }
   }
 
-  // For each of the dataset's outputs that holds stored data.
+  // For each of the dataset's outputs that holds stored data, or each piece of a stacked one.
   struct FieldInput {
     std::size_t output;
     std::size_t input;
     FieldLayout layout;                            // With the augmentation's roles and crop.
     std::optional<std::size_t> warped_input = {};  // Takes the place of `input` in samples that draw a warp.
+    std::int64_t offset = 0;                       // Of its bytes in the output.
   };
   const std::vector<FieldInput>& fields() const { return fields_; }
+  // One of a field's inputs. Those of stacks are numbered apart from the others.
+  const Input& input(const FieldInput& field, std::size_t number) const {
+    return (field.layout.stack != nullptr ? stack_inputs_ : inputs_)[number];
+  }
+  const std::vector<TensorType>& types() const { return types_; }  // For each output.
 
  private:
+  void add_field(std::size_t output, const FieldLayout& layout, std::int64_t offset);
   std::size_t add_input(const FieldLayout& field, bool resampled, std::optional<bool> only_if_warped);
+  std::size_t add_stack_input(const FieldLayout& field, Input own);
   void note_amounts(Draw& draw) const;
 
   const Scenes& scenes_;
   DrawRule rule_;
   bool has_amounts_ = rule_.augment.warps() || rule_.augment.jitters();
   std::vector<Input> inputs_;
+  std::vector<Input> stack_inputs_;
   std::vector<FieldInput> fields_;
+  std::vector<TensorType> types_;
 };
 
 }  // namespace fastshard

@@ -7,15 +7,18 @@
 
 namespace fastshard {
 
+class Stack;
+
 // The array of that name; the only one if `name` is empty. `argument` is what asked for it.
 const Array& find_array(const ShardSet& shards, const std::string& name, std::string_view argument);
 
 // The axes of an array's rows, as a sample sees them.
 struct RowAxes {
   std::string letters;
-  bool certain = false;  // False for a default that nothing confirms.
-  Shape extents;         // The patch's, on cut axes.
-  std::vector<int> cut;  // For each axis, its place among the cut axes, or -1.
+  bool certain = false;          // False for a default that nothing confirms.
+  Shape extents;                 // The patch's, on cut axes.
+  std::vector<int> cut;          // For each axis, its place among the cut axes, or -1.
+  const Stack* stack = nullptr;  // If the array is one.
 };
 
 // Names the axes of a dataset's arrays, and finds those that patches cut.

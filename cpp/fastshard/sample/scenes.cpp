@@ -13,28 +13,35 @@ namespace {
 
 Shape row_shape_of(const Segment& segment) { return {segment.shape.begin() + 1, segment.shape.end()}; }
 
-const Array& find_usable(const ShardSet& shards, const std::string& name, std::string_view argument) {
-  const Array& array = find_array(shards, name, argument);
+const Array& find_usable(const FieldArrays& arrays, const std::string& name, std::string_view argument) {
+  const Array& array = arrays.find(name, argument);
   if (!array.problem.empty()) throw FormatError(array.problem);
   return array;
 }
 
+// From this one to the last in its segment.
+std::int64_t rows_left(const Array& array, std::int64_t row) {
+  return array.rows.start(array.rows.find(row) + 1) - row;
+}
+
 }  // namespace
 
-Scenes::Scenes(const Files& files, const Layouts& layouts, std::span<const Array* const> arrays,
-               std::int64_t window, std::int64_t stride)
-    : files_(files), layouts_(layouts), window_(window), stride_(stride) {
+Scenes::Scenes(const Files& files, const Layouts& layouts, const FieldArrays& arrays, std::int64_t window,
+               std::int64_t stride)
+    : files_(files), layouts_(layouts), arrays_(arrays), window_(window), stride_(stride) {
   const std::vector<int> cut = layouts.of(layouts.scene_array()).cut;
   for (int axis = 0; axis < std::ssize(cut); ++axis) {
     if (cut[axis] >= 0) cut_axes_.push_back(axis);
   }
-  for (const Array* array : arrays) check(*array);
+  for (const Array* array : arrays.read()) check(*array);
+  if (window > 0 && arrays.is_static(*arrays.read()[0]))
+    refuse("window takes consecutive rows, and all fields are static. Remove it.");
 
-  const std::int64_t rows = arrays[0]->rows.total();
+  const std::int64_t rows = arrays.read()[0]->rows.total();
   std::set<std::int64_t> ends{rows};
   for (const Array& array : files.shards().arrays()) {
     if (window == 0 || !array.problem.empty() || array.rows.total() != rows) continue;
-    if (!array.uneven.empty() && cut_axes_.empty()) continue;
+    if ((!array.uneven.empty() && cut_axes_.empty()) || arrays.is_static(array)) continue;
     for (std::int64_t i = 1; i < array.rows.size(); ++i) ends.insert(array.rows.start(i));
   }
   const std::int64_t needed = std::max<std::int64_t>(window, 1);
@@ -91,7 +98,8 @@ void Scenes::check(const Array& array) const {
   if (array.rows.total() != scenes.rows.total()) {
     refuse("Named arrays need equal totals, but '", scenes.name, "' has ", scenes.rows.total(), " rows and '",
            array.name, "' has ", array.rows.total(),
-           ". Look for a missing file, or leave one out with fields.");
+           ". Look for a missing file, leave one out with fields, or give Field(static=True) to one without "
+           "a sample axis.");
   }
   for (std::int64_t row = 0; !cut_axes_.empty() && row < array.rows.total();) {
     const RowPlace ours = RowPlace::of(array, row);
@@ -105,13 +113,14 @@ void Scenes::check(const Array& array) const {
              describe_row(array, row), " is ", row_shape_of(*ours.segment),
              ". Check that the files pair up, or name the axes with layout (see docs/patches.md).");
     }
-    row += std::min(ours.segment->shape[0] - ours.row, theirs.segment->shape[0] - theirs.row);
+    row += std::min(rows_left(array, row), rows_left(scenes, row));
   }
 }
 
 SceneArray::SceneArray(const Scenes& scenes, const std::string& name, std::string_view argument)
     : scenes_(scenes),
-      array_(find_usable(scenes.files().shards(), name, argument)),
+      array_(find_usable(scenes.arrays(), name, argument)),
+      is_static_(scenes.arrays().is_static(array_)),
       axes_(scenes.layouts().of(array_)) {
   scenes.check(array_);
   if (is_complex(array_.dtype)) refuse(argument, " needs real numbers, not ", name_of(array_.dtype), '.');
@@ -127,7 +136,7 @@ Shape SceneArray::row_shape(std::int64_t scene) const {
 void SceneArray::read(std::int64_t scene, const Shape& start, const Shape& extent, double* values,
                       std::int64_t step) const {
   const RowPlace place = scenes_.place(array_, scene);
-  Box box{nullptr, place.segment, place.row + step, {}};
+  Box box{nullptr, place.segment, is_static_ ? 0 : place.row + step, {}};
   std::vector<Region::Axis> axes{{{0, 1}, {}}};
   int moving = 0;
   for (std::size_t axis = 0; axis < extent.size(); ++axis) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fastshard/sample/field_arrays.hpp"
 #include "fastshard/sample/row_axes.hpp"
 #include "fastshard/store/store.hpp"
 
@@ -8,7 +9,7 @@ namespace fastshard {
 // Where a row of an array lies.
 struct RowPlace {
   const Segment* segment;
-  std::int64_t row;  // In the segment.
+  std::int64_t row;  // In the segment, or for a static array among the rows that the segment serves.
 
   static RowPlace of(const Array& array, std::int64_t row) {
     const std::int64_t index = array.rows.find(row);
@@ -20,8 +21,8 @@ struct RowPlace {
 class Scenes {
  public:
   // Refuses `arrays` that do not agree in rows, or on the size of a scene.
-  Scenes(const Files& files, const Layouts& layouts, std::span<const Array* const> arrays,
-         std::int64_t window, std::int64_t stride);
+  Scenes(const Files& files, const Layouts& layouts, const FieldArrays& arrays, std::int64_t window,
+         std::int64_t stride);
 
   std::int64_t count() const { return runs_.total(); }
   std::int64_t window() const { return window_; }  // 0 for single rows.
@@ -44,6 +45,7 @@ class Scenes {
   std::string describe(std::int64_t scene) const;
 
   const Files& files() const { return files_; }
+  const FieldArrays& arrays() const { return arrays_; }
   const Layouts& layouts() const { return layouts_; }
   // Refuses an array whose rows are not those of the scenes.
   void check(const Array& array) const;
@@ -54,6 +56,7 @@ class Scenes {
 
   const Files& files_;
   const Layouts& layouts_;
+  const FieldArrays& arrays_;
   std::int64_t window_;
   std::int64_t stride_;
   RangeIndex runs_;  // Of scenes, by runs of rows that cross no file's end.
@@ -69,6 +72,8 @@ class SceneArray {
   const Array& array() const { return array_; }
   const RowAxes& axes() const { return axes_; }
   Shape row_shape(std::int64_t scene) const;
+  // How many rows a scene has of it.
+  std::int64_t steps() const { return is_static_ ? 1 : std::max<std::int64_t>(scenes_.window(), 1); }
   // A box inside one row of the scene's window, in C order.
   void read(std::int64_t scene, const Shape& start, const Shape& extent, double* values,
             std::int64_t step = 0) const;
@@ -76,6 +81,7 @@ class SceneArray {
  private:
   const Scenes& scenes_;
   const Array& array_;
+  bool is_static_;
   RowAxes axes_;
   std::unique_ptr<const Store> store_;
 };

@@ -8,7 +8,7 @@ from typing import Any, Union
 from .._base import arguments as check
 from . import option_checks as checks
 from .options import Options, declared, option
-from .ranges import Jitter, Range, to_angles, to_jitter, to_range
+from .ranges import Jitter, Range, to_angles, to_jitter, to_range, to_steps
 
 
 @dataclass(frozen=True)
@@ -16,20 +16,22 @@ class Vector:
     """Two stored channels that are components along increasing row (`y`) and column (`x`).
 
     They swap and change sign with the picture. `y_up` says that `y` points to the top, as northward wind.
+    In a field that stacks arrays, `y` and `x` may be two of their names.
     """
 
     __module__ = "fastshard"
 
-    y: int
-    x: int
+    y: int | str
+    x: int | str
     y_up: bool = False
 
     def __post_init__(self) -> None:
-        vars(self).update(
-            y=check.integer(self.y, "Vector's y"),
-            x=check.integer(self.x, "Vector's x"),
-            y_up=check.flag(self.y_up, "y_up"),
-        )
+        if not (isinstance(self.y, str) and isinstance(self.x, str) and self.y and self.x):
+            vars(self).update(
+                y=check.integer(self.y, "Vector's y, unless y and x both name arrays,"),
+                x=check.integer(self.x, "Vector's x, unless y and x both name arrays,"),
+            )
+        vars(self).update(y_up=check.flag(self.y_up, "y_up"))
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class Info:
 
     Args:
         what: "place" (the scene and the patch's origin, or else the file and the row in it), "matrix" (from
-            an output index to stored coordinates), "source" (which part of a ConcatDataset) or "seed".
+            an output index to stored coordinates), "source" (which part of a ConcatDataset or Mix), "step"
+            (what `steps=Range(...)` drew) or "seed".
     """
 
     __module__ = "fastshard"
@@ -53,7 +56,7 @@ class Info:
     what: str
 
     def __post_init__(self) -> None:
-        check.choice(self.what, "Info's what", ("place", "matrix", "source", "seed"))
+        check.choice(self.what, "Info's what", ("place", "matrix", "source", "step", "seed"))
 
 
 def _vectors(value: Any, argument: str) -> tuple[Vector, ...]:
@@ -68,9 +71,10 @@ class Field(Options):
     """One output tensor. The options apply in this order, with the loader's augmentation after `resample`.
 
     Args:
-        array: Which named array to read; not needed if there is only one.
+        array: Which named array to read; not needed if there is only one. A list stacks them along C.
+        static: The array has no sample axis. There is one for the dataset, or one for each file.
         channels: A list, slice or boolean mask along the C axis. An int drops the axis.
-        steps: The same, along a window.
+        steps: The same, along a window. A Range draws one step for each sample, ends included.
         take: The same, along any axis by its letter: {"H": slice(0, 720)}.
         crop: A centre crop of this field alone: one number, or (height, width).
         pad: What lies outside a scene or in Augment's padding: a stored value, "edge" or "reflect".
@@ -90,9 +94,10 @@ class Field(Options):
         augment: False exempts this field from the loader's augmentation.
     """
 
-    array: str | None = option(checks.text, positional=True)
+    array: str | tuple[str, ...] | None = option(checks.names, positional=True)
+    static: bool = option(check.flag, False)
     channels: checks.Selection | None = option(checks.selection)
-    steps: checks.Selection | None = option(checks.selection)
+    steps: checks.Selection | Range | None = option(to_steps)
     take: tuple[tuple[str, checks.Selection], ...] | None = option(checks.take)
     crop: tuple[int, int] | None = option(check.size)
     pad: float | str = option(checks.padding, 0)
@@ -112,7 +117,38 @@ class Field(Options):
     augment: bool = option(check.flag, True)
 
 
-AnyField = Union[Field, Index, Info]
+@dataclass(frozen=True, init=False)
+class Positions:
+    """A field of int64 positions within a window of tokens, from 0 again after each token `after`.
+
+    Args:
+        array: Which named array holds the tokens; not needed if there is only one.
+        after: The token that ends a document. It is that document's last.
+        steps: Which of the window's positions to give, as for a Field.
+    """
+
+    __module__ = "fastshard"
+
+    array: str | None
+    after: int
+    steps: checks.Selection | None
+
+    def __init__(self, array: str | None = None, *, after: int, steps: Any = None) -> None:
+        vars(self).update(
+            array=None if array is None else checks.text(array, "Positions' array"),
+            after=check.integer(after, "Positions' after", -(2**63), 2**63 - 1),
+            steps=None if steps is None else checks.selection(steps, "Positions' steps"),
+        )
+
+
+AnyField = Union[Field, Index, Info, Positions]
+
+
+def names_read(field: AnyField) -> tuple[str, ...]:
+    """The arrays that it reads. An empty name stands for the only one."""
+    if isinstance(field, (Index, Info)):
+        return ()
+    return field.array if isinstance(field.array, tuple) else (field.array or "",)
 
 
 @declared

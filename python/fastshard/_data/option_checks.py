@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, KeysView, Mapping
 from typing import Any, Optional, Union
 
 from .._base import arguments as check
@@ -12,12 +12,24 @@ from .._base import arguments as check
 Selection = Union[int, slice, tuple[int, ...], tuple[bool, ...]]
 Figures = tuple[float, ...]
 Clip = tuple[Optional[Figures], Optional[Figures]]
+_MAX_STACKED = 4096
 
 
 def text(value: Any, argument: str) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{argument} must be a string, got {value!r}.")
     return value
+
+
+def names(value: Any, argument: str) -> str | tuple[str, ...]:
+    value = check.plain(value)
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, (list, tuple, KeysView)):
+        raise TypeError(f"{argument} must be a string, or a list of them to stack, got {value!r}.")
+    if not 1 <= len(value) <= _MAX_STACKED:
+        raise ValueError(f"{argument} must list 1 to {_MAX_STACKED} names, got {len(value)}.")
+    return tuple(str(text(name, f"Each of {argument}")) for name in value)
 
 
 def number(value: Any, argument: str) -> float:

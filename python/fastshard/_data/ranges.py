@@ -51,6 +51,17 @@ def to_range(value: Any, argument: str) -> Range:
         raise ValueError(f"{argument}: {error}") from None
 
 
+def to_steps(value: Any, argument: str) -> checks.Selection | Range:
+    """A pair is two steps here, so only a Range itself is drawn."""
+    if not isinstance(value, Range):
+        return checks.selection(value, argument)
+    if not all(end.is_integer() and abs(end) < 2**53 for end in (value.low, value.high)):
+        raise ValueError(f"{argument} must be a Range of whole steps, got {value.low} to {value.high}.")
+    if value.chance != 1:
+        raise ValueError(f"{argument} needs a step for every sample, so leave out the Range's chance.")
+    return value
+
+
 def to_angles(value: Any, argument: str) -> tuple[Range, ...]:
     """One range, or one for each axis of a volume. A number is a limit in both directions."""
     value = check.plain(value)

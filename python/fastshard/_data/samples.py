@@ -17,9 +17,10 @@ from .._files.opened import OpenedSource
 from .._files.raw import RawOptions
 from .._files.sources import PathLike, Source
 from .._system import resources
-from . import cutting
-from .fields import AnyField, Augment, Field, Info, to_augment
+from . import cutting, statics
+from .fields import AnyField, Augment, Field, Info, Positions, names_read, to_augment
 from .patches import Patches, Tiles
+from .ranges import Range
 from .structure import Fields, flatten
 
 _PICKLE_VERSION = 1
@@ -32,6 +33,8 @@ def native_augment(augment: Augment | str | None) -> _native.Augment:
 def _native_field(field: AnyField) -> _native.Field:
     if isinstance(field, Field):
         return _native.Field(field)
+    if isinstance(field, Positions):
+        return _native.Field.positions(Field(field.array, steps=field.steps), field.after)
     return _native.Field.info(field.what if isinstance(field, Info) else "index")
 
 
@@ -48,8 +51,8 @@ def _arrays_named(
         others += [rule.array for rule in (*patches.avoid, getattr(patches, "focus", None)) if rule]
     named: dict[str, list[str | None]] = {name: [] for name in others if name and isinstance(name, str)}
     for field in leaves:
-        if isinstance(field, Field):
-            named.setdefault(field.array or "", []).append(field.dtype)
+        for name in names_read(field):
+            named.setdefault(name, []).append(field.dtype if isinstance(field, Field) else None)
     return named
 
 
@@ -99,7 +102,10 @@ class Samples:
         for message in self._scan_warnings:
             check.warn(message)
         self._warn_of_unit_figures()
-        self.source.warn_of_doubts(self.arrays_read())
+        fixed = statics.names_of(self.fields, self.shards)
+        others = [name for name in self.arrays_read() if name not in fixed]
+        self.source.warn_of_doubts(others)
+        statics.warn_of_mispaired(self.source, fixed, others)
 
     def __len__(self) -> int:
         return self._length
@@ -161,8 +167,8 @@ class Samples:
         return reading.scratch_folder() if self._stage == "auto" else self._stage
 
     def arrays_read(self) -> list[str]:
-        fields = (field for field in self.fields if isinstance(field, Field))
-        return list(dict.fromkeys(self.shards.find(field.array or "", "Field")["name"] for field in fields))
+        names = dict.fromkeys(name for field in self.fields for name in names_read(field))
+        return list(dict.fromkeys(self.shards.find(name, "Field")["name"] for name in names))
 
     @cached_property
     def native(self) -> _native.Dataset:
@@ -193,6 +199,14 @@ class Samples:
     @cached_property
     def scenes(self) -> list[tuple[int, ...]] | None:
         return None if self.patches is None else list(map(tuple, _native.scene_shapes(self.native).tolist()))
+
+    @cached_property
+    def drawn(self) -> str | None:
+        """What a loader draws anew in each epoch, even without augmentation."""
+        if isinstance(self.patches, Patches) and not self.patches.fixed:
+            return "patch"
+        steps = (field.steps for field in self.fields if isinstance(field, Field))
+        return "step" if any(isinstance(each, Range) and each.low < each.high for each in steps) else None
 
     @cached_property
     def view(self) -> _native.View:
@@ -251,17 +265,21 @@ class Samples:
             raise TypeError(
                 f"layout must be a string such as 'HWC', or a dict of them by array, got {layout!r}."
             )
-        arrays = self.shards.arrays()
+        shapes = {array["name"]: array["row_shape"] for array in self.shards.arrays()}
+        for name in statics.names_of(self.fields, self.shards):
+            shapes[name] = tuple(_native.static_shape(self.shards, name))
         # One string serves the named arrays that have that many axes. If none has, the first says why.
-        fitting = [array for array in arrays if len(array["row_shape"]) == len(layout)] or arrays[:1]
-        return {array["name"]: layout for array in fitting}
+        fitting = [name for name, shape in shapes.items() if len(shape) == len(layout)] or list(shapes)[:1]
+        return dict.fromkeys(fitting, layout)
 
     def _warn_of_unit_figures(self) -> None:
         for field in self.fields:
             if not isinstance(field, Field) or field.mean is None or field.std is None:
                 continue
             fractions = all(0 < figure < 1 for figure in (*field.mean, *field.std))
-            if fractions and self.shards.find(field.array or "", "Field")["dtype"] == "uint8":
+            if fractions and all(
+                self.shards.find(name, "Field")["dtype"] == "uint8" for name in names_read(field)
+            ):
                 check.warn(
                     f"mean={list(field.mean)} and std={list(field.std)} look like figures for values from 0 "
                     "to 1, but they apply to the stored uint8 values, from 0 to 255. Multiply both by 255."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Union
 
-from .fields import AnyField, Field, Index, Info
+from .fields import AnyField, Field, Index, Info, Positions
 
 Fields = Union[AnyField, Sequence[Any], Mapping[Any, Any]]
 _MAX_DEPTH = 16
@@ -13,7 +13,7 @@ _MAX_DEPTH = 16
 
 def flatten(fields: Any, leaves: list[AnyField], depth: int = 0) -> Any:
     """Appends the fields to `leaves`, and returns their nesting with each replaced by its position."""
-    if isinstance(fields, (Field, Index, Info)):
+    if isinstance(fields, (Field, Index, Info, Positions)):
         leaves.append(fields)
         return len(leaves) - 1
     if depth == _MAX_DEPTH:
@@ -24,7 +24,8 @@ def flatten(fields: Any, leaves: list[AnyField], depth: int = 0) -> Any:
         items = [flatten(item, leaves, depth + 1) for item in fields]
         return type(fields)(*items) if hasattr(fields, "_fields") else tuple(items)
     raise TypeError(
-        f"fields must be a Field, Index or Info, or a non-empty sequence or dict of those, got {fields!r}."
+        "fields must be a Field, Index, Info or Positions, or a non-empty sequence or dict of those, "
+        f"got {fields!r}."
     )
 
 

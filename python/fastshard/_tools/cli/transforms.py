@@ -77,6 +77,13 @@ def augment_from(words: Iterable[str], preset: str | None) -> Augment:
     return _make(Augment, "--random", {**vars(to_augment(preset)), **given})  # type: ignore[no-any-return]
 
 
+def is_static(words: Iterable[str], array: str) -> bool:
+    """Needed before the other options, since without it the arrays would not even open together."""
+    settings = (_setting(word, "--field", _names(Field)) for word in words)
+    said = [value for name, option, value in settings if option == "static" and name in (None, array)]
+    return bool(said) and _make(Field, "--field", {"static": said[-1]}).static
+
+
 def fields_from(words: Iterable[str], dtypes: Mapping[str | None, str], *, jitters: bool) -> list[Field]:
     """One for each array. Unless a word says otherwise, the first and those of floats take the jitter."""
     settings = [_setting(word, "--field", _names(Field)) for word in words]
