@@ -1,10 +1,10 @@
 """Stacked forecasting pairs with a random lead, against NumPy and xarray datasets under torch's loader.
 
-python benchmarks/forecast.py [FORMAT...] [--mib 512] [--grid 128 256] [--seconds 2] [--folder FOLDER]
+python benchmarks/forecast.py [FORMAT...] [--mib 512] [--grid 128 256] [--seconds 1.5] [--folder FOLDER]
 
 A sample is two input frames and one target frame of eight variables, normalised, and two static fields.
 The page cache is warm. Peers normalise in place, and each is shown at the best of its ways to index and its
-numbers of workers. fastshard has too little memory to keep decoded chunks.
+numbers of workers. fastshard has too little memory to keep more than a few decoded chunks.
 """
 
 import argparse
@@ -154,7 +154,7 @@ def main():
     parser.add_argument("formats", nargs="*", metavar="FORMAT", help=", ".join(formats))
     parser.add_argument("--mib", type=int, default=512)
     parser.add_argument("--grid", type=int, nargs=2, default=(128, 256))
-    parser.add_argument("--seconds", type=float, default=2)
+    parser.add_argument("--seconds", type=float, default=1.5)
     parser.add_argument("--folder")
     args = parser.parse_args()
     if unknown := set(args.formats) - set(formats):

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 
 import h5py
 import numpy as np
@@ -241,3 +242,17 @@ def test_what_cannot_work_is_refused(fields, window, message):
     source = {"x": [np.zeros((5, 4, 4))] * 2, "z": z, "three": [z] * 3, "uneven": [z, z[1:]]}
     with pytest.raises((TypeError, ValueError), match=message):
         fs.Dataset({**source, "scalar": np.zeros(())}, fields(), window=window)
+
+
+@pytest.mark.filterwarnings("error")
+def test_chunks_that_two_fields_read_count_once_in_the_memory_plan(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", data=np.zeros((64, 128, 128), "f4"), chunks=(4, 128, 128), compression=1)
+
+    def planned(*steps):
+        data = fs.Dataset(tmp_path / "a.h5", [fs.Field("x", steps=each) for each in steps], window=9)
+        text = fs.DataLoader(data, 2, shuffle=True, num_workers=0).explain()
+        return float(re.search(r"([\d.]+) MiB of chunks", text)[1])
+
+    # The decoded chunks, and at most as much again in stored ones that are read ahead.
+    assert planned(0, fs.Range(1, 8)) < planned(0) + 5

@@ -1,6 +1,5 @@
 """Field([names]): against NumPy, and against a field of the same variables that NumPy has stacked."""
 
-import os
 import pickle
 import random
 
@@ -13,7 +12,6 @@ from torch.utils.data import ConcatDataset, Subset
 import fastshard as fs
 from shards import assert_same, save
 
-CASES = int(os.environ.get("FASTSHARD_STACK_CASES", "150"))
 TYPES = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 TYPES += ["float16", "float32", "float64"]
 
@@ -96,7 +94,8 @@ def random_augment(choose, field):
     return fs.Augment(**options, jitter=jitter if field["jitter"] else None)
 
 
-@pytest.mark.parametrize("first", range(0, CASES, 50))
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("first", range(0, 250, 50))
 def test_a_stack_gives_the_bits_of_variables_that_are_stored_together(tmp_path, first):
     for seed in range(first, first + 50):
         choose, rng = random.Random(seed), np.random.default_rng(seed)

@@ -104,21 +104,45 @@ void check_axes_exist(const Augment& augment, std::span<FieldLayout* const> fiel
         "augment's crop of one size needs rows with an axis other than C, and there are none. Check layout.");
 }
 
+constexpr int place_from_end[] = {2, 1, 3};  // By role.
+
+std::int64_t pad_along(const Augment& augment, int role) {
+  if (augment.pad.empty()) return 0;
+  return augment.pad.end()[-std::min<std::int64_t>(place_from_end[role], std::ssize(augment.pad))];
+}
+
+// Returns how much larger the padded picture is than the crop. `size` is the field's before any.
+std::int64_t crop_axis(const Augment& augment, const FieldLayout& field, const PerRole& size, Axis& axis) {
+  const PerRole crop =
+      augment.crop ? PerRole{augment.crop->height, augment.crop->width, augment.crop->depth} : PerRole{};
+  const std::int64_t pad = pad_along(augment, axis.role);
+  const std::int64_t extent = augment.crop ? crop[axis.role] : axis.extent;
+  const bool any_window = augment.resizes() && axis.role != along_depth;
+  const std::int64_t slack = any_window ? 0 : axis.extent + 2 * pad - extent;
+  if (extent < 1 || pad < 0 || slack < 0) {
+    refuse("augment's crop ", text_of(crop), " does not fit ", field.label, ", which is ", text_of(size),
+           ". Choose a smaller crop.");
+  }
+  if (slack == 0 && pad == 0 && !any_window) return 0;
+  if (!axis.picks.empty())
+    refuse(field.label, ": a random crop needs adjacent entries of ", axis.name,
+           ", and take picks them by a list or a step.");
+  axis.random_crop = {std::exchange(axis.extent, extent), pad};
+  return slack;
+}
+
 // The padding and the crop's extent on each axis that is cropped.
 PerRole crop_fields(const Augment& augment, std::span<FieldLayout* const> fields) {
   const int axes = crop_axes(augment);
   if (augment.pad.size() > 1 && std::ssize(augment.pad) != axes)
     refuse("augment's pad has ", augment.pad.size(), " sizes and its crop ", axes,
            ". Give one number, or one for each axis.");
-  const PerRole crop =
-      augment.crop ? PerRole{augment.crop->height, augment.crop->width, augment.crop->depth} : PerRole{};
   PerRole slack{};
   std::array<const FieldLayout*, roles> first{};
   PerRole picture{};
   for (FieldLayout* field : fields) {
     const PerRole size = size_of(*field);
     for (Axis& axis : field->axes) {
-      constexpr int place_from_end[] = {2, 1, 3};  // By role.
       if (axis.role < 0 || place_from_end[axis.role] > axes) continue;
       if (first[axis.role] == nullptr) {
         first[axis.role] = field;
@@ -130,23 +154,7 @@ PerRole crop_fields(const Augment& augment, std::span<FieldLayout* const> fields
             first[axis.role]->label,
             " is not. Give them one size with Field(crop=) or Field(resize=), or use Field(augment=False).");
       }
-      const std::int64_t pad =
-          augment.pad.empty()
-              ? 0
-              : augment.pad
-                    .end()[-std::min<std::int64_t>(place_from_end[axis.role], std::ssize(augment.pad))];
-      const std::int64_t extent = augment.crop ? crop[axis.role] : axis.extent;
-      const bool any_window = augment.resizes() && axis.role != along_depth;
-      slack[axis.role] = any_window ? 0 : axis.extent + 2 * pad - extent;
-      if (extent < 1 || pad < 0 || slack[axis.role] < 0) {
-        refuse("augment's crop ", text_of(crop), " does not fit ", field->label, ", which is ", text_of(size),
-               ". Choose a smaller crop.");
-      }
-      if (slack[axis.role] == 0 && pad == 0 && !any_window) continue;
-      if (!axis.picks.empty())
-        refuse(field->label, ": a random crop needs adjacent entries of ", axis.name,
-               ", and take picks them by a list or a step.");
-      axis.random_crop = {std::exchange(axis.extent, extent), pad};
+      slack[axis.role] = crop_axis(augment, *field, size, axis);
     }
   }
   return slack;

@@ -23,7 +23,10 @@ class Geometry {
   // The most that `needed` can be along an axis.
   std::int64_t largest(int axis, const Array& array) const;
 
-  int stored_axis(int axis) const { return axes_[axis] ? axes_[axis]->stored : -1; }
+  int stored_axis(int axis) const {
+    const std::optional<Axis>& found = axes_[axis];
+    return found ? found->stored : -1;
+  }
   // Under one augmentation, equal ones read the same.
   bool operator==(const Geometry& other) const;
 

@@ -60,9 +60,24 @@ void InfoWriter::write(Info info, const Pick& pick, std::int64_t source, const D
   }
 }
 
+std::byte* InfoWriter::write_unwarped_row(const Axis& stored, const Draw& draw, std::byte* target) const {
+  constexpr Orientation flips[] = {flip_y, flip_x, flip_z};  // By role.
+  const bool turned =
+      (draw.orientation & transposed) != 0 && (stored.role == along_height || stored.role == along_width);
+  const int role = turned ? along_height + along_width - stored.role : stored.role;
+  const bool flipped = role >= 0 && (draw.orientation & flips[role]) != 0;
+  for (const Axis& output : matrix_axes_) {
+    const bool runs_along = turned ? output.role == role : &output == &stored;
+    target = put(target, runs_along ? (flipped ? -1.0 : 1.0) * step_of(stored) : 0.0);
+  }
+  std::int64_t start = stored.stored_index(flipped ? stored.extent - 1 : 0);
+  if (stored.cut >= 0) start += draw.patch.origin[stored.cut];
+  if (const std::optional<RandomCrop>& crop = stored.random_crop) start += draw.crop[stored.role] - crop->pad;
+  return put(target, static_cast<double>(start));
+}
+
 // A row for each stored axis: which output axis runs along it and which way, and then where that starts.
 void InfoWriter::write_matrix(const Draw& draw, std::byte* target) const {
-  constexpr Orientation flips[] = {flip_y, flip_x, flip_z};  // By role.
   std::optional<Geometry::Placed> placed;
   if (const Input& input = *inputs_[draw.warped ? 1 : 0]; input.geometry)
     placed =
@@ -74,19 +89,7 @@ void InfoWriter::write_matrix(const Draw& draw, std::byte* target) const {
       target = put(target, placed->mapping.start(stored.grid) + placed->scene[stored.grid].start);
       continue;
     }
-    const bool turned =
-        (draw.orientation & transposed) != 0 && (stored.role == along_height || stored.role == along_width);
-    const int role = turned ? along_height + along_width - stored.role : stored.role;
-    const bool flipped = role >= 0 && (draw.orientation & flips[role]) != 0;
-    for (const Axis& output : matrix_axes_) {
-      const bool runs_along = turned ? output.role == role : &output == &stored;
-      target = put(target, runs_along ? (flipped ? -1.0 : 1.0) * step_of(stored) : 0.0);
-    }
-    std::int64_t start = stored.stored_index(flipped ? stored.extent - 1 : 0);
-    if (stored.cut >= 0) start += draw.patch.origin[stored.cut];
-    if (const std::optional<RandomCrop>& crop = stored.random_crop)
-      start += draw.crop[stored.role] - crop->pad;
-    target = put(target, static_cast<double>(start));
+    target = write_unwarped_row(stored, draw, target);
   }
 }
 

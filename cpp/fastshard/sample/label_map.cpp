@@ -10,6 +10,17 @@ namespace {
 
 constexpr std::int64_t max_tabled = 1 << 16;
 
+// A `huge` label is a uint64 beyond the highest int64.
+double label_as_double(std::int64_t label, bool huge, bool missing) {
+  if (missing) return std::numeric_limits<double>::quiet_NaN();
+  return huge ? static_cast<double>(static_cast<std::uint64_t>(label)) : static_cast<double>(label);
+}
+
+std::int64_t clipped_label(std::int64_t label, bool huge, std::int64_t low, std::int64_t high) {
+  if (!huge) return std::clamp(label, low, high);
+  return high < std::numeric_limits<std::int64_t>::max() ? high : label;
+}
+
 }  // namespace
 
 LabelMap::LabelMap(const ValueRules& rules, bool is_unsigned) : is_unsigned_(is_unsigned) {
@@ -73,12 +84,9 @@ void LabelMap::convert(const ConvertArgs& args) {
       label = label - first < tabled ? table[label - first] : map.search(label);
       auto result = static_cast<To>(label);
       if constexpr (std::is_same_v<To, double>) {
-        if (huge) result = static_cast<double>(static_cast<std::uint64_t>(label));
-        if (missing) result = std::numeric_limits<double>::quiet_NaN();
+        result = label_as_double(label, huge, missing);
       } else if constexpr (!only_remaps) {
-        const std::int64_t high = parameter(3);
-        if (!huge) result = std::clamp(label, parameter(2), high);
-        if (huge && high < std::numeric_limits<std::int64_t>::max()) result = high;
+        result = clipped_label(label, huge, parameter(2), parameter(3));
       }
       std::memcpy(target + column * sizeof result, &result, sizeof result);
     }

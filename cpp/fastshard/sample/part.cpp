@@ -10,24 +10,35 @@ Region anywhere_in(const Array& array) {
   return {array, std::move(axes)};
 }
 
+// As many rows as an input's boxes have, among all those that a sample could draw.
+Region spread_over_steps(const Input& input, const StepRange& steps) {
+  std::vector<Region::Axis> axes = input.region.axes;
+  axes[0] = {{steps.low, steps.high - steps.low + 1}, {0}};
+  return {*input.region.array, std::move(axes)};
+}
+
 // The inputs of one array share a store, and what that keeps counts once.
 struct SharedStore {
-  StoreCosts add(const Region& region, const AccessPattern& pattern) {
-    StoreCosts own = store->costs(region, pattern);
+  StoreCosts add(const Input& input, const AccessPattern& pattern) {
+    const Array& array = *input.region.array;
+    StoreCosts own = store->costs(input.region, pattern);
+    if (array.chunked && input.drawn_steps)
+      own.chunks = store->costs(spread_over_steps(input, *input.drawn_steps), pattern).chunks;
     if (inputs++ > 0) {
       own.least_cache_bytes = own.wanted_cache_bytes = own.chunks.indexes = 0;
-      if (own.chunks.all > 0 && !all_chunks)
-        all_chunks = store->costs(anywhere_in(*region.array), pattern).chunks.all;
-      own.chunks.all = std::clamp<std::int64_t>(all_chunks.value_or(0) - counted_chunks, 0, own.chunks.all);
+      if (array.chunked && inputs == 2)
+        all_chunk_bytes = store->costs(anywhere_in(array), pattern).chunks.all;
+      for (const auto bytes : {&ChunkCosts::all, &ChunkCosts::shared})
+        own.chunks.*bytes = std::clamp<std::int64_t>(all_chunk_bytes - counted.*bytes, 0, own.chunks.*bytes);
     }
-    counted_chunks += own.chunks.all;
+    counted += own.chunks;
     return own;
   }
 
   std::shared_ptr<const Store> store;
   int inputs = 0;
-  std::int64_t counted_chunks = 0;  // In bytes, as is the next.
-  std::optional<std::int64_t> all_chunks;
+  std::int64_t all_chunk_bytes = 0;
+  ChunkCosts counted;
 };
 
 // Of a sample's boxes. One that draws a warp has other inputs than one that does not, and none has both.
@@ -63,7 +74,7 @@ Part::Part(const Dataset& dataset, const Augment& augment, const Kernels& kernel
     const auto [entry, first] = by_array.try_emplace(&array);
     if (first) entry->second.store = open_store(dataset.files(), array, context);
     stores.push_back(entry->second.store);
-    const StoreCosts own = entry->second.add(input.region, pattern_for(input, dataset, pattern));
+    const StoreCosts own = entry->second.add(input, pattern_for(input, dataset, pattern));
     held.add(input, own.sample_bytes);
     if (own.copies) lent.add(input, input.region.bytes);
     costs += own;

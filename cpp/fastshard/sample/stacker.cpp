@@ -41,8 +41,8 @@ Stacker::Stacker(const FieldLayout& field, const Input& input, const Regions& re
     Member& member = members_.emplace_back(Member{region, channel_axis, {*region.array, std::move(axes)}});
     const DType stored = region.array->dtype;
     if (stored == field.stored) continue;
-    member.conversion.emplace(stored, field.stored, std::vector{Scaling{}}, own_nodata(field, stored),
-                              Shape{}, kernels);
+    member.conversion = std::make_unique<Conversion>(stored, field.stored, std::vector{Scaling{}},
+                                                     own_nodata(field, stored), Shape{}, kernels);
     spare_bytes_ = std::max(spare_bytes_, whole_lines(member.channel.bytes));
   }
 }
@@ -74,11 +74,12 @@ void Stacker::run(const Box& box, const BoxView* views, std::byte* target) const
     }
     for (std::int64_t entry = 0; entry < (at < 0 ? 1 : member.region.axes[at].count()); ++entry) {
       if (at >= 0) channel.data = whole.data + whole.offset(member.region, at, entry);
-      copy_dense({&member.channel, nullptr, 0, box.moved}, channel, member.conversion ? spare : target);
-      if (member.conversion) {
+      const Conversion* const conversion = member.conversion.get();
+      copy_dense({&member.channel, nullptr, 0, box.moved}, channel, conversion != nullptr ? spare : target);
+      if (conversion != nullptr) {
         Lookahead nothing;
         ConvertArgs args{spare, 0, 0, target, 1, elements, nullptr, 1, nullptr, nullptr, &nothing};
-        member.conversion->run(args, 0);
+        conversion->run(args, 0);
       }
       target += elements * size_of(field_.stored);
     }

@@ -27,8 +27,8 @@ class Stacker {
   struct Member {
     const Region& region;
     int channel_axis;
-    Region channel;  // The region of one channel, without that axis.
-    std::optional<Conversion> conversion = {};
+    Region channel;                                     // The region of one channel, without that axis.
+    std::unique_ptr<const Conversion> conversion = {};  // Null for the stack's own type.
   };
 
   const FieldLayout& field_;
