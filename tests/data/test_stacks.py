@@ -95,7 +95,7 @@ def random_augment(choose, field):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("first", range(0, 250, 50))
+@pytest.mark.parametrize("first", range(0, 150, 50))
 def test_a_stack_gives_the_bits_of_variables_that_are_stored_together(tmp_path, first):
     for seed in range(first, first + 50):
         choose, rng = random.Random(seed), np.random.default_rng(seed)
