@@ -20,8 +20,8 @@ InfoWriter::InfoWriter(const Dataset& dataset, const Regions& regions) : dataset
   const Regions::FieldInput& described =
       *std::ranges::find(regions.fields(), dataset.matrix_output(), &Regions::FieldInput::output);
   const FieldLayout& field = described.layout;
-  inputs_ = {&regions.inputs()[described.input],
-             &regions.inputs()[described.warped_input.value_or(described.input)]};
+  inputs_ = {&regions.input(described, described.input),
+             &regions.input(described, described.warped_input.value_or(described.input))};
   for (const Axis* axis : field.spatial_axes()) matrix_axes_.push_back(*axis);
   const auto is_moved = [](const Axis& axis) { return axis.role >= 0 || axis.grid >= 0; };
   if (std::ranges::count_if(matrix_axes_, is_moved) != std::ranges::count_if(field.axes, is_moved)) {
@@ -46,6 +46,8 @@ void InfoWriter::write(Info info, const Pick& pick, std::int64_t source, const D
     put(target, source);
   } else if (info == Info::seed) {
     put(target, draw.key_for(Choice::seed) >> 1);
+  } else if (info == Info::step) {
+    for (const StepRange& range : dataset_.step_ranges()) target = put(target, draw.step(range));
   } else if (info == Info::matrix) {
     write_matrix(draw, target);
   } else if (dataset_.cutter() != nullptr) {
@@ -58,9 +60,24 @@ void InfoWriter::write(Info info, const Pick& pick, std::int64_t source, const D
   }
 }
 
+std::byte* InfoWriter::write_unwarped_row(const Axis& stored, const Draw& draw, std::byte* target) const {
+  constexpr Orientation flips[] = {flip_y, flip_x, flip_z};  // By role.
+  const bool turned =
+      (draw.orientation & transposed) != 0 && (stored.role == along_height || stored.role == along_width);
+  const int role = turned ? along_height + along_width - stored.role : stored.role;
+  const bool flipped = role >= 0 && (draw.orientation & flips[role]) != 0;
+  for (const Axis& output : matrix_axes_) {
+    const bool runs_along = turned ? output.role == role : &output == &stored;
+    target = put(target, runs_along ? (flipped ? -1.0 : 1.0) * step_of(stored) : 0.0);
+  }
+  std::int64_t start = stored.stored_index(flipped ? stored.extent - 1 : 0);
+  if (stored.cut >= 0) start += draw.patch.origin[stored.cut];
+  if (const std::optional<RandomCrop>& crop = stored.random_crop) start += draw.crop[stored.role] - crop->pad;
+  return put(target, static_cast<double>(start));
+}
+
 // A row for each stored axis: which output axis runs along it and which way, and then where that starts.
 void InfoWriter::write_matrix(const Draw& draw, std::byte* target) const {
-  constexpr Orientation flips[] = {flip_y, flip_x, flip_z};  // By role.
   std::optional<Geometry::Placed> placed;
   if (const Input& input = *inputs_[draw.warped ? 1 : 0]; input.geometry)
     placed =
@@ -72,19 +89,7 @@ void InfoWriter::write_matrix(const Draw& draw, std::byte* target) const {
       target = put(target, placed->mapping.start(stored.grid) + placed->scene[stored.grid].start);
       continue;
     }
-    const bool turned =
-        (draw.orientation & transposed) != 0 && (stored.role == along_height || stored.role == along_width);
-    const int role = turned ? along_height + along_width - stored.role : stored.role;
-    const bool flipped = role >= 0 && (draw.orientation & flips[role]) != 0;
-    for (const Axis& output : matrix_axes_) {
-      const bool runs_along = turned ? output.role == role : &output == &stored;
-      target = put(target, runs_along ? (flipped ? -1.0 : 1.0) * step_of(stored) : 0.0);
-    }
-    std::int64_t start = stored.stored_index(flipped ? stored.extent - 1 : 0);
-    if (stored.cut >= 0) start += draw.patch.origin[stored.cut];
-    if (const std::optional<RandomCrop>& crop = stored.random_crop)
-      start += draw.crop[stored.role] - crop->pad;
-    target = put(target, static_cast<double>(start));
+    target = write_unwarped_row(stored, draw, target);
   }
 }
 
