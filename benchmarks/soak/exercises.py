@@ -16,6 +16,7 @@ import torch
 import fastshard as fs
 
 from .cases import Case
+from .forecast_cases import ForecastCase
 from .nestings import nest
 from .scene_cases import SceneCase
 
@@ -24,7 +25,11 @@ class Trial:
     """A case and one order. Each loader gets its own threads and reader, which must change no bit."""
 
     def __init__(self, rng: Random, folder: Path) -> None:
-        self.rng, self.folder, self.case = rng, folder, rng.choice([Case, SceneCase])(rng, folder)
+        self.rng, self.folder, self.case = (
+            rng,
+            folder,
+            rng.choice([Case, SceneCase, ForecastCase])(rng, folder),
+        )
         shuffle = rng.random() < 0.8
         self.epoch = rng.choice([0, 1, rng.randrange(1000)])
         self.order = {

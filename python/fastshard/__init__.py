@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _old_modules
 from ._base.errors import FormatError
-from ._data.fields import Augment, Field, Index, Info, Vector
+from ._data.fields import Augment, Field, Index, Info, Positions, Vector
 from ._data.patches import Avoid, Focus, Patches, Tiles
 from ._data.ranges import Jitter, Range
 
@@ -37,6 +37,7 @@ __all__ = [
     "Jitter",
     "LoaderStats",
     "Patches",
+    "Positions",
     "Range",
     "Statistics",
     "Tiles",

@@ -51,7 +51,7 @@ ValueReader::ValueReader(const Scenes& scenes, const std::string& array, const s
            scenes.layouts().patch().letters, ". Name another, or give its layout.");
   }
   if (channel) choose_channel(*channel, argument);
-  depth_ = std::max<std::int64_t>(scenes.window(), 1);
+  depth_ = array_.steps();
   for (std::size_t axis = 0; axis < cut_.size(); ++axis) depth_ *= cut_[axis] < 0 ? extent_[axis] : 1;
   for (const double value : values) {
     if (std::isnan(value)) {
@@ -97,6 +97,8 @@ std::optional<std::string> ValueReader::identity() const {
                          ' ', segment.offset, segment.shape, segment.strides, segment.big_endian ? '>' : '<'),
                   digest);
   }
+  for (std::int64_t i = 1; scenes_.arrays().is_static(array) && i <= array.rows.size(); ++i)
+    digest = derive_key(digest, array.rows.start(i));
   for (std::int64_t scene = 0; scenes_.window() > 0 && scene < scenes_.count(); ++scene)
     digest = derive_key(digest, scenes_.first_row(scene));
   std::string text =
@@ -142,7 +144,7 @@ void ValueReader::read_box(const Area& area, Shape start, Shape extent, std::vec
     return;
   }
   if (std::ssize(buffer) < elements) buffer.resize(elements);
-  for (std::int64_t step = 0; step < std::max<std::int64_t>(scenes_.window(), 1); ++step) {
+  for (std::int64_t step = 0; step < array_.steps(); ++step) {
     array_.read(area.scene, start, extent, buffer.data(), step);
     split(area, extent, buffer.data(), take);
   }

@@ -18,11 +18,6 @@ namespace {
 constexpr std::int64_t piece = 512;
 constexpr double no_fill = std::numeric_limits<double>::quiet_NaN();
 
-DType real_part(DType type) {
-  if (!is_complex(type)) return type;
-  return type == DType::complex64 ? DType::float32 : DType::float64;
-}
-
 DType unsigned_of_size(std::int64_t size) {
   constexpr DType types[] = {DType::uint8, DType::uint16, DType::uint32, DType::uint64};
   return types[std::countr_zero(static_cast<std::uint64_t>(size))];

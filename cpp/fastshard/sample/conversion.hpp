@@ -9,6 +9,11 @@ namespace fastshard {
 
 class LabelMap;
 
+constexpr DType real_part(DType type) {
+  if (!is_complex(type)) return type;
+  return type == DType::complex64 ? DType::float32 : DType::float64;
+}
+
 // The kernels that take elements from one type to another by way of a field's value transforms. Most fields
 // need one. Several hand on pieces that stay in the L1 cache.
 class Conversion {

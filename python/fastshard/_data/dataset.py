@@ -152,21 +152,21 @@ class Dataset(torch.utils.data.Dataset[Any]):
         indices = check.plain(index) if several else [index]
         arrays = samples.read([check.integer(each, "A dataset's index") for each in indices])
         samples.warn_if_staging_failed()
-        self._warn_of_frozen_patches(len(indices))
+        self._warn_of_frozen_draws(len(indices))
         arrays = arrays if several else [array[0, ...] for array in arrays]
         return nest(samples.structure, to_tensors(arrays, samples.types))
 
-    def _warn_of_frozen_patches(self, count: int) -> None:
+    def _warn_of_frozen_draws(self, count: int) -> None:
         """A worker, or more samples than there are, shows that this is training and not a look at a few."""
-        patches = self._samples.patches
-        if not isinstance(patches, Patches) or patches.fixed or self._fetched is None:
+        if self._fetched is None or (drawn := self._samples.drawn) is None:
             return
         self._fetched += count
         if self._fetched > len(self._samples) or torch.utils.data.get_worker_info() is not None:
             self._fetched = None
             check.warn(
-                "dataset[i] gives the same patch in every epoch. For new ones, give this Dataset itself to "
-                "fastshard.DataLoader or fastshard.IterableDataset. If they are to stay, use fixed=True."
+                f"dataset[i] gives the same {drawn} in every epoch. For new ones, give this Dataset itself "
+                "to fastshard.DataLoader or fastshard.IterableDataset."
+                + (" If they are to stay, use fixed=True." if drawn == "patch" else "")
             )
 
     def __repr__(self) -> str:

@@ -16,6 +16,7 @@ from ..._data.samples import Samples
 from ..._files.raw import RawOptions
 from ..._prepare.survey import Survey
 from .output import UsageError, progress
+from .transforms import is_static
 
 _NAMED = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
 
@@ -168,7 +169,8 @@ def add_array_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def chosen_fields(args: argparse.Namespace) -> dict[str, Field] | None:
-    return {name: Field(name) for name in args.array} if args.array else None
+    settings = getattr(args, "field", ())
+    return {name: Field(name, static=is_static(settings, name)) for name in args.array or ()} or None
 
 
 def open_samples(args: argparse.Namespace, **options: Any) -> Samples:
