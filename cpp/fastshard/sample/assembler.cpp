@@ -10,6 +10,7 @@ namespace {
 // A round ends at either, which bounds the files that one thread holds and keeps its copies in the cache.
 constexpr std::int64_t max_round_inputs = 512;
 constexpr std::int64_t max_round_loan_bytes = 256 << 10;
+constexpr std::int64_t min_joined_samples = 4;
 // Pieces of this size take long enough to hide the fetching of the next.
 constexpr std::int64_t min_prefetching_piece_bytes = 16 << 10;
 
@@ -58,6 +59,7 @@ struct ThreadMemory {
   Loan loan;
   std::vector<Served> served;
   std::vector<Work> work;
+  std::vector<const std::byte*> sources;
   std::vector<Seam> seams;
   std::vector<std::byte> scratch;
 };
@@ -109,7 +111,12 @@ class Assembler::Round {
     if (std::ssize(memory_.scratch) < copy_bytes_ + scratch_bytes_ + cache_line)
       memory_.scratch.resize(copy_bytes_ + scratch_bytes_ + cache_line);
     memory_.seams.assign(assembly_.stream ? outputs_ : 0, {});
-    const void* fault = run_guarded([&] { write(count); });
+    memory_.sources.resize(known);
+    const void* fault = run_guarded([&] {
+      for (std::int64_t route = 0; route < routes_ && count >= min_joined_samples; ++route)
+        write_joined(route, count);
+      write(count);
+    });
     for (Seam& seam : memory_.seams) assembler_.kernels_.finish(seam);
     if (fault != nullptr) memory_.loan.lease().report_fault(fault);
     return count;
@@ -211,6 +218,29 @@ class Assembler::Round {
     }
     scratch_bytes_ = std::max(scratch_bytes_, bytes);
     return work;
+  }
+
+  // Takes stretches of short rows that need the same work off the list. Runs under the fault guard.
+  void write_joined(std::int64_t route, std::int64_t count) const {
+    const auto work_of = [&](std::int64_t sample) -> Work& { return memory_.work[sample * routes_ + route]; };
+    const auto plain_passes = [&](std::int64_t sample) {
+      const Work& work = work_of(sample);
+      return work.detour == nullptr && work.draw == nullptr ? work.passes : nullptr;
+    };
+    const std::span sources(memory_.sources);
+    for (std::int64_t first = 0, end = 1; first < count; first = end++) {
+      const Passes* passes = plain_passes(first);
+      if (passes == nullptr || passes->joined_sample_bytes() == 0) return;
+      const auto output = static_cast<std::int64_t>(work_of(first).route->output);
+      if (passes->joined_sample_bytes() != assembler_.type_bytes_[output]) return;  // A piece of a stack.
+      while (end < count && plain_passes(end) == passes) ++end;
+      if (end - first < min_joined_samples) continue;
+      const std::int64_t known = std::min(end + assembler_.prefetch_distance_, std::ssize(sources));
+      for (std::int64_t sample = first; sample < known; ++sample) sources[sample] = work_of(sample).source;
+      for (std::int64_t sample = first; sample < end; ++sample) work_of(sample).route = nullptr;
+      passes->first().run_joined(sources.subspan(first, known - first), end - first, target(first, output),
+                                 assembly_.stream ? &memory_.seams[output] : nullptr);
+    }
   }
 
   // Runs under the fault guard, so it may own nothing.

@@ -45,8 +45,8 @@ class Pass {
   std::int64_t scratch_bytes() const { return direct_ ? 0 : 2 * strip_rows_ * gather_.columns * from_size_; }
   void run(const Transfer& transfer) const;
 
-  // Whether a sample is one short row, so that a call for each would cost more than its elements do.
-  bool joins() const { return joined_ != nullptr; }
+  // The output's size if a sample is one short row, for which a call would cost more than its elements. Or 0.
+  std::int64_t joined_sample_bytes() const { return joined_ ? gather_.columns * to_size_ : 0; }
   // Writes `count` such samples side by side. Further `sources` are only prefetched.
   void run_joined(std::span<const std::byte* const> sources, std::int64_t count, std::byte* target,
                   Seam* seam) const;

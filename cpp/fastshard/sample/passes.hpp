@@ -17,6 +17,7 @@ class Passes {
   bool scalar() const { return first_.scalar() || (second_ && second_->scalar()); }
   std::int64_t scratch_bytes() const { return scratch_bytes_; }
   std::int64_t table_bytes() const { return first_.table_bytes() + (second_ ? second_->table_bytes() : 0); }
+  std::int64_t joined_sample_bytes() const { return second_ ? 0 : first_.joined_sample_bytes(); }
   const Pass& first() const { return first_; }
   void run(const Transfer& transfer) const { second_ ? run_both(*second_, transfer) : first_.run(transfer); }
 
