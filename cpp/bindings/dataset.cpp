@@ -112,7 +112,7 @@ py::list read_samples(const Assembler& assembler, const std::vector<std::int64_t
     arrays.append(to_array(buffer, type, std::ssize(indices)));
   }
   const WithoutGil unlocked;
-  assembler.read(indices, targets, epoch_key(seed, epoch, Purpose::augmentation));
+  assembler.read(indices, targets, epoch_key(seed, epoch, Purpose::augmentation), epoch);
   return arrays;
 }
 
@@ -171,6 +171,7 @@ void bind_dataset(py::module_& module) {
            }),
            "view"_a, "augment"_a)
       .def("read", read_samples, "indices"_a, "seed"_a = 0, "epoch"_a = 0);
+  bind_mixes(module);
 }
 
 }  // namespace fastshard::bindings

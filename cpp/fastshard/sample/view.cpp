@@ -6,7 +6,9 @@
 
 namespace fastshard {
 
-View::View(std::shared_ptr<const Dataset> dataset) : datasets_{std::move(dataset)}, pieces_{{0, nullptr}} {
+View::View(std::shared_ptr<const Dataset> dataset)
+    : datasets_{std::move(dataset)}, pieces_{{0, nullptr}}, members_{{nullptr, 0}} {
+  member_starts_.append(datasets_[0]->size());
   dataset_starts_.append(datasets_[0]->size());
   source_starts_.append(datasets_[0]->size());
   piece_starts_.append(datasets_[0]->size());
@@ -18,9 +20,15 @@ View View::join(const std::vector<View>& views) {
   for (const View& view : views) {
     for (std::int64_t i = 0; i < view.piece_starts_.size(); ++i) {
       joined.pieces_.push_back(view.pieces_[i]);
-      joined.pieces_.back().base += joined.dataset_starts_.total();
+      joined.pieces_.back().base += joined.member_starts_.total();
       joined.piece_starts_.append(view.length_of(i));
     }
+    for (std::int64_t i = 0; i < view.member_starts_.size(); ++i) {
+      joined.members_.push_back(view.members_[i]);
+      joined.members_.back().first_dataset += std::ssize(joined.datasets_);
+      joined.member_starts_.append(view.member_starts_.start(i + 1) - view.member_starts_.start(i));
+    }
+    joined.changes_with_epoch_ = joined.changes_with_epoch_ || view.changes_with_epoch_;
     joined.source_starts_.append(view.dataset_starts_.total());
     for (const auto& dataset : view.datasets_) {
       joined.datasets_.push_back(dataset);
@@ -35,6 +43,10 @@ View View::without_samples() const {
   view.datasets_ = datasets_;
   view.dataset_starts_ = dataset_starts_;
   view.source_starts_ = source_starts_;
+  view.members_ = members_;
+  for (Member& member : view.members_) member.whole = false;
+  view.member_starts_ = member_starts_;
+  view.changes_with_epoch_ = changes_with_epoch_;
   return view;
 }
 
@@ -48,7 +60,7 @@ View View::subset(std::span<const std::int64_t> indices) const {
     return slice(checked(indices[0]), checked(indices[1]) - checked(indices[0]), std::ssize(indices));
   auto numbers = std::make_shared<std::vector<std::int64_t>>();
   numbers->reserve(indices.size());
-  for (const std::int64_t index : indices) numbers->push_back(number_of(checked(index)));
+  for (const std::int64_t index : indices) numbers->push_back(slot_of(checked(index)));
   View subset = without_samples();
   subset.pieces_.push_back({0, std::move(numbers), 0, 1, true});
   subset.piece_starts_.append(std::ssize(indices));
@@ -107,7 +119,7 @@ std::uint64_t View::digest(std::int64_t longest_spelled_out) const {
     }
     for (std::int64_t i = 0; i < length_of(at); ++i) digest = derive_key(digest, piece.number(i));
   }
-  return digest;
+  return with_blends(digest);
 }
 
 bool View::is_in_stored_order() const {
@@ -127,7 +139,7 @@ std::vector<std::int64_t> View::stored_order() const {
   if (is_in_stored_order()) return {};
   std::vector<std::int64_t> order(size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](std::int64_t index) { return number_of(index); });
+  std::ranges::stable_sort(order, {}, [&](std::int64_t index) { return slot_of(index); });
   return order;
 }
 

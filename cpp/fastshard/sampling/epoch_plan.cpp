@@ -20,12 +20,6 @@ std::int64_t kept_together(const Order& order) {
       at_most(order.chunk_samples, order.block_size > 0 ? order.samples / min_runs_per_epoch : 1));
 }
 
-std::int64_t run_length_of(const Order& order) {
-  const std::int64_t together = kept_together(order);
-  return std::max<std::int64_t>(1, std::min(order.block_size, order.samples) / runs_per_block / together) *
-         together;
-}
-
 // It moves whole sets of neighbours.
 std::int64_t rotation_of(const Order& order, std::int64_t epoch) {
   const auto rotation = static_cast<std::int64_t>(epoch_key(order.seed, epoch, Purpose::rotation) %
@@ -35,6 +29,12 @@ std::int64_t rotation_of(const Order& order, std::int64_t epoch) {
 }
 
 }  // namespace
+
+std::int64_t run_length_of(const Order& order) {
+  const std::int64_t together = kept_together(order);
+  return std::max<std::int64_t>(1, std::min(order.block_size, order.samples) / runs_per_block / together) *
+         together;
+}
 
 EpochPlan::EpochPlan(const Order& order, std::int64_t epoch, const Batching& batching, std::int64_t rank,
                      std::span<const Progress> history)
@@ -125,7 +125,7 @@ void EpochPlan::to_samples(std::span<std::int64_t> slots) const {
   for (std::size_t level = levels_.size() - 1; level-- > 0;) {
     for (std::int64_t& slot : slots) slot = slot_before(level, slot);
   }
-  if (!order_.shuffle) return;
+  if (!order_.shuffle || (order_.is_mix && !has_blocks())) return;
   if (run_length_ == 1) {
     runs_.apply(slots.data(), std::ssize(slots));
     return;

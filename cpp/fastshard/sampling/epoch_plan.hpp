@@ -24,7 +24,12 @@ struct Order {
   // This many consecutive samples share stored data. Runs keep them together, up to an eighth of a block.
   std::int64_t neighbours = 1;
   std::int64_t chunk_samples = 1;  // The same, but kept together however small a block is.
+  bool is_mix =
+      false;  // Its places are shuffled already, and a full shuffle keeps them so that its shares hold.
 };
+
+// How many consecutive samples block shuffle moves together.
+std::int64_t run_length_of(const Order& order);
 
 // Steps that were done under one batching.
 struct Progress {

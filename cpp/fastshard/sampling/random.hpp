@@ -21,7 +21,7 @@ constexpr std::uint64_t derive_key(std::uint64_t key, std::uint64_t value) {
 }
 
 // What a key is for, so that the uses of one seed are independent.
-enum class Purpose : std::uint8_t { sequence, rotation, block, augmentation };
+enum class Purpose : std::uint8_t { sequence, rotation, block, augmentation, shares, laps, forks };
 
 constexpr std::uint64_t epoch_key(std::uint64_t seed, std::int64_t epoch, Purpose purpose) {
   return derive_key(derive_key(seed, epoch), static_cast<std::uint64_t>(purpose));

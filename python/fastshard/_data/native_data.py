@@ -1,16 +1,23 @@
-"""Recognises the datasets that the core can serve: ours, and subsets and concatenations of them."""
+"""Recognises the datasets that the core can serve: ours, and subsets, concatenations and mixes of them."""
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch.utils.data
 from torch.utils.data import ConcatDataset, Subset
 
 from .. import _native
+from .._files import reading
 from .dataset import Dataset
 from .samples import Samples
+
+_reading_copies: weakref.WeakKeyDictionary[Samples, Samples] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -19,12 +26,62 @@ class NativeData:
     parts: list[Samples]
 
 
+class Composite(torch.utils.data.Dataset[Any]):
+    """One of our datasets that is made of others, and has the core's view of them built."""
+
+    def _members(self) -> list[Any]:
+        raise NotImplementedError
+
+    def _native_data(self, substitutes: Mapping[Samples, Samples] | None = None) -> NativeData | None:
+        raise NotImplementedError
+
+    @cached_property
+    def _neighbours(self) -> dict[str, int]:
+        """Kept, since len(loader) asks for it and there may be thousands of members."""
+        kinds = "neighbours", "chunk_samples"
+        return {kind: max(neighbours(member, kind) for member in self._members()) for kind in kinds}
+
+
 def _is_plain(dataset: Any, base: type) -> bool:
     """Whether it is a `base` that fetches as `base` does. A subclass's own code must not be skipped."""
     methods = ("__getitem__", "__getitems__", "__len__")
     return isinstance(dataset, base) and all(
         getattr(type(dataset), name, None) is getattr(base, name, None) for name in methods
     )
+
+
+def _is_plain_composite(dataset: Any) -> bool:
+    if not isinstance(dataset, Composite):
+        return False
+    return _is_plain(dataset, next(base for base in type(dataset).__mro__ if base.__module__ == "fastshard"))
+
+
+def within(dataset: Any) -> Iterator[Any]:
+    """It and all that it is made of, whether or not the core can serve them."""
+    yield dataset
+    if isinstance(dataset, Composite):
+        members = dataset._members()
+    elif isinstance(dataset, Subset):
+        members = [dataset.dataset]
+    else:
+        members = getattr(dataset, "datasets", []) if isinstance(dataset, ConcatDataset) else []
+    for member in members:
+        yield from within(member)
+
+
+def read_together(parts: list[Samples]) -> dict[Samples, Samples]:
+    """Copies that use pread, of those that chose to be mapped and are together too large for that."""
+    mapped = [part for part in dict.fromkeys(parts) if part.io == "auto" and part.native.io() == "mmap"]
+    files, size = sum(len(part.paths) for part in mapped), sum(part.shards.bytes for part in mapped)
+    if reading.choose_io("auto", network=False, files=files, size=size) == "mmap":
+        return {}
+    for part in mapped:
+        if part not in _reading_copies:
+            copy = _reading_copies[part] = Samples.__new__(Samples)
+            vars(copy).update(vars(part), io="pread")
+            for built in ("native", "view", "_assembler"):
+                vars(copy).pop(built, None)
+    return {part: _reading_copies[part] for part in mapped}
 
 
 def neighbours(dataset: Any, kind: str = "neighbours") -> int:
@@ -36,14 +93,20 @@ def neighbours(dataset: Any, kind: str = "neighbours") -> int:
         return int(getattr(dataset._samples.native, kind))
     if _is_plain(dataset, Subset):
         return neighbours(dataset.dataset, kind)
+    if isinstance(dataset, Composite):
+        return dataset._neighbours[kind]
     members = dataset.datasets if _is_plain(dataset, ConcatDataset) else ()
     return max((neighbours(member, kind) for member in members), default=1)
 
 
-def find_native(dataset: Any) -> NativeData | None:
+def find_native(dataset: Any, substitutes: Mapping[Samples, Samples] | None = None) -> NativeData | None:
     if _is_plain(dataset, Dataset):
-        return NativeData(dataset._samples.view, [dataset._samples])
-    if _is_plain(dataset, Subset) and (whole := find_native(dataset.dataset)):
+        samples = (substitutes or {}).get(dataset._samples, dataset._samples)
+        return NativeData(samples.view, [samples])
+    if _is_plain_composite(dataset):
+        data: NativeData | None = dataset._native_data(substitutes)
+        return data
+    if _is_plain(dataset, Subset) and (whole := find_native(dataset.dataset, substitutes)):
         if isinstance(chosen := dataset.indices, range):
             step = chosen.step if len(chosen) > 1 else 1
             return NativeData(whole.view.slice(chosen.start, step, len(chosen)), whole.parts)
@@ -54,7 +117,7 @@ def find_native(dataset: Any) -> NativeData | None:
             )
         return NativeData(whole.view.subset(indices), whole.parts)
     if _is_plain(dataset, ConcatDataset):
-        members = [found for member in dataset.datasets if (found := find_native(member))]
+        members = [found for member in dataset.datasets if (found := find_native(member, substitutes))]
         parts = [part for member in members for part in member.parts]
         alike = all((part.structure, part.types) == (parts[0].structure, parts[0].types) for part in parts)
         if len(members) == len(dataset.datasets) and alike:

@@ -96,8 +96,8 @@ class PlanSampler(DistributedSampler[int]):
             check.warn(
                 f"{'skip_first_batches' if skipped else 'Something'} has built torch's loader around a "
                 "fastshard loader's sampler. That keeps the order, but is slower, does not augment and "
-                "draws no new patches. Set torch.utils.data.DataLoader = fastshard.DataLoader before "
-                "importing what builds it."
+                "draws no new patches or nested mixes. Set torch.utils.data.DataLoader = "
+                "fastshard.DataLoader before importing what builds it."
             )
         cursor.settle_seed()
         current = cursor.upcoming()

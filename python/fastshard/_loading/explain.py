@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Any
+
 from .._base.sizes import format_size
-from .._data.native_data import NativeData
+from .._data.mixes import Mix, Weighted
+from .._data.native_data import NativeData, within
+from .._data.samples import Samples
 from .._sampling.cursor import Cursor
 from .._sampling.order import Order
 from .._sampling.overlap import overlap_warning
 from .native_loader import NativeLoader
 
+_MOST_READERS_LISTED = 16
+
 
 def explain(cursor: Cursor, native: NativeLoader | None, workers: int) -> str:
-    lines = _order_lines(cursor)
+    lines = _order_lines(cursor) + list(_share_lines(cursor.order.dataset))
     if native is None:
         lines.append(
             ("reader", f"torch's own, with {workers} workers: the dataset is not a plain fastshard one")
@@ -43,16 +50,45 @@ def _order_lines(cursor: Cursor) -> list[tuple[str, str]]:
     ]
 
 
+def _share_lines(dataset: Any) -> Iterator[tuple[str, str]]:
+    for each in within(dataset):
+        if not isinstance(each, (Mix, Weighted)):
+            continue
+        length, shares = len(each), each._shares
+        epoch = f"{length:,} samples in " + ("an epoch" if each is dataset else "each of its own epochs")
+        if isinstance(each, Weighted):
+            least, most = shares.least_share() * length, shares.largest_share() * length
+            yield "weighted", f"{epoch}, from {len(shares):,}; each with a weight {least:.4g} to {most:.4g} times"
+            continue
+        yield "mix", f"{epoch}, from {len(shares):,} sources"
+        for source, member in enumerate(each.datasets):
+            share = shares.share(source)
+            count = f"{share * length:,.1f}".removesuffix(".0")
+            used = f"{count} samples, {share * length / max(len(member), 1):.3g} times its {len(member):,}"
+            yield f"source {source}", f"{100 * share:.4g}%: {used if share else 'left out'}"
+
+
+def _reader_lines(parts: list[Samples]) -> Iterator[tuple[str, str]]:
+    """A line for each dataset or, if there are many, for each way of reading them."""
+    groups: dict[object, list[Samples]] = {}
+    for at, part in enumerate(parts):
+        way = part.native.io(), part.file_system.name, part.stage
+        groups.setdefault(way if len(parts) > _MOST_READERS_LISTED else at, []).append(part)
+    for group in groups.values():
+        first, size = group[0], sum(part.shards.bytes for part in group)
+        files = f"{sum(len(part.paths) for part in group):,} files, {format_size(size)}"
+        yield "reader", f"{first.native.io()}: {files} on {first.file_system.name}"
+        if first.stage:
+            progress = [part.native.stage_progress() for part in group]
+            done, wanted = sum(each["staged_files"] for each in progress), sum(each["files"] for each in progress)
+            problem = next((each["problem"] for each in progress if each["problem"]), "")
+            yield "staging", f"{done:,} of {wanted:,} files in {first.stage}. {problem}".strip()
+
+
 def _native_lines(cursor: Cursor, native: NativeLoader) -> list[tuple[str, str]]:
     order, facts = cursor.order, native.loader.describe()
     lines = [("threads", f"{facts['threads']} ({facts['executor']}), {facts['instruction_set']} kernels")]
-    for part in native.data.parts:
-        files = f"{len(part.paths):,} files, {format_size(part.shards.bytes)}"
-        lines.append(("reader", f"{part.native.io()}: {files} on {part.file_system.name}"))
-        if part.stage:
-            progress = part.native.stage_progress()
-            staged = f"{progress['staged_files']:,} of {progress['files']:,} files in {part.stage}"
-            lines.append(("staging", f"{staged}. {progress['problem']}".strip()))
+    lines += _reader_lines(native.data.parts)
     run = facts["read_group_samples"]
     if order.shuffle or not order.own:
         run = order.plan(order.placement()).run_length

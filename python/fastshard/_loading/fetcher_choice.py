@@ -95,7 +95,9 @@ class FetcherChoice:
                 if self._batched
                 else item_packer(structure, collate, single=True)
             )
-            same_each_epoch = not order.shuffle and not native.loader.describe()["random"]
+            same_each_epoch = not (
+                order.shuffle or native.loader.describe()["random"] or native.data.view.changes_with_epoch
+            )
             return PlanFetcher(native, current, pack, any_epoch=same_each_epoch)
         sampler = self.loader._index_sampler
         return SamplerFetcher(

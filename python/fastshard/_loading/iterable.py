@@ -13,6 +13,7 @@ import torch.utils.data
 from .._base import arguments as check
 from .._data.dataset import to_tensors
 from .._data.fields import Augment, to_augment
+from .._data.mixes import describe_weights
 from .._data.native_data import NativeData, find_native
 from .._data.structure import nest
 from .._files.reading import default_memory
@@ -206,14 +207,15 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
     def _identity(self, order: Order, placement: Placement) -> Identity:
         view = self._data().view
         fingerprint = f"{view.fingerprint():016x}"
-        return Identity(len(view), fingerprint, order.seed(placement), order.shuffle, order.block_size, True)
+        seed, weights = order.seed(placement), describe_weights(self.dataset)
+        return Identity(len(view), fingerprint, seed, order.shuffle, order.block_size, True, weights)
 
     def _data(self) -> NativeData:
         data = find_native(self.dataset)
         if data is None:
             raise TypeError(
-                "dataset must be a fastshard.Dataset, or a Subset or ConcatDataset of like ones, with no "
-                f"__getitem__ of its own; got {type(self.dataset).__name__}. "
+                "dataset must be a fastshard.Dataset, or a Subset or ConcatDataset of like ones, or a Mix or "
+                f"Weighted of those, with no __getitem__ of its own; got {type(self.dataset).__name__}. "
                 "fastshard.DataLoader takes any dataset."
             )
         return data

@@ -14,6 +14,7 @@ from torch.utils.data.dataloader import DataLoader as TorchDataLoader
 
 from .._base import arguments as check
 from .._data.fields import Augment
+from .._data.mixes import Drawn
 from .._data.native_data import find_native
 from .._frameworks import ignite, lightning, ray, transformers
 from .._frameworks.accelerate import AccelerateHooks
@@ -237,7 +238,9 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
             settings = Settings(delivery.augment, self._threads, memory=delivery.memory)
             facts = build_loader(data, order, placement, settings).describe()
             if order.own:
-                self.sampler.draws = facts["random"]
+                # The sampler's indices tell a Mix its epoch, but not through a Subset or ConcatDataset.
+                nested = data.view.changes_with_epoch and not isinstance(self.dataset, Drawn)
+                self.sampler.draws = facts["random"] or nested
 
     def _target(self) -> torch.device | None:
         device = self._delivery.device or self._accelerate_device()

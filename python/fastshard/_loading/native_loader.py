@@ -52,7 +52,7 @@ def build_loader(
 ) -> _native.Loader:
     share = resources.cpu_share(placement) if settings.threads != 0 else 0
     loader = _native.Loader(
-        data.view,
+        data.view.drawn(order.drawing(placement).native()) if data.view.changes_with_epoch else data.view,
         native_augment(settings.augment),
         batch_size=order.batch_size,
         shuffle=order.shuffle or not order.own,
@@ -88,7 +88,7 @@ class NativeLoader:
 
     @staticmethod
     def key_for(data: NativeData, order: Order, placement: Placement, settings: Settings) -> object:
-        return data.view.fingerprint(), placement, order.seed(placement), settings
+        return data.view.fingerprint(), placement, order.seed(placement), order.imitated, settings
 
     def start(self, current: Pass) -> TensorStream:
         if self.closed:

@@ -122,8 +122,8 @@ def _indices(batch_at: Callable[[int], Batch | None], step: int, seed: int | Non
     while (batch := batch_at(step)) and batch.error is None:
         indices = batch.indices
         if type(indices) is list:
-            indices = [int(index) if isinstance(index, Repeat) else index for index in indices]
-        elif isinstance(indices, Repeat):
+            indices = [int(index) if type(index) is Repeat else index for index in indices]
+        elif type(indices) is Repeat:
             indices = int(indices)
         yield indices if seed is None else SeededBatch(indices, derive_seed(seed, step))
         step += 1

@@ -177,7 +177,8 @@ def statistics(
     `std` divides by `count`, as NumPy's does. No bit depends on the number of threads or ranks.
 
     Args:
-        dataset: A `Dataset`, or a `Subset` or `ConcatDataset` of them.
+        dataset: A `Dataset`, or a `Subset`, `ConcatDataset`, `Mix` or `Weighted` of them. Those two count
+            the samples of an unshuffled epoch 0, each as often as it comes.
         nodata: Another value to skip: one for all fields, or a dict by field.
         labels: The keys or positions of fields in which to count each value. True chooses the integer
             fields, or all if there are none.
@@ -190,7 +191,7 @@ def statistics(
     if data is None:
         raise TypeError(
             "statistics needs a fastshard.Dataset without a __getitem__ of its own, or a Subset or "
-            f"ConcatDataset of alike ones; got {type(dataset).__name__}"
+            f"ConcatDataset of alike ones, or a Mix or Weighted of those; got {type(dataset).__name__}"
         )
     distributed = check.flag(distributed, "distributed")
     return summarise(

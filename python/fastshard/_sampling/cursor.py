@@ -10,6 +10,7 @@ import torch
 import torch.utils.data
 
 from .._base import arguments as check
+from .._data.mixes import describe_weights
 from .._data.native_data import find_native
 from . import state as states
 from .order import Order
@@ -30,6 +31,7 @@ class Cursor:
         self.loaded: Position | None = None  # Until a pass uses it.
         self.latest: Pass | None = None
         self.fingerprint: str | None = None
+        self._weights: str | None = None  # Found together with the fingerprint.
         self.streaming: Streaming | None = None  # An iterable dataset's latest known state.
         self.streaming_loaded = False  # Whether that is from a state, and the dataset has yet to get it.
         self.loaded_complete = False  # Whether `loaded` has no batch left.
@@ -111,9 +113,10 @@ class Cursor:
             self.next_epoch, self._order_epoch = resumed.epoch + 1, None
 
     def imitate(self, other: Cursor) -> None:
-        """Makes the next pass augment as the next of `other` would."""
+        """Makes the next pass mix and augment as the next of `other` would."""
         other.settle_seed()
         self.order.restored_seed = other.order.seed(other.order.placement())
+        self.order.imitated = other.order.drawing(other.order.placement())
         self.next_epoch, self._order_epoch = other.next_epoch, other._order_epoch
 
     def settle_seed(self) -> None:
@@ -167,12 +170,14 @@ class Cursor:
 
     def identity(self) -> Identity:
         order = self.order
-        if self.fingerprint is None and (data := find_native(order.dataset)):
-            self.fingerprint = f"{data.view.fingerprint():016x}"
+        if self.fingerprint is None:
+            self._weights = describe_weights(order.dataset)
+            if data := find_native(order.dataset):
+                self.fingerprint = f"{data.view.fingerprint():016x}"
         seed = order.seed(order.placement())
         sized = hasattr(order.dataset, "__len__") and not _is_iterable(order.dataset)
         samples = len(order.dataset) if sized else 0
-        return Identity(samples, self.fingerprint, seed, order.shuffle, order.block_size, order.own)
+        return Identity(samples, self.fingerprint, seed, order.shuffle, order.block_size, order.own, self._weights)
 
     def position(self) -> Position:
         if self.loaded is not None:

@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from .. import _native
+from .._data.mixes import Drawn
 from .._data.native_data import find_native
+from .._data.places import Place
 from .._data.samples import native_augment
 from .order import Order
 from .passes import Pass
@@ -18,6 +20,10 @@ from .passes import Pass
 
 class Repeat(int):
     """An index that pads a batch. It keeps that meaning on its way through a framework's wrappers."""
+
+
+class RepeatedPlace(Repeat, Place):
+    pass
 
 
 class Batch:
@@ -34,6 +40,8 @@ class PlannedBatches:
     def __init__(self, order: Order, current: Pass, *, batched: bool = True) -> None:
         self._plan, self._batched = current.plan, batched
         self._reader = None
+        self._epoch = current.order_epoch
+        self._drawing = order.drawing(current.placement) if isinstance(order.dataset, Drawn) else None
         if order.block_size and self._plan and self._plan.steps and (data := find_native(order.dataset)):
             # Only the core knows the stored order in which block shuffle takes a subset.
             self._reader = _native.Loader(
@@ -49,7 +57,11 @@ class PlannedBatches:
     def at(self, step: int) -> Batch | None:
         if self._plan is None or step >= self._plan.steps:
             return None
-        indices = [Repeat(~index) if index < 0 else index for index in self._plan.batch(step, self._reader)]
+        planned = self._plan.batch(step, self._reader)
+        indices = [Repeat(~index) if index < 0 else index for index in planned]
+        if self._drawing is not None:
+            places = (RepeatedPlace(~index) if index < 0 else Place(index) for index in planned)
+            indices = [place.at(self._drawing, self._epoch) for place in places]
         return Batch(indices if self._batched else indices[0], len(indices))
 
     def release_before(self, step: int) -> None:

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 from .. import _native
 from .._base import arguments as check
+from .._data.mixes import Mix
 from .._data.native_data import neighbours
+from .._data.places import Drawing
 from .._system.launchers import BARE_VARIABLES
 from .._system.ranks import Placement, find_placement, horovod, torch_distributed
 from .state import TAILS, Progress
@@ -57,6 +59,7 @@ class Order:
     placed_in: int = 0  # A process id.
     placed_in_group: bool = False
     announced: Placement | None = None
+    imitated: Drawing | None = None  # That of the loader whose sampler is the given one.
 
     def __post_init__(self) -> None:
         self.batch_size = check.integer(self.batch_size, "batch_size", 1, 2**40)
@@ -158,7 +161,15 @@ class Order:
             history=earlier,
             neighbours=neighbours(self.dataset) if self.block_size else 1,
             chunk_samples=neighbours(self.dataset, "chunk_samples") if self.block_size else 1,
+            is_mix=isinstance(self.dataset, Mix),
         )
+
+    def drawing(self, placement: Placement) -> Drawing:
+        """How mixes draw. Under a given sampler that is in stored order, as for `dataset[i]`."""
+        if not self.own:
+            return self.imitated or Drawing()
+        run_length = self.plan(placement).run_length if self.block_size else 0
+        return Drawing(self.seed(placement), self.shuffle, run_length, run_length > 0)
 
     def batching(self, placement: Placement) -> tuple[int, int, str]:
         return placement.world_size, self.batch_size, self.tail

@@ -33,6 +33,7 @@ class Identity:
     shuffle: bool
     block_size: int | None
     own_order: bool  # False with a given sampler.
+    weights: str | None = None  # Of a Mix or Weighted, in a few words.
 
 
 class Snapshot(NamedTuple):
@@ -88,6 +89,8 @@ def to_dict(identity: Identity, position: Position) -> dict[str, Any]:
         "history": [list(progress) for progress in position.history],
         "finished": position.finished,
     }
+    if identity.weights is None:
+        del state["weights"]
     streaming: Any = position.streaming
     if streaming is not None:
         snapshots = [[each.pickled and pickle.loads(each.pickled), *each[1:]] for each in streaming.snapshots]
@@ -134,6 +137,7 @@ def from_dict(state: Any) -> tuple[Identity, Position]:
             check.flag(state["shuffle"], "shuffle"),
             None if state["block_size"] is None else check.integer(state["block_size"], "block_size", 1),
             check.flag(state["own_order"], "own_order"),
+            None if state.get("weights") is None else str(state["weights"]),
         )
         history = tuple(
             Progress(
@@ -170,7 +174,13 @@ def _differences(saved: Identity, ours: Identity, names: list[str]) -> list[str]
 
 def compare(saved: Identity, ours: Identity, *, seed_given: bool, data_may_change: bool) -> bool:
     """Raises unless the state fits. Returns whether it is of other data, which it has then warned of."""
-    of_data = _differences(saved, ours, ["samples"] + ["data"] * bool(saved.data and ours.data))
+    if saved.weights and ours.weights and saved.weights != ours.weights:
+        raise ValueError(
+            f"This state is for other weights: the shares are {saved.weights} in the state and {ours.weights} "
+            "here. To resume, give the weights that it was saved with. To start a new phase with these, "
+            "leave the loader's state out and give the loader another seed, which shuffles each source afresh."
+        )
+    of_data = _differences(saved, ours, ["samples"] + ["data"] * bool(saved.data and ours.data) + ["weights"])
     of_order = _differences(saved, ours, ["shuffle", "block_size", "own_order"] + ["seed"] * seed_given)
     if of_order or (of_data and not data_may_change):
         raise ValueError(
