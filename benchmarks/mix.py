@@ -53,7 +53,9 @@ def timed(batches: Iterator, queued: int, seconds: float) -> tuple[float, float]
     return rates
 
 
-def duel(sides: list, settings: dict, args: argparse.Namespace, *, warm_up: bool = True) -> list[list[tuple[float, float]]]:
+def duel(
+    sides: list, settings: dict, args: argparse.Namespace, *, warm_up: bool = True
+) -> list[list[tuple[float, float]]]:
     """Each side's rates in short alternating rounds, so that a noisy machine slows both alike."""
     loaders = [fs.DataLoader(side, shuffle=True, seed=0, **settings) for side in sides]
     streams = list(map(endless, loaders))
@@ -69,10 +71,14 @@ def duel(sides: list, settings: dict, args: argparse.Namespace, *, warm_up: bool
 
 
 def speed(work: Path, args: argparse.Namespace) -> None:
-    print("| Rows | Sources | Shuffle | One dataset, samples/s | Mix | Ratio (target 0.9) | Ratio by CPU time |")
+    print(
+        "| Rows | Sources | Shuffle | One dataset, samples/s | Mix | Ratio (target 0.9) | Ratio by CPU time |"
+    )
     print("|-|-|-|-|-|-|-|")
     rng = np.random.default_rng(0)
-    for (name, (opening, row_bytes, settings)), count in itertools.product(WORKLOADS.items(), (3, args.sources)):
+    for (name, (opening, row_bytes, settings)), count in itertools.product(
+        WORKLOADS.items(), (3, args.sources)
+    ):
         # Unequal sources whose weights follow their sizes, so that both sides read the same rows as often.
         rows = np.maximum(rng.dirichlet(np.full(count, 4)) * args.mib * MIB // row_bytes, 2).astype(int)
         paths = [work / f"{number:05}.bin" for number in range(count)]
@@ -84,7 +90,10 @@ def speed(work: Path, args: argparse.Namespace) -> None:
             rounds = duel(sides, {**settings, "block_size": block_size}, args)
             one, mixed = (median(each[side][0] for each in rounds) for side in range(2))
             wall, cpu = (median(ours[kind] / theirs[kind] for theirs, ours in rounds) for kind in range(2))
-            print(f"| {name} | {count:,} | {shuffle} | {one:,.0f} | {mixed:,.0f} | {wall:.2f} | {cpu:.2f} |", flush=True)
+            print(
+                f"| {name} | {count:,} | {shuffle} | {one:,.0f} | {mixed:,.0f} | {wall:.2f} | {cpu:.2f} |",
+                flush=True,
+            )
         for path in paths:
             path.unlink()
 
@@ -95,7 +104,9 @@ def own_memory() -> int:
     return 1024 * sum(int(lines.get(key, "0").split()[0]) for key in ("RssAnon", "VmPTE"))
 
 
-def first_batch(make: Callable[[], object], state: dict | None, **settings: object) -> tuple[float, dict, int]:
+def first_batch(
+    make: Callable[[], object], state: dict | None, **settings: object
+) -> tuple[float, dict, int]:
     """The time to it from open datasets, a state late in a late epoch, and the memory then in use."""
     start = time.perf_counter()
     with closing(fs.DataLoader(make(), 8, True, seed=0, rank=5, world_size=64, **settings)) as loader:
@@ -139,7 +150,9 @@ def scale(work: Path, args: argparse.Namespace) -> None:
 
 
 def weighted(work: Path, args: argparse.Namespace) -> None:
-    print("| Samples | Making it, s | Bytes held for each (target 16) | At the peak | Samples/s | Unweighted |")
+    print(
+        "| Samples | Making it, s | Bytes held for each (target 16) | At the peak | Samples/s | Unweighted |"
+    )
     print("|-|-|-|-|-|-|")
     count, path = int(args.samples), work / "sparse.bin"
     with path.open("wb") as file:
@@ -155,7 +168,10 @@ def weighted(work: Path, args: argparse.Namespace) -> None:
     held = process.memory_info().rss - before
     peak = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) - before
     ours, theirs = (median(each[side][0] for each in rounds) for side in range(2))
-    print(f"| {count:,} | {seconds:.1f} | {held / count:.1f} | {peak / count:.1f} | {ours:,.0f} | {theirs:,.0f} |")
+    print(
+        f"| {count:,} | {seconds:.1f} | {held / count:.1f} | {peak / count:.1f} "
+        f"| {ours:,.0f} | {theirs:,.0f} |"
+    )
 
 
 def main(argv: list[str] | None = None) -> None:

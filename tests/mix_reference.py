@@ -105,7 +105,9 @@ def mixed_epochs(sizes, weights, length, seed=None):
         first, ends = spaced([weights[source] for source in leaves], length, seed, epoch)
         ends = [math.floor(end + first) for end in ends]
         quotas = {source: end - start for source, start, end in zip(leaves, ends, ends[1:])}
-        yield listed(tree, quotas, map(key_of, itertools.repeat(key_of(seed, epoch, FORKS)), itertools.count()))
+        yield listed(
+            tree, quotas, map(key_of, itertools.repeat(key_of(seed, epoch, FORKS)), itertools.count())
+        )
 
 
 def weighted_epoch(weights, length, epoch, seed=None):

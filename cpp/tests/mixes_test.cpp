@@ -23,7 +23,8 @@ TEST_CASE("A mix holds its shares, and carries on through its sources") {
     for (auto stream = loader.read_epoch(epoch); auto batch = stream->next();) {
       const std::vector<std::int32_t> numbers = numbers_in(*batch);
       for (const std::int32_t number : numbers) ++times[number];
-      if (block_size == 0) REQUIRE(std::ranges::count_if(numbers, [](int number) { return number < 100; }) == 10);
+      if (block_size == 0)
+        REQUIRE(std::ranges::count_if(numbers, [](int number) { return number < 100; }) == 10);
     }
   }
   REQUIRE(std::count(times.begin(), times.begin() + 100, 3) == 100);

@@ -44,7 +44,11 @@ def nest(rng, leaves, depth):
         datasets, epochs = zip(*(nest(rng, leaves, rng.randrange(depth)) for _ in range(rng.randint(1, 3))))
         if kind == "join":
             return ConcatDataset(datasets), lambda epoch: [row for each in epochs for row in each(epoch)]
-        weights, length, sizes = [rng.randint(1, 5) for _ in datasets], rng.randint(20, 60), [*map(len, datasets)]
+        weights, length, sizes = (
+            [rng.randint(1, 5) for _ in datasets],
+            rng.randint(20, 60),
+            [*map(len, datasets)],
+        )
 
         def mixed(epoch):
             counts, laps = Counter(), {}
@@ -62,7 +66,9 @@ def nest(rng, leaves, depth):
     size = len(dataset)
     if kind == "weighted":
         weights = [1, *(rng.randint(0, 4) for _ in range(size - 1))]
-        return fs.Weighted(dataset, weights), lambda at: [*np.take(epochs(at), weighted_epoch(weights, size, at))]
+        return fs.Weighted(dataset, weights), lambda at: [
+            *np.take(epochs(at), weighted_epoch(weights, size, at))
+        ]
     indices = rng.choices(range(-size, size), k=rng.randint(10, 40)) if kind == "list" else range(size)[::-2]
     return Subset(dataset, indices), lambda epoch: [*np.take(epochs(epoch), indices)]
 
@@ -136,7 +142,9 @@ def test_every_visit_has_its_own_turn_and_patch():
     scenes = pictures(2, (1, 40, 40))
     fields = fs.Field(), fs.Info("source"), fs.Info("place")
     cuts = fs.Patches(8, 1), fs.Tiles(8)
-    mix = fs.Mix([fs.Dataset(scenes[n : n + 1], fields, patches=cut) for n, cut in enumerate(cuts)], length=50)
+    mix = fs.Mix(
+        [fs.Dataset(scenes[n : n + 1], fields, patches=cut) for n, cut in enumerate(cuts)], length=50
+    )
     for block_size in None, 32:
         ((patches, sources, places),) = fs.DataLoader(mix, 50, True, block_size=block_size, seed=0)
         for patch, source, (_, y, x) in zip(patches, sources, places):
@@ -216,7 +224,9 @@ def test_explain_lists_each_source():
 
 
 def pickled_example():
-    return fs.Mix([fs.Weighted(numbers(0, 5), [0.1, 0, 1 / 3, 2, 1e-9]), numbers(10, 9)], [0.7, 0.3], length=30)
+    return fs.Mix(
+        [fs.Weighted(numbers(0, 5), [0.1, 0, 1 / 3, 2, 1e-9]), numbers(10, 9)], [0.7, 0.3], length=30
+    )
 
 
 def test_pickles_name_only_public_classes_and_keep_order_and_state():
@@ -265,7 +275,10 @@ def test_weights_of_any_type(weights):
         (lambda a: fs.Mix([a, numbers(0, 3, {"x": fs.Field()})]), "source 1 .* gives {'x'"),
         (lambda a: fs.Mix([a, "more/*.npy"]), "Source 1 must be a dataset"),
         (lambda a: fs.Mix([a, fs.IterableDataset(a, 2)]), "Source 1 must be a dataset with a length"),
-        (lambda a: fs.Mix([numbers(0, 3, fs.Info("source")), [7]]), "source 1 is a list that torch's workers"),
+        (
+            lambda a: fs.Mix([numbers(0, 3, fs.Info("source")), [7]]),
+            "source 1 is a list that torch's workers",
+        ),
         (lambda a: fs.Mix(a), "list of datasets, got Dataset"),
         (lambda a: fs.Mix([]), "at least one"),
         (lambda a: fs.Mix([a], length=0), "length must be at least 1"),

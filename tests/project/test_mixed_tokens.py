@@ -15,7 +15,9 @@ from mix_reference import mixed_epochs
 
 def test_a_killed_mixture_resumes_on_more_ranks_with_the_windows_that_were_left(tmp_path):
     sizes, weights = [300, 41, 7], [5, 3, 2]
-    corpora = [np.random.default_rng(size).integers(50257, size=size * 1024 + 1, dtype="u2") for size in sizes]
+    corpora = [
+        np.random.default_rng(size).integers(50257, size=size * 1024 + 1, dtype="u2") for size in sizes
+    ]
     paths = [tmp_path / f"{size}.bin" for size in sizes]
     for tokens, path in zip(corpora, paths):
         tokens.tofile(path)
@@ -39,5 +41,18 @@ def test_the_benchmark_runs(tmp_path, capsys, monkeypatch):
     monkeypatch.syspath_prepend(benchmarks)
     sizes = ["--sources", "12", "--mib", "1", "--tokens", "1e7", "--samples", "1e4"]
     main = runpy.run_path(str(benchmarks / "mix.py"))["main"]
-    main(["speed", "scale", "weighted", "--folder", str(tmp_path), *sizes, "--rounds", "1", "--seconds", "0.01"])
+    main(
+        [
+            "speed",
+            "scale",
+            "weighted",
+            "--folder",
+            str(tmp_path),
+            *sizes,
+            "--rounds",
+            "1",
+            "--seconds",
+            "0.01",
+        ]
+    )
     assert capsys.readouterr().out.count("\n|-") == 3

@@ -139,7 +139,9 @@ def test_classes_that_take_turns_do_not_alias_with_the_spacing():
 
 
 def test_a_mix_within_a_mix_carries_on_too():
-    inner = fs.Mix([fs.Dataset(np.arange(*span), FIELDS) for span in ((0, 11), (100, 150))], [2, 1], length=17)
+    inner = fs.Mix(
+        [fs.Dataset(np.arange(*span), FIELDS) for span in ((0, 11), (100, 150))], [2, 1], length=17
+    )
     outer = fs.Mix([inner, fs.Dataset(np.arange(200, 230), FIELDS)], [3, 1], length=40)
     for options in {}, {"shuffle": True}, {"shuffle": True, "block_size": 128}:
         loaders, drawn = ranks(outer, 2, batch_size=4, seed=3, **options), Counter()
@@ -192,6 +194,8 @@ def test_a_late_step_of_a_vast_epoch_needs_none_before_it():
     weights = np.random.default_rng(0).random(1000)
     mix = fs.Mix([counting(1000)] * 1000, weights, length=10**15)
     (loader,) = ranks(mix, 1, batch_size=4096, shuffle=True, seed=0)
-    loader.load_state_dict({**loader.state_dict(), "epoch": 10**9, "history": [[512, 8, "exact", 2 * 10**11]]})
+    loader.load_state_dict(
+        {**loader.state_dict(), "epoch": 10**9, "history": [[512, 8, "exact", 2 * 10**11]]}
+    )
     for batch in global_batches([loader], 3):
         assert_shares(batch, weights, 2)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,7 @@ from .weights import describe, to_shares
 
 _PICKLE_VERSION = 1
 _MAX_LENGTH = 2**56
-_NOT_PICKLED = ("_shares", "_data", "_reader", "_fetched", "_neighbours")
+_NOT_PICKLED = ("_shares", "_data", "_is_settled", "_reader", "_fetched", "_neighbours")
 
 
 def _size_of(dataset: Any, name: str) -> int:
@@ -77,7 +76,7 @@ class Drawn(Composite):
             self._warn_of_one_epoch(len(places))
         reader = self._reader_for(drawing)
         if self._data is None:
-            samples = [self._fetch(*reader.locate(place, epoch), drawing) for place in places]
+            samples = [self._fetch(drawing, *reader.locate(place, epoch)) for place in places]
             return torch.utils.data.default_collate(samples) if several else samples[0]
         arrays, part = reader.read(places, drawing.seed, epoch), self._data.parts[0]
         arrays = arrays if several else [array[0, ...] for array in arrays]
@@ -102,10 +101,6 @@ class Drawn(Composite):
         """Whether an epoch may lack a sample that has a weight."""
         raise NotImplementedError
 
-    @cached_property
-    def _data(self) -> NativeData | None:
-        return self._native_data()
-
     def _checked(self, index: Any) -> int:
         place = check.integer(index, "A dataset's index")
         if not -self._length <= place < self._length:
@@ -120,7 +115,7 @@ class Drawn(Composite):
             kept = self._reader = drawing, reader or self._locator(native)
         return kept[1]
 
-    def _fetch(self, source: int, index: int, lap: int, drawing: Drawing) -> Any:
+    def _fetch(self, drawing: Drawing, source: int, index: int, lap: int) -> Any:
         member = self._member(source)
         return member[Place(index).at(drawing.within(source), lap) if isinstance(member, Drawn) else index]
 
@@ -161,7 +156,9 @@ class Mix(Drawn):
     def __init__(
         self, datasets: Iterable[Any], weights: ArrayLike | None = None, *, length: int | None = None
     ) -> None:
-        if isinstance(datasets, (str, Mapping, torch.utils.data.Dataset)) or not isinstance(datasets, Iterable):
+        if isinstance(datasets, (str, Mapping, torch.utils.data.Dataset)) or not isinstance(
+            datasets, Iterable
+        ):
             raise TypeError(f"Mix takes a list of datasets, got {type(datasets).__name__}.")
         self._datasets = tuple(datasets)
         if not self._datasets:
@@ -176,7 +173,7 @@ class Mix(Drawn):
                     "it a weight of 0, or leave it out."
                 )
         self._length = check.integer(sum(self._sizes) if length is None else length, "length", 1, _MAX_LENGTH)
-        if self._native_data() is None:
+        if find_native(self) is None:
             self._refuse_info_of_source()
 
     @property

@@ -25,6 +25,10 @@ class NativeData:
     view: _native.View
     parts: list[Samples]
 
+    @cached_property
+    def fingerprint(self) -> int:
+        return self.view.fingerprint()
+
 
 class Composite(torch.utils.data.Dataset[Any]):
     """One of our datasets that is made of others, and has the core's view of them built."""
@@ -34,6 +38,15 @@ class Composite(torch.utils.data.Dataset[Any]):
 
     def _native_data(self, substitutes: Mapping[Samples, Samples] | None = None) -> NativeData | None:
         raise NotImplementedError
+
+    @cached_property
+    def _data(self) -> NativeData | None:
+        return self._native_data()
+
+    @cached_property
+    def _is_settled(self) -> bool:
+        """Whether `_data` holds for good, which saves building it in each pass. A Subset may be changed."""
+        return all(isinstance(each, (Dataset, Composite)) for each in within(self))
 
     @cached_property
     def _neighbours(self) -> dict[str, int]:
@@ -104,7 +117,8 @@ def find_native(dataset: Any, substitutes: Mapping[Samples, Samples] | None = No
         samples = (substitutes or {}).get(dataset._samples, dataset._samples)
         return NativeData(samples.view, [samples])
     if _is_plain_composite(dataset):
-        data: NativeData | None = dataset._native_data(substitutes)
+        kept = dataset._is_settled and substitutes is None
+        data: NativeData | None = dataset._data if kept else dataset._native_data(substitutes)
         return data
     if _is_plain(dataset, Subset) and (whole := find_native(dataset.dataset, substitutes)):
         if isinstance(chosen := dataset.indices, range):

@@ -28,7 +28,7 @@ def to_shares(weights: Any, count: int, owner: str) -> _native.Shares:
     if len(array) != count:
         lacking = f"{owner} {len(array)} has none" if len(array) < count else f"there is no {owner} {count}"
         raise ValueError(
-            f"There are {len(array):,} weights for {count:,} {owner}s, so {lacking}. Give one for each {owner}."
+            f"There are {len(array):,} weights for {count:,} {owner}s, so {lacking}. Give one for each."
         )
     if array.dtype.kind not in "biuf":
         for at, weight in enumerate(weights):

@@ -58,7 +58,10 @@ def _share_lines(dataset: Any) -> Iterator[tuple[str, str]]:
         epoch = f"{length:,} samples in " + ("an epoch" if each is dataset else "each of its own epochs")
         if isinstance(each, Weighted):
             least, most = shares.least_share() * length, shares.largest_share() * length
-            yield "weighted", f"{epoch}, from {len(shares):,}; each with a weight {least:.4g} to {most:.4g} times"
+            yield (
+                "weighted",
+                f"{epoch}, from {len(shares):,}; each with a weight {least:.4g} to {most:.4g} times",
+            )
             continue
         yield "mix", f"{epoch}, from {len(shares):,} sources"
         for source, member in enumerate(each.datasets):
@@ -80,7 +83,10 @@ def _reader_lines(parts: list[Samples]) -> Iterator[tuple[str, str]]:
         yield "reader", f"{first.native.io()}: {files} on {first.file_system.name}"
         if first.stage:
             progress = [part.native.stage_progress() for part in group]
-            done, wanted = sum(each["staged_files"] for each in progress), sum(each["files"] for each in progress)
+            done, wanted = (
+                sum(each["staged_files"] for each in progress),
+                sum(each["files"] for each in progress),
+            )
             problem = next((each["problem"] for each in progress if each["problem"]), "")
             yield "staging", f"{done:,} of {wanted:,} files in {first.stage}. {problem}".strip()
 

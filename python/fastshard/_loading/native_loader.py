@@ -88,7 +88,7 @@ class NativeLoader:
 
     @staticmethod
     def key_for(data: NativeData, order: Order, placement: Placement, settings: Settings) -> object:
-        return data.view.fingerprint(), placement, order.seed(placement), order.imitated, settings
+        return data.fingerprint, placement, order.seed(placement), order.imitated, settings
 
     def start(self, current: Pass) -> TensorStream:
         if self.closed:

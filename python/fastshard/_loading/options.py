@@ -35,7 +35,8 @@ class Delivery:
             refuse(
                 {"memory": memory, "augment": None if augment == Augment() else augment},
                 "with this dataset, which torch's workers fetch. It needs a fastshard.Dataset, or a Subset "
-                "or ConcatDataset of like ones, or a Mix or Weighted of those, with no __getitem__ of its own.",
+                "or ConcatDataset of like ones, or a Mix or Weighted of those, with no "
+                "__getitem__ of its own.",
             )
         if device is not None:
             cuda.check_device(device)

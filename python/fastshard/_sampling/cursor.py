@@ -173,11 +173,13 @@ class Cursor:
         if self.fingerprint is None:
             self._weights = describe_weights(order.dataset)
             if data := find_native(order.dataset):
-                self.fingerprint = f"{data.view.fingerprint():016x}"
+                self.fingerprint = f"{data.fingerprint:016x}"
         seed = order.seed(order.placement())
         sized = hasattr(order.dataset, "__len__") and not _is_iterable(order.dataset)
         samples = len(order.dataset) if sized else 0
-        return Identity(samples, self.fingerprint, seed, order.shuffle, order.block_size, order.own, self._weights)
+        return Identity(
+            samples, self.fingerprint, seed, order.shuffle, order.block_size, order.own, self._weights
+        )
 
     def position(self) -> Position:
         if self.loaded is not None:

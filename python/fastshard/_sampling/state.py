@@ -176,9 +176,10 @@ def compare(saved: Identity, ours: Identity, *, seed_given: bool, data_may_chang
     """Raises unless the state fits. Returns whether it is of other data, which it has then warned of."""
     if saved.weights and ours.weights and saved.weights != ours.weights:
         raise ValueError(
-            f"This state is for other weights: the shares are {saved.weights} in the state and {ours.weights} "
-            "here. To resume, give the weights that it was saved with. To start a new phase with these, "
-            "leave the loader's state out and give the loader another seed, which shuffles each source afresh."
+            f"This state is for other weights: the shares are {saved.weights} in the state and "
+            f"{ours.weights} here. To resume, give the weights that it was saved with. To start a new phase "
+            "with these, leave the loader's state out and give the loader another seed, which shuffles each "
+            "source afresh."
         )
     of_data = _differences(saved, ours, ["samples"] + ["data"] * bool(saved.data and ours.data) + ["weights"])
     of_order = _differences(saved, ours, ["shuffle", "block_size", "own_order"] + ["seed"] * seed_given)
