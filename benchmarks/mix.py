@@ -114,7 +114,7 @@ def first_batch(
             loader.load_state_dict(state)
         next(batches := iter(loader))
         seconds, memory = time.perf_counter() - start, own_memory()
-        late = {"epoch": 1000, "history": [[128, 2, "exact", len(loader.dataset) // 300 + 1]]}
+        late = {"epoch": 1000, "history": [[128, 2, "exact", len(loader.dataset) // 400]]}
         del batches
         return seconds, {**loader.state_dict(), **late}, memory
 

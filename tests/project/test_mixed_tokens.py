@@ -39,7 +39,7 @@ def test_a_killed_mixture_resumes_on_more_ranks_with_the_windows_that_were_left(
 def test_the_benchmark_runs(tmp_path, capsys, monkeypatch):
     benchmarks = EXAMPLES.parent / "benchmarks"
     monkeypatch.syspath_prepend(benchmarks)
-    sizes = ["--sources", "12", "--mib", "1", "--tokens", "1e7", "--samples", "1e4"]
+    sizes = ["--sources", "12", "--mib", "1", "--tokens", "1e9", "--samples", "1e4"]
     main = runpy.run_path(str(benchmarks / "mix.py"))["main"]
     main(
         [

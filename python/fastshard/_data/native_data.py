@@ -14,6 +14,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 from .. import _native
 from .._files import reading
+from .._system import resources
 from .dataset import Dataset
 from .samples import Samples
 
@@ -82,18 +83,24 @@ def within(dataset: Any) -> Iterator[Any]:
         yield from within(member)
 
 
+def _reading_copy(part: Samples) -> Samples:
+    """It shares the files' descriptions."""
+    copy = Samples.__new__(Samples)
+    vars(copy).update(vars(part), io="pread")
+    for built in ("native", "view", "_assembler"):
+        vars(copy).pop(built, None)
+    len(copy.view)  # Opens it now.
+    return copy
+
+
 def read_together(parts: list[Samples]) -> dict[Samples, Samples]:
     """Copies that use pread, of those that chose to be mapped and are together too large for that."""
     mapped = [part for part in dict.fromkeys(parts) if part.io == "auto" and part.native.io() == "mmap"]
     files, size = sum(len(part.paths) for part in mapped), sum(part.shards.bytes for part in mapped)
     if reading.choose_io("auto", network=False, files=files, size=size) == "mmap":
         return {}
-    for part in mapped:
-        if part not in _reading_copies:
-            copy = _reading_copies[part] = Samples.__new__(Samples)
-            vars(copy).update(vars(part), io="pread")
-            for built in ("native", "view", "_assembler"):
-                vars(copy).pop(built, None)
+    with resources.holding_memory_limit():
+        _reading_copies.update({part: _reading_copy(part) for part in mapped if part not in _reading_copies})
     return {part: _reading_copies[part] for part in mapped}
 
 
