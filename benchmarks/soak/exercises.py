@@ -16,7 +16,7 @@ import torch
 import fastshard as fs
 
 from .cases import Case
-from .nestings import nest
+from .nestings import mixed, nest
 from .scene_cases import SceneCase
 
 
@@ -97,13 +97,15 @@ class Trial:
             self.case.check([torch.cat(parts) for parts in zip(*batches)])
 
     def nested(self) -> int:
-        """Subsets and joins of the case's dataset give its rows, each as often as they hold it."""
+        """Subsets, joins and mixes of the case's dataset give its rows, each as often as they hold it."""
         rng = self.rng
         readers = [
             {"io": rng.choice(["mmap", "pread"]), "stage": rng.choice([None, None, self.folder / "stage"])}
             for _ in range(rng.randint(1, 2))
         ]
         dataset, wanted = nest(rng, [self.case.dataset(**reader) for reader in readers], 3)
+        if rng.random() < 0.5:
+            dataset, wanted = mixed(rng, dataset, wanted)
         options = {**self.order, **self.partition(len(wanted)), "tail": "pad", "augment": self.case.augment}
         options.update(num_workers=rng.randint(0, 3), memory=rng.choice([None, "256MiB"]))
         self.history.append({"nested": readers, **options})

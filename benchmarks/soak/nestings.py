@@ -1,4 +1,4 @@
-"""Random nestings of Subset and ConcatDataset."""
+"""Random nestings of Subset, ConcatDataset, Mix and Weighted."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from random import Random
 
 import numpy as np
 from torch.utils.data import ConcatDataset, Dataset, Subset
+
+import fastshard as fs
 
 
 def nest(rng: Random, leaves: list[Dataset], depth: int) -> tuple[Dataset, np.ndarray]:
@@ -24,3 +26,12 @@ def nest(rng: Random, leaves: list[Dataset], depth: int) -> tuple[Dataset, np.nd
     else:
         indices = everything[rng.randrange(len(everything)) :: rng.choice([1, 2, 5, -1, -3])][: len(rows)]
     return Subset(dataset, indices), rows[list(indices)]
+
+
+def mixed(rng: Random, dataset: Dataset, rows: np.ndarray) -> tuple[Dataset, np.ndarray]:
+    """A mix of the dataset and a weighting of it, in whole multiples, so that every order has these rows."""
+    times = np.array([1, *rng.choices(range(3), k=len(rows) - 1)])
+    weighted, laps = fs.Weighted(dataset, times, length=int(times.sum())), rng.randint(1, 2)
+    counts = [laps * len(rows), len(weighted)]
+    mix = fs.Mix([dataset, weighted], counts, length=sum(counts))
+    return mix, np.concatenate([np.tile(rows, laps), rows.repeat(times)])

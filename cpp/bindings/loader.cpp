@@ -17,13 +17,14 @@ std::shared_ptr<EpochPlan> make_plan(std::int64_t samples, std::uint64_t seed, b
                                      std::int64_t block_size, std::int64_t epoch, std::int64_t world_size,
                                      std::int64_t batch_size, const std::string& tail, std::int64_t rank,
                                      const std::vector<Entry>& entries, std::int64_t neighbours,
-                                     std::int64_t chunk_samples) {
+                                     std::int64_t chunk_samples, bool is_mix) {
   std::vector<Progress> history;
   history.reserve(entries.size());
   for (const auto& [ranks, batch, then, steps] : entries)
     history.push_back({{ranks, batch, to_tail(then)}, steps});
-  return std::make_shared<EpochPlan>(Order{samples, seed, shuffle, block_size, neighbours, chunk_samples},
-                                     epoch, Batching{world_size, batch_size, to_tail(tail)}, rank, history);
+  return std::make_shared<EpochPlan>(
+      Order{samples, seed, shuffle, block_size, neighbours, chunk_samples, is_mix}, epoch,
+      Batching{world_size, batch_size, to_tail(tail)}, rank, history);
 }
 
 // With a loader, the indices are those that it reads: a subset's in stored order, under block shuffle.
@@ -155,7 +156,8 @@ void bind_loader(py::module_& module) {
   plan_class
       .def(py::init(&make_plan), py::kw_only(), "samples"_a, "seed"_a = 0, "shuffle"_a = false,
            "block_size"_a = 0, "epoch"_a = 0, "world_size"_a = 1, "batch_size"_a, "tail"_a = "exact",
-           "rank"_a = 0, "history"_a = std::vector<Entry>{}, "neighbours"_a = 1, "chunk_samples"_a = 1)
+           "rank"_a = 0, "history"_a = std::vector<Entry>{}, "neighbours"_a = 1, "chunk_samples"_a = 1,
+           "is_mix"_a = false)
       .def_property_readonly("run_length", &EpochPlan::run_length)
       .def_property_readonly("steps", &EpochPlan::steps)
       .def_property_readonly("dropped", [](const EpochPlan& plan) { return plan.partition().dropped(); })

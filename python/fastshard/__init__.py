@@ -13,6 +13,7 @@ from ._data.ranges import Jitter, Range
 
 if TYPE_CHECKING:
     from ._data.dataset import Dataset
+    from ._data.mixes import Mix, Weighted
     from ._loading.iterable import IterableDataset
     from ._loading.loader import DataLoader
     from ._loading.stitch import stitch
@@ -36,11 +37,13 @@ __all__ = [
     "IterableDataset",
     "Jitter",
     "LoaderStats",
+    "Mix",
     "Patches",
     "Range",
     "Statistics",
     "Tiles",
     "Vector",
+    "Weighted",
     "Writer",
     "statistics",
     "stitch",
@@ -53,7 +56,9 @@ _LAZY = {
     "FieldStatistics": "_prepare.summary",
     "IterableDataset": "_loading.iterable",
     "LoaderStats": "_monitoring.stats",
+    "Mix": "_data.mixes",
     "Statistics": "_prepare.statistics",
+    "Weighted": "_data.mixes",
     "Writer": "_prepare.writer",
     "statistics": "_prepare.statistics",
     "stitch": "_loading.stitch",

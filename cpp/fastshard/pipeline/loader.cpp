@@ -18,7 +18,8 @@ std::shared_ptr<const EpochPlan> Loader::plan(std::int64_t epoch, std::span<cons
                     options.shuffle,
                     options.block_size,
                     pipeline_->assembler.view().neighbours(),
-                    pipeline_->assembler.view().chunk_samples()};
+                    pipeline_->assembler.view().chunk_samples(),
+                    pipeline_->assembler.view().is_mix()};
   return std::make_shared<EpochPlan>(
       order, epoch, Batching{options.world_size, options.batch_size, options.tail}, options.rank, history);
 }

@@ -19,7 +19,8 @@ LoaderOptions checked(LoaderOptions options) {
 
 Pipeline::Pipeline(View view, const LoaderOptions& given, std::shared_ptr<Meter> given_meter)
     : options(checked(given)),
-      assembler(std::move(view), options.augment, select_kernels(), access_pattern(options)),
+      assembler(std::move(view).drawn_for(options.seed, options.shuffle, options.block_size), options.augment,
+                select_kernels(), access_pattern(options)),
       stored_order(options.block_size > 0 ? assembler.view().stored_order() : std::vector<std::int64_t>{}),
       memory(assembler, options, std::ssize(stored_order) * 8),
       meter(given_meter ? std::move(given_meter) : std::make_shared<Meter>()),
@@ -45,7 +46,8 @@ void Pipeline::fill_indices(const Span& span, std::int64_t first, std::span<std:
 Picks Pipeline::picks(const Span& span, std::int64_t first, std::span<std::int64_t> indices) const {
   fill_indices(span, first, indices);
   return {indices, epoch_key(options.seed, span.epoch, Purpose::augmentation),
-          span.given && span.position >= 0 ? std::optional(span.position + first) : std::nullopt};
+          span.given && span.position >= 0 ? std::optional(span.position + first) : std::nullopt,
+          assembler.view().picks(indices, span.epoch)};
 }
 
 std::int64_t Pipeline::allocated_bytes() const {

@@ -35,6 +35,7 @@ bool ReadGroup::looks_cached() const {
 
 void ReadGroup::plan(bool cold, std::int64_t readers) {
   const Assembler& assembler = pipeline_.assembler;
+  if (!cold && !assembler.reads_ahead_when_warm()) return;
   const auto reads_ahead = [&](const auto& store) { return store->reads_ahead(cold); };
   if (std::ranges::none_of(assembler.parts(),
                            [&](const auto& part) { return std::ranges::any_of(part->stores, reads_ahead); }))

@@ -278,6 +278,10 @@ Assembler::Assembler(View view, const Augment& augment, const Kernels& kernels,
              describe(part->types), ". Make them agree with fields.");
     }
     costs_ += part->costs;
+    // A chunked store, or a buffered one that follows staging, may come to read ahead later.
+    reads_ahead_when_warm_ =
+        reads_ahead_when_warm_ || part->costs.buffered || context_.chunks ||
+        std::ranges::any_of(part->stores, [](const auto& store) { return store->reads_ahead(false); });
     sample_bytes = std::max(sample_bytes, part->costs.sample_bytes);
     needed_bytes = std::max(needed_bytes, part->needed_bytes);
     scratch_bytes_ = std::max(scratch_bytes_, part->scratch_bytes);
@@ -305,12 +309,13 @@ BytesRead Assembler::assemble(const Assembly& assembly, Lease& lease) const {
 }
 
 void Assembler::read(std::span<const std::int64_t> indices, std::span<std::byte* const> batch,
-                     std::uint64_t epoch_key) const {
+                     std::uint64_t epoch_key, std::int64_t epoch) const {
   std::vector<std::int64_t> checked(indices.size());
   std::ranges::transform(indices, checked.begin(), [&](std::int64_t index) { return view_.checked(index); });
   arm_fault_guard();
   Lease none;
-  repeat_until_settled([&] { assemble({{checked, epoch_key}, std::ssize(checked), batch}, none); });
+  const Picks picks{checked, epoch_key, {}, view_.picks(checked, epoch)};
+  repeat_until_settled([&] { assemble({picks, std::ssize(checked), batch}, none); });
 }
 
 }  // namespace fastshard

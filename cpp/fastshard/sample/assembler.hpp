@@ -10,6 +10,7 @@ struct Picks {
   std::span<const std::int64_t> indices;  // Into the view, complemented for repeats.
   std::uint64_t epoch_key = 0;
   std::optional<std::int64_t> first_visit = {};  // Where each position in the pass is a visit of its own.
+  std::vector<Pick> drawn = {};                  // From View::picks.
 };
 
 // Samples to write to consecutive places of a batch.
@@ -46,6 +47,8 @@ class Assembler {
   const std::vector<std::unique_ptr<const Part>>& parts() const { return parts_; }
   // Of the costliest sample, with the cache of all.
   const StoreCosts& costs() const { return costs_; }
+  // False if no store ever does. Asking each of a thousand takes longer than a batch.
+  bool reads_ahead_when_warm() const { return reads_ahead_when_warm_; }
   DecodedCache& cache() const { return context_.cache->get(context_.cache_bytes); }
   ChunkMemory* chunk_memory() const { return context_.chunks.get(); }  // Null without chunked arrays.
   std::int64_t max_inputs() const { return max_inputs_; }
@@ -60,7 +63,7 @@ class Assembler {
   // Calls visit(part, pick, draw) for one of the picks.
   template <class Visit>
   void with_draw(const Picks& picks, std::int64_t at, const Visit& visit) const {
-    Pick pick = view_.pick(picks.indices[at]);
+    Pick pick = picks.drawn.empty() ? view_.pick(picks.indices[at]) : picks.drawn[at];
     if (picks.first_visit) pick.visit = *picks.first_visit + at;
     const Part& part = *part_of_[pick.dataset];
     visit(part, pick, part.regions.draw(pick, picks.epoch_key));
@@ -69,8 +72,8 @@ class Assembler {
   // A lease with slots is left for the caller to verify. Call arm_fault_guard first.
   BytesRead assemble(const Assembly& assembly, Lease& lease) const;
   // All of it in the calling thread, verified.
-  void read(std::span<const std::int64_t> indices, std::span<std::byte* const> batch,
-            std::uint64_t epoch_key) const;
+  void read(std::span<const std::int64_t> indices, std::span<std::byte* const> batch, std::uint64_t epoch_key,
+            std::int64_t epoch = 0) const;
 
  private:
   class Round;
@@ -80,6 +83,7 @@ class Assembler {
   StoreContext context_;
   std::vector<std::unique_ptr<const Part>> parts_;
   std::vector<const Part*> part_of_;  // For each of the view's datasets.
+  bool reads_ahead_when_warm_ = false;
   StoreCosts costs_;
   std::vector<std::int64_t> type_bytes_;
   std::int64_t max_inputs_ = 0;
