@@ -1,22 +1,59 @@
-"""Recognises the datasets that the core can serve: ours, and subsets and concatenations of them."""
+"""Recognises the datasets that the core can serve: ours, and subsets, concatenations and mixes of them."""
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch.utils.data
 from torch.utils.data import ConcatDataset, Subset
 
 from .. import _native
+from .._files import reading
+from .._system import resources
 from .dataset import Dataset
 from .samples import Samples
+
+_reading_copies: weakref.WeakKeyDictionary[Samples, Samples] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
 class NativeData:
     view: _native.View
     parts: list[Samples]
+
+    @cached_property
+    def fingerprint(self) -> int:
+        return self.view.fingerprint()
+
+
+class Composite(torch.utils.data.Dataset[Any]):
+    """One of our datasets that is made of others, and has the core's view of them built."""
+
+    def _members(self) -> list[Any]:
+        raise NotImplementedError
+
+    def _native_data(self, substitutes: Mapping[Samples, Samples] | None = None) -> NativeData | None:
+        raise NotImplementedError
+
+    @cached_property
+    def _data(self) -> NativeData | None:
+        return self._native_data()
+
+    @cached_property
+    def _is_settled(self) -> bool:
+        """Whether `_data` holds for good, which saves building it in each pass. A Subset may be changed."""
+        return all(isinstance(each, (Dataset, Composite)) for each in within(self))
+
+    @cached_property
+    def _neighbours(self) -> dict[str, int]:
+        """Kept, since len(loader) asks for it and there may be thousands of members."""
+        kinds = "neighbours", "chunk_samples"
+        return {kind: max(neighbours(member, kind) for member in self._members()) for kind in kinds}
 
 
 def _is_plain(dataset: Any, base: type) -> bool:
@@ -25,6 +62,46 @@ def _is_plain(dataset: Any, base: type) -> bool:
     return isinstance(dataset, base) and all(
         getattr(type(dataset), name, None) is getattr(base, name, None) for name in methods
     )
+
+
+def _is_plain_composite(dataset: Any) -> bool:
+    if not isinstance(dataset, Composite):
+        return False
+    return _is_plain(dataset, next(base for base in type(dataset).__mro__ if base.__module__ == "fastshard"))
+
+
+def within(dataset: Any) -> Iterator[Any]:
+    """It and all that it is made of, whether or not the core can serve them."""
+    yield dataset
+    if isinstance(dataset, Composite):
+        members = dataset._members()
+    elif isinstance(dataset, Subset):
+        members = [dataset.dataset]
+    else:
+        members = getattr(dataset, "datasets", []) if isinstance(dataset, ConcatDataset) else []
+    for member in members:
+        yield from within(member)
+
+
+def _reading_copy(part: Samples) -> Samples:
+    """It shares the files' descriptions."""
+    copy = Samples.__new__(Samples)
+    vars(copy).update(vars(part), io="pread")
+    for built in ("native", "view", "_assembler"):
+        vars(copy).pop(built, None)
+    len(copy.view)  # Opens it now.
+    return copy
+
+
+def read_together(parts: list[Samples]) -> dict[Samples, Samples]:
+    """Copies that use pread, of those that chose to be mapped and are together too large for that."""
+    mapped = [part for part in dict.fromkeys(parts) if part.io == "auto" and part.native.io() == "mmap"]
+    files, size = sum(len(part.paths) for part in mapped), sum(part.shards.bytes for part in mapped)
+    if reading.choose_io("auto", network=False, files=files, size=size) == "mmap":
+        return {}
+    with resources.holding_memory_limit():
+        _reading_copies.update({part: _reading_copy(part) for part in mapped if part not in _reading_copies})
+    return {part: _reading_copies[part] for part in mapped}
 
 
 def neighbours(dataset: Any, kind: str = "neighbours") -> int:
@@ -36,14 +113,21 @@ def neighbours(dataset: Any, kind: str = "neighbours") -> int:
         return int(getattr(dataset._samples.native, kind))
     if _is_plain(dataset, Subset):
         return neighbours(dataset.dataset, kind)
+    if isinstance(dataset, Composite):
+        return dataset._neighbours[kind]
     members = dataset.datasets if _is_plain(dataset, ConcatDataset) else ()
     return max((neighbours(member, kind) for member in members), default=1)
 
 
-def find_native(dataset: Any) -> NativeData | None:
+def find_native(dataset: Any, substitutes: Mapping[Samples, Samples] | None = None) -> NativeData | None:
     if _is_plain(dataset, Dataset):
-        return NativeData(dataset._samples.view, [dataset._samples])
-    if _is_plain(dataset, Subset) and (whole := find_native(dataset.dataset)):
+        samples = (substitutes or {}).get(dataset._samples, dataset._samples)
+        return NativeData(samples.view, [samples])
+    if _is_plain_composite(dataset):
+        kept = dataset._is_settled and substitutes is None
+        data: NativeData | None = dataset._data if kept else dataset._native_data(substitutes)
+        return data
+    if _is_plain(dataset, Subset) and (whole := find_native(dataset.dataset, substitutes)):
         if isinstance(chosen := dataset.indices, range):
             step = chosen.step if len(chosen) > 1 else 1
             return NativeData(whole.view.slice(chosen.start, step, len(chosen)), whole.parts)
@@ -54,7 +138,7 @@ def find_native(dataset: Any) -> NativeData | None:
             )
         return NativeData(whole.view.subset(indices), whole.parts)
     if _is_plain(dataset, ConcatDataset):
-        members = [found for member in dataset.datasets if (found := find_native(member))]
+        members = [found for member in dataset.datasets if (found := find_native(member, substitutes))]
         parts = [part for member in members for part in member.parts]
         alike = all((part.structure, part.types) == (parts[0].structure, parts[0].types) for part in parts)
         if len(members) == len(dataset.datasets) and alike:
