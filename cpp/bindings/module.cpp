@@ -2,6 +2,7 @@
 
 #include "common.hpp"
 #include "fastshard/kernels/dispatch.hpp"
+#include "objects.hpp"
 
 namespace fastshard::bindings {
 
@@ -76,6 +77,7 @@ PYBIND11_MODULE(_native, module) {
     return names;
   });
   bindings::bind_options(module);
+  bindings::bind_objects(module);
   bindings::bind_patches(module);
   bindings::bind_dataset(module);
   bindings::bind_loader(module);

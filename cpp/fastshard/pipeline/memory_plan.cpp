@@ -10,6 +10,7 @@ constexpr std::int64_t group_bytes = 2 * mebibyte;
 constexpr std::int64_t max_group_bytes = 16 * mebibyte;
 constexpr std::int64_t samples_per_verification = 8;
 constexpr std::int64_t read_window_bytes = 64 * mebibyte;
+constexpr std::int64_t remote_window_bytes = 128 * mebibyte;
 // Per sample and input of a read group: its view and its place in the list of reads.
 constexpr std::int64_t bookkeeping_bytes = 112;
 
@@ -40,6 +41,13 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
     : held(2 + options.extra_batches),
       buffered(assembler.costs().buffered),
       blocks(options.block_size > 0),
+      remote(std::ranges::any_of(assembler.parts(),
+                                 [](const auto& part) {
+                                   const Dataset& dataset = part->dataset;
+                                   return dataset.shards().is_remote() &&
+                                          dataset.reader().stage_progress().staged_files <
+                                              std::ssize(dataset.files().used());
+                                 })),
       fixed_bytes(order_bytes + std::max(options.threads, 1) * assembler.scratch_bytes()),
       limit(options.memory) {
   const StoreCosts& costs = assembler.costs();
@@ -76,8 +84,8 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
   cache_bytes = costs.least_cache_bytes;
   chunks.working = costs.chunks.least();
   if (total() > limit) {
-    refuse("Compressed files such as ", costs.example,
-           " must be inflated in memory, and this loader would need ", describe(),
+    refuse("Compressed files", remote ? ", and objects whose rows are interleaved," : "", " such as ",
+           costs.example, " must be inflated in memory, and this loader would need ", describe(),
            ". Raise memory, or convert them once: fastshard reshard SOURCE OUTPUT");
   }
 
@@ -100,12 +108,40 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
                                             1, std::max<std::int64_t>(wanted, 1)));
     if (total() > limit) set_read_group(1);
   }
-  if (background) {
+  if (remote) {
+    // Reading too far ahead would leave no room for what is read.
+    const std::int64_t each =
+        read_group_bytes +
+        (costs.wanted_cache_bytes + costs.chunks.all > 0 ? 2 * read_group_samples * stored : 0);
+    grow(read_groups,
+         std::clamp<std::int64_t>(remote_window_bytes / options.streams / (read_group_samples * stored), 3,
+                                  32),
+         each);
+  } else if (background) {
     grow(read_groups, std::clamp<std::int64_t>(read_window_bytes / (read_group_samples * stored), 2, 16),
          read_group_bytes);
   }
-  chunks = ChunkBudget(costs.chunks, access_pattern(options), limit - total() + chunks.total());
+  share_out_chunks(costs, options);
   grow(cache_bytes, costs.wanted_cache_bytes, 1);
+}
+
+// A chunk that finds no room ahead is fetched by the thread that needs it, and from an object store that
+// is a long wait. So there the room follows the read groups, and then the groups follow the room.
+void MemoryPlan::share_out_chunks(const StoreCosts& costs, const LoaderOptions& options) {
+  ChunkCosts wanted = costs.chunks;
+  const auto samples = static_cast<double>(read_group_samples);
+  double each = samples * static_cast<double>(wanted.sample);
+  if (wanted.shared > 0)
+    each = std::min(each,
+                    static_cast<double>(wanted.shared) + samples * static_cast<double>(costs.sample_bytes));
+  if (remote) {
+    const double window = std::min(each * static_cast<double>(read_groups), static_cast<double>(wanted.all));
+    wanted.ahead = std::max(wanted.ahead, static_cast<std::int64_t>(window));
+  }
+  chunks = ChunkBudget(wanted, access_pattern(options), limit - total() + chunks.total());
+  if (!remote || chunks.fetched >= wanted.ahead) return;
+  const auto fitting = static_cast<std::int64_t>(static_cast<double>(chunks.fetched) / each);
+  read_groups = std::min(read_groups, std::max<std::int64_t>(fitting, 2));
 }
 
 std::string MemoryPlan::describe() const {

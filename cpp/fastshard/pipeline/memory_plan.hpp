@@ -27,6 +27,7 @@ struct MemoryPlan {
   std::int64_t held;       // Batches in the consumer's hands: the one it asks for and the one before.
   bool buffered;           // Whether boxes are read into buffers rather than mapped.
   bool blocks;
+  bool remote;  // Whether some boxes come from an object store, and not from staged copies.
   std::int64_t read_group_samples = 0;
   std::int64_t read_group_bytes = 0;
   std::int64_t read_buffer_bytes = 0;  // The part of that which holds boxes.
@@ -35,6 +36,9 @@ struct MemoryPlan {
   std::int64_t cache_bytes = 0;  // For decoded data.
   ChunkBudget chunks;
   std::int64_t limit;
+
+ private:
+  void share_out_chunks(const StoreCosts& costs, const LoaderOptions& options);
 };
 
 }  // namespace fastshard

@@ -7,6 +7,8 @@
 #include <ctime>
 #include <utility>
 
+#include "fastshard/storage/remote.hpp"
+
 namespace fastshard {
 namespace {
 
@@ -14,6 +16,10 @@ std::int64_t read_clock(clockid_t clock) {
   timespec now{};
   clock_gettime(clock, &now);
   return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
+
+std::array<std::int64_t, 3> counts_of(const Traffic& traffic) {
+  return {traffic.requests, traffic.retries, traffic.bytes};
 }
 
 }  // namespace
@@ -59,6 +65,11 @@ void Meter::record_queue(std::int64_t ready) {
   ++queue_looks_;
 }
 
+void Meter::watch(const std::shared_ptr<Traffic>& traffic) {
+  const std::lock_guard lock(mutex_);
+  watched_.try_emplace(traffic, counts_of(*traffic));
+}
+
 void Meter::trace(const char* name, std::int64_t start_ns, std::int64_t end_ns, std::int64_t step) {
   if (!tracing_) return;
   const std::lock_guard lock(mutex_);
@@ -83,7 +94,16 @@ double Meter::wait_quantile(double share) const {
 std::map<std::string, double> Meter::counters() const {
   const auto count = [](const Counter& counter) { return static_cast<double>(counter); };
   const auto seconds = [&](const Counter& counter) { return count(counter) * 1e-9; };
+  std::array<double, 3> remote{};
+  const std::lock_guard lock(mutex_);
+  for (const auto& [traffic, before] : watched_) {
+    const auto now = counts_of(*traffic);
+    for (std::size_t i = 0; i < now.size(); ++i) remote[i] += static_cast<double>(now[i] - before[i]);
+  }
   return {{"samples", count(samples_)},
+          {"requests", remote[0]},
+          {"retries", remote[1]},
+          {"bytes_fetched", remote[2]},
           {"batches", count(batches_)},
           {"bytes_read", count(bytes_)},
           {"staged_bytes_read", count(staged_bytes_)},

@@ -4,11 +4,14 @@
 #include <atomic>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
 namespace fastshard {
+
+struct Traffic;
 
 std::int64_t monotonic_ns();
 std::int64_t thread_cpu_ns();
@@ -35,6 +38,8 @@ class Meter {
   // CPU time that no second thread could have shared.
   void record_serial(std::int64_t cpu_ns) { serial_cpu_ns_ += cpu_ns; }
   void record_queue(std::int64_t ready);
+  // Counts a dataset's requests to its object store from now on.
+  void watch(const std::shared_ptr<Traffic>& traffic);
 
   std::map<std::string, double> counters() const;
   void set_tracing(bool enabled) { tracing_ = enabled; }
@@ -54,7 +59,8 @@ class Meter {
   Counter queue_sum_ = 0, queue_looks_ = 0;
   std::array<Counter, 64 * buckets_per_doubling> waits_{};
   std::atomic<bool> tracing_ = false;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  std::map<std::shared_ptr<Traffic>, std::array<std::int64_t, 3>> watched_;  // With its counts until then.
   std::vector<Event> events_;
 };
 

@@ -4,6 +4,8 @@
 
 #include <cerrno>
 
+#include "fastshard/storage/remote.hpp"
+
 namespace fastshard {
 namespace {
 
@@ -14,6 +16,11 @@ std::int64_t major_faults() {
 }
 
 std::int64_t reader_count(const Pipeline& pipeline) {
+  if (pipeline.memory.remote) {  // Also without other threads: these only wait for answers.
+    const std::int64_t most =
+        std::min<std::int64_t>(32, OpenFile::descriptor_allowance() / max_requests_of_a_read);
+    return std::max<std::int64_t>(most / pipeline.options.streams, 1);
+  }
   if (pipeline.options.threads == 0) return 0;
   return std::min<std::int64_t>(pipeline.memory.blocks ? 16 : 32, OpenFile::descriptor_allowance());
 }
@@ -55,6 +62,7 @@ void ReadAhead::call_threads(std::int64_t wanted) {
   wanted > 1 ? has_work_.notify_all() : has_work_.notify_one();
   for (wanted -= idle_; wanted > 0 && threads_.running() < max_threads_ && !stopped_; --wanted) {
     threads_.start("fs-read", mutex_, [this](std::unique_lock<std::mutex>& lock) {
+      const StopWaiting stoppable(stopped_);
       for (bool expired = false; !stopped_;) {
         if (work(lock)) {
           expired = false;
@@ -101,7 +109,8 @@ void ReadAhead::plan_next(std::unique_lock<std::mutex>& lock) {
     if (new_pass) {
       for (const auto& part : pipeline_.assembler.parts()) part->dataset.reader().start_pass();
     }
-    const bool looks_cached = entry.group.looks_cached();
+    bool looks_cached = true;
+    repeat_until_settled([&] { looks_cached = entry.group.looks_cached(); });
     const bool cold = [&] {
       const std::lock_guard held(mutex_);
       return is_cold(looks_cached);
@@ -138,6 +147,8 @@ void ReadAhead::run_job(Entry& entry, std::unique_lock<std::mutex>& lock) {
     const Fetch::Done done = job.run();
     pipeline_.meter->record_bytes(done.bytes, done.staged);
     pipeline_.meter->record_read(start, start_cpu, entry.group.span.step);
+  } catch (const ReadAgain&) {
+    error = nullptr;  // The job was only to bring a staged copy into the page cache.
   } catch (...) {
     error = std::current_exception();
   }
@@ -168,6 +179,11 @@ const ReadGroup& ReadAhead::await(std::int64_t offset, const Poll& poll) {
     if (ready() || !poll) continue;
     lock.unlock();
     poll();
+    lock.lock();
+  }
+  while (pipeline_.memory.remote && !progressed_.wait_for(lock, std::chrono::milliseconds(50), ready)) {
+    lock.unlock();
+    check_interrupt();
     lock.lock();
   }
   wait_for(progressed_, lock, ready);

@@ -57,7 +57,7 @@ class ReadAhead {
   std::int64_t next_ticket_ = 0;
   std::int64_t idle_ = 0;
   std::int64_t planning_ = 0;
-  bool stopped_ = false;
+  std::atomic<bool> stopped_ = false;
   std::int64_t cold_groups_ = 0;
   std::int64_t major_faults_;
   std::optional<std::int64_t> epoch_;

@@ -8,7 +8,7 @@
 namespace fastshard {
 
 DescribedFiles::DescribedFiles(const std::vector<DescribedArray>& arrays, std::vector<FileInfo>& files,
-                               const Poll& poll)
+                               const Poll& poll, const Objects& objects)
     : files_(files) {
   std::map<std::string, std::int64_t> numbers;
   std::vector<std::string> paths;
@@ -23,7 +23,7 @@ DescribedFiles::DescribedFiles(const std::vector<DescribedArray>& arrays, std::v
   std::int64_t next_part = first_file + std::ssize(paths);
   for (const auto& [list, depth] :
        {std::pair(&paths, ScanDepth::content), std::pair(&parts, ScanDepth::stamp)}) {
-    for (ScannedFile& file : scan_files(*list, {}, poll, depth)) {
+    for (ScannedFile& file : scan_files(*list, {}, poll, depth, objects)) {
       digest_ = digest_of(concat(file.digest, ' ', file.file.stamp.size), digest_);
       files.push_back(std::move(file.file));
     }

@@ -10,7 +10,8 @@ namespace fastshard {
 class DescribedFiles {
  public:
   // Adds the files to `files`. Throws if one has changed since it was described.
-  DescribedFiles(const std::vector<DescribedArray>& arrays, std::vector<FileInfo>& files, const Poll& poll);
+  DescribedFiles(const std::vector<DescribedArray>& arrays, std::vector<FileInfo>& files, const Poll& poll,
+                 const Objects& objects);
 
   std::uint64_t digest() const { return digest_; }
   // Consumes the descriptions. Throws FormatError.

@@ -26,12 +26,15 @@ struct ContentCheck {
   std::atomic<std::int64_t> changed_ns;
 };
 
+struct RemoteObject;
+
 // A file as it was when its header was read.
 struct FileInfo {
   std::string path;
   Stamp stamp;
-  std::uint64_t id = 0;                      // Unique in this process.
-  std::shared_ptr<ContentCheck> check = {};  // Without one, any new modification time is a change.
+  std::uint64_t id = 0;                             // Unique in this process.
+  std::shared_ptr<ContentCheck> check = {};         // Without one, any new modification time is a change.
+  std::shared_ptr<const RemoteObject> remote = {};  // If it lies in an object store.
 
   // Whether its time has moved, and not all of its content could be compared.
   bool accepted_on_pieces() const {

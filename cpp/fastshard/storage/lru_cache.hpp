@@ -48,6 +48,11 @@ class LruCache {
     capacity_ = capacity;
   }
 
+  std::int64_t capacity() const {
+    const std::lock_guard lock(mutex_);
+    return capacity_;
+  }
+
   std::int64_t cost() const {
     const std::lock_guard lock(mutex_);
     return cost_;

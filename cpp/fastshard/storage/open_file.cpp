@@ -11,6 +11,7 @@
 #include <cerrno>
 
 #include "fastshard/format/inflate.hpp"
+#include "fastshard/storage/remote.hpp"
 
 namespace fastshard {
 namespace {
@@ -30,8 +31,9 @@ std::int64_t OpenFile::descriptor_allowance() {
   return static_cast<std::int64_t>(std::clamp<rlim_t>(limit.rlim_cur / 4, 4, 4096));
 }
 
-OpenFile::OpenFile(FileInfo file, Access access, bool staged)
-    : file_(std::move(file)), staged_(staged), descriptor_(Descriptor::for_data(file_.path)) {
+OpenFile::OpenFile(FileInfo file, Access access, bool staged) : file_(std::move(file)), staged_(staged) {
+  if (file_.remote) return;
+  descriptor_ = Descriptor::for_data(file_.path);
   const Stamp now = descriptor_.stamp();
   require_unchanged(file_, now);
   modified_ns_ = now.modified_ns;
@@ -58,13 +60,23 @@ OpenFile::OpenFile(const OpenFile& archive, const Deflated& member)
   data_ = reinterpret_cast<std::byte*>(inflated_.get());
   try {
     inflate_member(
-        [&](std::int64_t offset, std::int64_t size) { return archive.descriptor_.read_text(offset, size); },
+        [&](std::int64_t offset, std::int64_t size) {
+          return file_.remote ? read_object_text(file_, offset, size)
+                              : archive.descriptor_.read_text(offset, size);
+        },
         member, {inflated_.get(), static_cast<std::size_t>(size_)});
   } catch (const FormatError& error) {
     archive.verify();
     throw FormatError(concat(file_.path, ": ", error.what(), '.'));
   }
   archive.verify();
+}
+
+OpenFile::OpenFile(const OpenFile& file, std::int64_t size)
+    : file_(file.file_), staged_(file.staged_), size_(size), inflated_(new char[size_]) {
+  data_ = reinterpret_cast<std::byte*>(inflated_.get());
+  file.read(0, {data_, static_cast<std::size_t>(size_)});
+  file.verify();
 }
 
 OpenFile::~OpenFile() {
@@ -74,13 +86,17 @@ OpenFile::~OpenFile() {
 }
 
 void OpenFile::verify() const {
-  if (inflated_) return;
+  if (inflated_ || file_.remote) return;  // Each request checks an object's version.
   const Stamp now = descriptor_.number() >= 0 ? descriptor_.stamp() : stamp_of(file_.path);
   require_same_size_and_inode(file_, now);
   if (now.modified_ns != modified_ns_) throw ReadAgain(ENODATA, concat(file_.path, " was modified."));
 }
 
 void OpenFile::read(std::int64_t offset, std::span<std::byte> out) const {
+  if (file_.remote) {
+    const Extent extent{offset, std::ssize(out), out.data()};
+    return read_object(file_, {&extent, 1});
+  }
   if (descriptor_.read(offset, out) == std::ssize(out)) return;
   verify();
   throw_io_error(EIO, "read all of", file_.path);

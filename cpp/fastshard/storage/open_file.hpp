@@ -6,7 +6,7 @@
 
 namespace fastshard {
 
-// One version of a file, open for reading or in memory.
+// One version of a file, open for reading or in memory. An object in a store cannot be mapped.
 class OpenFile {
  public:
   enum class Access : std::uint8_t { read, map };
@@ -14,6 +14,8 @@ class OpenFile {
   OpenFile(FileInfo file, Access access, bool staged);
   // Holds a member of an archive, inflated.
   OpenFile(const OpenFile& archive, const Deflated& member);
+  // Holds the first bytes of a file.
+  OpenFile(const OpenFile& file, std::int64_t size);
   OpenFile(const OpenFile&) = delete;
   OpenFile& operator=(const OpenFile&) = delete;
   ~OpenFile();

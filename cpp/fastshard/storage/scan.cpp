@@ -7,9 +7,13 @@
 
 #include "fastshard/format/npy.hpp"
 #include "fastshard/format/npz.hpp"
+#include "fastshard/storage/remote.hpp"
 
 namespace fastshard {
 namespace {
+
+constexpr std::int64_t digested_bytes = 4096;
+std::atomic<std::uint64_t> next_file_id = 0;
 
 bool has_suffix(const std::string& path, const char* suffix) {
   return strcasecmp(path.c_str() + path.size() - std::min<std::size_t>(4, path.size()), suffix) == 0;
@@ -70,28 +74,18 @@ ArrayInfo headerless_array(const RawFormat& raw, std::int64_t size) {
   return info;
 }
 
-ScannedFile scan_once(const std::string& path, const std::optional<RawFormat>& raw, ScanDepth depth) {
-  static std::atomic<std::uint64_t> next_id = 0;
-  if (depth == ScanDepth::stamp) return {{path, stamp_of(path), ++next_id}, {}, false, 0};
-  const Descriptor file = Descriptor::for_reading(path);
-  ScannedFile scanned{{path, file.stamp(), ++next_id}, {}, false, 0};
-  if (file.is_on_fuse()) scanned.file.stamp.inode = 0;
+void parse_file(ScannedFile& scanned, const std::string& start, const ReadBytes& read_more,
+                const std::optional<RawFormat>& raw) {
   const std::int64_t size = scanned.file.stamp.size;
-  const std::string content = ContentCheck::read(file, size);
-  scanned.file.check = std::make_shared<ContentCheck>(content, scanned.file.stamp);
-  const std::string start = content.substr(0, 4096);
-  scanned.digest = digest_of(start);
-  if (depth == ScanDepth::content) return scanned;
-  scanned.headerless = raw && raw->offset && !is_for_the_parser(path, start);
+  scanned.headerless = raw && raw->offset && !is_for_the_parser(scanned.file.path, start);
   if (raw && scanned.headerless) {
     scanned.arrays.push_back(headerless_array(*raw, size));
-    return scanned;
+    return;
   }
   const ReadBytes read = [&](std::int64_t offset, std::int64_t wanted) {
     wanted = std::min(wanted, size - offset);
     if (wanted <= 0) return std::string();
-    return offset + wanted <= std::ssize(start) ? start.substr(offset, wanted)
-                                                : file.read_text(offset, wanted);
+    return offset + wanted <= std::ssize(start) ? start.substr(offset, wanted) : read_more(offset, wanted);
   };
   scanned.arrays = parse_arrays(read, size);
   scanned.warning = check_for_later_arrays(scanned, read);
@@ -101,6 +95,46 @@ ScannedFile scan_once(const std::string& path, const std::optional<RawFormat>& r
     info.big_endian = raw->big_endian;
     info.problem.clear();
   }
+}
+
+ScannedFile scan_once(const std::string& path, const std::optional<RawFormat>& raw, ScanDepth depth) {
+  if (depth == ScanDepth::stamp) return {{path, stamp_of(path), ++next_file_id}, {}, false, 0};
+  const Descriptor file = Descriptor::for_reading(path);
+  ScannedFile scanned{{path, file.stamp(), ++next_file_id}, {}, false, 0};
+  if (file.is_on_fuse()) scanned.file.stamp.inode = 0;
+  const std::string content = ContentCheck::read(file, scanned.file.stamp.size);
+  scanned.file.check = std::make_shared<ContentCheck>(content, scanned.file.stamp);
+  const std::string start = content.substr(0, digested_bytes);
+  scanned.digest = digest_of(start);
+  const auto read = [&](std::int64_t offset, std::int64_t size) { return file.read_text(offset, size); };
+  if (depth == ScanDepth::arrays) parse_file(scanned, start, read, raw);
+  return scanned;
+}
+
+ScannedFile scan_object(const std::string& path, const ObjectList& objects,
+                        const std::optional<RawFormat>& raw, ScanDepth depth) {
+  const ObjectList::Entry& entry = objects.entries.at(path);
+  ScannedFile scanned{{path, {entry.size, entry.version}, ++next_file_id}, {}, false, 0};
+  const FileInfo& file = scanned.file;
+  scanned.file.remote =
+      std::make_shared<RemoteObject>(RemoteObject{objects.channel, objects.traffic, entry.address});
+  if (depth == ScanDepth::stamp) return scanned;
+  const bool known = std::ssize(entry.start) >= std::min(entry.size, digested_bytes);
+  const std::string start =
+      known ? entry.start.substr(0, digested_bytes) : read_object_text(file, 0, digested_bytes);
+  scanned.digest = digest_of(start);
+  // An archive's records are short and lie close together, so each request takes their surroundings.
+  constexpr std::int64_t margin = 8 << 10;
+  std::int64_t first = 0;
+  std::string held;
+  const auto read = [&](std::int64_t offset, std::int64_t size) {
+    if (offset < first || offset + size > first + std::ssize(held)) {
+      first = std::max<std::int64_t>(offset - margin, 0);
+      held = read_object_text(file, first, size + 2 * margin);
+    }
+    return held.substr(offset - first, size);
+  };
+  if (depth == ScanDepth::arrays) parse_file(scanned, start, read, raw);
   return scanned;
 }
 
@@ -109,20 +143,23 @@ struct Scan {
   std::vector<std::string> paths;
   std::optional<RawFormat> raw;
   ScanDepth depth = ScanDepth::arrays;
+  Objects objects;
   std::vector<ScannedFile> results;
   std::vector<std::exception_ptr> errors;
   std::atomic<std::size_t> next = 0;
   std::atomic<bool> stop = false;
+  std::atomic<bool> abandoned = false;
   std::mutex mutex;
   std::condition_variable finished;
   std::size_t running = 0;
 
   void work() {
+    const StopWaiting waiting(abandoned);
     while (!stop) {
       const std::size_t i = next++;
       if (i >= paths.size()) break;
       try {
-        results[i] = scan_file(paths[i], raw, depth);
+        results[i] = scan_file(paths[i], raw, depth, objects);
       } catch (...) {
         errors[i] = std::current_exception();
         stop = true;
@@ -144,9 +181,14 @@ std::uint64_t digest_of(std::string_view bytes, std::uint64_t digest) {
   return digest;
 }
 
-ScannedFile scan_file(const std::string& path, const std::optional<RawFormat>& raw, ScanDepth depth) {
+ScannedFile scan_file(const std::string& path, const std::optional<RawFormat>& raw, ScanDepth depth,
+                      const Objects& objects) {
   ScannedFile scanned;
   try {
+    if (objects && objects->entries.contains(path)) return scan_object(path, *objects, raw, depth);
+    if (const std::size_t end = path.find("://"); end != std::string::npos && path.find('/') > end)
+      refuse(path.substr(0, path.find('?')),
+             " is an address. Object stores are read only through Python's Dataset.");
     retry_transient([&] { scanned = scan_once(path, raw, depth); });
   } catch (const FormatError& error) {
     throw FormatError(concat(path, ": ", error.what(), '.'));
@@ -155,14 +197,17 @@ ScannedFile scan_file(const std::string& path, const std::optional<RawFormat>& r
 }
 
 std::vector<ScannedFile> scan_files(const std::vector<std::string>& paths,
-                                    const std::optional<RawFormat>& raw, const Poll& poll, ScanDepth depth) {
+                                    const std::optional<RawFormat>& raw, const Poll& poll, ScanDepth depth,
+                                    const Objects& objects) {
   const auto scan = std::make_shared<Scan>();
   scan->paths = paths;
   scan->raw = raw;
   scan->depth = depth;
+  scan->objects = objects;
   scan->results.resize(paths.size());
   scan->errors.resize(paths.size());
-  const std::size_t count = scan->running = std::min<std::size_t>((paths.size() + 1) / 2, 32);
+  const std::size_t count = scan->running =
+      std::min<std::size_t>(objects ? paths.size() : (paths.size() + 1) / 2, 32);
   std::vector<std::thread> threads;
   try {
     while (threads.size() < count) threads.push_back(start_thread("fs-scan", [scan] { scan->work(); }));
@@ -174,7 +219,7 @@ std::vector<ScannedFile> scan_files(const std::vector<std::string>& paths,
       if (poll) poll();
     }
   } catch (...) {
-    scan->stop = true;
+    scan->stop = scan->abandoned = true;
     for (std::thread& thread : threads) thread.detach();
     throw;
   }

@@ -8,6 +8,9 @@
 
 namespace fastshard {
 
+struct ObjectList;
+using Objects = std::shared_ptr<const ObjectList>;  // Null if all files are local.
+
 // The type and row shape of headerless files. The type also names the untyped arrays of other files.
 struct RawFormat {
   DType dtype = DType::uint8;
@@ -31,11 +34,11 @@ bool has_npy_suffix(const std::string& path);
 std::uint64_t digest_of(std::string_view bytes, std::uint64_t digest = 0xCBF29CE484222325);
 
 ScannedFile scan_file(const std::string& path, const std::optional<RawFormat>& raw = {},
-                      ScanDepth depth = ScanDepth::arrays);
+                      ScanDepth depth = ScanDepth::arrays, const Objects& objects = {});
 
 // Reads the headers in parallel, with one open each. Throws the error of the first bad file.
 std::vector<ScannedFile> scan_files(const std::vector<std::string>& paths,
                                     const std::optional<RawFormat>& raw, const Poll& poll,
-                                    ScanDepth depth = ScanDepth::arrays);
+                                    ScanDepth depth = ScanDepth::arrays, const Objects& objects = {});
 
 }  // namespace fastshard

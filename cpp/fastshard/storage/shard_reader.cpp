@@ -1,7 +1,10 @@
 #include "fastshard/storage/shard_reader.hpp"
 
+#include <cerrno>
 #include <cstring>
 #include <set>
+
+#include "fastshard/storage/remote.hpp"
 
 namespace fastshard {
 namespace {
@@ -19,6 +22,7 @@ LruCache<OpenFile>& open_files(OpenFile::Access access) {
 std::atomic<std::int64_t> staged_passes = 0;
 
 void read_extents(const OpenFile& file, std::span<const Extent> extents) {
+  if (file.info().remote) return read_object(file.info(), extents);
   std::unique_ptr<std::byte[]> joined;
   std::int64_t capacity = 0;
   for_each_request(extents, [&](Extent request, std::size_t first, std::size_t count) {
@@ -64,6 +68,11 @@ void ShardReader::use(std::int64_t file, OpenFile::Access access,
       stage_->distrust(file, error.what());
     }
   }
+  if (source.remote) {
+    if (access == OpenFile::Access::map)
+      throw ReadAgain(ENOENT, concat("The copy of ", source.path, " is gone."));
+    return action(std::make_shared<const OpenFile>(source, access, false));
+  }
   repeat_until_settled([&] { retry_transient([&] { attempt(false); }); });
 }
 
@@ -90,6 +99,16 @@ std::shared_ptr<const OpenFile> ShardReader::inflate(std::int64_t file, const De
   std::shared_ptr<const OpenFile> result;
   use(file, OpenFile::Access::read, [&](const std::shared_ptr<const OpenFile>& archive) {
     result = std::make_shared<const OpenFile>(*archive, member);
+  });
+  opening_ = nullptr;
+  return result;
+}
+
+std::shared_ptr<const OpenFile> ShardReader::load(std::int64_t file) {
+  opening_ = &shards_.files()[file];
+  std::shared_ptr<const OpenFile> result;
+  use(file, OpenFile::Access::read, [&](const std::shared_ptr<const OpenFile>& open) {
+    result = std::make_shared<const OpenFile>(*open, open->info().stamp.size);
   });
   opening_ = nullptr;
   return result;

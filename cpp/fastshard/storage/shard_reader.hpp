@@ -36,8 +36,10 @@ class ShardReader {
   // Fills sorted extents, and verifies the file afterwards. Returns whether a staged copy served
   // them.
   bool read(std::int64_t file, std::span<const Extent> extents);
+  // Throws ReadAgain for an object that has lost its staged copy, and `io` has then changed.
   std::shared_ptr<const OpenFile> map(std::int64_t file);
   std::shared_ptr<const OpenFile> inflate(std::int64_t file, const Deflated& member);
+  std::shared_ptr<const OpenFile> load(std::int64_t file);  // All of it, into memory.
   // Changes whenever whoever holds on to mappings should ask for them again.
   static std::int64_t generation();
   // A file that is being mapped or inflated, or null.
@@ -68,7 +70,9 @@ class ShardReader {
 class Files {
  public:
   Files(std::shared_ptr<const ShardSet> shards, ReadOptions options)
-      : shards_(std::move(shards)), options_(std::move(options)) {}
+      : shards_(std::move(shards)), options_(std::move(options)) {
+    if (shards_->is_remote()) options_.io = Io::pread;
+  }
 
   const ShardSet& shards() const { return *shards_; }
   const ReadOptions& options() const { return options_; }

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "fastshard/storage/described_files.hpp"
+#include "fastshard/storage/remote.hpp"
 #include "fastshard/storage/segments.hpp"
 
 namespace fastshard {
@@ -48,11 +49,12 @@ void check_headers_alike(const std::vector<ScannedFile>& files) {
 
 ShardSet::ShardSet(const Source& source, const Poll& poll) {
   if (source.arrays.empty()) refuse("source names no arrays.");
+  if (source.objects) traffic_ = source.objects->traffic;
   for (const Source::Files& group : source.arrays) {
     if (group.described) {
       add_described(source, group.name, *group.described, poll);
     } else {
-      add_files({{}, source.sample_axis, group.raw ? group.raw : source.raw}, group, poll);
+      add_files({{}, source.sample_axis, group.raw ? group.raw : source.raw, source.objects}, group, poll);
     }
   }
   if (arrays_.empty()) refuse("source holds none of the arrays that are named.");
@@ -65,7 +67,7 @@ ShardSet::ShardSet(const Source& source, const Poll& poll) {
 void ShardSet::add_described(const Source& source, const std::string& name,
                              const std::vector<DescribedArray>& arrays, const Poll& poll) {
   const std::int64_t first_file = std::ssize(files_);
-  const DescribedFiles found(arrays, files_, poll);
+  const DescribedFiles found(arrays, files_, poll, source.objects);
   for (const FileInfo& file : std::span(files_).subspan(first_file)) bytes_ += file.stamp.size;
   for (const DescribedArray& described : arrays) {
     Array& array = arrays_.emplace_back();
@@ -83,7 +85,8 @@ void ShardSet::add_described(const Source& source, const std::string& name,
 
 void ShardSet::add_files(const Source& source, const Source::Files& group, const Poll& poll) {
   if (group.paths.empty()) refuse("source lists no files.");
-  const std::vector<ScannedFile> scanned = scan_files(group.paths, source.raw, poll);
+  const std::vector<ScannedFile> scanned =
+      scan_files(group.paths, source.raw, poll, ScanDepth::arrays, source.objects);
   check_headers_alike(scanned);
   const std::vector<ArrayInfo>& first = scanned[0].arrays;
   const std::string expected = names_in(scanned[0]);

@@ -11,6 +11,8 @@ struct Description;
 class ChunkedArray;
 }  // namespace chunks
 
+struct Traffic;
+
 // Finds which of several consecutive ranges holds a number.
 class RangeIndex {
  public:
@@ -91,6 +93,7 @@ struct Source {
   std::vector<Files> arrays;
   std::optional<int> sample_axis = 0;  // Without one, each file is one row.
   std::optional<RawFormat> raw = {};
+  Objects objects = {};
 };
 
 // Named arrays, each cut into files in its own way. Immutable.
@@ -104,6 +107,9 @@ class ShardSet {
   std::int64_t bytes() const { return bytes_; }
   // Of the files' sizes and first bytes, in order. Moving or renaming them keeps it.
   std::uint64_t fingerprint() const { return fingerprint_; }
+  // Whether any file lies in an object store, and then what this process has asked of that.
+  bool is_remote() const { return traffic_ != nullptr; }
+  const std::shared_ptr<Traffic>& traffic() const { return traffic_; }
 
  private:
   void add_files(const Source& source, const Source::Files& group, const Poll& poll);
@@ -115,6 +121,7 @@ class ShardSet {
   std::vector<std::string> warnings_;
   std::int64_t bytes_ = 0;
   std::uint64_t fingerprint_ = 0;
+  std::shared_ptr<Traffic> traffic_;
 };
 
 }  // namespace fastshard

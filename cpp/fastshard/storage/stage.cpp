@@ -1,9 +1,11 @@
 #include "fastshard/storage/stage.hpp"
 
+#include <algorithm>
 #include <deque>
 #include <mutex>
 
 #include "fastshard/storage/process.hpp"
+#include "fastshard/storage/remote.hpp"
 #include "fastshard/storage/stage_folder.hpp"
 
 namespace fastshard {
@@ -19,12 +21,14 @@ struct Stage::State {
         waiting(wanted_files.begin(), wanted_files.end()) {}
 
   void run() {
-    constexpr int copiers = 4;
+    const std::int64_t copiers = remote ? std::min(wanted, remote_requests) : 4;
     std::vector<std::thread> helpers;
     try {
       const StageFolder folder(options.folder, options.limit);
       folder.tidy(files);
+      if (remote) find_copies(folder);
       const auto work = [this, folder] {
+        const StopWaiting stoppable(stop);
         while (copy_next(folder)) {
         }
       };
@@ -34,7 +38,25 @@ struct Stage::State {
       note(error.what());
     }
     for (std::thread& helper : helpers) helper.join();
-    finished = true;
+    finished = searched = true;
+  }
+
+  void accept(const StageFolder& folder, std::int64_t file) {
+    const std::string path = folder.path_of(files[file]);
+    copies[file] = {path, stamp_of(path), files[file].id};
+    staged_bytes += files[file].stamp.size;
+    checked[file] = 1;
+    ++staged_files;
+  }
+
+  // Before any is fetched, and before the loader would ask the store for what is here already.
+  void find_copies(const StageFolder& folder) {
+    std::erase_if(waiting, [&](std::int64_t file) {
+      if (!folder.holds(files[file])) return false;
+      accept(folder, file);
+      return true;
+    });
+    searched = true;
   }
 
   bool copy_next(const StageFolder& folder) {
@@ -44,13 +66,11 @@ struct Stage::State {
     waiting.pop_front();
     lock.unlock();
     try {
-      const StageFolder::Outcome outcome = folder.copy(files[file], stop, copied_bytes);
+      const std::int64_t requests =
+          std::clamp<std::int64_t>(remote_requests / wanted, 1, max_requests_of_a_read);
+      const StageFolder::Outcome outcome = folder.copy(files[file], stop, copied_bytes, requests);
       if (outcome == StageFolder::Outcome::present) {
-        const std::string path = folder.path_of(files[file]);
-        copies[file] = {path, stamp_of(path), files[file].id};
-        staged_bytes += files[file].stamp.size;
-        ++staged_files;
-        checked[file] = 1;
+        accept(folder, file);
       } else if (outcome == StageFolder::Outcome::no_room) {
         note(concat("There is no room for all the files in ", options.folder, '.'));
       } else if (outcome == StageFolder::Outcome::in_progress_elsewhere) {
@@ -69,7 +89,10 @@ struct Stage::State {
     if (problem.empty()) problem = reason;
   }
 
+  static constexpr std::int64_t remote_requests = 16;
+
   const std::vector<FileInfo> files;
+  const bool remote = std::ranges::any_of(files, [](const FileInfo& file) { return file.remote != nullptr; });
   const StageOptions options;
   const std::int64_t wanted;
   std::vector<FileInfo> copies;
@@ -80,6 +103,7 @@ struct Stage::State {
   std::atomic<std::int64_t> copied_bytes = 0;
   std::atomic<bool> stop = false;
   std::atomic<bool> finished = false;
+  std::atomic<bool> searched = !remote;
   std::mutex mutex;
   std::deque<std::int64_t> waiting;
   std::string problem;
@@ -89,6 +113,8 @@ Stage::Stage(const std::vector<FileInfo>& files, const std::vector<std::int64_t>
              const StageOptions& options)
     : state_(std::make_shared<State>(files, wanted, options)) {
   start_thread("fs-stage", [state = state_] { state->run(); }).detach();
+  for (int waits = 0; !state_->searched && waits < 500; ++waits)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
 Stage::~Stage() { state_->stop = true; }
@@ -96,7 +122,7 @@ Stage::~Stage() { state_->stop = true; }
 bool Stage::has(std::int64_t file) const {
   int checked = state_->checked[file];
   if (checked == 0) return false;
-  if (const int round = state_->round; checked != round) {
+  if (const int round = state_->round; checked != round && !state_->files[file].remote) {
     const FileInfo& source = state_->files[file];
     retry_transient([&] { require_unchanged(source, stamp_of(source.path)); });
     state_->checked[file].compare_exchange_strong(checked, round);

@@ -32,7 +32,8 @@ class Stage {
   Stage& operator=(const Stage&) = delete;
   ~Stage();
 
-  // Whether there is a copy. After `recheck`, the next call looks whether the source has changed.
+  // Whether there is a copy. After `recheck`, the next call looks whether the source has changed,
+  // unless that is an object: a request for each would cost more than the copies save.
   bool has(std::int64_t file) const;
   bool has_all() const;
   FileInfo copy_of(std::int64_t file) const;

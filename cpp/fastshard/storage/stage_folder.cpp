@@ -13,6 +13,7 @@
 #include <map>
 #include <memory>
 
+#include "fastshard/storage/remote.hpp"
 #include "fastshard/storage/scan.hpp"
 
 namespace fastshard {
@@ -101,9 +102,20 @@ bool copy_bytes(const FileInfo& source, const Descriptor& part, const std::atomi
   if (now.changed_ns != (source.check ? source.check->changed_ns.load() : source.stamp.changed_ns) ||
       now.modified_ns != modified_ns)
     throw IoError(ENODATA, concat(source.path, " changed."));
-  // After a power cut, a whole-looking name must not hold a hole.
-  if (fdatasync(part.number()) != 0) throw_io_error(errno, "write a copy of", source.path);
   return true;
+}
+
+bool copy_object(const FileInfo& source, const Descriptor& part, const std::atomic<bool>& stop,
+                 std::atomic<std::int64_t>& copied, std::int64_t requests) {
+  constexpr std::int64_t request_bytes = 4 << 20;
+  std::vector<std::byte> buffer(std::min(source.stamp.size, requests * request_bytes));
+  for (std::int64_t at = 0; at < source.stamp.size && !stop; at += std::ssize(buffer)) {
+    const Extent piece{at, std::min(std::ssize(buffer), source.stamp.size - at), buffer.data()};
+    read_object(source, {&piece, 1}, request_bytes);
+    part.write(at, std::span(buffer).first(piece.size));
+    copied += piece.size;
+  }
+  return !stop;
 }
 
 }  // namespace
@@ -124,6 +136,10 @@ StageFolder::StageFolder(const std::string& parent, std::int64_t limit)
 
 std::string StageFolder::path_of(const FileInfo& source) const {
   return concat(folder_, '/', name_of(source));
+}
+
+bool StageFolder::holds(const FileInfo& source) const {
+  return size_at(path_of(source)) == source.stamp.size;
 }
 
 // The ledger holds the bytes in use, which spares listing the folder before each copy.
@@ -177,7 +193,7 @@ bool StageFolder::reserve(const Descriptor& part, std::int64_t size) const {
 }
 
 StageFolder::Outcome StageFolder::copy(const FileInfo& source, const std::atomic<bool>& stop,
-                                       std::atomic<std::int64_t>& copied) const {
+                                       std::atomic<std::int64_t>& copied, std::int64_t requests) const {
   const std::string path = path_of(source);
   const std::string part_path = path + ".part";
   if (size_at(path) == source.stamp.size) return Outcome::present;
@@ -193,7 +209,10 @@ StageFolder::Outcome StageFolder::copy(const FileInfo& source, const std::atomic
     if (size_at(path) != source.stamp.size) {
       outcome = reserve(part, source.stamp.size) ? Outcome::stopped : Outcome::no_room;
     }
-    if (outcome == Outcome::stopped && copy_bytes(source, part, stop, copied)) {
+    if (outcome == Outcome::stopped && (source.remote ? copy_object(source, part, stop, copied, requests)
+                                                      : copy_bytes(source, part, stop, copied))) {
+      // After a power cut, a whole-looking name must not hold a hole.
+      if (fdatasync(part.number()) != 0) throw_io_error(errno, "write a copy of", source.path);
       if (rename(part_path.c_str(), path.c_str()) != 0) throw_io_error(errno, "create", path);
       return Outcome::present;
     }

@@ -22,9 +22,10 @@ class StageFolder {
   // Removes abandoned parts, and copies of earlier versions of `files`.
   void tidy(const std::vector<FileInfo>& files) const;
   std::string path_of(const FileInfo& source) const;
-  // Adds to `copied` as it goes. Throws IoError.
-  Outcome copy(const FileInfo& source, const std::atomic<bool>& stop,
-               std::atomic<std::int64_t>& copied) const;
+  bool holds(const FileInfo& source) const;
+  // Adds to `copied` as it goes. An object is fetched with this many `requests` at once. Throws IoError.
+  Outcome copy(const FileInfo& source, const std::atomic<bool>& stop, std::atomic<std::int64_t>& copied,
+               std::int64_t requests = 1) const;
 
  private:
   Descriptor open_ledger() const;

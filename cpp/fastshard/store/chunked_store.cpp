@@ -12,6 +12,8 @@ namespace {
 
 constexpr std::int64_t max_chunk_job_bytes = 8 << 20;
 constexpr std::int64_t jobs_per_plan = 64;
+// One job makes several requests to an object at once, and joins those that it can.
+constexpr std::int64_t jobs_per_plan_of_objects = 16;
 
 // A box in the axes of its chunked array, to be put in the box's own C order. Valid until the next call.
 std::span<const chunks::Selection> select(const Box& box) {
@@ -68,6 +70,7 @@ class ChunkedStore : public Store {
     const bool overlap = region.moves || region.axes[0].span.extent > 1 || region.array->rows.total() == 1;
     const chunks::ChunkReader reader({*box.segment->chunks, memory_->shared(), read}, pass(),
                                      overlap || memory_->budget.keeps_all);
+    if (single_samples_ && is_remote()) fetch_together(box, read);
     const std::span<const chunks::Selection> axes = select(box);
     auto* strides = loan.allocate<std::int64_t>(std::ssize(region.axes));
     BoxView view{nullptr, strides};
@@ -115,8 +118,11 @@ class ChunkedStore : public Store {
       const Segment* segment = rest[0].first;
       const std::int64_t bytes =
           memory_->budget.decodes_ahead ? max_chunk_job_bytes / 8 : max_chunk_job_bytes;
+      const bool joins = is_remote() && (segment->parts == 0 || segment->chunks->chunks_in_piece() > 1);
       const std::int64_t most =
-          std::min(std::ssize(wanted) / jobs_per_plan, bytes / segment->chunks->chunking().bytes) + 1;
+          std::min(std::ssize(wanted) / (joins ? jobs_per_plan_of_objects : jobs_per_plan),
+                   bytes / segment->chunks->chunking().bytes) +
+          1;
       std::vector<std::int64_t> numbers;
       for (; !rest.empty() && rest[0].first == segment && std::ssize(numbers) < most; rest = rest.subspan(1))
         numbers.push_back(rest[0].second);
@@ -143,6 +149,20 @@ class ChunkedStore : public Store {
 
  private:
   using Wanted = std::pair<const Segment*, std::int64_t>;
+
+  bool is_remote() const { return files_.shards().is_remote(); }
+
+  // Else each chunk would wait for the answer to the one before.
+  void fetch_together(const Box& box, const chunks::ReadPart& read) const {
+    if (box.segment->memory) return;
+    std::vector<std::int64_t> numbers;
+    chunks::ChunkWalk& walk = walk_over(box);
+    do {
+      numbers.push_back(walk.chunk());
+    } while (walk.next());
+    if (numbers.size() > 1)
+      chunks::ChunkFetcher{*box.segment->chunks, memory_->shared(), read}.read_ahead(numbers);
+  }
 
   std::int64_t pass() const { return single_samples_ ? ++planned_pass_ : files_.reader().passes(); }
 
@@ -232,6 +252,10 @@ void ChunkMemory::clear() {
 
 std::unique_ptr<const Store> open_chunked_store(const Files& files, StoreContext& context) {
   if (!context.chunks) context.chunks = std::make_shared<ChunkMemory>(context.cache_bytes);
+  if (ChunkBudget& budget = context.chunks->budget; files.shards().is_remote() && budget.fetched == 0) {
+    budget.fetched = budget.decoded / 4;
+    budget.decoded -= budget.fetched;
+  }
   return std::make_unique<ChunkedStore>(files, context);
 }
 

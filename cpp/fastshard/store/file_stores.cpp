@@ -1,5 +1,7 @@
 #include "fastshard/store/file_stores.hpp"
 
+#include <set>
+
 #include "fastshard/store/fetch.hpp"
 #include "fastshard/store/loads.hpp"
 
@@ -59,18 +61,48 @@ std::int64_t ReadStore::read_bytes(const Box& box) const {
 
 void ReadStore::plan(std::span<Need> needs, Fetch& fetch) const { plan_loads(files_, needs, true, fetch); }
 
+std::int64_t InflatedStore::held_bytes(const Segment& segment) const {
+  if (segment.deflated) return segment.deflated->inflated_size;
+  const FileInfo& file = mapped_.files_.shards().files()[segment.file];
+  return file.remote ? file.stamp.size : 0;
+}
+
+std::shared_ptr<const OpenFile> InflatedStore::hold(const Segment& segment) const {
+  const Files& files = mapped_.files_;
+  const std::optional<Deflated>& member = segment.deflated;
+  const DecodedCache::Key key{files.shards().files()[segment.file].id, member ? member->offset : -1};
+  return std::static_pointer_cast<const OpenFile>(
+      cache_->get(cache_bytes_).get(key, held_bytes(segment), [&] {
+        return member ? files.reader().inflate(segment.file, *member) : files.reader().load(segment.file);
+      }));
+}
+
+void InflatedStore::plan(std::span<Need> needs, Fetch& fetch) const {
+  constexpr std::int64_t groups_ahead = 64;
+  std::set<const Segment*> segments;
+  std::int64_t bytes = 0;
+  for (const Need& need : needs) {
+    if (segments.insert(need.box.segment).second) bytes += held_bytes(*need.box.segment);
+  }
+  // What is fetched ahead must not push out what is needed sooner. These take about as much as the rest.
+  const std::int64_t capacity = cache_->get(cache_bytes_).capacity();
+  const std::int64_t shares =
+      std::ssize(mapped_.array_.segments) / std::max<std::int64_t>(std::ssize(segments), 1);
+  if (bytes * std::min(groups_ahead, shares) > capacity + capacity / 8) return;
+  for (const Segment* segment : segments) {
+    if (held_bytes(*segment) == 0) continue;
+    fetch.add({&mapped_.files_.shards().files()[segment->file], [this, segment] {
+                 hold(*segment);
+                 return Fetch::Done{};
+               }});
+  }
+}
+
 BoxView InflatedStore::view(const Box& box, Loan& loan) const {
   const Segment& segment = *box.segment;
-  if (!segment.deflated) return mapped_.view(box, loan);
+  if (held_bytes(segment) == 0) return mapped_.view(box, loan);
   const Files& files = mapped_.files_;
-  const Deflated& member = *segment.deflated;
-  const auto open = [&] {
-    const DecodedCache::Key key{files.shards().files()[segment.file].id, member.offset};
-    return std::static_pointer_cast<const OpenFile>(
-        cache_->get(cache_bytes_).get(key, member.inflated_size, [&] {
-          return files.reader().inflate(segment.file, member);
-        }));
-  };
+  const auto open = [&] { return hold(segment); };
   loan.bytes_read += box.region->bytes;
   return BoxView::in_place(loan.lease().data(mapped_.first_slot_ + box.segment_index(), files, segment, open),
                            box);
@@ -81,9 +113,9 @@ StoreCosts InflatedStore::costs(const Region& region, const AccessPattern& patte
   StoreCosts costs = mapped_.costs(region, pattern);
   std::int64_t largest = 0;
   for (const Segment& segment : array.segments) {
-    if (!segment.deflated) continue;
-    costs.wanted_cache_bytes += segment.deflated->inflated_size;
-    largest = std::max(largest, segment.deflated->inflated_size);
+    if (held_bytes(segment) == 0) continue;
+    costs.wanted_cache_bytes += held_bytes(segment);
+    largest = std::max(largest, held_bytes(segment));
     costs.example = mapped_.files_.shards().files()[segment.file].path;
   }
   const std::int64_t rows_each = array.rows.total() / array.rows.size();

@@ -42,7 +42,8 @@ class ReadStore : public Store {
   const Files& files_;
 };
 
-// Inflates compressed archive members whole, and serves boxes from those in place.
+// Inflates compressed archive members whole, and serves boxes from those in place. An object that would
+// have to be mapped is held whole in the same way.
 class InflatedStore : public Store {
  public:
   // `uncompressed` serves the members that are stored as they are.
@@ -51,8 +52,14 @@ class InflatedStore : public Store {
 
   BoxView view(const Box& box, Loan& loan) const override;
   StoreCosts costs(const Region& region, const AccessPattern& pattern) const override;
+  bool reads_ahead(bool /*cold*/) const override { return mapped_.files_.shards().is_remote(); }
+  void plan(std::span<Need> needs, Fetch& fetch) const override;
 
  private:
+  // 0 for a segment that is mapped.
+  std::int64_t held_bytes(const Segment& segment) const;
+  std::shared_ptr<const OpenFile> hold(const Segment& segment) const;
+
   MappedStore mapped_;
   std::shared_ptr<PerProcess<DecodedCache>> cache_;
   std::int64_t cache_bytes_;

@@ -71,7 +71,11 @@ std::unique_ptr<const Store> open_store(const Files& files, const Array& array, 
     return std::make_unique<MappedStore>(
         files, array, std::exchange(context.lease_slots, context.lease_slots + std::ssize(array.segments)));
   };
-  if (array.deflated) return std::make_unique<InflatedStore>(*mapped(), context);
+  const auto is_object = [&](const Segment& segment) {
+    return files.shards().files()[segment.file].remote != nullptr;
+  };
+  if (array.deflated || (array.interleaved && std::ranges::any_of(array.segments, is_object)))
+    return std::make_unique<InflatedStore>(*mapped(), context);
   if (array.interleaved) return mapped();
   const Io io = context.single_samples ? Io::pread : options.io;
   if (context.single_samples || options.stage.folder.empty() || options.staged_io == io) {

@@ -40,6 +40,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
 
     Args:
         source: A file, folder, glob, array or list of them; or a dict of those, naming row-aligned arrays.
+            Files may be objects, at s3://, gs://, az:// or https:// addresses.
         fields: The sample's shape. None gives the stored row (a dict for named arrays), a Field or Index a
             tensor, a sequence a tuple, and a dict a dict.
         layout: The stored axes of a row, such as "HWC"; a dict for named arrays. By default the last two
@@ -54,6 +55,8 @@ class Dataset(torch.utils.data.Dataset[Any]):
         unpack: False gives the stored values of NetCDF, Zarr and NIfTI files, unscaled and unmasked.
         io: "mmap", "pread", or "auto" to choose by file system and size.
         stage: A node-local folder to cache the files in, or "auto" for the scheduler's.
+        storage_options: obstore's settings for an object store, such as keys, region and endpoint. A pickle
+            holds them.
     """
 
     __module__ = "fastshard"
@@ -75,6 +78,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
         unpack: bool = True,
         io: str = "auto",
         stage: PathLike | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._samples = Samples(
             source,
@@ -90,6 +94,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
             unpack=unpack,
             io=io,
             stage=stage,
+            storage_options=storage_options,
         )
         for dtype, _ in self._samples.types:
             if not hasattr(torch, dtype):

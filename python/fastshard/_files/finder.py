@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable
 
+from . import access
 from .formats import kind_of_name
 from .globs import NUMPY_SUFFIXES, Listings, NaturalKey, has_wildcard, natural_key, refuse_dangling
 from .manifest import MANIFEST_SUFFIX, UNFINISHED_SUFFIX, ShardName
@@ -69,7 +70,7 @@ class Finder:
         return kind == "file"
 
     def is_store(self, path: str, raw: bool) -> bool:
-        return not raw and os.path.isdir(path) and self.listings.is_store(path)
+        return not raw and self.listings.is_folder(path) and self.listings.is_store(path)
 
     def expand(self, item: str, raw: bool) -> list[FileName]:
         known_problems = len(self.problems)
@@ -82,14 +83,17 @@ class Finder:
         return files
 
     def _search(self, item: str, match: Callable[[str, str], list[FileName]], raw: bool) -> list[FileName]:
-        if os.path.isdir(item):
+        if self.listings.is_folder(item):
             return match(item, "*")
+        if access.is_remote(item) and not has_wildcard(item):
+            return []
         parent, pattern = (item, "*") if os.path.basename(item) == "**" else os.path.split(item)
         folders = self.listings.folders(parent)
         if files := [file for folder in folders for file in match(folder, pattern)]:
             return files
         # `run*` may mean folders.
         below = [path for folder in folders for path in self.listings.subfolders(folder, pattern)]
+        access.list_ahead(below)
         return [file for folder in below if not self.is_store(folder, raw) for file in match(folder, "*")]
 
     def _other_formats(self, folder: str, pattern: str) -> list[FileName]:
@@ -111,9 +115,12 @@ class Finder:
         return [FileName(folder, name) for name in names]
 
     def _explain_nothing(self, item: str, raw: bool) -> str:
-        if not os.path.isdir(item):
+        if not self.listings.is_folder(item):
             if has_wildcard(item):
                 return f"no data files match {item}; check the pattern"
+            if access.is_remote(item):
+                folders = "" if access.can_list(item) else ", and a web server's folders cannot be listed"
+                return f"there is no object at or under {item}{folders}; check the address"
             os.stat(item)  # Says whether it is missing or forbidden.
         if self.sets_in(item).has_manifest():
             return f"{item} holds no data files: its Writer was given no rows"

@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._system import resources
+from . import access
+from .objects import session
 
 _MOST_REMEMBERED = 64
 # File times move in ticks, and a second change within one leaves them as they were.
@@ -31,6 +33,8 @@ class Stamp(NamedTuple):
 
 def stamp_of(path: str) -> Stamp:
     """Opening makes NFS ask its server, which `stat` alone does not."""
+    if access.is_remote(path):
+        return Stamp(0, 0, *access.version_of(path), 0)
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         status = os.fstat(descriptor)
@@ -76,6 +80,9 @@ _sightings: dict[str, _Sighting] = {}
 
 def list_folder(path: str) -> Folder:
     """A listing is kept only if it was made a whole tick after the folder's times were first seen."""
+    if access.is_remote(path):
+        names = session().names_in(path).items()
+        return Folder(path, 0, {name: Entry("folder" if below else "file", 0) for name, below in names})
     stamp = stamp_of(path)
     seen = _sightings.pop(path, None)
     if seen is None or seen.stamp != stamp:

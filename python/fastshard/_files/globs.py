@@ -6,6 +6,7 @@ folders. Here each folder is listed once, since metadata calls are what hurts cl
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import os
 import re
@@ -13,8 +14,10 @@ import stat
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Union
 
+from . import access
 from .folders import Entry, Folder, list_folder
 from .formats import is_zarr, kind_of_name
+from .objects import session
 
 NUMPY_SUFFIXES = (".npy", ".npz")
 _DIGITS = re.compile(r"([0-9]+)")
@@ -51,6 +54,7 @@ class Listings:
 
     def __init__(self) -> None:
         self._folders: dict[str, Folder] = {}
+        self._unlisted: dict[str, Folder] = {}
         self._statuses: dict[str, os.stat_result | None] = {}
 
     def folder(self, path: str) -> Folder:
@@ -60,10 +64,13 @@ class Listings:
 
     def visible(self, path: str) -> Folder:
         """A file can be readable in a folder that cannot be listed."""
-        try:
-            return self.folder(path)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            return Folder(path, 0, {})
+        if access.can_list(path):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                return self.folder(path)
+        if path not in self._unlisted:
+            names = session().names_seen_in(path) if access.is_remote(path) else []
+            self._unlisted[path] = Folder(path, 0, dict.fromkeys(names, Entry("file", 0)))
+        return self._unlisted[path]
 
     def status(self, path: str) -> os.stat_result | None:
         if path not in self._statuses:
@@ -81,14 +88,34 @@ class Listings:
         """What a name leads to: "file", "folder", "other" or nothing. A listed name costs no call."""
         if entry := self._listed(folder, name):
             return entry.kind
+        if access.is_remote(folder):
+            path = os.path.join(folder, name)
+            return "folder" if self.is_folder(path) else "file" if self._is_object(path) else None
         if (status := self.status(os.path.join(folder, name))) is None:
             return None
         return (
             "file" if stat.S_ISREG(status.st_mode) else "folder" if stat.S_ISDIR(status.st_mode) else "other"
         )
 
+    def _is_pattern(self, path: str) -> bool:
+        """Asking a store for what is almost surely a pattern would be a waste, or be denied."""
+        return access.is_remote(path) and "*" in path and session().is_unknown(path)
+
+    def is_folder(self, path: str) -> bool:
+        return not self._is_pattern(path) and access.is_folder(path)
+
+    def _is_object(self, path: str) -> bool:
+        return not self._is_pattern(path) and access.is_file(path)
+
+    def size(self, path: str) -> int | None:
+        if access.is_remote(path):
+            return access.size_of(path)
+        return status.st_size if (status := self.status(path)) else None
+
     def identity(self, folder: str, name: str, *, exact: bool = False) -> Hashable:
         """Equal for all names of one file. Some listings give all files one number, unless it is `exact`."""
+        if access.is_remote(folder):
+            return os.path.join(folder, name)
         if not exact and (entry := self._listed(folder, name)):
             return self._folders[folder].device, entry.inode
         status = self.status(os.path.join(folder, name))
@@ -97,10 +124,10 @@ class Listings:
     def is_store(self, folder: str) -> bool:
         """Whether a folder is Zarr's, and so counts as one file."""
         named = kind_of_name(folder) == "Zarr"
-        if named and is_zarr(folder):
+        if (named or not access.can_list(folder)) and is_zarr(folder):
             return True  # It may have millions of chunks, so it is not listed.
         names = self.visible(folder).entries
-        marked = named or not names.keys().isdisjoint(("zarr.json", ".zarray", ".zgroup"))
+        marked = named or not names.keys().isdisjoint(access.ZARR_MARKERS)
         return marked and not any(name.lower().endswith(NUMPY_SUFFIXES) for name in names)
 
     def matches(self, folder: str, pattern: str) -> list[str]:
@@ -112,17 +139,22 @@ class Listings:
 
     def folders(self, pattern: str) -> list[str]:
         """The folders that an absolute pattern matches, in natural order."""
-        found = [os.sep]
-        for part in filter(None, pattern.split(os.sep)):
+        found, parts = [os.sep], list(filter(None, pattern.split(os.sep)))
+        if access.is_remote(pattern):  # Folders above the pattern need not be open to listing.
+            literal = next((at for at in range(2, len(parts)) if has_wildcard(parts[at])), len(parts))
+            found, parts = [f"{parts[0]}//{'/'.join(parts[1:literal])}"], parts[literal:]
+        for part in parts:
+            access.list_ahead(found)
             if part == "**":
                 found = list(self._trees(found))
             else:
                 found = [match for folder in found for match in self._step(folder, part)]
+        access.list_ahead(found)
         return found
 
     def _step(self, folder: str, part: str) -> Iterator[str]:
         literal = os.path.join(folder, part)
-        if os.path.isdir(literal):
+        if self.is_folder(literal):
             yield literal
         elif has_wildcard(part):
             yield from self.subfolders(folder, part)
@@ -135,11 +167,14 @@ class Listings:
         pending = roots[::-1]
         while pending:
             folder = pending.pop()
-            status = os.stat(folder)
-            if (status.st_dev, status.st_ino) not in seen:
-                seen.add((status.st_dev, status.st_ino))
+            identity: Hashable = (
+                folder if access.is_remote(folder) else os.stat(folder)[1:3]
+            )  # Inode, device.
+            if identity not in seen:
+                seen.add(identity)
                 yield folder
-                below = reversed(self.subfolders(folder, "*"))
+                below = self.subfolders(folder, "*")[::-1]
+                access.list_ahead(below)
                 # Only root can list the lost+found at the top of a disk.
                 pending += (
                     path

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import os
 import re
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from .._base.errors import FormatError
+from . import access
 
 MANIFEST_SUFFIX = ".manifest.json"
 UNFINISHED_SUFFIX = ".fastshard-unfinished"  # The folder in which a part is built.
@@ -98,8 +98,8 @@ def _parse_array(entry: dict[str, Any], stem: str, rows: int) -> Array:
 
 def read_manifest(path: str, stem: str, *, has_shards: bool = True) -> Manifest | None:
     """None if the file is another program's: other JSON, or anything else with no shards beside it."""
-    with open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
+    with access.open_file(path) as file:
+        size = access.size_of(path)
         content = file.read(size if size <= _MAX_BYTES else 256)
     remedy = "restore it, or delete it to read the shards unchecked"
     try:

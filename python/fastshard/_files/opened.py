@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Collection, Mapping
 from functools import cached_property
@@ -11,11 +12,12 @@ from .. import _native
 from .._base.arguments import warn
 from .._base.errors import FormatError
 from .._system import resources
-from . import reading
+from . import access, reading
 from .formats import kind_of
 from .formats.kinds import has_signature
 from .formats.memory import arrays_in
 from .formats.opening import DescribedArray, Wanted, describe_group, list_names
+from .objects import Session, active_session
 from .pairing import ArrayFiles, pairing_warnings
 from .raw import Raw, RawOptions
 from .sources import Source, find_arrays
@@ -36,7 +38,9 @@ class OpenedSource:
         *,
         memory: Mapping[str | None, list[Any]] | None = None,
         wanted: Wanted | None = None,
+        objects: Session | None = None,
     ) -> None:
+        self.objects = objects or Session()
         self.memory = dict(memory or {})
         self.wanted = wanted or Wanted()
         self.files = files
@@ -47,8 +51,14 @@ class OpenedSource:
 
     @classmethod
     def find(
-        cls, source: Source, raw: RawOptions, sample_axis: int | None, wanted: Wanted | None = None
+        cls,
+        source: Source,
+        raw: RawOptions,
+        sample_axis: int | None,
+        wanted: Wanted | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> OpenedSource:
+        objects = (storage_options is None and active_session()) or Session(storage_options)
         entries: dict[Any, Any] = dict(source) if isinstance(source, Mapping) else {None: source}
         labels = {key: "source" if key is None else f"source[{key!r}]" for key in entries}
         memory = {key: found for key, each in entries.items() if (found := arrays_in(each, labels[key]))}
@@ -56,7 +66,8 @@ class OpenedSource:
             if not all(isinstance(key, str) for key in memory):
                 raise TypeError(f"the keys of source name arrays and must be str, got {list(memory)}")
             source = {key: each for key, each in source.items() if key not in memory}
-        arrays = {} if memory and len(memory) == len(entries) else find_arrays(source, raw)
+        with objects.active():
+            arrays = {} if memory and len(memory) == len(entries) else find_arrays(source, raw)
         keys = list(entries if memory else arrays)
         return cls(
             {key: [] if key in memory else arrays[key].paths for key in keys},
@@ -65,22 +76,38 @@ class OpenedSource:
             [key for key, found in arrays.items() if found.in_own_order],
             memory=memory,
             wanted=wanted,
+            objects=objects,
         )
 
     def to_plain(self) -> dict[str, Any]:
         raw = {key: each and tuple(each) for key, each in self.raw.items()}
         plain = {"files": self.files, "raw": raw, "sample_axis": self.sample_axis}
+        if self.is_remote:
+            plain |= {"storage_options": self.objects.given_options, "secrets": self.objects.secrets}
         return {**plain, "memory": self.memory, "wanted": tuple(self.wanted)}
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> OpenedSource:
         raw = {key: each and Raw(*each) for key, each in plain["raw"].items()}
         wanted = Wanted(*plain.get("wanted", ()))
-        return cls(plain["files"], raw, plain["sample_axis"], memory=plain.get("memory"), wanted=wanted)
+        objects = Session(plain.get("storage_options"))
+        objects.secrets.update(plain.get("secrets", {}))
+        return cls(
+            plain["files"],
+            raw,
+            plain["sample_axis"],
+            memory=plain.get("memory"),
+            wanted=wanted,
+            objects=objects,
+        )
 
     @property
     def paths(self) -> list[str]:
         return [path for paths in self.files.values() for path in paths]
+
+    @cached_property
+    def is_remote(self) -> bool:
+        return any(map(access.is_remote, self.paths))
 
     @cached_property
     def file_system(self) -> resources.FileSystem:
@@ -88,6 +115,15 @@ class OpenedSource:
 
     @cached_property
     def shards(self) -> _native.ShardSet:
+        in_wider_use = self.objects is active_session()
+        try:
+            with self.objects.active():
+                return self._open()
+        finally:
+            if not in_wider_use:
+                self.objects.forget()
+
+    def _open(self) -> _native.ShardSet:
         described = {
             key: describe_group(key, self.memory.get(key) or paths, self.wanted)
             for key, paths in self.files.items()
@@ -98,8 +134,15 @@ class OpenedSource:
             (key or "", [] if key in described else list(map(os.fsencode, paths)), self.raw[key])
             for key, paths in self.files.items()
         ]
+        stored = [file for arrays in described.values() for array in arrays for file in array.files]
+        objects = self.is_remote and access.objects_among(
+            itertools.chain(
+                *(paths for key, paths in self.files.items() if key not in described),
+                *([file.path, *file.parts] for file in stored),
+            )
+        )
         shards = _native.ShardSet(
-            groups, self.sample_axis, {key or "": each for key, each in described.items()}
+            groups, self.sample_axis, {key or "": each for key, each in described.items()}, objects or None
         )
         if self.wanted.types is None:
             self._require_aligned(shards, described)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import os
 import pathlib
+import re
 from typing import NamedTuple, Union
+
+from .objects import session
 
 PathLike = Union[str, "os.PathLike[str]"]
 
@@ -26,5 +29,16 @@ def absolute_path(path: object, argument: str) -> str:
     if not text:
         raise ValueError(f"{argument} is an empty path; use '.' for the current folder")
     if "://" in text and not os.path.exists(text):
-        raise ValueError(f"{argument} is the address {text}; expected a path on a mounted file system")
+        shown = re.sub(r"(?<=://)[^/]*@|\?.*", "", text, flags=re.DOTALL)
+        raise ValueError(f"{argument} is the address {shown}; expected a path on a mounted file system")
     return str(pathlib.Path(os.path.expanduser(text)).absolute())
+
+
+def source_path(path: object, argument: str) -> str:
+    """An absolute path, or an object's address without its secrets."""
+    text = os.fsdecode(path) if isinstance(path, (str, bytes, os.PathLike)) else ""
+    if "://" in text and not os.path.exists(text):
+        return session().path_of(text, argument)
+    if (mangled := re.match("(s3|gs|az|https?):/", text)) and not os.path.exists(mangled[0]):
+        raise ValueError(f"{argument} starts with {mangled[0]}, as pathlib leaves {mangled[0]}/; give a str")
+    return absolute_path(path, argument)

@@ -10,6 +10,7 @@ from .._base.arguments import warn
 from .._base.sizes import parse_size
 from .._system import resources
 from .._system.scratch import find_scratch
+from .access import is_remote
 from .paths import PathLike, absolute_path
 
 _MOST_MAPPED_FILES = 8192
@@ -18,6 +19,8 @@ _MOST_MAPPED_FILES = 8192
 def file_system_of(paths: Iterable[str]) -> resources.FileSystem:
     """The files' file system; a network one if any of up to 64 of their folders is on one."""
     one_per_folder = {os.path.dirname(path): path for path in paths}
+    if remote := next(filter(is_remote, one_per_folder), None):
+        return resources.FileSystem(remote.partition(":")[0], network=True, in_memory=False)
     found = [resources.file_system(path) for path in itertools.islice(one_per_folder.values(), 64)]
     return next((system for system in found if system.network), found[0])
 

@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Collection, Iterator
 
 from .._base.errors import FormatError
+from . import access
 from .folders import Folder, Stamp, stamp_of
 from .globs import Listings, literal_start, match_names, natural_key
 from .manifest import (
@@ -46,6 +47,7 @@ class _Set:
         self.manifests: dict[str, Manifest] = {}
         self._stamps: dict[str, Stamp] = {}
         self._faults: list[str] = []
+        access.read_ahead(self._path(stem + MANIFEST_SUFFIX) for stem in stems)
         for stem in stems:
             self._load(stem, has_shards=stem in present)
         arrays = [array for manifest in self.manifests.values() for array in manifest.arrays]
@@ -64,7 +66,7 @@ class _Set:
 
     def _load(self, stem: str, *, has_shards: bool) -> None:
         path = self._path(stem + MANIFEST_SUFFIX)
-        if not os.path.isfile(path):
+        if not access.is_file(path):
             return
         self._stamps[stem] = stamp_of(path)
         try:
@@ -89,7 +91,7 @@ class _Set:
 
     def _unfinished_problems(self, stem: str) -> Iterator[str]:
         path = self._path(stem + UNFINISHED_SUFFIX)
-        if os.path.isdir(os.path.join(path, READY)):
+        if access.is_folder(os.path.join(path, READY)):
             yield (
                 f"{path}: this set is unfinished, as its Writer has yet to move all shards into place; "
                 f"if it has stopped, run: fastshard verify --repair {shlex.quote(self._folder)}"
@@ -185,8 +187,8 @@ class ShardSets:
             path, source = os.path.join(self._path, name), stem + MANIFEST_SUFFIX
             if (listing := self._set_of(stem).listed.get(name)) is None:
                 yield f"{path} is not listed in {source}; move it away, {_REMEDY}"
-            elif (status := self._listings.status(path)) and status.st_size != listing[1].bytes:
+            elif (size := self._listings.size(path)) not in (None, listing[1].bytes):
                 yield (
-                    f"{path} has {status.st_size} bytes, but {source} says {listing[1].bytes}, so it is "
+                    f"{path} has {size} bytes, but {source} says {listing[1].bytes}, so it is "
                     f"truncated or was changed; copy it again, {_REMEDY}"
                 )

@@ -9,11 +9,13 @@ from typing import NamedTuple, Union
 
 from .._base.arguments import warn
 from .._base.errors import FormatError
+from . import access
 from .finder import Finder
 from .globs import natural_key
 from .manifest import MANIFEST_SUFFIX, UNFINISHED_SUFFIX, Array, Shard
+from .objects import Session, active_session
 from .pairing import are_paired, is_unordered
-from .paths import FileName, PathLike, absolute_path
+from .paths import FileName, PathLike, absolute_path, source_path
 from .raw import BFLOAT16_BY_MANIFEST, Raw, RawOptions
 from .written_arrays import group_by_array
 
@@ -36,10 +38,10 @@ class Found(NamedTuple):
 
 def _items(paths: Paths, argument: str) -> list[str]:
     if isinstance(paths, (str, bytes, os.PathLike)):
-        return [absolute_path(paths, argument)]
+        return [source_path(paths, argument)]
     if not isinstance(paths, Iterable) or isinstance(paths, Mapping):
         raise TypeError(f"{argument} must be a file, folder, glob or list, got {type(paths).__name__}")
-    items = [absolute_path(path, f"each item of {argument}") for path in paths]
+    items = [source_path(path, f"each item of {argument}") for path in paths]
     if not items:
         raise ValueError(f"{argument} is an empty list; expected at least one file, folder or glob")
     # A set's order differs from rank to rank.
@@ -59,6 +61,9 @@ class Search:
 
     def arrays(self, source: Source) -> dict[str | None, Found]:
         """The files of each named array, under None if there are no names."""
+        if active_session() is None:
+            with Session().active():
+                return self.arrays(source)
         if isinstance(source, Mapping):
             self._raw.check_names(source)
             arrays = self._named_arrays(source)
@@ -114,8 +119,9 @@ class Search:
 
     def _arrays_of(self, items: list[str], key: str | None, chosen: bool) -> dict[str | None, Found]:
         for folder, count in Counter(map(os.path.dirname, items)).items():
-            if count > _MOST_WITHOUT_LISTING:
+            if count > _MOST_WITHOUT_LISTING and access.can_list(folder):
                 self._listings.visible(folder)
+        access.find_ahead(item for item in items if "*" not in item)
         by_item: dict[str, list[FileName]] = {}
         named_singly: dict[str, list[str]] = {}
         has_folder, raw = False, self._raw.applies(key)
@@ -128,7 +134,7 @@ class Search:
                 named_singly.setdefault(folder, []).append(name)
             else:
                 chosen = False
-                has_folder |= os.path.isdir(item)
+                has_folder |= self._listings.is_folder(item)
                 by_item[item] = self._finder.expand(item, raw)
         for folder, names in named_singly.items():
             self.problems += self._finder.sets_in(folder).problems(names)

@@ -34,6 +34,9 @@ _COUNTERS = (
     ("read_seconds", "read_seconds", "Time in reads, summed over threads."),
     ("read_stall_seconds", "read_stall_seconds", "Time assembly waited for reads."),
     ("assemble_seconds", "assemble_seconds", "Time spent assembling batches."),
+    ("requests", "requests", "Requests to object stores."),
+    ("retries", "retries", "Requests to object stores that repeated a failed one."),
+    ("fetched_bytes", "bytes_fetched", "Bytes fetched from object stores."),
 )
 _GAUGES = (
     ("wait_ratio", "wait_share", "Share of the loop's time spent waiting, since the start."),

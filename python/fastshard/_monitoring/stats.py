@@ -57,6 +57,11 @@ class LoaderStats:
     """NVML's figure, averaged over the seconds in which batches flowed; None where it has none."""
     read_per_byte_delivered: float = 0.0
     """`bytes_read` for each stored byte that samples needed. Above 1, reads fetch more than is used."""
+    requests: int = 0
+    """To object stores, for the loader's datasets, staging and retries included."""
+    retries: int = 0
+    bytes_fetched: int = 0
+    """What those requests brought."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_version": _PICKLE_VERSION}
@@ -86,7 +91,14 @@ class LoaderStats:
                 f"memory     {format_size(self.memory_bytes)}, peak {format_size(self.peak_memory_bytes)}, "
                 f"limit {format_size(self.memory_limit_bytes)}",
             ]
+        if self.requests:
+            lines.append(f"requests   {describe_requests(self.requests, self.retries, self.bytes_fetched)}")
         return "\n".join(lines)
+
+
+def describe_requests(requests: int, retries: int, size: int) -> str:
+    each = format_size(size // max(requests, 1))
+    return f"{requests:,} to object storage for {format_size(size)}, {each} each; {retries:,} retried"
 
 
 def _duration(seconds: float) -> str:
@@ -164,4 +176,7 @@ def summarise(counters: Mapping[str, float], gpu_utilization: float | None) -> L
         memory_limit_bytes=int(counters["memory_limit_bytes"]),
         gpu_utilization=gpu_utilization,
         read_per_byte_delivered=_ratio(counters["bytes_read"], counters["bytes_delivered"]),
+        requests=int(counters["requests"]),
+        retries=int(counters["retries"]),
+        bytes_fetched=int(counters["bytes_fetched"]),
     )

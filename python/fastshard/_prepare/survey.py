@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from .. import _native
 from .._base.errors import FormatError
+from .._files import access
 from .._files.formats import Summary, kind_of, kind_of_name, list_arrays
 from .._files.formats.kinds import has_signature
 from .._files.manifest import Array, Shard
+from .._files.objects import in_parallel
 from .._files.raw import BFLOAT16_BY_MANIFEST, Raw, RawOptions
 from .._files.sources import Search, Source
 
@@ -24,8 +24,6 @@ except ImportError:  # Some Pythons are built without it, and zipfile then raise
     LZMAError = RuntimeError  # type: ignore[assignment, misc]
 
 ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, RuntimeError)
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 
 @dataclass
@@ -42,11 +40,11 @@ class File:
 
 def stored_files(path: str) -> Iterator[str]:
     """The files that hold the bytes of a source's file, which may be a Zarr store or a Megatron index."""
-    if os.path.isdir(path):
-        yield from (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    if access.is_folder(path):
+        yield from access.files_below(path)
         return
     yield path
-    if kind_of_name(path) == "Megatron" and os.path.isfile(tokens := os.path.splitext(path)[0] + ".bin"):
+    if kind_of_name(path) == "Megatron" and access.is_file(tokens := os.path.splitext(path)[0] + ".bin"):
         yield tokens
 
 
@@ -70,13 +68,8 @@ def _as_file_array(variable: Summary, path: str) -> _native.FileArray:
     }
 
 
-def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int) -> Iterator[_Result]:
-    """Results in order. An exception, Ctrl-C included, drops the work that has not begun."""
-    pool = ThreadPoolExecutor(threads)
-    try:
-        yield from pool.map(work, items)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+def describe_numpy_file(path: str, raw: Raw | None) -> list[_native.FileArray]:
+    return _native.describe_file(os.fsencode(path), raw, access.objects_among([path]))
 
 
 class Survey:
@@ -96,14 +89,14 @@ class Survey:
         is_bfloat16 = file.listed and file.listed[0].dtype == "bfloat16"
         raw = BFLOAT16_BY_MANIFEST if is_bfloat16 else file.raw
         try:
-            file.size = sum(map(os.path.getsize, stored_files(file.path)))
+            file.size = sum(map(access.size_of, stored_files(file.path)))
             if is_described(file.path, raw):
                 variables = list_arrays(file.path, unpack=self._unpack)
                 file.variables = {variable.name: variable for variable in variables}
                 file.arrays = [_as_file_array(variable, file.path) for variable in variables]
                 file.problem = "" if variables else f"{file.path} holds no arrays"
             else:
-                file.arrays = _native.describe_file(os.fsencode(file.path), raw)
+                file.arrays = describe_numpy_file(file.path, raw)
         except (FormatError, OSError) as error:
             file.problem = str(error)
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import io
 import math
-import os
 import struct
 from typing import Any
 
 import numpy as np
 
 from ... import _native
+from .. import access
 from .description import (
     MAX_METADATA_BYTES,
     Container,
@@ -62,12 +62,12 @@ def _read_array_layer(layer: bytes, item_size: int) -> tuple[np.dtype[Any], Shap
 class B2nd(Container):
     def __init__(self, path: str, *, unpack: bool) -> None:
         super().__init__(path)
-        if os.path.isdir(path):
+        if access.is_folder(path):
             raise Refused(f"it is a folder of chunks, not one frame. {_REMEDY}")
 
     def describe(self, name: str) -> Description:
-        with open(self.path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
+        with access.open_file(self.path) as file:
+            size = access.size_of(self.path)
             magic, start, _, stored, item_size = _FRAME.unpack(file.read(_FRAME.size))
             if (
                 magic != b"b2frame\0"
@@ -75,8 +75,8 @@ class B2nd(Container):
                 or not 0 <= stored <= size - start
             ):
                 raise Refused(_DAMAGED)
-            header = os.pread(file.fileno(), start, 0)
-            index = os.pread(file.fileno(), min(size - start - stored, MAX_METADATA_BYTES), start + stored)
+            header = access.read_at(file, 0, start)
+            index = access.read_at(file, start + stored, min(size - start - stored, MAX_METADATA_BYTES))
         layers = _layers(header)
         if b"b2nd" not in layers or {b"LazyArray", b"proxy-source", b"b2o"} & set(layers):
             raise Refused(f"it holds an expression or bare chunks, not an array. {_REMEDY}")

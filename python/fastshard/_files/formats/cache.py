@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ..._system.user_cache import cache_folder
+from .. import access
 from .description import Chunking, Description, Filter, Packing
 
 Found = list[list["Description | str"]]  # By file, and then by array.
@@ -26,8 +27,15 @@ _LIMIT_BYTES = 1 << 30
 _DIGEST_BYTES = 32
 
 
+def _identity(path: str) -> tuple[str, int, int, int]:
+    if access.is_remote(path):
+        return path, *access.version_of(path), 0
+    status = os.stat(path)
+    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def _identities(paths: Sequence[str]) -> list[tuple[str, int, int, int]]:
-    return [(path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path in paths for s in [os.stat(path)]]
+    return list(map(_identity, paths))
 
 
 def _encode(found: Found) -> bytes:
@@ -82,9 +90,11 @@ def _make_room(folder: str) -> None:
 
 
 class Entry:
-    def __init__(self, paths: Sequence[str], members: list[str], unpack: bool, threads: Executor) -> None:
+    def __init__(
+        self, paths: Sequence[str], members: list[str], unpack: bool, threads: Executor | None
+    ) -> None:
         groups = [paths[first : first + 64] for first in range(0, len(paths), 64)]
-        identities = list((threads.map if len(groups) > 1 else map)(_identities, groups))
+        identities = list((threads.map if threads and len(groups) > 1 else map)(_identities, groups))
         key = hashlib.sha256(json.dumps([identities, members, unpack]).encode()).hexdigest()
         self._folder = cache_folder("descriptions")
         self._path = os.path.join(self._folder, f"{key}.v{_VERSION}")

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ..._base.errors import FormatError
+from .. import access
+from ..objects.reader import failing_with_requests
 from .b2nd import B2nd
 from .description import Container, Description, Refused, Shape, grid_of
 from .hdf5 import Hdf5
@@ -22,7 +23,7 @@ from .zarr import Zarr
 
 
 def _netcdf(path: str, *, unpack: bool) -> Container:
-    with open(path, "rb") as file:
+    with access.open_file(path) as file:
         classic = file.read(4) in NETCDF3_MAGICS
     return (Netcdf3 if classic else Hdf5)(path, unpack=unpack)
 
@@ -48,7 +49,8 @@ def naming_errors(path: str, name: str = "") -> Iterator[None]:
     except Refused as error:
         raise FormatError(f"{place}: {error}.") from None
     except Exception as error:
-        if isinstance(error, ImportError) or (isinstance(error, OSError) and error.errno and error.filename):
+        of_system = isinstance(error, OSError) and error.errno and (error.filename or access.is_remote(path))
+        if isinstance(error, ImportError) or of_system:
             raise
         cause = f"{type(error).__name__}: {error}"
         raise FormatError(f"{place}: its metadata is unreadable ({cause}). Copy the file again.") from error
@@ -61,15 +63,11 @@ def open_container(path: str, *, unpack: bool) -> Iterator[Container]:
             f"{path} is empty, a failed download, or not in the format of the files before it. "
             "Copy it again, or narrow the source."
         )
-    with naming_errors(path):
-        container = _CONTAINERS[kind](path, unpack=unpack)
-    with contextlib.closing(container):
-        yield container
-
-
-def version_of(path: str) -> tuple[int, int]:
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns
+    with failing_with_requests():
+        with naming_errors(path):
+            container = _CONTAINERS[kind](path, unpack=unpack)
+        with contextlib.closing(container):
+            yield container
 
 
 def describe(container: Container, name: str) -> Description:

@@ -6,6 +6,7 @@ import contextlib
 import posixpath
 from typing import Any
 
+from .. import access
 from . import cf
 from .description import Container, Description, Refused, library
 from .hdf5_storage import describe_storage, open_hdf5
@@ -24,7 +25,7 @@ def _attributes(item: Any, keys: tuple[str, ...]) -> dict[str, Any]:
 class Hdf5(Container):
     def __init__(self, path: str, *, unpack: bool) -> None:
         super().__init__(path)
-        with open(path, "rb") as file:
+        with access.open_file(path) as file:
             if (start := file.read(10)).startswith(b"MATLAB") and start != b"MATLAB 7.3":
                 raise Refused("it is a MATLAB file from before version 7.3. Save it again with -v7.3")
             if start.startswith(b"\x0e\x03\x13\x01"):
@@ -45,7 +46,7 @@ class Hdf5(Container):
         while pending:
             prefix, group = pending.pop(0)
             for key in group:
-                item = group.get(key)  # None for a dangling link.
+                item = self._get(group, key)  # None for a dangling link.
                 if isinstance(item, self._h5py.Group) and item.id not in seen and key != "#refs#":
                     seen.add(item.id)
                     pending.append((f"{prefix}{key}/", item))
@@ -85,6 +86,27 @@ class Hdf5(Container):
             cf.apply(described, _attributes(dataset, cf.PACKING_ATTRIBUTES))
         return described
 
+    def _get(self, group: Any, path: str) -> Any:
+        """Given a Python file, HDF5 would look for an external link's target in that same file."""
+        if access.is_remote(self.path):
+            self._refuse_external_links(group, path, 0)
+        return group.get(path)
+
+    def _refuse_external_links(self, group: Any, path: str, depth: int) -> None:
+        group = self._file if path.startswith("/") else group
+        for part in filter(None, path.split("/")):
+            if not isinstance(group, self._h5py.Group) or depth > 16:
+                return
+            link = None if part == "." else group.get(part, getlink=True)
+            if isinstance(link, self._h5py.ExternalLink):
+                raise Refused(
+                    f"{part!r} is a link to {link.filename}, which is not followed in an object store. Open "
+                    "that file itself, or name the other arrays in fields"
+                )
+            if isinstance(link, self._h5py.SoftLink):
+                self._refuse_external_links(group, link.path, depth + 1)
+            group = group.get(part)
+
     def _is_variable(self, item: Any) -> bool:
         return isinstance(item, self._h5py.Dataset) and not cf.text_of(item.attrs.get("NAME")).startswith(
             "This is a netCDF dimension but not a netCDF variable"
@@ -92,7 +114,7 @@ class Hdf5(Container):
 
     def _find(self, name: str) -> Any:
         group, base = posixpath.split(name)
-        items = (self._file.get(key) for key in (name, posixpath.join(group, _RENAMED + base)) if base)
+        items = (self._get(self._file, key) for key in (name, posixpath.join(group, _RENAMED + base)) if base)
         return next((item for item in items if self._is_variable(item)), None)
 
     def _length(self, dataset: Any, axis: int) -> int:

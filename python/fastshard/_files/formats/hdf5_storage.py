@@ -6,13 +6,13 @@ import array
 import contextlib
 import itertools
 import math
-import os
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import access
 from .description import (
     Description,
     Filter,
@@ -26,6 +26,7 @@ from .description import (
     table_of,
     type_name,
 )
+from .hdf5_objects import Hdf5Object
 from .memory import describe_array
 
 _CODECS = {1: "zlib", 3: "fletcher32", 32000: "lzf", 32001: "blosc", 32004: "lz4_blocks", 32015: "zstd"}
@@ -39,6 +40,10 @@ _REPACK = "Write it again, as with: h5repack -f SHUF -f GZIP=1 IN OUT"
 def open_hdf5(path: str) -> Iterator[Any]:
     """Takes no lock, so as neither to block a writer nor to be blocked."""
     h5py = library("h5py", "HDF5 and NetCDF-4")
+    if access.is_remote(path):
+        with h5py.File(Hdf5Object(path), "r") as file:
+            yield file
+        return
     with contextlib.ExitStack() as closing:
         try:
             file = h5py.File(path, "r", locking=False)
@@ -125,13 +130,13 @@ def _list_chunks(dataset: Any, path: str) -> tuple[NDArray[np.int64], NDArray[np
     inside = [each for each in places if ((each >= 0) & (each < grid)).all()]
     meanings = list(itertools.product(inside, {0, dataset.file.userblock_size}))
     if len(places) > 1 or len(meanings) > 1:
-        with open(path, "rb") as file:
+        with access.open_file(path) as file:
             for row, (_, offset, size) in enumerate(rest.tolist()):
                 meanings = [
                     (each, base)
                     for each, base in meanings
-                    if size <= os.fstat(file.fileno()).st_size
-                    and _read_chunk(dataset, each[row]) == os.pread(file.fileno(), size, offset + base)
+                    if size <= access.size_of(path)
+                    and _read_chunk(dataset, each[row]) == access.read_at(file, offset + base, size)
                 ]
                 if len(meanings) < 2:
                     break

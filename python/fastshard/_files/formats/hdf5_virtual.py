@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import access
 from .description import Description, Refused, Shape, chunked, grid_of, library, table_of
 from .hdf5_storage import describe_storage, fill_of, open_hdf5
 
@@ -28,9 +29,11 @@ def _box(space: Any) -> tuple[Shape, Shape]:
 def _source(mapping: Any, dataset: Any, path: str) -> tuple[Shape, Description]:
     """Where a source goes, and its description with as many axes as the virtual dataset."""
     h5py = library("h5py", "HDF5")
+    if access.is_remote(path) and os.path.isabs(mapping.file_name):
+        raise _unresolved(f"its source {mapping.file_name} is not in the object store")
     if mapping.file_name != ".":
         path = os.path.join(os.path.dirname(path), mapping.file_name)
-    if not os.path.isfile(path):  # HDF5 would give the fill value without a word.
+    if not access.is_file(path):  # HDF5 would give the fill value without a word.
         raise Refused(f"it is a virtual dataset whose source {path} is missing. Restore that file")
     start, shape = _box(mapping.vspace)
     with open_hdf5(path) as file:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from .. import access
+
 _SUFFIXES = {
     "HDF5": (".h5", ".hdf5", ".hdf", ".he5", ".mat"),
     "NetCDF": (".nc", ".nc4", ".cdf"),
@@ -32,14 +34,14 @@ def kind_of_name(name: str) -> str | None:
 
 
 def is_zarr(folder: str) -> bool:
-    return any(os.path.isfile(os.path.join(folder, name)) for name in ("zarr.json", ".zarray", ".zgroup"))
+    return any(access.is_file(os.path.join(folder, name)) for name in access.ZARR_MARKERS)
 
 
 def has_signature(path: str) -> bool:
     """Whether both its name and its first bytes say that it has a header."""
-    if (kind := kind_of_name(path)) in (None, "Megatron") or os.path.isdir(path):
-        return os.path.isdir(path)
-    with open(path, "rb") as file:
+    if (kind := kind_of_name(path)) in (None, "Megatron") or access.is_folder(path):
+        return access.is_folder(path)
+    with access.open_file(path) as file:
         return file.read(32).startswith((HDF5_MAGIC, *_MAGICS.get(kind or "", ())))
 
 
@@ -47,9 +49,9 @@ def kind_of(path: str) -> str | None:
     """By content, or else by name. None is for NumPy's formats, and for what is unknown."""
     if path.lower().endswith((".npy", ".npz")):
         return None
-    if os.path.isdir(path):
+    if access.is_folder(path):
         return "Zarr" if is_zarr(path) else kind_of_name(path)
-    with open(path, "rb") as file:
+    with access.open_file(path) as file:
         start = file.read(32)
     named = kind_of_name(path)
     if not start or start.startswith(_FOR_THE_CORE):
@@ -57,6 +59,6 @@ def kind_of(path: str) -> str | None:
     for kind, magics in _MAGICS.items():
         if start.startswith(magics):
             return "NetCDF" if kind == "HDF5" and named == "NetCDF" else kind
-    if path.endswith(".bin") and os.path.isfile(path[:-4] + ".idx"):
+    if path.endswith(".bin") and access.is_file(path[:-4] + ".idx"):
         return "Megatron"
     return named

@@ -7,6 +7,7 @@ import struct
 
 import numpy as np
 
+from .. import access
 from .description import Container, Description, Refused, contiguous
 from .kinds import MEGATRON_MAGIC
 
@@ -20,20 +21,21 @@ class Megatron(Container):
 
     def describe(self, name: str) -> Description:
         stem = os.path.splitext(self.path)[0]
-        with open(stem + ".idx" if self.path.endswith(".bin") else self.path, "rb") as file:
+        index = stem + ".idx" if self.path.endswith(".bin") else self.path
+        with access.open_file(index) as file:
             magic, version, code, sequences, _ = _HEADER.unpack(file.read(_HEADER.size))
             if (magic, version) != (MEGATRON_MAGIC, 1) or code not in _TYPES:  # Forks disagree on the floats.
                 raise Refused(
                     "it is no Megatron index of version 1 with integers. Open the .bin with raw_dtype"
                 )
-            if _HEADER.size + 12 * sequences > os.fstat(file.fileno()).st_size:
+            if _HEADER.size + 12 * sequences > access.size_of(index):
                 raise Refused("its index is cut short. Copy the file again")
             dtype, end = np.dtype(_TYPES[code]), 0
             if sequences:
-                (length,) = struct.unpack("<i", os.pread(file.fileno(), 4, _HEADER.size + 4 * sequences - 4))
-                (start,) = struct.unpack("<q", os.pread(file.fileno(), 8, _HEADER.size + 12 * sequences - 8))
+                (length,) = struct.unpack("<i", access.read_at(file, _HEADER.size + 4 * sequences - 4, 4))
+                (start,) = struct.unpack("<q", access.read_at(file, _HEADER.size + 12 * sequences - 8, 8))
                 end = start + length * dtype.itemsize
-        if (size := os.path.getsize(stem + ".bin")) != end:
+        if (size := access.size_of(stem + ".bin")) != end:
             raise Refused(
                 f"its index lists {end} bytes of tokens, but {stem}.bin has {size}. Copy both again"
             )

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import os
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from .. import access
 from . import cf
 from .description import MAX_METADATA_BYTES, Container, Description, Refused, contiguous
 
@@ -86,8 +86,8 @@ class Netcdf3(Container):
     def __init__(self, path: str, *, unpack: bool) -> None:
         super().__init__(path)
         self._unpack = unpack
-        with open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
+        with access.open_file(path) as file:
+            size = access.size_of(path)
             try:
                 self._header = header = _Header(file, size)
             except LookupError:

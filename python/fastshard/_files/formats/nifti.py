@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gzip
 import math
-import os
+from typing import Any
 
 import numpy as np
 
+from .. import access
 from .description import (
     Chunking,
     Container,
@@ -22,13 +24,24 @@ from .description import (
 _MAX_TRAILING_BYTES = 4096
 
 
+def _load(path: str) -> Any:
+    nibabel = library("nibabel", "NIfTI")
+    if not access.is_remote(path):
+        return nibabel.load(path)
+    file = access.open_file(path)
+    stream = gzip.GzipFile(fileobj=file) if path.lower().endswith(".gz") else file
+    second = nibabel.Nifti2Header.may_contain_header(stream.read(540))
+    stream.seek(0)
+    return (nibabel.Nifti2Image if second else nibabel.Nifti1Image).from_stream(stream)
+
+
 class Nifti(Container):
     def __init__(self, path: str, *, unpack: bool) -> None:
         super().__init__(path)
         self._unpack = unpack
 
     def describe(self, name: str) -> Description:
-        stored = library("nibabel", "NIfTI").load(self.path).dataobj  # Loading resets the image's own header.
+        stored = _load(self.path).dataobj  # Loading resets the image's own header.
         dtype, shape = np.dtype(stored.dtype), tuple(map(int, stored.shape))
         described = contiguous(self.path, dtype, shape, int(stored.offset))
         described.strides = dense_strides(shape, dtype.itemsize, range(len(shape))[::-1])
@@ -37,8 +50,6 @@ class Nifti(Container):
             described.packing = Packing(float(stored.slope), float(stored.inter))
         if self.path.lower().endswith(".gz"):  # gzip has no random access, so the volume is one chunk.
             size = described.offset + math.prod(shape) * dtype.itemsize + _MAX_TRAILING_BYTES
-            table = table_of(
-                1, np.zeros(1), offsets=np.zeros(1), sizes=np.array([os.path.getsize(self.path)])
-            )
+            table = table_of(1, np.zeros(1), offsets=np.zeros(1), sizes=np.array([access.size_of(self.path)]))
             described.chunking = Chunking(shape, shape, [Filter("gzip")], size, exact=False, table=table)
         return described

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from ..._base.errors import FormatError
+from .. import access
+from ..objects import in_parallel
 from . import cache
-from .containers import describe, naming_errors, open_container, version_of
+from .containers import describe, naming_errors, open_container
 from .description import Container, Description, Packing
 from .kinds import kind_of_name
 from .memory import describe_array, is_array
@@ -58,7 +60,8 @@ def list_names(path: str, key: str | None) -> list[str]:
 
 def _describe_file(path: str, members: Collection[str], first: str, unpack: bool) -> list[Description | str]:
     found: list[Description | str] = []
-    version = version_of(path)
+    # A Zarr folder in a store is no object.
+    version = None if access.is_remote(path) and access.is_folder(path) else access.version_of(path)
     with open_container(path, unpack=unpack) as container:
         for member in members:
             with naming_errors(path):
@@ -92,7 +95,21 @@ def _opened_ahead(paths: Sequence[str], threads: ThreadPoolExecutor) -> Generato
             yield path
 
 
-def _describe_files(paths: Sequence[str], members: list[str], unpack: bool) -> list[list[Description | str]]:
+def _describe_objects(paths: Sequence[str], members: list[str], unpack: bool) -> cache.Found:
+    access.find_ahead(paths)
+    entry = cache.Entry(paths, members, unpack, None) if not any(map(access.is_folder, paths)) else None
+    if entry and (found := entry.load()) is not None:
+        return found
+    described = in_parallel(lambda path: _describe_file(path, members, paths[0], unpack), paths)
+    found = list(tqdm(described, "Opening", len(paths), leave=False, unit=" files", delay=2, disable=None))
+    if entry:
+        entry.save(found)
+    return found
+
+
+def _describe_files(paths: Sequence[str], members: list[str], unpack: bool) -> cache.Found:
+    if any(map(access.is_remote, paths)):
+        return _describe_objects(paths, members, unpack)
     with ThreadPoolExecutor(_THREADS) as threads:
         entry = cache.Entry(paths, members, unpack, threads)
         if (found := entry.load()) is None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import math
-import os
 
 import numpy as np
 
+from .. import access
 from .description import MAX_METADATA_BYTES, Container, Description, Refused, contiguous
 
 _TYPES = {"BOOL": "?", "BF16": "<u2", "C64": "<c8"} | {
@@ -21,9 +21,9 @@ _TYPES = {"BOOL": "?", "BF16": "<u2", "C64": "<c8"} | {
 class Safetensors(Container):
     def __init__(self, path: str, *, unpack: bool) -> None:
         super().__init__(path)
-        with open(path, "rb") as file:
+        with access.open_file(path) as file:
             length = int.from_bytes(file.read(8), "little")
-            if length > min(MAX_METADATA_BYTES, os.fstat(file.fileno()).st_size - 8):
+            if length > min(MAX_METADATA_BYTES, access.size_of(path) - 8):
                 raise Refused("its safetensors header is cut short, or over 100 MiB. Copy the file again")
             self._tensors = json.loads(file.read(length))
         self._tensors.pop("__metadata__", None)

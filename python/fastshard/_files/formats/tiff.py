@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import math
 from typing import Any
 
 import numpy as np
 
+from .. import access
 from .description import (
     Container,
     Description,
@@ -89,12 +91,19 @@ def _layout(page: Any) -> tuple[Any, ...]:
 class Tiff(Container):
     def __init__(self, path: str, *, unpack: bool) -> None:
         super().__init__(path)
-        logging.getLogger("tifffile").addFilter(_is_not_about_nodata)
-        self._file = library("tifffile", "TIFF").TiffFile(path)
+        self._filter = functools.partial(_is_not_about_nodata)  # Its own, as files are opened in parallel.
+        logging.getLogger("tifffile").addFilter(self._filter)
+        try:
+            self._file = library("tifffile", "TIFF").TiffFile(
+                access.open_file(path) if access.is_remote(path) else path
+            )
+        except BaseException:
+            logging.getLogger("tifffile").removeFilter(self._filter)
+            raise
 
     def close(self) -> None:
         self._file.close()
-        logging.getLogger("tifffile").removeFilter(_is_not_about_nodata)
+        logging.getLogger("tifffile").removeFilter(self._filter)
 
     def describe(self, name: str) -> Description:
         pages, stack = self._pages()

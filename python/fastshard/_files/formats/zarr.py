@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import itertools
 import json
 import math
 import os
@@ -10,26 +11,31 @@ import posixpath
 import re
 import struct
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .. import access
+from ..objects import in_parallel, session
 from . import cf
 from .description import MAX_METADATA_BYTES, Container, Description, Refused, Shape, grid_of
 from .kinds import is_zarr
 from .zarr_metadata import describe_v2, describe_v3
 
 _MAX_NODES = 100_000
+_MAX_UNLISTED_PIECES = 200_000
 _NUMBER = "(0|[1-9][0-9]{0,17})"
 
 
 def _read_json(folder: str, name: str) -> dict[str, Any]:
+    path = os.path.join(folder, name)
     try:
-        with open(os.path.join(folder, name), "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            found = json.loads(file.read()) if size <= MAX_METADATA_BYTES else None
+        file = access.open_file(path)
     except (FileNotFoundError, NotADirectoryError):
         return {}
+    with file:
+        found = json.loads(file.read()) if access.size_of(path) <= MAX_METADATA_BYTES else None
     if not isinstance(found, dict):
         raise Refused(f"its {name} is no JSON object of up to 100 MiB. Write it again")
     return found
@@ -64,20 +70,38 @@ class _Node:
 def _list_keys(folder: str, steps: list[str]) -> Iterator[tuple[tuple[int, ...], str]]:
     """The numbers in the path, and the path, of each file below whose path matches step by step."""
     pattern = re.compile(steps[0])
-    with os.scandir(folder) as entries:
-        found = [(match, entry.path) for entry in entries if (match := pattern.fullmatch(entry.name))]
-    for match, path in found:
-        numbers = tuple(map(int, match.groups()))
+    start = os.path.join(folder, "")
+    for match in filter(None, map(pattern.fullmatch, access.names_in(folder))):
+        numbers, path = tuple(map(int, match.groups())), start + match[0]
         if len(steps) == 1:
             yield numbers, path
         else:
             yield from ((numbers + rest, below) for rest, below in _list_keys(path, steps[1:]))
 
 
+def _probe_pieces(folder: str, prefix: list[str], separator: str, grid: Shape) -> tuple[list[int], list[str]]:
+    """A web server has no listing, so it is asked for each."""
+    if math.prod(grid) > _MAX_UNLISTED_PIECES:
+        raise Refused(
+            f"it has {math.prod(grid):,} chunks, and on a web server each must be asked for, up to "
+            f"{_MAX_UNLISTED_PIECES:,}. Use the bucket's s3://, gs:// or az:// address"
+        )
+    keys = (
+        separator.join([*prefix, *map(str, place)]) or "0" for place in itertools.product(*map(range, grid))
+    )
+    paths = [os.path.join(folder, key) for key in keys]
+    numbers = [n for n, found in enumerate(in_parallel(lambda path: session().find(path, 1), paths)) if found]
+    return numbers, [paths[number] for number in numbers]
+
+
 def _list_pieces(folder: str, prefix: list[str], separator: str, grid: Shape) -> tuple[list[int], list[str]]:
     """Listing costs more than computing keys, but a chunk that vanishes later is then not taken for fill."""
     if separator not in (".", "/"):
         raise Refused(f"its keys are separated by {separator!r}, not by '.' or '/'. Write it again")
+    if not access.can_list(folder):
+        return _probe_pieces(folder, prefix, separator, grid)
+    if separator == "/":
+        access.list_below(folder)
     words = [*prefix, *[_NUMBER] * len(grid)] or ["0"]
     found = []
     for place, path in _list_keys(folder, words if separator == "/" else [r"\.".join(words)]):
@@ -95,7 +119,7 @@ def _list_pieces(folder: str, prefix: list[str], separator: str, grid: Shape) ->
 class Zarr(Container):
     def __init__(self, path: str, *, unpack: bool) -> None:
         super().__init__(path)
-        if not os.path.isdir(path):
+        if not access.is_folder(path):
             raise Refused("it is a file, and Zarr is read from folders. Unpack it")
         self._unpack = unpack
 
@@ -109,8 +133,7 @@ class Zarr(Container):
                 raise Refused(f"it has over {_MAX_NODES:,} groups and arrays. Name the arrays in fields")
             if not node.is_array and (real := os.path.realpath(node.folder)) not in seen:
                 seen.add(real)
-                below = [each for each in os.listdir(node.folder) if is_zarr(os.path.join(node.folder, each))]
-                pending += [posixpath.join(name, each) for each in sorted(below, reverse=True)]
+                pending += [posixpath.join(name, each) for each in sorted(self._below(name), reverse=True)]
         referred = cf.referred_to(node.attributes for node in nodes.values())
         return {
             name: not node.metadata["shape"] or node.dimensions == [base] or base in referred
@@ -118,6 +141,27 @@ class Zarr(Container):
             if node.is_array
             for base in [posixpath.basename(name)]
         }
+
+    def _below(self, group: str) -> list[str]:
+        folder = os.path.join(self.path, group)
+        if access.can_list(folder):
+            names = [name for name in access.names_in(folder) if access.is_folder(os.path.join(folder, name))]
+        else:
+            names = [name for above, name in map(posixpath.split, self._consolidated) if above == group]
+        files = (*access.ZARR_MARKERS, ".zattrs")
+        access.read_ahead(os.path.join(folder, name, file) for name in names for file in files)
+        return [name for name in names if is_zarr(os.path.join(folder, name))]
+
+    @cached_property
+    def _consolidated(self) -> set[str]:
+        """The paths of all groups and arrays, which is the only list of them that a web server has."""
+        if listed := _read_json(self.path, "zarr.json").get("consolidated_metadata"):
+            return set(listed["metadata"])
+        if listed := _read_json(self.path, ".zmetadata"):
+            return set(map(posixpath.dirname, listed["metadata"])) - {""}
+        raise Refused(
+            "a web server cannot list its arrays. Name them in fields, or run zarr.consolidate_metadata"
+        )
 
     def has(self, name: str) -> bool:
         return ".." not in name.split("/") and self._node(name).is_array

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 import shutil
 import tempfile
 import zipfile
@@ -18,8 +17,9 @@ from ..._base.bfloat16 import BFLOAT16
 from ..._base.errors import FormatError
 from ..._data.fields import Field
 from ..._data.samples import Samples
+from ..._files import access
 from ..._files.raw import RawOptions
-from ..survey import ARCHIVE_ERRORS, is_described
+from ..survey import ARCHIVE_ERRORS, describe_numpy_file, is_described
 from .shuffle import Batch
 
 _BATCH_BYTES = 8 << 20
@@ -32,7 +32,11 @@ def _bytes_of(dtype: str, shape: Sequence[int]) -> int:
 
 def _inflate(path: str, arrays: Sequence[str], target: IO[bytes]) -> None:
     try:
-        with zipfile.ZipFile(path) as packed, zipfile.ZipFile(target, "w") as stored:
+        with (
+            access.open_file(path) as file,
+            zipfile.ZipFile(file) as packed,
+            zipfile.ZipFile(target, "w") as stored,
+        ):
             for name in dict.fromkeys(packed.namelist()):  # Of members with one name, the last is opened.
                 # A structured member holds several arrays, named `member.field`.
                 if not any(f"{array}.".startswith(name.removesuffix(".npy") + ".") for array in arrays):
@@ -97,7 +101,7 @@ class Reader:
         }
 
         def describe(path: str) -> list[_native.FileArray]:
-            return _native.describe_file(os.fsencode(path), source.raw[key])
+            return describe_numpy_file(path, source.raw[key])
 
         def read(paths: list[str]) -> Iterator[Batch]:
             fields = [Field(name) for name in names]

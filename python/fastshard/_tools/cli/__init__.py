@@ -16,9 +16,10 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ... import __version__
+from ..._files.objects import Session
 from .output import UsageError, complain
 
 _COMMANDS = {
@@ -77,6 +78,19 @@ def _with_negative_values(argv: Sequence[str]) -> list[str]:
     return words
 
 
+def _storage_options(words: Sequence[str]) -> dict[str, Any]:
+    """`client_options.timeout=60s` is a key within a key."""
+    options: dict[str, Any] = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        outer, _, inner = key.rpartition(".")
+        within = options.setdefault(outer, {}) if outer else options
+        if not (equals and inner and isinstance(within, dict)):
+            raise UsageError("--storage-option takes KEY=VALUE, such as region=eu-west-1")
+        within[inner] = value
+    return options
+
+
 def _run(command: str, argv: Sequence[str]) -> int:
     module = importlib.import_module(f".{command}", __name__)
     parser = argparse.ArgumentParser(
@@ -86,7 +100,9 @@ def _run(command: str, argv: Sequence[str]) -> int:
         allow_abbrev=False,  # An abbreviation in a job script would break when an option is added.
     )
     module.add_arguments(parser)
-    return int(module.run(parser.parse_intermixed_args(_with_negative_values(argv))))
+    args = parser.parse_intermixed_args(_with_negative_values(argv))
+    with Session(_storage_options(getattr(args, "storage_option", None) or ())).active():
+        return int(module.run(args))
 
 
 def _describe(error: Exception) -> str:

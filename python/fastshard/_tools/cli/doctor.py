@@ -87,10 +87,13 @@ def _examine_source(args: argparse.Namespace, node: Node) -> tuple[dict[str, Any
     labels = open_labels(arguments, args.label, args.label_channel) if labelled else None
     block_size = args.block_size or reads.block_size_for(data, node.memory_limit_bytes // node.ranks_on_node)
     trials, mixing = [], []
-    with output.progress("measuring", 4 + labelled, "trial") as bar, warnings.catch_warnings():
+    with (
+        output.progress("measuring", 2 * len(data.readers) + labelled, "trial") as bar,
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore", UserWarning)  # They would be about the trials' settings.
         for size in (None, block_size):
-            for io in ("mmap", "pread"):
+            for io in data.readers:
                 trials.append(reads.run_trial(arguments, data, io, size, node.cpus_per_rank, args.seconds))
                 bar.update()
         if labels is not None:
@@ -118,7 +121,8 @@ def _examine_source(args: argparse.Namespace, node: Node) -> tuple[dict[str, Any
     ]
     sections = [
         f"{data.samples:,} samples of {format_size(data.sample_bytes)} in {len(data.paths):,} file(s): "
-        f"{format_size(data.size)} on {data.file_system.name}, {place} file system",
+        f"{format_size(data.size)} on {data.file_system.name}, "
+        + ("an object store" if data.is_remote else f"{place} file system"),
         output.format_table(speeds),
     ]
     if mixing:

@@ -63,7 +63,8 @@ def add_source_arguments(
         "source",
         nargs="+" if required else "*",
         metavar="SOURCE",
-        help="a file, folder or glob; or NAME=PATH for each of several row-aligned arrays",
+        help="a file, folder or glob, here or at an address such as s3://BUCKET/; "
+        "or NAME=PATH for each of several row-aligned arrays",
     )
     group = parser.add_argument_group("how SOURCE is stored")
     if layout:
@@ -87,6 +88,12 @@ def add_source_arguments(
         ("--raw-offset", "BYTES", "what to skip at the start of each headerless file"),
     ):
         group.add_argument(option, action="append", metavar=f"[NAME=]{value}", help=meaning)
+    group.add_argument(
+        "--storage-option",
+        action="append",
+        metavar="KEY=VALUE",
+        help="a setting for an object store, such as region=eu-west-1; keep keys in the environment",
+    )
     group.add_argument(
         "--no-unpack",
         dest="unpack",

@@ -6,10 +6,10 @@ FASTSHARD_STAGE_LIMIT caps the cache. The exit status is 1 unless every file is 
 from __future__ import annotations
 
 import argparse
-import os
 import time
 
 from ..._base.sizes import format_size
+from ..._files import access
 from ..._prepare.survey import stored_files
 from . import options, output, scenes
 
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("there is no scratch folder to stage in; name one in place of 'auto'")
     keys = {samples.source.key_of(array) for array in samples.arrays_read()}
     size = sum(
-        os.path.getsize(path) for key in keys for each in samples.files[key] for path in stored_files(each)
+        access.size_of(path) for key in keys for each in samples.files[key] for path in stored_files(each)
     )
     with output.progress("staging", size) as bar:
         while not (state := samples.native.stage_progress())["finished"]:

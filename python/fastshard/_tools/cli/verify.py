@@ -22,11 +22,13 @@ from ..._base.checksum import crc32
 from ..._base.errors import FormatError
 from ..._data.fields import Field
 from ..._data.samples import Samples
+from ..._files import access
 from ..._files.formats import Summary
 from ..._files.manifest import Array, Shard
+from ..._files.objects import in_parallel
 from ..._files.reading import default_memory
 from ..._files.sources import Search
-from ..._prepare.survey import ARCHIVE_ERRORS, File, in_parallel
+from ..._prepare.survey import ARCHIVE_ERRORS, File
 from ..._prepare.writer.claim import Claim
 from . import options, output
 
@@ -47,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _is_archive(file: File) -> bool:
-    with open(file.path, "rb") as stream:
+    with access.open_file(file.path) as stream:
         return any(array["name"] for array in file.arrays) and stream.read(2) == b"PK"
 
 
@@ -82,7 +84,8 @@ class _Checker:
                 self._count(file.size)
                 return "size"
         except (OSError, *ARCHIVE_ERRORS) as error:
-            file.problem = f"{file.path}: {error}; copy it again"
+            failed = isinstance(error, OSError) and access.is_remote(file.path) and error.strerror
+            file.problem = failed or f"{file.path}: {error}; copy it again"
         return "checksum"
 
     def _check_variables(self, file: File, variables: list[Summary]) -> str:
@@ -110,7 +113,7 @@ class _Checker:
 
     def _check_shard(self, file: File, listed: tuple[Array, Shard]) -> None:
         buffer, crc = memoryview(bytearray(min(_READ_BYTES, file.size))), 0
-        with open(file.path, "rb", buffering=0) as stream:
+        with access.open_file(file.path) as stream:
             self._count(stream.seek(file.arrays[0]["offset"]))
             while size := stream.readinto(buffer):
                 crc = crc32(buffer[:size], crc)
@@ -121,7 +124,7 @@ class _Checker:
             )
 
     def _check_archive(self, file: File) -> None:
-        with zipfile.ZipFile(file.path) as archive:
+        with access.open_file(file.path) as packed, zipfile.ZipFile(packed) as archive:
             for member in archive.infolist():
                 with archive.open(member) as stream:
                     self._read_through(stream)  # zipfile compares the checksum at the end.
@@ -139,6 +142,8 @@ def _repair(args: argparse.Namespace) -> list[str]:
     search = Search(options.raw_options(args))
     search.arrays(options.source_from(args.source))
     parts = [(folder, stem) for folder, sets in search.sets.items() for stem in sets.unfinished()]
+    if remote := [folder for folder, _ in parts if access.is_remote(folder)]:
+        raise ValueError(f"--repair cannot write to {remote[0]}; repair the set on disk, and upload it again")
     return [os.path.join(folder, stem) for folder, stem in parts if Claim(folder, stem).repair()]
 
 

@@ -71,6 +71,8 @@ def advise(
         advice.dataset["io"] = random.io
         advice.reasons.append("blocks read no clearly faster than a full shuffle, which mixes better")
 
+    if data.is_remote:  # There it would only decide how staged copies are read.
+        del advice.dataset["io"]
     if network and node.scratch is not None:
         advice.dataset["stage"] = "auto"
         room = "all" if node.scratch.free_bytes > data.size else "part"

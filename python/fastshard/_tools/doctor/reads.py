@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ... import DataLoader, Dataset
+from ..._files.access import is_remote
+from ..._files.reading import file_system_of
 from ..._prepare.survey import stored_files
 from ..._sampling.overlap import RUNS_PER_BLOCK, overlap_warning
 from ..._system import page_cache
-from ..._system.resources import FileSystem, file_system
+from ..._system.resources import FileSystem
 
 _RUN_BYTES = 4 * 2**20  # Long enough for a parallel file system to stream.
 _BATCH_BYTES = 4 * 2**20
@@ -30,6 +32,14 @@ class Data:
     window: int = 0
     stride: int = 1
     chunk_samples: int = 1  # How many share a chunk.
+
+    @property
+    def is_remote(self) -> bool:
+        return any(map(is_remote, self.paths))
+
+    @property
+    def readers(self) -> tuple[str, ...]:
+        return ("pread",) if self.is_remote else ("mmap", "pread")
 
     @property
     def new_bytes(self) -> int:
@@ -67,7 +77,7 @@ def describe(arguments: dict[str, Any]) -> Data:
     samples = dataset._samples
     paths = list(dict.fromkeys(samples.paths))
     # Links may lead to several file systems, and the slowest decides.
-    kinds = [file_system(path) for path in paths[:: -(-len(paths) // 16)]]
+    kinds = [file_system_of([path]) for path in paths[:: -(-len(paths) // 16)]]
     slowest = max(kinds, key=lambda kind: (kind.network, not kind.in_memory))
     sample_bytes = max(1, sum(tensor.nbytes for tensor in tensors))
     return Data(
@@ -125,11 +135,10 @@ def run_trial(
         world_size=1,
     )
     try:
-        files = list(
-            itertools.islice(itertools.chain.from_iterable(map(stored_files, data.paths)), _MOST_EVICTED)
-        )
+        local = itertools.filterfalse(is_remote, data.paths)
+        files = list(itertools.islice(itertools.chain.from_iterable(map(stored_files, local)), _MOST_EVICTED))
         _evict(files, seconds)
-        cached = page_cache.cached_share(files)
+        cached = page_cache.cached_share(files) if files else None
         rate = _read_rate(loader, block_size or 1, data.samples, seconds) * data.sample_bytes
     finally:
         loader.close()

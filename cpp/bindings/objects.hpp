@@ -1,0 +1,10 @@
+#pragma once
+
+#include "common.hpp"
+#include "fastshard/storage/remote.hpp"
+
+namespace fastshard::bindings {
+
+void bind_objects(py::module_& module);
+
+}  // namespace fastshard::bindings

@@ -1,0 +1,112 @@
+"""Starting the fetcher, and asking it."""
+
+from __future__ import annotations
+
+import array
+import errno
+import functools
+import importlib.util
+import json
+import os
+import re
+import select
+import socket
+import subprocess
+import sys
+import threading
+import weakref
+from concurrent.futures import CancelledError
+from typing import Any
+
+from ... import _native
+from .fetcher.protocol import DATA, END, FRAME, MAX_REQUEST_BYTES
+
+_START = "import sys; sys.path[:] = sys.argv[2:]; from fetcher.server import main; main()"
+_SETTINGS = re.compile(r"(AWS|AZURE|GCE|GOOGLE|IDENTITY|SERVICE|SSL)_.*|.*_PROXY|HOME", re.IGNORECASE)
+_LOST = "The process that fetches objects has ended, perhaps for lack of memory. Make the Dataset again."
+
+
+class Channel:
+    """To one fetcher, which serves this process and those forked from it."""
+
+    def __init__(self, options: str) -> None:
+        if importlib.util.find_spec("obstore") is None:
+            raise ModuleNotFoundError(
+                "Reading from object storage needs obstore: pip install 'fastshard[cloud]'", name="obstore"
+            )
+        self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        weakref.finalize(self, self._socket.close).atexit = False
+        folders = [os.path.dirname(__file__), *map(str, sys.path)]
+        with theirs:
+            started = subprocess.run(
+                [sys.executable, "-c", _START, str(theirs.fileno()), *folders],
+                input=options,
+                text=True,
+                capture_output=True,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        if started.returncode:
+            cause = started.stderr.strip().rpartition("\n")[2]
+            raise OSError(
+                f"The process that fetches objects did not start: {cause}. Check obstore's install."
+            )
+        self.native = _native.ObjectChannel(self._socket.fileno())
+
+    def has_ended(self) -> bool:
+        watch = select.poll()
+        watch.register(self._socket, 0)
+        return bool(watch.poll(0))
+
+    def ask(self, request: str, stop: threading.Event, size: int | None = None) -> bytearray:
+        """The answer, which is `size` bytes long if that is given."""
+        if len(message := request.encode()) > MAX_REQUEST_BYTES:
+            raise ValueError(f"An address may have {MAX_REQUEST_BYTES - 100:,} bytes, and one has more.")
+        own, theirs = socket.socketpair()
+        with own:
+            with theirs:
+                attached = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [theirs.fileno()]))]
+                try:
+                    self._socket.sendmsg([message], attached, socket.MSG_NOSIGNAL)
+                except ConnectionError:
+                    raise OSError(errno.EIO, _LOST) from None
+            own.settimeout(0.1)
+            answer, kind = bytearray(), DATA
+            while kind != END and len(answer) != size:
+                kind, length = FRAME.unpack(self._receive(own, FRAME.size, stop))
+                content = self._receive(own, length, stop)
+                if kind < 0:
+                    raise OSError(-kind, content.decode())
+                answer += content
+            return answer
+
+    def _receive(self, own: socket.socket, size: int, stop: threading.Event) -> bytearray:
+        content = bytearray(size)
+        rest = memoryview(content)
+        while rest:
+            if stop.is_set():
+                raise CancelledError
+            try:
+                count = own.recv_into(rest)
+            except socket.timeout:  # noqa: UP041, RUF100 (it is no TimeoutError in Python 3.9)
+                if not self.has_ended():
+                    continue
+                count = 0
+            if not count:
+                raise OSError(errno.EIO, _LOST)
+            rest = rest[count:]
+        return content
+
+
+@functools.lru_cache(4)
+def _shared_channel(options: str, _environment: object) -> Channel:
+    return Channel(options)
+
+
+def channel_for(options: dict[str, Any]) -> Channel:
+    """Datasets share a fetcher while their options and the environment's settings are the same."""
+    settings = tuple(sorted(item for item in os.environ.items() if _SETTINGS.fullmatch(item[0])))
+    key = json.dumps(options, sort_keys=True), settings
+    if _shared_channel(*key).has_ended():
+        _shared_channel.cache_clear()
+    return _shared_channel(*key)

@@ -1,0 +1,85 @@
+"""obstore's clients, made from storage_options and the environment."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import os
+import re
+import threading
+from typing import Any
+
+import obstore.store
+
+from .addresses import Address
+from .failures import Failure, credentials_remedy
+
+# As fsspec spells them.
+_ALIASES = {"anon": "skip_signature", "key": "access_key_id", "secret": "secret_access_key"}
+_SECRET_NAME = re.compile("key|secret|token|password|sas|proxy", re.IGNORECASE)
+
+
+def _with_profile(options: dict[str, Any], address: Address) -> dict[str, Any]:
+    """obstore reads no ~/.aws, so profiles go through boto3. Keys come first, as they do there."""
+    given = {name.lower().removeprefix("aws_") for name in options}
+    keyed = not given.isdisjoint(("access_key_id", "skip_signature"))
+    keyed = keyed or "AWS_ACCESS_KEY_ID" in os.environ or "AWS_SKIP_SIGNATURE" in os.environ
+    if not (profile := options.pop("profile", None) or (None if keyed else os.environ.get("AWS_PROFILE"))):
+        return options
+    try:
+        import boto3
+        from obstore.auth.boto3 import Boto3CredentialProvider
+
+        provider = Boto3CredentialProvider(boto3.Session(profile_name=profile))
+        provider()
+    except ImportError:
+        raise Failure(errno.EACCES, f"the AWS profile {profile!r} needs boto3: pip install boto3") from None
+    except Exception as error:
+        reason = f"the AWS profile {profile!r} gives no credentials ({type(error).__name__})"
+        raise Failure(errno.EACCES, f"{reason}. {credentials_remedy(address)}") from None
+    return {**options, "credential_provider": provider}
+
+
+class Stores:
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = {_ALIASES.get(name, name): value for name, value in options.items()}
+        self._client = self._options.pop("client_options", {})
+        self._lock = threading.Lock()
+        # Each has its own connections, and a signed address needs one to itself.
+        self._cached = functools.lru_cache(256)(self._make)
+
+    def find(self, address: Address) -> tuple[Any, str]:
+        """The client, and the key to give it."""
+        # obstore would encode a `%` again, and a signature holds only for the address as it was written.
+        fixed = re.match(r"(.*%[^/]*)?", address.key if address.is_web else "")
+        root = fixed[0] if fixed else ""
+        with self._lock:
+            return self._cached(address._replace(key=root)), address.key[len(root) :].lstrip("/")
+
+    def _make(self, root: Address) -> Any:
+        options = {} if root.is_web else dict(self._options)
+        if root.scheme == "s3":
+            options = _with_profile(options, root)
+        endpoints = [
+            *options.values(),
+            *(value for name, value in os.environ.items() if re.fullmatch(".*(ENDPOINT.*|BASE_URL)", name)),
+        ]
+        plain = root.scheme == "http" or (not root.is_web and any("http://" in str(e) for e in endpoints))
+        if client := {**({"allow_http": True} if plain else {}), **self._client}:
+            options["client_options"] = client
+        options["retry_config"] = {"max_retries": 0}  # Ours can be counted and cancelled.
+        try:
+            if root.is_web:
+                return obstore.store.HTTPStore(root.with_secrets(), **options)
+            return obstore.store.from_url(root.path, **options)
+        except Exception as error:
+            cause = self._without_secrets(str(error).partition("\n")[0], root)
+            remedy = "Check storage_options" + ("" if root.is_web else f". {credentials_remedy(root)}")
+            raise Failure(errno.EINVAL, f"its client cannot be made ({cause}). {remedy}") from None
+
+    def _without_secrets(self, text: str, root: Address) -> str:
+        settings = [*os.environ.items(), *self._options.items(), *self._client.items()]
+        secrets = [str(value) for name, value in settings if _SECRET_NAME.search(name)]
+        for secret in sorted(filter(None, [*secrets, root.login, root.query]), key=len, reverse=True):
+            text = text.replace(secret, "***") if len(secret) > 3 else text
+        return re.sub(r'"[^"]*"', '"***"', text)  # It may quote a part of one.

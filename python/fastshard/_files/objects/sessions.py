@@ -1,0 +1,264 @@
+"""What the opening of one source knows of its objects. Each is pinned to the version at which it was first
+seen, and each folder is listed once."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import json
+import os
+import posixpath
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
+from typing import Any, NamedTuple, TypeVar
+
+from ... import _native
+from .channel import Channel, channel_for
+from .fetcher.addresses import SCHEMES, Address
+from .options import checked_options
+
+BLOCK_BYTES = 64 << 10
+_DIGESTED_BYTES = 4096  # What the core needs of each file.
+_MOST_BLOCKS = 1024
+_THREADS = 32
+_SIGNED = re.compile(r"[?&][\w-]*(sig|signature)=", re.IGNORECASE)
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+_active: ContextVar[tuple[Session, threading.Event] | None] = ContextVar("objects", default=None)
+
+
+class Object(NamedTuple):
+    size: int
+    version: int
+
+
+def _parsed(path: str) -> Address:
+    address = Address.parse(path)
+    assert address is not None
+    return address._replace(key=posixpath.normpath("/" + address.key).strip("/"))
+
+
+class Session:
+    """Only one that is `active` can be used. It takes no lock, so a fork cannot find one held."""
+
+    def __init__(self, storage_options: Mapping[str, Any] | None = None) -> None:
+        self._options = checked_options(storage_options)
+        self.given_options = None if storage_options is None else dict(storage_options)
+        self.secrets: dict[str, tuple[str, str]] = {}  # The login and query of a path and all below it.
+        self._channel: Channel | None = None
+        self.forget()
+
+    def forget(self) -> None:
+        self._objects: dict[Address, Object | None] = {}
+        self._folders: dict[Address, dict[str, bool]] = {}  # Each name, and whether it is a folder.
+        self._trees: set[Address] = set()
+        self._blocks: dict[tuple[Address, int], bytes] = {}
+        self._ranges: dict[tuple[Address, int, int], bytes] = {}
+        self._starts: dict[Address, bytes] = {}
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Leaving this ends the waits of any threads that were started within it."""
+        stop = threading.Event()
+        token = _active.set((self, stop))
+        try:
+            yield
+        finally:
+            _active.reset(token)
+            stop.set()
+
+    def path_of(self, text: str, argument: str) -> str:
+        """Keeps the address's secrets, and returns the rest."""
+        address = Address.parse(text)
+        if address is None or address.scheme not in SCHEMES or not address.host:
+            start = f"{address.scheme}://{address.host}" if address else text.partition("://")[0]
+            raise ValueError(
+                f"{argument} is an address at {start}; expected s3://BUCKET/, gs://BUCKET/, az://CONTAINER/, "
+                "https://HOST/ or a path on a mounted file system"
+            )
+        if not address.is_web and (address.login or _SIGNED.search(address.key)):
+            raise ValueError(
+                f"{argument} is an address at {address.scheme}://{address.host} with a login or a signature; "
+                "give those in storage_options, or use the https:// address"
+            )
+        path = _parsed(address.path).path
+        if (
+            any(secrets := (address.login, address.query))
+            and self.secrets.setdefault(path, secrets) != secrets
+        ):
+            raise ValueError(f"{argument} names {path} with two different queries; expected one for a file")
+        return path
+
+    def channel(self) -> Channel:
+        if self._channel is None:
+            self._channel = channel_for(self._options)
+        return self._channel
+
+    def _with_secrets(self, address: Address) -> str:
+        above = address
+        while self.secrets and above.path not in self.secrets and above.key:
+            above = above._replace(key=posixpath.dirname(above.key))
+        login, query = self.secrets.get(above.path, ("", ""))
+        return address._replace(login=login, query=query).with_secrets()
+
+    def _ask(self, request: str, address: Address, size: int | None = None) -> bytearray:
+        active = _active.get()
+        assert active is not None
+        return self.channel().ask(f"{request} {self._with_secrets(address)}", active[1], size)
+
+    def find(self, path: str, first_bytes: int = BLOCK_BYTES) -> Object | None:
+        """None if there is truly no such object. Unless a listing has told, this fetches its first bytes."""
+        address = _parsed(path)
+        if self._is_unknown(address):
+            wanted = _DIGESTED_BYTES if path.endswith(".npy") else first_bytes
+            try:
+                line, _, start = bytes(self._ask(f"probe {wanted}", address)).partition(b"\n")
+            except FileNotFoundError:
+                return self._objects.setdefault(address, None)
+            if self._objects.setdefault(address, found := Object(*json.loads(line))) == found:
+                self._keep(address, 0, start)
+        return self._objects.get(address)
+
+    def is_unknown(self, path: str) -> bool:
+        return self._is_unknown(_parsed(path))
+
+    def _is_unknown(self, address: Address) -> bool:
+        return address not in self._objects and bool(address.key) and not self._is_listed(address)
+
+    def _is_listed(self, address: Address) -> bool:
+        parent = address._replace(key=posixpath.dirname(address.key))
+        return parent in self._folders or self._is_in_tree(parent)
+
+    def _is_in_tree(self, address: Address) -> bool:
+        while self._trees and address not in self._trees and address.key:
+            address = address._replace(key=posixpath.dirname(address.key))
+        return address in self._trees
+
+    def names_in(self, path: str, *, whole_tree: bool = False) -> dict[str, bool]:
+        """Each name, and whether it is a folder. `whole_tree` lists all the folders below in one go."""
+        address = _parsed(path)
+        if address.is_web:
+            raise OSError(
+                errno.ENOTSUP,
+                f"{path} is on a web server, which cannot list a folder or match a pattern. Name each file, "
+                "or use the bucket's s3://, gs:// or az:// address.",
+            )
+        if not self._is_in_tree(address) and (whole_tree or address not in self._folders):
+            folders: dict[Address, dict[str, bool]] = {address: {}}
+            for line in self._ask("tree" if whole_tree else "list", address).splitlines():
+                self._note(address, folders, *json.loads(line))
+            self._folders.update(folders)
+            if whole_tree:
+                self._trees.add(address)
+        return self._folders.get(address, {})
+
+    def _note(
+        self,
+        root: Address,
+        folders: dict[Address, dict[str, bool]],
+        path: str,
+        size: int | None,
+        version: int,
+    ) -> None:
+        *above, name = path.split("/")
+        for part in above:
+            folders[root][part] = True
+            root = root._replace(key=posixpath.join(root.key, part))
+            folders.setdefault(root, {})
+        # An empty object may mark a folder of the same name.
+        folders[root][name] = size is None or folders[root].get(name, False)
+        address = root._replace(key=posixpath.join(root.key, name))
+        if size is not None and self._objects.get(address) is None:
+            self._objects[address] = Object(size, version)
+
+    def is_listed_folder(self, path: str) -> bool | None:
+        """None if no listing so far can tell."""
+        address = _parsed(path)
+        if not address.key or not self._is_listed(address):
+            return None
+        parent, name = posixpath.split(address.key)
+        return self._folders.get(address._replace(key=parent), {}).get(name, False)
+
+    def names_seen_in(self, path: str) -> list[str]:
+        folder = _parsed(path)
+        seen = (each for each, found in list(self._objects.items()) if found and each[:3] == folder[:3])
+        return [name for each in seen for above, name in [posixpath.split(each.key)] if above == folder.key]
+
+    def require(self, path: str) -> Object:
+        if (found := self.find(path)) is None:
+            raise FileNotFoundError(errno.ENOENT, "No such object", path)
+        return found
+
+    def read(self, path: str, offset: int, size: int) -> bytes:
+        """Short reads come from blocks that are kept, since parsers make many and near each other."""
+        address, found = _parsed(path), self.require(path)
+        end = min(offset + size, found.size)
+        if end <= offset:
+            return b""
+        if (data := self._ranges.pop((address, offset, size), None)) is not None:
+            return data
+        first, last = offset // BLOCK_BYTES, (end - 1) // BLOCK_BYTES
+        held = [self._blocks.get((address, block), b"") for block in range(first, min(last + 1, first + 16))]
+        whole = all(len(block) == BLOCK_BYTES for block in held[:-1])
+        start = first * BLOCK_BYTES
+        if whole and start + sum(map(len, held)) >= end:
+            data = b"".join(held)
+        else:
+            # Reading on from a kept block is likely to go on further.
+            extra = 4 if first > 0 and (address, max(last - 1, 0)) in self._blocks else 1
+            count = min((last + extra) * BLOCK_BYTES, found.size) - start
+            data = self._read_range(address, found, start, count)
+            for at in range(0, count if last - first < 16 else 0, BLOCK_BYTES):
+                self._keep(address, first + at // BLOCK_BYTES, data[at : at + BLOCK_BYTES])
+        return data[offset - start : end - start]
+
+    def fetch(self, path: str, offset: int, size: int) -> None:
+        """Gets a short range ready for one `read` of exactly that. A failure is left for the read to meet."""
+        address, found = _parsed(path), self.require(path)
+        if offset + size <= found.size and (address, offset // BLOCK_BYTES) not in self._blocks:
+            with contextlib.suppress(OSError):
+                self._ranges[address, offset, size] = self._read_range(address, found, offset, size)
+
+    def _read_range(self, address: Address, found: Object, offset: int, size: int) -> bytes:
+        return bytes(self._ask(f"read {offset} {size} {found.size} {found.version}", address, size))
+
+    def _keep(self, address: Address, block: int, data: bytes) -> None:
+        if block == 0:
+            self._starts[address] = data[:_DIGESTED_BYTES]
+        self._blocks[address, block] = data
+        if len(self._blocks) > _MOST_BLOCKS:
+            self._blocks = dict(list(self._blocks.items())[-_MOST_BLOCKS // 2 :])
+
+    def for_the_core(self, paths: Iterable[str]) -> _native.ObjectList:
+        rows = (
+            (os.fsencode(path), *self.require(path), self._with_secrets(at), self._starts.get(at, b""))
+            for path in paths
+            for at in [_parsed(path)]
+        )
+        return _native.ObjectList(self.channel().native, rows)
+
+
+def active_session() -> Session | None:
+    active = _active.get()
+    return active[0] if active else None
+
+
+def session() -> Session:
+    found = active_session()
+    assert found is not None, "objects are read only while a source is being opened"
+    return found
+
+
+def in_parallel(
+    work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int = _THREADS
+) -> Iterator[_Result]:
+    """Results in order. An exception, Ctrl-C included, drops the work that has not begun."""
+    pool, context = ThreadPoolExecutor(threads), copy_context()
+    try:
+        yield from pool.map(lambda item: context.copy().run(work, item), items)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

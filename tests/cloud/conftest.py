@@ -1,0 +1,53 @@
+"""Stores on loopback. Every client gets an endpoint there and dummy keys, also for the metadata service."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
+
+from soak.object_store import ObjectStore, s3_options
+
+
+class Bucket:
+    """A folder that is also the bucket s3://bucket."""
+
+    def __init__(self, server, folder):
+        self.server, self.folder = server, folder
+        self.web = f"{server.url}/bucket"
+        self.options = {**s3_options(server.url), "retry_config": {"init_backoff": 0.001}}
+
+    def __truediv__(self, name):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        return self.folder / name
+
+
+@pytest.fixture(scope="package")
+def folder_server():
+    with ObjectStore() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def _no_real_settings(monkeypatch, folder_server):
+    for name in list(os.environ):
+        if re.fullmatch("(AWS|AZURE|GOOGLE|GCE|IDENTITY)_.*|SERVICE_ACCOUNT|.*_PROXY", name, re.IGNORECASE):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")  # For boto3.
+    for name in ("AWS_METADATA_ENDPOINT", "AZURE_MSI_ENDPOINT"):
+        monkeypatch.setenv(name, folder_server.url)
+    for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP"):
+        monkeypatch.setenv(name, folder_server.url.removeprefix("http://"))
+
+
+@pytest.fixture
+def bucket(folder_server, tmp_path):
+    server = folder_server
+    server.root, server.page, server.fault = tmp_path / "store", 1000, lambda request: None
+    server.requests.clear()
+    server.sent.clear()
+    (server.root / "bucket").mkdir(parents=True)
+    return Bucket(server, server.root / "bucket")

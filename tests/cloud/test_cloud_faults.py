@@ -1,0 +1,271 @@
+"""Failing stores. Whatever happens, a batch is right or there is an error that names the object."""
+
+import _thread
+import collections
+import json
+import os
+import pickle
+import socket
+import threading
+import traceback
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import tifffile
+import torch
+import zarr
+
+import fastshard as fs
+from shards import run_script, save
+from stored_arrays import assert_equal, read_all
+
+ROWS = np.random.default_rng(0).integers(0, 256, (64, 16384), np.uint8)
+FIELDS = (fs.Field(), fs.Index())
+
+
+def remote(bucket, name="part0.npy", **options):
+    return fs.Dataset(f"s3://bucket/{name}", FIELDS, storage_options={**bucket.options, **options})
+
+
+def fail_at_first(bucket, fault, times=2):
+    """A retry asks for the same end, also if it goes on from where it was cut."""
+    seen = collections.Counter()
+
+    def choose(request):
+        seen[key := (request.target, request.range and request.range[1])] += 1
+        return fault if seen[key] <= times else None
+
+    bucket.server.fault = choose
+
+
+@pytest.mark.parametrize("fault", [429, 500, 503, "reset", "short"])
+def test_passing_faults_are_retried(bucket, fault):
+    save(bucket.folder, ROWS)
+    fail_at_first(bucket, fault)
+    with closing(fs.DataLoader(remote(bucket, "*.npy"), 64)) as loader:
+        assert_equal(next(iter(loader))[0], ROWS)
+        assert loader.stats().retries >= 2
+
+
+def test_a_stall_is_retried(bucket):
+    save(bucket.folder, ROWS)
+    dataset = remote(bucket, client_options={"timeout": timedelta(seconds=1)})
+    fail_at_first(bucket, "stall", 1)
+    assert_equal(dataset[3][0], ROWS[3])
+
+
+def test_retries_end_and_the_batch_can_be_asked_for_again(bucket):
+    save(bucket.folder, ROWS)
+    dataset = remote(bucket, retry_config={"max_retries": 2, "backoff": {"init_backoff": timedelta(0)}})
+    bucket.server.fault = lambda request: 503
+    batches = iter(fs.DataLoader(dataset, 64))
+    with pytest.raises(OSError, match=r"s3://bucket/part0\.npy: the store answered 503.*tried 3 times"):
+        next(batches)
+    bucket.server.fault = lambda request: None
+    assert_equal(next(batches)[0], ROWS)
+
+
+def test_timeout_names_the_object(bucket):
+    save(bucket.folder, ROWS)
+    dataset = remote(bucket)
+    bucket.server.fault = lambda request: "stall"
+    with (
+        closing(fs.DataLoader(dataset, 8, timeout=0.2)) as loader,
+        pytest.raises(TimeoutError, match="s3://bucket/part0"),
+    ):
+        next(iter(loader))
+
+
+@pytest.mark.parametrize("fault", [None, "no tag"])
+@pytest.mark.parametrize("change", ["replaced", "truncated", "deleted"])
+def test_a_changed_object_is_an_error(bucket, change, fault):
+    (path,) = save(bucket.folder, ROWS)
+    bucket.server.fault = lambda request: fault
+    dataset = fs.Dataset(f"{bucket.web}/part0.npy", FIELDS) if fault else remote(bucket)
+    if change == "deleted":
+        path.unlink()
+    else:
+        np.save(path, ROWS[::-1] if change == "replaced" else ROWS[:1])
+        os.utime(path, (1e9, 1e9))
+    for read in (lambda: dataset[9], lambda: read_all(dataset)):
+        with pytest.raises(OSError, match=r"bucket/part0\.npy: it was (replaced|deleted) after"):
+            read()
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [("no range", "ignores Range"), ("no version", "neither ETag")]
+)
+def test_servers_that_cannot_be_trusted_are_refused(bucket, fault, message):
+    save(bucket.folder, ROWS)
+    bucket.server.fault = lambda request: fault
+    with pytest.raises(OSError, match=rf"part0\.npy: .*{message}"):
+        fs.Dataset(f"{bucket.web}/part0.npy")
+
+
+def test_whole_chunks_need_no_range(bucket):
+    zarr.create_array(bucket / "a.zarr", data=ROWS, chunks=(16, 16384))
+    bucket.server.fault = lambda request: "no range"
+    assert_equal(read_all(fs.Dataset(f"{bucket.web}/a.zarr", FIELDS)), ROWS)
+
+
+@pytest.mark.parametrize("status", [403, 405, 500])
+def test_a_failed_request_is_no_absent_chunk(bucket, status):
+    zarr.create_array(bucket / "a.zarr", data=ROWS, chunks=(16, 16384), zarr_format=2)
+    options = {"retry_config": {"max_retries": 0}}
+    opened = remote(bucket, "a.zarr", **options)
+    for name in ("2.0", ".zattrs"):
+        bucket.server.fault = lambda request, name=name: status if request.path.endswith(name) else None
+        with pytest.raises(OSError, match=f"a.zarr/{name}: the store answered {status}"):
+            fs.Dataset(f"{bucket.web}/a.zarr", storage_options=options)
+    bucket.server.fault = lambda request: status if request.is_listing else None
+    with pytest.raises(OSError, match=f"the store answered {status}"):
+        remote(bucket, "a.zarr", **options)
+    (bucket / "a.zarr/2.0").unlink()
+    with pytest.raises(OSError, match=r"a\.zarr/2\.0: it was deleted"):
+        read_all(opened)
+
+
+@pytest.mark.parametrize("name", ["pages.tif", "a.h5"])
+def test_libraries_cannot_hide_a_failed_request(bucket, name):
+    with tifffile.TiffWriter(bucket / "pages.tif") as file:
+        for page in ROWS.reshape(4, 512, 512):
+            file.write(page, metadata=None)
+    with h5py.File(bucket / "a.h5", "w") as file:
+        for number in range(20):
+            file[f"x{number}"] = ROWS[:8]
+    bucket.server.fault = lambda request: 403 if request.range and request.range[0] > 0 else None
+    with pytest.raises(PermissionError, match=f"{name}: the store answered 403"):
+        fs.Dataset(f"s3://bucket/{name}", storage_options=bucket.options)
+
+
+def test_missing_credentials(bucket):
+    """The metadata service is this store, which has none."""
+    options = {name: bucket.options[name] for name in ("endpoint", "metadata_endpoint", "region")}
+    save(bucket.folder, ROWS)
+    with pytest.raises(PermissionError, match=r"no valid credentials.*AWS_ACCESS_KEY_ID.*skip_signature"):
+        fs.Dataset("s3://bucket/*.npy", storage_options=options)
+    assert {request.path for request in bucket.server.requests} == {"/latest/api/token"}
+    assert len(bucket.server.requests) <= 2
+    assert len(fs.Dataset("s3://bucket/*.npy", storage_options={**options, "anon": True})) == 64
+
+
+def test_secrets_are_sent_and_never_shown(bucket, tmp_path, capfd):
+    save(bucket / "a+b", ROWS)
+    target = "/bucket/a%2Bb/part0.npy?X-Amz-Signature=Hush%2F1&x=y"
+    signed = fs.Dataset(bucket.server.url + target, FIELDS, stage=tmp_path / "stage")
+    keyed = remote(bucket, "a+b/part0.npy", session_token="Hush2", secret_access_key="Hush3")
+    assert {request.target for request in bucket.server.requests if "?X" in request.target} == {target}
+    assert_equal(pickle.loads(pickle.dumps(signed))[5][0], ROWS[5])
+    assert bucket.server.requests[-1].target == target
+    shown = []
+    for dataset in (signed, keyed):
+        with closing(fs.DataLoader(dataset, 64)) as loader:
+            list(loader)
+            shown += [
+                repr(dataset),
+                dataset.files,
+                loader.explain(),
+                loader.stats(),
+                json.dumps(loader.state_dict()),
+            ]
+    bucket.server.fault = lambda request: 403
+    attempts = [
+        lambda: keyed[0],
+        lambda: fs.Dataset(bucket.server.url + target),
+        lambda: fs.Dataset(bucket.server.url.replace("//", "//me:Hush4@") + "/bucket/a.npy"),
+        lambda: fs.Dataset("ftp://me:Hush5@127.0.0.1/a.npy"),
+        lambda: fs.Dataset("s3://bucket/a.npy?sig=Hush6", storage_options=bucket.options),
+        lambda: remote(bucket, session_token="Hush7", unknown_key="Hush8"),
+    ]
+    for attempt in attempts:
+        with pytest.raises((OSError, ValueError)) as caught:
+            attempt()
+        chain = traceback.format_exception(caught.type, caught.value, None)
+        shown.append([line for line in chain if not line.startswith("  File")])
+    assert "Hush" not in f"{shown}{list(tmp_path.rglob('*'))}{capfd.readouterr()}"
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        (Path("s3://bucket/a.npy"), {}, "give a str"),
+        ("s3://bucket/a.npy", {"credential_provider": print}, "Give keys, a token or an AWS profile"),
+        ("s3://bucket/a.npy", {"retry_config": {"tries": 1}}, "expected max_retries"),
+        ("s3://bucket/a.npy", {"regoin": "x"}, "regoin"),
+        ("{web}/*.npy", {}, "cannot list a folder or match a pattern"),
+        ("{web}/", {}, "folders cannot be listed"),
+    ],
+)
+def test_bad_arguments(bucket, source, options, message):
+    source = source.format(web=bucket.web) if isinstance(source, str) else source
+    with pytest.raises((OSError, ValueError, TypeError), match=message):
+        fs.Dataset(source, storage_options={**bucket.options, **options})
+
+
+@pytest.mark.parametrize(
+    "doing", ["listing", "headers", "describing", "sample", "batch", "batch without threads"]
+)
+def test_ctrl_c_ends_a_stall(bucket, doing):
+    """Without that, the stall would outlast the test's own limit."""
+    save(bucket.folder, ROWS)
+    for number in range(3):
+        tifffile.imwrite(bucket / f"{number}.tif", ROWS)
+    patient = {"client_options": {"timeout": "1h"}}
+    dataset, once = remote(bucket, **patient), threading.Lock()
+
+    def stall(request):
+        if (request.is_listing and doing != "listing") or request.path.endswith("0.tif"):
+            return None
+        if once.acquire(blocking=False):
+            _thread.interrupt_main()
+        return "stall"
+
+    bucket.server.fault = stall
+    action = {
+        "describing": lambda: remote(bucket, "*.tif", **patient),
+        "sample": lambda: dataset[0],
+        "batch": lambda: read_all(dataset),
+        "batch without threads": lambda: read_all(dataset, num_workers=0),
+    }.get(doing, lambda: remote(bucket, "*.npy", **patient))
+    with pytest.raises(KeyboardInterrupt):
+        action()
+    bucket.server.fault = lambda request: None
+    assert_equal(dataset[1][0], ROWS[1])
+
+
+def test_forked_workers_read(bucket):
+    save(bucket.folder, ROWS)
+    dataset = remote(bucket)
+    read_all(dataset)
+    loader = torch.utils.data.DataLoader(dataset, 16, num_workers=2, multiprocessing_context="fork")
+    assert_equal(torch.cat([rows for rows, _ in loader]), ROWS)
+
+
+def test_a_lost_fetcher_is_an_error_and_is_replaced(bucket):
+    save(bucket.folder, ROWS)
+    marked = {"client_options": {"user_agent": f"test {os.getpid()}"}}
+    dataset = remote(bucket, **marked)
+    channel = dataset._samples.source.objects.channel()
+    channel._socket.shutdown(socket.SHUT_RDWR)
+    with pytest.raises(OSError, match=r"part0\.npy: the process that fetches objects has ended"):
+        dataset[0]
+    assert_equal(remote(bucket, **marked)[0][0], ROWS[0])
+
+
+def test_exit_does_not_wait_for_a_stall(bucket):
+    save(bucket.folder, ROWS)
+    bucket.server.fault = lambda request: "stall" if request.range[0] > 0 else None
+    code = """
+        import json, sys, threading, time
+        from fastshard._data.samples import Samples
+        samples = Samples("s3://bucket/part0.npy", storage_options=json.loads(sys.argv[1]))
+        threading.Thread(target=samples.read, args=([0],), daemon=True).start()
+        threading.Thread(target=list, args=(samples.batches(8, threads=1),), daemon=True).start()
+        time.sleep(0.2)
+    """
+    done = run_script(code, json.dumps({**bucket.options, "client_options": {"timeout": "1h"}}))
+    assert done.stderr == ""

@@ -1,0 +1,120 @@
+"""What is asked of the store: few requests, no more bytes than are needed, and none once staged."""
+
+import re
+import time
+import warnings
+
+import h5py
+import numpy as np
+import pytest
+import tifffile
+
+import fastshard as fs
+from fastshard import _native
+from fastshard._data.samples import native_augment
+from fastshard._monitoring.stats import summarise
+from shards import save
+from stored_arrays import assert_equal, read_all
+
+ROWS = np.random.default_rng(0).integers(0, 256, (1024, 8192), np.uint8)
+FIELDS = (fs.Field(), fs.Index())
+
+
+def remote(bucket, pattern="p/*.npy", **options):
+    return fs.Dataset(f"s3://bucket/{pattern}", FIELDS, storage_options=bucket.options, **options)
+
+
+def staged(dataset):
+    while not (progress := dataset._samples.native.stage_progress())["finished"]:
+        time.sleep(0.01)
+    return progress
+
+
+def test_opening_lists_once_and_asks_once_for_each_header(bucket):
+    save(bucket / "deep/p", ROWS, [128] * 8)
+    for number in range(8):
+        tifffile.imwrite(bucket / f"deep/t/{number}.tif", ROWS[:64], tile=(32, 256))
+    for pattern in ("deep/p/*.npy", "deep/t/*.tif"):
+        bucket.server.requests.clear()
+        remote(bucket, pattern)
+        assert sorted(request.is_listing for request in bucket.server.requests) == [False] * 8 + [True]
+
+
+def test_a_chunk_table_takes_a_request_for_each_node(bucket):
+    with h5py.File(bucket / "a.h5", "w") as file:
+        file.create_dataset("x", data=ROWS, chunks=(1, 8192))
+    dataset = remote(bucket, "a.h5")
+    assert len(bucket.server.requests) < 1024 / 32
+    assert sum(bucket.server.sent) < ROWS.nbytes / 10
+    assert_equal(dataset[[0, 700]][0], ROWS[[0, 700]])
+
+
+@pytest.mark.parametrize("name", ["p/*.npy", "a.h5"])
+def test_a_rank_fetches_its_share_in_runs(bucket, name):
+    save(bucket / "p", ROWS, [500, 524])
+    with h5py.File(bucket / "a.h5", "w") as file:
+        file.create_dataset("x", data=ROWS, chunks=(1, 8192))
+    order = {"batch_size": 64, "shuffle": True, "block_size": 512, "rank": 1, "world_size": 2}
+    # A DataLoader would run on into the next epoch.
+    loader = _native.Loader(
+        remote(bucket, name)._samples.view, native_augment(None), threads=2, memory=32 << 20, **order
+    )
+    stream = loader.start(_native.Plan(samples=1024, **order))
+    bucket.server.sent.clear()
+    while batch := stream.next(True):
+        assert_equal(batch[1][0], ROWS[batch[1][1]])
+    stats = summarise(loader.counters(), None)
+    assert (stats.requests, stats.bytes_fetched) == (len(bucket.server.sent), sum(bucket.server.sent))
+    assert ROWS.nbytes / 2 <= stats.bytes_fetched <= 1.1 * ROWS.nbytes / 2
+    assert stats.requests < 512 / 4
+    assert f"requests   {stats.requests:,} to object storage" in str(stats)
+
+
+def test_tiny_requests_warn_with_a_block_size_that_does_not(bucket, capsys):
+    save(bucket / "p", ROWS[:16].repeat(64, axis=0).reshape(-1, 64))
+    dataset = remote(bucket)
+    with pytest.warns(UserWarning, match=r"asks s3 for about 64 B at a time.*block_size=\d+") as caught:
+        next(iter(fs.DataLoader(dataset, 2, shuffle=True, memory="1MiB", num_workers=0)))
+    better = int(re.search(r"block_size=(\d+)", str(caught[0].message))[1])
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        loader = fs.DataLoader(dataset, 2, shuffle=True, block_size=better)
+        next(iter(loader))
+    assert re.search(r"requests +so far [1-9]", f"{loader.explain()}{capsys.readouterr().out}")
+
+
+def test_crops_are_not_fetched_line_by_line(bucket):
+    np.save(bucket / "scene.npy", ROWS[None, None])
+    dataset = remote(bucket, "scene.npy", patches=fs.Tiles(256))
+    bucket.server.requests.clear()
+    assert_equal(dataset[1][0], ROWS[None, :256, 256:512])
+    assert len(bucket.server.requests) == 1
+
+
+def test_staged_objects_are_fetched_once(bucket, tmp_path):
+    paths = save(bucket / "p", ROWS, [700, 324])
+    assert staged(remote(bucket, stage=tmp_path / "stage"))["copied_bytes"] == sum(
+        p.stat().st_size for p in paths
+    )
+    again = remote(bucket, stage=tmp_path / "stage")
+    assert staged(again)["copied_bytes"] == 0
+    bucket.server.requests.clear()
+    assert_equal(read_all(again, shuffle=True, batch_size=100), ROWS)
+    assert bucket.server.requests == []
+
+    lost = remote(bucket, stage=tmp_path / "stage")
+    staged(lost)
+    for copy in tmp_path.glob("stage/*/*.shard"):
+        copy.unlink()
+    with pytest.warns(UserWarning, match="Staging in .* is incomplete"):
+        assert_equal(read_all(lost, batch_size=100), ROWS)
+
+
+def test_a_new_version_gets_a_new_copy_within_the_limit(bucket, tmp_path, monkeypatch):
+    monkeypatch.setenv("FASTSHARD_STAGE_LIMIT", "100KiB")
+    for rows in (ROWS[:30], ROWS[30:60]):
+        save(bucket / "p", rows, [10, 20])
+        dataset = remote(bucket, stage=tmp_path / "stage")
+        assert staged(dataset)["staged_files"] == len(list(tmp_path.glob("stage/*/*.shard"))) == 1
+        with pytest.warns(UserWarning, match="no room"):
+            assert_equal(read_all(dataset), rows)
