@@ -7,13 +7,17 @@ Azure's, and as a plain web server. It checks no signature. Given an `upstream`,
 from __future__ import annotations
 
 import argparse
+import atexit
 import collections
 import contextlib
 import functools
+import hashlib
 import http.client
+import io
 import os
 import re
 import socket
+import ssl
 import struct
 import subprocess
 import sys
@@ -65,22 +69,23 @@ def _entries(bucket: Path, prefix: str, delimited: bool) -> list[tuple[str, os.s
 def _s3_listing(page: list, token: str, encoded: bool) -> str:
     name = quote if encoded else escape
     rows = (
-        f"<Contents><Key>{name(key)}</Key><Size>{status.st_size}</Size><ETag>&quot;{_tag(status)}&quot;</ETag>"
-        f"<LastModified>{time.strftime('%Y-%m-%dT%H:%M:%S.000Z', time.gmtime(status.st_mtime))}</LastModified>"
-        "</Contents>"
+        f"<Contents><Key>{name(key)}</Key><Size>{status.st_size}</Size>"
+        f"<ETag>&quot;{_tag(status)}&quot;</ETag><LastModified>"
+        f"{time.strftime('%Y-%m-%dT%H:%M:%S.000Z', time.gmtime(status.st_mtime))}</LastModified></Contents>"
         if status
         else f"<CommonPrefixes><Prefix>{name(key)}</Prefix></CommonPrefixes>"
         for key, status in sorted(page, key=lambda entry: entry[1] is None)
     )
     more = token and f"<IsTruncated>true</IsTruncated><NextContinuationToken>{token}</NextContinuationToken>"
-    return f"<ListBucketResult>{more}{'<EncodingType>url</EncodingType>' * encoded}{''.join(rows)}</ListBucketResult>"
+    encoding = "<EncodingType>url</EncodingType>" * encoded
+    return f"<ListBucketResult>{more}{encoding}{''.join(rows)}</ListBucketResult>"
 
 
 def _azure_listing(page: list, token: str) -> str:
     rows = (
         f"<Blob><Name>{escape(key)}</Name><Properties><Content-Length>{status.st_size}</Content-Length>"
-        f"<Last-Modified>{formatdate(status.st_mtime, usegmt=True)}</Last-Modified><Etag>{_tag(status)}</Etag>"
-        "<Content-Type>application/octet-stream</Content-Type></Properties></Blob>"
+        f"<Last-Modified>{formatdate(status.st_mtime, usegmt=True)}</Last-Modified>"
+        f"<Etag>{_tag(status)}</Etag><Content-Type>application/octet-stream</Content-Type></Properties></Blob>"
         if status
         else f"<BlobPrefix><Name>{escape(key)}</Name></BlobPrefix>"
         for key, status in sorted(page, key=lambda entry: entry[1] is None)
@@ -99,7 +104,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def handle(self) -> None:
-        with contextlib.suppress(ConnectionError):  # The client has cancelled.
+        with contextlib.suppress(ConnectionError, ssl.SSLError):  # The client has cancelled.
             super().handle()
         if self._upstream:
             self._upstream.close()
@@ -152,12 +157,21 @@ class _Handler(BaseHTTPRequestHandler):
         self._upstream = self._upstream or http.client.HTTPConnection("127.0.0.1", self.server.upstream)
         self._upstream.request(self.command, self.path, headers=dict(self.headers))
         answer = self._upstream.getresponse()
-        body = memoryview(answer.read())
         headers = {name.lower(): value for name, value in answer.getheaders()}
-        size = int(headers.get("content-length", len(body)))
+        body = answer if "content-length" in headers else io.BytesIO(answer.read())
+        size = int(headers.get("content-length") or len(body.getvalue()))
+        if self.command == "HEAD" or not size:
+            answer.read()
+
+        def send(count: int) -> None:
+            piece = memoryview(bytearray(min(count, 1 << 18)))
+            while count and (got := body.readinto(piece[:count])):
+                self.wfile.write(piece[:got])
+                count -= got
+
         for name in ("connection", "transfer-encoding"):
             headers.pop(name, None)
-        return _Answer(answer.status, headers, size, lambda count: self.wfile.write(body[:count]))
+        return _Answer(answer.status, headers, size, send)
 
     def _from_folder(self, request: Request, closing: contextlib.ExitStack) -> _Answer:
         path = Path(os.path.normpath(f"{self.server.root}/{request.path}"))
@@ -196,17 +210,26 @@ def s3_options(endpoint: str) -> dict:
 
 
 class ObjectStore(ThreadingHTTPServer):
-    """`fault(request)` gives a status, "reset", "stall", "short", "no range", "no tag", "no version" or None."""
+    """`fault(request)` may give a status, "reset", "stall", "short", "no range", "no tag" or "no version"."""
 
     request_queue_size = 512
 
-    def __init__(self, root: Path | None = None, *, upstream: int = 0, delay: float = 0) -> None:
+    def __init__(
+        self,
+        root: Path | None = None,
+        *,
+        upstream: int = 0,
+        delay: float = 0,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.root, self.upstream, self.delay, self.page = root, upstream, delay, _PAGE
         self.fault: Callable[[Request], int | str | None] = lambda request: None
         self.requests: list[Request] = []
         self.sent: list[int] = []  # The size of each body.
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def server_close(self) -> None:
@@ -226,22 +249,33 @@ def store_process(root: Path, *, upstream: int = 0, delay: float = 0) -> Iterato
 
 
 @functools.cache
-def _endpoint_of_temporary_files() -> tuple[str, contextlib.ExitStack]:
+def _lasting_store() -> tuple[Path, str]:
     lasting = contextlib.ExitStack()
-    return lasting.enter_context(store_process(Path(tempfile.gettempdir()))), lasting
+    atexit.register(lasting.close)
+    root = Path(lasting.enter_context(tempfile.TemporaryDirectory(prefix="fastshard-store-")))
+    return root, lasting.enter_context(store_process(root))
 
 
-def as_objects(source):
-    """A source of temporary files as one of objects, and its storage_options. The store lasts until exit."""
+def as_objects(source, folder: Path):
+    """A source of files in `folder` as one of objects, and its storage_options.
+
+    One store lasts until exit, and serves the folder of the latest call.
+    """
+    root, endpoint = _lasting_store()
+    bucket = root / hashlib.sha256(bytes(folder)).hexdigest()[:16]
+    if not bucket.is_symlink():
+        for earlier in root.iterdir():
+            earlier.unlink()
+        bucket.symlink_to(folder)
 
     def address(paths):
         if isinstance(paths, dict):
             return {name: address(each) for name, each in paths.items()}
         if isinstance(paths, list):
             return list(map(address, paths))
-        return f"s3://{Path(paths).relative_to(tempfile.gettempdir())}" if isinstance(paths, Path) else paths
+        return f"s3://{bucket.name}/{paths.relative_to(folder)}" if isinstance(paths, Path) else paths
 
-    return address(source), s3_options(_endpoint_of_temporary_files()[0])
+    return address(source), s3_options(endpoint)
 
 
 if __name__ == "__main__":

@@ -37,6 +37,8 @@ def _no_real_settings(monkeypatch, folder_server):
         if re.fullmatch("(AWS|AZURE|GOOGLE|GCE|IDENTITY)_.*|SERVICE_ACCOUNT|.*_PROXY", name, re.IGNORECASE):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")  # For boto3.
+    for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"):
+        monkeypatch.setenv(name, os.devnull)
     for name in ("AWS_METADATA_ENDPOINT", "AZURE_MSI_ENDPOINT"):
         monkeypatch.setenv(name, folder_server.url)
     for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP"):

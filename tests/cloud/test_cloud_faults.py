@@ -2,14 +2,16 @@
 
 import _thread
 import collections
+import ipaddress
 import json
 import os
 import pickle
 import socket
+import ssl
 import threading
 import traceback
 from contextlib import closing
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import h5py
@@ -18,6 +20,11 @@ import pytest
 import tifffile
 import torch
 import zarr
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from soak.object_store import ObjectStore
 
 import fastshard as fs
 from shards import run_script, save
@@ -142,6 +149,27 @@ def test_libraries_cannot_hide_a_failed_request(bucket, name):
         fs.Dataset(f"s3://bucket/{name}", storage_options=bucket.options)
 
 
+def test_https_checks_the_certificate(bucket, tmp_path, monkeypatch):
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "loopback")])
+    builder = x509.CertificateBuilder(
+        name, name, key.public_key(), 1, datetime(2020, 1, 1), datetime(2100, 1, 1)
+    )
+    host = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    (tmp_path / "trusted").write_bytes(
+        builder.add_extension(host, False).sign(key, SHA256()).public_bytes(Encoding.PEM)
+    )
+    (tmp_path / "key").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "trusted", tmp_path / "key")
+    save(bucket.folder, ROWS)
+    with ObjectStore(bucket.folder, tls=context) as server:
+        with pytest.raises(OSError, match="certificate is not trusted"):
+            fs.Dataset(f"{server.url}/part0.npy")
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "trusted"))
+        assert_equal(read_all(fs.Dataset(f"{server.url}/part0.npy", FIELDS), batch_size=32), ROWS)
+
+
 def test_missing_credentials(bucket):
     """The metadata service is this store, which has none."""
     options = {name: bucket.options[name] for name in ("endpoint", "metadata_endpoint", "region")}
@@ -207,7 +235,8 @@ def test_bad_arguments(bucket, source, options, message):
 
 
 @pytest.mark.parametrize(
-    "doing", ["listing", "headers", "describing", "sample", "batch", "batch without threads"]
+    "doing",
+    ["scan", "statistics", "listing", "headers", "describing", "sample", "batch", "batch without threads"],
 )
 def test_ctrl_c_ends_a_stall(bucket, doing):
     """Without that, the stall would outlast the test's own limit."""
@@ -220,6 +249,8 @@ def test_ctrl_c_ends_a_stall(bucket, doing):
     def stall(request):
         if (request.is_listing and doing != "listing") or request.path.endswith("0.tif"):
             return None
+        if doing == "scan" and request.range[0] == 0:
+            return None
         if once.acquire(blocking=False):
             _thread.interrupt_main()
         return "stall"
@@ -227,6 +258,13 @@ def test_ctrl_c_ends_a_stall(bucket, doing):
     bucket.server.fault = stall
     action = {
         "describing": lambda: remote(bucket, "*.tif", **patient),
+        "scan": lambda: fs.Dataset(
+            "s3://bucket/part0.npy",
+            sample_axis=None,
+            patches=fs.Tiles(8, avoid=fs.Avoid(None, 0)),
+            storage_options={**bucket.options, **patient},
+        ),
+        "statistics": lambda: fs.statistics(dataset),
         "sample": lambda: dataset[0],
         "batch": lambda: read_all(dataset),
         "batch without threads": lambda: read_all(dataset, num_workers=0),

@@ -126,7 +126,7 @@ def test_zarr_groups_and_absent_chunks(bucket, version):
     expected = {name: torch.tensor([[7] * 4, [-1] * 4], dtype=torch.int32) for name in ("a", "inner/b")}
     assert_same(fs.Dataset("s3://bucket/g.zarr", storage_options=bucket.options)[[0, 5]], expected)
     assert_same(fs.Dataset(f"{bucket.web}/g.zarr", fs.Field("a"))[[0, 5]], expected["a"])
-    with pytest.raises(fs.FormatError, match="cannot list its arrays. Name them in fields"):
+    with pytest.raises(fs.FormatError, match=r"cannot list its arrays\. Name them in fields"):
         fs.Dataset(f"{bucket.web}/g.zarr")
     zarr.consolidate_metadata(bucket / "g.zarr")
     assert_same(fs.Dataset(f"{bucket.web}/g.zarr/")[[0, 5]], expected)

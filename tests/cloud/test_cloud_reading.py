@@ -71,10 +71,10 @@ def test_a_rank_fetches_its_share_in_runs(bucket, name):
 
 
 def test_tiny_requests_warn_with_a_block_size_that_does_not(bucket, capsys):
-    save(bucket / "p", ROWS[:16].repeat(64, axis=0).reshape(-1, 64))
+    save(bucket / "p", ROWS[:8].reshape(-1, 256))
     dataset = remote(bucket)
-    with pytest.warns(UserWarning, match=r"asks s3 for about 64 B at a time.*block_size=\d+") as caught:
-        next(iter(fs.DataLoader(dataset, 2, shuffle=True, memory="1MiB", num_workers=0)))
+    with pytest.warns(UserWarning, match=r"asks s3 for about 256 B at a time.*block_size=\d+") as caught:
+        next(iter(fs.DataLoader(dataset, 2, shuffle=True, num_workers=0)))
     better = int(re.search(r"block_size=(\d+)", str(caught[0].message))[1])
     with warnings.catch_warnings():
         warnings.simplefilter("error")

@@ -73,12 +73,16 @@ ChunkBytes ChunkReader::decode(std::int64_t chunk, Room room) const {
   if (chunking.bytes >= large_chunk_bytes) turn.lock();
   const std::int64_t size = codec::room_for(chunking.filters, chunking.bytes);
   ChunkBytes decoded = ChunkBytes::of_size(size, room);
-  const ChunkBytes stored = source_.fetch(
+  ChunkBytes stored = source_.fetch(
       chunk, chunking.filters.empty() ? decoded.bytes : scratch.get(std::min(size + 4096, max_held_bytes)));
   if (stored.constant != nullptr) return {.constant = stored.constant};
   std::int64_t found = 0;
+  const Bytes from = stored.bytes;
+  // One that was read ahead and has no filter is used where it is.
+  if (chunking.filters.empty() && stored.owned && std::ssize(from) == size)
+    decoded = {std::move(stored.owned), stored.bytes};
   try {
-    found = codec::decode(chunking.filters, stored.skipped, stored.bytes, decoded.bytes);
+    found = codec::decode(chunking.filters, stored.skipped, from, decoded.bytes);
   } catch (const FormatError& error) {
     array_.fail(chunk, error.what());
   }

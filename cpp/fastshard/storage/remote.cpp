@@ -82,7 +82,6 @@ class Answer {
   void wait(int socket, short event) const {
     std::array<pollfd, 2> watched{{{socket, event, 0}, {file_.remote->channel->socket(), 0, 0}}};
     do {
-      if (stop_flag != nullptr && *stop_flag) throw IoError(ECANCELED, "The loader was closed.");
       check_interrupt();
     } while (poll(watched.data(), watched.size(), 50) <= 0);
     if (watched[1].revents != 0) lost();
@@ -247,13 +246,14 @@ std::string read_object_text(const FileInfo& file, std::int64_t offset, std::int
   return text;
 }
 
-StopWaiting::StopWaiting(const std::atomic<bool>& stop) { stop_flag = &stop; }
+StopWaiting::StopWaiting(const std::atomic<bool>& stop) : outer_(std::exchange(stop_flag, &stop)) {}
 
-StopWaiting::~StopWaiting() { stop_flag = nullptr; }
+StopWaiting::~StopWaiting() { stop_flag = outer_; }
 
 void set_interrupt_check(void (*check)()) { interrupt_check = check; }
 
 void check_interrupt() {
+  if (stop_flag != nullptr && *stop_flag) throw IoError(ECANCELED, "Reading was stopped.");
   using Clock = std::chrono::steady_clock;
   thread_local Clock::time_point checked;
   const Clock::time_point now = Clock::now();

@@ -66,10 +66,14 @@ class StopWaiting {
   StopWaiting(const StopWaiting&) = delete;
   StopWaiting& operator=(const StopWaiting&) = delete;
   ~StopWaiting();
+
+ private:
+  const std::atomic<bool>* outer_;
 };
 
 // `check` is called now and then by the main thread while it waits for objects, and may throw.
 void set_interrupt_check(void (*check)());
+// Throws if this thread is to stop waiting, for either reason.
 void check_interrupt();
 
 }  // namespace fastshard

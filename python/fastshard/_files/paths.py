@@ -21,6 +21,10 @@ class FileName(NamedTuple):
         return os.path.join(self.folder, self.name)
 
 
+def without_secrets(text: str) -> str:
+    return re.sub(r"(?<=://)[^/]*@|\?.*", "", text, flags=re.DOTALL) if "://" in text else text
+
+
 def absolute_path(path: object, argument: str) -> str:
     """Expands `~`. Links and `..` stay as they are: resolving either can change a file's name or folder."""
     if not isinstance(path, (str, bytes, os.PathLike)):
@@ -29,7 +33,7 @@ def absolute_path(path: object, argument: str) -> str:
     if not text:
         raise ValueError(f"{argument} is an empty path; use '.' for the current folder")
     if "://" in text and not os.path.exists(text):
-        shown = re.sub(r"(?<=://)[^/]*@|\?.*", "", text, flags=re.DOTALL)
+        shown = without_secrets(text)
         raise ValueError(f"{argument} is the address {shown}; expected a path on a mounted file system")
     return str(pathlib.Path(os.path.expanduser(text)).absolute())
 

@@ -33,7 +33,7 @@ def tiny_request_warning(parts: Iterable[Samples], block_size: int | None) -> st
             better = min(RUNS_PER_BLOCK << int(_GOOD_BYTES / sample_bytes - 1).bit_length(), len(part))
             return (
                 f"This shuffle asks {part.file_system.name} for about {format_size(max(int(request), 1))} "
-                f"at a time, which is slow and is billed by the request. Give the loader block_size={better}, "
-                "or the dataset stage=."
+                f"at a time, which is slow and is billed by the request. Give the loader "
+                f"block_size={better}, or the dataset stage=."
             )
     return None

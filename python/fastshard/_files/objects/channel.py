@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import contextlib
 import errno
 import functools
 import importlib.util
@@ -15,6 +16,7 @@ import subprocess
 import sys
 import threading
 import weakref
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -26,6 +28,13 @@ _SETTINGS = re.compile(r"(AWS|AZURE|GCE|GOOGLE|IDENTITY|SERVICE|SSL)_.*|.*_PROXY
 _LOST = "The process that fetches objects has ended, perhaps for lack of memory. Make the Dataset again."
 
 
+def _socket_pair(kind: int) -> tuple[socket.socket, socket.socket]:
+    pair = socket.socketpair(socket.AF_UNIX, kind)
+    for end in pair:
+        end.setblocking(True)  # Whatever the program has given to setdefaulttimeout.
+    return pair
+
+
 class Channel:
     """To one fetcher, which serves this process and those forked from it."""
 
@@ -34,7 +43,7 @@ class Channel:
             raise ModuleNotFoundError(
                 "Reading from object storage needs obstore: pip install 'fastshard[cloud]'", name="obstore"
             )
-        self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._socket, theirs = _socket_pair(socket.SOCK_SEQPACKET)
         weakref.finalize(self, self._socket.close).atexit = False
         folders = [os.path.dirname(__file__), *map(str, sys.path)]
         with theirs:
@@ -58,11 +67,12 @@ class Channel:
         watch.register(self._socket, 0)
         return bool(watch.poll(0))
 
-    def ask(self, request: str, stop: threading.Event, size: int | None = None) -> bytearray:
-        """The answer, which is `size` bytes long if that is given."""
+    @contextlib.contextmanager
+    def asking(self, request: str) -> Iterator[socket.socket]:
+        """Makes a request, and gives the socket for `answer`. Leaving cancels what is left of it."""
         if len(message := request.encode()) > MAX_REQUEST_BYTES:
             raise ValueError(f"An address may have {MAX_REQUEST_BYTES - 100:,} bytes, and one has more.")
-        own, theirs = socket.socketpair()
+        own, theirs = _socket_pair(socket.SOCK_STREAM)
         with own:
             with theirs:
                 attached = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [theirs.fileno()]))]
@@ -71,14 +81,21 @@ class Channel:
                 except ConnectionError:
                     raise OSError(errno.EIO, _LOST) from None
             own.settimeout(0.1)
-            answer, kind = bytearray(), DATA
-            while kind != END and len(answer) != size:
-                kind, length = FRAME.unpack(self._receive(own, FRAME.size, stop))
-                content = self._receive(own, length, stop)
-                if kind < 0:
-                    raise OSError(-kind, content.decode())
-                answer += content
-            return answer
+            try:
+                yield own
+            finally:
+                own.shutdown(socket.SHUT_RDWR)  # A child forked meanwhile keeps the socket open.
+
+    def answer(self, own: socket.socket, stop: threading.Event, size: int | None = None) -> bytes:
+        """It is `size` bytes long, if that is given."""
+        pieces, count, kind = [], 0, DATA
+        while kind != END and count != size:
+            kind, length = FRAME.unpack(self._receive(own, FRAME.size, stop))
+            pieces.append(self._receive(own, length, stop))
+            if kind < 0:
+                raise OSError(-kind, pieces[-1].decode())
+            count += length
+        return b"".join(pieces)
 
     def _receive(self, own: socket.socket, size: int, stop: threading.Event) -> bytearray:
         content = bytearray(size)
@@ -88,7 +105,7 @@ class Channel:
                 raise CancelledError
             try:
                 count = own.recv_into(rest)
-            except socket.timeout:  # noqa: UP041, RUF100 (it is no TimeoutError in Python 3.9)
+            except socket.timeout:  # It is no TimeoutError in Python 3.9.
                 if not self.has_ended():
                     continue
                 count = 0

@@ -52,13 +52,16 @@ class ObjectFile(io.BufferedIOBase):
         if failures := _failures.get():
             raise failures[0]
         try:
-            data = self._session.read(self.name, self._position, count)
+            data = self._read_at(self._position, count)
         except BaseException as error:
             if failures is not None:
                 failures.append(error)
             raise
         self._position += len(data)
         return data
+
+    def _read_at(self, offset: int, size: int) -> bytes:
+        return self._session.read(self.name, offset, size)
 
     def readinto(self, buffer: Any) -> int:
         target = memoryview(buffer).cast("B")

@@ -3,15 +3,17 @@ seen, and each folder is listed once."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import errno
 import json
 import os
 import posixpath
 import re
+import socket
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import ContextVar, copy_context
 from typing import Any, NamedTuple, TypeVar
 
@@ -35,6 +37,15 @@ class Object(NamedTuple):
     size: int
     version: int
 
+    def request(self, offset: int, size: int) -> str:
+        return f"read {offset} {size} {self.size} {self.version}"
+
+
+def _stop() -> threading.Event:
+    active = _active.get()
+    assert active is not None
+    return active[1]
+
 
 def _parsed(path: str) -> Address:
     address = Address.parse(path)
@@ -57,7 +68,6 @@ class Session:
         self._folders: dict[Address, dict[str, bool]] = {}  # Each name, and whether it is a folder.
         self._trees: set[Address] = set()
         self._blocks: dict[tuple[Address, int], bytes] = {}
-        self._ranges: dict[tuple[Address, int, int], bytes] = {}
         self._starts: dict[Address, bytes] = {}
 
     @contextlib.contextmanager
@@ -105,10 +115,9 @@ class Session:
         login, query = self.secrets.get(above.path, ("", ""))
         return address._replace(login=login, query=query).with_secrets()
 
-    def _ask(self, request: str, address: Address, size: int | None = None) -> bytearray:
-        active = _active.get()
-        assert active is not None
-        return self.channel().ask(f"{request} {self._with_secrets(address)}", active[1], size)
+    def _ask(self, request: str, address: Address, size: int | None = None) -> bytes:
+        with self.channel().asking(f"{request} {self._with_secrets(address)}") as asked:
+            return self.channel().answer(asked, _stop(), size)
 
     def find(self, path: str, first_bytes: int = BLOCK_BYTES) -> Object | None:
         """None if there is truly no such object. Unless a listing has told, this fetches its first bytes."""
@@ -116,7 +125,7 @@ class Session:
         if self._is_unknown(address):
             wanted = _DIGESTED_BYTES if path.endswith(".npy") else first_bytes
             try:
-                line, _, start = bytes(self._ask(f"probe {wanted}", address)).partition(b"\n")
+                line, _, start = self._ask(f"probe {wanted}", address).partition(b"\n")
             except FileNotFoundError:
                 return self._objects.setdefault(address, None)
             if self._objects.setdefault(address, found := Object(*json.loads(line))) == found:
@@ -199,8 +208,6 @@ class Session:
         end = min(offset + size, found.size)
         if end <= offset:
             return b""
-        if (data := self._ranges.pop((address, offset, size), None)) is not None:
-            return data
         first, last = offset // BLOCK_BYTES, (end - 1) // BLOCK_BYTES
         held = [self._blocks.get((address, block), b"") for block in range(first, min(last + 1, first + 16))]
         whole = all(len(block) == BLOCK_BYTES for block in held[:-1])
@@ -211,20 +218,25 @@ class Session:
             # Reading on from a kept block is likely to go on further.
             extra = 4 if first > 0 and (address, max(last - 1, 0)) in self._blocks else 1
             count = min((last + extra) * BLOCK_BYTES, found.size) - start
-            data = self._read_range(address, found, start, count)
+            data = self._ask(found.request(start, count), address, count)
             for at in range(0, count if last - first < 16 else 0, BLOCK_BYTES):
                 self._keep(address, first + at // BLOCK_BYTES, data[at : at + BLOCK_BYTES])
         return data[offset - start : end - start]
 
-    def fetch(self, path: str, offset: int, size: int) -> None:
-        """Gets a short range ready for one `read` of exactly that. A failure is left for the read to meet."""
-        address, found = _parsed(path), self.require(path)
-        if offset + size <= found.size and (address, offset // BLOCK_BYTES) not in self._blocks:
-            with contextlib.suppress(OSError):
-                self._ranges[address, offset, size] = self._read_range(address, found, offset, size)
-
-    def _read_range(self, address: Address, found: Object, offset: int, size: int) -> bytes:
-        return bytes(self._ask(f"read {offset} {size} {found.size} {found.version}", address, size))
+    def read_many(self, path: str, offsets: Sequence[int], size: int) -> dict[int, bytes]:
+        """A few dozen ranges, all at once and without threads. Any past the end are left out."""
+        found, address = self.require(path), self._with_secrets(_parsed(path))
+        with contextlib.ExitStack() as closing:
+            asked = {
+                at: closing.enter_context(self.channel().asking(f"{found.request(at, size)} {address}"))
+                for at in offsets
+                if at + size <= found.size
+            }
+            answers = {}
+            for at, each in asked.items():
+                answers[at] = self.channel().answer(each, _stop(), size)
+                each.shutdown(socket.SHUT_RDWR)  # That frees the fetcher's thread for the next.
+            return answers
 
     def _keep(self, address: Address, block: int, data: bytes) -> None:
         if block == 0:
@@ -259,6 +271,10 @@ def in_parallel(
     """Results in order. An exception, Ctrl-C included, drops the work that has not begun."""
     pool, context = ThreadPoolExecutor(threads), copy_context()
     try:
-        yield from pool.map(lambda item: context.copy().run(work, item), items)
+        pending = collections.deque(pool.submit(context.copy().run, work, item) for item in items)
+        while pending:
+            while not pending[0].done():  # An untimed wait would miss a Ctrl-C that another thread received.
+                wait([pending[0]], 0.1)
+            yield pending.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

@@ -13,6 +13,7 @@ from ..._base.arguments import warn
 from ..._base.sizes import parse_size
 from ..._data.fields import Field
 from ..._data.samples import Samples
+from ..._files.paths import without_secrets
 from ..._files.raw import RawOptions
 from ..._prepare.survey import Survey
 from .output import UsageError, progress
@@ -118,7 +119,8 @@ def source_from(words: Sequence[str]) -> list[str] | dict[str, list[str]]:
             named.setdefault(name, []).append(word)
     unnamed = [word for name, word in pairs if name is None]
     if named and unnamed:
-        raise UsageError(f"{unnamed[0]} has no name but {next(iter(named))}= has; name every SOURCE or none")
+        shown = without_secrets(unnamed[0])
+        raise UsageError(f"{shown} has no name but {next(iter(named))}= has; name every SOURCE or none")
     return named or unnamed
 
 

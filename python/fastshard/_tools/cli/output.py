@@ -67,6 +67,10 @@ def check_json_target(args: argparse.Namespace) -> None:
     """`--json shard.npy` is a SOURCE given after the flag, and must not be overwritten with a report."""
     if args.json in (None, "-"):
         return
+    if "://" in args.json:
+        raise UsageError(
+            "--json is followed by an address, and a report goes to a local file; put --json last"
+        )
     if os.path.exists(args.json) and not (os.path.isfile(args.json) or os.path.isdir(args.json)):
         return  # A pipe or a terminal.
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import hashlib
 import json
@@ -10,16 +11,18 @@ import select
 import socket
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import obstore
 
 from .addresses import Address
 from .failures import Answered, Failure, failure_of, ignores_range
+from .lending import lend
 from .protocol import DATA, END, FRAME, RETRY
 from .stores import Stores
 
-_PIECE_BYTES = 256 << 10  # Passed on while it is still in the CPU's cache.
+_PIECE_BYTES = 256 << 10
+_LEAST_LENT_BYTES = 128 << 10
 _CHANGED = (
     "after the dataset was opened. Open the dataset again, and resume from the loader's state if the data "
     "is the same"
@@ -60,6 +63,7 @@ class Answer:
         self._retries = retries
         self._answered = answered  # The hosts that have ever done so.
         self._sent = 0
+        self._is_retry = False
 
     def serve(self, request: str) -> None:
         verb, _, rest = request.partition(" ")
@@ -101,12 +105,13 @@ class Answer:
             backoff = min(limits.init_backoff * limits.base ** min(failures, 64), limits.max_backoff)
             self._pause(backoff * random.uniform(0.5, 1))
             self._send(RETRY)
+            self._is_retry = True
             failures += 1
 
-    def _pause(self, seconds: float) -> None:
+    def _pause(self, seconds: float | None) -> None:
         watch = select.poll()
         watch.register(self._client, select.POLLIN)
-        if watch.poll(1000 * seconds):
+        if watch.poll(seconds and 1000 * seconds):
             raise Abandoned
 
     def _send(self, kind: int, data: bytes | memoryview = b"") -> None:
@@ -116,6 +121,14 @@ class Answer:
                 self._client.sendall((header + bytes(data))[count:])
         except OSError:
             raise Abandoned from None
+
+    def _lend(self, data: memoryview) -> NoReturn:
+        """Sends all of an answer, and holds on to it until the client has left."""
+        with contextlib.suppress(OSError):
+            self._client.sendall(FRAME.pack(DATA, len(data)))
+            self._client.sendall(data[lend(data, self._client) :])
+            self._pause(None)
+        raise Abandoned
 
     def _finish(self, rows: list[Any], tail: bytes = b"") -> None:
         for first in range(0, len(rows), 4096):
@@ -139,9 +152,12 @@ class Answer:
             raise
         if (result.meta["size"], _version_of(result.meta)) != (total, version):
             raise Failure(errno.ENODATA, f"it was replaced {_CHANGED}")
-        for piece in result.stream(min_chunk_size=_PIECE_BYTES):
+        # Whole is cheaper. In pieces, a retry keeps what it got, so that even a slow link gets there.
+        for piece in result.stream(min_chunk_size=_PIECE_BYTES) if self._is_retry else [result.bytes()]:
             if self._sent + len(piece) > size:
                 raise Failure(errno.EIO, "its server sent more than was asked for. Download the file")
+            if len(piece) == size >= _LEAST_LENT_BYTES:
+                self._lend(memoryview(piece))
             self._send(DATA, memoryview(piece))
             self._sent += len(piece)
         if self._sent < size:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import functools
+import importlib.util
 import os
 import re
 import threading
@@ -21,21 +22,26 @@ _SECRET_NAME = re.compile("key|secret|token|password|sas|proxy", re.IGNORECASE)
 
 def _with_profile(options: dict[str, Any], address: Address) -> dict[str, Any]:
     """obstore reads no ~/.aws, so profiles go through boto3. Keys come first, as they do there."""
+    profile = options.pop("profile", None)
     given = {name.lower().removeprefix("aws_") for name in options}
-    keyed = not given.isdisjoint(("access_key_id", "skip_signature"))
-    keyed = keyed or "AWS_ACCESS_KEY_ID" in os.environ or "AWS_SKIP_SIGNATURE" in os.environ
-    if not (profile := options.pop("profile", None) or (None if keyed else os.environ.get("AWS_PROFILE"))):
+    given |= {name[4:].lower() for name in os.environ if name.startswith("AWS_")}
+    if not profile and not given.isdisjoint(("access_key_id", "skip_signature")):
         return options
+    profile = profile or os.environ.get("AWS_PROFILE")
+    file = os.path.expanduser(os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"))
+    if not profile and not (os.path.isfile(file) and importlib.util.find_spec("boto3")):
+        return options
+    name = f"the AWS profile {profile or 'default'!r}"
     try:
-        import boto3
+        import boto3  # type: ignore[import-untyped, import-not-found, unused-ignore]
         from obstore.auth.boto3 import Boto3CredentialProvider
 
         provider = Boto3CredentialProvider(boto3.Session(profile_name=profile))
         provider()
     except ImportError:
-        raise Failure(errno.EACCES, f"the AWS profile {profile!r} needs boto3: pip install boto3") from None
+        raise Failure(errno.EACCES, f"{name} needs boto3: pip install boto3") from None
     except Exception as error:
-        reason = f"the AWS profile {profile!r} gives no credentials ({type(error).__name__})"
+        reason = f"{name} gives no credentials ({type(error).__name__})"
         raise Failure(errno.EACCES, f"{reason}. {credentials_remedy(address)}") from None
     return {**options, "credential_provider": provider}
 
