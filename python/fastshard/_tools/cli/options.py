@@ -13,6 +13,7 @@ from ..._base.arguments import warn
 from ..._base.sizes import parse_size
 from ..._data.fields import Field
 from ..._data.samples import Samples
+from ..._files.paths import without_secrets
 from ..._files.raw import RawOptions
 from ..._prepare.survey import Survey
 from .output import UsageError, progress
@@ -64,7 +65,8 @@ def add_source_arguments(
         "source",
         nargs="+" if required else "*",
         metavar="SOURCE",
-        help="a file, folder or glob; or NAME=PATH for each of several row-aligned arrays",
+        help="a file, folder or glob, here or at an address such as s3://BUCKET/; "
+        "or NAME=PATH for each of several row-aligned arrays",
     )
     group = parser.add_argument_group("how SOURCE is stored")
     if layout:
@@ -89,6 +91,12 @@ def add_source_arguments(
     ):
         group.add_argument(option, action="append", metavar=f"[NAME=]{value}", help=meaning)
     group.add_argument(
+        "--storage-option",
+        action="append",
+        metavar="KEY=VALUE",
+        help="a setting for an object store, such as region=eu-west-1; keep keys in the environment",
+    )
+    group.add_argument(
         "--no-unpack",
         dest="unpack",
         action="store_false",
@@ -112,7 +120,8 @@ def source_from(words: Sequence[str]) -> list[str] | dict[str, list[str]]:
             named.setdefault(name, []).append(word)
     unnamed = [word for name, word in pairs if name is None]
     if named and unnamed:
-        raise UsageError(f"{unnamed[0]} has no name but {next(iter(named))}= has; name every SOURCE or none")
+        shown = without_secrets(unnamed[0])
+        raise UsageError(f"{shown} has no name but {next(iter(named))}= has; name every SOURCE or none")
     return named or unnamed
 
 
