@@ -62,6 +62,10 @@ class Case:
         self.options: dict = {}
         self._make_arrays(layout, sizes)
         self.rows = len(self.stored["x"].samples)
+        self._choose_work(layout, sizes)
+
+    def _choose_work(self, layout: str, sizes: dict[str, int]) -> None:
+        rng = self._rng
         self.augment, self._draws, self._centre, self._crop = None, [((False,) * 3, 0, 0)], None, None
         if "H" in layout:
             self._choose_augmentation(sizes["H"], sizes["W"])

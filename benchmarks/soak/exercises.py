@@ -17,19 +17,19 @@ import fastshard as fs
 
 from .cases import Case
 from .forecast_cases import ForecastCase
+from .format_cases import ChunkedCase, ChunkedSceneCase, ChunkedWarpCase
 from .nestings import mixed, nest
 from .scene_cases import SceneCase
+from .warp_cases import WarpCase
+
+_CASES = Case, SceneCase, ForecastCase, WarpCase, ChunkedCase, ChunkedSceneCase, ChunkedWarpCase
 
 
 class Trial:
     """A case and one order. Each loader gets its own threads and reader, which must change no bit."""
 
     def __init__(self, rng: Random, folder: Path) -> None:
-        self.rng, self.folder, self.case = (
-            rng,
-            folder,
-            rng.choice([Case, SceneCase, ForecastCase])(rng, folder),
-        )
+        self.rng, self.folder, self.case = rng, folder, rng.choice(_CASES)(rng, folder)
         shuffle = rng.random() < 0.8
         self.epoch = rng.choice([0, 1, rng.randrange(1000)])
         self.order = {

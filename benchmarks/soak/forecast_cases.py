@@ -25,7 +25,7 @@ class ForecastCase(Case):
                 fs.Field("numbers"),
                 fs.Info("step"),
             ]
-        return fs.Dataset(self.source, [*fields, fs.Index()], **self.options, **options)
+        return self.open(self.source, [*fields, fs.Index()], **options)
 
     def check(self, batch: list[torch.Tensor]) -> None:
         count, rows = len(self.fields), batch[-1]
