@@ -10,7 +10,7 @@ namespace {
 
 thread_local Warper warper;
 thread_local Resizer resizer;
-thread_local Workspace turned_rows;
+thread_local Workspace turned_vectors;
 
 // Choosing labels keeps every value, the padding's too. Blending is in float32.
 DType working_type(const FieldLayout& field) {
@@ -139,7 +139,7 @@ void Resampler::make(Maker& maker, const Group& group, const Triple& size, const
           const float shares[] = {output.own_share, output.partner_share};
           const int first = output.own_share == 0 ? 1 : 0;
           const std::int64_t count = band.height * band.row_pitch / static_cast<std::int64_t>(sizeof(float));
-          auto* const turned = turned_rows.reserve<float>(count);
+          auto* const turned = turned_vectors.reserve<float>(count);
           kernels_.blend(DType::float32)(terms + first, shares + first, (output.partner >= 0 ? 2 : 1) - first,
                                          count, turned);
           args.source = reinterpret_cast<const std::byte*>(turned);
