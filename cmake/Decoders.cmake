@@ -4,16 +4,12 @@
 # compiler. Other builds take that wheel if their Python has it, else the system's libraries. Without either,
 # compressed chunks are refused when a dataset is opened, and everything else works.
 include(CheckCXXSourceCompiles)
+include(cmake/Bundling.cmake)
 
 set(python_folders "")
-if(FASTSHARD_PYTHON)
-  find_package(Python 3.9 REQUIRED COMPONENTS Interpreter Development.Module)
-else()
-  find_package(Python QUIET COMPONENTS Interpreter)
-endif()
-if(Python_EXECUTABLE)  # The wheel for Python 3.9 installs them under the prefix.
+if(bundling_python)  # The wheel for Python 3.9 installs them under the prefix.
   execute_process(
-    COMMAND ${Python_EXECUTABLE} -c
+    COMMAND ${bundling_python} -c
             "import os, sys; print(*[os.path.normpath(p + q) for q in ('/blosc2', '/../../..') for p in sys.path if os.path.isdir(p + '/blosc2')], sep=';')"
     OUTPUT_VARIABLE python_folders OUTPUT_STRIP_TRAILING_WHITESPACE)
 endif()
@@ -61,9 +57,11 @@ if(decoder_definitions)
   # Last in the search, since a prefix may hold other headers that clash with the system's.
   set_source_files_properties(cpp/fastshard/codec/libraries.cpp PROPERTIES
                               COMPILE_DEFINITIONS "${decoder_definitions}" COMPILE_OPTIONS -idirafter${blosc2_headers})
-  if(SKBUILD)
+  if(SKBUILD AND blosc2_archive)
     install(FILES cmake/decoder-licences.txt DESTINATION fastshard/licenses)
   endif()
+elseif(FASTSHARD_SYSTEM_LIBRARIES)
+  message(FATAL_ERROR "FASTSHARD_SYSTEM_LIBRARIES needs C-Blosc2 with its header, zstd, LZ4, and zlib-ng or zlib.")
 else()
   message(WARNING "fastshard: no Blosc, zstd, LZ4 and zlib were found, so compressed HDF5, Zarr, TIFF and NIfTI "
                   "files will be refused. `pip install blosc2` provides all four.")

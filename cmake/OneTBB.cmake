@@ -4,7 +4,9 @@
 # lies where a venv's loader does not look. It carries the library itself, under a file name of its own
 # so that an older oneTBB in the environment never stands in for it. Intel's licence allows only unmodified
 # copies, so the copy with a changed soname serves for linking alone.
-if(NOT SKBUILD)
+include(cmake/Bundling.cmake)
+
+if(NOT SKBUILD OR FASTSHARD_SYSTEM_LIBRARIES)
   find_package(TBB 2021 CONFIG QUIET)
   if(TBB_FOUND)
     target_link_libraries(fastshard_core PRIVATE TBB::tbb)
@@ -14,9 +16,8 @@ if(NOT SKBUILD)
   return()
 endif()
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(
-  COMMAND ${Python_EXECUTABLE} -c
+  COMMAND ${bundling_python} -c
           "import os, sys; print(*[os.path.normpath(p + '/../../..') for p in sys.path if p.endswith('site-packages')], sep=';')"
   OUTPUT_VARIABLE python_prefixes OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_path(tbb_prefix include/oneapi/tbb/task_arena.h PATHS ${python_prefixes} NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH NO_CACHE)
@@ -38,4 +39,5 @@ target_link_libraries(fastshard_core PRIVATE ${private_tbb})
 target_compile_definitions(fastshard_core PRIVATE FASTSHARD_HAS_TBB)
 install(PROGRAMS ${original_tbb} DESTINATION fastshard RENAME ${private_name})
 file(GLOB_RECURSE tbb_licences ${tbb_prefix}/lib/python*/site-packages/tbb-*.dist-info/LICENSE*)
-install(FILES ${tbb_licences} DESTINATION fastshard/licenses/oneTBB)
+file(GLOB tbb_notices ${tbb_prefix}/share/doc/tbb/licensing/third-party-programs.txt)
+install(FILES ${tbb_licences} ${tbb_notices} DESTINATION fastshard/licenses/oneTBB)

@@ -1,0 +1,62 @@
+# rattler-build build --recipe packaging/conda --channel conda-forge --output-dir build/conda
+context:
+  version: "0.2.0"
+
+package:
+  name: fastshard
+  version: ${{ version }}
+
+source:
+  path: ../..
+
+build:
+  number: 0
+  skip: not linux
+  python:
+    entry_points:
+      - fastshard = fastshard._tools.cli:main
+  script: >-
+    ${{ PYTHON }} -m pip install . --verbose --no-deps --no-build-isolation
+    --config-settings build-dir=build/recipe
+    --config-settings cmake.define.FASTSHARD_SYSTEM_LIBRARIES=ON
+
+requirements:
+  build:
+    - ${{ compiler("cxx") }}
+    - ${{ stdlib("c") }}
+    - cmake >=3.21
+    - ninja
+  host:
+    - python
+    - pip
+    - scikit-build-core >=0.11
+    - pybind11 >=2.13
+    - tbb-devel
+    - c-blosc2
+    - lz4-c
+    - zlib-ng
+    - zstd
+  run:
+    - python
+    - numpy >=1.21
+    - pytorch >=2.1
+    - tqdm >=4.60
+    # Loaded at run time, where it makes deflate faster.
+    - libdeflate
+
+tests:
+  - script:
+      - python scripts/check_install.py
+    files:
+      source:
+        - scripts/check_install.py
+    requirements:
+      run:
+        - h5py
+
+about:
+  summary: An exact, resumable PyTorch data loader for arrays
+  license: Apache-2.0
+  license_file:
+    - LICENSE
+    - cmake/runtime-licences.txt
