@@ -6,35 +6,152 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import fastshard as fs
 from shards import save
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README, RECIPES = ROOT / "README.md", ROOT / "docs" / "recipes.md"
+PAGES = [page for page in sorted((ROOT / "docs").glob("*.md")) if page != RECIPES]
 
 
-def snippets(page):
+def snippets(text):
     """Those after <!-- fragment --> need a job or a model around them, and are only compiled."""
-    return re.findall(r"(<!-- fragment -->\n+)?```python\n(.*?)```", page.read_text(), re.DOTALL)
+    return re.findall(r"(<!-- fragment -->\n+)?```python\n(.*?)```", text, re.DOTALL)
 
 
-@pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
-def test_snippets_run(page, tmp_path, monkeypatch):
-    rng = np.random.default_rng(0)
-    save(tmp_path / "patches", rng.random((100, 4, 64, 64), np.float32), [60, 40], "train_")
-    save(tmp_path / "scenes", rng.random((40, 4, 64, 64), np.float32), [25, 15], "image_")
-    save(tmp_path / "scenes", rng.integers(2, size=(40, 64, 64), dtype=np.uint8), [40], "mask_")
-    monkeypatch.chdir(tmp_path)
+def run(text, name):
     namespace = {}
-    for fragment, source in snippets(page):
-        code = compile(source, page.name, "exec")
+    for fragment, source in snippets(text):
+        code = compile(source, name, "exec")
         if not fragment:
             exec(code, namespace)
 
 
-def test_links_lead_to_files():
-    pages = [*PAGES, ROOT / "examples" / "README.md", ROOT / "benchmarks" / "README.md"]
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_readme_runs_as_pasted(capsys):
+    run(README.read_text(), README.name)
+    assert "3,000 samples" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if snippets(page.read_text())], ids=lambda page: page.name
+)
+def test_snippets_run(page, tmp_path):
+    rng = np.random.default_rng(0)
+    save(tmp_path / "patches", rng.random((100, 4, 64, 64), np.float32), [60, 40], "train_")
+    save(tmp_path / "scenes", rng.random((40, 4, 64, 64), np.float32), [25, 15], "image_")
+    save(tmp_path / "scenes", rng.integers(2, size=(40, 64, 64), dtype=np.uint8), [40], "mask_")
+    run(page.read_text(), page.name)
+
+
+def inside(folder, name):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    return f"{folder}/{name}"
+
+
+def write_scenes(rng):
+    tifffile = pytest.importorskip("tifffile")
+    options = {"tile": (64, 64), "compression": "zlib", "photometric": "minisblack"}
+    for number, size in enumerate([(150, 200), (260, 140)]):
+        image, mask = rng.random((2, *size), np.float32), rng.integers(-1, 2, size, np.int8)
+        tifffile.imwrite(inside("radar", f"{number}.tif"), image, planarconfig="separate", **options)
+        tifffile.imwrite(inside("water", f"{number}.tif"), mask, **options)
+
+
+def write_scans(_):
+    nibabel = pytest.importorskip("nibabel")
+    for number, size in enumerate([(100, 110, 96), (104, 96, 80)]):
+        mask = np.zeros(size, np.uint8)
+        mask[30:60, 30:60, 30:60], mask[40:50, 40:50, 40:50] = 1, 2
+        for folder, values in ("scans", mask * np.int16(100)), ("organs", mask):
+            nibabel.Nifti1Image(values, np.eye(4)).to_filename(inside(folder, f"{number}.nii.gz"))
+
+
+def write_weather(rng):
+    netcdf = pytest.importorskip("netCDF4")
+    sizes = {"time": 20, "latitude": 8, "longitude": 16}
+    for year in 2020, 2021:
+        with netcdf.Dataset(inside("weather", f"{year}.nc"), "w") as file:
+            for axis, size in sizes.items():
+                file.createDimension(axis, size)
+            for name in "t2m", "u10", "v10":
+                file.createVariable(name, "f4", tuple(sizes), zlib=True)[:] = rng.random((20, 8, 16))
+            file.createVariable("lsm", "f4", ("latitude", "longitude"))[:] = rng.random((8, 16))
+
+
+def write_tokens(rng):
+    for folder in "web", "code":
+        rng.integers(50200, 50257, 20_000, np.uint16).tofile(inside(folder, "0.bin"))
+
+
+def write_photos(rng):
+    image = pytest.importorskip("PIL.Image")
+    for name in "cat", "dog":
+        for number, size in enumerate([(60, 80), (90, 70)]):
+            pixels = rng.integers(256, size=(*size, 3), dtype=np.uint8)
+            image.fromarray(pixels).save(inside(f"photos/{name}", f"{number}.jpg"))
+
+
+def write_table(rng):
+    features = rng.normal(size=(6000, 12)).astype(np.float32)
+    np.save("labels.npy", (features[:, 0] > 1.5).astype(np.int64))
+    np.save("features.npy", np.where(features < -2, np.float32("nan"), features))
+
+
+RECIPE_DATA = {
+    "Segmentation on scenes": write_scenes,
+    "3-D volumes": write_scans,
+    "Forecasting": write_weather,
+    "Language models": write_tokens,
+    "Images": write_photos,
+    "Tables": write_table,
+}
+IMPORTS, *SECTIONS = RECIPES.read_text().split("\n## ")
+
+
+@pytest.mark.parametrize("section", SECTIONS, ids=lambda section: section.splitlines()[0])
+def test_each_recipe_runs_alone(section):
+    assert "assert " in section
+    assert "<!-- fragment -->" not in section
+    RECIPE_DATA[section.splitlines()[0]](np.random.default_rng(0))
+    run(IMPORTS + section, RECIPES.name)
+
+
+def anchors(page):
+    """As GitHub derives them from headings."""
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_files_and_headings():
+    pages = [*PAGES, RECIPES, *ROOT.glob("*.md"), ROOT / "examples/README.md", ROOT / "benchmarks/README.md"]
     links = [
-        (page, link) for page in pages for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+        (page.name, page.parent / (path or page.name), anchor)
+        for page in pages
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
     ]
     assert links
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    assert [
+        (name, target.name, anchor)
+        for name, target, anchor in links
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ] == []
+
+
+@pytest.mark.parametrize(
+    ("file", "pattern"),
+    [
+        ("pyproject.toml", r'\nversion = "(.*)"'),
+        ("CMakeLists.txt", r"project\(fastshard VERSION (\S+)"),
+        ("packaging/conda/recipe.yaml", r'version: "(.*)"'),
+        ("CHANGELOG.md", r"\n## (\S+)"),
+        ("docs/install.md", r"fastshard-([\d.]+)-"),
+    ],
+)
+def test_versions_agree(file, pattern):
+    assert re.search(pattern, (ROOT / file).read_text())[1] == fs.__version__
