@@ -193,7 +193,7 @@ def test_torchs_loader_and_given_samplers_read_the_unshuffled_places():
     first, second = ([100 * source + sample for source, sample in next(epochs)] for _ in range(2))
     plain = torch.utils.data.DataLoader(mix, 8)
     assert values(plain) == first
-    with pytest.warns(UserWarning, match="same samples and patches in every epoch"):
+    with pytest.warns(UserWarning, match="same samples and draws in every epoch"):
         assert values(plain) == first
     sampled = fs.DataLoader(mix, 8, sampler=range(19, -1, -1))
     assert [values(sampled), values(sampled)] == [first[::-1], second[::-1]]

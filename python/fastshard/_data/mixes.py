@@ -16,7 +16,6 @@ from .._base import arguments as check
 from .dataset import Dataset, is_index_list, to_tensors
 from .fields import Info
 from .native_data import Composite, NativeData, find_native, read_together, within
-from .patches import Patches
 from .places import Drawing, Place
 from .samples import Samples, native_augment
 from .structure import nest
@@ -127,13 +126,12 @@ class Drawn(Composite):
         if self._fetched <= self._length and torch.utils.data.get_worker_info() is None:
             return
         self._fetched = None
-        patches = (part.patches for part in _parts_within(self))
         if any(isinstance(each, Drawn) and each._leaves_samples_out() for each in within(self)) or any(
-            isinstance(each, Patches) and not each.fixed for each in patches
+            part.drawn for part in _parts_within(self)
         ):
             name = type(self).__name__
             check.warn(
-                f"Indexing a {name} gives the same samples and patches in every epoch, so the others are "
+                f"Indexing a {name} gives the same samples and draws in every epoch, so the others are "
                 f"never used. Give the {name} itself to fastshard.DataLoader, and wrap its sources rather "
                 "than it."
             )

@@ -175,7 +175,8 @@ class Samples:
     def native(self) -> _native.Dataset:
         files, size = len(self.paths), self.shards.bytes
         self._scan_warnings: list[str] = []
-        with cutting.native_cutting(self.patches, self._scan_warnings) as patches:
+        scanning = cutting.native_cutting(self.patches, self._scan_warnings)
+        with resources.holding_memory_limit(), scanning as patches:
             dataset = _native.Dataset(
                 self.shards,
                 list(map(_native_field, self.fields)),
