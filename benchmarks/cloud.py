@@ -18,7 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +31,7 @@ ROW_BYTES = 1 << 16
 BATCH, BLOCK, RUN = 256, 2048, 32
 FILE_ROWS = 1024
 RANGE_BYTES = 8 << 20
+MEMORY = "600MiB"  # Too little to keep the chunks of 8192 rows for later epochs.
 PEERS = ("zarr", "litdata", "streaming")
 
 
@@ -46,12 +47,17 @@ def client(endpoint):
     return S3Store("bucket", client_options={"allow_http": True}, **s3_options(endpoint))
 
 
+def upload(endpoint, bucket, name):
+    store = client(endpoint)
+    for path in filter(Path.is_file, (bucket / name).rglob("*")):
+        obstore.put(store, str(path.relative_to(bucket)), path, use_multipart=False)
+
+
 def publish(args, name):
     """The built-in server needs nothing, as it serves the folder itself."""
     if args.upload:
-        store, bucket = client(args.upload), args.work / "bucket"
-        for path in filter(Path.is_file, (bucket / name).rglob("*")):
-            obstore.put(store, str(path.relative_to(bucket)), path, use_multipart=False)
+        with ProcessPoolExecutor(1) as apart:  # Once obstore has run here, it would hang in a peer's workers.
+            apart.submit(upload, args.upload, args.work / "bucket", name).result()
     os.sync()
 
 
@@ -82,7 +88,7 @@ def fastshard_rates(args, source, later, **options):
     import fastshard as fs
 
     dataset = fs.Dataset(source, storage_options=s3_options(args.endpoint), **options)
-    with contextlib.closing(fs.DataLoader(dataset, BATCH, True, block_size=BLOCK)) as loader:
+    with contextlib.closing(fs.DataLoader(dataset, BATCH, True, block_size=BLOCK, memory=MEMORY)) as loader:
         first, *others = (epoch_rate(loader, args.rows) for _ in range(1 + later))
     return first, statistics.harmonic_mean(others)
 

@@ -46,10 +46,17 @@ def _no_real_settings(monkeypatch, folder_server):
 
 
 @pytest.fixture
-def bucket(folder_server, tmp_path):
-    server = folder_server
+def quiet_server():
+    """For tests that must not meet a late request of an earlier test. Each costs a process that fetches."""
+    with ObjectStore() as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(request, tmp_path):
+    server = request.getfixturevalue(
+        "quiet_server" if "quiet_server" in request.fixturenames else "folder_server"
+    )
     server.root, server.page, server.fault = tmp_path / "store", 1000, lambda request: None
-    server.requests.clear()
-    server.sent.clear()
     (server.root / "bucket").mkdir(parents=True)
     return Bucket(server, server.root / "bucket")

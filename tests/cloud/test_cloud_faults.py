@@ -2,6 +2,7 @@
 
 import _thread
 import collections
+import gc
 import ipaddress
 import json
 import os
@@ -50,12 +51,26 @@ def fail_at_first(bucket, fault, times=2):
 
 
 @pytest.mark.parametrize("fault", [429, 500, 503, "reset", "short"])
-def test_passing_faults_are_retried(bucket, fault):
+def test_passing_faults_are_retried(bucket, quiet_server, fault):
     save(bucket.folder, ROWS)
     fail_at_first(bucket, fault)
     with closing(fs.DataLoader(remote(bucket, "*.npy"), 64)) as loader:
         assert_equal(next(iter(loader))[0], ROWS)
         assert loader.stats().retries >= 2
+
+
+def test_a_long_listing_outlasts_faults_on_its_pages(bucket):
+    save(bucket.folder, ROWS[:24], [1] * 24)
+    bucket.server.page = 2
+    seen = set()
+
+    def fail_each_page_once(request):
+        return (
+            503 if request.is_listing and not (request.target in seen or seen.add(request.target)) else None
+        )
+
+    bucket.server.fault = fail_each_page_once
+    assert len(remote(bucket, "*.npy")) == 24
 
 
 def test_a_stall_is_retried(bucket):
@@ -170,7 +185,7 @@ def test_https_checks_the_certificate(bucket, tmp_path, monkeypatch):
         assert_equal(read_all(fs.Dataset(f"{server.url}/part0.npy", FIELDS), batch_size=32), ROWS)
 
 
-def test_missing_credentials(bucket):
+def test_missing_credentials(bucket, quiet_server):
     """The metadata service is this store, which has none."""
     options = {name: bucket.options[name] for name in ("endpoint", "metadata_endpoint", "region")}
     save(bucket.folder, ROWS)
@@ -181,14 +196,14 @@ def test_missing_credentials(bucket):
     assert len(fs.Dataset("s3://bucket/*.npy", storage_options={**options, "anon": True})) == 64
 
 
-def test_secrets_are_sent_and_never_shown(bucket, tmp_path, capfd):
+def test_secrets_are_sent_and_never_shown(bucket, quiet_server, tmp_path, capfd):
     save(bucket / "a+b", ROWS)
     target = "/bucket/a%2Bb/part0.npy?X-Amz-Signature=Hush%2F1&x=y"
     signed = fs.Dataset(bucket.server.url + target, FIELDS, stage=tmp_path / "stage")
     keyed = remote(bucket, "a+b/part0.npy", session_token="Hush2", secret_access_key="Hush3")
-    assert {request.target for request in bucket.server.requests if "?X" in request.target} == {target}
+    bucket.server.fault = lambda request: None if request.target == target else 403
     assert_equal(pickle.loads(pickle.dumps(signed))[5][0], ROWS[5])
-    assert bucket.server.requests[-1].target == target
+    bucket.server.fault = lambda request: None
     shown = []
     for dataset in (signed, keyed):
         with closing(fs.DataLoader(dataset, 64)) as loader:
@@ -238,7 +253,7 @@ def test_bad_arguments(bucket, source, options, message):
     "doing",
     ["scan", "statistics", "listing", "headers", "describing", "sample", "batch", "batch without threads"],
 )
-def test_ctrl_c_ends_a_stall(bucket, doing):
+def test_ctrl_c_ends_a_stall(bucket, quiet_server, doing):
     """Without that, the stall would outlast the test's own limit."""
     save(bucket.folder, ROWS)
     for number in range(3):
@@ -252,7 +267,7 @@ def test_ctrl_c_ends_a_stall(bucket, doing):
         if doing == "scan" and request.range[0] == 0:
             return None
         if once.acquire(blocking=False):
-            _thread.interrupt_main()
+            threading.Timer(0.05, _thread.interrupt_main).start()
         return "stall"
 
     bucket.server.fault = stall
@@ -269,8 +284,12 @@ def test_ctrl_c_ends_a_stall(bucket, doing):
         "batch": lambda: read_all(dataset),
         "batch without threads": lambda: read_all(dataset, num_workers=0),
     }.get(doing, lambda: remote(bucket, "*.npy", **patient))
-    with pytest.raises(KeyboardInterrupt):
-        action()
+    gc.disable()  # A finaliser would swallow the interrupt.
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            action()
+    finally:
+        gc.enable()
     bucket.server.fault = lambda request: None
     assert_equal(dataset[1][0], ROWS[1])
 

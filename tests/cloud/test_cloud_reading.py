@@ -16,6 +16,7 @@ from fastshard._monitoring.stats import summarise
 from shards import save
 from stored_arrays import assert_equal, read_all
 
+pytestmark = pytest.mark.usefixtures("quiet_server")
 ROWS = np.random.default_rng(0).integers(0, 256, (1024, 8192), np.uint8)
 FIELDS = (fs.Field(), fs.Index())
 

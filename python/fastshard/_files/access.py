@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from io import BufferedReader
 from typing import BinaryIO, cast
 
 from .. import _native
@@ -25,8 +26,8 @@ def can_list(path: str) -> bool:
     return not path.startswith(_STARTS[3:])
 
 
-def open_file(path: str) -> BinaryIO:
-    return cast(BinaryIO, ObjectFile(path)) if is_remote(path) else open(path, "rb")
+def open_file(path: str) -> BufferedReader:
+    return cast(BufferedReader, ObjectFile(path)) if is_remote(path) else open(path, "rb")
 
 
 def read_at(file: BinaryIO, offset: int, size: int) -> bytes:

@@ -15,7 +15,6 @@ import socket
 import subprocess
 import sys
 import threading
-import weakref
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from typing import Any
@@ -44,7 +43,6 @@ class Channel:
                 "Reading from object storage needs obstore: pip install 'fastshard[cloud]'", name="obstore"
             )
         self._socket, theirs = _socket_pair(socket.SOCK_SEQPACKET)
-        weakref.finalize(self, self._socket.close).atexit = False
         folders = [os.path.dirname(__file__), *map(str, sys.path)]
         with theirs:
             started = subprocess.run(
@@ -61,6 +59,10 @@ class Channel:
                 f"The process that fetches objects did not start: {cause}. Check obstore's install."
             )
         self.native = _native.ObjectChannel(self._socket.fileno())
+
+    def __del__(self) -> None:
+        if hasattr(self, "_socket"):
+            self._socket.close()
 
     def has_ended(self) -> bool:
         watch = select.poll()

@@ -63,7 +63,7 @@ class Answer:
         self._retries = retries
         self._answered = answered  # The hosts that have ever done so.
         self._sent = 0
-        self._is_retry = False
+        self._failure: Failure | None = None  # Of the attempt before.
 
     def serve(self, request: str) -> None:
         verb, _, rest = request.partition(" ")
@@ -76,11 +76,18 @@ class Answer:
             "list": self._list,
             "tree": self._tree,
         }
+        is_listing = verb in ("list", "tree")
+
+        def attempt() -> None:
+            # A long listing would never end if each page that fails sent it back to the first.
+            paging = is_listing and self._failure and not self._failure.hopeless_at_first
+            retries = (3, self._retries.init_backoff) if paging else ()
+            actions[verb](*self._stores.find(address, *retries), *map(int, numbers))
+
         try:
-            self._persist(address, lambda: actions[verb](*self._stores.find(address), *map(int, numbers)))
+            self._persist(address, attempt)
         except Failure as failure:
-            action = "list" if verb in ("list", "tree") else "read"
-            message = f"Cannot {action} {address.path}: {failure}."
+            message = f"Cannot {'list' if is_listing else 'read'} {address.path}: {failure}."
             self._send(-failure.number, message.encode(errors="backslashreplace"))
 
     def _persist(self, address: Address, attempt: Callable[[], None]) -> None:
@@ -105,7 +112,7 @@ class Answer:
             backoff = min(limits.init_backoff * limits.base ** min(failures, 64), limits.max_backoff)
             self._pause(backoff * random.uniform(0.5, 1))
             self._send(RETRY)
-            self._is_retry = True
+            self._failure = failure
             failures += 1
 
     def _pause(self, seconds: float | None) -> None:
@@ -153,7 +160,7 @@ class Answer:
         if (result.meta["size"], _version_of(result.meta)) != (total, version):
             raise Failure(errno.ENODATA, f"it was replaced {_CHANGED}")
         # Whole is cheaper. In pieces, a retry keeps what it got, so that even a slow link gets there.
-        for piece in result.stream(min_chunk_size=_PIECE_BYTES) if self._is_retry else [result.bytes()]:
+        for piece in result.stream(min_chunk_size=_PIECE_BYTES) if self._failure else [result.bytes()]:
             if self._sent + len(piece) > size:
                 raise Failure(errno.EIO, "its server sent more than was asked for. Download the file")
             if len(piece) == size >= _LEAST_LENT_BYTES:

@@ -16,12 +16,12 @@ _F_SETPIPE_SZ = 1031  # Python 3.9 does not name it.
 _LIBC = ctypes.CDLL(None)
 _LIBC.vmsplice.restype = _LIBC.splice.restype = ctypes.c_ssize_t
 _LIBC.vmsplice.argtypes = ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_uint
-_LIBC.splice.argtypes = *[ctypes.c_int, ctypes.c_void_p] * 2, ctypes.c_size_t, ctypes.c_uint
+_LIBC.splice.argtypes = (ctypes.c_int, ctypes.c_void_p, *_LIBC.vmsplice.argtypes)
 
 
 def _address_of(data: memoryview) -> int:
     """ctypes gives it only for buffers that can be written."""
-    view = (ctypes.c_void_p * 16)()  # Larger than Py_buffer, which starts with the address.
+    view = (ctypes.c_size_t * 16)()  # Larger than Py_buffer, which starts with the address.
     ctypes.pythonapi.PyObject_GetBuffer(ctypes.py_object(data), view, 0)
     address = int(view[0])
     ctypes.pythonapi.PyBuffer_Release(view)

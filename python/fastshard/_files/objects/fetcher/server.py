@@ -76,6 +76,6 @@ def main() -> None:
     if os.fork():  # So that the program has no child to wait for, and forked ones may outlive it.
         os._exit(0)
     nowhere = os.open(os.devnull, os.O_RDWR)
-    for number in range(3):
-        os.dup2(nowhere, number)
+    for stream in range(3):
+        os.dup2(nowhere, stream)
     server.work()

@@ -8,6 +8,7 @@ import importlib.util
 import os
 import re
 import threading
+from datetime import timedelta
 from typing import Any
 
 import obstore.store
@@ -54,15 +55,17 @@ class Stores:
         # Each has its own connections, and a signed address needs one to itself.
         self._cached = functools.lru_cache(256)(self._make)
 
-    def find(self, address: Address) -> tuple[Any, str]:
-        """The client, and the key to give it."""
+    def find(self, address: Address, retries: int = 0, backoff: float = 0) -> tuple[Any, str]:
+        """The client, and the key to give it. Its own retries can be neither counted nor cancelled."""
         # obstore would encode a `%` again, and a signature holds only for the address as it was written.
         fixed = re.match(r"(.*%[^/]*)?", address.key if address.is_web else "")
         root = fixed[0] if fixed else ""
         with self._lock:
-            return self._cached(address._replace(key=root)), address.key[len(root) :].lstrip("/")
+            return self._cached(address._replace(key=root), retries, backoff), address.key[
+                len(root) :
+            ].lstrip("/")
 
-    def _make(self, root: Address) -> Any:
+    def _make(self, root: Address, retries: int, backoff: float) -> Any:
         options = {} if root.is_web else dict(self._options)
         if root.scheme == "s3":
             options = _with_profile(options, root)
@@ -73,7 +76,8 @@ class Stores:
         plain = root.scheme == "http" or (not root.is_web and any("http://" in str(e) for e in endpoints))
         if client := {**({"allow_http": True} if plain else {}), **self._client}:
             options["client_options"] = client
-        options["retry_config"] = {"max_retries": 0}  # Ours can be counted and cancelled.
+        pauses = {"init_backoff": timedelta(seconds=max(backoff, 0.001))}
+        options["retry_config"] = {"max_retries": retries, "backoff": pauses}
         try:
             if root.is_web:
                 return obstore.store.HTTPStore(root.with_secrets(), **options)
