@@ -152,7 +152,18 @@ def test_folders_and_patterns_mean_what_they_do_on_disk(bucket, scheme):
         "az": {"account_name": "dummy", "account_key": "ZHVtbXk=", "endpoint": bucket.server.url},
     }[scheme]
     bucket.server.page = 2
-    names = ["a b", "c+d", "e%20f", "50%", "gé#?", "run[1]/10", "run[1]/2", "run2/deep/3", ".hidden"]
+    names = [
+        "a b",
+        "c+d",
+        "e%20f",
+        "50%",
+        "gé#?",
+        "run[1]/10",
+        "run[1]/2",
+        "run2/deep/3",
+        "run[1]/é%/4",
+        ".hidden",
+    ]
     for number, name in enumerate(names):
         np.save(bucket / f"{name}.npy", np.full(2, number))
     (bucket / "README").write_text("")

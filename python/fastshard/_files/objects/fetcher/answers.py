@@ -82,7 +82,7 @@ class Answer:
             # A long listing would never end if each page that fails sent it back to the first.
             paging = is_listing and self._failure and not self._failure.hopeless_at_first
             retries = (3, self._retries.init_backoff) if paging else ()
-            actions[verb](*self._stores.find(address, *retries), *map(int, numbers))
+            actions[verb](*self._stores.find(address, is_listing, *retries), *map(int, numbers))
 
         try:
             self._persist(address, attempt)

@@ -11,11 +11,12 @@ import threading
 from datetime import timedelta
 from typing import Any
 
-import obstore.store
+from obstore.store import AzureStore, GCSStore, HTTPStore, S3Store
 
 from .addresses import Address
 from .failures import Failure, credentials_remedy
 
+_CLIENTS: dict[str, Any] = {"s3": S3Store, "gs": GCSStore, "az": AzureStore}
 # As fsspec spells them.
 _ALIASES = {"anon": "skip_signature", "key": "access_key_id", "secret": "secret_access_key"}
 _SECRET_NAME = re.compile("key|secret|token|password|sas|proxy", re.IGNORECASE)
@@ -55,11 +56,16 @@ class Stores:
         # Each has its own connections, and a signed address needs one to itself.
         self._cached = functools.lru_cache(256)(self._make)
 
-    def find(self, address: Address, retries: int = 0, backoff: float = 0) -> tuple[Any, str]:
+    def find(
+        self, address: Address, is_listing: bool, retries: int = 0, backoff: float = 0
+    ) -> tuple[Any, str]:
         """The client, and the key to give it. Its own retries can be neither counted nor cancelled."""
         # obstore would encode a `%` again, and a signature holds only for the address as it was written.
         fixed = re.match(r"(.*%[^/]*)?", address.key if address.is_web else "")
         root = fixed[0] if fixed else ""
+        # obstore 0.8, the last for Python 3.9, lists nothing for other prefixes unless they are the client's.
+        if is_listing and not re.fullmatch(r"[\w ./=+-]*", address.key, re.ASCII):
+            root = address.key
         with self._lock:
             return self._cached(address._replace(key=root), retries, backoff), address.key[
                 len(root) :
@@ -80,8 +86,8 @@ class Stores:
         options["retry_config"] = {"max_retries": retries, "backoff": pauses}
         try:
             if root.is_web:
-                return obstore.store.HTTPStore(root.with_secrets(), **options)
-            return obstore.store.from_url(root.path, **options)
+                return HTTPStore(root.with_secrets(), **options)
+            return _CLIENTS[root.scheme](root.host, prefix=root.key or None, **options)
         except Exception as error:
             cause = self._without_secrets(str(error).partition("\n")[0], root)
             remedy = "Check storage_options" + ("" if root.is_web else f". {credentials_remedy(root)}")
