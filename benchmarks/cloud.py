@@ -66,7 +66,10 @@ def epoch_rate(batches, rows):
     start = time.perf_counter()
     seen = [np.array(np.asarray(batch)[:, 0, 0, 0]) for batch in batches]
     seconds = time.perf_counter() - start
-    assert np.array_equal(np.sort(np.concatenate(seen)), np.arange(rows)), "the epoch had other rows"
+    found = np.sort(np.concatenate(seen))
+    assert np.array_equal(found, np.arange(rows)), (
+        f"{len(found)} rows came, {len(set(found))} of them distinct"
+    )
     return rows * ROW_BYTES / seconds / 1e9
 
 

@@ -35,6 +35,16 @@ std::int64_t batches_together(const Assembler& assembler, std::int64_t batch, st
                   std::min({for_files, max_group_bytes / batch_bytes, std::int64_t{256}}));
 }
 
+bool fetches_objects(const Dataset& dataset) {
+  return dataset.shards().is_remote() &&
+         dataset.reader().stage_progress().staged_files < std::ssize(dataset.files().used());
+}
+
+// Reading too far ahead would leave no room for what is decoded.
+std::int64_t decoded_copies(const StoreCosts& costs) {
+  return costs.wanted_cache_bytes + costs.chunks.all > 0 ? 2 : 0;
+}
+
 }  // namespace
 
 MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options, std::int64_t order_bytes)
@@ -42,12 +52,7 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
       buffered(assembler.costs().buffered),
       blocks(options.block_size > 0),
       remote(std::ranges::any_of(assembler.parts(),
-                                 [](const auto& part) {
-                                   const Dataset& dataset = part->dataset;
-                                   return dataset.shards().is_remote() &&
-                                          dataset.reader().stage_progress().staged_files <
-                                              std::ssize(dataset.files().used());
-                                 })),
+                                 [](const auto& part) { return fetches_objects(part->dataset); })),
       fixed_bytes(order_bytes + std::max(options.threads, 1) * assembler.scratch_bytes()),
       limit(options.memory) {
   const StoreCosts& costs = assembler.costs();
@@ -109,10 +114,7 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
     if (total() > limit) set_read_group(1);
   }
   if (remote) {
-    // Reading too far ahead would leave no room for what is read.
-    const std::int64_t each =
-        read_group_bytes +
-        (costs.wanted_cache_bytes + costs.chunks.all > 0 ? 2 * read_group_samples * stored : 0);
+    const std::int64_t each = read_group_bytes + decoded_copies(costs) * read_group_samples * stored;
     grow(read_groups,
          std::clamp<std::int64_t>(remote_window_bytes / options.streams / (read_group_samples * stored), 3,
                                   32),

@@ -24,6 +24,12 @@ from .fetcher.protocol import DATA, END, FRAME, MAX_REQUEST_BYTES
 
 _START = "import sys; sys.path[:] = sys.argv[2:]; from fetcher.server import main; main()"
 _SETTINGS = re.compile(r"(AWS|AZURE|GCE|GOOGLE|IDENTITY|SERVICE|SSL)_.*|.*_PROXY|HOME", re.IGNORECASE)
+# glibc would give each answer's memory back and fault it in again, or keep a heap of it for each thread.
+_ALLOCATOR = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": "33554432",
+    "MALLOC_TRIM_THRESHOLD_": "134217728",
+}
 _LOST = "The process that fetches objects has ended, perhaps for lack of memory. Make the Dataset again."
 
 
@@ -52,6 +58,7 @@ class Channel:
                 capture_output=True,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
+                env={**os.environ, **_ALLOCATOR},
             )
         if started.returncode:
             cause = started.stderr.strip().rpartition("\n")[2]
