@@ -19,9 +19,13 @@ from pathlib import Path
 from random import Random
 from statistics import median
 
+import numpy as np
 import torch
 
+import fastshard as fs
+
 from .exercises import Trial
+from .object_store import as_objects
 
 # How far each may rise between the second fifth of the run and the last. Python's and the C library's
 # allocators keep a little more as they meet new sizes; a leak of anything in each trial is far larger.
@@ -68,6 +72,14 @@ def run_trial(seed: int) -> int:
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def start_object_store() -> None:
+    """It and the process that fetches from it last, and would look like a leak if they came later."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(path := Path(folder, "first.npy"), [0])
+        source, options = as_objects(path, path.parent)
+        fs.Dataset(source, storage_options=options)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
     parser.add_argument("minutes", nargs="?", type=float, default=30, help="how long to run (default: 30)")
@@ -84,6 +96,7 @@ def main() -> None:
     # malloc_trim leaves freed memory at the top of each thread's arena, where it would hide a slow leak.
     if hasattr(_LIBC, "mallopt"):
         _LIBC.mallopt(_M_ARENA_MAX, 1)
+    start_object_store()
     gc.freeze()
     faulthandler.enable()
     print(f"Starting at seed {args.seed}", flush=True)

@@ -12,6 +12,8 @@ import torch
 
 import fastshard as fs
 
+from .object_store import as_objects
+
 # Repeats make a type more likely. Before 2.3, torch's only unsigned type is uint8.
 DTYPES = [
     code
@@ -71,13 +73,16 @@ class Case:
         arrays = {name: (str(s.samples.dtype), s.samples.shape, s.axes) for name, s in self.stored.items()}
         return f"arrays {arrays}, options {self.options}, augment {self.augment}, fields {self.fields}"
 
+    def open(self, source, fields, remote: bool = False, **options) -> fs.Dataset:
+        if remote:
+            source, options["storage_options"] = as_objects(source, self._folder)
+        return fs.Dataset(source, fields, **self.options, **options)
+
     def dataset(self, **options) -> fs.Dataset:
         """The dataset, with each row's number as its last field."""
         named = len(self.source) > 1
         fields = [fs.Field(**{**field, "array": field["array"] if named else None}) for field in self.fields]
-        return fs.Dataset(
-            self.source if named else self.source["x"], [*fields, fs.Index()], **self.options, **options
-        )
+        return self.open(self.source if named else self.source["x"], [*fields, fs.Index()], **options)
 
     def check(self, batch: list[torch.Tensor]) -> None:
         """Every sample must be its row under one allowed draw, the same for all its fields."""

@@ -35,6 +35,7 @@ class Trial:
             **self.partition(self.case.rows),
         }
         self.history: list[dict] = []
+        self.remote = self.order["seed"] % 8 == 0  # Some of its loaders then read the files as objects.
 
     def __str__(self) -> str:
         return f"{self.case}\norder {self.order}, epoch {self.epoch}\nlatest loaders {self.history[-3:]}"
@@ -53,6 +54,8 @@ class Trial:
         reading = {"io": rng.choice(["mmap", "pread", "auto"])}
         if rng.random() < 0.1:
             reading["stage"] = self.folder / "stage"
+        if self.remote and rng.random() < 0.5:
+            reading["remote"] = True
         threads = {"num_workers": rng.randint(0, 3)}
         if threads["num_workers"]:
             threads["prefetch_factor"] = rng.randint(1, 4)

@@ -19,7 +19,7 @@ class SceneCase(Case):
         if not self._scenes:
             return super().dataset(**options)
         fields = [fs.Field(**field, pad=self._pads[field["array"]]) for field in self.fields]
-        return fs.Dataset(self.source, [*fields, fs.Info("place"), fs.Index()], **self.options, **options)
+        return self.open(self.source, [*fields, fs.Info("place"), fs.Index()], **options)
 
     def check(self, batch: list[torch.Tensor]) -> None:
         if not self._scenes:

@@ -2,6 +2,7 @@
 #include "descriptions.hpp"
 #include "fastshard/kernels/dispatch.hpp"
 #include "fastshard/sample/assembler.hpp"
+#include "objects.hpp"
 
 namespace fastshard::bindings {
 namespace {
@@ -16,11 +17,11 @@ std::optional<RawFormat> to_raw(const Raw& raw) {
 
 Io to_io(const std::string& name) { return name == "pread" ? Io::pread : Io::mmap; }
 
-py::list describe_file(const std::string& path, const Raw& raw) {
+py::list describe_file(const std::string& path, const Raw& raw, const std::shared_ptr<ObjectList>& objects) {
   const std::optional<RawFormat> format = to_raw(raw);
   const ScannedFile scanned = [&] {
     const WithoutGil unlocked;
-    return scan_file(path, format);
+    return scan_file(path, format, ScanDepth::arrays, objects);
   }();
   py::list arrays;
   for (const ArrayInfo& info : scanned.arrays) {
@@ -50,11 +51,12 @@ py::dict describe_array(const Array& array) {
 }
 
 void bind_shards(py::module_& module) {
-  module.def("describe_file", describe_file, "path"_a, "raw"_a = py::none());
+  module.def("describe_file", describe_file, "path"_a, "raw"_a = py::none(), "objects"_a = py::none());
   py::class_<ShardSet, std::shared_ptr<ShardSet>>(module, "ShardSet")
       .def(py::init([](const std::vector<std::tuple<std::string, std::vector<std::string>, Raw>>& arrays,
-                       std::optional<int> sample_axis, const py::dict& described) {
-             Source source{{}, sample_axis};
+                       std::optional<int> sample_axis, const py::dict& described,
+                       const std::shared_ptr<ObjectList>& objects) {
+             Source source{{}, sample_axis, {}, objects};
              for (const auto& [name, paths, raw] : arrays) {
                source.arrays.push_back({name, paths, to_raw(raw)});
                if (described.contains(name))
@@ -63,7 +65,7 @@ void bind_shards(py::module_& module) {
              WithoutGil unlocked;
              return std::make_shared<ShardSet>(source, unlocked.poll());
            }),
-           "arrays"_a, "sample_axis"_a, "described"_a = py::dict())
+           "arrays"_a, "sample_axis"_a, "described"_a = py::dict(), "objects"_a = py::none())
       .def_property_readonly("warnings",
                              [](const ShardSet& shards) {
                                py::list warnings;

@@ -1,5 +1,5 @@
 import builtins
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict
 
 from numpy.typing import ArrayLike, NDArray
@@ -58,7 +58,9 @@ class Description(TypedDict):
     scalar_work: list[str]
 
 def instruction_sets() -> list[str]: ...
-def describe_file(path: bytes, raw: _Raw | None = None) -> list[FileArray]: ...
+def describe_file(
+    path: bytes, raw: _Raw | None = None, objects: ObjectList | None = None
+) -> list[FileArray]: ...
 def has_fast_crc32() -> bool: ...
 def crc32(data: bytes | memoryview, crc: int) -> int: ...
 def summarise(
@@ -78,12 +80,21 @@ class Decoding(TypedDict):
     lacking_bytes: int
     ratio: float
 
+class ObjectChannel:
+    def __init__(self, socket: int) -> None: ...
+
+class ObjectList:
+    def __init__(
+        self, channel: ObjectChannel, rows: Iterable[tuple[bytes, int, int, str, bytes]]
+    ) -> None: ...
+
 class ShardSet:
     def __init__(
         self,
         arrays: Sequence[tuple[str, Sequence[bytes], _Raw | None]],
         sample_axis: int | None,
         described: dict[str, Any] = ...,
+        objects: ObjectList | None = None,
     ) -> None: ...
     def find(self, name: str, argument: str) -> StoredArray: ...
     def file_rows(self, array: str) -> list[tuple[builtins.bytes, int]]: ...

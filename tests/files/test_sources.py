@@ -151,7 +151,7 @@ def test_refusals_name_the_path(tmp_path):
         ("", ValueError, "empty path"),
         ([], ValueError, "empty list"),
         ({}, ValueError, "empty dict"),
-        ("s3://bucket/a.npy", ValueError, "mounted file system"),
+        ("ftp://127.0.0.1/a.npy", ValueError, "mounted file system"),
         (None, TypeError, "NoneType"),
         (np.zeros((2, 2)), TypeError, "ndarray"),
         ({0: tmp_path}, TypeError, "keys"),

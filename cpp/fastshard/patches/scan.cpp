@@ -7,6 +7,7 @@
 #include "fastshard/pipeline/executor.hpp"
 #include "fastshard/sampling/random.hpp"
 #include "fastshard/storage/process.hpp"
+#include "fastshard/storage/remote.hpp"
 
 namespace fastshard {
 namespace {
@@ -100,7 +101,10 @@ void run_tasks(std::int64_t count, double positions, int threads, const ScanProg
   progress(0);
   std::thread scanner = start_thread("fs-scan", [&] {
     try {
-      Executor(threads).run(count, [&](std::int64_t number) { task(number, report); });
+      Executor(threads).run(count, [&](std::int64_t number) {
+        const StopWaiting stoppable(stop);
+        task(number, report);
+      });
     } catch (...) {
       error = std::current_exception();
     }

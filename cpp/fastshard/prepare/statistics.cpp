@@ -10,6 +10,7 @@
 #include "fastshard/kernels/float_mode.hpp"
 #include "fastshard/pipeline/loader.hpp"
 #include "fastshard/prepare/label_counts.hpp"
+#include "fastshard/storage/remote.hpp"
 
 namespace fastshard {
 namespace {
@@ -203,11 +204,11 @@ PartialStatistics summarise(const View& view, const StatisticsOptions& options,
   };
   const std::int64_t threads = std::min<std::int64_t>(reading.streams, end - first);
   Executor(static_cast<int>(threads)).run(threads, [&](std::int64_t) {
+    const StopWaiting stoppable(failed);
     try {
       work();
     } catch (...) {
-      failed = true;
-      throw;
+      if (!failed.exchange(true)) throw;  // Later ones may only be the result of the first.
     }
   });
   return result;

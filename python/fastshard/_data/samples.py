@@ -72,6 +72,7 @@ class Samples:
         unpack: bool = True,
         io: str = "auto",
         stage: PathLike | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         if stride is not None and window is None:
             raise ValueError("stride is the distance between windows, so it needs window.")
@@ -86,7 +87,7 @@ class Samples:
         self._warned_of_staging = False
         wanted = Wanted(_arrays_named(fields, layout, self.patches), check.flag(unpack, "unpack"))
         raw = RawOptions(raw_dtype, raw_shape, raw_offset)
-        self.source = OpenedSource.find(source, raw, sample_axis, wanted)
+        self.source = OpenedSource.find(source, raw, sample_axis, wanted, storage_options)
         if fields is None:
             names = [array["name"] for array in self.shards.arrays()]
             fields = Field() if names == [""] else {name: Field(name) for name in names}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .._base.sizes import format_size
 from .._data.native_data import NativeData
+from .._monitoring.requests import request_lines, tiny_request_warning
 from .._sampling.cursor import Cursor
 from .._sampling.order import Order
 from .._sampling.overlap import overlap_warning
@@ -64,6 +65,7 @@ def _native_lines(cursor: Cursor, native: NativeLoader) -> list[tuple[str, str]]
             f"{format_size(run * facts['read_bytes'])} at a time, up to {ahead:,} samples ahead",
         ),
         ("read cost", f"{ratio:.2f} bytes read per byte delivered, for a sample on its own"),
+        *request_lines(native.data.parts, native.loader.counters()),
         ("memory", facts["memory"]),
         *(("slow", work) for work in facts["scalar_work"]),
     ]
@@ -74,6 +76,9 @@ def warnings_for(order: Order, data: NativeData) -> list[str]:
     """What makes this order a poor one for this data."""
     found: list[str | None] = []
     remote = [part for part in data.parts if part.file_system.network and not part.stage]
+    remote = [part for part in remote if not part.source.is_remote]
+    if order.shuffle:
+        found.append(tiny_request_warning(data.parts, order.block_size))
     if remote and order.shuffle and not order.block_size:
         found.append(
             "A full shuffle makes one small random read per sample, which is slow on a network file system "
