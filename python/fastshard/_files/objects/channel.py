@@ -15,7 +15,6 @@ import socket
 import subprocess
 import sys
 import threading
-import weakref
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from typing import Any
@@ -25,6 +24,12 @@ from .fetcher.protocol import DATA, END, FRAME, MAX_REQUEST_BYTES
 
 _START = "import sys; sys.path[:] = sys.argv[2:]; from fetcher.server import main; main()"
 _SETTINGS = re.compile(r"(AWS|AZURE|GCE|GOOGLE|IDENTITY|SERVICE|SSL)_.*|.*_PROXY|HOME", re.IGNORECASE)
+# glibc would give each answer's memory back and fault it in again, or keep a heap of it for each thread.
+_ALLOCATOR = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": "33554432",
+    "MALLOC_TRIM_THRESHOLD_": "134217728",
+}
 _LOST = "The process that fetches objects has ended, perhaps for lack of memory. Make the Dataset again."
 
 
@@ -44,7 +49,6 @@ class Channel:
                 "Reading from object storage needs obstore: pip install 'fastshard[cloud]'", name="obstore"
             )
         self._socket, theirs = _socket_pair(socket.SOCK_SEQPACKET)
-        weakref.finalize(self, self._socket.close).atexit = False
         folders = [os.path.dirname(__file__), *map(str, sys.path)]
         with theirs:
             started = subprocess.run(
@@ -54,6 +58,7 @@ class Channel:
                 capture_output=True,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
+                env={**os.environ, **_ALLOCATOR},
             )
         if started.returncode:
             cause = started.stderr.strip().rpartition("\n")[2]
@@ -61,6 +66,10 @@ class Channel:
                 f"The process that fetches objects did not start: {cause}. Check obstore's install."
             )
         self.native = _native.ObjectChannel(self._socket.fileno())
+
+    def __del__(self) -> None:
+        if hasattr(self, "_socket"):
+            self._socket.close()
 
     def has_ended(self) -> bool:
         watch = select.poll()
