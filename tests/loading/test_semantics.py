@@ -1,8 +1,8 @@
 """Errors, empty things and assigned attributes, beside torch's loader."""
 
 import contextlib
-import gc
 import copy
+import gc
 import pickle
 import random
 import signal

@@ -26,6 +26,27 @@ void copy_plane(const std::byte* from, std::byte* to, CopyAxis rows, CopyAxis co
   }
 }
 
+// From pixels of `Bands` elements to a plane for each. With constant strides the compiler vectorises it.
+template <int Size, int Bands>
+void split_pixels(const std::byte* __restrict from, std::byte* __restrict to, std::int64_t plane_stride,
+                  std::int64_t count) {
+#ifndef __clang__
+#pragma GCC ivdep
+#endif
+  for (std::int64_t i = 0; i < count; ++i) {
+    for (std::int64_t band = 0; band < Bands; ++band)
+      std::memcpy(to + band * plane_stride + i * Size, from + (i * Bands + band) * Size, Size);
+  }
+}
+
+template <int Size>
+void copy_elements(const std::byte* from, std::byte* to, CopyAxis rows, CopyAxis columns) {
+  const bool pixels = rows.from == Size && columns.from == rows.extent * Size && columns.to == Size;
+  if (pixels && rows.extent == 2) return split_pixels<Size, 2>(from, to, rows.to, columns.extent);
+  if (pixels && rows.extent == 4) return split_pixels<Size, 4>(from, to, rows.to, columns.extent);
+  copy_plane<Size>(from, to, rows, columns, Size);
+}
+
 void copy_runs(const std::byte* from, std::byte* to, std::span<const CopyAxis> axes, std::int64_t size) {
   if (axes.size() > 2) {
     for (std::int64_t i = 0; i < axes[0].extent; ++i) {
@@ -35,9 +56,9 @@ void copy_runs(const std::byte* from, std::byte* to, std::span<const CopyAxis> a
   }
   const CopyAxis rows = axes.size() == 2 ? axes[0] : CopyAxis{1, 0, 0};
   const CopyAxis columns = axes.empty() ? rows : axes.back();
-  if (size == 1) return copy_plane<1>(from, to, rows, columns, size);
-  if (size == 2) return copy_plane<2>(from, to, rows, columns, size);
-  if (size == 4) return copy_plane<4>(from, to, rows, columns, size);
+  if (size == 1) return copy_elements<1>(from, to, rows, columns);
+  if (size == 2) return copy_elements<2>(from, to, rows, columns);
+  if (size == 4) return copy_elements<4>(from, to, rows, columns);
   if (size == 8) return copy_plane<8>(from, to, rows, columns, size);
   if (size == 16) return copy_plane<16>(from, to, rows, columns, size);
   if (size == 32) return copy_plane<32>(from, to, rows, columns, size);
