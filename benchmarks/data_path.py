@@ -1,4 +1,4 @@
-"""Measure what narrow reads fetch, what many files cost, and the work that only one thread can do."""
+"""Measure what narrow reads fetch, what many files and short rows cost, and the work that only one thread can do."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 
@@ -82,6 +83,28 @@ def files(work: Path) -> None:
                 loader.close()
 
 
+def short(work: Path) -> None:
+    """On one thread, by CPU time. NumPy is given its indices, and a buffer to fill."""
+    print("| Floats in a row | Samples per CPU second | To `np.take` | Range |\n|-:|-:|-:|-|")
+    for width in (7, 31, 93, 250):
+        rows = (256 << 20) // (4 * width)
+        np.save(work / "short.npy", np.ones((rows, width), np.float32))
+        warm(work)
+        stored, target = np.asarray(np.load(work / "short.npy", "r")), np.empty((4096, width), np.float32)
+        order = np.random.default_rng(0).integers(rows, size=(rows // 4096, 4096))
+        batches = endless(fs.DataLoader(fs.Dataset(work / "short.npy"), 4096, True, num_workers=0))
+        gathers = (stored.take(indices, 0, target, "clip") for indices in cycle(order))
+
+        def rate(source: Iterator, count: int = 64) -> float:
+            start = time.process_time()
+            return sum(map(len, islice(source, count))) / (time.process_time() - start)
+
+        rounds = [(rate(batches), rate(gathers)) for _ in range(10)][1:]
+        ratios = sorted(ours / numpy for ours, numpy in rounds)
+        ours = median(ours for ours, _ in rounds)
+        print(f"| {width} | {ours:,.0f} | {ratios[4]:.2f} | {ratios[0]:.2f}-{ratios[-1]:.2f} |", flush=True)
+
+
 def serial(_: Path) -> None:
     """The loop's thread, and the producer's outside its shared tasks, as a share of all CPU time."""
     print("| Workload | The producer | The loop | Both | Projected gain on 8 cores | On 32 |")
@@ -108,7 +131,7 @@ def serial(_: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (narrow, files, serial)}
+    parts = {part.__name__: part for part in (narrow, files, short, serial)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=f"of {', '.join(parts)}")
     names = parser.parse_args().parts

@@ -18,6 +18,10 @@ _OF_TORCH_ITERATOR = frozenset(
     ("_workers", "_shutdown_workers", "_pin_memory_thread", "_num_workers", "_num_yielded", "_dataset")
 )
 
+# An entry for each fork that led to this process. os.getpid() would cost every batch a system call.
+_forks: list[None] = []
+os.register_at_fork(after_in_child=lambda: _forks.append(None))
+
 
 class Loader(Protocol):
     """What an iterator needs of its DataLoader."""
@@ -37,7 +41,7 @@ class LoaderIterator:
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
         self._running: tuple[Pass, Fetcher] | None = None
-        self._pid = 0
+        self._forks = 0
         self._delivered_ns = 0
         self._committed = self._ended = False
         self._failures = 0
@@ -63,7 +67,7 @@ class LoaderIterator:
         return getattr(inner, name)
 
     def __next__(self) -> Any:
-        if self._running is not None and self._pid != os.getpid():
+        if self._running is not None and self._forks != len(_forks):
             raise RuntimeError(
                 "This iterator was started before a fork, and its threads stayed in the parent. "
                 "Iterate over the loader again in this process."
@@ -87,7 +91,7 @@ class LoaderIterator:
     def start(self) -> tuple[Pass, Fetcher]:
         if self._running is None:
             try:
-                self._running, self._pid = self._loader._start_pass(), os.getpid()
+                self._running, self._forks = self._loader._start_pass(), len(_forks)
             except Exception:
                 self._ended = True  # Or a loop that skips errors would get this one for ever.
                 raise
