@@ -1,4 +1,4 @@
-"""Measure what narrow reads fetch, what many files and short rows cost, and the work that only one thread can do."""
+"""Measure narrow reads, many files, short rows, and the work that only one thread can do."""
 
 from __future__ import annotations
 

@@ -16,6 +16,6 @@ else()
 endif()
 configure_package_config_file(cmake/fastshardConfig.cmake.in ${PROJECT_BINARY_DIR}/fastshardConfig.cmake
                               INSTALL_DESTINATION ${package_folder})
-write_basic_package_version_file(${PROJECT_BINARY_DIR}/fastshardConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(${PROJECT_BINARY_DIR}/fastshardConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/fastshardConfig.cmake ${PROJECT_BINARY_DIR}/fastshardConfigVersion.cmake
         DESTINATION ${package_folder})

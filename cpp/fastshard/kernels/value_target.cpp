@@ -108,12 +108,22 @@ FASTSHARD_INLINE auto is_finite(Floats value) {
   return as<Floats>(as<Words>(value) & 0x7FFFFFFF) < __builtin_inff();
 }
 
-void summarise(const float* values, std::int64_t count, Summary& summary) {
-  for (std::int64_t i = 0; summary.count == 0 && i < count; ++i) {
+void start_at_first_finite(const float* values, std::int64_t count, Summary& summary) {
+  for (std::int64_t i = 0; i < count; ++i) {
     if (!__builtin_isfinite(values[i])) continue;
     summary.origin = summary.lowest = summary.highest = values[i];
-    break;
+    return;
   }
+}
+
+void widen_range(float lowest, float highest, Summary& summary) {
+  // Adding 0 turns -0 into 0, or else the order of the lanes would choose between them.
+  if (lowest <= summary.lowest) summary.lowest = lowest + 0.0F;
+  if (highest >= summary.highest) summary.highest = highest + 0.0F;
+}
+
+void summarise(const float* values, std::int64_t count, Summary& summary) {
+  if (summary.count == 0) start_at_first_finite(values, count, summary);
   constexpr std::int64_t block = 64 * line_floats;  // Short enough for sums in float32.
   const Floats origin = splat(summary.origin);
   Floats lowest = splat(summary.lowest);
@@ -136,8 +146,10 @@ void summarise(const float* values, std::int64_t count, Summary& summary) {
         square[i] += (value - origin) * (value - origin);
       }
     });
-    for (int i = 0; i < line_floats; ++i) sums[i] += sum[i / float_lanes][i % float_lanes];
-    for (int i = 0; i < line_floats; ++i) squares[i] += square[i / float_lanes][i % float_lanes];
+    for (int i = 0; i < line_floats; ++i) {
+      sums[i] += sum[i / float_lanes][i % float_lanes];
+      squares[i] += square[i / float_lanes][i % float_lanes];
+    }
     int found = 0;
     for (int lane = 0; lane < float_lanes; ++lane) found += finite[lane];
     summary.count += found;
@@ -145,9 +157,7 @@ void summarise(const float* values, std::int64_t count, Summary& summary) {
   for (int i = 0; i < line_floats && summary.count > 0; ++i) {
     summary.sum += sums[i];
     summary.squares += squares[i];
-    // Adding 0 turns -0 into 0, or else the order of the lanes would choose between them.
-    if (lowest[i % float_lanes] <= summary.lowest) summary.lowest = lowest[i % float_lanes] + 0.0F;
-    if (highest[i % float_lanes] >= summary.highest) summary.highest = highest[i % float_lanes] + 0.0F;
+    widen_range(lowest[i % float_lanes], highest[i % float_lanes], summary);
   }
 }
 

@@ -292,6 +292,16 @@ void Warper::load_four(const PlaneGroup& group) {
   }
 }
 
+void Warper::warp_plane(const PlaneGroup& group, int plane) {
+  if (in_place_kernel_ == nullptr || !in_place(now_)) {
+    load({group.offsets[plane], 1, 1, group.fills[plane]});
+    return kernel_(tile_);
+  }
+  tile_.source = scene_.at(now_.box.first[0], now_.box.first[1], now_.box.first[2]) + group.offsets[plane];
+  for (int axis = 0; axis < 3; ++axis) tile_.strides[axis] = static_cast<std::int32_t>(scene_.strides[axis]);
+  in_place_kernel_(tile_);
+}
+
 OutputBand Warper::make(const PlaneGroup& group, std::int64_t band_number) {
   OutputBand band;
   band.z = band_number / tiles_[1] * tile_size_[0];
@@ -318,14 +328,8 @@ OutputBand Warper::make(const PlaneGroup& group, std::int64_t band_number) {
       if (together) {
         packed.step > 1 ? load(packed) : load_four(group);
         kernels_->linear_four(tile_);
-      } else if (in_place_kernel_ != nullptr && in_place(now_)) {
-        tile_.source = scene_.at(now_.box.first[0], now_.box.first[1], now_.box.first[2]) + group.offsets[i];
-        for (int axis = 0; axis < 3; ++axis)
-          tile_.strides[axis] = static_cast<std::int32_t>(scene_.strides[axis]);
-        in_place_kernel_(tile_);
       } else {
-        load({group.offsets[i], 1, 1, group.fills[i]});
-        kernel_(tile_);
+        warp_plane(group, i);
       }
     }
   }

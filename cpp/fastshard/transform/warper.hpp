@@ -38,6 +38,7 @@ class Warper {
   std::byte* use_scratch(const Footprint& footprint, std::int64_t pixel_bytes);
   void load(const RowReader::Pixels& pixels);
   void load_four(const PlaneGroup& group);
+  void warp_plane(const PlaneGroup& group, int plane);
   void advance(std::int64_t number, std::int64_t then, std::int64_t offset_then);
 
   Scene scene_;
