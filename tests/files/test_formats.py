@@ -329,12 +329,19 @@ def test_archives_that_claim_too_much(tmp_path):
         fs.Dataset(path)
 
 
-def test_the_token_and_weather_examples(capsys, monkeypatch):
+def test_the_token_and_weather_examples(tmp_path, capsys, monkeypatch):
+    examples = Path(__file__).parents[2] / "examples"
+    monkeypatch.syspath_prepend(examples)
+    tokens = np.arange(3000, dtype="uint16") % 700
+    tokens.tofile(tmp_path / "a.bin")
+    corpus = runpy.run_path(str(examples / "tokens.py"))["open_corpus"](tmp_path / "a.bin")
+    (batch,) = fs.DataLoader(corpus, 16)
+    assert batch["inputs"].flatten().tolist() == tokens[:2048].tolist()
+    assert batch["targets"].flatten().tolist() == tokens[1:2049].tolist()
+    assert batch["positions"][0].tolist() == [0, *range(700), *range(323)]
+
     monkeypatch.setattr("sys.argv", ["example"])
-    for name in ("tokens", "weather"):
-        runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"), run_name="__main__")
-    summary, inputs, targets, weather = capsys.readouterr().out.splitlines()
-    assert summary == "96 windows in 6 batches of (16, 1024) torch.int64"
-    assert re.findall(r"\d+", inputs)[1:] == re.findall(r"\d+", targets)[:-1]
+    runpy.run_path(str(examples / "weather.py"), run_name="__main__")
+    weather = capsys.readouterr().out.splitlines()[-1]
     # Waves of unit variance a quarter of a period apart.
     assert re.fullmatch(r"72 pairs; .* 2\.000", weather)

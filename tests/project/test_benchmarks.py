@@ -249,5 +249,5 @@ def test_the_soak_notices_one_wrong_element(seed, tmp_path):
     trial.case.check(batch)
     first = batch[0].view(-1)
     first[0] = not first[0].item()
-    with pytest.raises(AssertionError, match="match no allowed augmentation"):
+    with pytest.raises(AssertionError, match=r"match no allowed augmentation|not where its matrix says"):
         trial.case.check(batch)
