@@ -14,9 +14,6 @@ from pathlib import Path
 from harness import options, report
 from harness.comparison import compare, record_settings
 from harness.contenders import CONTENDERS
-from harness.workloads import MAIN
-
-PUBLISHED = Path(__file__).resolve().parents[1] / "docs" / "comparison.md"
 
 
 def main(argv: list[str]) -> int:
@@ -39,15 +36,12 @@ def main(argv: list[str]) -> int:
         default=14,
         help="disk for the peers' converted copies of the data",
     )
-    parser.add_argument(
-        "--output", type=Path, help="the page; a whole run writes docs/comparison.md, others the work folder"
-    )
+    parser.add_argument("--output", type=Path, help="the page; by default comparison.md in the work folder")
     args = parser.parse_args(argv)
     jobs = options.jobs(parser, args)
     if not find_spec("matplotlib"):
         parser.error("the chart needs matplotlib: pip install matplotlib")
-    whole = tuple(job.workload for job in jobs) == MAIN and set(args.contenders) == set(CONTENDERS)
-    output = args.output or (PUBLISHED if whole and args.scale >= 1 else args.work / PUBLISHED.name)
+    output = args.output or args.work / "comparison.md"
     output.parent.mkdir(parents=True, exist_ok=True)
 
     names = list(dict.fromkeys(args.contenders))

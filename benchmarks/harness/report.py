@@ -16,7 +16,7 @@ def page(results: dict, command: str, chart_name: str) -> str:
         f"Shuffled batches from a warm page cache, measured in one run on {results['machine']}. "
         f"`{command}` measures them and writes this page. Each peer runs at the best settings found for it, "
         "and every contender's samples are checked against NumPy. "
-        "[The benchmarks' README](../benchmarks/README.md) gives the workloads and the method."
+        "benchmarks/README.md gives the workloads and the method."
     )
     parts = ["# Comparison with other loaders", introduction, f"![Samples per second]({chart_name})"]
     parts.append(summary(results))
