@@ -21,6 +21,8 @@ from .passes import Pass
 class Repeat(int):
     """An index that pads a batch. It keeps that meaning on its way through a framework's wrappers."""
 
+    __slots__ = ()  # Older Pythons cannot join two subclasses of int that each have a __dict__.
+
 
 class RepeatedPlace(Repeat, Place):
     pass
