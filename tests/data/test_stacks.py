@@ -13,6 +13,7 @@ import fastshard as fs
 from shards import assert_same, save
 
 TYPES = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
+TYPES = [name for name in TYPES if hasattr(torch, name)]  # Before 2.3 its only unsigned type is uint8.
 TYPES += ["float16", "float32", "float64"]
 
 
