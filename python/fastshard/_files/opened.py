@@ -13,8 +13,7 @@ from .._base.arguments import warn
 from .._base.errors import FormatError
 from .._system import resources
 from . import access, reading
-from .formats import kind_of
-from .formats.kinds import has_signature
+from .formats.kinds import is_described
 from .formats.memory import arrays_in
 from .formats.opening import DescribedArray, Wanted, describe_group, list_names
 from .objects import Session, active_session
@@ -149,11 +148,8 @@ class OpenedSource:
         return shards
 
     def _is_described(self, key: str | None) -> bool:
-        if not (paths := self.files[key]):
-            return False
-        if raw := self.raw[key]:  # One raw_dtype for all of a dict is not meant for an HDF5 file in it.
-            return not raw.offset and has_signature(paths[0])
-        return kind_of(paths[0]) is not None
+        paths = self.files[key]
+        return bool(paths) and is_described(paths[0], self.raw[key])
 
     def _require_names(self, described: Mapping[str | None, list[DescribedArray]]) -> None:
         """The core knows only of the arrays that were opened, so it could not list the others."""

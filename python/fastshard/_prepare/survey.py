@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from .. import _native
 from .._base.errors import FormatError
 from .._files import access
-from .._files.formats import Summary, kind_of, kind_of_name, list_arrays
-from .._files.formats.kinds import has_signature
+from .._files.formats import Summary, kind_of_name, list_arrays
+from .._files.formats.kinds import is_described
 from .._files.manifest import Array, Shard
 from .._files.objects import in_parallel
 from .._files.raw import BFLOAT16_BY_MANIFEST, Raw, RawOptions
@@ -46,11 +46,6 @@ def stored_files(path: str) -> Iterator[str]:
     yield path
     if kind_of_name(path) == "Megatron" and access.is_file(tokens := os.path.splitext(path)[0] + ".bin"):
         yield tokens
-
-
-def is_described(path: str, raw: Raw | None) -> bool:
-    """Whether it is in a format other than NumPy's, and not headerless."""
-    return not raw.offset and has_signature(path) if raw else kind_of(path) is not None
 
 
 def _as_file_array(variable: Summary, path: str) -> _native.FileArray:

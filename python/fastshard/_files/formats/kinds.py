@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from .. import access
+from ..raw import Raw
 
 _SUFFIXES = {
     "HDF5": (".h5", ".hdf5", ".hdf", ".he5", ".mat"),
@@ -62,3 +63,10 @@ def kind_of(path: str) -> str | None:
     if path.endswith(".bin") and access.is_file(path[:-4] + ".idx"):
         return "Megatron"
     return named
+
+
+def is_described(path: str, raw: Raw | None) -> bool:
+    """Whether it is in a format other than NumPy's, and not headerless."""
+    if raw:  # One raw_dtype for all of a dict is not meant for an HDF5 file in it.
+        return not raw.offset and has_signature(path)
+    return kind_of(path) is not None

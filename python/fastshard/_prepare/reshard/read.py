@@ -18,8 +18,9 @@ from ..._base.errors import FormatError
 from ..._data.fields import Field
 from ..._data.samples import Samples
 from ..._files import access
+from ..._files.formats.kinds import is_described
 from ..._files.raw import RawOptions
-from ..survey import ARCHIVE_ERRORS, describe_numpy_file, is_described
+from ..survey import ARCHIVE_ERRORS, describe_numpy_file
 from .shuffle import Batch
 
 _BATCH_BYTES = 8 << 20
