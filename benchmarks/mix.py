@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import itertools
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -185,13 +184,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--samples", type=options.positive, default=1e8, help="for weighted")
     parser.add_argument("--rounds", type=options.count, default=9, help="turns that each side takes")
     parser.add_argument("--seconds", type=options.positive, default=0.15, help="length of a turn")
-    args = parser.parse_args(argv)
-    if unknown := set(args.parts) - set(parts):
-        parser.error(f"unknown parts: {', '.join(unknown)}")
-    with tempfile.TemporaryDirectory(dir=args.folder) as work:
-        for name in args.parts or parts:
-            parts[name](Path(work).resolve(), args)
-            print()
+    options.run_parts(parser, parser.parse_args(argv), parts)
 
 
 if __name__ == "__main__":

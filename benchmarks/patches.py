@@ -6,7 +6,6 @@ import argparse
 import itertools
 import math
 import os
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -290,13 +289,7 @@ def main(argv: list[str] | None = None) -> None:
     )
     parser.add_argument("--rounds", type=options.count, default=5, help="turns that each side takes")
     parser.add_argument("--seconds", type=options.positive, default=0.15, help="length of a turn")
-    args = parser.parse_args(argv)
-    if unknown := set(args.parts) - set(parts):
-        parser.error(f"unknown parts: {', '.join(unknown)}")
-    with tempfile.TemporaryDirectory(dir=args.folder) as work:
-        for name in args.parts or parts:
-            parts[name](Path(work).resolve(), args)
-            print()
+    options.run_parts(parser, parser.parse_args(argv), parts)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import math
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from .workloads import Job, default_work_folder, select
@@ -42,3 +44,13 @@ def jobs(parser: argparse.ArgumentParser, args: argparse.Namespace) -> list[Job]
         return [Job(workload, args.work.resolve(), args.scale) for workload in select(args.workloads)]
     except ValueError as error:
         parser.error(str(error))
+
+
+def run_parts(parser: argparse.ArgumentParser, args: argparse.Namespace, parts: dict[str, Callable]) -> None:
+    """Run those that `args.parts` names, or all, in one temporary folder under `args.folder`."""
+    if unknown := set(args.parts) - set(parts):
+        parser.error(f"unknown parts: {', '.join(unknown)}")
+    with tempfile.TemporaryDirectory(dir=args.folder) as work:
+        for name in args.parts or parts:
+            parts[name](Path(work).resolve(), args)
+            print()
