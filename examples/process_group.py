@@ -23,7 +23,9 @@ def process_group() -> Iterator[torch.device]:
     backend = "nccl" if device.type == "cuda" else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=world_size)
     yield device
-    dist.barrier()
+    # Holding the last collective keeps gloo's threads from freeing tensors at exit, which can hang torch.
+    last = dist.barrier(async_op=True)
+    last.wait()
     dist.destroy_process_group()
 
 

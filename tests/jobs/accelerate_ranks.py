@@ -8,6 +8,7 @@ from reporting import (
     FOLDER,
     describe,
     error_of,
+    leave_group,
     lists,
     make_loader,
     numbers,
@@ -167,4 +168,4 @@ report(
     uneven=warnings_of(lambda: accelerator.prepare(make_loader())),
     errors=misuse(),
 )
-accelerator.end_training()
+leave_group()

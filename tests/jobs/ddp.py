@@ -6,7 +6,7 @@ import sys
 
 import torch
 import torch.distributed as dist
-from reporting import FOLDER, describe, error_of, make_loader, report
+from reporting import FOLDER, describe, error_of, leave_group, make_loader, report
 
 from fastshard._system.ranks import find_placement
 
@@ -57,8 +57,7 @@ def train(rank=None, world_size=None):
         local_size_alone=find_placement(world_size=1).local_size,
         check_ranks=check_ranks(dist.get_rank()),
     )
-    dist.barrier()
-    dist.destroy_process_group()
+    leave_group()
 
 
 if __name__ == "__main__":

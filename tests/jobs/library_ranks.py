@@ -9,7 +9,7 @@ import ray.train.torch
 import torch
 import torch.distributed as dist
 import transformers
-from reporting import FOLDER, describe, error_of, lists, numbers, report, warnings_of
+from reporting import FOLDER, describe, error_of, leave_group, lists, numbers, report, warnings_of
 from torch.utils import data as stock
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -137,5 +137,4 @@ findings["ignite"] = {
     "torchs": use_ignite(lambda data: stock.DataLoader(data, 8, True)),
 }
 report(dist.get_rank(), torchdata=[use_torchdata(0), use_torchdata(2)], ray=use_ray(), **findings)
-dist.barrier()
-dist.destroy_process_group()
+leave_group()

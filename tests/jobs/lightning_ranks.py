@@ -4,7 +4,7 @@ import lightning
 import torch
 from lightning.fabric.strategies import ModelParallelStrategy
 from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint
-from reporting import FOLDER, describe, lists, make_loader, numbers, plain_epochs, report
+from reporting import FOLDER, describe, leave_group, lists, make_loader, numbers, plain_epochs, report
 from torch.utils import data as stock
 
 import fastshard as fs
@@ -187,4 +187,4 @@ if torch.__version__ >= "2.4":
 report(
     torch.distributed.get_rank(), plain=plain_epochs(3, shuffle=True), in_order=plain_epochs(1)[0], **findings
 )
-torch.distributed.barrier()
+leave_group()

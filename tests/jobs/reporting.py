@@ -5,6 +5,8 @@ import sys
 import warnings
 from pathlib import Path
 
+import torch.distributed as dist
+
 import fastshard as fs
 
 FOLDER = Path(sys.argv[-1])
@@ -51,3 +53,10 @@ def lists(batches):
 
 def report(rank, **findings):
     (FOLDER / f"rank_{rank}.json").write_text(json.dumps(findings))
+
+
+def leave_group():
+    """Holding the last collective keeps gloo's threads from freeing tensors at exit, which can hang torch."""
+    last = dist.barrier(async_op=True)
+    last.wait()
+    dist.destroy_process_group()

@@ -127,6 +127,9 @@ def launched_member(placement: Placement) -> Iterator[Member]:
             placement.local_size,
             torch.distributed.barrier,
         )
+        # Holding the last collective keeps gloo's threads from freeing tensors at exit, which can hang torch.
+        last = torch.distributed.barrier(async_op=True)
+        last.wait()
     except RuntimeError as error:
         raise OSError(f"rank {placement.rank} stopped, perhaps because another did: {error}") from error
     finally:
