@@ -1,5 +1,7 @@
 #include <catch2/catch_test_macros.hpp>
+#include <numeric>
 
+#include "fastshard/sampling/random.hpp"
 #include "kernel_cases.hpp"
 
 namespace fastshard {
@@ -10,6 +12,38 @@ TEST_CASE("Kernels agree with xtensor for odd, non-square and unaligned rows") {
     const std::string wrong = testing::disagreements(seed);
     INFO(wrong);
     REQUIRE(wrong.empty());
+  }
+}
+
+TEST_CASE("Every instruction set permutes many values as it would each alone") {
+  for (const Kernels* kernels : supported_kernels()) {
+    for (const std::int64_t size : {1L, 2L, 33L, 1025L, 4097L, (1L << 40) + 1}) {
+      const Permutation permutation(size, 7);
+      std::vector<std::int64_t> values(std::min<std::int64_t>(size, 1100));
+      std::iota(values.begin(), values.end(), size - std::ssize(values));
+      std::vector<std::int64_t> expected(values.size());
+      std::ranges::transform(values, expected.begin(), permutation);
+      permutation.apply(values.data(), std::ssize(values), kernels->scramble);
+      CAPTURE(kernels->name, size);
+      REQUIRE(values == expected);
+    }
+  }
+}
+
+TEST_CASE("Rows of every short length are collected without touching their neighbours") {
+  constexpr std::int64_t rows = 3;
+  for (const Kernels* kernels : supported_kernels()) {
+    for (std::int64_t bytes = 1; bytes < 200; ++bytes) {
+      std::vector<std::uint8_t> stored(rows * bytes);
+      std::iota(stored.begin(), stored.end(), 1);
+      const auto* data = reinterpret_cast<const std::byte*>(stored.data());
+      const std::array<const std::byte*, rows + 1> sources{data + 2 * bytes, data, data + bytes, nullptr};
+      std::vector<std::uint8_t> collected(rows * bytes);
+      kernels->collect({sources.data(), 0, rows, bytes, reinterpret_cast<std::byte*>(collected.data()), 1});
+      std::ranges::rotate(stored, stored.begin() + 2 * bytes);
+      CAPTURE(kernels->name, bytes);
+      REQUIRE(collected == stored);
+    }
   }
 }
 

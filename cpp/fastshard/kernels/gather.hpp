@@ -27,6 +27,28 @@ void gather_rows(const GatherArgs& given) {
   }
 }
 
+template <int bytes = vector_bytes>
+void collect_rows(const CollectArgs& given) {
+  const CollectArgs args = given;
+  if constexpr (bytes > 1) {
+    if (args.row_bytes < bytes) return collect_rows<bytes / 2>(args);
+  }
+  const auto move = [](std::byte* to, const std::byte* from, std::uintptr_t later, std::int64_t at) {
+    prefetch_line(later + at);
+    store(to + at, load<Vector<std::uint8_t, bytes>>(from + at));
+  };
+  const std::int64_t last = args.row_bytes - bytes;
+  for (std::int64_t row = 0; row < args.rows; ++row) {
+    const std::byte* const from = args.sources[row] + args.offset;
+    const std::uintptr_t later =
+        reinterpret_cast<std::uintptr_t>(args.sources[row + args.ahead]) + args.offset;
+    std::byte* const to = args.target + row * args.row_bytes;
+    for (std::int64_t at = 0; at < last; at += bytes) move(to, from, later, at);
+    move(to, from, later, last);
+    prefetch_line(later + args.row_bytes - 1);
+  }
+}
+
 template <class T, int bytes = vector_bytes>
 void reverse_rows(const GatherArgs& given) {
   const GatherArgs args = given;

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "fastshard/format/dtype.hpp"
+#include "fastshard/sampling/feistel.hpp"
 
 namespace fastshard {
 
@@ -21,11 +22,14 @@ inline constexpr std::int64_t turned_rows = 4;
   return count * (spacing > cache_line ? spacing : cache_line) <= 16 << 10;
 }
 
-// Asks for the lines of a range, which may lie outside any object.
+// The address may lie outside any object.
+[[gnu::always_inline]] inline void prefetch_line(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+
 [[gnu::always_inline]] inline void prefetch_bytes(std::uintptr_t start, std::int64_t bytes) {
   asm volatile("");  // GCC drops calls of a function that only prefetches.
-  for (std::uintptr_t at = start & -cache_line; at < start + bytes; at += cache_line)
-    __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+  for (std::uintptr_t at = start & -cache_line; at < start + bytes; at += cache_line) prefetch_line(at);
 }
 
 // Memory that will be read soon. Conversions prefetch it while they write, so that reading and writing
@@ -86,6 +90,16 @@ struct GatherArgs {
 };
 using GatherKernel = void (*)(const GatherArgs&);
 
+// Rows that lie anywhere, to be put side by side.
+struct CollectArgs {
+  const std::byte* const* sources;
+  std::int64_t offset;  // From each source to its row.
+  std::int64_t rows;
+  std::int64_t row_bytes;
+  std::byte* target;
+  std::int64_t ahead;  // Each row prefetches the one this far on, which `sources` must hold.
+};
+
 // Normalising runs in double precision where float would lose digits.
 constexpr bool needs_double(DType type) {
   return type == DType::int32 || type == DType::uint32 || type == DType::int64 || type == DType::uint64 ||
@@ -112,6 +126,8 @@ struct Kernels {
   GatherKernel shuffle;                         // Null without a byte shuffle instruction.
   GatherKernel (*pick)(int element_size);       // Scalar.
   void (*finish)(Seam&);                        // Writes what waits, and publishes streamed writes.
+  void (*collect)(const CollectArgs&);
+  Scrambler scramble;
 };
 
 }  // namespace fastshard

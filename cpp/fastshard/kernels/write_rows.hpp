@@ -20,10 +20,8 @@ FASTSHARD_INLINE void prefetch_for(std::int64_t written, Lookahead& ahead) {
   for (ahead.owed += written * ahead.rate; ahead.owed > 0;
        ahead.owed -= cache_line << Lookahead::fraction_bits) {
 #pragma GCC unroll 4
-    for (std::int64_t part = 0; part < Lookahead::parts; ++part) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may point outside any object.
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead.start + part * ahead.part_bytes), 0, 2);
-    }
+    for (std::int64_t part = 0; part < Lookahead::parts; ++part)
+      prefetch_line(ahead.start + part * ahead.part_bytes);
     ahead.start += cache_line;
   }
 }

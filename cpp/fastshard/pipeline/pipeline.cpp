@@ -41,7 +41,7 @@ void Pipeline::fill_indices(const Span& span, std::int64_t first, std::span<std:
     std::copy_n(span.given->begin() + first, indices.size(), indices.begin());
     return;
   }
-  span.plan->fill(span.position + first, indices);
+  span.plan->fill(span.position + first, indices, assembler.kernels().scramble);
   if (stored_order.empty()) return;
   for (std::int64_t& index : indices) index = index < 0 ? ~stored_order[~index] : stored_order[index];
 }

@@ -111,7 +111,7 @@ class Assembler::Round {
     if (std::ssize(memory_.scratch) < copy_bytes_ + scratch_bytes_ + cache_line)
       memory_.scratch.resize(copy_bytes_ + scratch_bytes_ + cache_line);
     memory_.seams.assign(assembly_.stream ? outputs_ : 0, {});
-    memory_.sources.resize(known);
+    memory_.sources.assign(known + Pass::joined_ahead, nullptr);
     const void* fault = run_guarded([&] {
       for (std::int64_t route = 0; route < routes_ && count >= min_joined_samples; ++route)
         write_joined(route, count);
@@ -235,10 +235,11 @@ class Assembler::Round {
       if (passes->joined_sample_bytes() != assembler_.type_bytes_[output]) return;  // A piece of a stack.
       while (end < count && plain_passes(end) == passes) ++end;
       if (end - first < min_joined_samples) continue;
-      const std::int64_t known = std::min(end + assembler_.prefetch_distance_, std::ssize(sources));
+      const std::int64_t known =
+          std::min(end + assembler_.prefetch_distance_, std::ssize(sources) - Pass::joined_ahead);
       for (std::int64_t sample = first; sample < known; ++sample) sources[sample] = work_of(sample).source;
       for (std::int64_t sample = first; sample < end; ++sample) work_of(sample).route = nullptr;
-      passes->first().run_joined(sources.subspan(first, known - first), end - first, target(first, output),
+      passes->first().run_joined(&sources[first], end - first, target(first, output),
                                  assembly_.stream ? &memory_.seams[output] : nullptr);
     }
   }
@@ -329,7 +330,8 @@ Assembler::Assembler(View view, const Augment& augment, const Kernels& kernels,
     if (part == nullptr)
       part = parts_
                  .emplace_back(std::make_unique<Part>(*dataset, augment, kernels,
-                                                      pattern.value_or(AccessPattern{}), context_))
+                                                      pattern.value_or(AccessPattern{}), context_,
+                                                      parts_.empty() ? nullptr : parts_.back().get()))
                  .get();
     part_of_.push_back(part);
   }
@@ -358,6 +360,13 @@ Assembler::Assembler(View view, const Augment& augment, const Kernels& kernels,
   const auto is_later_piece = [](const Regions::FieldInput& field) { return field.offset > 0; };
   prefetches_next_route_ = std::ranges::any_of(parts_[0]->regions.fields(), is_later_piece) &&
                            needed_bytes / max_routes_ >= min_prefetching_piece_bytes;
+  fixed_rows_ = FixedRows::find(view_, part_of_, kernels);
+}
+
+std::int64_t Assembler::run_round(const Assembly& assembly, std::int64_t first, Lease& lease,
+                                  BytesRead& bytes) const {
+  const std::int64_t written = fixed_rows_ ? fixed_rows_->run(assembly, first, lease, bytes) : 0;
+  return written > 0 ? written : Round(*this, assembly, first, lease).run(bytes);
 }
 
 BytesRead Assembler::assemble(const Assembly& assembly, Lease& lease) const {
@@ -365,11 +374,11 @@ BytesRead Assembler::assemble(const Assembly& assembly, Lease& lease) const {
   BytesRead bytes;
   for (std::int64_t first = 0; first < assembly.count;) {
     if (lease.has_slots()) {
-      first += Round(*this, assembly, first, lease).run(bytes);
+      first += run_round(assembly, first, lease, bytes);
       continue;
     }
     Lease own;
-    first += Round(*this, assembly, first, own).run(bytes);
+    first += run_round(assembly, first, own, bytes);
     own.verify();
     bytes.staged = bytes.staged || own.any_staged();
   }

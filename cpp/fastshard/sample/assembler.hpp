@@ -1,37 +1,8 @@
 #pragma once
 
-#include "fastshard/sample/part.hpp"
-#include "fastshard/sample/view.hpp"
+#include "fastshard/sample/fixed_rows.hpp"
 
 namespace fastshard {
-
-// Consecutive samples of a pass.
-struct Picks {
-  std::span<const std::int64_t> indices;  // Into the view, complemented for repeats.
-  std::uint64_t epoch_key = 0;
-  std::optional<std::int64_t> first_visit = {};  // Where each position in the pass is a visit of its own.
-  std::vector<Pick> drawn = {};                  // From View::picks.
-};
-
-// Samples to write to consecutive places of a batch.
-struct Assembly {
-  Picks picks;  // Those past `count` are only prefetched.
-  std::int64_t count = 0;
-  std::span<std::byte* const> batch;  // One buffer per output.
-  std::int64_t first_slot = 0;
-  // For each sample, `max_inputs` views that were read ahead. Empty, or null, where there are none.
-  std::span<const BoxView> ready = {};
-  bool stream = false;
-  std::int64_t part = 0;  // Threads can share a large sample.
-  std::int64_t parts = 1;
-};
-
-// Of the boxes that had not been read ahead.
-struct BytesRead {
-  std::int64_t read = 0;
-  std::int64_t needed = 0;
-  bool staged = false;
-};
 
 // Turns picks into output tensors. Serves both single samples and the pipeline. Thread-safe.
 class Assembler {
@@ -78,11 +49,15 @@ class Assembler {
  private:
   class Round;
 
+  // Returns how many samples from `first` on it has written.
+  std::int64_t run_round(const Assembly& assembly, std::int64_t first, Lease& lease, BytesRead& bytes) const;
+
   View view_;
   const Kernels& kernels_;
   StoreContext context_;
   std::vector<std::unique_ptr<const Part>> parts_;
-  std::vector<const Part*> part_of_;  // For each of the view's datasets.
+  std::vector<const Part*> part_of_;             // For each of the view's datasets.
+  std::unique_ptr<const FixedRows> fixed_rows_;  // If the data is like that.
   bool reads_ahead_when_warm_ = false;
   StoreCosts costs_;
   std::vector<std::int64_t> type_bytes_;

@@ -23,6 +23,9 @@ class Conversion {
              const std::vector<std::int64_t>& column_channels, const Kernels& kernels);
 
   bool per_column() const { return per_column_; }
+  bool only_copies(const Kernels& kernels) const {
+    return stages_.size() == 1 && stages_[0].kernel == kernels.copy;
+  }
   std::int64_t table_bytes() const;
   // The bytes that an element counts for in a Lookahead's rate.
   std::int64_t paced_size() const { return stages_.back().to_double != nullptr ? 8 : stages_.back().to_size; }
@@ -35,6 +38,7 @@ class Conversion {
   void run(ConvertArgs& args, std::int64_t channel) const {
     stages_.size() == 1 ? stages_[0].run(args, channel, 0) : run_pieces(args, channel);
   }
+  bool operator==(const Conversion&) const = default;
 
  private:
   struct Stage {
@@ -56,6 +60,7 @@ class Conversion {
       args.to_double = to_double;
       kernel(args);
     }
+    bool operator==(const Stage&) const = default;
   };
   struct Builder;
 

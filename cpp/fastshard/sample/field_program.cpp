@@ -28,7 +28,7 @@ std::atomic<std::int64_t> next_id = 0;
 }  // namespace
 
 FieldProgram::FieldProgram(FieldLayout layout, const Input& input, const Augment& augment,
-                           const Kernels& kernels)
+                           const Kernels& kernels, const FieldProgram* earlier)
     : layout_(std::move(layout)),
       region_(input.region),
       kernels_(kernels),
@@ -48,11 +48,13 @@ FieldProgram::FieldProgram(FieldLayout layout, const Input& input, const Augment
   }
   for (std::uint64_t bits = 0; bits < (augmented_ ? 1U << orientation_bits : 1U); ++bits) {
     const int orientation = orientation_of(augment, bits);
-    std::unique_ptr<const Passes>& passes = usual_[orientation];
+    std::shared_ptr<const Passes>& passes = usual_[orientation];
     if (passes) continue;
     passes =
-        std::make_unique<Passes>(layout_, orientation, region_,
+        std::make_shared<Passes>(layout_, orientation, region_,
                                  BoxView{nullptr, strides.data(), usual_packed_}, layout_.stored, kernels);
+    if (earlier != nullptr && earlier->usual_[orientation] && *earlier->usual_[orientation] == *passes)
+      passes = earlier->usual_[orientation];
     scalar_ = scalar_ || passes->scalar();
     scratch_bytes_ = std::max(scratch_bytes_, passes->scratch_bytes());
   }

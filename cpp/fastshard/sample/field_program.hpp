@@ -9,7 +9,10 @@ namespace fastshard {
 // array's own are prepared at once, and others as they turn up, in a cache for each thread.
 class FieldProgram {
  public:
-  FieldProgram(FieldLayout layout, const Input& input, const Augment& augment, const Kernels& kernels);
+  // It shares the kernel calls that are the same in `earlier`, so that those of a thousand datasets stay
+  // cached.
+  FieldProgram(FieldLayout layout, const Input& input, const Augment& augment, const Kernels& kernels,
+               const FieldProgram* earlier);
 
   const FieldLayout& layout() const { return layout_; }
   bool scalar() const { return scalar_; }
@@ -38,7 +41,7 @@ class FieldProgram {
   std::uint64_t usual_packed_ = 0;
   std::vector<std::pair<int, std::int64_t>>
       usual_strides_;  // Of the axes on which a box has several entries.
-  std::array<std::unique_ptr<const Passes>, orientations> usual_;
+  std::array<std::shared_ptr<const Passes>, orientations> usual_;
   std::unique_ptr<const Padder> padder_;
 };
 

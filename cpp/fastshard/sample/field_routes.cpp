@@ -3,7 +3,7 @@
 namespace fastshard {
 
 FieldRoutes::FieldRoutes(const Regions& regions, const Regions::FieldInput& field, const Augment& augment,
-                         const Kernels& kernels) {
+                         const Kernels& kernels, const FieldRoutes* earlier) {
   const auto make = [&](std::size_t number, bool jitters) {
     const Input& input = regions.input(field, number);
     FieldRoute route{number, field.output, field.offset};
@@ -20,7 +20,9 @@ FieldRoutes::FieldRoutes(const Regions& regions, const Regions::FieldInput& fiel
       bytes += Resampler::workspace_bytes;
       if (!jitters && route.finisher->planes_bytes() == 0) route.finisher.reset();
     } else {
-      route.program = std::make_shared<FieldProgram>(layout, input, augment, kernels);
+      route.program = std::make_shared<FieldProgram>(
+          layout, input, augment, kernels,
+          earlier != nullptr ? earlier->routes_[0][jitters ? 1 : 0].program.get() : nullptr);
       bytes += whole_lines(route.program->scratch_bytes());
       if (const Padder* padder = route.program->padder()) bytes += padder->scratch_bytes();
     }

@@ -23,7 +23,7 @@ struct FieldRoute {
 class FieldRoutes {
  public:
   FieldRoutes(const Regions& regions, const Regions::FieldInput& field, const Augment& augment,
-              const Kernels& kernels);
+              const Kernels& kernels, const FieldRoutes* earlier);
 
   const FieldRoute& operator[](const Draw& draw) const {
     return routes_[draw.warped ? 1 : 0][draw.jittered ? 1 : 0];

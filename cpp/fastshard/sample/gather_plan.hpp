@@ -23,6 +23,8 @@ class GatherPlan {
   struct Plane {
     std::int64_t offset;
     std::int64_t channel;
+
+    bool operator==(const Plane&) const = default;
   };
 
   // With `by_channel`, the entries of the axis C are scaled differently and must be told apart.
@@ -49,6 +51,7 @@ class GatherPlan {
              element_size_,
              {loads_, offsets_.data(), masks_.data()}});
   }
+  bool operator==(const GatherPlan&) const = default;
 
   std::vector<Plane> planes;
   std::int64_t rows = 1;

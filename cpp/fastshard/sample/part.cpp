@@ -63,7 +63,7 @@ AccessPattern pattern_for(const Input& input, const Dataset& dataset, AccessPatt
 }  // namespace
 
 Part::Part(const Dataset& dataset, const Augment& augment, const Kernels& kernels,
-           const AccessPattern& pattern, StoreContext& context)
+           const AccessPattern& pattern, StoreContext& context, const Part* earlier)
     : dataset(dataset), regions(dataset, augment), info(dataset, regions), types(regions.types()) {
   std::map<const Array*, SharedStore> by_array;
   std::int64_t copied_bytes = 0;
@@ -92,7 +92,9 @@ Part::Part(const Dataset& dataset, const Augment& augment, const Kernels& kernel
   }
   costs.sample_bytes = held.most();
   for (const Regions::FieldInput& field : regions.fields()) {
-    const FieldRoutes& own = routes.emplace_back(regions, field, augment, kernels);
+    const bool has_earlier = earlier != nullptr && routes.size() < earlier->routes.size();
+    const FieldRoutes& own = routes.emplace_back(regions, field, augment, kernels,
+                                                 has_earlier ? &earlier->routes[routes.size()] : nullptr);
     scratch_bytes = std::max(scratch_bytes, lent.most() + copied_bytes + own.scratch_bytes());
     const std::string slow = field.layout.label + " takes elements that lie too far apart for SIMD";
     if (own.scalar() && std::ranges::count(scalar_work, slow) == 0) scalar_work.push_back(slow);

@@ -7,8 +7,9 @@ namespace fastshard {
 
 // One dataset of a view, made ready for one loader: its regions, their stores and its fields' programs.
 struct Part {
+  // `earlier` is a part that is likely to be alike, or null.
   Part(const Dataset& dataset, const Augment& augment, const Kernels& kernels, const AccessPattern& pattern,
-       StoreContext& context);
+       StoreContext& context, const Part* earlier);
   Part(const Part&) = delete;
   Part& operator=(const Part&) = delete;
 

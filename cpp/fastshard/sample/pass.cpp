@@ -15,6 +15,7 @@ constexpr std::int64_t min_plane_bytes = 4096;
 constexpr std::int64_t max_prefetch_bytes = 256 << 10;
 // Of the short samples that are converted at once.
 constexpr std::int64_t joined_bytes = 2048;
+constexpr std::int64_t joined_prefetch_bytes = 4096;
 constexpr std::int64_t line_distance_bytes = 16 << 10;
 
 bool is_uniform(const std::vector<Scaling>& scaling) {
@@ -27,7 +28,8 @@ std::int64_t divide_up(std::int64_t value, std::int64_t divisor) { return (value
 
 Pass::Pass(const std::vector<StridedAxis>& axes, std::int64_t offset, DType from, DType to,
            const std::vector<Scaling>& scaling, const ValueRules& rules, const Kernels& kernels)
-    : gather_(axes, offset, size_of(from), !is_uniform(scaling), kernels),
+    : kernels_(&kernels),
+      gather_(axes, offset, size_of(from), !is_uniform(scaling), kernels),
       conversion_(from, to, scaling, rules, gather_.column_channels, kernels),
       from_size_(size_of(from)),
       to_size_(size_of(to)) {
@@ -135,8 +137,7 @@ inline Lookahead Pass::lookahead_for(const Transfer& transfer, std::int64_t plan
     lookahead = {start, ahead.part_bytes, ahead.rate, 0};
     // A short plane that starts within a line ends in one more than its parts cover.
     const std::uintptr_t last = start + Lookahead::parts * ahead.part_bytes - 1;
-    if (ahead.part_bytes > 0 && Lookahead::parts * ahead.part_bytes < min_plane_bytes)
-      __builtin_prefetch(reinterpret_cast<const void*>(last), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    if (ahead.part_bytes > 0 && Lookahead::parts * ahead.part_bytes < min_plane_bytes) prefetch_line(last);
   }
   return lookahead;
 }
@@ -223,20 +224,26 @@ void Pass::run_sparse_plane(const Transfer& transfer, std::int64_t plane, std::i
   }
 }
 
-void Pass::run_joined(std::span<const std::byte* const> sources, std::int64_t count, std::byte* target,
+void Pass::run_joined(const std::byte* const* sources, std::int64_t count, std::byte* target,
                       Seam* seam) const {
-  constexpr std::int64_t distance = 8;
-  alignas(cache_line) std::byte gathered[joined_bytes];
   const std::int64_t offset = gather_.planes[0].offset;
+  const std::int64_t row_bytes = gather_.columns * from_size_;
+  const std::int64_t ahead =
+      std::min(divide_up(joined_prefetch_bytes, whole_lines(gather_.highest - gather_.lowest)), joined_ahead);
+  if (gather_.in_order() && seam == nullptr && conversion_.only_copies(*kernels_))
+    return kernels_->collect({sources, offset, count, row_bytes, target, ahead});
+  alignas(cache_line) std::byte gathered[joined_bytes];
   Lookahead nothing;
   for (std::int64_t first = 0; first < count; first += joined_rows_) {
     const std::int64_t end = std::min(first + joined_rows_, count);
-    for (std::int64_t sample = first; sample < end; ++sample) {
-      if (sample + distance < std::ssize(sources)) {
-        prefetch_bytes(reinterpret_cast<std::uintptr_t>(sources[sample + distance]) + offset + gather_.lowest,
+    if (gather_.in_order()) {
+      kernels_->collect({sources + first, offset, end - first, row_bytes, gathered, ahead});
+    } else {
+      for (std::int64_t sample = first; sample < end; ++sample) {
+        prefetch_bytes(reinterpret_cast<std::uintptr_t>(sources[sample + ahead]) + offset + gather_.lowest,
                        gather_.highest - gather_.lowest);
+        gather_.run(sources[sample] + offset, 1, gathered + (sample - first) * row_bytes);
       }
-      gather_.run(sources[sample] + offset, 1, gathered + (sample - first) * gather_.columns * from_size_);
     }
     ConvertArgs args{};
     args.source = gathered;

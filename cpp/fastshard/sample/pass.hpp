@@ -1,7 +1,5 @@
 #pragma once
 
-#include <span>
-
 #include "fastshard/sample/conversion.hpp"
 #include "fastshard/sample/gather_plan.hpp"
 
@@ -44,12 +42,17 @@ class Pass {
   bool scalar() const { return !direct_ && gather_.scalar(); }
   std::int64_t scratch_bytes() const { return direct_ ? 0 : 2 * strip_rows_ * gather_.columns * from_size_; }
   void run(const Transfer& transfer) const;
+  // All else follows from these two.
+  bool operator==(const Pass& other) const {
+    return gather_ == other.gather_ && conversion_ == other.conversion_;
+  }
 
   // The output's size if a sample is one short row, for which a call would cost more than its elements. Or 0.
   std::int64_t joined_sample_bytes() const { return joined_ ? gather_.columns * to_size_ : 0; }
-  // Writes `count` such samples side by side. Further `sources` are only prefetched.
-  void run_joined(std::span<const std::byte* const> sources, std::int64_t count, std::byte* target,
-                  Seam* seam) const;
+  // Writes `count` such samples side by side. The `joined_ahead` sources after theirs are only prefetched,
+  // and may be any addresses.
+  void run_joined(const std::byte* const* sources, std::int64_t count, std::byte* target, Seam* seam) const;
+  static constexpr std::int64_t joined_ahead = 32;
 
  private:
   // What to prefetch while a plane is converted.
@@ -82,6 +85,7 @@ class Pass {
   void run_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row, std::int64_t end_row,
                  Lookahead lookahead) const;
 
+  const Kernels* kernels_;
   GatherPlan gather_;
   Conversion conversion_;
   std::int64_t from_size_;

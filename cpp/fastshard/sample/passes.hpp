@@ -20,6 +20,7 @@ class Passes {
   std::int64_t joined_sample_bytes() const { return second_ ? 0 : first_.joined_sample_bytes(); }
   const Pass& first() const { return first_; }
   void run(const Transfer& transfer) const { second_ ? run_both(*second_, transfer) : first_.run(transfer); }
+  bool operator==(const Passes&) const = default;
 
  private:
   void run_both(const Pass& second, const Transfer& transfer) const;

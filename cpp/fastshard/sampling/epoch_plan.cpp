@@ -75,7 +75,7 @@ Permutation EpochPlan::block_order(std::size_t level, std::int64_t rank, std::in
 }
 
 // Positions in this rank's sequence, to slots on the last level's sequence.
-void EpochPlan::fill_slots(std::int64_t position, std::span<std::int64_t> slots) const {
+void EpochPlan::fill_slots(std::int64_t position, std::span<std::int64_t> slots, Scrambler scramble) const {
   const Partition& shares = partition();
   while (!slots.empty()) {
     std::int64_t count = std::ssize(slots);
@@ -83,7 +83,8 @@ void EpochPlan::fill_slots(std::int64_t position, std::span<std::int64_t> slots)
       const std::int64_t within = position % order_.block_size;
       count = std::min(count, order_.block_size - within);
       std::iota(slots.begin(), slots.begin() + count, within);
-      block_order(levels_.size() - 1, rank_, position / order_.block_size).apply(slots.data(), count);
+      block_order(levels_.size() - 1, rank_, position / order_.block_size)
+          .apply(slots.data(), count, scramble);
       const std::int64_t start = shares.used_below(rank_, shares.steps()) + position - within;
       for (std::int64_t& slot : slots.first(count)) slot += start;
     } else {
@@ -121,13 +122,13 @@ std::int64_t EpochPlan::slot_before(std::size_t level, std::int64_t slot) const 
   return shares.used_below(rank, shares.steps()) + position;
 }
 
-void EpochPlan::to_samples(std::span<std::int64_t> slots) const {
+void EpochPlan::to_samples(std::span<std::int64_t> slots, Scrambler scramble) const {
   for (std::size_t level = levels_.size() - 1; level-- > 0;) {
     for (std::int64_t& slot : slots) slot = slot_before(level, slot);
   }
   if (!order_.shuffle || (order_.is_mix && !has_blocks())) return;
   if (run_length_ == 1) {
-    runs_.apply(slots.data(), std::ssize(slots));
+    runs_.apply(slots.data(), std::ssize(slots), scramble);
     return;
   }
   for (std::int64_t& slot : slots) {
@@ -138,17 +139,17 @@ void EpochPlan::to_samples(std::span<std::int64_t> slots) const {
   }
 }
 
-void EpochPlan::fill(std::int64_t position, std::span<std::int64_t> indices) const {
+void EpochPlan::fill(std::int64_t position, std::span<std::int64_t> indices, Scrambler scramble) const {
   if (position < 0 || position + std::ssize(indices) > start_of(steps())) {
     throw std::out_of_range("These positions lie outside the epoch.");
   }
   const std::int64_t own = partition().used(rank_, steps());
   const std::int64_t count = std::clamp<std::int64_t>(own - position, 0, std::ssize(indices));
-  fill_slots(position, indices.first(count));
+  fill_slots(position, indices.first(count), scramble);
   for (std::int64_t i = count; i < std::ssize(indices); ++i) {
     indices[i] = (rank_ * batching().batch_size + position + i - own) % levels_.back().samples;
   }
-  to_samples(indices);
+  to_samples(indices, scramble);
   for (std::int64_t& repeat : indices.subspan(count)) repeat = ~repeat;
 }
 

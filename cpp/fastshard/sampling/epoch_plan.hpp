@@ -60,7 +60,8 @@ class EpochPlan {
   // Where a step starts in this rank's sequence of samples. `start_of(steps())` is its length.
   std::int64_t start_of(std::int64_t step) const { return partition().delivered(rank_, step); }
   std::int64_t step_at(std::int64_t position) const { return partition().step_at(rank_, position); }
-  void fill(std::int64_t position, std::span<std::int64_t> indices) const;
+  void fill(std::int64_t position, std::span<std::int64_t> indices,
+            Scrambler scramble = scramble_scalars) const;
 
  private:
   struct Level {
@@ -72,9 +73,9 @@ class EpochPlan {
 
   bool has_blocks() const { return order_.block_size > 0; }
   Permutation block_order(std::size_t level, std::int64_t rank, std::int64_t block) const;
-  void fill_slots(std::int64_t position, std::span<std::int64_t> slots) const;
+  void fill_slots(std::int64_t position, std::span<std::int64_t> slots, Scrambler scramble) const;
   std::int64_t slot_before(std::size_t level, std::int64_t slot) const;
-  void to_samples(std::span<std::int64_t> slots) const;
+  void to_samples(std::span<std::int64_t> slots, Scrambler scramble) const;
 
   Order order_;
   std::int64_t epoch_;

@@ -6,6 +6,9 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <utility>
+
+#include "fastshard/sampling/feistel.hpp"
 
 namespace fastshard {
 
@@ -27,6 +30,10 @@ constexpr std::uint64_t epoch_key(std::uint64_t seed, std::int64_t epoch, Purpos
   return derive_key(derive_key(seed, epoch), static_cast<std::uint64_t>(purpose));
 }
 
+inline void scramble_scalars(const Feistel& network, std::int64_t* values, std::int64_t count) {
+  network.scramble_all<std::uint64_t>(values, count);
+}
+
 // A permutation of [0, size) in constant memory: a Feistel network over the next power of two,
 // repeated until the value falls in range (cycle walking), which takes under two tries on average.
 class Permutation {
@@ -34,65 +41,45 @@ class Permutation {
   Permutation(std::int64_t size, std::uint64_t key) : size_(size) {
     const int bits =
         std::max<int>(2, std::bit_width(static_cast<std::uint64_t>(std::max<std::int64_t>(size, 1) - 1)));
-    low_bits_ = bits / 2;
-    high_bits_ = bits - low_bits_;
-    rounds_ = bits < 12 ? max_rounds : 6;  // Narrow halves need more rounds to look uniform.
-    for (int round = 0; round < rounds_; ++round) keys_[round] = derive_key(key, round);
+    network_.low_bits = bits / 2;
+    network_.high_bits = bits - bits / 2;
+    network_.rounds = bits < 12 ? Feistel::max_rounds : 6;  // Narrow halves need more rounds to look uniform.
+    for (int round = 0; round < network_.rounds; ++round) network_.keys[round] = derive_key(key, round);
   }
 
   std::int64_t operator()(std::int64_t index) const {
     do {
-      index = scramble(index);
+      network_.scramble<1>(reinterpret_cast<std::uint64_t*>(&index));
     } while (index >= size_);
     return index;
   }
 
   // The same for many values in place. No branch depends on a value, which makes it several times faster.
-  void apply(std::int64_t* values, std::int64_t count) const {
-    constexpr std::int64_t piece = 256;
-    std::array<std::int64_t*, piece> pending;
-    for (std::int64_t start = 0; start < count; start += piece) {
-      std::int64_t left = std::min(piece, count - start);
-      for (std::int64_t i = 0; i < left; ++i) pending[i] = values + start + i;
-      while (left > 0) {
-        for (std::int64_t i = 0; i < left; ++i) *pending[i] = scramble(*pending[i]);
-        std::int64_t kept = 0;
-        for (std::int64_t i = 0; i < left; ++i) {
-          pending[kept] = pending[i];
-          kept += static_cast<std::int64_t>(*pending[i] >= size_);
-        }
-        left = kept;
+  void apply(std::int64_t* values, std::int64_t count, Scrambler scramble = scramble_scalars) const {
+    constexpr std::int64_t piece = 512;
+    std::array<std::int64_t, piece> pending;
+    std::array<std::int64_t*, piece> places;
+    const std::int64_t size = size_;
+    for (std::int64_t* const end = values + count; values != end;) {
+      std::int64_t left = 0;
+      const auto keep_if_outside = [&](std::int64_t value, std::int64_t* place) {
+        pending[left] = value;
+        places[left] = place;
+        left += static_cast<std::int64_t>(value >= size);
+      };
+      const std::int64_t taken = std::min(piece, end - values);
+      scramble(network_, values, taken);
+      for (std::int64_t i = 0; i < taken; ++i, ++values) keep_if_outside(*values, values);
+      while (const std::int64_t tried = std::exchange(left, 0)) {
+        scramble(network_, pending.data(), tried);
+        for (std::int64_t i = 0; i < tried; ++i) keep_if_outside(*places[i] = pending[i], places[i]);
       }
     }
   }
 
  private:
-  static constexpr int max_rounds = 16;
-
-  static std::uint64_t round_value(std::uint64_t half, std::uint64_t key, int bits) {
-    std::uint64_t x = (half + key) * 0xBF58476D1CE4E5B9;
-    x = (x ^ (x >> 32)) * 0x94D049BB133111EB;
-    return x >> (64 - bits);
-  }
-
-  std::int64_t scramble(std::int64_t value) const {
-    const std::uint64_t low_mask = (std::uint64_t{1} << low_bits_) - 1;
-    const std::uint64_t high_mask = (std::uint64_t{1} << high_bits_) - 1;
-    std::uint64_t low = value & low_mask;
-    std::uint64_t high = static_cast<std::uint64_t>(value) >> low_bits_;
-    // Adding, where the textbook has xor, reaches the odd permutations too.
-    for (int round = 0; round < rounds_; round += 2) {
-      low = (low + round_value(high, keys_[round], low_bits_)) & low_mask;
-      high = (high + round_value(low, keys_[round + 1], high_bits_)) & high_mask;
-    }
-    return static_cast<std::int64_t>(high << low_bits_ | low);
-  }
-
   std::int64_t size_;
-  int low_bits_;
-  int high_bits_;
-  int rounds_;
-  std::array<std::uint64_t, max_rounds> keys_;
+  Feistel network_;
 };
 
 }  // namespace fastshard

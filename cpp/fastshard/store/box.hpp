@@ -33,7 +33,8 @@ struct Region {
     for (int axis = 0; axis < std::ssize(axes); ++axis) {
       bytes = checked_product(bytes, axes[axis].count());
       moves = moves || axes[axis].moving >= 0;
-      if (axes[axis].moving >= 0 || axes[axis].span.start != 0) shifted_axes.push_back(axis);
+      if (axes[axis].moving >= 0) moving_axes.push_back(axis);
+      if (axes[axis].moving < 0 && axes[axis].span.start != 0) shifted_axes.push_back(axis);
       if (!axes[axis].picks.empty()) picked |= std::uint64_t{1} << axis;
     }
   }
@@ -42,7 +43,8 @@ struct Region {
   std::vector<Axis> axes;
   std::int64_t bytes = size_of(array->dtype);  // Of the largest box.
   bool moves = false;
-  std::vector<int> shifted_axes;  // Those on which a box need not start at 0.
+  std::vector<int> moving_axes;
+  std::vector<int> shifted_axes;  // Of the others, those on which boxes do not start at 0.
   std::uint64_t picked = 0;       // A bit for each axis with picks.
 };
 
@@ -66,11 +68,15 @@ struct Box {
   std::int64_t segment_index() const { return segment - region->array->segments.data(); }
   // Of its first element, in the segment's file or inflated member.
   std::int64_t offset() const {
-    std::int64_t offset = segment->offset + row * segment->strides[0];
-    for (const int axis : region->shifted_axes) {
-      const Region::Axis& part = region->axes[axis];
-      offset += (part.moving >= 0 ? moved[part.moving].start : part.span.start) * segment->strides[axis];
-    }
+    std::int64_t offset = fixed_offset(*region, *segment, row);
+    for (const int axis : region->moving_axes)
+      offset += moved[region->axes[axis].moving].start * segment->strides[axis];
+    return offset;
+  }
+  // The same with every moving axis at 0.
+  static std::int64_t fixed_offset(const Region& region, const Segment& segment, std::int64_t row) {
+    std::int64_t offset = segment.offset + row * segment.strides[0];
+    for (const int axis : region.shifted_axes) offset += region.axes[axis].span.start * segment.strides[axis];
     return offset;
   }
 };

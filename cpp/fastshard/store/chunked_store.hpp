@@ -40,6 +40,12 @@ class MemoryStore : public Store {
     return BoxView::in_place(box.segment->memory.get(), box);
   }
   bool serves_in_place() const override { return true; }
+  bool locate(const Region& region, std::span<const std::int64_t> rows, const std::byte** data,
+              Lease& /*lease*/) const override {
+    locate_rows(region, rows, data,
+                [](std::int64_t, const Segment& segment) { return segment.memory.get(); });
+    return true;
+  }
   StoreCosts costs(const Region& region, const AccessPattern& /*pattern*/) const override {
     return {.sample_bytes = region.bytes};
   }

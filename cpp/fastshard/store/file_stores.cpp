@@ -7,11 +7,22 @@
 
 namespace fastshard {
 
+inline const std::byte* MappedStore::base_of(std::int64_t index, const Segment& segment, Lease& lease) const {
+  return lease.data(first_slot_ + index, files_, segment,
+                    [this, &segment] { return files_.reader().map(segment.file); });
+}
+
 BoxView MappedStore::view(const Box& box, Loan& loan) const {
-  const Segment& segment = *box.segment;
   loan.bytes_read += box.region->bytes;
-  const auto open = [this, &segment] { return files_.reader().map(segment.file); };
-  return BoxView::in_place(loan.lease().data(first_slot_ + box.segment_index(), files_, segment, open), box);
+  return BoxView::in_place(base_of(box.segment_index(), *box.segment, loan.lease()), box);
+}
+
+bool MappedStore::locate(const Region& region, std::span<const std::int64_t> rows, const std::byte** data,
+                         Lease& lease) const {
+  locate_rows(region, rows, data, [this, &lease](std::int64_t index, const Segment& segment) {
+    return base_of(index, segment, lease);
+  });
+  return true;
 }
 
 StoreCosts MappedStore::costs(const Region& region, const AccessPattern& /*pattern*/) const {

@@ -14,6 +14,8 @@ class MappedStore : public Store {
   BoxView view(const Box& box, Loan& loan) const override;
   StoreCosts costs(const Region& region, const AccessPattern& pattern) const override;
   bool serves_in_place() const override { return true; }
+  bool locate(const Region& region, std::span<const std::int64_t> rows, const std::byte** data,
+              Lease& lease) const override;
   // No read can fetch an interleaved row alone.
   bool reads_ahead(bool cold) const override { return cold && !array_.interleaved; }
   void plan(std::span<Need> needs, Fetch& fetch) const override;
@@ -21,6 +23,8 @@ class MappedStore : public Store {
 
  private:
   friend class InflatedStore;
+
+  const std::byte* base_of(std::int64_t index, const Segment& segment, Lease& lease) const;
 
   const Files& files_;
   const Array& array_;

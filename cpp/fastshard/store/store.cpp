@@ -19,6 +19,10 @@ class SwitchingStore : public Store {
     return read_->costs(region, pattern);
   }
   bool serves_in_place() const override { return current().serves_in_place(); }
+  bool locate(const Region& region, std::span<const std::int64_t> rows, const std::byte** data,
+              Lease& lease) const override {
+    return current().locate(region, rows, data, lease);
+  }
   std::int64_t read_bytes(const Box& box) const override { return current().read_bytes(box); }
   bool reads_ahead(bool cold) const override { return current().reads_ahead(cold); }
   void plan(std::span<Need> needs, Fetch& fetch) const override { current().plan(needs, fetch); }

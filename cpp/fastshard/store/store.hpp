@@ -67,6 +67,12 @@ class Store {
   virtual BoxView view(const Box& box, Loan& loan) const = 0;
   // Whether a view costs next to nothing, so that it can be asked for merely to prefetch.
   virtual bool serves_in_place() const { return false; }
+  // The `data` of the views of a region that does not move, at many rows of its array. False if it cannot
+  // serve them in place, with their segments' strides.
+  virtual bool locate(const Region& /*region*/, std::span<const std::int64_t> /*rows*/,
+                      const std::byte** /*data*/, Lease& /*lease*/) const {
+    return false;
+  }
   virtual StoreCosts costs(const Region& region, const AccessPattern& pattern) const = 0;
   // What storage is asked for, if the box is read alone.
   virtual std::int64_t read_bytes(const Box& box) const { return box.region->bytes; }
@@ -78,6 +84,18 @@ class Store {
   // Judges by one byte of the box, which `random` chooses.
   virtual bool looks_cached(const Box& /*box*/, std::uint64_t /*random*/) const { return true; }
 };
+
+// Store::locate, for a store that has each segment at `base(index, segment)`.
+template <class Base>
+void locate_rows(const Region& region, std::span<const std::int64_t> rows, const std::byte** data,
+                 const Base& base) {
+  const Array& array = *region.array;
+  for (const std::int64_t row : rows) {
+    const std::int64_t index = array.rows.find(row);
+    const Segment& segment = array.segments[index];
+    *data++ = base(index, segment) + Box::fixed_offset(region, segment, row - array.rows.start(index));
+  }
+}
 
 // What the stores of one loader share.
 struct StoreContext {
