@@ -15,8 +15,9 @@ from .reference import Checker
 from .worker import consume, take_samples
 from .workloads import Job
 
-# A prefetch queue never holds more batches than this at the loader's defaults.
+# At its defaults the loader queues at most this many large batches. Small ones are more, but soon taken.
 _QUEUED = 8
+_SECONDS_TO_EMPTY_QUEUE = 0.02
 
 
 class Duel(NamedTuple):
@@ -41,8 +42,7 @@ def warm_up(job: Job, batches: Iterator) -> None:
 
 def timed_round(batches: Iterator, seconds: float) -> float:
     # What was prefetched while the other side ran must not count.
-    for _ in range(_QUEUED):
-        next(batches)
+    consume(batches, _SECONDS_TO_EMPTY_QUEUE, group=_QUEUED)
     samples, elapsed = consume(batches, seconds, group=2)
     wait_until_idle()
     return samples / elapsed
