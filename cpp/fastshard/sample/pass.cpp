@@ -142,8 +142,9 @@ inline Lookahead Pass::lookahead_for(const Transfer& transfer, std::int64_t plan
   return lookahead;
 }
 
+// Copying `lookahead` would load in one piece what was stored in several, and so wait for all earlier stores.
 inline void Pass::run_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
-                            std::int64_t end_row, Lookahead lookahead) const {
+                            std::int64_t end_row, Lookahead&& lookahead) const {
   const std::int64_t row_bytes = gather_.columns * to_size_;
   const std::int64_t channel = gather_.planes[plane].channel;
   const std::byte* source = transfer.source + gather_.planes[plane].offset + first_row * gather_.row_stride;

@@ -83,7 +83,7 @@ class Pass {
   void plan_prefetch();
   Lookahead lookahead_for(const Transfer& transfer, std::int64_t plane) const;
   void run_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row, std::int64_t end_row,
-                 Lookahead lookahead) const;
+                 Lookahead&& lookahead) const;
 
   const Kernels* kernels_;
   GatherPlan gather_;
