@@ -82,9 +82,11 @@ bool FixedRows::locate(const Picks& picks, std::int64_t first, std::int64_t coun
     const std::int64_t dataset = pick.dataset;
     const Part& part = *parts_[dataset];
     const Scenes& scenes = part.dataset.scenes();
-    do {
+    while (pick.dataset == dataset) {
       rows[end] = scenes.first_row(pick.sample);
-    } while (++end < count && (pick = pick_at(end)).dataset == dataset);
+      if (++end == count) break;
+      pick = pick_at(end);
+    }
     for (std::int64_t input = 0; input < inputs_; ++input) {
       if (!part.stores[input]->locate(part.regions.inputs()[input].region, {rows + start, rows + end},
                                       memory.sources_of(input) + start, lease))
