@@ -193,6 +193,15 @@ def flags():
         yield command, sorted(re.findall(r"(?<![\w-])--?[a-z][\w-]*", " ".join(options)))
 
 
+def write(answers):
+    lines = {
+        part: [f"  {json.dumps(k)}: {json.dumps(v)}" for k, v in each.items()]
+        for part, each in answers.items()
+    }
+    parts = [f' "{part}": {{\n' + ",\n".join(each) + "\n }" for part, each in lines.items()]
+    Path("answers.json").write_text("{\n" + ",\n".join(parts) + "\n}\n")
+
+
 if __name__ == "__main__":
     os.makedirs(sys.argv[1])
     os.chdir(sys.argv[1])
@@ -202,9 +211,4 @@ if __name__ == "__main__":
     for name, value in objects().items():
         Path(f"{name.replace(' ', '-')}.pickle").write_bytes(pickle.dumps(value, protocol=4))
         answers["pickles"][name] = behaviour(name, value)
-    lines = {
-        part: [f"  {json.dumps(k)}: {json.dumps(v)}" for k, v in each.items()]
-        for part, each in answers.items()
-    }
-    parts = [f' "{part}": {{\n' + ",\n".join(each) + "\n }" for part, each in lines.items()]
-    Path("answers.json").write_text("{\n" + ",\n".join(parts) + "\n}\n")
+    write(answers)

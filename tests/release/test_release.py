@@ -1,4 +1,4 @@
-"""This build against what 0.1.0 made. A failure here breaks users' scripts or checkpoints."""
+"""This build against what each release made. A failure here breaks users' scripts or checkpoints."""
 
 import json
 import pickle
@@ -6,35 +6,51 @@ from pathlib import Path
 
 import pytest
 
-from release import pinned
+from release import pinned, routes, stored
 
-RELEASE = Path(__file__).parents[1] / "fixtures" / "release-0.1.0"
-ANSWERS = json.loads((RELEASE / "answers.json").read_text())
+FOLDERS = {each: Path(__file__).parents[1] / "fixtures" / f"release-{each}" for each in ("0.1.0", "0.2.0")}
+ANSWERS = {release: json.loads((folder / "answers.json").read_text()) for release, folder in FOLDERS.items()}
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-@pytest.fixture(autouse=True)
-def _in_release_folder(monkeypatch):
-    monkeypatch.chdir(RELEASE)
+def unpickled(name):
+    return pickle.loads(Path(f"{name.replace(' ', '-')}.pickle").read_bytes())
 
 
 @pytest.mark.parametrize("part", [pinned.orders, pinned.draws])
-def test_batches_are_the_same(part):
-    assert dict(part()) == ANSWERS[part.__name__]
+def test_batches_are_the_same(part, monkeypatch):
+    monkeypatch.chdir(FOLDERS["0.1.0"])
+    assert dict(part()) == ANSWERS["0.1.0"][part.__name__]
 
 
-@pytest.mark.parametrize("name", ANSWERS["pickles"])
-def test_pickles_load_and_behave_the_same(name):
-    stored = (RELEASE / f"{name.replace(' ', '-')}.pickle").read_bytes()
-    assert pinned.behaviour(name, pickle.loads(stored)) == ANSWERS["pickles"][name]
-    again = pickle.loads(pickle.dumps(pickle.loads(stored)))
-    assert pinned.behaviour(name, again) == ANSWERS["pickles"][name]
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize(("io", "threads"), [("mmap", 1), ("pread", 3)])
+def test_every_route_gives_the_same_bytes(io, threads, tmp_path):
+    assert dict(routes.digests(tmp_path, io, num_workers=threads)) == ANSWERS["0.2.0"]["routes"]
 
 
-def test_signatures_only_gain_optional_keywords():
+@pytest.mark.parametrize(
+    ("release", "name"), [(release, name) for release in FOLDERS for name in ANSWERS[release]["pickles"]]
+)
+def test_pickles_load_and_behave_the_same(release, name, monkeypatch):
+    monkeypatch.chdir(FOLDERS[release])
+    assert pinned.behaviour(name, unpickled(name)) == ANSWERS[release]["pickles"][name]
+    again = pickle.loads(pickle.dumps(unpickled(name)))
+    assert pinned.behaviour(name, again) == ANSWERS[release]["pickles"][name]
+
+
+@pytest.mark.parametrize("name", stored.RESUMABLE)
+def test_states_resume_the_same(name, monkeypatch):
+    monkeypatch.chdir(FOLDERS["0.2.0"])
+    state, answer = ANSWERS["0.2.0"]["states"][name]
+    assert stored.rest(stored.RESUMABLE[name], state) == answer
+
+
+@pytest.mark.parametrize("release", FOLDERS)
+def test_signatures_only_gain_optional_keywords(release):
     now = dict(pinned.signatures())
-    for name, released in ANSWERS["signatures"].items():
+    for name, released in ANSWERS[release]["signatures"].items():
         assert name in now
         if released is None:
             continue
@@ -45,4 +61,5 @@ def test_signatures_only_gain_optional_keywords():
 
 def test_no_flag_is_lost():
     for command, flags in pinned.flags():
-        assert set(flags) >= set(ANSWERS["flags"][command])
+        for answers in ANSWERS.values():
+            assert set(flags) >= set(answers["flags"][command])
