@@ -83,6 +83,7 @@ std::shared_ptr<Description> to_description(py::handle given, const std::string&
   described->path = to_path(given.attr("path"));
   described->version = get<decltype(described->version)>(given, "version");
   described->one_sample = get<bool>(given, "one_sample");
+  described->spacing = get<std::vector<double>>(given, "spacing");
   ArrayInfo& info = described->info;
   const DType type = dtype_from(get<std::string>(given, "dtype"));
   info.name = name;

@@ -58,6 +58,7 @@ struct Description {
   std::vector<std::string> parts = {};           // Further files that hold pieces.
   std::shared_ptr<const std::byte> memory = {};  // The first element, if there is no file.
   bool one_sample = false;                       // It has no sample axis.
+  std::vector<double> spacing = {};              // As a Segment's, for the axes of `info`.
 };
 
 }  // namespace fastshard::chunks

@@ -5,7 +5,8 @@
 namespace fastshard {
 namespace {
 
-Shape in_stored_order(Shape values, int sample_axis) {
+template <class T>
+std::vector<T> in_stored_order(std::vector<T> values, int sample_axis) {
   if (sample_axis < 0) return {values.begin() + 1, values.end()};
   std::rotate(values.begin(), values.begin() + 1, values.begin() + sample_axis + 1);
   return values;
@@ -15,6 +16,10 @@ Shape in_stored_order(Shape values, int sample_axis) {
 Segment as_one_row(Segment segment, std::int64_t item_size) {
   if (segment.sample_axis < 0) return segment;
   segment.shape = stored_shape(segment);
+  if (!segment.spacing.empty()) {
+    segment.spacing = in_stored_order(segment.spacing, segment.sample_axis);
+    segment.spacing.insert(segment.spacing.begin(), 0);
+  }
   segment.strides = in_stored_order(segment.strides, std::exchange(segment.sample_axis, -1));
   segment.shape.insert(segment.shape.begin(), 1);
   segment.strides.insert(segment.strides.begin(), item_size);

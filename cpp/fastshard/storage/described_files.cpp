@@ -6,6 +6,17 @@
 #include "fastshard/storage/segments.hpp"
 
 namespace fastshard {
+namespace {
+
+std::vector<double> with_rows_first(std::vector<double> spacing, int sample_axis) {
+  if (spacing.empty()) return spacing;
+  if (sample_axis < 0) spacing.insert(spacing.begin(), 0);
+  if (sample_axis > 0)
+    std::rotate(spacing.begin(), spacing.begin() + sample_axis, spacing.begin() + sample_axis + 1);
+  return spacing;
+}
+
+}  // namespace
 
 DescribedFiles::DescribedFiles(const std::vector<DescribedArray>& arrays, std::vector<FileInfo>& files,
                                const Poll& poll, const Objects& objects)
@@ -74,6 +85,7 @@ void DescribedFiles::fill(Array& array, const DescribedArray& described,
         append_segment(array, files_, file, info, each->one_sample ? std::nullopt : sample_axis);
     if (segment == nullptr) continue;
     segment->memory = each->memory;
+    segment->spacing = with_rows_first(each->spacing, segment->sample_axis);
     if (!array.chunked) continue;
     std::vector<std::int64_t> sizes{files_[file].stamp.size};
     for (const FileInfo& part : std::span(files_).subspan(first_part, each->parts.size()))

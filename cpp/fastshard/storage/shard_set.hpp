@@ -56,6 +56,9 @@ struct Segment {
   std::shared_ptr<const chunks::ChunkedArray> chunks = {};
   std::int64_t first_part = 0;  // Further files that hold chunks.
   std::int64_t parts = 0;
+  // The distance between elements along each axis of `shape`, in one unit, and 0 along an axis that is not
+  // in space. Empty if the file does not say.
+  std::vector<double> spacing = {};
 };
 
 struct Array {

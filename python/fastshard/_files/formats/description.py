@@ -67,6 +67,7 @@ class Description:
     parts: list[str] = field(default_factory=list)  # Further files that hold pieces.
     memory: NDArray[Any] | None = None
     one_sample: bool = False  # It has no sample axis.
+    spacing: Sequence[float] = ()  # Between elements along each axis, in one unit. 0 where it is no length.
     version: tuple[int, int] | None = None  # The file's size and modification time before it was described.
 
 

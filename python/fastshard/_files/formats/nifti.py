@@ -41,11 +41,13 @@ class Nifti(Container):
         self._unpack = unpack
 
     def describe(self, name: str) -> Description:
-        stored = _load(self.path).dataobj  # Loading resets the image's own header.
+        image = _load(self.path)
+        stored = image.dataobj  # Loading resets the image's own header.
         dtype, shape = np.dtype(stored.dtype), tuple(map(int, stored.shape))
         described = contiguous(self.path, dtype, shape, int(stored.offset))
         described.strides = dense_strides(shape, dtype.itemsize, range(len(shape))[::-1])
         described.one_sample = True
+        described.spacing = [*np.linalg.norm(image.affine[:3, :3], axis=0), 0, 0, 0, 0][: len(shape)]
         if self._unpack and (stored.slope, stored.inter) != (1, 0):
             described.packing = Packing(float(stored.slope), float(stored.inter))
         if self.path.lower().endswith(".gz"):  # gzip has no random access, so the volume is one chunk.
