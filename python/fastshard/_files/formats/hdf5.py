@@ -34,6 +34,7 @@ class Hdf5(Container):
         self._closing = contextlib.ExitStack()
         self._file = self._closing.enter_context(open_hdf5(path))
         self._unpack = unpack
+        self._longest: dict[Any, int] = {}  # By dimension.
         marked = any(key in self._file.attrs for key in ("_NCProperties", "_nc3_strict"))
         self._is_netcdf = marked or kind_of_name(path) == "NetCDF"
 
@@ -124,9 +125,12 @@ class Hdf5(Container):
             scales = [dataset] if dataset.is_scale and axis == 0 else []
             if "DIMENSION_LIST" in dataset.attrs:
                 scales = [dataset.file[reference] for reference in dataset.attrs["DIMENSION_LIST"][axis][:1]]
-            for scale in scales:
-                lengths.append(scale.shape[0] if self._is_variable(scale) else 0)
-                lengths += [
-                    dataset.file[user].shape[at] for user, at in scale.attrs.get("REFERENCE_LIST", ())
-                ]
+            lengths += map(self._longest_along, scales)
         return int(max(lengths))
+
+    def _longest_along(self, scale: Any) -> int:
+        if scale.id not in self._longest:
+            file, users = scale.file, scale.attrs.get("REFERENCE_LIST", ())
+            own = scale.shape[0] if self._is_variable(scale) else 0
+            self._longest[scale.id] = max([own, *(file[user].shape[at] for user, at in users)])
+        return self._longest[scale.id]

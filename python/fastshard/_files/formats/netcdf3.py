@@ -109,6 +109,9 @@ class Netcdf3(Container):
             for name, variable in self._variables.items()
         }
 
+    def has(self, name: str) -> bool:
+        return name in self._variables
+
     def describe(self, name: str) -> Description:
         variable = self._variables[name]
         shape = [length for _, length in variable.dimensions]

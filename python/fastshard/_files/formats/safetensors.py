@@ -32,6 +32,9 @@ class Safetensors(Container):
     def names(self) -> dict[str, bool]:
         return dict.fromkeys(self._tensors, False)
 
+    def has(self, name: str) -> bool:
+        return name in self._tensors
+
     def describe(self, name: str) -> Description:
         tensor = self._tensors[name]
         if tensor["dtype"] not in _TYPES:
