@@ -1,5 +1,6 @@
 """HDF5 files give what h5py gives."""
 
+import ctypes
 import sys
 
 import h5py
@@ -7,6 +8,7 @@ import hdf5plugin
 import numcodecs
 import numpy as np
 import pytest
+import scipy.io
 
 import fastshard as fs
 from stored_arrays import (
@@ -200,3 +202,37 @@ def test_a_damaged_chunk_is_named(tmp_path, options):
     assert fs.Dataset(path, fs.Field())[1][0] == 100
     with pytest.raises(fs.FormatError, match=r"a\.h5 \(array 'x'\), chunk at \(2, 50\): "):
         rows_of(path)
+
+
+@pytest.mark.parametrize("unfiltered", [False, True])
+@pytest.mark.parametrize("filters", [["shuffle"], ["shuffle", "deflate"], ["fletcher32"]])
+def test_edge_chunks_that_skip_the_filters(tmp_path, filters, unfiltered):
+    values = np.arange(1000, 1070, dtype="i4").reshape(10, 7)
+    settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    settings.set_chunk((4, 3))
+    for name in filters:
+        getattr(settings, f"set_{name}")()
+    assert ctypes.CDLL(h5py.h5p.__file__).H5Pset_chunk_opts(ctypes.c_int64(settings.id), 2 * unfiltered) == 0
+    with h5py.File(tmp_path / "a.h5", "w", libver="latest") as file:
+        space = h5py.h5s.create_simple(values.shape)
+        h5py.Dataset(h5py.h5d.create(file.id, b"x", h5py.h5t.NATIVE_INT32, space, settings))[:] = values
+    assert_equal(rows_of(tmp_path / "a.h5"), values)
+
+
+def test_matlab(tmp_path):
+    path, values = tmp_path / "a.mat", np.arange(12).reshape(4, 3) * np.complex64(1 + 2j)
+    pairs = values.view([("real", "f8"), ("imag", "f8")])
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file["x"], file["#subsystem#/MCOS"] = pairs, np.arange(9)
+        file.create_dataset("packed", data=pairs, chunks=(3, 2), compression="gzip")
+    for read in fs.Dataset(path)[3].values():
+        assert_equal(read, values[3])
+    with h5py.File(path, "a") as file:
+        file.create_dataset("date", data=np.ones((6, 1), "u4")).attrs["MATLAB_object_decode"] = 3
+    with pytest.raises(fs.FormatError, match="MATLAB object"):
+        fs.Dataset(path, fs.Field("date"))
+    for version in "45":
+        scipy.io.savemat(path, {"x": values}, format=version)
+        with pytest.raises(fs.FormatError, match=r"before version 7\.3.*loadmat"):
+            fs.Dataset(path)
+        assert_equal(fs.Dataset(scipy.io.loadmat(path)["x"])[3], values[3])

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import posixpath
 from typing import Any
 
 from .. import access
 from . import cf
 from .description import Container, Description, Refused, library
-from .hdf5_storage import describe_storage, open_hdf5
+from .hdf5_files import Dangling, Hdf5Files
+from .hdf5_storage import describe_storage
 from .hdf5_virtual import describe_virtual
-from .kinds import kind_of_name
+from .kinds import HDF5_MAGIC, kind_of_name
 
 # NetCDF-4 stores a variable under this prefix if a dimension has its name.
 _RENAMED = "_nc4_non_coord_"
+_OF_MATLAB = ("#refs#", "#subsystem#")
 _MAX_OBJECTS = 100_000
 
 
@@ -22,33 +23,53 @@ def _attributes(item: Any, keys: tuple[str, ...]) -> dict[str, Any]:
     return {key: item.attrs[key] for key in keys if key in item.attrs}
 
 
+def _require_signature(path: str) -> None:
+    """It is at the start, or after a user block of 512 bytes times a power of two."""
+    with access.open_file(path) as file:
+        start, offset, size = file.read(10), 0, access.size_of(path)
+        while offset < size:
+            if access.read_at(file, offset, len(HDF5_MAGIC)) == HDF5_MAGIC:
+                return
+            offset = 2 * offset or 512
+    if start != b"MATLAB 7.3" and (start.startswith(b"MATLAB") or path.lower().endswith(".mat")):
+        raise Refused(
+            "it is a MATLAB file from before version 7.3, or one of Octave's. Save it again in MATLAB with "
+            "-v7.3, or pass the arrays from scipy.io.loadmat"
+        )
+    if start.startswith(b"\x0e\x03\x13\x01"):
+        raise Refused("it is an HDF4 file. Convert it with h4toh5")
+    if start.startswith(b"\x1f\x8b"):
+        raise Refused("it is a gzip file. Unpack it")
+    raise Refused("it has no HDF5 or NetCDF signature. Check what wrote it, or copy the file again")
+
+
 class Hdf5(Container):
     def __init__(self, path: str, *, unpack: bool) -> None:
         super().__init__(path)
-        with access.open_file(path) as file:
-            if (start := file.read(10)).startswith(b"MATLAB") and start != b"MATLAB 7.3":
-                raise Refused("it is a MATLAB file from before version 7.3. Save it again with -v7.3")
-            if start.startswith(b"\x0e\x03\x13\x01"):
-                raise Refused("it is an HDF4 file. Convert it with h4toh5")
+        _require_signature(path)
         self._h5py = library("h5py", "HDF5 and NetCDF-4")
-        self._closing = contextlib.ExitStack()
-        self._file = self._closing.enter_context(open_hdf5(path))
+        self._files = Hdf5Files(path)
+        self._file = self._files.root
         self._unpack = unpack
         self._longest: dict[Any, int] = {}  # By dimension.
         marked = any(key in self._file.attrs for key in ("_NCProperties", "_nc3_strict"))
         self._is_netcdf = marked or kind_of_name(path) == "NetCDF"
 
     def close(self) -> None:
-        self._closing.close()
+        self._files.close()
 
     def names(self) -> dict[str, bool]:
         found: dict[str, Any] = {}
         pending, seen = [("", self._file)], {self._file.id}
+        dangling = None
         while pending:
             prefix, group = pending.pop(0)
             for key in group:
-                item = self._get(group, key)  # None for a dangling link.
-                if isinstance(item, self._h5py.Group) and item.id not in seen and key != "#refs#":
+                try:
+                    item = self._files.get(group, key)
+                except Dangling as error:
+                    item, dangling = None, error
+                if isinstance(item, self._h5py.Group) and item.id not in seen and key not in _OF_MATLAB:
                     seen.add(item.id)
                     pending.append((f"{prefix}{key}/", item))
                 elif self._is_variable(item):
@@ -57,6 +78,8 @@ class Hdf5(Container):
                     raise Refused(
                         f"it has over {_MAX_OBJECTS:,} groups and arrays. Name the arrays in fields"
                     )
+        if dangling and not found:
+            raise dangling
         items = [self._file, *found.values()] if self._is_netcdf else []
         referred = cf.referred_to(_attributes(item, cf.REFERRING_ATTRIBUTES) for item in items)
         return {
@@ -71,8 +94,9 @@ class Hdf5(Container):
         dataset = self._find(name)
         if "MATLAB_empty" in dataset.attrs or dataset.shape is None:
             raise Refused("it is empty. Leave it out")
-        # Behind an external link, offsets are into the other file.
-        path = self.path if dataset.file == self._file else dataset.file.filename
+        if "MATLAB_object_decode" in dataset.attrs:  # Its numbers only say where the object is kept.
+            raise Refused("it is a MATLAB object, such as a table or a date. Save it as a numeric array")
+        path = self._files.path_of(dataset)
         netcdf = self._is_netcdf or any(
             key in dataset.attrs for key in ("_Netcdf4Dimid", "_Netcdf4Coordinates")
         )
@@ -87,27 +111,6 @@ class Hdf5(Container):
             cf.apply(described, _attributes(dataset, cf.PACKING_ATTRIBUTES))
         return described
 
-    def _get(self, group: Any, path: str) -> Any:
-        """Given a Python file, HDF5 would look for an external link's target in that same file."""
-        if access.is_remote(self.path):
-            self._refuse_external_links(group, path, 0)
-        return group.get(path)
-
-    def _refuse_external_links(self, group: Any, path: str, depth: int) -> None:
-        group = self._file if path.startswith("/") else group
-        for part in filter(None, path.split("/")):
-            if not isinstance(group, self._h5py.Group) or depth > 16:
-                return
-            link = None if part == "." else group.get(part, getlink=True)
-            if isinstance(link, self._h5py.ExternalLink):
-                raise Refused(
-                    f"{part!r} is a link to {link.filename}, which is not followed in an object store. Open "
-                    "that file itself, or name the other arrays in fields"
-                )
-            if isinstance(link, self._h5py.SoftLink):
-                self._refuse_external_links(group, link.path, depth + 1)
-            group = group.get(part)
-
     def _is_variable(self, item: Any) -> bool:
         return isinstance(item, self._h5py.Dataset) and not cf.text_of(item.attrs.get("NAME")).startswith(
             "This is a netCDF dimension but not a netCDF variable"
@@ -115,7 +118,9 @@ class Hdf5(Container):
 
     def _find(self, name: str) -> Any:
         group, base = posixpath.split(name)
-        items = (self._get(self._file, key) for key in (name, posixpath.join(group, _RENAMED + base)) if base)
+        items = (
+            self._files.get(self._file, key) for key in (name, posixpath.join(group, _RENAMED + base)) if base
+        )
         return next((item for item in items if self._is_variable(item)), None)
 
     def _length(self, dataset: Any, axis: int) -> int:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import array
-import contextlib
+import ctypes
 import itertools
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -26,35 +25,27 @@ from .description import (
     table_of,
     type_name,
 )
-from .hdf5_objects import Hdf5Object
 from .memory import describe_array
 
 _CODECS = {1: "zlib", 3: "fletcher32", 32000: "lzf", 32001: "blosc", 32004: "lz4_blocks", 32015: "zstd"}
 _SHUFFLE, _BITSHUFFLE = 2, 32008
 _BITSHUFFLES = {0: "bitshuffle", 2: "bitshuffle_lz4", 3: "bitshuffle_zstd"}
 _SNAPPY = 3
+_DONT_FILTER_PARTIAL_CHUNKS = 2
 _REPACK = "Write it again, as with: h5repack -f SHUF -f GZIP=1 IN OUT"
 
 
-@contextlib.contextmanager
-def open_hdf5(path: str) -> Iterator[Any]:
-    """Takes no lock, so as neither to block a writer nor to be blocked."""
-    h5py = library("h5py", "HDF5 and NetCDF-4")
-    if access.is_remote(path):
-        with h5py.File(Hdf5Object(path), "r") as file:
-            yield file
-        return
-    with contextlib.ExitStack() as closing:
-        try:
-            file = h5py.File(path, "r", locking=False)
-        except OSError:  # Also if this process has it open with a lock, which a Python file gets round.
-            file = h5py.File(closing.enter_context(open(path, "rb")), "r")
-        yield closing.enter_context(file)
+def dtype_of(dataset: Any) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = dataset.dtype
+    for order, size in itertools.product("<>", (4, 8)) if dtype.names else ():
+        if dtype == np.dtype([(part, f"{order}f{size}") for part in ("real", "imag")]):  # As MATLAB writes.
+            return np.dtype(f"{order}c{2 * size}")
+    return dtype
 
 
 def _require_plain_bits(dataset: Any) -> None:
     h5t = library("h5py", "HDF5").h5t
-    type_name(dataset.dtype)
+    type_name(dtype_of(dataset))
     stored = dataset.id.get_type()
     if stored.get_class() == h5t.ENUM:
         stored = stored.get_super()
@@ -91,7 +82,8 @@ def fill_of(dataset: Any) -> bytes:
         or settings.get_fill_time() == h5d.FILL_TIME_NEVER
     ):
         return b""
-    return element(dataset.fillvalue, dataset.dtype)
+    dtype = dtype_of(dataset)
+    return element(np.asarray(dataset.fillvalue, dataset.dtype).view(dtype), dtype)
 
 
 def _with_unlimited_axis_first(places: NDArray[np.int64], dataset: Any) -> NDArray[np.int64]:
@@ -153,10 +145,20 @@ def _read_chunk(dataset: Any, place: NDArray[np.int64]) -> bytes | None:
         return None
 
 
+def _leaves_edges_unfiltered(settings: Any) -> bool:
+    """The chunks' masks do not show this option. h5py has no call for it, but is linked to the library."""
+    h5py, options = library("h5py", "HDF5"), ctypes.c_uint()
+    with h5py._objects.phil:  # h5py's lock, as HDF5 takes one caller at a time.
+        ask = ctypes.PyDLL(h5py.h5p.__file__).H5Pget_chunk_opts
+        if ask(ctypes.c_int64(settings.id), ctypes.byref(options)) < 0:
+            raise Refused(f"its options for chunks are unreadable. {_REPACK}")
+    return bool(options.value & _DONT_FILTER_PARTIAL_CHUNKS)
+
+
 def describe_storage(dataset: Any, path: str, shape: Shape) -> Description:
     """`shape` is the dataset's, or for a chunked one may be larger."""
     _require_plain_bits(dataset)
-    settings, dtype = dataset.id.get_create_plist(), dataset.dtype
+    settings, dtype = dataset.id.get_create_plist(), dtype_of(dataset)
     if settings.get_external_count():
         raise Refused(
             "its data is in external raw files. Open those with raw_dtype, or run h5repack -l CONTI"
@@ -164,7 +166,7 @@ def describe_storage(dataset: Any, path: str, shape: Shape) -> Description:
     if 0 in shape:
         return contiguous(path, dtype, shape)
     if not shape or settings.get_layout() == library("h5py", "HDF5").h5d.COMPACT:  # At most 64 KiB.
-        return describe_array(np.asarray(dataset[()]), path)
+        return describe_array(np.asarray(dataset[()], dataset.dtype).view(dtype), path)
     if dataset.chunks is None and dataset.id.get_storage_size() > 0:
         return contiguous(path, dtype, shape, dataset.id.get_offset())
     listed = (settings.get_filter(i) for i in range(settings.get_nfilters()))
@@ -174,6 +176,9 @@ def describe_storage(dataset: Any, path: str, shape: Shape) -> Description:
     chunking.fill = fill_of(dataset)
     if dataset.chunks:
         places, rest = _list_chunks(dataset, path)
+        partial = ((places + 1) * dataset.chunks > dataset.shape).any(axis=1)
+        if filters and (rest[partial, 2] == chunking.size).any() and _leaves_edges_unfiltered(settings):
+            rest[partial, 0] = 2 ** len(filters) - 1
         grid = grid_of(shape, dataset.chunks)
         numbers = np.ravel_multi_index(tuple(places.T), grid)
         chunking.table = table_of(

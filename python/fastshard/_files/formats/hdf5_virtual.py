@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import math
-import os
 from typing import Any
 
 import numpy as np
 
-from .. import access
 from .description import Description, Refused, Shape, chunked, grid_of, library, table_of
-from .hdf5_storage import describe_storage, fill_of, open_hdf5
+from .hdf5_files import Hdf5Files, find_file
+from .hdf5_storage import describe_storage, dtype_of, fill_of
 
 
 def _unresolved(reason: str) -> Refused:
     return Refused(f"it is a virtual dataset, and {reason}. Open its source files instead")
+
+
+def _is_unlimited(space: Any) -> bool:
+    h5s = library("h5py", "HDF5").h5s
+    regular = space.get_select_type() == h5s.SEL_HYPERSLABS and space.is_regular_hyperslab()
+    return regular and any(h5s.UNLIMITED in each for each in space.get_regular_hyperslab())
 
 
 def _box(space: Any) -> tuple[Shape, Shape]:
@@ -29,17 +34,18 @@ def _box(space: Any) -> tuple[Shape, Shape]:
 def _source(mapping: Any, dataset: Any, path: str) -> tuple[Shape, Description]:
     """Where a source goes, and its description with as many axes as the virtual dataset."""
     h5py = library("h5py", "HDF5")
-    if access.is_remote(path) and os.path.isabs(mapping.file_name):
-        raise _unresolved(f"its source {mapping.file_name} is not in the object store")
-    if mapping.file_name != ".":
-        path = os.path.join(os.path.dirname(path), mapping.file_name)
-    if not access.is_file(path):  # HDF5 would give the fill value without a word.
-        raise Refused(f"it is a virtual dataset whose source {path} is missing. Restore that file")
+    name, member = (each.replace("%%", "%") for each in (mapping.file_name, mapping.dset_name))
+    if (found := path if name == "." else find_file(name, path, "HDF5_VDS_PREFIX")) is None:
+        # HDF5 would give the fill value without a word.
+        raise Refused(f"it is a virtual dataset whose source {name} is missing. Restore that file")
     start, shape = _box(mapping.vspace)
-    with open_hdf5(path) as file:
-        source = file.get(mapping.dset_name)
-        if not isinstance(source, h5py.Dataset) or source.is_virtual or source.file != file:
-            raise _unresolved(f"{path} stores no dataset {mapping.dset_name!r}")
+    with Hdf5Files(found) as files:
+        source = files.get(files.root, member)
+        if not isinstance(source, h5py.Dataset):
+            raise _unresolved(f"{found} has no dataset {member!r}")
+        path = files.path_of(source)
+        if source.is_virtual:
+            raise _unresolved(f"its source in {path} is virtual too")
         added = (1,) * (dataset.ndim - source.ndim)
         whole = mapping.src_space.get_select_type() == h5py.h5s.SEL_ALL or not any(_box(mapping.src_space)[0])
         if not whole or shape != added + source.shape or source.dtype != dataset.dtype:
@@ -59,18 +65,23 @@ def _cut_into_rows(sources: list[tuple[Shape, Description]], dataset: Any) -> No
     common = math.gcd(*(number for start, source in sources for number in (start[0], source.shape[0])))
     rows = next(count for count in range(max((32 << 10) // row, 1), 0, -1) if common % count == 0)
     for _, source in sources:
-        _, source.chunking = chunked("", dataset.dtype, source.shape, (rows, *source.shape[1:]), [])
+        _, source.chunking = chunked("", dtype_of(dataset), source.shape, (rows, *source.shape[1:]), [])
         offsets = source.offset + source.chunking.size * np.arange(source.shape[0] // rows)
         source.chunking.table = {"offsets": offsets, "sizes": np.full(len(offsets), source.chunking.size)}
 
 
 def describe_virtual(dataset: Any, path: str) -> Description:
-    sources = [_source(mapping, dataset, path) for mapping in dataset.virtual_sources()]
-    if sources and not any(source.chunking for _, source in sources):
+    mappings = dataset.virtual_sources()
+    if any(_is_unlimited(mapping.vspace) for mapping in mappings):
+        raise _unresolved("it grows with its sources")
+    sources = [_source(each, dataset, path) for each in mappings if each.vspace.get_select_npoints()]
+    if not sources:
+        raise Refused("it is a virtual dataset without sources. Leave it out")
+    if not any(source.chunking for _, source in sources):
         _cut_into_rows(sources, dataset)
-    if not sources or (first := sources[0][1].chunking) is None:
+    if (first := sources[0][1].chunking) is None:
         raise _unresolved("its sources are not all chunked alike")
-    described, chunking = chunked(path, dataset.dtype, dataset.shape, first.chunk, first.filters)
+    described, chunking = chunked(path, dtype_of(dataset), dataset.shape, first.chunk, first.filters)
     chunking.fill = fill_of(dataset)
     grid = grid_of(dataset.shape, first.chunk)
     rows = []

@@ -1,0 +1,100 @@
+"""An HDF5 file, and the others that its links and virtual datasets name.
+
+Links are followed here. HDF5 would open a target with the settings of the file that links to it, which fails
+if this process has the target open, and for a Python file looks for the target in that same file.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Any
+
+from .. import access
+from .description import Refused, library
+from .hdf5_objects import Hdf5Object
+
+_MAX_LINKS = 16  # As in HDF5.
+
+
+class Dangling(Refused):
+    """An external link whose file is not found."""
+
+
+def find_file(name: str, origin: str, variable: str) -> str | None:
+    """The file that `origin` means by `name`, in HDF5's order of search. `variable` may list more folders."""
+    folder = os.path.dirname(origin)
+    relative = os.path.basename(name) if os.path.isabs(name) else name
+    if access.is_remote(origin):
+        return path if access.is_file(path := os.path.join(folder, relative)) else None
+    listed = filter(None, os.environ.get(variable, "").split(os.pathsep))
+    folders = [each.replace("${ORIGIN}", folder) for each in listed]
+    folders += [folder, "", os.path.dirname(os.path.realpath(origin))]
+    places = [name] * os.path.isabs(name) + [os.path.join(each, relative) for each in folders]
+    path = next(filter(os.path.isfile, places), "")
+    return (path if os.path.isabs(path) else os.path.join(os.getcwd(), path)) if path else None
+
+
+class Hdf5Files(contextlib.ExitStack):
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._h5py = library("h5py", "HDF5 and NetCDF-4")
+        self._path = path
+        self._linked: dict[str, Any] = {}
+        self._paths: dict[Any, str] = {}
+        self.root = self._open(path)
+
+    def _open(self, path: str) -> Any:
+        """Takes no lock, so as neither to block a writer nor to be blocked."""
+        if access.is_remote(path):
+            return self.enter_context(self._h5py.File(Hdf5Object(path), "r"))
+        with contextlib.suppress(OSError):
+            return self.enter_context(self._h5py.File(path, "r", locking=False))
+        # That also fails if this process has it open with a lock, which a Python file gets round.
+        with contextlib.ExitStack() as closing:
+            try:
+                file = closing.enter_context(self._h5py.File(closing.enter_context(open(path, "rb")), "r"))
+            except OSError as error:
+                if "already open for write" not in str(error):
+                    raise
+                raise Refused(
+                    "it is open for writing. Close it, or if its writer has died, run: h5clear -s FILE"
+                ) from None
+            self.push(closing.pop_all())
+        return file
+
+    def path_of(self, item: Any) -> str:
+        """Behind an external link, offsets are into the other file."""
+        return self._paths.get(item.id.fileno, self._path) if self._paths else self._path
+
+    def get(self, group: Any, path: str, depth: int = 0) -> Any:
+        """The group or dataset at a path, or None."""
+        item = group["/"] if path.startswith("/") else group
+        for part in path.split("/"):
+            if part in ("", "."):
+                continue
+            if not isinstance(item, self._h5py.Group) or depth > _MAX_LINKS:
+                return None
+            link = item.get(part, getlink=True)
+            if isinstance(link, self._h5py.ExternalLink):
+                item = self.get(self._target(part, link.filename, self.path_of(item)), link.path, depth + 1)
+            elif isinstance(link, self._h5py.SoftLink):
+                item = self.get(item, link.path, depth + 1)
+            else:
+                item = None if link is None else item.get(part)
+        return item
+
+    def _target(self, link: str, name: str, origin: str) -> Any:
+        if access.is_remote(origin):
+            raise Refused(
+                f"{link!r} is a link to {name}, which is not followed in an object store. Open that file "
+                "itself, or name the other arrays in fields"
+            )
+        if (path := find_file(name, origin, "HDF5_EXT_PREFIX")) is None:
+            raise Dangling(f"{link!r} is a link to {name}, which is missing. Restore that file")
+        if (real := os.path.realpath(path)) == os.path.realpath(self._path):
+            return self.root
+        if real not in self._linked:
+            self._linked[real] = self._open(path)
+            self._paths[self._linked[real].id.fileno] = path
+        return self._linked[real]
