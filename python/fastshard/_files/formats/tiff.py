@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from .description import (
     Description,
     Filter,
     Refused,
-    Shape,
     chunked,
     contiguous,
     dense_strides,
@@ -24,46 +24,69 @@ from .description import (
     library,
     table_of,
 )
+from .tiff_stack import stack_of_file, stack_of_series
 
 _CODECS = {5: "lzw", 8: "zlib", 32946: "zlib", 32773: "packbits", 50000: "zstd", 34926: "zstd"}
-_OVERVIEW_OR_MASK = 1 | 4
 _NODATA = 42113
 _YCBCR = 6
+_PACKBITS = 32773
+_COMPLEX_INTEGERS = 5
 _CONVERTED_BY_GDAL = {5: "CMYK", 8: "CIELAB"}  # At 8 bits.
-_REMEDY = "Convert it, as with: gdal_translate -co TILED=YES -co COMPRESS=ZSTD IN OUT"
+_SERIES = re.compile("series(0|[1-9][0-9]*)")
 
 
-def _stored_type(page: Any, byte_order: str) -> np.dtype[Any]:
+def _remedy(page: Any, stacked: bool) -> str:
+    if stacked or page.imagedepth != 1:  # GDAL would keep one plane.
+        return (
+            "Read it with tifffile and imagecodecs, and write it again, as with: "
+            "tifffile.imwrite(OUT, tifffile.imread(IN) * numpy.uint8(1), compression='zlib')"
+        )
+    options = "-co TILED=YES -co COMPRESS=ZSTD"
+    if page.sampleformat == _COMPLEX_INTEGERS:
+        options += " -ot CFloat64"
+    elif (bits := int(np.max(page.bitspersample))) not in (8, 16, 32, 64, 128):
+        options += f" -co NBITS={max(1 << bits.bit_length(), 8)}"
+    return f"Convert it, as with: gdal_translate {options} IN OUT"
+
+
+def _problem(page: Any) -> str | None:
     if page.compression != 1 and page.compression not in _CODECS:
-        name = getattr(page.compression, "name", page.compression)
-        raise Refused(f"its compression {name} is not read. {_REMEDY}")
+        return f"its compression {getattr(page.compression, 'name', page.compression)} is not read"
     if (
         page.dtype is None
         or page.bitspersample != 8 * page.dtype.itemsize
         or page.sampleformat not in (1, 2, 3, 6)
     ):
-        kind = f"{page.bitspersample} bits in format {int(page.sampleformat)}"
-        raise Refused(f"its samples of {kind} are not read. {_REMEDY}")
+        return f"its samples of {page.bitspersample} bits in format {int(page.sampleformat)} are not read"
     if page.photometric == _YCBCR or (page.photometric in _CONVERTED_BY_GDAL and page.bitspersample == 8):
-        raise Refused(
-            f"its colour space {_CONVERTED_BY_GDAL.get(page.photometric, 'YCbCr')} is not read. {_REMEDY}"
-        )
-    if page.fillorder != 1 or page.imagedepth != 1:
-        raise Refused(f"it has reversed bits or tiles with depth, which are not read. {_REMEDY}")
-    return np.dtype(f"{byte_order}{page.dtype.char}")
+        return f"its colour space {_CONVERTED_BY_GDAL.get(page.photometric, 'YCbCr')} is not read"
+    if page.fillorder != 1:
+        return "its bits are in reverse order, which is not read"
+    return "it has tiles with depth, which are not read" if page.imagedepth != 1 else None
 
 
 def _filters(page: Any, dtype: np.dtype[Any], width: int, bands: int) -> list[Filter]:
-    if page.compression == 1:
-        return []
-    filters = [Filter(_CODECS[page.compression])]
-    if page.predictor == 1 or filters[0].codec == "packbits":  # libtiff ignores the tag then.
+    filters = [] if page.compression == 1 else [Filter(_CODECS[page.compression])]
+    if page.predictor == 1:
         return filters
-    if page.predictor not in (2, 3) or dtype.kind == "c":
-        raise Refused(f"its predictor {int(page.predictor)} for {dtype.name} is not read. {_REMEDY}")
     integers = "swapped_differences" if dtype.byteorder == ">" else "differences"
     codec = integers if page.predictor == 2 else "float_differences"
     return [Filter(codec, dtype.itemsize, width * bands, bands), *filters]
+
+
+def _stored_type(page: Any, byte_order: str, stacked: bool) -> np.dtype[Any]:
+    if problem := _problem(page):
+        raise Refused(f"{problem}. {_remedy(page, stacked)}")
+    if page.predictor != 1 and page.compression in (1, _PACKBITS):
+        raise Refused(
+            f"it has a predictor with {'no' if page.compression == 1 else 'PackBits'} compression, which "
+            "tifffile undoes and libtiff ignores. Read it with the library that wrote it, and write it again "
+            "with deflate"
+        )
+    if page.predictor not in (1, 2, 3) or (page.predictor != 1 and page.dtype.kind == "c"):
+        remedy = _remedy(page, stacked or page.predictor > 3)  # GDAL lacks those of DNG.
+        raise Refused(f"its predictor {int(page.predictor)} for {page.dtype.name} is not read. {remedy}")
+    return np.dtype(f"{byte_order}{page.dtype.char}")
 
 
 def _fill(page: Any, dtype: np.dtype[Any]) -> bytes:
@@ -83,11 +106,6 @@ def _is_not_about_nodata(record: logging.LogRecord) -> bool:
     return "GDAL_NODATA" not in record.getMessage()
 
 
-def _layout(page: Any) -> tuple[Any, ...]:
-    sizes = (page.tilewidth, page.tilelength, page.rowsperstrip, page.bitspersample)
-    return page.shaped, page.dtype, page.compression, page.predictor, page.fillorder, sizes
-
-
 class Tiff(Container):
     def __init__(self, path: str, *, unpack: bool) -> None:
         super().__init__(path)
@@ -105,10 +123,17 @@ class Tiff(Container):
         self._file.close()
         logging.getLogger("tifffile").removeFilter(self._filter)
 
+    def has(self, name: str) -> bool:
+        match = _SERIES.fullmatch(name)
+        return int(match[1]) < len(self._file.series) if match else not name
+
     def describe(self, name: str) -> Description:
-        pages, stack = self._pages()
-        page = pages[0]
-        dtype = _stored_type(page, self._file.byteorder)
+        if match := _SERIES.fullmatch(name):
+            pages, stack = stack_of_series(self._file.series[int(match[1])], self._file)
+        else:
+            pages, stack = stack_of_file(self._file)
+        page = pages[0].keyframe
+        dtype = _stored_type(page, self._file.byteorder, bool(stack))
         planar = page.planarconfig == 2
         bands = (page.samplesperpixel,) if page.samplesperpixel > 1 or not stack else ()
         shape = (*stack, *bands, page.imagelength, page.imagewidth)
@@ -117,6 +142,9 @@ class Tiff(Container):
             order.append(order.pop(-3))
         offsets = np.concatenate([each.dataoffsets for each in pages]).astype(np.int64)
         sizes = np.concatenate([each.databytecounts for each in pages]).astype(np.int64)
+        if page.compression == 1 and not page.is_tiled and len(offsets) == len(pages):
+            # Some writers leave the size of a page's only strip 0 or too small, and readers work it out.
+            sizes = np.where(offsets > 0, page.nbytes, sizes)
         in_one_run = offsets[0] > 0 and np.array_equal(offsets[1:], (offsets + sizes)[:-1])
         whole_pages = sizes.sum() == len(pages) * math.prod(shape[len(stack) :]) * dtype.itemsize
         if page.compression == 1 and not page.is_tiled and in_one_run and whole_pages:
@@ -144,28 +172,3 @@ class Tiff(Container):
             chunking.exact = page.is_tiled
         described.one_sample = True
         return described
-
-    def _pages(self) -> tuple[list[Any], Shape]:
-        """The pages of full size, and the shape of the stack that they make."""
-        file = self._file
-        first, *others = file.pages
-        pages = [first]
-        for page in others:
-            if page.subfiletype & _OVERVIEW_OR_MASK or page.imagewidth < first.imagewidth:
-                continue
-            if _layout(page) != _layout(first):
-                raise Refused("its pages differ in shape, type or compression. Save them as separate files")
-            pages.append(page)
-        stack = (len(pages),) if len(pages) > 1 else ()
-        if file.is_imagej or file.is_shaped or (stack and file.is_ome):
-            series = file.series[0]
-            leading = tuple(series.shape[: len(series.shape) - len(first.shape)])
-            count = math.prod(leading)
-            # Stacks of over 4 GiB may have one page's metadata, and all pages' data after one another.
-            if len(pages) == 1 and count > 1 and series.dataoffset is not None:
-                stack = leading
-            elif count > 1 and [getattr(each, "offset", 0) for each in series] == [
-                each.offset for each in pages
-            ]:
-                stack = leading if count == len(pages) else stack
-        return pages, stack
