@@ -8,11 +8,13 @@ namespace fastshard::bindings {
 namespace {
 
 using py::literals::operator""_a;
-using Raw = std::optional<std::tuple<std::string, bool, std::optional<Shape>, std::optional<std::int64_t>>>;
+using Raw =
+    std::optional<std::tuple<std::string, bool, std::optional<Shape>, std::optional<std::int64_t>, bool>>;
 
 std::optional<RawFormat> to_raw(const Raw& raw) {
   if (!raw) return std::nullopt;
-  return RawFormat{dtype_from(std::get<0>(*raw)), std::get<1>(*raw), std::get<2>(*raw), std::get<3>(*raw)};
+  const auto& [type, big_endian, shape, offset, from_start] = *raw;
+  return RawFormat{dtype_from(type), big_endian, shape, offset, from_start};
 }
 
 Io to_io(const std::string& name) { return name == "pread" ? Io::pread : Io::mmap; }

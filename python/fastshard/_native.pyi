@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 from numpy.typing import ArrayLike, NDArray
 
 # Type, big-endian, row shape, and bytes to skip; None for those if every file must have a header.
-_Raw = tuple[str, bool, tuple[int, ...] | None, int | None]
+_Raw = tuple[str, bool, tuple[int, ...] | None, int | None, bool]
 _Type = tuple[str, tuple[int, ...]]
 _Sides = tuple[list[int], str]  # Extents, and their letters if they have any.
 _Rule = tuple[str, list[float], float, int | None]  # Array, values, share and channel.

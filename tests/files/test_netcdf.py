@@ -109,3 +109,20 @@ def test_a_truncated_classic_file_is_refused(tmp_path):
         path.write_bytes(whole[:size])
         with pytest.raises(fs.FormatError, match=rf"a\.nc.*{reason}"):
             fs.Dataset(path)
+
+
+@pytest.mark.parametrize("mode", ["nczarr", "zarr"])
+@pytest.mark.parametrize(
+    ("dtype", "options"), [("f8", {"zlib": True}), ("i2", {"zlib": True, "fletcher32": True}), ("f4", {})]
+)
+def test_zarr_stores_that_netcdf_writes(tmp_path, mode, dtype, options):
+    values = np.random.default_rng(0).normal(0, 99, (5, 16)).astype(dtype)
+    with netCDF4.Dataset(f"file://{tmp_path}/a.zarr#mode={mode},file", "w") as file:
+        file.createDimension("t", 5)
+        file.createDimension("x", 16)
+        try:
+            variable = file.createVariable("v", dtype, ("t", "x"), chunksizes=(2, 7), **options)
+        except RuntimeError:
+            pytest.skip("this netCDF was built without filters for Zarr")
+        variable[:] = values
+    assert_equal(read_all(fs.Dataset(tmp_path / "a.zarr", (fs.Field("v"), fs.Index()), unpack=False)), values)

@@ -105,3 +105,52 @@ def test_blosc2_refusals(tmp_path):
     for name in ("delta", "plugin"):
         with pytest.raises(fs.FormatError, match=rf"{name}\.b2nd: it needs Blosc's delta filter or a plugin"):
             fs.Dataset(tmp_path / f"{name}.b2nd")
+        blosc2.asarray(
+            blosc2.open(str(tmp_path / f"{name}.b2nd"), mode="r")[...],
+            urlpath=str(tmp_path / "b.b2nd"),
+            mode="w",
+        )
+        assert fs.Dataset(tmp_path / "b.b2nd")[7] == 7
+
+
+def test_blosc2_without_rows(tmp_path):
+    for rows in (0, 3):
+        blosc2.asarray(np.ones((rows, 4)), urlpath=str(tmp_path / f"{rows}.b2nd"))
+    assert len(fs.Dataset(tmp_path)) == 3
+
+
+VOLUME = np.arange(120, dtype="i2").reshape(4, 5, 6)
+
+
+@pytest.mark.parametrize("packed", ["", ".gz"])
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Pair, nibabel.Nifti2Pair, nibabel.Spm2AnalyzeImage])
+def test_nifti_pairs(tmp_path, kind, packed):
+    nibabel.save(kind(VOLUME / 7, np.eye(4), dtype="i2"), tmp_path / f"a.img{packed}")
+    expected = nibabel.load(tmp_path / f"a.img{packed}").get_fdata().astype("f4")
+    (tmp_path / "a.mat").unlink(missing_ok=True)  # SPM's transform, which would be the folder's format.
+    for name in (f"a.img{packed}", f"a.hdr{packed}", f"*.img{packed}" if packed else ""):
+        assert_equal(fs.Dataset(tmp_path / name)[0], expected)
+    (tmp_path / f"a.img{packed}").unlink()
+    with pytest.raises(fs.FormatError, match=r"NIfTI pair, .* are missing"):
+        fs.Dataset(tmp_path / f"a.hdr{packed}")
+
+
+def test_nifti_files_that_are_misnamed_or_give_no_offset(tmp_path):
+    plain = nibabel.Nifti1Image(VOLUME, np.eye(4)).to_bytes()
+    contents = {
+        "a.nii.gz": plain,
+        "b.nii": gzip.compress(plain),
+        "c.nii": plain[:108] + bytes(4) + plain[112:],
+    }
+    for name, content in contents.items():
+        (tmp_path / name).write_bytes(content)
+        assert_equal(fs.Dataset(tmp_path / name)[0], VOLUME)
+
+
+def test_cifti(tmp_path):
+    axes = (
+        nibabel.cifti2.SeriesAxis(0, 1, 4),
+        nibabel.cifti2.BrainModelAxis.from_mask(np.ones(30), "cortex_left"),
+    )
+    nibabel.save(nibabel.Cifti2Image(VOLUME.reshape(4, 30), axes), tmp_path / "a.dtseries.nii")
+    assert_equal(fs.Dataset(tmp_path / "a.dtseries.nii")[0], VOLUME.reshape(4, 30))

@@ -12,6 +12,7 @@ from zarr import codecs
 import fastshard as fs
 from stored_arrays import (
     TYPES,
+    assert_equal,
     assert_reads,
     flip_byte,
     pick,
@@ -123,6 +124,7 @@ def test_a_vast_array_with_one_chunk_opens_at_once(tmp_path):
         ({"codecs": [{"name": "bytes"}, {"name": "numcodecs.bz2"}]}, "codec 'bz2'"),
         ({"chunk_grid": {"name": "rectilinear"}}, "grid 'rectilinear'"),
         ({"data_type": "string"}, "type string"),
+        ({"offset": {"by": 1}}, "extension 'offset'"),
         (
             {"chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [2**20] * 2}}},
             "limit of 4 GiB",
@@ -137,3 +139,50 @@ def test_refusals(tmp_path, change, reason):
     metadata.write_text(json.dumps({**json.loads(metadata.read_text()), **change}))
     with pytest.raises(fs.FormatError, match=rf"a\.zarr.*{reason}"):
         fs.Dataset(tmp_path / "a.zarr")
+
+
+def edit(path, change):
+    path.write_text(json.dumps(change(json.loads(path.read_text())), sort_keys=True))
+
+
+def test_a_shuffle_of_size_0_as_each_writer_means_it(tmp_path):
+    values, path = np.random.default_rng(0).random((4, 16)), tmp_path / "a.zarr"
+    zarr.create_array(path, data=values, zarr_format=2, filters=[numcodecs.Shuffle(8)])
+    shuffle = {"filters": [{"id": "shuffle", "elementsize": 0}]}
+    edit(path / ".zarray", lambda metadata: metadata | shuffle)
+    assert_equal(fs.Dataset(path)[1], zarr.open_array(path)[1])
+    (path / ".zattrs").write_text('{"_ARRAY_DIMENSIONS": ["t", "x"]}')
+    with pytest.raises(fs.FormatError, match="make that 8 if netCDF wrote"):
+        fs.Dataset(path)
+    edit(path / ".zattrs", lambda attributes: attributes | {"_nczarr_array": {}})
+    assert_equal(fs.Dataset(path)[1], values[1])
+
+
+@pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in")
+def test_version_3_shuffles_by_the_type_unless_it_says(tmp_path):
+    values, path = np.random.default_rng(0).random((4, 16)), tmp_path / "a.zarr"
+    shuffle = {"name": "numcodecs.shuffle", "configuration": {}}
+    zarr.create_array(path, data=values, compressors=[shuffle])
+    edit(path / "zarr.json", lambda metadata: metadata | {"codecs": [metadata["codecs"][0], shuffle]})
+    assert_equal(zarr.open_array(path)[...], values)
+    edit(path / "zarr.json", lambda metadata: metadata | {"chunk_key_encoding": "default"})
+    assert_equal(fs.Dataset(path)[1], values[1])
+
+
+def test_nested_keys_that_the_metadata_does_not_mention(tmp_path):
+    numbered(path := tmp_path / "a.zarr", zarr_format=2, chunk_key_encoding={"name": "v2", "separator": "/"})
+    edit(path / ".zarray", lambda metadata: {k: v for k, v in metadata.items() if k != "dimension_separator"})
+    assert_equal(fs.Dataset(path)[1], np.arange(101, 201))
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_scalars_and_empty_arrays(tmp_path, version):
+    for number in range(3):  # The first is all fill, and so has no chunk.
+        zarr.create_array(tmp_path / f"{number}.zarr", shape=(), dtype="i4", zarr_format=version)[...] = (
+            number
+        )
+    assert [int(each) for each in fs.Dataset(tmp_path, sample_axis=None)] == [0, 1, 2]
+    zarr.create_array(tmp_path / "none", shape=(0, 100), dtype="i8", zarr_format=2)
+    edit(tmp_path / "none/.zarray", lambda metadata: metadata | {"chunks": [0, 100]})
+    numbered(tmp_path / "some", zarr_format=version)
+    assert len(fs.Dataset([tmp_path / "none", tmp_path / "some"])) == 4

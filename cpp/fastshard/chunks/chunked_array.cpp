@@ -62,7 +62,7 @@ ChunkedArray::ChunkedArray(Description description, std::vector<std::int64_t> si
   try {
     require(sizes_.size() == description_.parts.size() + 1 && element_count(info().shape) > 0, "shape");
     if (info().shape.empty()) {  // A scalar is read as a row of one.
-      require(!description_.chunking, "chunk shape");
+      if (description_.chunking) description_.chunking->piece = description_.chunking->chunk = {1};
       description_.info.shape = {1};
       description_.info.strides = {info().item_size};
     }

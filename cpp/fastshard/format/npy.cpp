@@ -4,6 +4,7 @@
 #include <charconv>
 #include <set>
 
+#include "fastshard/format/foreign.hpp"
 #include "fastshard/format/literal.hpp"
 
 namespace fastshard {
@@ -26,14 +27,12 @@ using Kind = Literal::Kind;
   if (start.starts_with("version https://git-lfs")) {
     throw FormatError("it is a Git LFS pointer, not the data. Fetch the data with `git lfs pull`");
   }
-  if (start.starts_with("\x89HDF")) {
-    throw FormatError("it is an HDF5 file, not a .npy file. Give it the suffix .h5");
-  }
-  if (start.starts_with("\x1F\x8B")) throw FormatError("it is a gzip file, not a .npy file. Unpack it");
+  if (const Foreign* foreign = foreign_format(start))
+    throw FormatError(concat("it is ", foreign->what, ", not a .npy file. ", foreign->remedy));
   if (start.starts_with("<!DOCTYPE") || start.starts_with("<!doctype") || start.starts_with("<html")) {
     throw FormatError("it is a web page, not a .npy file. The download failed; fetch the file again");
   }
-  if (start.find_first_not_of('\0') == std::string_view::npos) {
+  if (start.substr(0, 32).find_first_not_of('\0') == std::string_view::npos) {
     throw FormatError(
         "it starts with zeros, not a .npy header. It may be half copied; copy it again, or give raw_dtype "
         "if it has no header");
@@ -41,9 +40,18 @@ using Kind = Literal::Kind;
   if (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) {
     throw FormatError("it is a pickle, which is never loaded, not a .npy file. Save it with numpy.save");
   }
+  const auto is_text = [](char each) {
+    return (each >= ' ' && each <= '~') || (each >= '\t' && each <= '\r');
+  };
+  if (std::ranges::all_of(start, is_text)) {
+    throw FormatError(
+        "it is text, not a .npy file. Parse it and save the numbers with numpy.save; for its bare bytes, "
+        "give "
+        "raw_dtype='uint8'");
+  }
   throw FormatError(
-      "it is not a .npy file: the magic string \\x93NUMPY is missing. For a file without a header, give "
-      "raw_dtype and raw_shape");
+      "it is not a .npy file: the magic string \\x93NUMPY is missing. If it holds bare numbers, give "
+      "raw_dtype and raw_shape, and the length of any header as raw_offset");
 }
 
 std::string_view spelled_out(std::string_view code) {
@@ -175,7 +183,8 @@ const Literal& entry(const Literal& header, std::string_view key) {
 
 std::vector<ArrayInfo> parse_npy(const ReadBytes& read, std::int64_t size) {
   const std::string start = read(0, 32);
-  if (!start.starts_with(npy_magic) && (start.empty() || !npy_magic.starts_with(start))) not_npy(start);
+  if (!start.starts_with(npy_magic) && (start.empty() || !npy_magic.starts_with(start)))
+    not_npy(read(0, foreign_magic_bytes));
   if (start.size() < 12) cut_short(size, 12);
   const auto byte = [&](int at) { return std::int64_t{static_cast<unsigned char>(start[at])}; };
   const std::int64_t version = byte(6);

@@ -8,6 +8,7 @@
 
 #include "fastshard/format/inflate.hpp"
 #include "fastshard/format/npy.hpp"
+#include "fastshard/format/plain_headers.hpp"
 
 namespace fastshard {
 namespace {
@@ -215,13 +216,29 @@ std::vector<ArrayInfo> parse_member(const ReadBytes& read, const Member& member,
   return arrays;
 }
 
+void refuse_other_archives(const std::vector<Member>& members) {
+  for (const Member& member : members) {
+    const std::string_view name = std::string_view(member.name).substr(member.name.rfind('/') + 1);
+    if (name == "zarr.json" || name == ".zarray" || name == ".zgroup")
+      throw FormatError("it is a zipped Zarr store. Unpack it, and open the folder");
+    if (name == "data.pkl") {
+      throw FormatError(
+          "it is from torch.save, whose pickles are never loaded. Load it yourself, and pass the tensors or "
+          "save them with safetensors");
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<ArrayInfo> parse_npz(const ReadBytes& read, std::int64_t size) {
   std::vector<ArrayInfo> arrays;
   std::set<std::string> names;
   std::int64_t headers_bytes = 0;
-  for (Member& member : list_members(read_directory(read, size))) {
+  std::vector<Member> members = list_members(read_directory(read, size));
+  if (std::ranges::none_of(members, [](const Member& each) { return each.name.ends_with(".npy"); }))
+    refuse_other_archives(members);
+  for (Member& member : members) {
     // macOS adds a file of attributes for each file that it packs.
     if (member.name.ends_with('/') || member.name.starts_with("__MACOSX/")) continue;
     if (member.place.offset < 0) damaged("a member lies before the start");
@@ -249,13 +266,17 @@ std::vector<ArrayInfo> parse_npz(const ReadBytes& read, std::int64_t size) {
     }
     if (std::ssize(arrays) > max_members) throw FormatError("it has more than 10000 arrays. Stack them");
   }
-  if (arrays.empty()) throw FormatError("it is an archive without arrays. Save it with numpy.savez");
+  if (arrays.empty())
+    throw FormatError(
+        "it is an archive without arrays in .npy format. Unpack it, or save it with numpy.savez");
   return arrays;
 }
 
 std::vector<ArrayInfo> parse_arrays(const ReadBytes& read, std::int64_t size) {
   const std::string start = read(0, 4);
-  return start == "PK\3\4" || start == "PK\5\6" ? parse_npz(read, size) : parse_npy(read, size);
+  if (start == "PK\3\4" || start == "PK\5\6") return parse_npz(read, size);
+  if (std::optional<ArrayInfo> plain = parse_plain_header(read, size)) return {std::move(*plain)};
+  return parse_npy(read, size);
 }
 
 }  // namespace fastshard

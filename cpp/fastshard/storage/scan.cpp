@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <mutex>
 
+#include "fastshard/format/foreign.hpp"
 #include "fastshard/format/npy.hpp"
 #include "fastshard/format/npz.hpp"
+#include "fastshard/format/plain_headers.hpp"
 #include "fastshard/storage/remote.hpp"
 
 namespace fastshard {
@@ -74,19 +76,54 @@ ArrayInfo headerless_array(const RawFormat& raw, std::int64_t size) {
   return info;
 }
 
+[[noreturn]] void other_type(const ArrayInfo& declared, const RawFormat& raw) {
+  throw FormatError(concat("its header says that it holds ", declared.big_endian ? "big-endian " : "",
+                           name_of(declared.dtype.value_or(DType::uint8)), ", not ",
+                           raw.big_endian ? "big-endian " : "", name_of(raw.dtype),
+                           ". Leave out raw_dtype and raw_offset, and convert with Field(dtype=...)"));
+}
+
+// Some headers are known, and must not pass for data just because the type was given.
+ArrayInfo raw_array(RawFormat raw, const std::string& path, const ReadBytes& read, std::int64_t size) {
+  if (raw.offset != 0 || raw.from_start) {
+    std::optional<ArrayInfo> tokens;
+    try {
+      tokens = parse_llmc(read, size);
+    } catch (const FormatError&) {  // NOLINT(bugprone-empty-catch): the user's layout is then the only one.
+    }
+    if (tokens && tokens->offset == raw.offset && tokens->item_size != size_of(raw.dtype))
+      other_type(*tokens, raw);
+    return headerless_array(raw, size);
+  }
+  const std::optional<ArrayInfo> declared = parse_plain_header(read, size);
+  if (!declared) {
+    const Foreign* foreign = size_of(raw.dtype) > 1 ? foreign_format(read(0, foreign_magic_bytes)) : nullptr;
+    if (foreign != nullptr && foreign->is_suffix_of(path))
+      throw FormatError(concat("it is ", foreign->what, ", not bare numbers. ", foreign->remedy));
+    return headerless_array(raw, size);
+  }
+  const bool alike =
+      declared->dtype == raw.dtype || (declared->dtype == DType::uint32 && raw.dtype == DType::int32);
+  if (!alike || (raw.big_endian && !declared->big_endian)) other_type(*declared, raw);
+  raw.offset = declared->offset;
+  raw.big_endian = declared->big_endian;
+  if (!raw.shape) raw.shape = Shape(declared->shape.begin() + 1, declared->shape.end());
+  return headerless_array(raw, declared->offset + element_count(declared->shape) * declared->item_size);
+}
+
 void parse_file(ScannedFile& scanned, const std::string& start, const ReadBytes& read_more,
                 const std::optional<RawFormat>& raw) {
   const std::int64_t size = scanned.file.stamp.size;
   scanned.headerless = raw && raw->offset && !is_for_the_parser(scanned.file.path, start);
-  if (raw && scanned.headerless) {
-    scanned.arrays.push_back(headerless_array(*raw, size));
-    return;
-  }
   const ReadBytes read = [&](std::int64_t offset, std::int64_t wanted) {
     wanted = std::min(wanted, size - offset);
     if (wanted <= 0) return std::string();
     return offset + wanted <= std::ssize(start) ? start.substr(offset, wanted) : read_more(offset, wanted);
   };
+  if (raw && scanned.headerless) {
+    scanned.arrays.push_back(raw_array(*raw, scanned.file.path, read, size));
+    return;
+  }
   scanned.arrays = parse_arrays(read, size);
   scanned.warning = check_for_later_arrays(scanned, read);
   for (ArrayInfo& info : scanned.arrays) {

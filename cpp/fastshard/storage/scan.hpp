@@ -17,6 +17,7 @@ struct RawFormat {
   bool big_endian = false;
   std::optional<Shape> shape;
   std::optional<std::int64_t> offset = 0;  // Bytes to skip. Absent if all files must have NumPy's header.
+  bool from_start = false;  // With an offset of 0, a known header is data too, and is not skipped.
 };
 
 struct ScannedFile {

@@ -118,8 +118,10 @@ void ShardSet::add_files(const Source& source, const Source::Files& group, const
       }
     }
   }
-  if (source.raw && source.raw->offset > 0)
-    digest = digest_of(concat(source.raw->offset.value_or(0)), digest);
+  const std::int64_t given = source.raw ? source.raw->offset.value_or(0) : 0;
+  // A header that is skipped gives the same data whether or not its length was given.
+  if (const std::int64_t skipped = scanned[0].headerless ? first[0].offset : given; skipped > 0)
+    digest = digest_of(concat(skipped), digest);
   fingerprint_ += digest;  // A sum, since the order of a dict's entries means nothing.
 }
 

@@ -6,8 +6,11 @@ import os
 import re
 from collections.abc import Callable
 
+from .. import _native
+from .._base.errors import FormatError
 from . import access
-from .formats import kind_of_name
+from .formats import kind_of, kind_of_name
+from .formats.kinds import stem_of_piece
 from .globs import NUMPY_SUFFIXES, Listings, NaturalKey, has_wildcard, natural_key, refuse_dangling
 from .manifest import MANIFEST_SUFFIX, UNFINISHED_SUFFIX, ShardName
 from .paths import FileName
@@ -79,6 +82,8 @@ class Finder:
             files = self._search(item, self._other_formats, raw)
             _refuse_mixture(item, files)
         if not files and len(self.problems) == known_problems:
+            files = self._by_prefix(item, raw) or ([] if raw else self._by_content(item))
+        if not files and len(self.problems) == known_problems:
             raise FileNotFoundError(self._explain_nothing(item, raw))
         return files
 
@@ -101,6 +106,7 @@ class Finder:
         # An .idx is Megatron's only beside its .bin, and a .bin without one must not be left out unnoticed.
         indexes = {name[:-4] for name in matches if kind_of_name(name) == "Megatron"}
         tokens = {name[:-4] for name in matches if name.endswith(".bin")}
+        tokens = {stem if stem in indexes else stem_of_piece(f"{stem}.bin") or stem for stem in tokens}
         names = []
         for name in matches:
             kind = kind_of_name(name)
@@ -113,6 +119,49 @@ class Finder:
                 names.append(name)
         names.sort(key=lambda name: (natural_key(os.path.splitext(name)[0]), name))
         return [FileName(folder, name) for name in names]
+
+    def _by_prefix(self, item: str, raw: bool) -> list[FileName]:
+        """Megatron names a corpus without a suffix."""
+        folder, stem = os.path.split(item)
+        if (
+            has_wildcard(stem)
+            or self.listings.is_folder(item)
+            or not self.listings.has_file(folder, f"{stem}.idx")
+        ):
+            return []
+        bare = raw and self.listings.has_file(folder, f"{stem}.bin")
+        return [FileName(folder, f"{stem}.bin" if bare else f"{stem}.idx")]
+
+    def _all_files(self, folder: str, pattern: str) -> list[FileName]:
+        names = []
+        for name in self.listings.matches(folder, pattern):
+            # A dangling link among the data is an error, and one beside it is not.
+            is_data = name.lower().endswith((".wav", ".bin", ".img"))
+            if self.is_file(folder, name) if is_data else self.listings.kind(folder, name) == "file":
+                names.append(name)
+        names.sort(key=lambda name: (natural_key(os.path.splitext(name)[0]), name))
+        return [FileName(folder, name) for name in names]
+
+    def _by_content(self, item: str) -> list[FileName]:
+        """WAV, llm.c and NIfTI pairs, whose suffixes other data has too. Foreign formats are named."""
+        by_suffix: dict[str, list[FileName]] = {}
+        for file in self._search(item, self._all_files, raw=False):
+            by_suffix.setdefault(os.path.splitext(file.name)[1].lower(), []).append(file)
+        if (voxels := by_suffix.get(".img")) and kind_of(voxels[0].path):
+            return voxels
+        plain = by_suffix.get(".wav") or by_suffix.get(".bin")
+        files = plain or max(by_suffix.values(), key=len, default=None)
+        if not files or not access.size_of(path := files[0].path):
+            return []
+        try:
+            _native.describe_file(os.fsencode(path), None, access.objects_among([path]))
+        except FormatError as error:
+            if "raw_dtype" in str(error) or (
+                self.listings.is_folder(item) and self.listings.subfolders(item, "*")
+            ):
+                return []
+            raise FileNotFoundError(f"{item} holds no data files that are read. {error}") from None
+        return plain or []
 
     def _explain_nothing(self, item: str, raw: bool) -> str:
         if not self.listings.is_folder(item):
@@ -127,7 +176,9 @@ class Finder:
         if self.listings.subfolders(item, "*"):
             return f"{item} holds no data files; to search its subfolders, use '{item}/**'"
         return f"{item} holds no data files" + (
-            "" if raw else " of a known format; for headerless files give raw_dtype"
+            ""
+            if raw
+            else " of a known format; for bare numbers give raw_dtype, and raw_offset to skip a header"
         )
 
     def _matches(self, folder: str, pattern: str, raw: bool) -> list[FileName]:

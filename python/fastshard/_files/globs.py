@@ -97,6 +97,20 @@ class Listings:
             "file" if stat.S_ISREG(status.st_mode) else "folder" if stat.S_ISDIR(status.st_mode) else "other"
         )
 
+    def has_file(self, folder: str, name: str) -> bool:
+        """For a file that may lie beside a source's. If the folder was listed, its absence costs no call."""
+        if (
+            not access.is_remote(folder)
+            and folder in self._folders
+            and name not in self._folders[folder].entries
+        ):
+            return False
+        with contextlib.suppress(
+            PermissionError
+        ):  # So a store answers for an absent key, if it may not be listed.
+            return self.kind(folder, name) == "file"
+        return False
+
     def _is_pattern(self, path: str) -> bool:
         """Asking a store for what is almost surely a pattern would be a waste, or be denied."""
         return access.is_remote(path) and "*" in path and session().is_unknown(path)

@@ -13,6 +13,7 @@ class Raw(NamedTuple):
     big_endian: bool
     shape: tuple[int, ...] | None
     offset: int | None  # None if the type is only for untyped arrays, and every file must have a header.
+    from_start: bool = False  # An offset of 0 was given, so that a WAV or llm.c header is data too.
 
 
 BFLOAT16_BY_MANIFEST = Raw("bfloat16", False, None, None)
@@ -55,6 +56,7 @@ class RawOptions:
             getattr(dtype, "str", str(dtype)).startswith(">"),
             None if shape is None else _shape(shape),
             0 if offset is None else check.integer(offset, "raw_offset", 0),
+            offset is not None and int(offset) == 0,
         )
 
     def arguments_for(self, name: str | None) -> dict[str, Any]:

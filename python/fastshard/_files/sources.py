@@ -17,6 +17,7 @@ from .objects import Session, active_session
 from .pairing import are_paired, is_unordered
 from .paths import FileName, PathLike, absolute_path, source_path
 from .raw import BFLOAT16_BY_MANIFEST, Raw, RawOptions
+from .token_files import check_token_files
 from .written_arrays import group_by_array
 
 __all__ = ["Found", "PathLike", "Search", "Source", "absolute_path", "find_arrays", "find_files"]
@@ -142,6 +143,7 @@ class Search:
         if not files and not self.problems:
             argument = "source" if key is None else f"source[{key!r}]"
             raise FileNotFoundError(f"{argument} names no data files, only {items[0]} and its like")
+        check_token_files(files, self._raw.of(key), self._listings)
         arrays = self._group(files)
         # `*.image.npy` picks one array out of a set, and then needs no name.
         if len(arrays) == 1 and not has_folder:

@@ -19,6 +19,7 @@ from .description import (
     Refused,
     Shape,
     chunked,
+    contiguous,
     element,
     grid_of,
     table_of,
@@ -30,7 +31,7 @@ _BUILT_IN_CODECS = (0, 1, 2, 4, 5)
 _DELTA, _TRUNCATE = 3, 4
 _ZEROS, _NANS, _UNINITIALISED = 0x81, 0x82, 0x84  # The top byte of an offset that stands for no bytes.
 _DAMAGED = "its Blosc2 frame is damaged or cut short. Copy the file again"
-_REMEDY = "Write it again with blosc2.asarray(array, urlpath=...) and the default settings"
+_REMEDY = "Write it again, as with: blosc2.asarray(blosc2.open(IN)[...], urlpath=OUT)"
 
 
 def _unpack(stream: io.BytesIO, form: str) -> Any:
@@ -85,6 +86,8 @@ class B2nd(Container):
         ):
             raise Refused(f"it needs Blosc's delta filter or a plugin, which are not read. {_REMEDY}")
         dtype, shape, piece, block = _read_array_layer(layers[b"b2nd"], item_size)
+        if 0 in shape:
+            return contiguous(self.path, dtype, shape)
         described, chunking = chunked(self.path, dtype, shape, block, [Filter("blosc")])
         chunking.piece, chunking.index = piece, "blosc_blocks"
         count = math.prod(grid_of(shape, piece))

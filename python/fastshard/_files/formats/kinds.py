@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
+import zlib
 
 from .. import access
 from ..raw import Raw
@@ -26,6 +29,15 @@ _MAGICS = {
     "TIFF": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
     "Megatron": (MEGATRON_MAGIC,),
 }
+_NIFTI_MAGICS = (b"\x5c\1\0\0", b"\0\0\1\x5c", b"\x1c\2\0\0", b"\0\0\2\x1c")  # The header's size.
+_SIGNATURES = {  # Too weak to go by without the name.
+    "NIfTI": (0, (*_NIFTI_MAGICS, b"\x1f\x8b")),
+    "Blosc2": (2, (b"b2frame",)),
+    "safetensors": (8, (b"{",)),
+}
+_OF_A_PAIR = re.compile(r"(.*\.)(hdr|img)((?:\.gz)?)", re.IGNORECASE | re.DOTALL)
+# As Pythia's are named, and as `split` names them.
+_PIECE = re.compile(r"(.+?)(?:-[0-9]+-of-[0-9]+\.bin|\.bin[._-]?(?:part[._-]?)?(?:[0-9]+|[a-f][a-z]))")
 # The core reads these, or says what went wrong with the download.
 _FOR_THE_CORE = (b"\x93NUMPY", b"PK\3\4", b"version https://git-lfs", b"<!DOCTYPE", b"<!doctype", b"<html")
 
@@ -38,12 +50,38 @@ def is_zarr(folder: str) -> bool:
     return any(access.is_file(os.path.join(folder, name)) for name in access.ZARR_MARKERS)
 
 
+def stem_of_piece(name: str) -> str | None:
+    """If it is named like a piece of a .bin file, that file's name without the suffix."""
+    return match[1] if (match := _PIECE.fullmatch(name)) else None
+
+
+def pair_of(path: str) -> tuple[str, str] | None:
+    """If it is named like one of a NIfTI pair, the header and the voxels."""
+    if not (match := _OF_A_PAIR.fullmatch(path)):
+        return None
+    header, voxels = ("HDR", "IMG") if match[2].isupper() else ("hdr", "img")
+    return match[1] + header + match[3], match[1] + voxels + match[3]
+
+
+def _is_nifti_pair(path: str) -> bool:
+    """ENVI and others use the same suffixes."""
+    if not (pair := pair_of(path)) or not access.is_file(pair[0]):
+        return False
+    with access.open_file(pair[0]) as file:
+        start = file.read(1024)
+    if start.startswith(b"\x1f\x8b"):
+        with contextlib.suppress(zlib.error):
+            start = zlib.decompressobj(31).decompress(start, 4)
+    return start.startswith(_NIFTI_MAGICS)
+
+
 def has_signature(path: str) -> bool:
     """Whether both its name and its first bytes say that it has a header."""
-    if (kind := kind_of_name(path)) in (None, "Megatron") or access.is_folder(path):
+    if (kind := kind_of_name(path)) is None or access.is_folder(path):
         return access.is_folder(path)
+    offset, magics = _SIGNATURES.get(kind, (0, (HDF5_MAGIC, *_MAGICS.get(kind, ()))))
     with access.open_file(path) as file:
-        return file.read(32).startswith((HDF5_MAGIC, *_MAGICS.get(kind or "", ())))
+        return file.read(32).startswith(magics, offset)
 
 
 def kind_of(path: str) -> str | None:
@@ -62,7 +100,7 @@ def kind_of(path: str) -> str | None:
             return "NetCDF" if kind == "HDF5" and named == "NetCDF" else kind
     if path.endswith(".bin") and access.is_file(path[:-4] + ".idx"):
         return "Megatron"
-    return named
+    return "NIfTI" if _is_nifti_pair(path) else named
 
 
 def is_described(path: str, raw: Raw | None) -> bool:

@@ -3,16 +3,71 @@
 from __future__ import annotations
 
 import os
+import re
+import shlex
 import struct
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import access
 from .description import Container, Description, Refused, contiguous
-from .kinds import MEGATRON_MAGIC
+from .kinds import MEGATRON_MAGIC, stem_of_piece
 
-_HEADER = struct.Struct("<9sQBQQ")
-_TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
+_HEADER = struct.Struct("<9sQBQ")
+_TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}
+_FLOATS = (6, 7)  # Forks disagree on which is which, so the size of the data decides.
+
+
+class Index(NamedTuple):
+    code: int
+    last_start: int  # In bytes.
+    last_length: int  # In tokens.
+
+    def dtype(self, size: int) -> np.dtype[Any]:
+        """`size` is that of the .bin."""
+        if self.code in _FLOATS:
+            return np.dtype("<f8" if size == self.last_start + 8 * self.last_length else "<f4")
+        return np.dtype(_TYPES[self.code])
+
+
+def read_index(path: str) -> Index | None:
+    """None if it is some other index."""
+    with access.open_file(path) as file:
+        magic, version, code, sequences = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
+        if (magic, version) != (MEGATRON_MAGIC, 1) or code not in (*_TYPES, *_FLOATS):
+            return None
+        size = access.size_of(path)
+        # fairseq's has the same magic, and no count or list of documents.
+        lengths = _HEADER.size + (0 if size == _HEADER.size + 12 * sequences else 8)
+        if lengths + 12 * sequences > size:
+            raise Refused("its index is cut short. Copy the file again")
+        if not sequences:
+            return Index(code, 0, 0)
+        (length,) = struct.unpack("<i", access.read_at(file, lengths + 4 * sequences - 4, 4))
+        (start,) = struct.unpack("<q", access.read_at(file, lengths + 12 * sequences - 8, 8))
+    return Index(code, start, length)
+
+
+def pieces_of(stem: str) -> list[str]:
+    """The names of the pieces into which a .bin was cut, in order."""
+    folder, base = os.path.split(stem)
+    names: Iterable[str] = access.names_in(folder) if access.can_list(folder) else ()
+    return sorted((name for name in names if stem_of_piece(name) == base), key=lambda name: (len(name), name))
+
+
+def how_to_join(stem: str) -> str:
+    base = os.path.basename(stem)
+    if access.is_file(stem + ".bin"):
+        return f"Open {base}.idx"
+    names = pieces_of(stem)
+    words = shlex.join(names) or "PIECES"
+    if len(names) > 3 and len(set(map(len, names))) == 1 and re.fullmatch(r"[\w.-]+", base):
+        words = "".join(letters[0] if len(set(letters)) == 1 else "?" for letters in zip(*names))
+    return (
+        f"Join all pieces in their folder with `cat {words} > {shlex.quote(base)}.bin`, and open {base}.idx"
+    )
 
 
 class Megatron(Container):
@@ -21,21 +76,17 @@ class Megatron(Container):
 
     def describe(self, name: str) -> Description:
         stem = os.path.splitext(self.path)[0]
-        index = stem + ".idx" if self.path.endswith(".bin") else self.path
-        with access.open_file(index) as file:
-            magic, version, code, sequences, _ = _HEADER.unpack(file.read(_HEADER.size))
-            if (magic, version) != (MEGATRON_MAGIC, 1) or code not in _TYPES:  # Forks disagree on the floats.
-                raise Refused(
-                    "it is no Megatron index of version 1 with integers. Open the .bin with raw_dtype"
-                )
-            if _HEADER.size + 12 * sequences > access.size_of(index):
-                raise Refused("its index is cut short. Copy the file again")
-            dtype, end = np.dtype(_TYPES[code]), 0
-            if sequences:
-                (length,) = struct.unpack("<i", access.read_at(file, _HEADER.size + 4 * sequences - 4, 4))
-                (start,) = struct.unpack("<q", access.read_at(file, _HEADER.size + 12 * sequences - 8, 8))
-                end = start + length * dtype.itemsize
-        if (size := access.size_of(stem + ".bin")) != end:
+        if (index := read_index(stem + ".idx" if self.path.endswith(".bin") else self.path)) is None:
+            raise Refused(
+                "its index is not in Megatron's mmap format of version 1. Open the .bin with raw_dtype, the "
+                "type of its tokens"
+            )
+        if not access.is_file(stem + ".bin"):
+            if pieces_of(stem):
+                raise Refused(f"its tokens are cut into pieces at arbitrary bytes. {how_to_join(stem)}")
+            raise Refused(f"its tokens, {stem}.bin, are missing. Put that file beside it")
+        dtype = index.dtype(size := access.size_of(stem + ".bin"))
+        if (end := index.last_start + index.last_length * dtype.itemsize) != size:
             raise Refused(
                 f"its index lists {end} bytes of tokens, but {stem}.bin has {size}. Copy both again"
             )

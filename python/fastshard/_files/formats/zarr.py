@@ -21,7 +21,7 @@ from ..objects import in_parallel, session
 from . import cf
 from .description import MAX_METADATA_BYTES, Container, Description, Refused, Shape, grid_of
 from .kinds import is_zarr
-from .zarr_metadata import describe_v2, describe_v3
+from .zarr_metadata import describe_v2, describe_v3, named
 
 _MAX_NODES = 100_000
 _MAX_UNLISTED_PIECES = 200_000
@@ -169,19 +169,22 @@ class Zarr(Container):
     def describe(self, name: str) -> Description:
         node = self._node(name)
         if node.version == 2:
-            described, chunking = describe_v2(os.path.join(node.folder, ".zarray"), node.metadata)
-            prefix, separator = [], node.metadata.get("dimension_separator") or "."
+            described, chunking = describe_v2(
+                os.path.join(node.folder, ".zarray"), node.metadata, node.attributes
+            )
+            prefix, separator = [], node.metadata.get("dimension_separator")
         else:
             described, chunking = describe_v3(os.path.join(node.folder, "zarr.json"), node.metadata)
-            keys = node.metadata["chunk_key_encoding"]
-            if keys["name"] not in ("default", "v2"):
-                raise Refused(
-                    f"its chunk key encoding {keys['name']!r} is not read. Write it with the default"
-                )
-            prefix = ["c"] if keys["name"] == "default" else []
-            separator = keys.get("configuration", {}).get("separator", "/" if prefix else ".")
+            ((keys, settings),) = named([node.metadata["chunk_key_encoding"]])
+            if keys not in ("default", "v2"):
+                raise Refused(f"its chunk key encoding {keys!r} is not read. Write it with the default")
+            prefix = ["c"] if keys == "default" else []
+            separator = settings.get("separator", "/" if prefix else ".")
         grid = grid_of(described.shape, chunking.piece)
-        numbers, described.parts = _list_pieces(node.folder, prefix, separator, grid)
+        numbers, described.parts = _list_pieces(node.folder, prefix, separator or ".", grid)
+        if not (numbers or separator) and len(grid) > 1 and access.can_list(node.folder):
+            # Nested stores from before zarr 2.8 do not say that they are.
+            numbers, described.parts = _list_pieces(node.folder, prefix, "/", grid)
         if len(numbers) < math.prod(grid):
             chunking.table = {"numbers": np.array(numbers, np.int64)}
         if self._unpack and node.dimensions is not None:

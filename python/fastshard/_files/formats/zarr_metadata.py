@@ -19,6 +19,7 @@ from .description import (
 )
 
 _CODECS = ("blosc", "zstd", "gzip", "zlib", "lz4", "crc32c", "fletcher32")
+_FIELDS = ("attributes", "chunk_grid", "chunk_key_encoding", "data_type")  # Those that may be objects.
 _REMEDY = "Write it again with zarr's default codecs"
 
 
@@ -26,6 +27,11 @@ def _shape(values: Any) -> Shape:
     if not all(type(value) is int and value >= 0 for value in values):
         raise Refused(f"its shape {values} is damaged. Write it again")
     return tuple(values)
+
+
+def _chunk_shape(values: Any, shape: Shape) -> Shape:
+    """An empty array may have empty chunks."""
+    return tuple(max(each, 1) for each in _shape(values)) if 0 in shape else _shape(values)
 
 
 def _dtype(name: Any) -> np.dtype[Any]:
@@ -43,15 +49,18 @@ def _fill(value: Any, dtype: np.dtype[Any]) -> bytes:
         return real + imaginary
     if isinstance(value, str) and value.startswith("0x"):
         return int(value, 16).to_bytes(dtype.itemsize, "little")
-    return element(np.array(float(value) if isinstance(value, str) else value or 0, dtype).reshape(()), dtype)
+    if isinstance(value, str):
+        value = int(value) if dtype.kind in "iu" and value.lstrip("-").isdigit() else float(value)
+    return element(np.array(0 if value is None else value, dtype).reshape(()), dtype)
 
 
-def _filters(name: str, settings: dict[str, Any]) -> list[Filter]:
+def _filters(name: str, settings: dict[str, Any], item_size: int) -> list[Filter]:
+    """`item_size` is for a shuffle that states none."""
     name = name.removeprefix("numcodecs.")
     if name == "bitround":  # It only loses bits when writing.
         return []
     if name == "shuffle":
-        return [Filter("shuffle", max(int(settings.get("elementsize", 4)), 1))]
+        return [Filter("shuffle", max(int(settings.get("elementsize", item_size)), 1))]
     if settings.get("cname") == "snappy":
         name = "blosc with snappy"
     if settings.get("location") == "start":
@@ -61,18 +70,38 @@ def _filters(name: str, settings: dict[str, Any]) -> list[Filter]:
     return [Filter(name)]
 
 
-def describe_v2(path: str, metadata: dict[str, Any]) -> tuple[Description, Chunking]:
+def _size_for_zero(metadata: dict[str, Any], attributes: dict[str, Any], item_size: int) -> int:
+    """netCDF-C shuffles by the type's size and records 0, which to numcodecs means no shuffle."""
+    marked = any(key.lower().startswith("_nczarr") for key in (*metadata, *attributes))
+    if marked or list(metadata)[:3] == ["zarr_format", "shape", "dtype"]:  # Only it writes this order.
+        return item_size
+    if "_ARRAY_DIMENSIONS" in attributes and item_size > 1:
+        raise Refused(
+            f"its shuffle has the elementsize 0, on which writers disagree. In its .zarray, make that "
+            f"{item_size} if netCDF wrote the data, and otherwise 1"
+        )
+    return 1
+
+
+def describe_v2(
+    path: str, metadata: dict[str, Any], attributes: dict[str, Any]
+) -> tuple[Description, Chunking]:
     dtype, shape = _dtype(metadata["dtype"]), _shape(metadata["shape"])
     codecs = [*(metadata.get("filters") or ()), metadata.get("compressor")]
-    filters = [each for codec in codecs if codec for each in _filters(codec["id"], codec)]
-    described, chunking = chunked(path, dtype, shape, _shape(metadata["chunks"]), filters)
+    filters = []
+    for codec in filter(None, codecs):
+        if codec["id"] == "shuffle" and int(codec.get("elementsize", 4)) == 0:
+            filters.append(Filter("shuffle", _size_for_zero(metadata, attributes, dtype.itemsize)))
+        else:
+            filters += _filters(codec["id"], codec, 4)
+    described, chunking = chunked(path, dtype, shape, _chunk_shape(metadata["chunks"], shape), filters)
     if metadata.get("order") == "F":
         described.strides = dense_strides(chunking.chunk, dtype.itemsize, range(len(shape))[::-1])
     chunking.fill = _fill(metadata.get("fill_value"), dtype)
     return described, chunking
 
 
-def _named(codecs: list[Any]) -> list[tuple[str, dict[str, Any]]]:
+def named(codecs: list[Any]) -> list[tuple[str, dict[str, Any]]]:
     return [
         (each, {}) if isinstance(each, str) else (each["name"], each.get("configuration", {}))
         for each in codecs
@@ -80,7 +109,7 @@ def _named(codecs: list[Any]) -> list[tuple[str, dict[str, Any]]]:
 
 
 def _read_sharding(settings: dict[str, Any], chunking: Chunking) -> None:
-    index = _named(settings["index_codecs"])
+    index = named(settings["index_codecs"])
     names = [name for name, _ in index]
     if names not in (["bytes"], ["bytes", "crc32c"]) or index[0][1].get("endian") == "big":
         raise Refused(f"its shards' indexes are encoded with {names}, which is not read. {_REMEDY}")
@@ -94,11 +123,14 @@ def describe_v3(path: str, metadata: dict[str, Any]) -> tuple[Description, Chunk
         raise Refused(f"its chunk grid {grid['name']!r} is not read. Write it again with regular chunks")
     if metadata.get("storage_transformers"):
         raise Refused(f"it has storage transformers, which are not read. {_REMEDY}")
-    piece = chunk = _shape(grid["configuration"]["chunk_shape"])
-    codecs, sharding = _named(metadata["codecs"]), None
+    for key, value in metadata.items():
+        if key not in _FIELDS and isinstance(value, dict) and value.get("must_understand", True):
+            raise Refused(f"it needs the Zarr extension {key!r}, which is not read. {_REMEDY}")
+    piece = chunk = _chunk_shape(grid["configuration"]["chunk_shape"], shape)
+    codecs, sharding = named(metadata["codecs"]), None
     if [name for name, _ in codecs] == ["sharding_indexed"]:
         sharding = codecs[0][1]
-        codecs, chunk = _named(sharding["codecs"]), _shape(sharding["chunk_shape"])
+        codecs, chunk = named(sharding["codecs"]), _shape(sharding["chunk_shape"])
     order, filters = list(range(len(shape))), []
     for name, settings in codecs:
         if name == "transpose" and sorted(settings["order"]) == sorted(order):
@@ -106,9 +138,11 @@ def describe_v3(path: str, metadata: dict[str, Any]) -> tuple[Description, Chunk
         elif name == "bytes":
             dtype = dtype.newbyteorder(">" if settings.get("endian") == "big" else "<")
         elif name == "sharding_indexed":
-            raise Refused(f"its shards are nested, or encoded as wholes, which is not read. {_REMEDY}")
+            raise Refused(
+                f"its shards are nested, or transposed or encoded as wholes, which is not read. {_REMEDY}"
+            )
         else:
-            filters += _filters(name, settings)
+            filters += _filters(name, settings, dtype.itemsize)
     described, chunking = chunked(path, dtype, shape, chunk, filters)
     described.strides = dense_strides(chunk, dtype.itemsize, order)
     chunking.fill = _fill(metadata["fill_value"], dtype)
