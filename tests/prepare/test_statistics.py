@@ -168,6 +168,10 @@ rank = 0 if os.fork() else 1 if os.fork() else 2
 dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=3)
 data = fs.Dataset(folder)
 fs.statistics(data, labels=True, nodata=3, distributed=True).save(f"{folder}/{rank}.json")
+windows = fs.Dataset(folder, window=8, patches=fs.Tiles((16, 20)))
+options = {"nodata": 3, "joint": True}
+shared = fs.statistics(windows, distributed=True, **options)
+assert rank > 0 or shared.to_dict() == fs.statistics(windows, **options).to_dict()
 with pytest.raises(RuntimeError, match="disagree"):
     fs.statistics(data, nodata=rank, distributed=True)
 if rank == 0:

@@ -73,7 +73,7 @@ def test_a_file_with_other_channels_is_no_scene(run):
     assert "rows_2.npy" in run("stats rows_*.npy", 1)
 
 
-@pytest.mark.parametrize("patches", [fs.Tiles(32, stride=24), fs.Patches(16, 50)])
+@pytest.mark.parametrize("patches", [fs.Tiles(32, edge="pad"), fs.Patches(16, 50)])
 def test_statistics_are_those_of_the_patches(run, patches):
     data = fs.Dataset("image_*.npy", fs.Field(pad=np.nan), sample_axis=None, patches=patches)
     values = np.stack([data[index].numpy() for index in range(len(data))]).astype(float)

@@ -2,14 +2,14 @@
 // being assembled and being summed.
 #include "fastshard/prepare/statistics.hpp"
 
-#include <bit>
-#include <cmath>
 #include <mutex>
 
 #include "fastshard/kernels/dispatch.hpp"
 #include "fastshard/kernels/float_mode.hpp"
 #include "fastshard/pipeline/loader.hpp"
+#include "fastshard/prepare/column.hpp"
 #include "fastshard/prepare/label_counts.hpp"
+#include "fastshard/prepare/narrowing.hpp"
 #include "fastshard/storage/remote.hpp"
 
 namespace fastshard {
@@ -17,6 +17,7 @@ namespace {
 
 constexpr std::int64_t batch_values = 1 << 17;
 constexpr std::int64_t min_section_steps = 16;
+constexpr std::int64_t fed_ahead = 8;          // Batches.
 constexpr std::int64_t max_moments = 1 << 18;  // Of all sections, unless the channels alone are that many.
 
 // A field's batches are shaped (any, channels, inner).
@@ -46,132 +47,208 @@ std::vector<Channels> channels_of(const Dataset& dataset) {
   return fields;
 }
 
-// Every thread may be in another compressed member, and all of those must stay inflated.
-std::int64_t threads_that_fit(const View& view, const StatisticsOptions& options) {
-  const Assembler assembler(view, {}, select_kernels(), AccessPattern{});
-  const std::int64_t each =
-      (32 << 20) + 4 * assembler.costs().sample_bytes + assembler.costs().least_cache_bytes;
-  return std::clamp<std::int64_t>(options.memory / each, 1, std::max(options.threads, 1));
-}
+// How a view's samples come.
+struct Form {
+  Form(const View& view, const StatisticsOptions& options) : fields(channels_of(*view.datasets().at(0))) {
+    for (const auto& dataset : view.datasets()) {
+      is_even = is_even && channels_of(*dataset) == fields;
+      footprints.push_back(footprints_of(*dataset));
+      if (options.joint) joint_masks.emplace_back(*dataset);
+    }
+    for (const Channels& field : fields) values += field.values;
+  }
 
-float from_float16(std::uint16_t bits) {
-  const std::uint32_t magnitude = (bits & 0x7FFFU) << 13;
-  const std::uint32_t special = magnitude >= 0x0F800000 ? 0x7F800000 : 0;  // Infinity or NaN.
-  const auto scaled = std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) * 0x1p112F);
-  return std::bit_cast<float>(scaled | special | (bits & 0x8000U) << 16);
+  std::vector<Channels> fields;
+  bool is_even = true;
+  std::int64_t values = 0;
+  std::vector<std::vector<Footprint>> footprints;  // This and the next by dataset.
+  std::vector<JointMask> joint_masks;
+};
+
+// What all threads share.
+struct Job {
+  Job(const View& given, const StatisticsOptions& wanted, Form form)
+      : view(View(given).drawn_for(0, false, 0)),
+        options(wanted),
+        whole(std::move(form)),
+        coverage(Coverage::of(given, wanted.drawn)),
+        narrow_view(coverage ? narrowed(*coverage) : std::nullopt) {
+    if (narrow_view) narrow.emplace(*narrow_view, options);
+    if (narrow && !narrow->is_even) {
+      narrow.reset();
+      narrow_view.reset();
+    }
+  }
+
+  View view;
+  const StatisticsOptions& options;
+  Form whole;
+  std::unique_ptr<const Coverage> coverage;  // Null if everything counts.
+  std::optional<View> narrow_view;           // Read in place of `view`, by the samples' numbers.
+  std::optional<Form> narrow;
+};
+
+// Every thread may be in another compressed member, and all of those must stay inflated.
+std::int64_t threads_that_fit(const Job& job) {
+  const Assembler assembler(job.view, {}, select_kernels(), AccessPattern{});
+  const std::int64_t masked = job.coverage || job.options.joint ? job.whole.values * 8 : 0;
+  const std::int64_t each =
+      (32 << 20) + 4 * assembler.costs().sample_bytes + assembler.costs().least_cache_bytes + masked;
+  return std::clamp<std::int64_t>(job.options.memory / each, 1, std::max(job.options.threads, 1));
 }
 
 // Sums the batches of one thread.
 class Worker {
  public:
-  Worker(const std::vector<Channels>& fields, const StatisticsOptions& options)
-      : fields_(fields), options_(options), labels_(fields.size()) {}
+  explicit Worker(const Job& job) : job_(job), columns_(job.whole.fields.size()), labels_(columns_.size()) {
+    if (job.coverage) cursor_.emplace(*job.coverage);
+    for (const StatisticsOptions::PerField& field : job.options.fields) nodata_.push_back(field.nodata);
+  }
 
   const std::vector<LabelCounts>& labels() const { return labels_; }
 
-  void add(const Batch& batch, std::span<Moments> moments) {
-    const DefaultFloatMode mode;
-    for (std::size_t field = 0; field < fields_.size(); ++field) {
-      const Piece piece{field, batch.buffers[field].get(),
-                        static_cast<std::size_t>(batch.size * fields_[field].values),
-                        moments.first(fields_[field].count)};
-      add_piece(piece);
-      moments = moments.subspan(fields_[field].count);
-    }
+  // The batch holds the view's samples from `first` on.
+  void add(const Batch& batch, std::int64_t first, std::span<Moments> moments) {
+    data_.clear();
+    for (const Buffer& buffer : batch.buffers) data_.push_back(buffer.get());
+    add_samples(job_.narrow ? *job_.narrow : job_.whole, first, batch.size, moments);
+    for (const std::int64_t index : std::exchange(lacking_, {})) add_alone(index, moments);
   }
 
  private:
-  struct Piece {
-    std::size_t field;
-    const void* data;
-    std::size_t size;
-    std::span<Moments> moments;
-  };
+  void add_alone(std::int64_t index, std::span<Moments> moments) {
+    const Assembler& assembler = job_.coverage->assembler();
+    alone_.resize(data_.size());
+    for (std::size_t field = 0; field < data_.size(); ++field) {
+      alone_[field].resize(assembler.types()[field].bytes());
+      data_[field] = alone_[field].data();
+    }
+    assembler.read({&index, 1}, data_, epoch_key(0, 0, Purpose::augmentation));
+    add_samples(job_.whole, index, 1, moments);
+  }
 
-  void add_piece(const Piece& piece) {
-    switch (fields_[piece.field].dtype) {
-      case DType::boolean:
-        return widen<std::uint8_t>(piece, floats_, [](std::uint8_t byte) { return byte != 0; });
-      case DType::int8:
-        return widen<std::int8_t>(piece, floats_);
-      case DType::uint8:
-        return widen<std::uint8_t>(piece, floats_);
-      case DType::int16:
-        return widen<std::int16_t>(piece, floats_);
-      case DType::uint16:
-        return widen<std::uint16_t>(piece, floats_);
-      case DType::int32:
-        return widen<std::int32_t>(piece, doubles_);
-      case DType::uint32:
-        return widen<std::uint32_t>(piece, doubles_);
-      case DType::int64:
-        return widen<std::int64_t>(piece, doubles_);
-      case DType::uint64:
-        return widen<std::uint64_t>(piece, doubles_);
-      case DType::float16:
-        return widen<std::uint16_t>(piece, floats_, [](std::uint16_t bits) { return from_float16(bits); });
-      case DType::bfloat16:
-        return widen<std::uint16_t>(piece, floats_,
-                                    [](std::uint32_t bits) { return std::bit_cast<float>(bits << 16); });
-      case DType::float32:
-        return sum(piece, static_cast<const float*>(piece.data));
-      default:
-        return sum(piece, static_cast<const double*>(piece.data));
+  void add_samples(const Form& form, std::int64_t first, std::int64_t count, std::span<Moments> moments) {
+    const DefaultFloatMode mode;
+    for (std::size_t field = 0; field < columns_.size(); ++field)
+      columns_[field].load(data_[field], form.fields[field].dtype, count, form.fields[field].values);
+    if (job_.options.joint) mask_jointly(form, first, count);
+    for (std::int64_t sample = 0; cursor_ && sample < count; ++sample)
+      keep_portions(form, first + sample, sample);
+    for (std::size_t field = 0; field < columns_.size(); ++field) {
+      const Channels& channels = form.fields[field];
+      Column& column = columns_[field];
+      if (!cursor_) column.add({false, 0, count * channels.values, channels.inner});
+      for (const Column::Stretch& stretch : column.stretches()) {
+        const auto sum = [&]<class T>(std::span<T> kept) {
+          const std::span<const T> values = kept;
+          accumulate(values, stretch.inner, nodata_[field], moments.first(channels.count));
+          if (job_.options.fields[field].count_labels) labels_[field].add(values, nodata_[field]);
+        };
+        std::visit(sum, column.values_of(stretch));
+      }
+      moments = moments.subspan(channels.count);
     }
   }
 
-  template <class Stored, class Wide, class Decode = std::identity>
-  void widen(const Piece& piece, std::vector<Wide>& wide, Decode decode = {}) {
-    if (wide.size() < piece.size) wide.resize(piece.size);
-    const auto* stored = static_cast<const Stored*>(piece.data);
-    std::transform(stored, stored + piece.size, wide.begin(),
-                   [&](Stored value) { return static_cast<Wide>(decode(value)); });
-    sum(piece, wide.data());
+  void mask_jointly(const Form& form, std::int64_t first, std::int64_t count) {
+    const auto dataset_at = [&](std::int64_t at) {
+      return form.joint_masks.size() == 1 ? 0 : job_.view.pick(first + at).dataset;
+    };
+    std::vector<Values> values(columns_.size());
+    for (std::int64_t start = 0, end = 0; start < count; start = end) {
+      const std::int64_t dataset = dataset_at(end++);
+      while (end < count && dataset_at(end) == dataset) ++end;
+      for (std::size_t field = 0; field < values.size(); ++field)
+        values[field] = columns_[field].samples(start, end - start);
+      form.joint_masks[dataset].apply(values, nodata_, end - start, masks_);
+    }
   }
 
-  template <class T>
-  void sum(const Piece& piece, const T* data) {
-    const StatisticsOptions::PerField& wanted = options_.fields[piece.field];
-    const std::span<const T> values(data, piece.size);
-    accumulate(values, fields_[piece.field].inner, wanted.nodata, piece.moments);
-    if (wanted.count_labels) labels_[piece.field].add(values, wanted.nodata);
+  void keep_portions(const Form& form, std::int64_t index, std::int64_t sample) {
+    const std::vector<Footprint>& footprints = form.footprints[cursor_->move_to(index)];
+    const std::vector<Portion>& portions = cursor_->portions();
+    const auto shows = [](const Footprint& footprint, const Portion& portion) {
+      return holds(footprint.steps(), portion);
+    };
+    if (&form != &job_.whole && !std::ranges::equal(footprints, portions, shows)) {
+      lacking_.push_back(index);
+      return;
+    }
+    for (std::size_t field = 0; field < columns_.size(); ++field)
+      columns_[field].keep(sample, footprints[field], portions[field]);
   }
 
-  const std::vector<Channels>& fields_;
-  const StatisticsOptions& options_;
+  const Job& job_;
+  std::vector<Column> columns_;
   std::vector<LabelCounts> labels_;
-  std::vector<float> floats_;
-  std::vector<double> doubles_;
+  std::vector<double> nodata_;
+  std::optional<CoverageCursor> cursor_;
+  JointMask::Masks masks_;
+  std::vector<std::byte*> data_;
+  std::vector<std::int64_t> lacking_;  // Samples that count with more steps than the narrow ones.
+  std::vector<std::vector<std::byte>> alone_;
+};
+
+// The batches of one section.
+class Section {
+ public:
+  Section(const Job& job, const Loader& loader, const Route& route)
+      : job_(job),
+        route_(route),
+        fed_(route.first_step),
+        stream_(loader.start(job.narrow ? Route{} : route)) {}
+
+  // With the index of its first sample.
+  std::optional<std::pair<Batch, std::int64_t>> next() {
+    const EpochPlan& plan = *route_.plan;
+    for (; job_.narrow && fed_ < std::min(route_.end_step.value_or(0), route_.first_step + fed_ahead);
+         ++fed_) {
+      std::vector<std::int64_t> numbers;
+      for (std::int64_t index = plan.start_of(fed_), end = plan.start_of(fed_ + 1); index < end; ++index)
+        numbers.push_back(job_.view.pick(index).number);
+      stream_->feed(std::move(numbers), 0, fed_, -1);
+    }
+    std::optional<Batch> batch = stream_->next();
+    if (!batch) return std::nullopt;
+    return std::pair(std::move(*batch), plan.start_of(route_.first_step++));
+  }
+
+ private:
+  const Job& job_;
+  Route route_;
+  std::int64_t fed_;
+  std::unique_ptr<Stream> stream_;
 };
 
 }  // namespace
 
 PartialStatistics summarise(const View& view, const StatisticsOptions& options,
                             const std::function<void(std::int64_t)>& progress) {
-  const std::vector<Channels> fields = channels_of(*view.datasets().at(0));
-  for (const auto& dataset : view.datasets()) {
-    if (channels_of(*dataset) != fields)
-      refuse("Joined datasets must agree in their fields' types, shapes and layouts.");
-  }
+  Form form(view, options);
+  const std::vector<Channels> fields = form.fields;
+  if (!form.is_even) refuse("Joined datasets must agree in their fields' types, shapes and layouts.");
   if (options.fields.size() != fields.size() || options.rank < 0 || options.rank >= options.world_size) {
     refuse("Statistics need options for each of ", fields.size(),
            " fields, and a rank below the world size.");
   }
   PartialStatistics result{{}, {}, decltype(result.labels)(fields.size())};
   std::int64_t channels = 0;
-  std::int64_t values = 0;
   for (const Channels& field : fields) {
     result.channels.push_back(field.count);
     channels += field.count;
-    values += field.values;
   }
   if (view.size() == 0) return result;
+  const Job job(view, options, std::move(form));
+  const std::int64_t values = (job.narrow ? *job.narrow : job.whole).values;
   const LoaderOptions reading{.batch_size = std::max<std::int64_t>(1, batch_values / values),
                               .threads = 0,
                               .memory = options.memory,
-                              .streams = static_cast<int>(threads_that_fit(view, options))};
-  const Loader loader(view, reading);
-  const std::shared_ptr<const EpochPlan> plan = loader.plan(0);
+                              .streams = static_cast<int>(threads_that_fit(job))};
+  const Loader loader(job.narrow_view.value_or(view), reading);
+  const auto plan =
+      job.narrow ? std::make_shared<const EpochPlan>(Order{.samples = view.size(), .shuffle = false}, 0,
+                                                     Batching{1, reading.batch_size, reading.tail}, 0)
+                 : loader.plan(0);
   const std::int64_t sections = std::clamp<std::int64_t>(
       plan->steps() / min_section_steps, 1, std::clamp<std::int64_t>(max_moments / channels, 16, 4096));
   const std::int64_t first = sections * options.rank / options.world_size;
@@ -184,17 +261,17 @@ PartialStatistics summarise(const View& view, const StatisticsOptions& options,
   std::mutex mutex;
   const std::thread::id caller = std::this_thread::get_id();
   const auto work = [&] {
-    Worker worker(fields, options);
+    Worker worker(job);
     for (std::int64_t section = next++; section < end && !failed; section = next++) {
       std::vector<Moments> moments(channels);  // Apart from the others', so that no cache line is shared.
-      const auto stream =
-          loader.start({plan, plan->steps() * section / sections, plan->steps() * (section + 1) / sections});
+      Section batches(job, loader,
+                      {plan, plan->steps() * section / sections, plan->steps() * (section + 1) / sections});
       for (std::int64_t step = 0; !failed; ++step) {
         if (progress && step % 64 == 0 && std::this_thread::get_id() == caller) progress(samples);
-        const std::optional<Batch> batch = stream->next();
+        const auto batch = batches.next();
         if (!batch) break;
-        worker.add(*batch, moments);
-        samples += batch->size;
+        worker.add(batch->first, batch->second, moments);
+        samples += batch->first.size;
       }
       std::ranges::copy(moments, result.moments.begin() + (section - first) * channels);
     }

@@ -17,6 +17,8 @@ struct StatisticsOptions {
   std::int64_t memory = std::numeric_limits<std::int64_t>::max();
   std::int64_t rank = 0;
   std::int64_t world_size = 1;
+  bool joint = false;  // Whether a position that is missing in one field is skipped in all.
+  std::vector<const Dataset*> drawn = {};  // Those with random patches, whose overlaps count as they come.
 };
 
 // One rank's share of the statistics. The samples are cut into sections by their number and size alone, and
@@ -27,6 +29,7 @@ struct PartialStatistics {
   std::vector<std::map<std::int64_t, std::int64_t>> labels;  // Per field.
 };
 
+// A stored element counts once for each field, however tiles and windows overlap, and padding never.
 // `progress` is called on the calling thread with the number of samples done, and may throw.
 PartialStatistics summarise(const View& view, const StatisticsOptions& options,
                             const std::function<void(std::int64_t)>& progress = {});

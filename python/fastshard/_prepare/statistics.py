@@ -16,6 +16,7 @@ from .. import _native
 from .._base import arguments as check
 from .._base.bfloat16 import to_bfloat16, widened
 from .._data.fields import Field
+from .._data.patches import Patches
 from .._data.samples import Samples
 from .._files.reading import default_memory
 from .._system import agreement, resources
@@ -122,6 +123,7 @@ def summarise(
     *,
     nodata: Any = None,
     labels: Any = False,
+    joint: bool = False,
     num_workers: int | None = None,
     distributed: bool = False,
     progress: Callable[[int], object] = lambda _: None,
@@ -130,6 +132,7 @@ def summarise(
     if len(set(names)) < len(names):
         raise ValueError(f"the fields' keys must differ as text, got {names}")
     fields = _per_field(parts, names, nodata, labels)
+    drawn = [part.native for part in parts if isinstance(part.patches, Patches)]
     placement = find_placement() if distributed else find_placement(0, 1)
     threads = resources.cpu_share(placement) if distributed else resources.usable_cpus()
     if num_workers is not None:
@@ -138,7 +141,7 @@ def summarise(
     def compute() -> Any:
         memory = default_memory(placement.local_size)
         return _native.summarise(
-            view, fields, threads, memory, placement.rank, placement.world_size, progress
+            view, fields, threads, memory, placement.rank, placement.world_size, joint, drawn, progress
         )
 
     if placement.world_size == 1:
@@ -149,7 +152,7 @@ def summarise(
         )
     else:
         facts = {"data": view.fingerprint(), "fields": repr(parts[0].fields), "nodata and labels": fields}
-        agreement.check_agreement(facts, placement)
+        agreement.check_agreement({**facts, "joint": joint}, placement)
         shares = _exchange(compute, placement)
 
     channels = shares[0][0]
@@ -169,19 +172,23 @@ def statistics(
     *,
     nodata: float | Mapping[Any, float] | None = None,
     labels: bool | int | str | Iterable[int | str] = False,
+    joint: bool = False,
     num_workers: int | None = None,
     distributed: bool = False,
 ) -> Statistics:
     """Each output channel's `mean`, `std`, `min`, `max` and `count`, in one pass that skips NaN.
 
+    A stored element counts once for each field, however tiles and windows overlap, and padding never.
     `std` divides by `count`, as NumPy's does. No bit depends on the number of threads or ranks.
 
     Args:
-        dataset: A `Dataset`, or a `Subset`, `ConcatDataset`, `Mix` or `Weighted` of them. Those two count
-            the samples of an unshuffled epoch 0, each as often as it comes.
+        dataset: A `Dataset`, or a `Subset`, `ConcatDataset`, `Mix` or `Weighted` of them. Those two, and
+            random `Patches`, count the samples of an unshuffled epoch 0, each as often as it comes.
         nodata: Another value to skip: one for all fields, or a dict by field.
         labels: The keys or positions of fields in which to count each value. True chooses the integer
             fields, or all if there are none.
+        joint: Count a pixel, voxel or step only where every channel of every field that has those axes
+            is neither NaN nor `nodata`.
         num_workers: Threads. By default, all the CPUs that this process may use.
         distributed: Share the work among the job's ranks, which must all make this call.
     """
@@ -193,7 +200,12 @@ def statistics(
             "statistics needs a fastshard.Dataset without a __getitem__ of its own, or a Subset or "
             f"ConcatDataset of alike ones, or a Mix or Weighted of those; got {type(dataset).__name__}"
         )
-    distributed = check.flag(distributed, "distributed")
     return summarise(
-        data.view, data.parts, nodata=nodata, labels=labels, num_workers=num_workers, distributed=distributed
+        data.view,
+        data.parts,
+        nodata=nodata,
+        labels=labels,
+        joint=check.flag(joint, "joint"),
+        num_workers=num_workers,
+        distributed=check.flag(distributed, "distributed"),
     )

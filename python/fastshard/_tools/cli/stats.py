@@ -7,7 +7,6 @@ The --json report is what fastshard.Statistics.load reads.
 from __future__ import annotations
 
 import argparse
-import math
 from typing import Any
 
 from ..._base.arguments import warn
@@ -32,6 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         metavar="NAME",
         help="count each value in the array NAME, or without NAME in every integer array",
+    )
+    parser.add_argument(
+        "--joint",
+        action="store_true",
+        help="count a position only where no channel of any array with its axes is NaN or --nodata",
     )
     parser.add_argument("--threads", type=options.positive, metavar="N", help="default: all usable CPUs")
     output.add_json_argument(parser)
@@ -68,27 +72,23 @@ def _summarise(args: argparse.Namespace, samples: Samples, nodata: Any, labels: 
             [samples],
             nodata=nodata,
             labels=labels,
+            joint=args.joint,
             num_workers=args.threads,
             progress=lambda done: bar.update(done - bar.n),
         )
 
 
-def _every_element(args: argparse.Namespace, array: ArrayFacts) -> Samples:
-    """Tiles that do not overlap, with NaN where they overhang."""
-    if not array.is_uneven:
-        return options.open_samples(args, fields=Field(array.name))
-    exact = "float32" if array.dtype.endswith(("bool", "int8", "int16")) else "float64"
-    field = Field(
-        array.name, dtype=exact if "int" in array.dtype or array.dtype == "bool" else None, pad=math.nan
-    )
-    tiles = Tiles(scenes.sides_of(array, scenes.layout_of(args, array)), edge="pad")
-    return options.open_samples(args, fields=field, patches=tiles)
+def _every_element(args: argparse.Namespace, arrays: list[ArrayFacts]) -> Samples:
+    fields = {array.name or "0": Field(array.name) for array in arrays}
+    sides = [scenes.sides_of(array, scenes.layout_of(args, array)) for array in arrays if array.is_uneven]
+    tiles = Tiles(max(sides, key=len), edge="pad") if sides else None
+    return options.open_samples(args, fields=fields, patches=tiles)
 
 
 def _summarise_scenes(
     args: argparse.Namespace, arrays: list[ArrayFacts], nodata: Any, labels: Any
 ) -> Statistics:
-    """An array at a time, since a scene's label would else count once for each of its tiles."""
+    """An array at a time unless they share a mask, since they need not agree on a scene's size."""
     by_name = {array.name or "0": array for array in arrays}
     if labels is True:
         labels = [name for name, array in by_name.items() if "float" not in array.dtype] or list(by_name)
@@ -97,10 +97,12 @@ def _summarise_scenes(
     if unknown := {*nodata, *(labels or ()), *(args.array or ())} - by_name.keys():
         raise ValueError(f"there is no array {unknown.pop()!r}, only {list(by_name)}")
     warn("the rows differ in shape, so they are taken for scenes")
-    fields = {
-        name: _summarise(args, _every_element(args, array), nodata.get(name), name in (labels or ()))[0]
-        for name, array in by_name.items()
-    }
+    fields = {}
+    for names in [list(by_name)] if args.joint else [[name] for name in by_name]:
+        samples = _every_element(args, [by_name[name] for name in names])
+        skipped = {name: nodata[name] for name in names if nodata.get(name) is not None}
+        counted = [name for name in names if name in (labels or ())]
+        fields.update(zip(names, _summarise(args, samples, skipped, counted)))
     return Statistics(fields, arrays[0].rows)
 
 

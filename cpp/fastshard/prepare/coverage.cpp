@@ -1,0 +1,258 @@
+#include "fastshard/prepare/coverage.hpp"
+
+#include "fastshard/kernels/dispatch.hpp"
+
+namespace fastshard {
+namespace {
+
+constexpr int block_axes = std::tuple_size_v<Block>;
+
+std::int64_t first_row_served(const FieldLayout& field, std::int64_t row) {
+  const auto start = [&](const Array& array) { return array.rows.start(array.rows.find(row)); };
+  if (field.stack == nullptr) return start(*field.array);
+  std::int64_t latest = 0;
+  for (const Stack::Member& member : field.stack->members()) latest = std::max(latest, start(*member.array));
+  return latest;
+}
+
+// All that lies inside the scene.
+void start_portion(const Footprint& footprint, const Scenes& scenes, const Patch& patch, Portion& portion) {
+  portion.whole = !footprint.repeats();
+  portion.blocks.clear();
+  Block block;
+  block.fill({0, 1});
+  for (int axis = 0; axis < scenes.axes(); ++axis) {
+    const Interval& span = footprint.along(1 + axis);
+    if (span.extent == 0) continue;
+    const std::int64_t first = std::max(span.start, -patch.origin[axis]);
+    const std::int64_t end = std::min(span.end(), scenes.extent(patch.scene, axis) - patch.origin[axis]);
+    portion.whole = portion.whole && end - first == span.extent;
+    if (end <= first) return;
+    block[1 + axis] = {first, end - first};
+  }
+  for (const Interval& steps : footprint.steps()) {
+    block[0] = steps;
+    portion.blocks.push_back(block);
+  }
+}
+
+}  // namespace
+
+std::vector<Footprint> footprints_of(const Dataset& dataset) {
+  std::vector<Footprint> footprints;
+  for (const Dataset::Output& output : dataset.outputs())
+    footprints.push_back(output.layout ? Footprint(*output.layout) : Footprint());
+  return footprints;
+}
+
+Coverage::Coverage(const View& view, std::span<const Dataset* const> drawn)
+    : view_(View(view).drawn_for(0, false, 0)) {
+  std::map<const Dataset*, bool> is_drawn;
+  for (const Dataset* dataset : drawn) is_drawn[dataset] = true;
+  std::map<const Dataset*, std::int64_t> firsts;
+  for (const auto& dataset : view.datasets()) {
+    const std::int64_t first = firsts.try_emplace(dataset.get(), std::ssize(members_)).first->second;
+    members_.push_back({dataset.get(), first, is_drawn[dataset.get()], footprints_of(*dataset)});
+  }
+}
+
+std::unique_ptr<const Coverage> Coverage::of(const View& view, std::span<const Dataset* const> drawn) {
+  std::unique_ptr<Coverage> coverage(new Coverage(view, drawn));
+  if (!coverage->may_lose(false)) return nullptr;
+  const bool in_order = coverage->find_order();
+  if (!coverage->may_lose(in_order)) return nullptr;
+  coverage->assembler_.emplace(coverage->view_, Augment{}, select_kernels());
+  return coverage;
+}
+
+bool Coverage::may_lose(bool in_order) const {
+  for (const Member& member : members_) {
+    const Dataset& dataset = *member.dataset;
+    if (dataset.cutter() != nullptr) return true;
+    for (std::size_t field = 0; field < member.footprints.size(); ++field) {
+      const std::optional<FieldLayout>& layout = dataset.outputs()[field].layout;
+      const Footprint& footprint = member.footprints[field];
+      if (footprint.repeats()) return true;
+      if (!layout || view_.is_mix()) continue;
+      const std::int64_t reach = footprint.steps().back().end() - footprint.steps().front().start;
+      const bool overlaps = dataset.options().window > 0 && (!in_order || reach > dataset.options().stride);
+      if (layout->is_static || overlaps) return true;
+    }
+  }
+  return false;
+}
+
+Coverage::Place Coverage::place_of(const Pick& pick) const {
+  const Member& member = members_[pick.dataset];
+  const Cutter* cutter = member.dataset->cutter();
+  return place_of(pick, cutter != nullptr ? cutter->patch(pick.sample, 0, 0) : Patch{pick.sample});
+}
+
+Coverage::Place Coverage::place_of(const Pick& pick, const Patch& patch) const {
+  const Member& member = members_[pick.dataset];
+  Place place{member.first, {member.dataset->scenes().first_row(patch.scene)}};
+  std::copy_n(patch.origin.begin(), member.dataset->scenes().axes(), place.at.begin() + 1);
+  return place;
+}
+
+// Returns whether the samples are in order as they come, and all differ.
+bool Coverage::find_order() {
+  has_drawn_samples_ = view_.changes_with_epoch() || std::ranges::any_of(members_, &Member::drawn);
+  if (view_.is_mix() || std::ranges::all_of(members_, &Member::drawn)) return true;
+  bool in_order = !has_drawn_samples_;
+  Place last{-1};
+  for (std::int64_t index = 0; in_order && index < view_.size(); ++index) {
+    const Place place = place_at(index);
+    in_order = std::exchange(last, place) < place;
+  }
+  if (!in_order) sort();
+  return in_order;
+}
+
+// A dataset's samples are in order already, unless a table gives their places.
+void Coverage::sort() {
+  std::vector<std::int64_t> starts{0};
+  for (const Member& member : members_) starts.push_back(starts.back() + member.dataset->size());
+  std::vector<std::pair<std::int64_t, std::int64_t>> numbered;
+  for (std::int64_t index = 0; index < view_.size(); ++index) {
+    const Pick pick = view_.pick(index);
+    if (!is_drawn(pick)) numbered.emplace_back(starts[members_[pick.dataset].first] + pick.sample, index);
+  }
+  if (numbered.empty()) return;
+  std::ranges::sort(numbered);
+  order_.reserve(numbered.size());
+  for (const auto& each : std::exchange(numbered, {})) order_.push_back(each.second);
+  const auto place = [&](std::int64_t index) { return place_of(view_.pick(index)); };
+  const auto is_cut = [](const Member& member) { return member.dataset->cutter() != nullptr; };
+  if (std::ranges::any_of(members_, is_cut) && !std::ranges::is_sorted(order_, {}, place))
+    std::ranges::stable_sort(order_, {}, place);
+  positions_.resize(view_.size());
+  for (std::int64_t position = 0; position < std::ssize(order_); ++position)
+    positions_[order_[position]] = position;
+}
+
+std::int64_t CoverageCursor::move_to(std::int64_t index) {
+  const Pick pick = coverage_.view_.pick(index);
+  const Coverage::Member& member = coverage_.members_[pick.dataset];
+  const Scenes& scenes = member.dataset->scenes();
+  Patch patch{pick.sample};
+  if (member.dataset->cutter() != nullptr) {
+    coverage_.assembler().with_draw({{&index, 1}, epoch_key(0, 0, Purpose::augmentation)}, 0,
+                                    [&](const Part&, const Pick&, const Draw& draw) { patch = draw.patch; });
+  }
+  const bool drawn = coverage_.is_drawn(pick);
+  const std::int64_t position = coverage_.order_.empty() ? index : coverage_.positions_[index];
+  if (!drawn) {
+    place_ = coverage_.place_of(pick, patch);
+    places_[position & (std::ssize(places_) - 1)] = {position, place_};
+  }
+  const bool whole_rows = scenes.window() == 0 && scenes.axes() == 0;
+  portions_.resize(member.footprints.size());
+  for (std::size_t field = 0; field < portions_.size(); ++field) {
+    const std::optional<FieldLayout>& layout = member.dataset->outputs()[field].layout;
+    start_portion(member.footprints[field], scenes, patch, portions_[field]);
+    if (drawn || !layout || layout->positions_after || (whole_rows && !layout->is_static)) continue;
+    if (scenes.axes() == 0 && !layout->is_static && portions_[field].blocks.size() == 1) {
+      remove_rows_covered(position - 1, portions_[field]);
+      continue;
+    }
+    Search search{member.footprints[field], std::nullopt};
+    if (layout->is_static) search.static_from = first_row_served(*layout, place_.at[0]);
+    remove_covered(search, position - 1, portions_[field]);
+  }
+  return pick.dataset;
+}
+
+const CoverageCursor::Place& CoverageCursor::place_at(std::int64_t position) {
+  Known& known = places_[position & (std::ssize(places_) - 1)];
+  if (known.position != position) known = {position, coverage_.place_at(position)};
+  return known.place;
+}
+
+// Or -1. The place at `end` is beyond the limit, and the answer is most often near it.
+std::int64_t CoverageCursor::last_up_to(const Place& limit, std::int64_t end) {
+  std::int64_t low = end - 1;
+  for (std::int64_t leap = 1; low >= 0 && place_at(low) > limit; leap *= 2)
+    end = std::exchange(low, std::max<std::int64_t>(low - leap, -1));
+  while (end - low > 1) {
+    const std::int64_t middle = low + (end - low) / 2;
+    (place_at(middle) > limit ? end : low) = middle;
+  }
+  return low;
+}
+
+// Goes back from `position` to a sample that meets the block. One that misses along an axis tells how many
+// more will.
+std::optional<Block> CoverageCursor::find_cover(const Search& search, const Block& block,
+                                                std::int64_t& position) {
+  const std::vector<Interval>& steps = search.footprint.steps();
+  const std::int64_t first_row =
+      search.static_from.value_or(place_.at[0] + block[0].start - steps.back().end() + 1);
+  while (position >= 0) {
+    Place other = place_at(position);
+    if (other.dataset != place_.dataset || other.at[0] < first_row) break;
+    Block cover = block;
+    int missed = -1;
+    for (int axis = search.static_from ? 1 : 0; axis < block_axes && missed < 0; ++axis) {
+      const std::int64_t shift = other.at[axis] - place_.at[axis];
+      const Interval& span =
+          axis > 0 ? search.footprint.along(axis)
+                   : *std::ranges::upper_bound(steps, block[0].start - shift, {}, &Interval::end);
+      if (span.extent == 0) continue;
+      cover[axis] = {span.start + shift, span.extent};
+      if (cover[axis].start >= block[axis].end()) {
+        missed = axis;
+        other.at[missed] -= cover[axis].start - block[axis].end() + 1;
+      } else if (cover[axis].end() <= block[axis].start) {
+        missed = axis - 1;
+        --other.at[missed];
+      }
+    }
+    if (missed < 0) return cover;
+    if (other.at[0] < first_row) break;
+    std::fill(other.at.begin() + missed + 1, other.at.end(), std::numeric_limits<std::int64_t>::max());
+    if (limits_[missed].place != other) limits_[missed] = {last_up_to(other, position), other};
+    position = limits_[missed].position;
+  }
+  return std::nullopt;
+}
+
+// For adjacent steps of whole rows, the window before covers all that any does. Such windows may be tiny.
+void CoverageCursor::remove_rows_covered(std::int64_t position, Portion& portion) {
+  if (position < 0) return;
+  const Place& before = place_at(position);
+  const std::int64_t added = place_.at[0] - before.at[0];
+  Interval& steps = portion.blocks[0][0];
+  if (before.dataset != place_.dataset || added >= steps.extent) return;
+  portion.whole = false;
+  steps = {steps.end() - added, added};
+  if (added == 0) portion.blocks.clear();
+}
+
+void CoverageCursor::remove_covered(const Search& search, std::int64_t position, Portion& portion) {
+  for (const Block& block : portion.blocks) open_.emplace_back(block, position);
+  portion.blocks.clear();
+  while (!open_.empty()) {
+    auto [block, from] = open_.back();
+    open_.pop_back();
+    const std::optional<Block> cover = find_cover(search, block, from);
+    if (!cover) {
+      portion.blocks.push_back(block);
+      continue;
+    }
+    portion.whole = false;
+    for (int axis = 0; axis < block_axes; ++axis) {
+      const Interval span = block[axis];
+      const std::int64_t first = std::max(span.start, (*cover)[axis].start);
+      const std::int64_t end = std::min(span.end(), (*cover)[axis].end());
+      for (const Interval rest :
+           {Interval{span.start, first - span.start}, Interval{end, span.end() - end}}) {
+        block[axis] = rest;
+        if (rest.extent > 0) open_.emplace_back(block, from);
+      }
+      block[axis] = {first, end - first};
+    }
+  }
+}
+
+}  // namespace fastshard
