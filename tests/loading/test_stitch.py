@@ -1,6 +1,7 @@
 """stitch, against blending in NumPy."""
 
 import gc
+import multiprocessing
 import weakref
 
 import numpy as np
@@ -124,3 +125,21 @@ def test_what_would_give_a_wrong_scene_is_refused(tmp_path, changes, message):
     data = tiled(tmp_path, distinct([(8, 8, 3)]), options.pop("patches"), layout="HWC")
     with pytest.raises((TypeError, ValueError), match=message):
         list(fs.stitch(options.pop("predict"), data, 3, **options))
+
+
+def test_workers_that_finish_out_of_order_misplace_no_tile():
+    overtaken = multiprocessing.Event()
+
+    class Slow(fs.Dataset):
+        def __getitem__(self, index):
+            if index == 3:
+                overtaken.set()
+            assert index or overtaken.wait(60)
+            return super().__getitem__(index)
+
+    (scene,) = distinct([(1, 8, 8)])
+    data = Slow(scene[None], patches=fs.Tiles(4))
+    ((_, result),) = fs.stitch(
+        unchanged, data, 1, blend="mean", num_workers=2, in_order=False, multiprocessing_context="fork"
+    )
+    np.testing.assert_array_equal(result, scene)

@@ -50,13 +50,15 @@ def stitch(
     check.choice(blend, "blend", ("gaussian", "mean"))
     batch_size = check.integer(batch_size, "batch_size", 1)
     for name in _REFUSED:
-        if loader_options.get(name) not in (None, False, "exact"):
+        given = loader_options.get(name)
+        if not (given is None or (isinstance(given, (int, str)) and given in (False, "exact"))):
             raise ValueError(f"stitch needs every tile once, in order and unturned, so leave out {name}.")
     placement = find_placement(loader_options.pop("rank", None), loader_options.pop("world_size", None))
     places = _native.tile_places(dataset._samples.native)
     rows = _rows_of_rank(places[:, 0], placement.rank, placement.world_size)
     if not len(rows):
         return iter(())
+    loader_options["in_order"] = True  # A tile's place follows from its turn.
     mine = Subset(dataset, rows)  # type: ignore[arg-type]
     loader: DataLoader[Any] = DataLoader(mine, batch_size, world_size=1, **loader_options)
     return _scenes(predict, loader, dataset._samples, places[rows], blend)
