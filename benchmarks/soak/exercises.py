@@ -18,7 +18,7 @@ import fastshard as fs
 from .cases import Case
 from .forecast_cases import ForecastCase
 from .format_cases import ChunkedCase, ChunkedSceneCase, ChunkedWarpCase
-from .nestings import mixed, nest
+from .nestings import change, mixed, nest
 from .scene_cases import SceneCase
 from .warp_cases import WarpCase
 
@@ -111,13 +111,18 @@ class Trial:
             {"io": rng.choice(["mmap", "pread"]), "stage": rng.choice([None, None, self.folder / "stage"])}
             for _ in range(rng.randint(1, 2))
         ]
-        dataset, wanted = nest(rng, [self.case.dataset(**reader) for reader in readers], 3)
+        leaves = [self.case.dataset(**reader) for reader in readers]
+        dataset, wanted = nest(rng, leaves, 3)
         if rng.random() < 0.5:
             dataset, wanted = mixed(rng, dataset, wanted)
         options = {**self.order, **self.partition(len(wanted)), "tail": "pad", "augment": self.case.augment}
         options.update(num_workers=rng.randint(0, 3), memory=rng.choice([None, "256MiB"]))
         self.history.append({"nested": readers, **options})
-        ranks = [list(fs.DataLoader(dataset, rank=rank, **options)) for rank in range(options["world_size"])]
+        loaders = [fs.DataLoader(dataset, rank=rank, **options) for rank in range(options["world_size"])]
+        ranks = list(map(list, loaders))
+        if rng.random() < 0.3:
+            wanted = change(rng, dataset, leaves, wanted)
+            ranks = list(map(list, loaders))
         assert sorted(_rows(ranks)) == sorted(wanted), "a nesting gave other rows than it holds"
         self.case.check(
             [torch.cat(parts) for parts in zip(*(batch for batches in ranks for batch in batches))]

@@ -1,4 +1,4 @@
-"""Random nestings of Subset, ConcatDataset, Mix and Weighted."""
+"""Random nestings of Subset, ConcatDataset, Mix and Weighted, and changes to them."""
 
 from __future__ import annotations
 
@@ -26,6 +26,23 @@ def nest(rng: Random, leaves: list[Dataset], depth: int) -> tuple[Dataset, np.nd
     else:
         indices = everything[rng.randrange(len(everything)) :: rng.choice([1, 2, 5, -1, -3])][: len(rows)]
     return Subset(dataset, indices), rows[list(indices)]
+
+
+def change(rng: Random, dataset: Dataset, leaves: list[Dataset], rows: np.ndarray) -> np.ndarray:
+    """Swaps what a Subset or ConcatDataset holds for another nesting, and returns its rows then."""
+
+    def another(count: int) -> tuple[Subset, np.ndarray]:
+        other, its_rows = nest(rng, leaves, 2)
+        indices = rng.choices(range(len(other)), k=count)
+        return Subset(other, indices), its_rows[indices]
+
+    if isinstance(dataset, Subset):
+        other, rows = another(len(dataset))
+        dataset.dataset, dataset.indices = other.dataset, other.indices
+    elif isinstance(dataset, ConcatDataset):
+        dataset.datasets[0], first = another(len(dataset.datasets[0]))
+        rows = np.concatenate([first, rows[len(first) :]])
+    return rows
 
 
 def mixed(rng: Random, dataset: Dataset, rows: np.ndarray) -> tuple[Dataset, np.ndarray]:

@@ -106,8 +106,11 @@ void bind_shards(py::module_& module) {
       });
 }
 
-py::list read_samples(const Assembler& assembler, const std::vector<std::int64_t>& indices,
-                      std::uint64_t seed, std::int64_t epoch) {
+// `lap` is the epoch of the view's mixes, and `first_number` that of its first sample in a larger dataset.
+py::list read_samples(const Assembler& assembler, std::vector<std::int64_t> indices, std::uint64_t seed,
+                      std::int64_t epoch, std::int64_t lap, std::int64_t first_number,
+                      const std::vector<std::int64_t>& visits) {
+  if (!visits.empty() && visits.size() != indices.size()) refuse("There must be a visit for each index.");
   py::list arrays;
   std::vector<std::byte*> targets;
   for (const TensorType& type : assembler.types()) {
@@ -116,7 +119,14 @@ py::list read_samples(const Assembler& assembler, const std::vector<std::int64_t
     arrays.append(to_array(buffer, type, std::ssize(indices)));
   }
   const WithoutGil unlocked;
-  assembler.read(indices, targets, epoch_key(seed, epoch, Purpose::augmentation), epoch);
+  Picks picks{indices, epoch_key(seed, epoch, Purpose::augmentation)};
+  for (std::size_t at = 0; at < indices.size(); ++at) {
+    indices[at] = assembler.view().checked(indices[at]);
+    Pick& pick = picks.drawn.emplace_back(assembler.view().pick(indices[at], lap));
+    pick.number += first_number;
+    if (!visits.empty()) pick.visit = visits[at];
+  }
+  assembler.read(picks, targets);
   return arrays;
 }
 
@@ -130,16 +140,16 @@ void bind_dataset(py::module_& module) {
                        std::map<std::string, std::string> layouts, std::int64_t window, std::int64_t stride,
                        const std::string& io, const std::string& staged_io, std::string stage,
                        std::int64_t stage_limit, std::int64_t mapped_bytes, std::int64_t inflated_bytes,
-                       std::optional<Cutting> patches) {
+                       std::optional<Cutting> patches, bool fixed) {
              const ReadOptions read{
                  to_io(io), to_io(staged_io), {std::move(stage), stage_limit}, mapped_bytes, inflated_bytes};
              const WithoutGil unlocked;
              return std::make_shared<Dataset>(
                  shards, DatasetOptions{std::move(fields), std::move(layouts), window, stride, read,
-                                        std::move(patches)});
+                                        std::move(patches), fixed});
            }),
            "shards"_a, "fields"_a, "layouts"_a, "window"_a, "stride"_a, "io"_a, "staged_io"_a, "stage"_a,
-           "stage_limit"_a, "mapped_bytes"_a, "inflated_bytes"_a, "patches"_a)
+           "stage_limit"_a, "mapped_bytes"_a, "inflated_bytes"_a, "patches"_a, "fixed"_a = false)
       .def("__len__", &Dataset::size)
       .def_property_readonly("fingerprint", &Dataset::fingerprint)
       .def_property_readonly("neighbours", &Dataset::neighbours)
@@ -174,7 +184,8 @@ void bind_dataset(py::module_& module) {
              return std::make_unique<Assembler>(view, augment, select_kernels());
            }),
            "view"_a, "augment"_a)
-      .def("read", read_samples, "indices"_a, "seed"_a = 0, "epoch"_a = 0);
+      .def("read", read_samples, "indices"_a, "seed"_a = 0, "epoch"_a = 0, "lap"_a = 0, "first_number"_a = 0,
+           "visits"_a = std::vector<std::int64_t>{});
   bind_mixes(module);
 }
 

@@ -71,7 +71,13 @@ void bind_mixes(py::module_& module) {
           [](const Drawing& drawing, std::int64_t source) {
             return Mixture::drawing_within(drawing, source).seed;
           },
-          "source"_a);
+          "source"_a)
+      .def(
+          "seed_of_member",
+          [](const Drawing& drawing, std::int64_t member) {
+            return View::seed_of_member(drawing.seed, member);
+          },
+          "member"_a);
   py::class_<Mixture>(module, "Mixture")
       .def(py::init([](const Shares& shares, const std::vector<std::pair<std::int64_t, bool>>& given,
                        std::int64_t length, const Drawing& drawing) {

@@ -161,6 +161,7 @@ class Dataset:
         mapped_bytes: int,
         inflated_bytes: int,
         patches: Cutting | None,
+        fixed: bool = False,
     ) -> None: ...
     def __len__(self) -> int: ...
     @property
@@ -187,6 +188,7 @@ class Shares:
 class Drawing:
     def __init__(self, seed: int, shuffle: bool, run_length: int, by_source: bool) -> None: ...
     def seed_within(self, source: int) -> int: ...
+    def seed_of_member(self, member: int) -> int: ...
 
 class Mixture:
     def __init__(
@@ -216,7 +218,15 @@ class View:
 
 class Assembler:
     def __init__(self, view: View, augment: Augment) -> None: ...
-    def read(self, indices: Sequence[int], seed: int = 0, epoch: int = 0) -> list[NDArray[Any]]: ...
+    def read(
+        self,
+        indices: Sequence[int],
+        seed: int = 0,
+        epoch: int = 0,
+        lap: int = 0,
+        first_number: int = 0,
+        visits: Sequence[int] = (),
+    ) -> list[NDArray[Any]]: ...
 
 class Plan:
     def __init__(
@@ -281,6 +291,7 @@ class Loader:
         extra_batches: int = 0,
         timeout: float = 0.0,
         meter: Meter | None = None,
+        drawing: Drawing | None = None,
     ) -> None: ...
     def start(
         self,

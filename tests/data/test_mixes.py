@@ -275,10 +275,6 @@ def test_weights_of_any_type(weights):
         (lambda a: fs.Mix([a, numbers(0, 3, {"x": fs.Field()})]), "source 1 .* gives {'x'"),
         (lambda a: fs.Mix([a, "more/*.npy"]), "Source 1 must be a dataset"),
         (lambda a: fs.Mix([a, fs.IterableDataset(a, 2)]), "Source 1 must be a dataset with a length"),
-        (
-            lambda a: fs.Mix([numbers(0, 3, fs.Info("source")), [7]]),
-            "source 1 is a list that torch's workers",
-        ),
         (lambda a: fs.Mix(a), "list of datasets, got Dataset"),
         (lambda a: fs.Mix([]), "at least one"),
         (lambda a: fs.Mix([a], length=0), "length must be at least 1"),

@@ -1,4 +1,4 @@
-"""Random nestings of Subset and ConcatDataset, read in every way, against NumPy."""
+"""Random nestings of Subset and ConcatDataset, read in every way and then changed, against NumPy."""
 
 import random
 
@@ -9,6 +9,7 @@ from torch.utils.data import ConcatDataset, Subset
 import fastshard as fs
 from scenes import distinct, grid_of, patch_of, places_of, save_scenes
 from shards import ranks, save
+from wrappers import Batching, Holding, Threaded
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -113,6 +114,41 @@ def nest(rng, leaves, depth):
     return Subset(dataset, indices), numbers[list(indices)]
 
 
+def numbers_of(dataset, leaves):
+    """As the nesting is now."""
+    if isinstance(dataset, Subset):
+        return numbers_of(dataset.dataset, leaves)[list(dataset.indices)]
+    if isinstance(dataset, ConcatDataset):
+        return np.concatenate([numbers_of(each, leaves) for each in dataset.datasets])
+    return next(numbers for leaf, numbers in leaves if leaf is dataset)
+
+
+def holders(dataset):
+    if isinstance(dataset, (Subset, ConcatDataset)):
+        yield dataset
+        for member in getattr(dataset, "datasets", None) or [dataset.dataset]:
+            yield from holders(member)
+
+
+def change(rng, dataset, leaves):
+    """Swaps a dataset or changes indices somewhere in it. Every length stays."""
+    holder = rng.choice(list(holders(dataset)))
+
+    def another(old):
+        leaf, _ = rng.choice(leaves)
+        return Subset(leaf, rng.choices(range(len(leaf)), k=len(old)))
+
+    if isinstance(holder, ConcatDataset):
+        at = rng.randrange(len(holder.datasets))
+        holder.datasets[at] = another(holder.datasets[at])
+    elif rng.random() < 0.4:
+        holder.dataset = another(holder.dataset)
+    elif isinstance(holder.indices, list):
+        holder.indices[rng.randrange(len(holder))] = rng.randrange(len(holder.dataset))
+    else:
+        holder.indices = rng.choices(range(len(holder.dataset)), k=len(holder))
+
+
 def keys(tensors):
     return [b"".join(np.ascontiguousarray(part).tobytes() for part in sample) for sample in zip(*tensors)]
 
@@ -130,7 +166,7 @@ def test_any_nesting_gives_numpys_rows(tmp_path, seed):
         leaves.append((make(fields), len(expected) + np.arange(len(labels))))
         expected += keys([*(apply(pictures) for _, apply in selections), labels])
     dataset, numbers = nest(rng, leaves, 3)
-    expected = [expected[number] for number in numbers]
+    stored, expected = expected, [expected[number] for number in numbers]
 
     shuffle = rng.random() < 0.8
     options = {"batch_size": rng.choice([2, 7, 32]), "shuffle": shuffle, "seed": seed}
@@ -154,3 +190,21 @@ def test_any_nesting_gives_numpys_rows(tmp_path, seed):
     assert all(loader.stats().peak_memory_bytes <= memory for loader in loaders)
     index = rng.randrange(len(dataset))
     assert keys([[part] for part in dataset[index]]) == [expected[index]]
+
+    if not list(holders(dataset)):
+        return
+    change(rng, dataset, leaves)
+    expected = [stored[number] for number in numbers_of(dataset, leaves)]
+    for loader in loaders:
+        loader.memory, loader.num_workers, loader.transform = (
+            2**30,
+            rng.randint(0, 2),
+            rng.choice([None, tuple]),
+        )
+    if rng.random() < 0.3:
+        wrapped = rng.choice([Holding, Threaded, Batching])(dataset)
+        loaders = ranks(wrapped, world_size, **{**options, "num_workers": 0})
+    seen = [key for loader in loaders for batch in loader for key in keys(batch)]
+    if not shuffle and world_size == 1:
+        assert seen == expected
+    assert sorted(seen) == sorted(expected)

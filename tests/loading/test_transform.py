@@ -1,6 +1,8 @@
 """DataLoader(transform=): ahead, in order, and invisible to the state."""
 
+import itertools
 import pickle
+import sys
 import threading
 
 import pytest
@@ -101,7 +103,48 @@ def test_it_must_be_callable(dataset):
         fs.DataLoader(dataset, transform="flip")
 
 
-def test_a_programs_own_attribute_of_that_name_is_left_alone(dataset):
+def test_assigning_it_takes_effect_at_the_next_pass(dataset):
     loader = fs.DataLoader(dataset, 12)
+    for _ in range(2):
+        loader.transform = doubled
+        assert rows(loader) == [list(range(0, 24, 2))]
+        loader.transform = None
+        assert next(iter(loader))[0].tolist() == list(range(12))
+
+
+def test_a_subclass_that_applies_its_own_is_left_alone(dataset):
+    class Applying(fs.DataLoader):
+        def __iter__(self):
+            return map(self.transform, super().__iter__())
+
+    loader = Applying(dataset, 12)
     loader.transform = doubled
-    assert next(iter(loader))[0].tolist() == list(range(12))
+    assert rows(loader) == [list(range(0, 24, 2))]
+
+
+@pytest.mark.parametrize("transform", [None, doubled])
+def test_ctrl_c_at_any_call_neither_hangs_nor_loses_a_batch(dataset, transform):
+    """Python runs a signal's handler as a function begins, and as one that is written in C returns."""
+
+    def interrupt(frame, event, _):
+        nonlocal left
+        if event in ("call", "c_return") and frame.f_code.co_filename != __file__:
+            left -= 1
+            if left < 0:
+                raise KeyboardInterrupt  # It also removes this hook.
+
+    expected = list(range(0, 24, 2))
+    for calls in itertools.count():
+        batches, left = iter(fs.DataLoader(dataset, 2, transform=transform)), calls
+        found = [next(batches)]
+        try:
+            sys.setprofile(interrupt)
+            found.append(batches.__next__())
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
+        found += batches
+        assert list(itertools.chain(*rows(found if transform else map(doubled, found)))) == expected
+        if left >= 0:
+            break

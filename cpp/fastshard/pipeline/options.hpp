@@ -1,8 +1,10 @@
 #pragma once
 
 #include <limits>
+#include <optional>
 
 #include "fastshard/sample/augment.hpp"
+#include "fastshard/sampling/drawing.hpp"
 #include "fastshard/sampling/partition.hpp"
 
 namespace fastshard {
@@ -22,6 +24,7 @@ struct LoaderOptions {
   std::int64_t extra_batches = 0;  // Held beyond the consumer's, such as while copied to a device.
   double timeout_seconds = 0;      // For one batch; 0 waits for ever.
   int streams = 1;  // How many run at once. Each has its own batches and read buffers, beyond `memory`.
+  std::optional<Drawing> drawing = {};  // Of mixes, where it does not follow from the order above.
 };
 
 }  // namespace fastshard

@@ -15,12 +15,17 @@ LoaderOptions checked(LoaderOptions options) {
   return options;
 }
 
+View drawn(View view, const LoaderOptions& options) {
+  if (!view.changes_with_epoch()) return view;
+  return view.drawn(
+      options.drawing.value_or(view.drawing_for(options.seed, options.shuffle, options.block_size)));
+}
+
 }  // namespace
 
 Pipeline::Pipeline(View view, const LoaderOptions& given, std::shared_ptr<Meter> given_meter)
     : options(checked(given)),
-      assembler(std::move(view).drawn_for(options.seed, options.shuffle, options.block_size), options.augment,
-                select_kernels(), access_pattern(options)),
+      assembler(drawn(std::move(view), options), options.augment, select_kernels(), access_pattern(options)),
       stored_order(options.block_size > 0 ? assembler.view().stored_order() : std::vector<std::int64_t>{}),
       memory(assembler, options, std::ssize(stored_order) * 8),
       meter(given_meter ? std::move(given_meter) : std::make_shared<Meter>()),

@@ -46,7 +46,7 @@ std::vector<Footprint> footprints_of(const Dataset& dataset) {
 }
 
 Coverage::Coverage(const View& view, std::span<const Dataset* const> drawn)
-    : view_(View(view).drawn_for(0, false, 0)) {
+    : view_(view.drawn({})) {
   std::map<const Dataset*, bool> is_drawn;
   for (const Dataset* dataset : drawn) is_drawn[dataset] = true;
   std::map<const Dataset*, std::int64_t> firsts;

@@ -68,7 +68,7 @@ struct Form {
 // What all threads share.
 struct Job {
   Job(const View& given, const StatisticsOptions& wanted, Form form)
-      : view(View(given).drawn_for(0, false, 0)),
+      : view(given.drawn({})),
         options(wanted),
         whole(std::move(form)),
         coverage(Coverage::of(given, wanted.drawn)),

@@ -389,10 +389,13 @@ void Assembler::read(std::span<const std::int64_t> indices, std::span<std::byte*
                      std::uint64_t epoch_key, std::int64_t epoch) const {
   std::vector<std::int64_t> checked(indices.size());
   std::ranges::transform(indices, checked.begin(), [&](std::int64_t index) { return view_.checked(index); });
+  read({checked, epoch_key, {}, view_.picks(checked, epoch)}, batch);
+}
+
+void Assembler::read(const Picks& picks, std::span<std::byte* const> batch) const {
   arm_fault_guard();
   Lease none;
-  const Picks picks{checked, epoch_key, {}, view_.picks(checked, epoch)};
-  repeat_until_settled([&] { assemble({picks, std::ssize(checked), batch}, none); });
+  repeat_until_settled([&] { assemble({picks, std::ssize(picks.indices), batch}, none); });
 }
 
 }  // namespace fastshard

@@ -45,6 +45,8 @@ class Assembler {
   // All of it in the calling thread, verified.
   void read(std::span<const std::int64_t> indices, std::span<std::byte* const> batch, std::uint64_t epoch_key,
             std::int64_t epoch = 0) const;
+  // The same for picks whose indices have been checked.
+  void read(const Picks& picks, std::span<std::byte* const> batch) const;
 
  private:
   class Round;

@@ -16,6 +16,7 @@ struct DatasetOptions {
   std::int64_t stride = 1;
   ReadOptions read = {};
   std::optional<Cutting> patches = {};
+  bool fixed = false;  // Patches, drawn steps and Info::seed are the same for every seed, epoch and visit.
 };
 
 // What is stored, and how it becomes samples. Immutable.

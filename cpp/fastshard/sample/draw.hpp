@@ -48,6 +48,7 @@ enum class Choice : std::uint8_t { patch = roles, seed, rotation, scale, window,
 // What serves all fields of a sample.
 struct Draw {
   std::uint64_t key = 0;
+  std::uint64_t own_key = 0;  // For what the dataset draws without augmentation: patch, steps and seed.
   int orientation = upright;
   bool warped = false;  // The amounts themselves follow from the key.
   bool jittered = false;
@@ -55,9 +56,12 @@ struct Draw {
   Patch patch = {};   // Without a cutter, the scene is the sample.
 
   std::uint64_t key_for(Choice choice) const { return derive_key(key, static_cast<std::uint64_t>(choice)); }
+  std::uint64_t own_key_for(Choice choice) const {
+    return derive_key(own_key, static_cast<std::uint64_t>(choice));
+  }
   // Equal ranges draw the same, and others independently.
   std::int64_t step(const StepRange& range) const {
-    const std::uint64_t bits = derive_key(derive_key(key_for(Choice::step), range.low), range.high);
+    const std::uint64_t bits = derive_key(derive_key(own_key_for(Choice::step), range.low), range.high);
     return range.low + static_cast<std::int64_t>(bits % (range.high - range.low + 1));
   }
 };
@@ -68,6 +72,7 @@ struct DrawRule {
   PerRole slack = {};  // How much larger the padded picture is than the crop.
   const Cutter* cutter = nullptr;
   bool random = false;  // Whether anything uses the key.
+  bool fixed = false;   // The dataset's own draws are those of seed 0 and epoch 0, on every visit.
 
   // `epoch_key` stands for the seed and the epoch.
   Draw operator()(const Pick& pick, std::uint64_t epoch_key) const {
@@ -80,7 +85,10 @@ struct DrawRule {
       if (slack[role] > 0)
         draw.crop[role] = static_cast<std::int64_t>(derive_key(draw.key, role) % (slack[role] + 1));
     }
-    if (cutter != nullptr) draw.patch = cutter->patch(pick.sample, epoch_key, draw.key_for(Choice::patch));
+    if (fixed) epoch_key = fastshard::epoch_key(0, 0, Purpose::augmentation);
+    draw.own_key = fixed ? derive_key(epoch_key, pick.sample) : draw.key;
+    if (cutter != nullptr)
+      draw.patch = cutter->patch(pick.sample, epoch_key, draw.own_key_for(Choice::patch));
     return draw;
   }
 };

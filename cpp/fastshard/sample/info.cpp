@@ -45,7 +45,7 @@ void InfoWriter::write(Info info, const Pick& pick, std::int64_t source, const D
   } else if (info == Info::source) {
     put(target, source);
   } else if (info == Info::seed) {
-    put(target, draw.key_for(Choice::seed) >> 1);
+    put(target, draw.own_key_for(Choice::seed) >> 1);
   } else if (info == Info::step) {
     for (const StepRange& range : dataset_.step_ranges()) target = put(target, draw.step(range));
   } else if (info == Info::matrix) {

@@ -138,7 +138,8 @@ Regions::Regions(const Dataset& dataset, const Augment& augment)
       rule_{augment,
             {},
             dataset.cutter(),
-            augment.any() || dataset.cutter() != nullptr || !dataset.step_ranges().empty()},
+            augment.any() || dataset.cutter() != nullptr || !dataset.step_ranges().empty(),
+            dataset.options().fixed},
       types_(dataset.types()) {
   std::vector<Dataset::Output> outputs = dataset.outputs();
   std::vector<FieldLayout*> layouts;

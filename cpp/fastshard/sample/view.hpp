@@ -30,8 +30,12 @@ class View {
   View weighted(std::shared_ptr<const Shares> shares, std::optional<std::int64_t> length) const;
   // With its mixes drawing so.
   View drawn(const Drawing& drawing) const;
-  // As a loader with this order draws them, unless `drawn` has settled that.
-  View drawn_for(std::uint64_t seed, bool shuffle, std::int64_t block_size) &&;
+  // The drawing's seed for the mix that is this member of a view.
+  static std::uint64_t seed_of_member(std::uint64_t seed, std::int64_t member) {
+    return member == 0 ? seed : derive_key(~seed, member);
+  }
+  // How a loader with this order draws them.
+  Drawing drawing_for(std::uint64_t seed, bool shuffle, std::int64_t block_size) const;
 
   bool is_mix() const { return is_mix_; }
   bool changes_with_epoch() const { return changes_with_epoch_; }  // Whether an index's sample does.
@@ -53,7 +57,9 @@ class View {
   // The same for many, where that saves time: it is empty unless the view changes with the epoch.
   std::vector<Pick> picks(std::span<const std::int64_t> planned, std::int64_t epoch) const;
   // Which of the views that were last joined or mixed it comes from.
-  std::int64_t source_of(const Pick& pick) const { return source_starts_.find(pick.number); }
+  std::int64_t source_of(const Pick& pick) const {
+    return source_starts_.find(dataset_starts_.start(pick.dataset) + pick.sample);
+  }
   // How many consecutive samples block shuffle should keep together.
   std::int64_t neighbours() const;
   std::int64_t chunk_samples() const;
@@ -105,7 +111,6 @@ class View {
   RangeIndex member_starts_;
   bool is_mix_ = false;
   bool changes_with_epoch_ = false;
-  bool is_drawn_ = false;
 };
 
 }  // namespace fastshard

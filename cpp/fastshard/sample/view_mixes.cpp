@@ -150,21 +150,19 @@ View View::blended(std::shared_ptr<const Blend> blend) const {
 
 View View::drawn(const Drawing& drawing) const {
   View view = *this;
-  view.is_drawn_ = true;
   for (std::size_t at = 0; at < members_.size(); ++at) {
     const Member& member = members_[at];
     if (!member.blend) continue;
-    const Drawing own{at == 0 ? drawing.seed : derive_key(~drawing.seed, at), drawing.shuffle,
+    const Drawing own{seed_of_member(drawing.seed, static_cast<std::int64_t>(at)), drawing.shuffle,
                       drawing.run_length, drawing.by_source && member.whole};
     view.members_[at].blend = member.blend->drawn(own);
   }
   return view;
 }
 
-View View::drawn_for(std::uint64_t seed, bool shuffle, std::int64_t block_size) && {
-  if (is_drawn_ || !changes_with_epoch_) return std::move(*this);
+Drawing View::drawing_for(std::uint64_t seed, bool shuffle, std::int64_t block_size) const {
   const Order order{size(), seed, shuffle, block_size, neighbours(), chunk_samples()};
-  return drawn({seed, shuffle, block_size > 0 ? run_length_of(order) : 0, block_size > 0});
+  return {seed, shuffle, block_size > 0 ? run_length_of(order) : 0, block_size > 0};
 }
 
 Pick View::pick_in_epoch(std::int64_t planned, std::int64_t epoch) const {

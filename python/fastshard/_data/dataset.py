@@ -7,14 +7,17 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
-import torch.utils.data
 from numpy.typing import NDArray
 
 from .._base import arguments as check
+from .._base.assignment import refuse_idle_assignment
 from .._files.sources import PathLike, Source
+from .frozen import note_frozen
+from .holders import Numbered
 from .patches import Patches, Tiles
 from .samples import Samples
 from .structure import Fields, nest
+from .visits import find_visit
 
 
 class StoredArray(NamedTuple):
@@ -35,7 +38,7 @@ def is_index_list(index: Any) -> bool:
     return isinstance(index, (list, range)) or getattr(index, "ndim", 0) == 1
 
 
-class Dataset(torch.utils.data.Dataset[Any]):
+class Dataset(Numbered):
     """What is stored, and how a row becomes a sample. It has no randomness, and pickles as paths.
 
     Args:
@@ -49,6 +52,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
         window: Makes a sample of this many consecutive rows. Windows cross no file's end.
         stride: Rows from one window's start to the next; 1 by default.
         patches: Tiles or Patches. Each row is then a scene, of any size, and each sample a patch of one.
+        fixed: Patches, drawn steps and Info("seed") are those of `dataset[i]` for every seed and epoch.
         raw_dtype: The type of headerless files, or of untyped arrays such as bfloat16 saved as V2.
         raw_shape: The shape of a row in headerless files.
         raw_offset: The bytes to skip at the start of each headerless file. These three may be dicts by array.
@@ -72,6 +76,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
         window: int | None = None,
         stride: int | None = None,
         patches: Tiles | Patches | None = None,
+        fixed: bool = False,
         raw_dtype: Any = None,
         raw_shape: int | Sequence[int] | Mapping[str, int | Sequence[int]] | None = None,
         raw_offset: int | Mapping[str, int] | None = None,
@@ -88,6 +93,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
             window=window,
             stride=stride,
             patches=patches,
+            fixed=fixed,
             raw_dtype=raw_dtype,
             raw_shape=raw_shape,
             raw_offset=raw_offset,
@@ -110,6 +116,10 @@ class Dataset(torch.utils.data.Dataset[Any]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         len(self._samples)  # Refuses a later version now.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        refuse_idle_assignment(self, name)
+        super().__setattr__(name, value)
 
     def __copy__(self) -> Dataset:
         """Shares the open files."""
@@ -154,25 +164,19 @@ class Dataset(torch.utils.data.Dataset[Any]):
     def __getitem__(self, index: int | Sequence[int]) -> Any:
         """A sample, or for a list of indices those samples stacked, as in NumPy."""
         samples, several = self._samples, is_index_list(index)
-        indices = check.plain(index) if several else [index]
-        arrays = samples.read([check.integer(each, "A dataset's index") for each in indices])
+        given = check.plain(index) if several else [index]
+        indices = [check.integer(each, "A dataset's index") for each in given]
+        visit = find_visit(self, len(samples), indices, index) if samples.follows_visit else None
+        if samples.drawn and (visit is None or visit.during is None):
+            count, what = 0 if visit else len(indices), f"dataset[i] gives the same {samples.drawn}"
+            note_frozen(self, count, len(samples), what, "give the Dataset fixed=True")
+        arrays = samples.read(indices) if visit is None else visit.read(samples._assembler, samples, indices)
         samples.warn_if_staging_failed()
-        self._warn_of_frozen_draws(len(indices))
         arrays = arrays if several else [array[0, ...] for array in arrays]
         return nest(samples.structure, to_tensors(arrays, samples.types))
 
-    def _warn_of_frozen_draws(self, count: int) -> None:
-        """A worker, or more samples than there are, shows that this is training and not a look at a few."""
-        if self._fetched is None or (drawn := self._samples.drawn) is None:
-            return
-        self._fetched += count
-        if self._fetched > len(self._samples) or torch.utils.data.get_worker_info() is not None:
-            self._fetched = None
-            check.warn(
-                f"dataset[i] gives the same {drawn} in every epoch. For new ones, give this Dataset itself "
-                "to fastshard.DataLoader or fastshard.IterableDataset."
-                + (" If they are to stay, use fixed=True." if drawn == "patch" else "")
-            )
+    def _numbers(self, holders: tuple[int, ...]) -> int:
+        return len(self._samples)
 
     def __repr__(self) -> str:
         samples = self._samples

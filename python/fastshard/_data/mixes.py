@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 import torch.utils.data
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from .. import _native
 from .._base import arguments as check
-from .dataset import Dataset, is_index_list, to_tensors
-from .fields import Info
-from .native_data import Composite, NativeData, find_native, read_together, within
-from .places import Drawing, Place
-from .samples import Samples, native_augment
+from .drawn import Drawn, parts_within
+from .native_data import NativeData, find_native, read_together, within
+from .samples import Samples
 from .structure import nest
 from .weights import describe, to_shares
 
-_PICKLE_VERSION = 1
 _MAX_LENGTH = 2**56
-_NOT_PICKLED = ("_shares", "_data", "_is_settled", "_reader", "_fetched", "_neighbours")
 
 
 def _size_of(dataset: Any, name: str) -> int:
@@ -36,105 +32,9 @@ def _size_of(dataset: Any, name: str) -> int:
     return len(dataset)
 
 
-def _parts_within(dataset: Any) -> list[Samples]:
-    return [each._samples for each in within(dataset) if isinstance(each, Dataset)]
-
-
 def _what_it_gives(source: int, part: Samples) -> str:
     outputs = nest(part.structure, [f"{dtype}{list(shape)}" for dtype, shape in part.types])
     return f"source {source} ({part.paths[0] if part.paths else 'in memory'}) gives {outputs}"
-
-
-class Drawn(Composite):
-    """What Mix and Weighted have in common. An index is a place in an epoch."""
-
-    _shares: _native.Shares
-    _length: int
-    _reader: tuple[Drawing, Any] | None = None  # For the latest drawing that an index has asked for.
-    _fetched: int | None = 0  # By plain index; None once that has had its warning.
-
-    @property
-    def shares(self) -> NDArray[np.float64]:
-        """The weights, scaled to a sum of 1."""
-        weights = self._shares.weights()
-        weights /= weights.sum()
-        return weights
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __getitem__(self, index: int | Sequence[int]) -> Any:
-        """The sample at that place of an unshuffled epoch 0, or for a list those samples stacked."""
-        several = is_index_list(index)
-        given = list(check.plain(index)) if several else [index]
-        places = [self._checked(each) for each in given]
-        drawing, epoch = Drawing(), 0
-        if given and isinstance(given[0], Place):
-            drawing, epoch = given[0].drawing, given[0].epoch
-        else:
-            self._warn_of_one_epoch(len(places))
-        reader = self._reader_for(drawing)
-        if self._data is None:
-            samples = [self._fetch(drawing, *reader.locate(place, epoch)) for place in places]
-            return torch.utils.data.default_collate(samples) if several else samples[0]
-        arrays, part = reader.read(places, drawing.seed, epoch), self._data.parts[0]
-        arrays = arrays if several else [array[0, ...] for array in arrays]
-        return nest(part.structure, to_tensors(arrays, part.types))
-
-    def __getstate__(self) -> dict[str, Any]:
-        attributes = {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
-        return {"version": _PICKLE_VERSION, "attributes": attributes, "weights": self._shares.weights()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        check.pickle_version(state["version"], _PICKLE_VERSION, type(self).__name__)
-        vars(self).update(state["attributes"])
-        self._shares = _native.Shares(state["weights"], "entry")
-
-    def _locator(self, drawing: _native.Drawing) -> Any:
-        raise NotImplementedError
-
-    def _member(self, source: int) -> Any:
-        raise NotImplementedError
-
-    def _leaves_samples_out(self) -> bool:
-        """Whether an epoch may lack a sample that has a weight."""
-        raise NotImplementedError
-
-    def _checked(self, index: Any) -> int:
-        place = check.integer(index, "A dataset's index")
-        if not -self._length <= place < self._length:
-            raise IndexError(f"Index {place} is out of range for a dataset of {self._length} samples.")
-        return place % self._length
-
-    def _reader_for(self, drawing: Drawing) -> Any:
-        kept = self._reader
-        if kept is None or kept[0] != drawing:
-            native, data = drawing.native(), self._data
-            reader = data and _native.Assembler(data.view.drawn(native), native_augment(None))
-            kept = self._reader = drawing, reader or self._locator(native)
-        return kept[1]
-
-    def _fetch(self, drawing: Drawing, source: int, index: int, lap: int) -> Any:
-        member = self._member(source)
-        return member[Place(index).at(drawing.within(source), lap) if isinstance(member, Drawn) else index]
-
-    def _warn_of_one_epoch(self, count: int) -> None:
-        """A worker, or more samples than there are, shows that this is training and not a look at a few."""
-        if self._fetched is None:
-            return
-        self._fetched += count
-        if self._fetched <= self._length and torch.utils.data.get_worker_info() is None:
-            return
-        self._fetched = None
-        if any(isinstance(each, Drawn) and each._leaves_samples_out() for each in within(self)) or any(
-            part.drawn for part in _parts_within(self)
-        ):
-            name = type(self).__name__
-            check.warn(
-                f"Indexing a {name} gives the same samples and draws in every epoch, so the others are "
-                f"never used. Give the {name} itself to fastshard.DataLoader, and wrap its sources rather "
-                "than it."
-            )
 
 
 class Mix(Drawn):
@@ -150,6 +50,7 @@ class Mix(Drawn):
     """
 
     __module__ = "fastshard"
+    _numbers_sources = True
 
     def __init__(
         self, datasets: Iterable[Any], weights: ArrayLike | None = None, *, length: int | None = None
@@ -171,8 +72,7 @@ class Mix(Drawn):
                     "it a weight of 0, or leave it out."
                 )
         self._length = check.integer(sum(self._sizes) if length is None else length, "length", 1, _MAX_LENGTH)
-        if find_native(self) is None:
-            self._refuse_info_of_source()
+        find_native(self)  # Refuses unlike outputs now.
 
     @property
     def datasets(self) -> tuple[Any, ...]:
@@ -182,7 +82,6 @@ class Mix(Drawn):
         return f"<{type(self).__name__} of {self._length:,} samples from {len(self._datasets):,} sources>"
 
     def _sources(self) -> list[int]:
-        """Those that have a weight."""
         return list(map(int, np.flatnonzero(self._shares.weights())))
 
     def _members(self) -> list[Any]:
@@ -201,7 +100,7 @@ class Mix(Drawn):
 
     def _native_data(self, substitutes: Mapping[Samples, Samples] | None = None) -> NativeData | None:
         if substitutes is None:
-            substitutes = read_together(_parts_within(self))
+            substitutes = read_together(parts_within(self))
         found = {source: find_native(self._datasets[source], substitutes) for source in self._sources()}
         self._refuse_other_outputs(found)
         members = {source: data for source, data in found.items() if data}
@@ -210,7 +109,11 @@ class Mix(Drawn):
         unused = next(iter(members.values())).view  # The core ignores what has no weight.
         views = [members[at].view if at in members else unused for at in range(len(self._datasets))]
         parts = [part for member in members.values() for part in member.parts]
-        return NativeData(_native.View.mix(views, self._shares, self._length), parts)
+        return NativeData(
+            _native.View.mix(views, self._shares, self._length),
+            parts,
+            [member.shape for member in members.values()],
+        )
 
     def _refuse_other_outputs(self, found: Mapping[int, NativeData | None]) -> None:
         parts = [(source, data.parts[0]) for source, data in found.items() if data]
@@ -222,16 +125,6 @@ class Mix(Drawn):
                     f"{_what_it_gives(first, model)} and {_what_it_gives(source, part)}. Make them agree "
                     "with fields, as in Field(dtype=..., crop=...)."
                 )
-
-    def _refuse_info_of_source(self) -> None:
-        fields = (field for part in _parts_within(self) for field in part.fields)
-        if any(isinstance(field, Info) and field.what == "source" for field in fields):
-            foreign = next(at for at in self._sources() if find_native(self._datasets[at]) is None)
-            raise ValueError(
-                f"Info('source') needs the core to serve every source, but source {foreign} is a "
-                f"{type(self._datasets[foreign]).__name__} that torch's workers must fetch. Leave that field "
-                "out, or move the source's own code to the loader's transform."
-            )
 
 
 class Weighted(Drawn):
@@ -272,11 +165,16 @@ class Weighted(Drawn):
         return self._shares.least_share() * self._length + 1e-6 < 1
 
     def _locator(self, drawing: _native.Drawing) -> Any:
+        if len(self._dataset) != len(self._shares):
+            raise ValueError(
+                f"Weighted's dataset now has {len(self._dataset):,} samples for its {len(self._shares):,} "
+                "weights. Make a new Weighted."
+            )
         return _native.Weighting(self._shares, self._length, drawing)
 
     def _native_data(self, substitutes: Mapping[Samples, Samples] | None = None) -> NativeData | None:
         data = find_native(self._dataset, substitutes)
-        return data and NativeData(data.view.weighted(self._shares, self._length), data.parts)
+        return data and NativeData(data.view.weighted(self._shares, self._length), data.parts, data.shape)
 
 
 def describe_weights(dataset: Any) -> str | None:

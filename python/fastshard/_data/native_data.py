@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch.utils.data
 from torch.utils.data import ConcatDataset, Subset
 
 from .. import _native
 from .._files import reading
 from .._system import resources
 from .dataset import Dataset
+from .holders import Numbered, starts_of
 from .samples import Samples
 
 _reading_copies: weakref.WeakKeyDictionary[Samples, Samples] = weakref.WeakKeyDictionary()
@@ -25,13 +25,18 @@ _reading_copies: weakref.WeakKeyDictionary[Samples, Samples] = weakref.WeakKeyDi
 class NativeData:
     view: _native.View
     parts: list[Samples]
+    shape: object = None  # How the parts are nested.
 
     @cached_property
     def fingerprint(self) -> int:
         return self.view.fingerprint()
 
+    def is_like(self, other: NativeData) -> bool:
+        """What a fingerprint leaves out: fields, arrays in memory, and which is which source."""
+        return self.parts == other.parts and len(self.view) == len(other.view) and self.shape == other.shape
 
-class Composite(torch.utils.data.Dataset[Any]):
+
+class Composite(Numbered):
     """One of our datasets that is made of others, and has the core's view of them built."""
 
     def _members(self) -> list[Any]:
@@ -39,6 +44,9 @@ class Composite(torch.utils.data.Dataset[Any]):
 
     def _native_data(self, substitutes: Mapping[Samples, Samples] | None = None) -> NativeData | None:
         raise NotImplementedError
+
+    def _numbers(self, holders: tuple[int, ...]) -> int:
+        return starts_of(self._members(), holders)[-1].numbers
 
     @cached_property
     def _data(self) -> NativeData | None:
@@ -70,6 +78,16 @@ def _is_plain_composite(dataset: Any) -> bool:
     return _is_plain(dataset, next(base for base in type(dataset).__mro__ if base.__module__ == "fastshard"))
 
 
+def may_draw(dataset: Any) -> bool:
+    """Whether the sample at an index may depend on the seed or the epoch. Other people's code may."""
+    return not all(
+        not each._samples.drawn
+        if _is_plain(each, Dataset)
+        else _is_plain(each, Subset) or _is_plain(each, ConcatDataset)
+        for each in within(dataset)
+    )
+
+
 def within(dataset: Any) -> Iterator[Any]:
     """It and all that it is made of, whether or not the core can serve them."""
     yield dataset
@@ -86,9 +104,8 @@ def within(dataset: Any) -> Iterator[Any]:
 def _reading_copy(part: Samples) -> Samples:
     """It shares the files' descriptions."""
     copy = Samples.__new__(Samples)
-    vars(copy).update(vars(part), io="pread")
-    for built in ("native", "view", "_assembler"):
-        vars(copy).pop(built, None)
+    built = {name for name, member in vars(Samples).items() if isinstance(member, cached_property)}
+    vars(copy).update({name: value for name, value in vars(part).items() if name not in built}, io="pread")
     len(copy.view)  # Opens it now.
     return copy
 
@@ -113,10 +130,23 @@ def neighbours(dataset: Any, kind: str = "neighbours") -> int:
         return int(getattr(dataset._samples.native, kind))
     if _is_plain(dataset, Subset):
         return neighbours(dataset.dataset, kind)
-    if isinstance(dataset, Composite):
+    if isinstance(dataset, Composite) and dataset._is_settled:
         return dataset._neighbours[kind]
-    members = dataset.datasets if _is_plain(dataset, ConcatDataset) else ()
+    members = dataset.datasets if _is_plain(dataset, ConcatDataset) else []
+    members = dataset._members() if isinstance(dataset, Composite) else members
     return max((neighbours(member, kind) for member in members), default=1)
+
+
+def _as_counted(concat: ConcatDataset[Any], members: list[NativeData]) -> list[_native.View]:
+    """torch goes by the lengths that it noted at first, also after `datasets` has been changed."""
+    sizes = np.diff(concat.cumulative_sizes, prepend=0).tolist()
+    views = [member.view for member in members]
+    if len(views) < len(sizes) or any(len(view) < size for view, size in zip(views, sizes)):
+        raise ValueError(
+            "A ConcatDataset's datasets have become shorter than its cumulative_sizes say. Make a new "
+            "ConcatDataset, or set concat.cumulative_sizes = concat.cumsum(concat.datasets)."
+        )
+    return [view if len(view) == size else view.slice(0, 1, size) for view, size in zip(views, sizes)]
 
 
 def find_native(dataset: Any, substitutes: Mapping[Samples, Samples] | None = None) -> NativeData | None:
@@ -130,17 +160,18 @@ def find_native(dataset: Any, substitutes: Mapping[Samples, Samples] | None = No
     if _is_plain(dataset, Subset) and (whole := find_native(dataset.dataset, substitutes)):
         if isinstance(chosen := dataset.indices, range):
             step = chosen.step if len(chosen) > 1 else 1
-            return NativeData(whole.view.slice(chosen.start, step, len(chosen)), whole.parts)
+            return NativeData(whole.view.slice(chosen.start, step, len(chosen)), whole.parts, whole.shape)
         indices = np.asarray(dataset.indices)
         if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
             raise TypeError(
                 f"A Subset's indices must be a list of integers, got {indices.dtype} {indices.shape}."
             )
-        return NativeData(whole.view.subset(indices), whole.parts)
+        return NativeData(whole.view.subset(indices), whole.parts, whole.shape)
     if _is_plain(dataset, ConcatDataset):
         members = [found for member in dataset.datasets if (found := find_native(member, substitutes))]
         parts = [part for member in members for part in member.parts]
         alike = all((part.structure, part.types) == (parts[0].structure, parts[0].types) for part in parts)
         if len(members) == len(dataset.datasets) and alike:
-            return NativeData(_native.View.join([member.view for member in members]), parts)
+            shape = [(len(member.view), member.shape) for member in members]
+            return NativeData(_native.View.join(_as_counted(dataset, members)), parts, shape)
     return None

@@ -1,4 +1,4 @@
-"""What decides the sample at a place of a Mix or Weighted: the loader's order, and the epoch."""
+"""What decides the sample at a place of a Mix or Weighted, beside the epoch: the loader's order."""
 
 from __future__ import annotations
 
@@ -20,14 +20,3 @@ class Drawing(NamedTuple):
 
     def within(self, source: int) -> Drawing:
         return Drawing(self.native().seed_within(source), self.shuffle, self.run_length)
-
-
-class Place(int):
-    """An index that tells a Mix or Weighted its loader's drawing and epoch, also in a worker process."""
-
-    drawing: Drawing
-    epoch: int
-
-    def at(self, drawing: Drawing, epoch: int) -> Place:
-        self.drawing, self.epoch = drawing, epoch
-        return self

@@ -69,6 +69,7 @@ class Samples:
         window: int | None = None,
         stride: int | None = None,
         patches: Tiles | Patches | None = None,
+        fixed: bool = False,
         raw_dtype: Any = None,
         raw_shape: Any = None,
         raw_offset: Any = None,
@@ -82,6 +83,7 @@ class Samples:
         self.window = 0 if window is None else check.integer(window, "window", 1)
         self.stride = 1 if stride is None else check.integer(stride, "stride", 1)
         self.patches = cutting.checked(patches)
+        self.fixed = check.flag(fixed, "fixed")
         self.io = check.choice(io, "io", ("auto", "mmap", "pread"))
         self._stage = reading.check_stage(stage)
         if sample_axis is not None:
@@ -103,10 +105,10 @@ class Samples:
         for message in self._scan_warnings:
             check.warn(message)
         self._warn_of_unit_figures()
-        fixed = statics.names_of(self.fields, self.shards)
-        others = [name for name in self.arrays_read() if name not in fixed]
+        static = statics.names_of(self.fields, self.shards)
+        others = [name for name in self.arrays_read() if name not in static]
         self.source.warn_of_doubts(others)
-        statics.warn_of_mispaired(self.source, fixed, others)
+        statics.warn_of_mispaired(self.source, static, others)
 
     def __len__(self) -> int:
         return self._length
@@ -122,6 +124,7 @@ class Samples:
             "window": self.window,
             "stride": self.stride,
             "patches": self.patches,
+            "fixed": self.fixed,
             "io": self.io,
             "stage": self._stage,
             "fingerprint": self._fingerprint,
@@ -140,6 +143,7 @@ class Samples:
         self.window = state["window"]
         self.stride = state["stride"]
         self.patches = state.get("patches")
+        self.fixed = state.get("fixed", False)
         self.io = state["io"]
         self._stage = state["stage"]
         self._fingerprint = state["fingerprint"]
@@ -190,6 +194,7 @@ class Samples:
                 mapped_bytes=resources.memory_limit(),
                 inflated_bytes=min(reading.default_memory(), 2**30),
                 patches=patches,
+                fixed=self.fixed,
             )
         if self._fingerprint not in (None, dataset.fingerprint):
             raise OSError(
@@ -205,10 +210,19 @@ class Samples:
     @cached_property
     def drawn(self) -> str | None:
         """What a loader draws anew in each epoch, even without augmentation."""
+        if self.fixed:
+            return None
         if isinstance(self.patches, Patches) and not self.patches.fixed:
             return "patch"
         steps = (field.steps for field in self.fields if isinstance(field, Field))
-        return "step" if any(isinstance(each, Range) and each.low < each.high for each in steps) else None
+        if any(isinstance(each, Range) and each.low < each.high for each in steps):
+            return "step"
+        return "Info('seed')" if Info("seed") in self.fields else None
+
+    @cached_property
+    def follows_visit(self) -> bool:
+        """Whether a sample depends on more than its index."""
+        return self.drawn is not None or Info("source") in self.fields
 
     @cached_property
     def view(self) -> _native.View:

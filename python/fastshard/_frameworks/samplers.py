@@ -10,8 +10,9 @@ from torch.utils.data import BatchSampler, DistributedSampler
 
 from .._base import arguments as check
 from .._data.fields import Augment
+from .._data.native_data import may_draw
 from .._sampling.cursor import Cursor
-from .._sampling.indices import PlannedBatches
+from .._sampling.indices import PlannedBatches, visit_of, with_visit
 from . import accelerate, lightning, transformers
 from .callers import caller
 
@@ -31,7 +32,6 @@ class PlanSampler(DistributedSampler[int]):
     """This rank's indices for the next pass. Being a DistributedSampler keeps frameworks from adding one."""
 
     augment = Augment()  # The loader's, for whoever builds another around this.
-    draws = False  # Whether the loader makes random choices, which `dataset[i]` does not.
 
     def __init__(self, cursor: Cursor, epoch_offset: int = 0) -> None:
         self._cursor = cursor
@@ -91,23 +91,23 @@ class PlanSampler(DistributedSampler[int]):
         cursor = self._cursor
         skipped = accelerate.prepare_skipping(cursor)
         frame = caller((_OUR_LOADER, _TORCH_LOADER))
-        draws = self.draws or self.augment != Augment()
-        if draws and frame and frame.f_globals["__name__"] == _TORCH_LOADER:
+        ours = frame is not None and frame.f_globals["__name__"] != _TORCH_LOADER
+        if frame and not ours and self.augment != Augment():
             check.warn(
                 f"{'skip_first_batches' if skipped else 'Something'} has built torch's loader around a "
-                "fastshard loader's sampler. That keeps the order, but is slower, does not augment and "
-                "draws no new patches or nested mixes. Set torch.utils.data.DataLoader = "
-                "fastshard.DataLoader before importing what builds it."
+                "fastshard loader's sampler. That keeps the order, but is slower and does not augment. Set "
+                "torch.utils.data.DataLoader = fastshard.DataLoader before importing what builds it."
             )
         cursor.settle_seed()
         current = cursor.upcoming()
         planned = PlannedBatches(cursor.order, current)
+        visit = visit_of(cursor.order, current) if not ours and may_draw(cursor.order.dataset) else None
         if frame:
             cursor.commit(current)
         try:
             while batch := planned.at(current.step):
                 current.step += 1
-                yield batch.indices
+                yield batch.indices if visit is None else with_visit(batch.indices, visit)
             current.finished = True
         finally:
             current.active = False
@@ -165,6 +165,12 @@ def samplers_within(sampler: Any) -> list[Any]:
             if inner is not None and len(found) < 16 and not any(inner is each for each in found):
                 found.append(inner)
     return found
+
+
+def sampler_epoch(sampler: Any) -> int | None:
+    """The epoch that a given sampler has been told, as a DistributedSampler keeps it."""
+    epochs = (check.plain(getattr(each, "epoch", None)) for each in samplers_within(sampler))
+    return max((epoch for epoch in epochs if type(epoch) is int and 0 <= epoch < 2**62), default=None)
 
 
 def find_plan(sampler: Any) -> PlanSampler | None:

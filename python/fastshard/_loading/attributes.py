@@ -7,12 +7,14 @@ from typing import Any
 
 from .._data.fields import Augment
 from .._frameworks import lightning, ray
+from .._frameworks.callers import callers
 from .._frameworks.samplers import PlanSampler, find_plan, refuse_assignment
 from .._sampling.cursor import Cursor
 from . import pickling
 from .options import DELIVERY_OPTIONS, ORDER_OPTIONS, Delivery, worker_count
 from .per_process import PerProcess
 
+_LOADER = "fastshard._loading.loader"
 _STATE_METHODS = ("state_dict", "load_state_dict")
 
 
@@ -53,14 +55,22 @@ class LoaderAttributes:
                 old = vars(self)[name]
                 if bool(value) != bool(old) if name == "shuffle" else value != old:
                     raise refuse_assignment(name)
-            # Programs keep a `transform` of their own on loaders, and apply it themselves.
-            if name in DELIVERY_OPTIONS or (name == "transform" and self._delivery.transform is not None):
+            if name == "transform" and self._keeps_own_transform():
+                self._subclass_names += (name,)
+            elif name in (*DELIVERY_OPTIONS, "transform"):
                 self._set_delivery(**{**vars(self._delivery), name: value})
             elif name == "num_workers":
                 self._threads = worker_count(value)
             elif name == "generator" and value is not self._cursor.generator:
                 self._cursor.use_generator(value)
         super().__setattr__(name, value)
+
+    def _keeps_own_transform(self) -> bool:
+        """Whether `transform` is being assigned by or for a subclass that applies it by itself."""
+        if self._delivery.transform is not None or type(self).__module__ == "fastshard":
+            return False
+        iterates = type(self).__iter__.__module__ != _LOADER  # type: ignore[attr-defined]
+        return iterates or any(frame.f_locals.get("self") is self for frame in callers("", "__init__"))
 
     def __getstate__(self) -> dict[str, Any]:
         if "_delivery" not in vars(self):
@@ -84,7 +94,7 @@ class LoaderAttributes:
             self._planned = self._index_sampler
             # Fabric's and Ray's wrappers copy only the attributes, and Fabric saves whatever has these.
             for name in _STATE_METHODS:
-                if getattr(type(self), name).__module__ == "fastshard._loading.loader":
+                if getattr(type(self), name).__module__ == _LOADER:
                     vars(self)[name] = getattr(self._cursor, name)
         self._set_delivery(augment, device, memory, transform)
 

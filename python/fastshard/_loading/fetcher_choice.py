@@ -14,7 +14,7 @@ from torch.utils.data.dataloader import DataLoader as TorchDataLoader
 from .._data.native_data import NativeData
 from .._frameworks.samplers import samplers_within
 from .._sampling.cursor import Cursor
-from .._sampling.indices import GivenBatches, PlannedBatches
+from .._sampling.indices import GivenBatches, PlannedBatches, visit_of
 from .._sampling.passes import Pass
 from .._sampling.seeds import derive_seed
 from .._system import cuda
@@ -122,7 +122,10 @@ class FetcherChoice:
         else:
             read = functools.partial(any_batch, batched=self._batched)
             batches = GivenBatches(loader._index_sampler, current.step, read)
-        return TorchFetcher(inner, current, batches, seed)
+        vary_repeats = not (order.own or self.rebuilt)
+        return TorchFetcher(
+            inner, current, batches, seed, visit_of(order, current), vary_repeats=vary_repeats
+        )
 
     def _worker_seed(self, current: Pass) -> int:
         """It follows seed and epoch, so that a resumed run draws what the unbroken one did.
@@ -130,7 +133,7 @@ class FetcherChoice:
         Ranks that were seeded alike get one seed unless the order is ours: iterable datasets rely on that.
         """
         order, placement, generator = self.cursor.order, current.placement, self.cursor.generator
-        numbers = [order.seed(placement), current.order_epoch, placement.rank if order.own else 0]
+        numbers = [order.seed(placement), current.counted_epoch, placement.rank if order.own else 0]
         if order.given_seed is None and order.must_agree(placement):  # Then the seed above is 0 in all runs.
             numbers.append(torch.initial_seed() if generator is None else generator.initial_seed())
         if not order.own:  # A script that tells only its sampler the epoch.

@@ -11,10 +11,12 @@ import torch
 import torch.utils.data
 
 from .._base import arguments as check
+from .._base.assignment import refuse_idle_assignment
 from .._data.dataset import to_tensors
 from .._data.fields import Augment, to_augment
 from .._data.mixes import describe_weights
 from .._data.native_data import NativeData, find_native
+from .._data.splits import refuse_split
 from .._data.structure import nest
 from .._files.reading import default_memory
 from .._frameworks import accelerate
@@ -63,8 +65,16 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
             dataset, batch_size, bool(shuffle), block_size, check_tail(tail), seed, rank, world_size
         )
         self._epoch = SharedEpoch()
+        refuse_split(dataset)
         placement = self._order.guess_placement() or Placement(0, 1, 0, 1, "a guess")
         build_loader(self._data(), self._order, placement, Settings(self._augment, threads=0))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "dataset":
+            refuse_idle_assignment(self, name)
+        elif "_order" in vars(self):
+            self._order = replace(self._order, dataset=value)
+        super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         placement = self._order.guess_placement()

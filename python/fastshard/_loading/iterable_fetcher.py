@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 import math
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -15,11 +14,14 @@ import torch.utils.data
 from torch.utils.data.dataloader import DataLoader as TorchDataLoader
 
 from .._base import arguments as check
+from .._data.visits import Scope, Visit
 from .._sampling.cursor import Cursor
+from .._sampling.indices import visit_of
 from .._sampling.passes import Pass
 from .._sampling.state import Snapshot, Streaming
 from .iterable import IterableDataset
 from .torch_fetcher import is_timeout, seeded_generator
+from .visiting import LastingScope, WorkerStart, unchanged
 
 
 def has_state(dataset: Any) -> bool:
@@ -81,26 +83,18 @@ class _Snapshotting(torch.utils.data.IterableDataset[Any]):
         return self._worker, pickled, self._ran_out, batch
 
 
-def _unchanged(item: Any) -> Any:
-    return item
-
-
-def _start_worker(init: Callable[[int], None] | None, worker: int) -> None:
-    """Shows the user's code its own dataset in get_worker_info()."""
-    info: Any = torch.utils.data.get_worker_info()
-    object.__setattr__(info, "dataset", info.dataset.dataset)
-    if init is not None:
-        init(worker)
-
-
 def _make_torch_loader(
-    loader: TorchDataLoader[Any], options: dict[str, Any], restore: Streaming | None
+    loader: TorchDataLoader[Any], options: dict[str, Any], restore: Streaming | None, visit: Visit
 ) -> TorchDataLoader[Any]:
-    if not has_state(loader.dataset):
+    stateful = has_state(loader.dataset)
+    scope = LastingScope(visit) if options["persistent_workers"] else Scope(visit, None)
+    options = {
+        **options,
+        "worker_init_fn": WorkerStart(options["worker_init_fn"], wrapped=stateful, scope=scope),
+    }
+    if not stateful:
         return TorchDataLoader(loader.dataset, loader.batch_size, drop_last=loader.drop_last, **options)
-    init = functools.partial(_start_worker, options["worker_init_fn"])
-    options = {**options, "collate_fn": _unchanged, "worker_init_fn": init}
-    return TorchDataLoader(_Snapshotting(loader, restore), None, **options)
+    return TorchDataLoader(_Snapshotting(loader, restore), None, **{**options, "collate_fn": unchanged})
 
 
 def _to_restore(loader: TorchDataLoader[Any], cursor: Cursor, current: Pass) -> Streaming | None:
@@ -139,7 +133,15 @@ class IterableFetcher:
         restore, workers = _to_restore(loader, cursor, current), loader.num_workers
         # Copies that outlive a pass carry their state into the next, and the others start afresh.
         lasting = None if cursor.streaming_loaded or (workers and not loader.persistent_workers) else kept
-        self.torch_loader = _make_torch_loader(loader, options, restore) if lasting is None else lasting
+        visit = visit_of(cursor.order, current)
+        self.torch_loader = (
+            _make_torch_loader(loader, options, restore, visit) if lasting is None else lasting
+        )
+        self._scope = None if workers else Scope(visit, None)
+        start: Any = self.torch_loader.worker_init_fn
+        if isinstance(start.scope, LastingScope):
+            start.scope.epoch.value = visit.epoch
+        self._fetched: tuple[int, tuple[Any, int] | None] | None = None
         self.torch_loader._IterableDataset_len_called = loader._IterableDataset_len_called
         self.torch_loader.generator = seeded_generator(seed)
         rank, first = current.placement.rank, Snapshot()
@@ -152,7 +154,7 @@ class IterableFetcher:
             self._streaming = cursor.streaming.for_next_pass()
         else:
             self._streaming = Streaming(rank, workers, (first,) * (max(workers, 1) * self._stateful))
-        self.torch_iterator: Any = iter(self.torch_loader)
+        self.torch_iterator: Any = self._call(iter, self.torch_loader)
         if current.step and restore is None:
             check.warn(
                 f"The loader skips {current.step} batches to resume, which is right only if the dataset "
@@ -165,17 +167,24 @@ class IterableFetcher:
         current.streaming[current.step] = self._streaming
 
     def next(self) -> tuple[Any, int] | None:
-        item, current = self._fetch(), self._pass
+        current = self._pass
+        if self._fetched is None or self._fetched[0] != current.step:  # Else Ctrl-C kept it from the loop.
+            self._fetched = None
+            self._fetched = current.step, self._fetch()
+        item = self._fetched[1]
         if item is not None and self._stateful:
             current.streaming[current.step + 1] = self._cursor.streaming = self._streaming
             if len(current.streaming) > current.held_back + 2:
                 del current.streaming[min(current.streaming)]
         return item
 
+    def _call(self, function: Any, argument: Any) -> Any:
+        return function(argument) if self._scope is None else self._scope.run(function, argument)
+
     def _fetch(self) -> tuple[Any, int] | None:
         while True:
             try:
-                item = next(self.torch_iterator)
+                item = self._call(next, self.torch_iterator)
             except StopIteration:
                 return None
             if not self._stateful:

@@ -15,7 +15,7 @@ from .fetchers import Fetcher
 from .per_process import PerProcess
 
 _OF_TORCH_ITERATOR = frozenset(
-    ("_workers", "_shutdown_workers", "_pin_memory_thread", "_num_workers", "_num_yielded", "_dataset")
+    ("_workers", "_shutdown_workers", "_pin_memory_thread", "_num_workers", "_num_yielded")
 )
 
 # An entry for each fork that led to this process. os.getpid() would cost every batch a system call.
@@ -57,6 +57,8 @@ class LoaderIterator:
 
     def __getattr__(self, name: str) -> Any:
         """Libraries reach into torch's iterator, for its workers above all."""
+        if name == "_dataset":
+            return self._loader._cursor.order.dataset
         if name in _OF_TORCH_ITERATOR and not self._ended:
             with self._lock:
                 self.start()

@@ -14,11 +14,11 @@ from torch.utils.data.dataloader import DataLoader as TorchDataLoader
 
 from .._base import arguments as check
 from .._data.fields import Augment
-from .._data.mixes import Drawn
 from .._data.native_data import find_native
+from .._data.splits import refuse_split
 from .._frameworks import ignite, lightning, ray, transformers
 from .._frameworks.accelerate import AccelerateHooks
-from .._frameworks.samplers import PlanBatchSampler, PlanSampler, find_plan, samplers_within
+from .._frameworks.samplers import PlanBatchSampler, PlanSampler, find_plan, sampler_epoch, samplers_within
 from .._monitoring.monitor import Monitor, Monitored
 from .._monitoring.stats import LoaderStats
 from .._sampling.cursor import Cursor
@@ -234,13 +234,10 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
         """Raises now what would otherwise be raised at the first batch."""
         order, delivery = self._cursor.order, self._delivery
         placement = order.guess_placement() or Placement(0, 1, 0, 1, "a guess")
+        refuse_split(self.dataset, samplers_within(self._index_sampler))
         if data := find_native(self.dataset):
             settings = Settings(delivery.augment, self._threads, memory=delivery.memory)
-            facts = build_loader(data, order, placement, settings).describe()
-            if order.own:
-                # The sampler's indices tell a Mix its epoch, but not through a Subset or ConcatDataset.
-                nested = data.view.changes_with_epoch and not isinstance(self.dataset, Drawn)
-                self.sampler.draws = facts["random"] or nested
+            build_loader(data, order, placement, settings)
 
     def _target(self) -> torch.device | None:
         device = self._delivery.device or self._accelerate_device()
@@ -273,6 +270,9 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
         for rebuilt_from in self._cursors_within():
             ignite.follow_engine(self, rebuilt_from)
             cursor.imitate(rebuilt_from)
+        given = not cursor.order.own and not self._cursors_within()
+        if given and (epoch := sampler_epoch(self._index_sampler)) is not None:
+            cursor.follow_sampler(epoch)
         # With a seed, the core has never taken from the RNG, and scripts' other draws depend on that.
         current = cursor.begin(draw=cursor.order.given_seed is None or not self._native)
         current.held_back = ray.batches_held_back() or lightning.batches_held_back(self)

@@ -52,7 +52,7 @@ def build_loader(
 ) -> _native.Loader:
     share = resources.cpu_share(placement) if settings.threads != 0 else 0
     loader = _native.Loader(
-        data.view.drawn(order.drawing(placement).native()) if data.view.changes_with_epoch else data.view,
+        data.view,
         native_augment(settings.augment),
         batch_size=order.batch_size,
         shuffle=order.shuffle or not order.own,
@@ -67,6 +67,7 @@ def build_loader(
         extra_batches=int(settings.device is not None),
         timeout=settings.timeout,
         meter=meter,
+        drawing=None if order.own else order.drawing(placement).native(),
     )
     if order.shuffle or not order.own:
         _warn_of_repeated_decoding(loader.decoding(), blocks=bool(order.block_size))

@@ -32,7 +32,8 @@ class PerProcess:
     def native_loader(self, data: NativeData, cursor: Cursor, settings: Settings) -> NativeLoader:
         """The last one, if nothing that it was built for has changed."""
         order, placement = cursor.order, cursor.order.placement()
-        if self._native is None or self._native.key != NativeLoader.key_for(data, order, placement, settings):
+        key = NativeLoader.key_for(data, order, placement, settings)
+        if self._native is None or self._native.key != key or not self._native.data.is_like(data):
             cursor.fingerprint = None
             self._native = NativeLoader(data, order, placement, settings, self.counters.meter)
             self.counters.loader = self._native.loader

@@ -14,9 +14,12 @@ from torch._utils import ExceptionWrapper
 # Not by way of torch.utils.data, where a script may have put our class.
 from torch.utils.data.dataloader import DataLoader as TorchDataLoader
 
+from .._data.dataset import is_index_list
+from .._data.visits import Visit
 from .._sampling.indices import Batch, GivenBatches, PlannedBatches, Repeat
 from .._sampling.passes import Pass
-from .._sampling.seeds import SeededBatch, derive_seed
+from .._sampling.seeds import derive_seed
+from .visiting import Job, VisitedDataset, WorkerStart, unchanged
 
 _PASSED_ON = (
     *("num_workers", "collate_fn", "timeout", "worker_init_fn", "multiprocessing_context"),
@@ -38,7 +41,7 @@ def is_timeout(error: Exception) -> bool:
 
 
 def any_batch(given: Any, *, batched: bool) -> Batch:
-    return Batch(given, len(given) if batched and isinstance(given, Sized) else 1)
+    return Batch(given, len(given) if isinstance(given, Sized) and (batched or is_index_list(given)) else 1)
 
 
 class PassSampler:
@@ -52,10 +55,10 @@ class PassSampler:
 
 
 def make_torch_loader(dataset: Any, options: dict[str, Any], *, batched: bool) -> TorchDataLoader[Any]:
-    sampling: dict[str, Any] = (
-        {"batch_sampler": PassSampler()} if batched else {"sampler": PassSampler(), "batch_size": None}
-    )
-    return TorchDataLoader(dataset, **sampling, **options)
+    visited = VisitedDataset(dataset, options["collate_fn"], batched=batched)
+    start = WorkerStart(options["worker_init_fn"], wrapped=True)
+    options = {**options, "collate_fn": unchanged, "worker_init_fn": start}
+    return TorchDataLoader(visited, None, sampler=PassSampler(), **options)
 
 
 def seeded_generator(seed: int) -> torch.Generator:
@@ -67,8 +70,16 @@ class TorchFetcher:
     cold = True
 
     def __init__(
-        self, loader: TorchDataLoader[Any], current: Pass, batches: PlannedBatches | GivenBatches, seed: int
+        self,
+        loader: TorchDataLoader[Any],
+        current: Pass,
+        batches: PlannedBatches | GivenBatches,
+        seed: int,
+        visit: Visit,
+        *,
+        vary_repeats: bool,
     ) -> None:
+        self._visit, self._vary_repeats = visit, vary_repeats
         self._loader, self._pass, self._batches, self._seed = loader, current, batches, seed
         self._step = current.step  # That of the torch iterator's next batch.
         self._retries: float = 0
@@ -95,8 +106,8 @@ class TorchFetcher:
                 self._retries = 1
                 self._stop_workers()
             raise
-        except BaseException:
-            self.torch_iterator = None
+        except BaseException:  # Ctrl-C may have ended the workers too, or left one of torch's locks taken.
+            self._stop_workers()
             raise
 
     def retries(self, error: Exception) -> float:
@@ -111,13 +122,17 @@ class TorchFetcher:
     def _start(self) -> None:
         loader, self._step = self._loader, self._pass.step
         # A worker_init_fn may seed the workers in its own way, which then stands.
-        seed = self._seed if loader.num_workers and loader.worker_init_fn is None else None
-        loader._index_sampler.indices = _indices(self._batches.at, self._step, seed)
+        start: Any = loader.worker_init_fn
+        seed = self._seed if loader.num_workers and start.init is None else None
+        jobs = _jobs(self._batches.at, self._step, seed, self._visit, vary_repeats=self._vary_repeats)
+        loader._index_sampler.indices = jobs
         loader.generator = seeded_generator(derive_seed(self._seed, self._step))
         self.torch_iterator = iter(loader)
 
 
-def _indices(batch_at: Callable[[int], Batch | None], step: int, seed: int | None) -> Iterator[Any]:
+def _jobs(
+    batch_at: Callable[[int], Batch | None], step: int, seed: int | None, visit: Visit, *, vary_repeats: bool
+) -> Iterator[Job]:
     """Ends before a sampler's error, after which the fetcher starts again."""
     while (batch := batch_at(step)) and batch.error is None:
         indices = batch.indices
@@ -125,7 +140,8 @@ def _indices(batch_at: Callable[[int], Batch | None], step: int, seed: int | Non
             indices = [int(index) if type(index) is Repeat else index for index in indices]
         elif type(indices) is Repeat:
             indices = int(indices)
-        yield indices if seed is None else SeededBatch(indices, derive_seed(seed, step))
+        position = batch.position if vary_repeats else None
+        yield Job(indices, visit, position, None if seed is None else derive_seed(seed, step))
         step += 1
 
 

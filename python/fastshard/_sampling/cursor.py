@@ -14,11 +14,10 @@ from .._data.mixes import describe_weights
 from .._data.native_data import find_native
 from . import state as states
 from .order import Order
-from .passes import Pass
+from .passes import CYCLE, Pass
 from .seeds import draw_seed
 from .state import Identity, Position, Progress, Streaming
 
-_CYCLE = 2**32  # What a further pass within a framework's epoch adds to the number that decides its order.
 _DRAWS_KEPT = 1024
 
 
@@ -37,6 +36,8 @@ class Cursor:
         self.loaded_complete = False  # Whether `loaded` has no batch left.
         self._cycles = False  # Whether a further pass in an epoch that was set gets a new order.
         self._order_epoch: int | None = None  # Of the next pass, where it is not its epoch.
+        self._sampler_epoch: int | None = None  # What a given sampler had at the last pass.
+        self._follows_sampler = False  # Whether that has taken the order's epoch away from ours.
         self._drawn_early: int | None = None
         self._order_epochs: dict[int, int] = {}  # By what their pass drew from the RNG.
         self._stored: dict[str, Any] = {}
@@ -91,6 +92,7 @@ class Cursor:
         if self.latest is not None and not (self.latest.active and self.latest.epoch == epoch):
             self.latest = None
         self.next_epoch, self.manual, self._cycles = epoch, True, False
+        self._sampler_epoch, self._follows_sampler = None, False
         self._order_epoch = self.loaded.order_epoch if self.loaded else None
 
     def follow(self, epoch: int, *, anew: bool) -> None:
@@ -104,7 +106,23 @@ class Cursor:
         self.set_epoch(epoch)
         self._cycles = True
         if loaded is not None and loaded.finished:
-            self.loaded, self._order_epoch = None, self._next_order_epoch() + _CYCLE
+            self.loaded, self._order_epoch = None, self._next_order_epoch() + CYCLE
+
+    def follow_sampler(self, epoch: int) -> None:
+        """Takes the epoch that a script has told only its sampler, for the draws of the next pass.
+
+        Our own count stands where it is ahead, so that a further pass in that epoch still draws anew.
+        """
+        last, self._sampler_epoch = self._sampler_epoch, epoch
+        if self._cycles:
+            return
+        self._follows_sampler |= self._order_epoch is not None and self._resumed() is not None
+        if epoch == last or ((resumed := self._resumed()) and resumed.history):
+            return
+        self._order_epochs.clear()
+        went_back = last is not None and epoch < last
+        if last is not None if self.manual else went_back or epoch > self._next_order_epoch():
+            self._order_epoch, self._follows_sampler = epoch, True
 
     def drop_loaded_steps(self, *, next_epoch_if_complete: bool) -> None:
         """Keeps only the epoch of a loaded position."""
@@ -164,7 +182,9 @@ class Cursor:
         """A pass has delivered its first batch, or has found that a resumed epoch has none left."""
         self.loaded, self.latest, self.streaming_loaded = None, current, False
         self.streaming = current.streaming[max(current.streaming)] if current.streaming else None
-        self._order_epoch = current.order_epoch + _CYCLE if self._cycles else None
+        self._order_epoch = current.order_epoch + CYCLE if self._cycles else None
+        if self._follows_sampler and not self._cycles:
+            self._order_epoch = current.order_epoch + (not self.manual)
         if not self.manual:
             self.next_epoch = current.epoch + 1
 
@@ -185,7 +205,9 @@ class Cursor:
         if self.loaded is not None:
             return self.loaded
         if self.latest is None or (self.latest.finished and not self.manual):
-            return Position(self.next_epoch, streaming=self.streaming and self.streaming.for_next_pass())
+            order_epoch = self._order_epoch if self._follows_sampler else None
+            streaming = self.streaming and self.streaming.for_next_pass()
+            return Position(self.next_epoch, order_epoch=order_epoch, streaming=streaming)
         return self.latest.position()
 
     def state_dict(self) -> dict[str, Any]:
@@ -226,6 +248,7 @@ class Cursor:
         self.loaded, self.latest, self.streaming = position, None, position.streaming
         self._order_epoch = None if position.finished else position.order_epoch
         self._order_epochs, self._drawn_early, self.streaming_loaded = {}, None, True
+        self._sampler_epoch, self._follows_sampler = None, False
 
     def _identity_as_in(self, saved: Identity) -> Identity:
         """As far as they differ only in form: 0.1.0 had a slow fingerprint, and counted iterables."""

@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from .. import _native
-from .._data.mixes import Drawn
 from .._data.native_data import find_native
-from .._data.places import Place
 from .._data.samples import native_augment
+from .._data.visits import Visit, VisitingIndex
 from .order import Order
 from .passes import Pass
 
@@ -24,8 +23,19 @@ class Repeat(int):
     __slots__ = ()  # Older Pythons cannot join two subclasses of int that each have a __dict__.
 
 
-class RepeatedPlace(Repeat, Place):
+class VisitingRepeat(Repeat, VisitingIndex):
     pass
+
+
+def visit_of(order: Order, current: Pass) -> Visit:
+    return Visit.of_pass(order.seed(current.placement), current.order_epoch, order.drawing(current.placement))
+
+
+def with_visit(indices: list[int], visit: Visit) -> list[int]:
+    visiting = [(VisitingRepeat if isinstance(index, Repeat) else VisitingIndex)(index) for index in indices]
+    for index in visiting:
+        index.visit = visit
+    return list(visiting)
 
 
 class Batch:
@@ -42,8 +52,6 @@ class PlannedBatches:
     def __init__(self, order: Order, current: Pass, *, batched: bool = True) -> None:
         self._plan, self._batched = current.plan, batched
         self._reader = None
-        self._epoch = current.order_epoch
-        self._drawing = order.drawing(current.placement) if isinstance(order.dataset, Drawn) else None
         if order.block_size and self._plan and self._plan.steps and (data := find_native(order.dataset)):
             # Only the core knows the stored order in which block shuffle takes a subset.
             self._reader = _native.Loader(
@@ -61,9 +69,6 @@ class PlannedBatches:
             return None
         planned = self._plan.batch(step, self._reader)
         indices = [Repeat(~index) if index < 0 else index for index in planned]
-        if self._drawing is not None:
-            places = (RepeatedPlace(~index) if index < 0 else Place(index) for index in planned)
-            indices = [place.at(self._drawing, self._epoch) for place in places]
         return Batch(indices if self._batched else indices[0], len(indices))
 
     def release_before(self, step: int) -> None:

@@ -1,0 +1,166 @@
+"""Indexing a Mix or Weighted."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.utils.data
+from numpy.typing import NDArray
+
+from .. import _native
+from .._base import arguments as check
+from .._base.assignment import refuse_idle_assignment
+from .dataset import Dataset, is_index_list, to_tensors
+from .frozen import note_frozen
+from .holders import starts_of
+from .native_data import Composite, NativeData, within
+from .samples import Samples, native_augment
+from .splits import refuse_random_split
+from .structure import nest
+from .visits import Scope, Visit, find_visit
+
+_PICKLE_VERSION = 1
+_NOT_PICKLED = ("_shares", "_data", "_is_settled", "_reader", "_fetched", "_neighbours", "_frozen")
+
+
+def parts_within(dataset: Any) -> list[Samples]:
+    return [each._samples for each in within(dataset) if isinstance(each, Dataset)]
+
+
+def _stacked(samples: list[Any]) -> Any:
+    """Nested as the samples are, where torch's collation makes lists of tuples."""
+
+    def like(sample: Any, batch: Any) -> Any:
+        if isinstance(sample, dict) and type(batch) is dict:
+            return {key: like(sample[key], value) for key, value in batch.items()}
+        return tuple(map(like, sample, batch)) if type(sample) is tuple else batch
+
+    return like(samples[0], torch.utils.data.default_collate(samples))
+
+
+class _Reader(NamedTuple):
+    """The core's reader of all sources, or else what finds each place's source."""
+
+    key: object
+    data: NativeData | None
+    native: Any
+    first_numbers: Mapping[int, int]  # By source.
+
+
+class Drawn(Composite):
+    """What Mix and Weighted have in common. An index is a place in an epoch."""
+
+    _shares: _native.Shares
+    _length: int
+    _numbers_sources = False  # For Info("source").
+    _reader: _Reader | None = None  # For the latest visit.
+    _fetched: int | None = 0  # By plain index; None once that has had its warning.
+
+    @property
+    def shares(self) -> NDArray[np.float64]:
+        """The weights, scaled to a sum of 1."""
+        weights = self._shares.weights()
+        weights /= weights.sum()
+        return weights
+
+    def __len__(self) -> int:
+        refuse_random_split(self)
+        return self._length
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        refuse_idle_assignment(self, name)
+        super().__setattr__(name, value)
+
+    def __getitem__(self, index: int | Sequence[int]) -> Any:
+        """A place's sample, or a list's stacked. Outside a loader they are of an unshuffled epoch 0."""
+        several = is_index_list(index)
+        given = list(check.plain(index)) if several else [index]
+        places = [self._checked(each) for each in given]
+        visit = find_visit(self, self._length, places, given[0] if given else None)
+        if (visit is None or visit.during is None) and self._frozen:
+            what = f"Indexing a {type(self).__name__} gives the same samples and draws"
+            count = 0 if visit else len(places)  # The outermost mix counts.
+            note_frozen(self, count, self._length, what, "give each Dataset in it fixed=True")
+        visit = visit or Visit()
+        reader = self._reader_for(visit, afresh=not places)
+        if reader.data is None:
+            numbers = visit.numbers or places
+            samples = [self._fetch(reader, visit, *each) for each in zip(places, numbers)]
+            return _stacked(samples) if several else samples[0]
+        part = reader.data.parts[0]
+        arrays = visit.read(reader.native, part, places)
+        arrays = arrays if several else [array[0, ...] for array in arrays]
+        return nest(part.structure, to_tensors(arrays, part.types))
+
+    def __getstate__(self) -> dict[str, Any]:
+        attributes = {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
+        return {"version": _PICKLE_VERSION, "attributes": attributes, "weights": self._shares.weights()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check.pickle_version(state["version"], _PICKLE_VERSION, type(self).__name__)
+        vars(self).update(state["attributes"])
+        self._shares = _native.Shares(state["weights"], "entry")
+
+    def _locator(self, drawing: _native.Drawing) -> Any:
+        raise NotImplementedError
+
+    def _member(self, source: int) -> Any:
+        raise NotImplementedError
+
+    def _sources(self) -> list[int]:
+        """Those that have a weight."""
+        return [0]
+
+    def _leaves_samples_out(self) -> bool:
+        """Whether an epoch may lack a sample that has a weight."""
+        raise NotImplementedError
+
+    def _checked(self, index: Any) -> int:
+        place = check.integer(index, "A dataset's index")
+        if not -self._length <= place < self._length:
+            raise IndexError(f"Index {place} is out of range for a dataset of {self._length} samples.")
+        return place % self._length
+
+    @cached_property
+    def _frozen(self) -> bool:
+        """Whether repeating one epoch loses something, against the user's word."""
+        parts = parts_within(self)
+        if parts and all(part.fixed or getattr(part.patches, "fixed", False) for part in parts):
+            return any(part.drawn for part in parts)
+        partial = any(isinstance(each, Drawn) and each._leaves_samples_out() for each in within(self))
+        return partial or any(part.drawn for part in parts)
+
+    def _reader_for(self, visit: Visit, *, afresh: bool) -> _Reader:
+        """A Subset within may change between passes, and outside a loader at any time. Asking it for each
+        sample is then cheaper than the core's view of it."""
+        settled, during = self._is_settled, visit.during
+        if not settled and during is None:
+            during = object() if afresh else [len(member) for member in self._members()]
+        kept, key = self._reader, (visit.drawing, None if settled else during)
+        if kept is not None and kept.key == key:
+            return kept
+        native = visit.drawing.native()
+        data = self._data if settled else None if isinstance(during, list) else self._native_data()
+        if data is None:
+            starts = (start.numbers for start in starts_of(self._members()))
+            kept = _Reader(key, None, self._locator(native), dict(zip(self._sources(), starts)))
+        else:
+            kept = _Reader(key, data, _native.Assembler(data.view.drawn(native), native_augment(None)), {})
+        self._reader = kept
+        return kept
+
+    def _fetch(self, reader: _Reader, visit: Visit, place: int, number: int) -> Any:
+        source, index, lap = reader.native.locate(place, visit.lap)
+        inner = visit._replace(
+            drawing=visit.drawing.within(source),
+            lap=lap,
+            first_number=visit.first_number + reader.first_numbers[source],
+            source=source if visit.source is None and self._numbers_sources else visit.source,
+            numbers=[number],
+        )
+        return Scope(inner).run(operator.getitem, self._member(source), index)
