@@ -40,6 +40,7 @@ class Request(NamedTuple):
     path: str  # Decoded.
     target: str  # As it was sent, with its query.
     range: tuple[int, int] | None
+    headers: dict[str, str]  # Named in lower case.
 
     @property
     def is_listing(self) -> bool:
@@ -112,7 +113,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         store, match = self.server, re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))
         asked = match and (int(match[1] or -int(match[2])), int((match[1] and match[2]) or sys.maxsize) + 1)
-        request = Request(unquote(self.path.partition("?")[0]), self.path, asked)
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        self.rfile.read(int(headers.get("content-length", 0)))
+        request = Request(unquote(self.path.partition("?")[0]), self.path, asked, headers)
         store.requests.append(request)
         fault = store.fault(request)
         time.sleep(store.delay)
@@ -128,10 +131,12 @@ class _Handler(BaseHTTPRequestHandler):
         with contextlib.ExitStack() as closing:
             if isinstance(fault, int):
                 answer = self._error(fault)
+            elif isinstance(fault, tuple):
+                answer = self._text(fault[0], fault[2])._replace(headers=fault[1])
             else:
                 answer = self._relay() if store.upstream else self._from_folder(request, closing)
             self.send_response_only(answer.status)
-            hidden = {"no tag": ("etag",), "no version": ("etag", "last-modified")}.get(fault, ())
+            hidden = {"no tag": ("etag",), "no version": ("etag", "last-modified")}.get(str(fault), ())
             for name, value in {**answer.headers, "content-length": str(answer.size)}.items():
                 if name not in hidden:
                     self.send_header(name, value)
@@ -141,7 +146,7 @@ class _Handler(BaseHTTPRequestHandler):
                 store.sent.append(size)
                 answer.send(size)
 
-    do_HEAD = do_PUT = do_GET
+    do_HEAD = do_POST = do_PUT = do_GET
 
     def _text(self, status: int, text: str) -> _Answer:
         body = text.encode()
@@ -210,7 +215,8 @@ def s3_options(endpoint: str) -> dict:
 
 
 class ObjectStore(ThreadingHTTPServer):
-    """`fault(request)` may give a status, "reset", "stall", "short", "no range", "no tag" or "no version"."""
+    """`fault(request)` may give a status, "reset", "stall", "short", "no range", "no tag" or "no version",
+    or a whole answer as (status, headers, text)."""
 
     request_queue_size = 512
 
@@ -224,7 +230,7 @@ class ObjectStore(ThreadingHTTPServer):
     ) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.root, self.upstream, self.delay, self.page = root, upstream, delay, _PAGE
-        self.fault: Callable[[Request], int | str | None] = lambda request: None
+        self.fault: Callable[[Request], int | str | tuple | None] = lambda request: None
         self.requests: list[Request] = []
         self.sent: list[int] = []  # The size of each body.
         if tls:

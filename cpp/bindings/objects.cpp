@@ -3,7 +3,8 @@
 namespace fastshard::bindings {
 namespace {
 
-using ObjectRow = std::tuple<std::string, std::int64_t, std::int64_t, std::string, std::string>;
+using ObjectRow =
+    std::tuple<std::string, std::int64_t, std::int64_t, std::uint64_t, std::string, std::string>;
 
 // Only the main thread calls this, and Python never ends that one from under it.
 void run_signal_handlers() {
@@ -16,8 +17,8 @@ std::shared_ptr<ObjectList> to_objects(const std::shared_ptr<ObjectChannel>& cha
   auto objects = std::make_shared<ObjectList>();
   objects->channel = channel;
   for (const py::handle row : rows) {
-    auto [path, size, version, address, start] = row.cast<ObjectRow>();
-    objects->entries[std::move(path)] = {size, version, std::move(address), std::move(start)};
+    auto [path, size, version, variant, address, start] = row.cast<ObjectRow>();
+    objects->entries[std::move(path)] = {size, version, variant, std::move(address), std::move(start)};
   }
   return objects;
 }

@@ -87,7 +87,7 @@ class ObjectChannel:
 
 class ObjectList:
     def __init__(
-        self, channel: ObjectChannel, rows: Iterable[tuple[bytes, int, int, str, bytes]]
+        self, channel: ObjectChannel, rows: Iterable[tuple[bytes, int, int, int, str, bytes]]
     ) -> None: ...
 
 class ShardSet:

@@ -11,6 +11,12 @@ sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 
 from soak.object_store import ObjectStore, s3_options
 
+NO_MACHINE_IDENTITY = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+    "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",
+}
+
 
 class Bucket:
     """A folder that is also the bucket s3://bucket."""
@@ -34,12 +40,14 @@ def folder_server():
 @pytest.fixture(autouse=True)
 def _no_real_settings(monkeypatch, folder_server):
     for name in list(os.environ):
-        if re.fullmatch("(AWS|AZURE|GOOGLE|GCE|IDENTITY)_.*|SERVICE_ACCOUNT|.*_PROXY", name, re.IGNORECASE):
+        if re.fullmatch("(AWS|AZURE|GOOGLE|GCE|IDENTITY|MSI|STORAGE)_.*|.*_PROXY", name, re.IGNORECASE):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")  # For boto3.
-    for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"):
+    for name, value in NO_MACHINE_IDENTITY.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")  # A request for any other host would end at the proxy below.
+    for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "BOTO_CONFIG", "CLOUDSDK_CONFIG"):
         monkeypatch.setenv(name, os.devnull)
-    for name in ("AWS_METADATA_ENDPOINT", "AZURE_MSI_ENDPOINT"):
+    for name in ("AWS_METADATA_ENDPOINT", "AZURE_MSI_ENDPOINT", "HTTP_PROXY", "HTTPS_PROXY"):
         monkeypatch.setenv(name, folder_server.url)
     for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP"):
         monkeypatch.setenv(name, folder_server.url.removeprefix("http://"))
@@ -60,3 +68,10 @@ def bucket(request, tmp_path):
     server.root, server.page, server.fault = tmp_path / "store", 1000, lambda request: None
     (server.root / "bucket").mkdir(parents=True)
     return Bucket(server, server.root / "bucket")
+
+
+@pytest.fixture
+def other_server(bucket):
+    """Another origin with the same objects."""
+    with ObjectStore(bucket.server.root) as server:
+        yield server

@@ -10,6 +10,7 @@ import pickle
 import socket
 import ssl
 import threading
+import time
 import traceback
 from contextlib import closing
 from datetime import datetime, timedelta
@@ -50,6 +51,24 @@ def fail_at_first(bucket, fault, times=2):
     bucket.server.fault = choose
 
 
+def test_obstore_fails_as_urllib3_does(bucket, quiet_server):
+    (path,) = save(bucket.folder, ROWS)
+    dataset = remote(bucket)
+    for fault in (503, "reset", "short", "no range", "replaced"):
+        bucket.server.fault = lambda request: None
+        for row in range(33):
+            assert_equal(dataset[row][0], ROWS[row])
+        assert bucket.server.requests[-1].headers["user-agent"] != "fastshard"
+        fail_at_first(bucket, fault)
+        if fault == "replaced":
+            np.save(path, ROWS[::-1])
+        if fault in ("no range", "replaced"):
+            with pytest.raises(OSError, match="ignores Range" if fault == "no range" else "it was replaced"):
+                dataset[50]
+        else:
+            assert_equal(dataset[50][0], ROWS[50])
+
+
 @pytest.mark.parametrize("fault", [429, 500, 503, "reset", "short"])
 def test_passing_faults_are_retried(bucket, quiet_server, fault):
     save(bucket.folder, ROWS)
@@ -71,6 +90,26 @@ def test_a_long_listing_outlasts_faults_on_its_pages(bucket):
 
     bucket.server.fault = fail_each_page_once
     assert len(remote(bucket, "*.npy")) == 24
+
+
+@pytest.mark.parametrize("scheme", ["http", "s3", "gs", "az"])
+def test_retry_after_is_heeded(bucket, quiet_server, scheme):
+    """Without it both retries would be spent at once."""
+    save(bucket.folder, ROWS)
+    options = {"endpoint": bucket.server.url, "anon": True, "retry_config": {"max_retries": 2, "base": 0}}
+    dataset = fs.Dataset(
+        f"{bucket.web if scheme == 'http' else scheme + '://bucket'}/part0.npy", storage_options=options
+    )
+    for row in range(40):  # Until obstore takes over, which does not show the header.
+        dataset[row]
+    dated = {"date": "Mon, 01 Jan 2001 00:00:00 GMT", "retry-after": "Mon, 01 Jan 2001 00:00:01 GMT"}
+    busy = (503, dated, "") if scheme in ("http", "az") else (429, {"retry-after": "1"}, "")
+    until = time.monotonic() + 0.9
+    bucket.server.fault = lambda request: busy if time.monotonic() < until else None
+    assert_equal(dataset[5], ROWS[5])
+    bucket.server.fault = lambda request: (429, {"retry-after": "3600"}, "")
+    with pytest.raises(OSError, match=r"429, and asks for a wait of 3,600 s.*raise retry_timeout"):
+        dataset[5]
 
 
 def test_a_stall_is_retried(bucket):
@@ -186,13 +225,11 @@ def test_https_checks_the_certificate(bucket, tmp_path, monkeypatch):
 
 
 def test_missing_credentials(bucket, quiet_server):
-    """The metadata service is this store, which has none."""
     options = {name: bucket.options[name] for name in ("endpoint", "metadata_endpoint", "region")}
     save(bucket.folder, ROWS)
     with pytest.raises(PermissionError, match=r"no valid credentials.*AWS_ACCESS_KEY_ID.*skip_signature"):
         fs.Dataset("s3://bucket/*.npy", storage_options=options)
-    assert {request.path for request in bucket.server.requests} == {"/latest/api/token"}
-    assert len(bucket.server.requests) <= 2
+    assert bucket.server.requests == []
     assert len(fs.Dataset("s3://bucket/*.npy", storage_options={**options, "anon": True})) == 64
 
 

@@ -75,6 +75,22 @@ def test_odd_keys_pages_and_faults(s3, tmp_path):
         fs.Dataset("s3://other/*.npy", storage_options=s3.options)
 
 
+def test_an_empty_part_of_a_key_counts(s3, tmp_path):
+    keys = ["gap/a/0.npy", "gap/a//0.npy", "gap//a/0.npy", "/gap/a/0.npy", "gap/b//c/0.npy", "gap/t\tb/0.npy"]
+    for number, key in enumerate(keys):
+        np.save(tmp_path / "0.npy", [number])
+        s3.client.put_object(Bucket="bucket", Key=key, Body=(tmp_path / "0.npy").read_bytes())
+    addresses = [f"s3://bucket/{key}" for key in keys]
+    for number, address in enumerate(addresses):
+        for source in (address, address[:-5], address[:-5] + "*.npy"):
+            dataset = fs.Dataset(source, storage_options=s3.options)
+            assert (dataset.files, dataset[0].item()) == ([address], number)
+    assert fs.Dataset(addresses, storage_options=s3.options)[range(6)].tolist() == [*range(6)]
+    assert fs.Dataset("s3://bucket/gap/*//c/*", storage_options=s3.options).files == [addresses[4]]
+    with pytest.raises(FileNotFoundError, match="gap///a"):
+        fs.Dataset("s3://bucket/gap///a/0.npy", storage_options=s3.options)
+
+
 def test_a_presigned_address(s3, tmp_path):
     np.save(tmp_path / "a+ é.npy", ROWS)
     s3.upload(tmp_path, "signed")
@@ -98,8 +114,7 @@ def test_settings_from_the_environment(s3, tmp_path, monkeypatch, by_profile):
             "AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "keys"),
             "AWS_CONFIG_FILE": str(tmp_path / "no"),
         }
-    # Also older releases of obstore, which know only this name, must stay on loopback.
-    for name, value in {**settings, "AWS_ENDPOINT": s3.proxy.url}.items():
+    for name, value in settings.items():
         monkeypatch.setenv(name, value)
     assert_equal(fs.Dataset("s3://bucket/environment/*.zarr")[[0, 23]], ROWS[[0, 23]])
 

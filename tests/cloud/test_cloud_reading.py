@@ -1,6 +1,8 @@
 """What is asked of the store: few requests, no more bytes than are needed, and none once staged."""
 
+import gc
 import re
+import threading
 import time
 import warnings
 
@@ -109,6 +111,55 @@ def test_staged_objects_are_fetched_once(bucket, tmp_path):
         copy.unlink()
     with pytest.warns(UserWarning, match="Staging in .* is incomplete"):
         assert_equal(read_all(lost, batch_size=100), ROWS)
+
+
+def test_a_copy_belongs_to_its_query_and_store_but_not_to_a_signature(bucket, other_server, tmp_path):
+    """All these objects have one path, size and ETag."""
+
+    def answer(request):
+        letter = (
+            re.search(r"part=(\w)|$", request.target)[1]
+            or "cd"[other_server.url.endswith(request.headers["host"])]
+        )
+        return None if request.is_listing else (200, {"etag": '"same"'}, letter * 8)
+
+    def opened(source, **options):
+        dataset = fs.Dataset(source, FIELDS, raw_dtype="u1", stage=tmp_path / "stage", **options)
+        return dataset, staged(dataset)["copied_bytes"]
+
+    bucket.server.fault = other_server.fault = answer
+    web = f"{bucket.web}/get?part="
+    copied = {}
+    for query in ("a&X-Amz-Date=1&X-Amz-Signature=1", "b&sv=1&se=1&sig=1", "a&Expires=2&Signature=2", "b"):
+        dataset, copied[query] = opened(web + query)
+        assert read_all(dataset).tobytes() == query[0].encode() * 8
+    assert list(copied.values()) == [8, 8, 0, 0]
+    for letter, server in ((b"c", bucket.server), (b"d", other_server)):
+        dataset, _ = opened("s3://bucket/get", storage_options={"endpoint": server.url, "anon": True})
+        assert read_all(dataset).tobytes() == letter * 8
+    assert len(fs.Dataset([web + "a&sig=1", web + "a&sig=2"], raw_dtype="u1")) == 16
+    with pytest.raises(ValueError, match="two different queries"):
+        fs.Dataset([web + "a", web + "b"], raw_dtype="u1")
+
+
+def test_answers_in_flight_count_against_memory(bucket):
+    gc.collect()  # Other loaders would lend their room.
+    save(bucket / "p", ROWS)
+    loader = fs.DataLoader(remote(bucket), 64, memory="4MiB")
+    lock, held, most = threading.Lock(), [], []
+
+    def hold(request):
+        with lock:
+            held.append(size := request.range[1] - request.range[0])
+            most.append(sum(held))
+        time.sleep(0.01)
+        with lock:
+            held.remove(size)
+
+    bucket.server.fault = hold
+    assert_equal(np.concatenate([rows.numpy().copy() for rows, _ in loader]), ROWS)
+    loader.close()
+    assert 0 < max(most) <= 1 << 20
 
 
 def test_a_new_version_gets_a_new_copy_within_the_limit(bucket, tmp_path, monkeypatch):

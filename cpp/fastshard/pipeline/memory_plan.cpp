@@ -11,6 +11,8 @@ constexpr std::int64_t max_group_bytes = 16 * mebibyte;
 constexpr std::int64_t samples_per_verification = 8;
 constexpr std::int64_t read_window_bytes = 64 * mebibyte;
 constexpr std::int64_t remote_window_bytes = 128 * mebibyte;
+constexpr std::int64_t least_answer_bytes = 64 << 10;
+constexpr std::int64_t max_answer_bytes = 256 * mebibyte;
 // Per sample and input of a read group: its view and its place in the list of reads.
 constexpr std::int64_t bookkeeping_bytes = 112;
 
@@ -75,6 +77,9 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
   const bool background = options.threads > 0;
   queue = background ? 1 : 0;
   set_read_group(1);
+  if (remote)
+    answer_bytes =
+        std::clamp((limit - total() + read_buffer_bytes) / 16, least_answer_bytes, max_answer_bytes);
   // Whatever finds no room is read when it is needed, so a block of patches takes what there is.
   if (blocks && std::ranges::all_of(assembler.parts(),
                                     [](const auto& part) { return part->dataset.cutter() != nullptr; })) {
@@ -82,6 +87,8 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
     set_read_buffer(std::min({read_buffer_bytes, likely_block_bytes(assembler, read_group_samples),
                               std::max<std::int64_t>(room, 0)}));
   }
+  if (remote && total() + costs.least_cache_bytes + costs.chunks.least() > limit)
+    answer_bytes = least_answer_bytes;
   if (total() > limit) {
     refuse("This loader needs ", describe(), ". Raise memory, or lower batch_size",
            blocks && buffered ? " or block_size." : ".");
@@ -98,6 +105,7 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
   const auto grow = [&](std::int64_t& count, std::int64_t wanted, std::int64_t bytes_each) {
     count += std::clamp<std::int64_t>(wanted - count, 0, (limit - total()) / bytes_each);
   };
+  if (remote) grow(answer_bytes, std::min(max_answer_bytes / options.streams, (limit - total()) / 4), 1);
   if (background) {
     grow(read_groups, 2, read_group_bytes);
     const std::int64_t together = batches_together(assembler, batch, std::max(batch_bytes, batch * stored));
@@ -153,6 +161,7 @@ std::string MemoryPlan::describe() const {
              format_bytes(read_group_bytes), " + ", format_bytes(fixed_bytes), " working space");
   if (cache_bytes > 0) text += concat(" + ", format_bytes(cache_bytes), " inflated");
   if (chunks.total() > 0) text += concat(" + ", format_bytes(chunks.total()), " of chunks");
+  if (answer_bytes > 0) text += concat(" + ", format_bytes(answer_bytes), " of answers");
   return concat(text, " (memory allows ", format_bytes(limit), ')');
 }
 

@@ -17,7 +17,7 @@ struct MemoryPlan {
   std::int64_t batch_buffers() const { return queue + held; }
   std::int64_t total() const {
     return batch_buffers() * batch_bytes + read_groups * read_group_bytes + fixed_bytes + cache_bytes +
-           chunks.total();
+           chunks.total() + answer_bytes;
   }
   std::string describe() const;
 
@@ -35,6 +35,7 @@ struct MemoryPlan {
   std::int64_t fixed_bytes;
   std::int64_t cache_bytes = 0;  // For decoded data.
   ChunkBudget chunks;
+  std::int64_t answer_bytes = 0;  // For an object store's answers on their way here.
   std::int64_t limit;
 
  private:

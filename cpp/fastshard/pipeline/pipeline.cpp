@@ -32,7 +32,9 @@ Pipeline::Pipeline(View view, const LoaderOptions& given, std::shared_ptr<Meter>
       executor(options.threads),
       read_pool(memory.read_buffer_bytes, memory.read_groups * options.streams) {
   for (const auto& part : assembler.parts()) {
-    if (part->dataset.shards().is_remote()) meter->watch(part->dataset.shards().traffic());
+    if (!part->dataset.shards().is_remote()) continue;
+    meter->watch(part->dataset.shards().traffic());
+    answers.watch(part->dataset.shards().traffic());
   }
   assembler.cache().set_capacity(memory.cache_bytes);
   if (ChunkMemory* chunks = assembler.chunk_memory()) chunks->budget = memory.chunks;

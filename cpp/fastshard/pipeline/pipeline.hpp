@@ -5,6 +5,7 @@
 #include "fastshard/pipeline/memory_plan.hpp"
 #include "fastshard/pipeline/meter.hpp"
 #include "fastshard/pipeline/schedule.hpp"
+#include "fastshard/storage/answer_room.hpp"
 
 namespace fastshard {
 
@@ -23,6 +24,7 @@ struct Pipeline {
   // Block shuffle walks a subset in stored order, so that its reads stay close together.
   const std::vector<std::int64_t> stored_order;
   const MemoryPlan memory;
+  AnswerRoom answers{memory.answer_bytes * options.streams};
   const std::shared_ptr<Meter> meter;
   Executor executor;
   std::deque<BufferPool> batch_pools;  // One per output, so that holding a label does not hold its image.

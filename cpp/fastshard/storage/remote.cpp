@@ -11,6 +11,9 @@
 #include <chrono>
 #include <cstring>
 #include <deque>
+#include <thread>
+
+#include "fastshard/storage/answer_room.hpp"
 
 namespace fastshard {
 namespace {
@@ -32,7 +35,8 @@ struct Frame {
 // The bytes of one request, as they arrive.
 class Answer {
  public:
-  Answer(const FileInfo& file, std::int64_t offset, std::int64_t size) : file_(file), left_(size) {
+  Answer(const FileInfo& file, std::int64_t offset, std::int64_t size, AnswerRoom::Claim claim)
+      : file_(file), claim_(std::move(claim)), left_(size) {
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
       throw_io_error(errno, "ask for", file.path);
@@ -152,6 +156,7 @@ class Answer {
   }
 
   const FileInfo& file_;
+  AnswerRoom::Claim claim_;
   Socket own_;
   std::int64_t left_;  // To be received.
   std::int64_t in_frame_ = 0;
@@ -219,6 +224,8 @@ ObjectChannel::ObjectChannel(int socket) : socket_(fcntl(socket, F_DUPFD_CLOEXEC
 ObjectChannel::~ObjectChannel() { close(socket_); }
 
 void read_object(const FileInfo& file, std::span<const Extent> extents, std::int64_t max_request_bytes) {
+  const Traffic& traffic = *file.remote->traffic;
+  max_request_bytes = AnswerRoom::request_bytes(traffic, max_request_bytes);
   const std::vector<Extent> pieces = within_limit(extents, max_request_bytes);
   if (std::ranges::any_of(pieces, [&](const Extent& piece) { return piece.end() > file.stamp.size; }))
     throw FormatError(concat(file.path, " is truncated: it ends at byte ", file.stamp.size, '.'));
@@ -227,11 +234,17 @@ void read_object(const FileInfo& file, std::span<const Extent> extents, std::int
   std::int64_t awaited = 0;
   auto next = requests.begin();
   for (const JoinedExtents& request : requests) {
-    for (; next != requests.end() && std::ssize(answers) < max_requests_of_a_read &&
-           awaited <= max_awaited_bytes;
-         ++next) {
-      answers.emplace_back(file, next->extents[0].offset, next->size);
-      awaited += next->size;
+    while (next != requests.end() && std::ssize(answers) < max_requests_of_a_read &&
+           awaited <= max_awaited_bytes) {
+      if (AnswerRoom::Claim claim(traffic, next->size); claim.granted()) {
+        answers.emplace_back(file, next->extents[0].offset, next->size, std::move(claim));
+        awaited += (next++)->size;
+      } else if (answers.empty()) {  // Waiting while it holds room could block all threads.
+        check_interrupt();
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      } else {
+        break;
+      }
     }
     scatter(answers.front(), request.extents);
     answers.pop_front();

@@ -29,9 +29,11 @@ struct Traffic {
   std::atomic<std::int64_t> requests = 0;
   std::atomic<std::int64_t> retries = 0;
   std::atomic<std::int64_t> bytes = 0;
+  std::atomic<int> rooms = 0;  // Each AnswerRoom that bounds it.
 };
 
-// An object's stamp has its size, and in place of a modification time a number for its version.
+// An object's stamp has its size, and in place of a modification time a number for its version. Its inode
+// tells apart what one path names with different queries, and is 0 without one.
 struct RemoteObject {
   std::shared_ptr<const ObjectChannel> channel;
   std::shared_ptr<Traffic> traffic;
@@ -43,6 +45,7 @@ struct ObjectList {
   struct Entry {
     std::int64_t size;
     std::int64_t version;
+    std::uint64_t variant;
     std::string address;
     std::string start;  // Its first bytes, as far as they have been fetched.
   };

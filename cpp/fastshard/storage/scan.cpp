@@ -151,7 +151,11 @@ ScannedFile scan_once(const std::string& path, const std::optional<RawFormat>& r
 ScannedFile scan_object(const std::string& path, const ObjectList& objects,
                         const std::optional<RawFormat>& raw, ScanDepth depth) {
   const ObjectList::Entry& entry = objects.entries.at(path);
-  ScannedFile scanned{{path, {entry.size, entry.version}, ++next_file_id}, {}, false, 0};
+  ScannedFile scanned{
+      {path, {.size = entry.size, .modified_ns = entry.version, .inode = entry.variant}, ++next_file_id},
+      {},
+      false,
+      0};
   const FileInfo& file = scanned.file;
   scanned.file.remote =
       std::make_shared<RemoteObject>(RemoteObject{objects.channel, objects.traffic, entry.address});

@@ -33,7 +33,9 @@ std::string name_of(const FileInfo& source) {
   const Stamp& stamp = source.stamp;
   const std::string version =
       concat(stamp.size, ' ', stamp.modified_ns, ' ', stamp.changed_ns, ' ', stamp.inode);
-  return concat(hex_digest(source.path), hex_digest(version + source.path), copy_suffix);
+  const bool has_query = source.remote && stamp.inode != 0;
+  const std::string origin = has_query ? concat(source.path, '?', stamp.inode) : source.path;
+  return concat(hex_digest(origin), hex_digest(version + source.path), copy_suffix);
 }
 
 bool is_ours(std::string_view name) {

@@ -59,8 +59,8 @@ class Dataset(Numbered):
         unpack: False gives the stored values of NetCDF, Zarr and NIfTI files, unscaled and unmasked.
         io: "mmap", "pread", or "auto" to choose by file system and size.
         stage: A node-local folder to cache the files in, or "auto" for the scheduler's.
-        storage_options: obstore's settings for an object store, such as keys, region and endpoint. A pickle
-            holds them.
+        storage_options: The settings of an object store, such as keys, region and endpoint, in obstore's or
+            fsspec's words. A pickle holds none that is secret.
     """
 
     __module__ = "fastshard"

@@ -26,6 +26,14 @@ def can_list(path: str) -> bool:
     return not path.startswith(_STARTS[3:])
 
 
+def split(path: str) -> tuple[str, str]:
+    """Unlike `os.path.split`, it keeps the `//` of a key: joining the two gives the path again."""
+    folder, name = os.path.split(path)
+    if is_remote(path) and len(path) - len(name) > len(folder) + 1:
+        return path[: len(path) - len(name)], name
+    return folder, name
+
+
 def open_file(path: str) -> BufferedReader:
     return cast(BufferedReader, ObjectFile(path)) if is_remote(path) else open(path, "rb")
 

@@ -92,7 +92,7 @@ class Finder:
             return match(item, "*")
         if access.is_remote(item) and not has_wildcard(item):
             return []
-        parent, pattern = (item, "*") if os.path.basename(item) == "**" else os.path.split(item)
+        parent, pattern = (item, "*") if os.path.basename(item) == "**" else access.split(item)
         folders = self.listings.folders(parent)
         if files := [file for folder in folders for file in match(folder, pattern)]:
             return files

@@ -155,8 +155,9 @@ class Listings:
         """The folders that an absolute pattern matches, in natural order."""
         found, parts = [os.sep], list(filter(None, pattern.split(os.sep)))
         if access.is_remote(pattern):  # Folders above the pattern need not be open to listing.
-            literal = next((at for at in range(2, len(parts)) if has_wildcard(parts[at])), len(parts))
-            found, parts = [f"{parts[0]}//{'/'.join(parts[1:literal])}"], parts[literal:]
+            parts = pattern.removesuffix("/").split("/")
+            literal = next((at for at in range(3, len(parts)) if has_wildcard(parts[at])), len(parts))
+            found, parts = ["/".join(parts[:literal]) + "/" * (not parts[literal - 1])], parts[literal:]
         for part in parts:
             access.list_ahead(found)
             if part == "**":
@@ -167,7 +168,7 @@ class Listings:
         return found
 
     def _step(self, folder: str, part: str) -> Iterator[str]:
-        literal = os.path.join(folder, part)
+        literal = os.path.join(folder, part) + "/" * (not part)
         if self.is_folder(literal):
             yield literal
         elif has_wildcard(part):

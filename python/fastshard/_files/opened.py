@@ -82,15 +82,14 @@ class OpenedSource:
         raw = {key: each and tuple(each) for key, each in self.raw.items()}
         plain = {"files": self.files, "raw": raw, "sample_axis": self.sample_axis}
         if self.is_remote:
-            plain |= {"storage_options": self.objects.given_options, "secrets": self.objects.secrets}
+            plain |= self.objects.to_plain()
         return {**plain, "memory": self.memory, "wanted": tuple(self.wanted)}
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> OpenedSource:
         raw = {key: each and Raw(*each) for key, each in plain["raw"].items()}
         wanted = Wanted(*plain.get("wanted", ()))
-        objects = Session(plain.get("storage_options"))
-        objects.secrets.update(plain.get("secrets", {}))
+        objects = Session.from_plain(plain)
         return cls(
             plain["files"],
             raw,

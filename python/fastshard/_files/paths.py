@@ -8,6 +8,9 @@ import re
 from typing import NamedTuple, Union
 
 from .objects import session
+from .objects.tickets import without_secrets
+
+__all__ = ["FileName", "PathLike", "absolute_path", "source_path", "without_secrets"]
 
 PathLike = Union[str, "os.PathLike[str]"]
 
@@ -19,10 +22,6 @@ class FileName(NamedTuple):
     @property
     def path(self) -> str:
         return os.path.join(self.folder, self.name)
-
-
-def without_secrets(text: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", text, flags=re.DOTALL) if "://" in text else text
 
 
 def absolute_path(path: object, argument: str) -> str:

@@ -84,7 +84,7 @@ class Search:
 
     def listing(self, path: str) -> tuple[Array, Shard] | None:
         """What a manifest says of a file that was found."""
-        folder, name = os.path.split(path)
+        folder, name = access.split(path)
         return self._finder.sets_in(folder).listing(name)
 
     def _named_arrays(self, source: Mapping[str, Paths]) -> dict[str | None, Found]:
@@ -119,7 +119,7 @@ class Search:
         return found[name] if name in found else next(iter(found.values()), Found([], None, False, None))
 
     def _arrays_of(self, items: list[str], key: str | None, chosen: bool) -> dict[str | None, Found]:
-        for folder, count in Counter(map(os.path.dirname, items)).items():
+        for folder, count in Counter(access.split(item)[0] for item in items).items():
             if count > _MOST_WITHOUT_LISTING and access.can_list(folder):
                 self._listings.visible(folder)
         access.find_ahead(item for item in items if "*" not in item)
@@ -127,7 +127,7 @@ class Search:
         named_singly: dict[str, list[str]] = {}
         has_folder, raw = False, self._raw.applies(key)
         for item in dict.fromkeys(items):
-            folder, name = os.path.split(item)
+            folder, name = access.split(item)
             if name.endswith((MANIFEST_SUFFIX, UNFINISHED_SUFFIX)) and len(items) > 1:
                 by_item[item] = []  # The shell expanded `folder/*`.
             elif self._finder.is_file(folder, name) or self._finder.is_store(item, raw):

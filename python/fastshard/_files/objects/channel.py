@@ -12,6 +12,7 @@ import os
 import re
 import select
 import socket
+import stat
 import subprocess
 import sys
 import threading
@@ -22,8 +23,14 @@ from typing import Any
 from ... import _native
 from .fetcher.protocol import DATA, END, FRAME, MAX_REQUEST_BYTES
 
-_START = "import sys; sys.path[:] = sys.argv[2:]; from fetcher.server import main; main()"
-_SETTINGS = re.compile(r"(AWS|AZURE|GCE|GOOGLE|IDENTITY|SERVICE|SSL)_.*|.*_PROXY|HOME", re.IGNORECASE)
+# The first folder is only for finding the fetcher: its other modules must not hide those of libraries.
+_START = """import sys; sys.path[:] = sys.argv[2:]; import fetcher; del sys.path[0]
+from fetcher.server import main; main()"""
+_SETTINGS = re.compile(
+    r"(AWS|AZURE|AZURITE|BOTO|CLOUDSDK|GCE|GOOGLE|IDENTITY|MSI|NO_GCE|SSL|STORAGE)_.*|.*_PROXY|HOME|PATH",
+    re.IGNORECASE,
+)
+_FILES = ("~/.aws/config", "~/.aws/credentials", "~/.config/gcloud/application_default_credentials.json")
 # glibc would give each answer's memory back and fault it in again, or keep a heap of it for each thread.
 _ALLOCATOR = {
     "MALLOC_ARENA_MAX": "1",
@@ -44,10 +51,11 @@ class Channel:
     """To one fetcher, which serves this process and those forked from it."""
 
     def __init__(self, options: str) -> None:
-        if importlib.util.find_spec("obstore") is None:
-            raise ModuleNotFoundError(
-                "Reading from object storage needs obstore: pip install 'fastshard[cloud]'", name="obstore"
-            )
+        for name in ("obstore", "urllib3"):
+            if importlib.util.find_spec(name) is None:
+                raise ModuleNotFoundError(
+                    f"Reading from object storage needs {name}: pip install 'fastshard[cloud]'", name=name
+                )
         self._socket, theirs = _socket_pair(socket.SOCK_SEQPACKET)
         folders = [os.path.dirname(__file__), *map(str, sys.path)]
         with theirs:
@@ -63,7 +71,7 @@ class Channel:
         if started.returncode:
             cause = started.stderr.strip().rpartition("\n")[2]
             raise OSError(
-                f"The process that fetches objects did not start: {cause}. Check obstore's install."
+                f"The process that fetches objects did not start: {cause}. Install 'fastshard[cloud]' again."
             )
         self.native = _native.ObjectChannel(self._socket.fileno())
 
@@ -129,10 +137,19 @@ def _shared_channel(options: str, _environment: object) -> Channel:
     return Channel(options)
 
 
+def _file_version(path: object) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(os.path.expanduser(str(path)))
+    except (OSError, ValueError):
+        return None
+    return (status.st_ino, status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+
+
 def channel_for(options: dict[str, Any]) -> Channel:
-    """Datasets share a fetcher while their options and the environment's settings are the same."""
+    """Datasets share a fetcher while their options, the environment and the files of keys stay the same."""
     settings = tuple(sorted(item for item in os.environ.items() if _SETTINGS.fullmatch(item[0])))
-    key = json.dumps(options, sort_keys=True), settings
+    files = tuple(map(_file_version, (*_FILES, *options.values(), *(value for _, value in settings))))
+    key = json.dumps(options, sort_keys=True), (settings, files)
     if _shared_channel(*key).has_ended():
         _shared_channel.cache_clear()
     return _shared_channel(*key)

@@ -16,6 +16,8 @@ def _plain(value: Any, name: str) -> Any:
         return {str(key): _plain(each, f"{name}[{key!r}]") for key, each in value.items() if each is not None}
     if isinstance(value, timedelta):
         return f"{round(1000 * value.total_seconds())}ms"
+    if type(value).__name__ == "UNSIGNED":  # botocore's, as s3fs takes it.
+        return "unsigned"
     if isinstance(value, (str, bool)):
         return value
     if isinstance(value, (int, float, bytes, os.PathLike)):

@@ -6,6 +6,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import errno
+import hashlib
 import json
 import os
 import posixpath
@@ -18,6 +19,7 @@ from contextvars import ContextVar, copy_context
 from typing import Any, NamedTuple, TypeVar
 
 from ... import _native
+from . import tickets
 from .channel import Channel, channel_for
 from .fetcher.addresses import SCHEMES, Address
 from .options import checked_options
@@ -27,6 +29,10 @@ _DIGESTED_BYTES = 4096  # What the core needs of each file.
 _MOST_BLOCKS = 1024
 _THREADS = 32
 _SIGNED = re.compile(r"[?&][\w-]*(sig|signature)=", re.IGNORECASE)
+# Stands for an empty part of a key, as in `a//b`, which functions for paths would drop.
+_EMPTY = "\0"
+_UNNAMED = (_EMPTY, ".", "..")  # No pattern matches these parts.
+_UNPICKLED = "This dataset was pickled in another process, and a pickle holds no keys, logins or signatures"
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -50,7 +56,18 @@ def _stop() -> threading.Event:
 def _parsed(path: str) -> Address:
     address = Address.parse(path)
     assert address is not None
-    return address._replace(key=posixpath.normpath("/" + address.key).strip("/"))
+    key = "/" + address.key
+    if "//" in key:
+        key = re.sub("/(?=/)", "/" + _EMPTY, key)
+    return address._replace(key=posixpath.normpath(key)[1:])
+
+
+def _as_folder(address: Address) -> Address:
+    return address._replace(key=address.key and address.key + "/")
+
+
+def _number(variant: str) -> int:
+    return int.from_bytes(hashlib.sha256(os.fsencode(variant)).digest()[:7], "big") if variant else 0
 
 
 class Session:
@@ -58,10 +75,21 @@ class Session:
 
     def __init__(self, storage_options: Mapping[str, Any] | None = None) -> None:
         self._options = checked_options(storage_options)
-        self.given_options = None if storage_options is None else dict(storage_options)
-        self.secrets: dict[str, tuple[str, str]] = {}  # The login and query of a path and all below it.
+        self._secrets: tickets.Addresses = {}
+        self._withheld: dict[str, Any] = {}  # The ticket for secrets that this process lacks.
         self._channel: Channel | None = None
         self.forget()
+
+    def to_plain(self) -> dict[str, Any]:
+        return {**tickets.to_plain(self._options, self._secrets), **self._withheld}
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> Session:
+        plain = tickets.redeemed(plain)
+        made = cls(plain.get("storage_options"))
+        made._secrets.update(plain.get("secrets", {}))
+        made._withheld = {name: plain[name] for name in ("ticket", "unknown") if name in plain}
+        return made
 
     def forget(self) -> None:
         self._objects: dict[Address, Object | None] = {}
@@ -95,29 +123,45 @@ class Session:
                 f"{argument} is an address at {address.scheme}://{address.host} with a login or a signature; "
                 "give those in storage_options, or use the https:// address"
             )
-        path = _parsed(address.path).path
-        if (
-            any(secrets := (address.login, address.query))
-            and self.secrets.setdefault(path, secrets) != secrets
-        ):
-            raise ValueError(f"{argument} names {path} with two different queries; expected one for a file")
+        at = _parsed(address.path)
+        path = (_as_folder(at) if at.key.endswith(_EMPTY) else at).path.replace(_EMPTY, "")
+        if address.login or address.query:
+            login, query = self._secrets.setdefault(at.path, (address.login, address.query))
+            if address._replace(login=login, query=query).variant != address.variant:
+                raise ValueError(
+                    f"{argument} names {path} with two different queries; make a Dataset of each, and join "
+                    "them with +"
+                )
         return path
 
     def channel(self) -> Channel:
         if self._channel is None:
+            if unknown := self._withheld.get("unknown"):
+                reason = f"Cannot read {unknown[0]} without its query. {_UNPICKLED}: make the Dataset here."
+                raise PermissionError(errno.EACCES, reason)
             self._channel = channel_for(self._options)
         return self._channel
 
-    def _with_secrets(self, address: Address) -> str:
+    def _as_sent(self, address: Address) -> Address:
         above = address
-        while self.secrets and above.path not in self.secrets and above.key:
+        while self._secrets and above.path not in self._secrets and above.key:
             above = above._replace(key=posixpath.dirname(above.key))
-        login, query = self.secrets.get(above.path, ("", ""))
-        return address._replace(login=login, query=query).with_secrets()
+        login, query = self._secrets.get(above.path, ("", ""))
+        return address._replace(login=login, key=address.key.replace(_EMPTY, ""), query=query)
 
     def _ask(self, request: str, address: Address, size: int | None = None) -> bytes:
-        with self.channel().asking(f"{request} {self._with_secrets(address)}") as asked:
-            return self.channel().answer(asked, _stop(), size)
+        with self.channel().asking(f"{request} {self._as_sent(address).with_secrets()}") as asked:
+            try:
+                return self.channel().answer(asked, _stop(), size)
+            except PermissionError as error:
+                if not self._withheld:
+                    raise
+                remedy = (
+                    "make the Dataset here"
+                    if address.is_web
+                    else "put them in the environment, or make the Dataset here"
+                )
+                raise PermissionError(error.errno, f"{error.strerror} {_UNPICKLED}: {remedy}.") from None
 
     def find(self, path: str, first_bytes: int = BLOCK_BYTES) -> Object | None:
         """None if there is truly no such object. Unless a listing has told, this fetches its first bytes."""
@@ -158,12 +202,15 @@ class Session:
             )
         if not self._is_in_tree(address) and (whole_tree or address not in self._folders):
             folders: dict[Address, dict[str, bool]] = {address: {}}
-            for line in self._ask("tree" if whole_tree else "list", address).splitlines():
+            for line in self._ask("tree" if whole_tree else "list", _as_folder(address)).splitlines():
                 self._note(address, folders, *json.loads(line))
             self._folders.update(folders)
             if whole_tree:
                 self._trees.add(address)
-        return self._folders.get(address, {})
+        names = self._folders.get(address, {})
+        if any(name in names for name in _UNNAMED):
+            return {name: is_folder for name, is_folder in names.items() if name not in _UNNAMED}
+        return names
 
     def _note(
         self,
@@ -173,7 +220,7 @@ class Session:
         size: int | None,
         version: int,
     ) -> None:
-        *above, name = path.split("/")
+        *above, name = (part or _EMPTY for part in path.split("/"))
         for part in above:
             folders[root][part] = True
             root = root._replace(key=posixpath.join(root.key, part))
@@ -225,7 +272,7 @@ class Session:
 
     def read_many(self, path: str, offsets: Sequence[int], size: int) -> dict[int, bytes]:
         """A few dozen ranges, all at once and without threads. Any past the end are left out."""
-        found, address = self.require(path), self._with_secrets(_parsed(path))
+        found, address = self.require(path), self._as_sent(_parsed(path)).with_secrets()
         with contextlib.ExitStack() as closing:
             asked = {
                 at: closing.enter_context(self.channel().asking(f"{found.request(at, size)} {address}"))
@@ -247,9 +294,16 @@ class Session:
 
     def for_the_core(self, paths: Iterable[str]) -> _native.ObjectList:
         rows = (
-            (os.fsencode(path), *self.require(path), self._with_secrets(at), self._starts.get(at, b""))
+            (
+                os.fsencode(path),
+                *self.require(path),
+                _number(sent.variant),
+                sent.with_secrets(),
+                self._starts.get(at, b""),
+            )
             for path in paths
             for at in [_parsed(path)]
+            for sent in [self._as_sent(at)]
         )
         return _native.ObjectList(self.channel().native, rows)
 

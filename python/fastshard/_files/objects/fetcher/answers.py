@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import hashlib
 import json
 import random
 import select
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, NoReturn
 
-import obstore
-
 from .addresses import Address
-from .failures import Answered, Failure, failure_of, ignores_range
+from .failures import Failure, Refusal, cut_short, failure_of
 from .lending import lend
 from .protocol import DATA, END, FRAME, RETRY
+from .store import Store
 from .stores import Stores
 
-_PIECE_BYTES = 256 << 10
 _LEAST_LENT_BYTES = 128 << 10
 _CHANGED = (
     "after the dataset was opened. Open the dataset again, and resume from the loader's state if the data "
@@ -43,17 +42,12 @@ class Abandoned(BaseException):
     """The client has closed its socket."""
 
 
-def _version_of(meta: Any) -> int | None:
-    """Azure quotes an ETag in headers and not in listings. obstore gives 1970 for a missing time."""
-    tag = (meta["e_tag"] or "").removeprefix("W/").strip('"') or int(meta["last_modified"].timestamp())
-    return int.from_bytes(hashlib.sha256(str(tag).encode()).digest()[:8], "big") >> 2 if tag else None
-
-
-def _required_version(meta: Any) -> int:
-    if (version := _version_of(meta)) is None:
+def _version_of(tag: str, place: str) -> int:
+    """Azure quotes an ETag in headers and not in listings. Tags of different places cannot be compared."""
+    if not (tag := tag.removeprefix("W/").strip('"')):
         reason = "its server gives neither ETag nor Last-Modified, so a change would go unnoticed"
         raise Failure(errno.ENOTSUP, f"{reason}. Download the file")
-    return version
+    return int.from_bytes(hashlib.sha256(f"{tag}{place}".encode()).digest()[:8], "big") >> 2
 
 
 class Answer:
@@ -62,8 +56,10 @@ class Answer:
         self._stores = stores
         self._retries = retries
         self._answered = answered  # The hosts that have ever done so.
-        self._sent = 0
-        self._failure: Failure | None = None  # Of the attempt before.
+        self._sent = 0  # Bytes, or pages of a listing.
+        self._is_retry = False
+        self._place = ""
+        self._page_token = ""
 
     def serve(self, request: str) -> None:
         verb, _, rest = request.partition(" ")
@@ -73,27 +69,45 @@ class Answer:
         actions: dict[str, Callable[..., None]] = {
             "read": self._read,
             "probe": self._probe,
-            "list": self._list,
-            "tree": self._tree,
+            "list": functools.partial(self._list, True),
+            "tree": functools.partial(self._list, False),
         }
         is_listing = verb in ("list", "tree")
 
         def attempt() -> None:
-            # A long listing would never end if each page that fails sent it back to the first.
-            paging = is_listing and self._failure and not self._failure.hopeless_at_first
-            retries = (3, self._retries.init_backoff) if paging else ()
-            actions[verb](*self._stores.find(address, is_listing, *retries), *map(int, numbers))
+            cured: set[str | None] = {None}
+            while True:
+                store, key = self._stores.find(address, is_listing)
+                self._place = address.variant if address.is_web else store.place
+                self._pause(max(store.not_before - time.monotonic(), 0))
+                try:
+                    return actions[verb](store, key, *map(int, numbers))
+                except Refusal as refusal:
+                    if refusal.status in (408, 429) or refusal.status >= 500:
+                        self._heed(refusal, store)
+                    if (cure := self._stores.cure_for(refusal, address, store)) in cured:
+                        raise
+                    cured.add(cure)
+                    self._stores.discard(address, store)
+                    self._send(RETRY)
 
         try:
             self._persist(address, attempt)
         except Failure as failure:
-            message = f"Cannot {'list' if is_listing else 'read'} {address.path}: {failure}."
+            path = address.path.removesuffix("/" * is_listing)
+            message = f"Cannot {'list' if is_listing else 'read'} {path}: {failure}."
             self._send(-failure.number, message.encode(errors="backslashreplace"))
+
+    def _heed(self, refusal: Refusal, store: Store) -> None:
+        """Retry-After holds back all requests to the store."""
+        if refusal.wait > self._retries.retry_timeout:
+            remedy = "Try later, or raise retry_timeout in storage_options['retry_config']"
+            raise Failure(errno.EIO, f"{refusal}, and asks for a wait of {refusal.wait:,.0f} s. {remedy}")
+        store.not_before = max(store.not_before, time.monotonic() + refusal.wait)
 
     def _persist(self, address: Address, attempt: Callable[[], None]) -> None:
         limits, failures, start = self._retries, 0, time.monotonic()
         while True:
-            self._pause(0)
             sent = self._sent
             try:
                 attempt()
@@ -112,7 +126,7 @@ class Answer:
             backoff = min(limits.init_backoff * limits.base ** min(failures, 64), limits.max_backoff)
             self._pause(backoff * random.uniform(0.5, 1))
             self._send(RETRY)
-            self._failure = failure
+            self._is_retry = True
             failures += 1
 
     def _pause(self, seconds: float | None) -> None:
@@ -137,68 +151,65 @@ class Answer:
             self._pause(None)
         raise Abandoned
 
-    def _finish(self, rows: list[Any], tail: bytes = b"") -> None:
-        for first in range(0, len(rows), 4096):
-            self._send(DATA, "".join(json.dumps(row) + "\n" for row in rows[first : first + 4096]).encode())
-        self._send(END, tail)
+    def _send_rows(self, rows: Iterable[Any]) -> None:
+        self._send(DATA, "".join(json.dumps(row) + "\n" for row in rows).encode())
 
-    def _read(self, store: Any, key: str, offset: int, size: int, total: int, version: int) -> None:
+    def _read(self, store: Store, key: str, offset: int, size: int, total: int, version: int) -> None:
         """The answer's own version is compared, since not every server heeds If-Match."""
         first, end = offset + self._sent, offset + size
         try:
-            result = obstore.get(store, key, options={} if end - first == total else {"range": (first, end)})
-        except Exception as error:
-            status = Answered.of(error).status
-            if status == 404 and isinstance(error, FileNotFoundError):
+            with store.get(key, None if end - first == total else (first, end), self._is_retry) as reply:
+                if (reply.total, _version_of(reply.tag, self._place)) != (total, version):
+                    raise Failure(errno.ENODATA, f"it was replaced {_CHANGED}")
+                if (reply.first, reply.end) != (first, end):
+                    reason = "its server ignores Range, and would send all of it each time. Download the file"
+                    raise Failure(errno.ENOTSUP, reason)
+                # Whole is cheaper. In pieces, a retry keeps what it got, so that even a slow link gets there.
+                for piece in reply.pieces() if self._is_retry else [reply.whole()]:
+                    self._hand_over(memoryview(piece), size)
+        except Refusal as refusal:
+            if refusal.status == 404:
                 raise Failure(errno.ENOENT, f"it was deleted {_CHANGED}") from None
-            if status == 416:
+            if refusal.status == 416:
                 raise Failure(errno.ENODATA, f"it was replaced {_CHANGED}") from None
-            if ignores_range(error):
-                reason = "its server ignores Range, and would send all of it each time. Download the file"
-                raise Failure(errno.ENOTSUP, reason) from None
             raise
-        if (result.meta["size"], _version_of(result.meta)) != (total, version):
-            raise Failure(errno.ENODATA, f"it was replaced {_CHANGED}")
-        # Whole is cheaper. In pieces, a retry keeps what it got, so that even a slow link gets there.
-        for piece in result.stream(min_chunk_size=_PIECE_BYTES) if self._failure else [result.bytes()]:
-            if self._sent + len(piece) > size:
-                raise Failure(errno.EIO, "its server sent more than was asked for. Download the file")
-            if len(piece) == size >= _LEAST_LENT_BYTES:
-                self._lend(memoryview(piece))
-            self._send(DATA, memoryview(piece))
-            self._sent += len(piece)
         if self._sent < size:
-            raise Failure(errno.EIO, "the answer was cut short. Check the network", transient=True)
+            raise cut_short()
 
-    def _probe(self, store: Any, key: str, size: int) -> None:
+    def _hand_over(self, piece: memoryview, size: int) -> None:
+        if self._sent + len(piece) > size:
+            raise Failure(errno.EIO, "its server sent more than was asked for. Download the file")
+        if len(piece) == size >= _LEAST_LENT_BYTES:
+            self._lend(piece)
+        self._send(DATA, piece)
+        self._sent += len(piece)
+
+    def _probe(self, store: Store, key: str, size: int) -> None:
         """By GET, as a signed address allows no HEAD, and an answer to that does not say what is wrong."""
-        try:
-            result = obstore.get(store, key, options={"range": (0, size)})
-        except Exception as error:
-            if Answered.of(error).status != 416 and not ignores_range(error):  # 416 is for an empty object.
-                raise
-            result = obstore.get(store, key)
-        total, (first, end) = result.meta["size"], result.range
-        start = bytes(result.bytes()) if end <= size else b""
-        if end <= size and (first, len(start)) != (0, end):
-            raise Failure(errno.EIO, "the answer was cut short. Check the network", transient=True)
-        self._finish([(total, _required_version(result.meta))], start)
+        with contextlib.ExitStack() as closing:
+            try:
+                reply = closing.enter_context(store.get(key, (0, size), self._is_retry))
+            except Refusal as refusal:
+                if refusal.status != 416:  # That is for an empty object.
+                    raise
+                reply = closing.enter_context(store.get(key, None, self._is_retry))
+            start = bytes(reply.whole()) if reply.end <= size else b""
+        if reply.end <= size and (reply.first, len(start)) != (0, reply.end):
+            raise cut_short()
+        self._send_rows([(reply.total, _version_of(reply.tag, self._place))])
+        self._send(END, start)
 
-    def _list(self, store: Any, key: str) -> None:
-        found = obstore.list_with_delimiter(store, key or None)
-        folders = [(path[len(key) :].strip("/"), None, None) for path in found["common_prefixes"]]
-        self._finish(_rows(found["objects"], key) + folders)
-
-    def _tree(self, store: Any, key: str) -> None:
-        pages = obstore.list(store, key or None, chunk_size=1000)
-        rows = []
-        for page in pages:
+    def _list(self, delimited: bool, store: Store, prefix: str) -> None:
+        """A retry goes on at the page that failed."""
+        while self._page_token or not self._sent:
             self._pause(0)
-            rows += _rows(page, key)
-        self._finish(rows)
-
-
-def _rows(objects: Any, key: str) -> list[tuple[str, int | None, int | None]]:
-    """Without the empty object that some tools leave to mark the folder itself."""
-    named = ((meta["path"][len(key) :].lstrip("/"), meta) for meta in objects)
-    return [(name, meta["size"], _required_version(meta)) for name, meta in named if name]
+            page = store.list_page(prefix, delimited, self._page_token)
+            # Some tools leave an empty object to mark a folder, and that of the folder itself is left out.
+            self._send_rows(
+                (name[:-1], None, None) if name.endswith("/") else (name, size, _version_of(tag, self._place))
+                for key, size, tag in page.entries
+                if (name := key[len(prefix) :])
+            )
+            self._page_token = page.token
+            self._sent += 1
+        self._send(END)

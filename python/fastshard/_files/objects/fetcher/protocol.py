@@ -4,7 +4,7 @@ A request is one message, with a socket attached for the answer:
 
     read OFFSET SIZE TOTAL VERSION ADDRESS   SIZE bytes, if the object still has that version and size
     probe SIZE ADDRESS                       a JSON line [total, version], then up to SIZE first bytes
-    list ADDRESS, tree ADDRESS               JSON lines [path within, total, version]; null for a folder
+    list ADDRESS/, tree ADDRESS/             JSON lines [path within, total, version]; null for a folder
 
 The answer is a series of frames, each a kind, a size and that many bytes. The kind of an error is its errno,
 negated. All answers but those to `read` close with END.

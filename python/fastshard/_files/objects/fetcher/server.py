@@ -73,6 +73,7 @@ def main() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    os.unsetenv("AWS_ENDPOINT_URL_S3")  # obstore would prefer it to any endpoint. It stays in os.environ.
     if os.fork():  # So that the program has no child to wait for, and forked ones may outlive it.
         os._exit(0)
     nowhere = os.open(os.devnull, os.O_RDWR)
