@@ -236,3 +236,14 @@ def test_matlab(tmp_path):
         with pytest.raises(fs.FormatError, match=r"before version 7\.3.*loadmat"):
             fs.Dataset(path)
         assert_equal(fs.Dataset(scipy.io.loadmat(path)["x"])[3], values[3])
+
+
+def test_what_this_process_has_yet_to_flush(tmp_path):
+    values = np.arange(1, 71).reshape(10, 7)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", values.shape, values.dtype, chunks=(4, 3))
+        file[b"\xff"] = [1]
+    with h5py.File(tmp_path / "a.h5", "a") as file:
+        dataset = file["x"]
+        dataset[...] = values
+        assert_equal(rows_of(tmp_path / "a.h5", None), values)

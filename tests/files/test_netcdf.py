@@ -1,8 +1,10 @@
 """NetCDF files, and Zarr stores that follow its conventions, give what xarray gives."""
 
+import h5py
 import netCDF4
 import numpy as np
 import pytest
+import scipy.io
 import xarray as xr
 
 import fastshard as fs
@@ -126,3 +128,25 @@ def test_zarr_stores_that_netcdf_writes(tmp_path, mode, dtype, options):
             pytest.skip("this netCDF was built without filters for Zarr")
         variable[:] = values
     assert_equal(read_all(fs.Dataset(tmp_path / "a.zarr", (fs.Field("v"), fs.Index()), unpack=False)), values)
+
+
+def test_a_variable_that_was_copied_without_its_dimensions(tmp_path):
+    values = np.arange(12.0).reshape(4, 3)
+    xr.Dataset({"v": (("t", "x"), values)}).to_netcdf(tmp_path / "a.nc", unlimited_dims="t")
+    with h5py.File(tmp_path / "a.nc") as source, h5py.File(tmp_path / "b.nc", "w") as target:
+        source.copy("v", target)
+    assert_equal(fs.Dataset(tmp_path / "b.nc")[3], values[3])
+
+
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_records_of_odd_sizes_that_scipy_writes(tmp_path, names):
+    values = np.arange(15, dtype="i1").reshape(5, 3)
+    with scipy.io.netcdf_file(tmp_path / "a.nc", "w") as file:
+        file.createDimension("t", None)
+        file.createDimension("x", 3)
+        for name in names:
+            file.createVariable(name, "b", ("t", "x"))[:] = values
+    plain = (tmp_path / "a.nc").read_bytes()
+    for content in (plain, plain[:4] + b"\xff" * 4 + plain[8:]):  # A stream does not count its records.
+        (tmp_path / "a.nc").write_bytes(content)
+        assert_equal(read_all(fs.Dataset(tmp_path / "a.nc", (fs.Field(names[-1]), fs.Index()))), values)

@@ -113,6 +113,12 @@ def test_blosc2_refusals(tmp_path):
         assert fs.Dataset(tmp_path / "b.b2nd")[7] == 7
 
 
+def test_a_blosc2_folder_is_named(tmp_path):
+    blosc2.asarray(np.ones((3, 4)), urlpath=str(tmp_path / "a.b2nd"), contiguous=False)
+    with pytest.raises(fs.FormatError, match="folder of chunks"):
+        fs.Dataset(tmp_path / "a.b2nd")
+
+
 def test_blosc2_without_rows(tmp_path):
     for rows in (0, 3):
         blosc2.asarray(np.ones((rows, 4)), urlpath=str(tmp_path / f"{rows}.b2nd"))

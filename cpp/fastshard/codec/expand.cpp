@@ -77,6 +77,8 @@ std::int64_t unlzw(Bytes in, Room out) {
   constexpr int first = 258;
   constexpr int limit = 4096;
   std::array<std::int64_t, limit + 2> starts;
+  if (in.size() > 1 && in[0] == std::byte{0} && (in[1] & std::byte{1}) != std::byte{0})
+    throw FormatError("it has the LZW of before TIFF 6, which is not read, and which tiffcp converts");
   CodeReader codes(in);
   if (codes.next(9) != clear) damaged("LZW");
   const std::int64_t room = std::ssize(out);

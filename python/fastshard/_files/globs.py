@@ -136,7 +136,9 @@ class Listings:
         return (status.st_dev, status.st_ino) if status and status.st_ino else (folder, name)
 
     def is_store(self, folder: str) -> bool:
-        """Whether a folder is Zarr's, and so counts as one file."""
+        """Whether a folder is Zarr's or Blosc2's, and so counts as one file."""
+        if kind_of_name(folder) == "Blosc2" and self.has_file(folder, "chunks.b2frame"):
+            return True
         named = kind_of_name(folder) == "Zarr"
         if (named or not access.can_list(folder)) and is_zarr(folder):
             return True  # It may have millions of chunks, so it is not listed.

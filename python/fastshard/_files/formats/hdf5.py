@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .. import access
@@ -65,6 +66,8 @@ class Hdf5(Container):
         while pending:
             prefix, group = pending.pop(0)
             for key in group:
+                if isinstance(key, bytes):  # It is not UTF-8, so no field could name it.
+                    continue
                 try:
                     item = self._files.get(group, key)
                 except Dangling as error:
@@ -127,15 +130,28 @@ class Hdf5(Container):
         """An unlimited dimension is as long as its longest variable, and the others end in fill."""
         lengths = [dataset.shape[axis]]
         if dataset.maxshape[axis] is None:
-            scales = [dataset] if dataset.is_scale and axis == 0 else []
+            scales: Iterable[Any] = [dataset] if dataset.is_scale and axis == 0 else []
             if "DIMENSION_LIST" in dataset.attrs:
-                scales = [dataset.file[reference] for reference in dataset.attrs["DIMENSION_LIST"][axis][:1]]
-            lengths += map(self._longest_along, scales)
+                scales = self._referred(dataset, dataset.attrs["DIMENSION_LIST"][axis][:1])
+            lengths += (
+                self._longest_along(scale) for scale in scales if scale is not None and scale.is_scale
+            )
         return int(max(lengths))
+
+    def _referred(self, item: Any, references: Any) -> Iterator[Any]:
+        """None for one that leads nowhere, as in a variable that was copied from another file."""
+        file = item.file
+        for reference in references:
+            try:
+                found = file[reference]
+            except (KeyError, ValueError, OSError):
+                found = None
+            yield found if isinstance(found, self._h5py.Dataset) else None
 
     def _longest_along(self, scale: Any) -> int:
         if scale.id not in self._longest:
-            file, users = scale.file, scale.attrs.get("REFERENCE_LIST", ())
-            own = scale.shape[0] if self._is_variable(scale) else 0
-            self._longest[scale.id] = max([own, *(file[user].shape[at] for user, at in users)])
+            users = scale.attrs.get("REFERENCE_LIST", ())
+            found = self._referred(scale, [user for user, _ in users])
+            lengths = [user.shape[at] for user, (_, at) in zip(found, users) if user is not None]
+            self._longest[scale.id] = max([scale.shape[0] if self._is_variable(scale) else 0, *lengths])
         return self._longest[scale.id]

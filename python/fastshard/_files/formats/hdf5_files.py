@@ -51,15 +51,10 @@ class Hdf5Files(contextlib.ExitStack):
         with contextlib.suppress(OSError):
             return self.enter_context(self._h5py.File(path, "r", locking=False))
         # That also fails if this process has it open with a lock, which a Python file gets round.
+        with contextlib.suppress(OSError), self._h5py.File(path, "r") as shared:
+            shared.flush()  # Chunks that it has yet to write would read as fill.
         with contextlib.ExitStack() as closing:
-            try:
-                file = closing.enter_context(self._h5py.File(closing.enter_context(open(path, "rb")), "r"))
-            except OSError as error:
-                if "already open for write" not in str(error):
-                    raise
-                raise Refused(
-                    "it is open for writing. Close it, or if its writer has died, run: h5clear -s FILE"
-                ) from None
+            file = closing.enter_context(self._h5py.File(closing.enter_context(open(path, "rb")), "r"))
             self.push(closing.pop_all())
         return file
 

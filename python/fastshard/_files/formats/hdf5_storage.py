@@ -31,6 +31,7 @@ _CODECS = {1: "zlib", 3: "fletcher32", 32000: "lzf", 32001: "blosc", 32004: "lz4
 _SHUFFLE, _BITSHUFFLE = 2, 32008
 _BITSHUFFLES = {0: "bitshuffle", 2: "bitshuffle_lz4", 3: "bitshuffle_zstd"}
 _SNAPPY = 3
+_FIRST_PLUGIN = 256
 _DONT_FILTER_PARTIAL_CHUNKS = 2
 _REPACK = "Write it again, as with: h5repack -f SHUF -f GZIP=1 IN OUT"
 
@@ -71,7 +72,8 @@ def _filter(number: int, settings: tuple[int, ...], name: bytes, item_size: int)
     elif number in _CODECS:
         return Filter(_CODECS[number])
     label = name.decode(errors="replace").split(";")[0] or "unnamed"
-    raise Refused(f"it needs the HDF5 filter {number} ({label}), which is not read. {_REPACK}")
+    plugin = ", with HDF5_PLUGIN_PATH set to hdf5plugin.PLUGIN_PATH" if number >= _FIRST_PLUGIN else ""
+    raise Refused(f"it needs the HDF5 filter {number} ({label}), which is not read. {_REPACK}{plugin}")
 
 
 def fill_of(dataset: Any) -> bytes:
