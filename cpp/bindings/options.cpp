@@ -62,6 +62,7 @@ void read(py::handle from, VectorChannels& vector) {
   named ? read(from.attr("y"), vector.y_array) : read(from.attr("y"), vector.y);
   named ? read(from.attr("x"), vector.x_array) : read(from.attr("x"), vector.x);
   read(from.attr("y_up"), vector.y_up);
+  read(from.attr("pixels"), vector.pixels);
 }
 
 void read(py::handle from, Selections& selections) {

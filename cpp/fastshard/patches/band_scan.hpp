@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fastshard/patches/index.hpp"
-#include "fastshard/patches/value_reader.hpp"
+#include "fastshard/patches/slabs.hpp"
 
 namespace fastshard {
 
@@ -36,6 +36,9 @@ struct Band {
 
 // Called after each read, with its number of positions. It may throw.
 using ReadReport = std::function<void(std::int64_t)>;
+
+// About the most bytes that scan_band holds.
+std::int64_t working_bytes(const Search& search, const Band& band);
 
 // `focus` has a set for every value, so some may be empty. Memory follows the band's size, not the scene's.
 ScenePlaces scan_band(const Search& search, const Band& band, const ReadReport& report);

@@ -8,7 +8,9 @@
 #include <bit>
 #include <cmath>
 
+#include "fastshard/patches/avoiding_cutter.hpp"
 #include "fastshard/patches/checks.hpp"
+#include "fastshard/patches/margins.hpp"
 #include "fastshard/patches/scene_table.hpp"
 #include "fastshard/sampling/random.hpp"
 
@@ -24,11 +26,13 @@ std::int64_t scaled(std::uint64_t bits, std::int64_t count) {
   return static_cast<std::int64_t>(Wide{bits} * count >> 64);
 }
 
-class RandomCutter : public Cutter {
+class RandomCutter : public AvoidingCutter {
  public:
   // `index` is empty without Focus and Avoid.
-  RandomCutter(const Scenes& scenes, const Patches& patches, PlaceIndex index)
-      : tiling_(every_place(scenes)),
+  RandomCutter(const Scenes& scenes, const Patches& patches, PlaceIndex index, const ScanOptions& options)
+      : AvoidingCutter(scenes, patches.avoid, options),
+        focus_array_(patches.focus ? &scenes.arrays().find(patches.focus->array, "Focus") : nullptr),
+        tiling_(every_place(scenes)),
         count_(patches.count),
         fixed_(patches.fixed),
         focus_step_(patches.focus ? static_cast<std::uint64_t>(std::ldexp(patches.focus->share, 63)) : 0),
@@ -53,7 +57,40 @@ class RandomCutter : public Cutter {
   }
   std::uint64_t fingerprint() const override { return fingerprint_; }
 
+  bool is_random() const override { return true; }
+  const Array* focus_array() const override { return focus_array_; }
+
   Patch patch(std::int64_t sample, std::uint64_t epoch_key, std::uint64_t key) const override {
+    return draw(sample, epoch_key, key, nullptr);
+  }
+
+  std::optional<PerCut> focused(std::int64_t sample, std::uint64_t epoch_key,
+                                std::uint64_t key) const override {
+    std::optional<PerCut> element;
+    if (focus_array_ != nullptr) draw(sample, epoch_key, key, &element);
+    return element;
+  }
+
+  Margins margins() const override {
+    MarginFinder finder(tiling_);
+    for (std::int64_t scene = 0; scene < scenes().count(); ++scene) {
+      const PerAxis extent = extent_of(scenes(), scene);
+      if (index_.empty()) {
+        finder.add_places(nullptr, extent);
+        continue;
+      }
+      const ScenePlaces& found = index_[scene];
+      if (found.focus.empty() || focus_step_ < std::uint64_t{1} << 63)
+        finder.add_places(&found.allowed, extent);
+      for (const PlaceSet& elements : found.focus) finder.add_focused(elements, extent);
+    }
+    return finder.margins();
+  }
+
+ private:
+  // Also gives the element that it is centred on, if that is wanted.
+  Patch draw(std::int64_t sample, std::uint64_t epoch_key, std::uint64_t key,
+             std::optional<PerCut>* wanted) const {
     if (fixed_) {
       epoch_key = 0;
       key = derive_key(1, sample);
@@ -79,23 +116,24 @@ class RandomCutter : public Cutter {
     if (found.focus.empty() || !is_focused(sample, epoch_key))
       return {entry.scene, grid.origin(found.allowed.at(draw_from(found.allowed.size())))};
     const PlaceSet& elements = found.focus[scaled(derive_key(key, which_value), std::ssize(found.focus))];
-    return {entry.scene, centred_on(elements.at(draw_from(elements.size())), entry.extent)};
+    PerAxis element{};
+    PerAxis origin{};
+    std::int64_t rest = elements.at(draw_from(elements.size()));
+    for (int axis = tiling_.axes - 1; axis >= 0; rest /= entry.extent[axis--]) {
+      element[axis] = rest % entry.extent[axis];
+      origin[axis] = tiling_.centred_on(element[axis], entry.extent[axis], axis);
+    }
+    if (wanted != nullptr) *wanted = element;
+    return {entry.scene, origin};
   }
 
- private:
   // Evenly spaced, so that every scene has its share of them to within one.
   bool is_focused(std::int64_t sample, std::uint64_t epoch_key) const {
     const std::uint64_t phase = derive_key(epoch_key, first_focused) + sample * focus_step_;
     return (phase & (~std::uint64_t{0} >> 1)) < focus_step_;
   }
 
-  PerAxis centred_on(std::int64_t element, const PerAxis& extent) const {
-    PerAxis origin{};
-    for (int axis = tiling_.axes - 1; axis >= 0; element /= extent[axis--])
-      origin[axis] = tiling_.centred_on(element % extent[axis], extent[axis], axis);
-    return origin;
-  }
-
+  const Array* focus_array_;
   Tiling tiling_;
   std::int64_t count_;
   bool fixed_;
@@ -122,7 +160,7 @@ std::shared_ptr<const Cutter> make_cutter(const Scenes& scenes, const Patches& p
                         patches.avoid.empty() ? "" : ", where Avoid allows",
                         ", so it has no effect. Check its array and values, which are the stored ones."));
   }
-  return std::make_shared<RandomCutter>(scenes, patches, std::move(index));
+  return std::make_shared<RandomCutter>(scenes, patches, std::move(index), options);
 }
 
 }  // namespace

@@ -2,9 +2,12 @@
 
 #include <bit>
 #include <limits>
+#include <numeric>
 
-#include "fastshard/patches/band_scan.hpp"
+#include "fastshard/patches/band_joiner.hpp"
+#include "fastshard/patches/cell_scan.hpp"
 #include "fastshard/pipeline/executor.hpp"
+#include "fastshard/sample/scan_cache.hpp"
 #include "fastshard/sampling/random.hpp"
 #include "fastshard/storage/process.hpp"
 #include "fastshard/storage/remote.hpp"
@@ -15,6 +18,9 @@ namespace {
 // These decide what is found, so a change needs a new place_index_version.
 constexpr std::int64_t runs_in_all = std::int64_t{1} << 23;
 constexpr std::int64_t positions_per_band = std::int64_t{1} << 22;
+constexpr std::int64_t cell_runs_in_all = std::int64_t{1} << 22;
+
+constexpr std::int64_t working_bytes_in_all = 192 << 20;
 constexpr std::int64_t no_limit = std::numeric_limits<std::int64_t>::max();
 
 std::int64_t area_of(const PerAxis& extent) { return extent[0] * extent[1] * extent[2] * extent[3]; }
@@ -128,31 +134,32 @@ void run_tasks(std::int64_t count, double positions, int threads, const ScanProg
   progress(1);
 }
 
-ScenePlaces join(std::span<ScenePlaces> parts, const Band& band) {
-  ScenePlaces whole;
-  const auto joined = [&](const auto& set_of) {
-    if (parts.size() == 1) return std::move(set_of(parts[0]));
-    PlaceSetBuilder builder(band.max_runs, derive_key(band.scene, 2));
-    for (ScenePlaces& part : parts) builder.add(std::exchange(set_of(part), {}));
-    return builder.finish();
-  };
-  whole.allowed = joined([](ScenePlaces& part) -> PlaceSet& { return part.allowed; });
-  for (std::size_t value = 0; value < parts[0].focus.size(); ++value) {
-    PlaceSet set = joined([&](ScenePlaces& part) -> PlaceSet& { return part.focus[value]; });
-    if (set.size() > 0) whole.focus.push_back(std::move(set));
-  }
-  for (ScenePlaces& part : parts) part = {};
-  return whole;
+std::vector<const Array*> arrays_of(const Scenes& scenes, const std::vector<Avoid>& avoid,
+                                    const std::optional<Focus>& focus) {
+  std::vector<const Array*> arrays;
+  arrays.reserve(avoid.size() + 1);
+  for (const Avoid& rule : avoid) arrays.push_back(&scenes.arrays().find(rule.array, "Avoid"));
+  if (focus) arrays.push_back(&scenes.arrays().find(focus->array, "Focus"));
+  return arrays;
 }
 
-PlaceIndex scan_scenes(const Scenes& scenes, const Search& search, bool exact, int threads,
-                       const ScanProgress& progress) {
+// No more than the memory serves. Each holds `bytes`, and reads that many slabs in a row.
+int threads_for(const Scenes& scenes, std::span<const Array* const> arrays, std::int64_t bytes,
+                std::int64_t slabs, int threads) {
+  std::int64_t most = working_bytes_in_all / std::max<std::int64_t>(bytes, 1);
+  for (const Array* array : arrays) most = std::min(most, ScanCache(scenes, *array).threads(slabs));
+  return static_cast<int>(std::clamp<std::int64_t>(most, 1, std::max(threads, 1)));
+}
+
+PlaceIndex scan_scenes(const Scenes& scenes, const Search& search, std::span<const Array* const> arrays,
+                       bool exact, int threads, const ScanProgress& progress) {
   const Tiling& tiling = search.tiling;
   const std::int64_t sets =
       (search.limits.empty() ? 0 : 1) + (search.focus ? search.focus->value_count() : 0);
   const std::int64_t share = runs_in_all / scenes.count() / std::max<std::int64_t>(sets, 1);
   std::vector<Band> bands;
-  std::vector<std::int64_t> first_band{0};
+  std::int64_t bytes = 0;
+  std::int64_t slabs = 1;
   double positions = 0;
   for (std::int64_t scene = 0; scene < scenes.count(); ++scene) {
     const PerAxis extent = extent_of(scenes, scene);
@@ -168,24 +175,36 @@ PlaceIndex scan_scenes(const Scenes& scenes, const Search& search, bool exact, i
       for (std::int64_t first = 0; first < grid.along[0].count; first += step) {
         const std::int64_t end = std::min(first + step, grid.along[0].count);
         bands.push_back({scene, extent, first, end, exact ? no_limit : runs});
+        bytes = std::max(bytes, working_bytes(search, bands.back()));
+        slabs = std::max(slabs, std::min((end - first) * tiling.stride[0], extent[0]));
         const std::int64_t span = std::min(extent[0], (end - first - 1) * tiling.stride[0] + tiling.size[0]);
         positions += static_cast<double>(span * slab * std::ssize(search.limits));
       }
       if (search.focus) positions += static_cast<double>(area_of(extent));
     }
-    first_band.push_back(std::ssize(bands));
   }
   PlaceIndex index(scenes.count());
-  std::vector<ScenePlaces> parts(bands.size());
-  std::vector<std::atomic<std::int64_t>> done(scenes.count());
-  run_tasks(std::ssize(bands), positions, threads, progress,
+  BandJoiner joiner(index);
+  run_tasks(std::ssize(bands), positions, threads_for(scenes, arrays, bytes, slabs, threads), progress,
             [&](std::int64_t number, const ReadReport& report) {
               const Band& band = bands[number];
-              parts[number] = scan_band(search, band, report);
-              const std::int64_t first = first_band[band.scene];
-              const std::int64_t count = first_band[band.scene + 1] - first;
-              if (++done[band.scene] == count)
-                index[band.scene] = join(std::span(parts).subspan(first, count), band);
+              joiner.add(band, tiling.over(band.extent).along[0].count, scan_band(search, band, report));
+            });
+  return index;
+}
+
+PlaceIndex scan_all_cells(const Scenes& scenes, const Search& search, const Array* array, std::int64_t runs,
+                          int threads, const ScanProgress& progress) {
+  double positions = 0;
+  for (std::int64_t scene = 0; scene < scenes.count(); ++scene)
+    positions += static_cast<double>(area_of(extent_of(scenes, scene)));
+  const std::int64_t bytes =
+      24 * elements_per_read + 4 * runs * static_cast<std::int64_t>(sizeof(Avoided::Run));
+  PlaceIndex index(scenes.count());
+  run_tasks(scenes.count(), positions, threads_for(scenes, {&array, 1}, bytes, no_limit, threads), progress,
+            [&](std::int64_t scene, const ReadReport& report) {
+              const Band whole{.scene = scene, .extent = extent_of(scenes, scene), .max_runs = runs};
+              index[scene] = scan_cells(search.limits[0], scenes.axes(), whole, report);
             });
   return index;
 }
@@ -203,7 +222,7 @@ PlaceIndex find_places(const Scenes& scenes, const Tiling& tiling, const std::ve
   const Search search = search_for(scenes, tiling, avoid, focus);
   const std::string question = concat(exact ? "tiles " : "patches ", identity_of(tiling, scenes));
   return cached(search, question, options, [&](const ScanProgress& progress) {
-    return scan_scenes(scenes, search, exact, options.threads, progress);
+    return scan_scenes(scenes, search, arrays_of(scenes, avoid, focus), exact, options.threads, progress);
   });
 }
 
@@ -212,13 +231,19 @@ PlaceSet find_allowed_rows(const Scenes& scenes, const Tiling& tiling, const std
   const Search search = search_for(scenes, tiling, avoid, {});
   const auto scan = [&](const ScanProgress& progress) {
     std::vector<char> allowed(table.size());
+    Shape order(table.size());  // As they are stored, so that each chunk is decoded once.
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {},
+                      [&](std::int64_t row) { return std::tie(table[row].scene, table[row].origin); });
     const double positions =
         static_cast<double>(table.size() * avoid.size()) * static_cast<double>(area_of(tiling.size));
-    run_tasks(std::ssize(table), positions, options.threads, progress,
-              [&](std::int64_t row, const ReadReport& report) {
-                allowed[row] =
-                    is_allowed(search, table[row], extent_of(scenes, table[row].scene), report) ? 1 : 0;
-              });
+    const int threads =
+        threads_for(scenes, arrays_of(scenes, avoid, {}), 16 * elements_per_read, 1, options.threads);
+    run_tasks(
+        std::ssize(table), positions, threads, progress, [&](std::int64_t number, const ReadReport& report) {
+          const std::int64_t row = order[number];
+          allowed[row] = is_allowed(search, table[row], extent_of(scenes, table[row].scene), report) ? 1 : 0;
+        });
     PlaceSetBuilder rows(no_limit, 0);
     for (std::int64_t row = 0; row < std::ssize(table); ++row) {
       if (allowed[row] != 0) rows.add(row, 1);
@@ -227,6 +252,26 @@ PlaceSet find_allowed_rows(const Scenes& scenes, const Tiling& tiling, const std
   };
   const std::string question = concat("table ", fingerprint_of(table), ' ', identity_of(tiling, scenes));
   return cached(search, question, options, scan).at(0).allowed;
+}
+
+std::vector<Avoided> find_avoided(const Scenes& scenes, const std::vector<Avoid>& avoid,
+                                  const ScanOptions& options) {
+  const Tiling tiling{scenes.axes()};
+  std::vector<Avoided> found;
+  for (const Avoid& rule : avoid) {
+    const Search search = search_for(scenes, tiling, {rule}, {});
+    const Array* const array = arrays_of(scenes, {rule}, {})[0];
+    const std::int64_t runs = std::clamp<std::int64_t>(cell_runs_in_all / scenes.count() / std::ssize(avoid),
+                                                       16, cell_runs_in_all / 8);
+    const std::string question = concat("cells ", runs, ' ', identity_of(tiling, scenes));
+    PlaceIndex index = cached(search, question, options, [&](const ScanProgress& progress) {
+      return scan_all_cells(scenes, search, array, runs, options.threads, progress);
+    });
+    Avoided& own = found.emplace_back(Avoided{array, rule.share, search.limits[0].reader.depth()});
+    own.scenes.reserve(index.size());
+    for (ScenePlaces& scene : index) own.scenes.push_back(cells_in(std::exchange(scene, {})));
+  }
+  return found;
 }
 
 std::uint64_t fingerprint_of(const Tiling& tiling, const Scenes& scenes) {

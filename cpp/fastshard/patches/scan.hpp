@@ -18,6 +18,10 @@ PlaceIndex find_places(const Scenes& scenes, const Tiling& tiling, const std::ve
 PlaceSet find_allowed_rows(const Scenes& scenes, const Tiling& tiling, const std::vector<Avoid>& avoid,
                            const std::vector<Patch>& table, const ScanOptions& options);
 
+// Where each rule's values lie.
+std::vector<Avoided> find_avoided(const Scenes& scenes, const std::vector<Avoid>& avoid,
+                                  const ScanOptions& options);
+
 std::uint64_t fingerprint_of(const Tiling& tiling, const Scenes& scenes);
 std::uint64_t fingerprint_of(const std::vector<Patch>& table);
 

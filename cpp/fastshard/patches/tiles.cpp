@@ -1,4 +1,6 @@
+#include "fastshard/patches/avoiding_cutter.hpp"
 #include "fastshard/patches/checks.hpp"
+#include "fastshard/patches/margins.hpp"
 #include "fastshard/patches/scene_table.hpp"
 #include "fastshard/sampling/random.hpp"
 
@@ -7,11 +9,13 @@ namespace {
 
 constexpr std::int64_t farthest = std::int64_t{1} << 40;
 
-class GridCutter : public Cutter {
+class GridCutter : public AvoidingCutter {
  public:
   // `index` is empty if every tile is allowed.
-  GridCutter(const Scenes& scenes, const Tiling& tiling, PlaceIndex index)
-      : tiling_(tiling),
+  GridCutter(const Scenes& scenes, const Tiling& tiling, PlaceIndex index, const std::vector<Avoid>& avoid,
+             const ScanOptions& options)
+      : AvoidingCutter(scenes, avoid, options),
+        tiling_(tiling),
         index_(std::move(index)),
         table_(scenes,
                [&](std::int64_t scene, const PerAxis& extent) {
@@ -30,6 +34,13 @@ class GridCutter : public Cutter {
     return {entry.scene, tiling_.over(entry.extent).origin(place)};
   }
 
+  Margins margins() const override {
+    MarginFinder finder(tiling_);
+    for (std::int64_t scene = 0; scene < scenes().count(); ++scene)
+      finder.add_places(index_.empty() ? nullptr : &index_[scene].allowed, extent_of(scenes(), scene));
+    return finder.margins();
+  }
+
  private:
   Tiling tiling_;
   PlaceIndex index_;
@@ -37,10 +48,13 @@ class GridCutter : public Cutter {
   std::uint64_t fingerprint_;
 };
 
-class TableCutter : public Cutter {
+class TableCutter : public AvoidingCutter {
  public:
-  TableCutter(std::vector<Patch> table, std::uint64_t tiling)
-      : table_(std::move(table)), fingerprint_(derive_key(tiling, fingerprint_of(table_))) {
+  TableCutter(const Scenes& scenes, std::vector<Patch> table, const std::vector<Avoid>& avoid,
+              const ScanOptions& options)
+      : AvoidingCutter(scenes, avoid, options),
+        table_(std::move(table)),
+        fingerprint_(derive_key(fingerprint_of(every_place(scenes), scenes), fingerprint_of(table_))) {
     for (std::size_t row = 1; row < table_.size(); ++row)
       stretches_ += table_[row].scene != table_[row - 1].scene ? 1 : 0;
   }
@@ -50,6 +64,12 @@ class TableCutter : public Cutter {
   std::uint64_t fingerprint() const override { return fingerprint_; }
   Patch patch(std::int64_t sample, std::uint64_t /*epoch_key*/, std::uint64_t /*key*/) const override {
     return table_[sample];
+  }
+
+  Margins margins() const override {
+    MarginFinder finder(every_place(scenes()));
+    for (const Patch& patch : table_) finder.add(patch.origin, extent_of(scenes(), patch.scene));
+    return finder.margins();
   }
 
  private:
@@ -116,7 +136,7 @@ std::shared_ptr<const Cutter> make_cutter(const Scenes& scenes, const Tiles& til
     std::vector<Patch> table = tiles.places;
     check_table(scenes, table);
     if (!tiles.avoid.empty()) table = allowed_rows(scenes, tiles, table, options);
-    return std::make_shared<TableCutter>(std::move(table), fingerprint_of(tiling, scenes));
+    return std::make_shared<TableCutter>(scenes, std::move(table), tiles.avoid, options);
   }
   tiling.stride = tiles.stride ? stride_of(*tiles.stride, scenes) : tiling.size;
   tiling.edge = tiles.edge;
@@ -127,7 +147,7 @@ std::shared_ptr<const Cutter> make_cutter(const Scenes& scenes, const Tiles& til
     index = find_places(scenes, tiling, tiles.avoid, {}, true, options);
     report_emptied(scenes, tiling, index, options);
   }
-  auto cutter = std::make_shared<GridCutter>(scenes, tiling, std::move(index));
+  auto cutter = std::make_shared<GridCutter>(scenes, tiling, std::move(index), tiles.avoid, options);
   if (cutter->size() == 0) require_a_scene_that_holds(scenes, tiling, "");
   return cutter;
 }

@@ -55,15 +55,16 @@ void check_ranges(const Augment& augment) {
 }
 
 Warp draw_warp(const Augment& augment, const Draw& draw) {
-  Warp warp{.scale = amount(augment.scale, draw.key_for(Choice::scale)).value_or(1)};
+  Warp warp{.scale = amount(augment.scale, draw.retried_key_for(Choice::scale)).value_or(1)};
   for (std::size_t axis = 0; axis < augment.rotate.size(); ++axis)
-    warp.degrees[axis] = amount(augment.rotate[axis], draw.key_for(Choice::rotation), axis).value_or(0);
+    warp.degrees[axis] =
+        amount(augment.rotate[axis], draw.retried_key_for(Choice::rotation), axis).value_or(0);
   return warp;
 }
 
 // As torchvision's RandomResizedCrop: ten tries, and then the largest window in the middle.
 Window draw_window(const Augment& augment, const Draw& draw, std::int64_t height, std::int64_t width) {
-  const std::uint64_t key = draw.key_for(Choice::window);
+  const std::uint64_t key = draw.retried_key_for(Choice::window);
   const Range area = augment.area.value_or(default_area);
   Range aspect = augment.aspect.value_or(default_aspect);
   if (uniform(key, 0) >= area.chance) return {0, 0, height, width};

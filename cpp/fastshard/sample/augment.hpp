@@ -32,6 +32,10 @@ struct Augment {
 
   bool crops() const { return crop || !pad.empty(); }
   bool warps() const { return !rotate.empty() || scale; }
+  bool tilts() const {  // Whether a rotation can leave the plane of H and W.
+    const auto turns = [](const Range& range) { return range.low != 0 || range.high != 0; };
+    return rotate.size() == 3 && (turns(rotate[1]) || turns(rotate[2]));
+  }
   bool resizes() const { return area || aspect; }
   bool jitters() const { return jitter && jitter->any(); }
   bool moves() const { return hflip || vflip || rot90 || dflip || crops() || warps(); }

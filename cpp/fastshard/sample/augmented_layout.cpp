@@ -166,8 +166,7 @@ void prepare_resampling(const Augment& augment, FieldLayout& field) {
   for (Axis& axis : field.axes) {
     if (axis.role >= 0) field.add_to_grid(axis, grid_of(axis.role));
   }
-  const auto turns = [](const Range& range) { return range.low != 0 || range.high != 0; };
-  if (augment.rotate.size() < 3 || !(turns(augment.rotate[1]) || turns(augment.rotate[2]))) return;
+  if (!augment.tilts()) return;
   if (size_of(field)[along_depth] == 0)
     refuse(
         field.label,

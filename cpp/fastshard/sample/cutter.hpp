@@ -5,18 +5,29 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace fastshard {
 
 class Scenes;
+struct Array;
+struct Avoided;
 
 inline constexpr int max_cut_axes = 4;
 
+using PerCut = std::array<std::int64_t, max_cut_axes>;  // For each cut axis, in stored order.
+
 struct Patch {
   std::int64_t scene = 0;
-  std::array<std::int64_t, max_cut_axes> origin = {};  // For each cut axis, in stored order. It may overhang.
+  PerCut origin = {};  // It may overhang.
+};
+
+// The least room between any patch and the edges of its scene. It is negative where one overhangs.
+struct Margins {
+  PerCut before;
+  PerCut after;
 };
 
 // Immutable.
@@ -29,6 +40,18 @@ class Cutter {
   virtual Patch patch(std::int64_t sample, std::uint64_t epoch_key, std::uint64_t key) const = 0;
   virtual std::int64_t samples_per_scene() const = 0;  // Typically.
   virtual std::uint64_t fingerprint() const = 0;
+  virtual Margins margins() const = 0;  // It looks at all scenes.
+
+  // The rest is for keeping the rules under a warp.
+  virtual bool is_random() const { return false; }
+  virtual const Array* focus_array() const { return nullptr; }
+  // The element that `patch` centres on, if it does.
+  virtual std::optional<PerCut> focused(std::int64_t /*sample*/, std::uint64_t /*epoch_key*/,
+                                        std::uint64_t /*key*/) const {
+    return std::nullopt;
+  }
+  // One for each Avoid. The first call scans their arrays.
+  virtual std::shared_ptr<const std::vector<Avoided>> avoided() const = 0;
 };
 
 struct PatchSize {

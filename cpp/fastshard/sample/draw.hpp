@@ -43,7 +43,18 @@ using PerRole = std::array<std::int64_t, roles>;
 constexpr int grid_of(int role) { return (role + 1) % roles; }  // Its place among z, y and x.
 
 // What a key is derived for. The first three are the crop's offsets, by Role.
-enum class Choice : std::uint8_t { patch = roles, seed, rotation, scale, window, jitter, noise, step };
+enum class Choice : std::uint8_t {
+  patch = roles,
+  seed,
+  rotation,
+  scale,
+  window,
+  jitter,
+  noise,
+  step,
+  retry,
+  shift
+};
 
 // What serves all fields of a sample.
 struct Draw {
@@ -52,12 +63,19 @@ struct Draw {
   int orientation = upright;
   bool warped = false;  // The amounts themselves follow from the key.
   bool jittered = false;
-  PerRole crop = {};  // Where the random crop starts in the padded picture.
-  Patch patch = {};   // Without a cutter, the scene is the sample.
+  std::uint16_t retry = 0;           // How often Avoid has had the crop and the warp drawn again.
+  PerRole crop = {};                 // Where the random crop starts in the padded picture.
+  Patch patch = {};                  // Without a cutter, the scene is the sample.
+  std::array<double, 3> shift = {};  // Of a warp's centre along z, y and x, for Focus and Avoid.
 
   std::uint64_t key_for(Choice choice) const { return derive_key(key, static_cast<std::uint64_t>(choice)); }
   std::uint64_t own_key_for(Choice choice) const {
     return derive_key(own_key, static_cast<std::uint64_t>(choice));
+  }
+  // For the choices that a retry draws again.
+  std::uint64_t retried_key_for(Choice choice) const {
+    if (retry == 0) return key_for(choice);
+    return derive_key(derive_key(key_for(Choice::retry), retry), static_cast<std::uint64_t>(choice));
   }
   // Equal ranges draw the same, and others independently.
   std::int64_t step(const StepRange& range) const {

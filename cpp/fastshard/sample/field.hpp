@@ -51,6 +51,7 @@ struct VectorChannels {
   // Two arrays of a stack, in place of `y` and `x`. Their channels pair up in order.
   std::string y_array = {};
   std::string x_array = {};
+  bool pixels = false;  // It is measured in pixels, as optical flow is, and so stretches with the picture.
 
   bool names_arrays() const { return !y_array.empty() || !x_array.empty(); }
 };

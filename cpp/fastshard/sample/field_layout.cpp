@@ -220,6 +220,9 @@ FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const Ro
     std::erase(order, name);
   }
   if (!vectors.empty() && !is_picture()) refuse(label, ": vectors need H and W, and take drops one.");
+  if (std::ranges::any_of(vectors, &VectorChannels::pixels) &&
+      !(find('H')->picks.empty() && find('W')->picks.empty()))
+    refuse(label, ": vectors in pixels cannot follow a take that picks by a list or a step. Use resize.");
   if (field.crop) crop_centre(*this, *field.crop);
   resolve_values(field, *this);
   if (field.resize) resize(*this, *field.resize);
@@ -272,6 +275,13 @@ const Axis* FieldLayout::find(char name) const {
 
 bool FieldLayout::is_augmented() const {
   return std::ranges::any_of(axes, [](const Axis& axis) { return axis.role >= 0; });
+}
+
+std::vector<const Array*> FieldLayout::arrays() const {
+  if (stack == nullptr) return {array};
+  std::vector<const Array*> members(stack->members().size());
+  std::ranges::transform(stack->members(), members.begin(), &Stack::Member::array);
+  return members;
 }
 
 std::vector<const Axis*> FieldLayout::spatial_axes() const {

@@ -6,6 +6,8 @@
 
 namespace fastshard {
 
+class Space;
+
 // The extent of a picture before the random crop, and the padding on each side of it.
 struct RandomCrop {
   std::int64_t extent = 0;
@@ -27,8 +29,15 @@ struct Axis {
   std::optional<RandomCrop> random_crop = {};
   std::optional<Interval> taken = {};  // The stored indices that count as the scene, if not all do.
   std::optional<std::int64_t> resized_from = {};
-  int grid = -1;  // Its place among z, y and x, if the field is resampled along it.
+  int grid = -1;          // Its place among z, y and x, if the field is resampled along it.
+  double coarseness = 1;  // A stored pixel's length, in those of the field's Space.
 
+  // Before the random crop: after the field's resize, and in stored pixels.
+  std::int64_t picture_extent() const { return random_crop ? random_crop->extent : extent; }
+  std::int64_t stored_extent() const { return resized_from.value_or(picture_extent()); }
+  double shrink() const {
+    return static_cast<double>(stored_extent()) / static_cast<double>(picture_extent());
+  }
   bool moves() const { return cut >= 0 || random_crop; }
   std::int64_t stored_index(std::int64_t entry) const { return picks.empty() ? start + entry : picks[entry]; }
   bool operator==(const Axis&) const = default;
@@ -49,6 +58,7 @@ struct FieldLayout {
   // Refuses if the field cannot be resampled along it.
   void add_to_grid(Axis& axis, int place);
   bool is_augmented() const;
+  std::vector<const Array*> arrays() const;  // Its own, or those that it stacks.
   Size picture() const { return {find('H')->extent, find('W')->extent}; }
   // D, H, W and those that are cut, or else a signal's. In stored order.
   std::vector<const Axis*> spatial_axes() const;
@@ -75,6 +85,7 @@ struct FieldLayout {
   bool is_static;
   std::optional<StepRange> drawn_steps;  // The window's axis then shows the lowest.
   std::optional<std::int64_t> positions_after;
+  std::shared_ptr<const Space> space;  // Null unless it is rotated.
 };
 
 }  // namespace fastshard

@@ -3,13 +3,12 @@
 #include <cmath>
 
 #include "fastshard/sample/amounts.hpp"
+#include "fastshard/sample/space.hpp"
 #include "fastshard/transform/portable_math.hpp"
 #include "fastshard/transform/scene.hpp"
 
 namespace fastshard {
-namespace {
 
-// The part of [0, extent) that stands for the indices from `first` up to `end`.
 Interval covering(std::int64_t first, std::int64_t end, std::int64_t extent, Padding::Mode mode) {
   const Padding::Mode folding = mode == Padding::Mode::constant ? Padding::Mode::edge : mode;
   auto [low, high] = std::pair<std::int64_t, std::int64_t>(
@@ -25,10 +24,11 @@ Interval covering(std::int64_t first, std::int64_t end, std::int64_t extent, Pad
   return {low, high - low + 1};
 }
 
-}  // namespace
-
 Geometry::Geometry(const FieldLayout& field, const Augment& augment)
-    : augment_(field.is_augmented() ? augment : Augment{}), resample_(field.resample), mode_(field.pad.mode) {
+    : augment_(field.is_augmented() ? augment : Augment{}),
+      resample_(field.resample),
+      mode_(field.pad.mode),
+      space_(field.space) {
   for (const Axis& axis : field.axes) {
     if (axis.grid >= 0) axes_[axis.grid] = axis;
   }
@@ -40,8 +40,19 @@ bool Geometry::operator==(const Geometry& other) const {
 }
 
 std::int64_t Geometry::picture_extent(int axis) const {
-  const Axis found = axes_[axis].value_or(Axis{});
-  return found.random_crop ? found.random_crop->extent : found.extent;
+  const std::optional<Axis>& found = axes_[axis];
+  return found ? found->picture_extent() : 1;
+}
+
+double Geometry::shrink(int axis) const {
+  const std::optional<Axis>& found = axes_[axis];
+  return found ? found->shrink() : 1;
+}
+
+double Geometry::stretch(int axis, int along) const {
+  if (!space_ || (!augment_.tilts() && (axis == 0 || along == 0))) return 1;
+  const auto pixel = [&](int i) { return axes_[i].value_or(Axis{}).coarseness * shrink(i); };
+  return proportion(space_->stretch(axis, along) * pixel(along), pixel(axis));
 }
 
 Geometry::Placed Geometry::place(const Draw& draw, const Segment& segment) const {
@@ -50,19 +61,22 @@ Geometry::Placed Geometry::place(const Draw& draw, const Segment& segment) const
   std::array<Interval, 3> scene{{{0, 1}, {0, 1}, {0, 1}}};
   Triple pads{};
   if (draw.warped) placement.warp = draw_warp(augment_, draw);
+  if (draw.warped && space_) placement.spacing = space_->spacing(draw.patch.scene);
   for (int i = 0; i < 3; ++i) {
     const std::optional<Axis>& axis = axes_[i];
     if (!axis) continue;
     pads[i] = axis->random_crop ? axis->random_crop->pad : 0;
     placement.origin[i] = axis->start + (axis->cut >= 0 ? draw.patch.origin[axis->cut] : 0);
     placement.resized[i] = picture_extent(i);
-    placement.extent[i] = axis->resized_from.value_or(placement.resized[i]);
+    placement.extent[i] = axis->stored_extent();
+    placement.spacing[i] *= axis->coarseness;
     placement.window[i] = placement.size[i] = axis->extent;
     if (axis->role >= 0) {
       placement.offset[i] = draw.crop[axis->role] - pads[i];
       placement.flipped[i] = (draw.orientation & flips[axis->role]) != 0;
       placement.transposed = (draw.orientation & transposed) != 0;
       placement.scaled[i] = true;
+      placement.shift[i] = draw.shift[i];
     }
     scene[i] = axis->taken.value_or(Interval{0, segment.shape[axis->stored]});
     if (pads[i] > 0 &&
@@ -101,6 +115,7 @@ std::int64_t Geometry::largest(int axis, const Array& array) const {
     const bool drawn = augment_.resizes() && i > 0;
     sides[i] = drawn ? picture_extent(i) + 2.0 * each.random_crop.value_or(RandomCrop{}).pad : each.extent;
     zoom = std::max(zoom, sides[i] / each.extent);
+    sides[i] *= stretch(axis, i);
   }
   const double diagonal = std::sqrt(sides[0] * sides[0] + sides[1] * sides[1] + sides[2] * sides[2]);
   for (int about = static_cast<int>(augment_.rotate.size()) - 1; about >= 0; --about) {
@@ -110,11 +125,8 @@ std::int64_t Geometry::largest(int axis, const Array& array) const {
     double& second = sides[about == 2 ? 1 : 2];
     std::tie(first, second) = std::pair(first + sine * second, second + sine * first);
   }
-  const double shrink =
-      static_cast<double>(axes_[axis].value_or(Axis{}).resized_from.value_or(picture_extent(axis))) /
-      picture_extent(axis);
   const double scale = augment_.scale ? std::max(augment_.scale->high, 1.0) : 1;
-  const double most = shrink * (std::min(sides[axis], diagonal) * scale + 2 * zoom) + 6;
+  const double most = shrink(axis) * (std::min(sides[axis], diagonal) * scale + 2 * zoom) + 6;
   std::int64_t stored = 1;
   for (const Segment& segment : array.segments) stored = std::max(stored, segment.shape[stored_axis(axis)]);
   return static_cast<std::int64_t>(std::min(most, static_cast<double>(stored)));

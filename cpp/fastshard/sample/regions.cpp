@@ -2,8 +2,11 @@
 
 #include "fastshard/sample/amounts.hpp"
 #include "fastshard/sample/augmented_layout.hpp"
+#include "fastshard/sample/log_padding.hpp"
 #include "fastshard/sample/pieces.hpp"
 #include "fastshard/sample/positions.hpp"
+#include "fastshard/sample/space.hpp"
+#include "fastshard/sample/warp_fit.hpp"
 #include "fastshard/transform/scene.hpp"
 
 namespace fastshard {
@@ -148,6 +151,9 @@ Regions::Regions(const Dataset& dataset, const Augment& augment)
     rule_.random = rule_.random || output.info == Info::seed;
   }
   rule_.slack = apply_augment(augment, layouts);
+  Space::share(scenes_, augment, layouts);
+  for (const FieldLayout* layout : layouts) check_log_padding(*layout, augment, dataset.cutter());
+  fit_ = WarpFit::find(scenes_, rule_, layouts);
   for (std::size_t number = 0; number < outputs.size(); ++number) {
     const std::optional<FieldLayout>& layout = outputs[number].layout;
     if (!layout) continue;
@@ -170,9 +176,10 @@ void Regions::add_field(std::size_t output, const FieldLayout& layout, std::int6
   if (either) field.warped_input = add_input(read, true, true);
 }
 
-void Regions::note_amounts(Draw& draw) const {
+void Regions::note_amounts(Draw& draw, const Pick& pick, std::uint64_t epoch_key) const {
   draw.warped = draw_warp(rule_.augment, draw) != Warp{};
   draw.jittered = rule_.augment.jitter && draw_jitter(*rule_.augment.jitter, draw).any();
+  if (draw.warped && fit_) draw = (*fit_)(draw, pick.sample, epoch_key);
 }
 
 // Fields share an input if that takes no more than they would apart.

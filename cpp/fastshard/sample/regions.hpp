@@ -6,6 +6,8 @@
 
 namespace fastshard {
 
+class WarpFit;
+
 // How the draw places a field along one stored axis: the patch, then the field's crop, then the random crop.
 struct Motion {
   int axis;
@@ -62,7 +64,7 @@ class Regions {
 
   Draw draw(const Pick& pick, std::uint64_t epoch_key) const {
     Draw draw = rule_(pick, epoch_key);
-    if (has_amounts_) note_amounts(draw);
+    if (has_amounts_) note_amounts(draw, pick, epoch_key);
     return draw;
   }
   bool is_random() const { return rule_.random; }
@@ -98,11 +100,12 @@ class Regions {
   void add_field(std::size_t output, const FieldLayout& layout, std::int64_t offset);
   std::size_t add_input(const FieldLayout& field, bool resampled, std::optional<bool> only_if_warped);
   std::size_t add_stack_input(const FieldLayout& field, Input own);
-  void note_amounts(Draw& draw) const;
+  void note_amounts(Draw& draw, const Pick& pick, std::uint64_t epoch_key) const;
 
   const Scenes& scenes_;
   DrawRule rule_;
   bool has_amounts_ = rule_.augment.warps() || rule_.augment.jitters();
+  std::shared_ptr<const WarpFit> fit_;  // Null unless warps meet Focus or Avoid.
   std::vector<Input> inputs_;
   std::vector<Input> stack_inputs_;
   std::vector<FieldInput> fields_;

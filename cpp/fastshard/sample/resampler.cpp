@@ -109,8 +109,11 @@ bool Resampler::add_plane(const Sample& sample, std::int64_t plane, Group& group
     const std::int64_t stored = field_.find('C')->stored_index(channel);
     if (stored != vector.y && stored != vector.x) continue;
     const int along = stored == vector.y ? 1 : 2;
-    output.own_share = static_cast<float>(sample.mapping.turn[along][along]);
-    output.partner_share = static_cast<float>(sample.mapping.turn[3 - along][along] * (vector.y_up ? -1 : 1));
+    const Matrix& turn = sample.mapping.turn;
+    const auto [z, y, x] =
+        vector.pixels ? inverse_of(sample.mapping.matrix)[along] : Lengths{0, turn[1][along], turn[2][along]};
+    output.own_share = static_cast<float>(along == 1 ? y : x);
+    output.partner_share = static_cast<float>((along == 1 ? x : y) * (vector.y_up ? -1 : 1));
     if (output.partner_share != 0)
       output.partner = slot_for(offset_of(sample, plane, vector.y + vector.x - stored).value_or(0));
   }

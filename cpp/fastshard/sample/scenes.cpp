@@ -5,6 +5,7 @@
 #include "fastshard/kernels/dispatch.hpp"
 #include "fastshard/kernels/float_mode.hpp"
 #include "fastshard/sample/pass.hpp"
+#include "fastshard/sample/scan_cache.hpp"
 #include "fastshard/storage/fault_guard.hpp"
 #include "fastshard/store/box_copy.hpp"
 
@@ -124,8 +125,7 @@ SceneArray::SceneArray(const Scenes& scenes, const std::string& name, std::strin
       axes_(scenes.layouts().of(array_)) {
   scenes.check(array_);
   if (is_complex(array_.dtype)) refuse(argument, " needs real numbers, not ", name_of(array_.dtype), '.');
-  StoreContext context{std::make_shared<PerProcess<DecodedCache>>(), scenes.files().options().inflated_bytes,
-                       true};
+  StoreContext context{std::make_shared<PerProcess<DecodedCache>>(), ScanCache(scenes, array_).bytes, true};
   store_ = open_store(scenes.files(), array_, context);
 }
 

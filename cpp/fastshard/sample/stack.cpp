@@ -114,7 +114,8 @@ std::vector<VectorChannels> Stack::by_channel(const std::vector<VectorChannels>&
       refuse(label, ": vectors pair '", vector.y_array, "' of ", y.count, " channels with '", vector.x_array,
              "' of ", x.count, ". Pair their channels by number.");
     }
-    for (std::int64_t i = 0; i < y.count; ++i) pairs.push_back({y.first + i, x.first + i, vector.y_up});
+    for (std::int64_t i = 0; i < y.count; ++i)
+      pairs.push_back({.y = y.first + i, .x = x.first + i, .y_up = vector.y_up, .pixels = vector.pixels});
   }
   return pairs;
 }

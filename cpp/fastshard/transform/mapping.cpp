@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "fastshard/kernels/resample_kernels.hpp"
 #include "fastshard/transform/portable_math.hpp"
 
 namespace fastshard {
@@ -22,6 +23,17 @@ Matrix operator*(const Matrix& left, const Matrix& right) {
   return product;
 }
 
+Matrix symmetry(const Placement& placement) {
+  Matrix matrix{};
+  for (int axis = 0; axis < 3; ++axis)
+    matrix[placement.transposed && axis > 0 ? 3 - axis : axis][axis] = placement.flipped[axis] ? -1 : 1;
+  return matrix;
+}
+
+std::int64_t floor_of(double value) { return static_cast<std::int64_t>(std::floor(value)); }
+
+}  // namespace
+
 Matrix rotation(const std::array<double, 3>& degrees) {
   Matrix all = diagonal({1, 1, 1});
   for (int axis = 0; axis < 3; ++axis) {
@@ -38,16 +50,26 @@ Matrix rotation(const std::array<double, 3>& degrees) {
   return all;
 }
 
-Matrix symmetry(const Placement& placement) {
-  Matrix matrix{};
-  for (int axis = 0; axis < 3; ++axis)
-    matrix[placement.transposed && axis > 0 ? 3 - axis : axis][axis] = placement.flipped[axis] ? -1 : 1;
-  return matrix;
+Matrix inverse_of(const Matrix& matrix) {
+  Matrix inverse{};
+  for (int row = 0; row < 3; ++row) {
+    for (int column = 0; column < 3; ++column) {
+      const auto at = [&](int down, int right) { return matrix[(column + down) % 3][(row + right) % 3]; };
+      inverse[row][column] = at(1, 1) * at(2, 2) - at(1, 2) * at(2, 1);
+    }
+  }
+  const double determinant =
+      matrix[0][0] * inverse[0][0] + matrix[0][1] * inverse[1][0] + matrix[0][2] * inverse[2][0];
+  for (auto& row : inverse) {
+    for (double& entry : row) entry /= determinant;
+  }
+  return inverse;
 }
 
-std::int64_t floor_of(double value) { return static_cast<std::int64_t>(std::floor(value)); }
-
-}  // namespace
+double proportion(double length, double unit) {
+  const double ratio = length / unit;
+  return std::abs(ratio - 1) < 1e-4 ? 1 : ratio;
+}
 
 Mapping::Mapping(const Placement& placement) : size(placement.size), separable(!placement.warps()) {
   std::array<double, 3> shrink{};
@@ -61,14 +83,19 @@ Mapping::Mapping(const Placement& placement) : size(placement.size), separable(!
     shrink[axis] = static_cast<double>(extent) / resized;
     zoom[axis] = static_cast<double>(window) / size[axis];
     if (placement.scaled[axis]) zoom[axis] *= placement.warp.scale;
-    centre[axis] = stored(offset + window / 2.0) - 0.5;
+    centre[axis] = stored(offset + window / 2.0) - 0.5 + placement.shift[axis];
     const bool cut_first = window != size[axis];
     edges.first[axis] = floor_of(stored(cut_first ? offset : 0));
     edges.end[axis] = -floor_of(-stored(cut_first ? offset + window : resized));
   }
   if (placement.transposed) std::swap(size[1], size[2]);
-  const Matrix turned = rotation(placement.warp.degrees);
+  Matrix turned = rotation(placement.warp.degrees);
   turn = turned * symmetry(placement);
+  for (int axis = 0; axis < 3; ++axis) {  // From space to the indices of the resized picture.
+    for (int along = 0; along < 3; ++along)
+      turned[axis][along] *=
+          proportion(placement.spacing[along] * shrink[along], placement.spacing[axis] * shrink[axis]);
+  }
   matrix = diagonal(shrink) * turned * diagonal(zoom) * symmetry(placement);
   flat = std::abs(matrix[0][0]) == 1 && matrix[0][1] == 0 && matrix[0][2] == 0 && matrix[1][0] == 0 &&
          matrix[2][0] == 0 && start(0) == std::floor(start(0));
@@ -78,6 +105,22 @@ double Mapping::start(int axis) const {
   double place = centre[axis];
   for (int along = 0; along < 3; ++along) place -= matrix[axis][along] * (size[along] - 1) / 2;
   return place;
+}
+
+int Mapping::steepest(int axis) const {
+  const Lengths& slopes = matrix[axis];
+  return static_cast<int>(std::ranges::max_element(slopes, {}, [](double x) { return std::abs(x); }) -
+                          slopes.begin());
+}
+
+// The centre joins the steepest term, so that a resize is rounded only once.
+void Mapping::tabulate(int axis, int along, std::vector<std::int64_t>& terms) const {
+  const double start = along == steepest(axis) ? centre[axis] : 0;
+  const double slope = matrix[axis][along];
+  const std::int64_t count = size[along];
+  terms.resize(count);
+  for (std::int64_t i = 0; i < count; ++i)
+    terms[i] = floor_of((slope * (i - (count - 1) / 2.0) + start) * (1 << coordinate_bits) + 0.5);
 }
 
 Bounds Mapping::reach(Resample resample) const {

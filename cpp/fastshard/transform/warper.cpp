@@ -16,23 +16,6 @@ constexpr double max_box_elements = 1 << 17;
 constexpr std::int64_t max_band_elements = 1 << 16;
 constexpr std::int64_t rows_ahead = 8;
 
-std::int64_t fixed(double value) { return static_cast<std::int64_t>(std::floor(value * whole_pixel + 0.5)); }
-
-Matrix inverse_of(const Matrix& m) {
-  Matrix inverse{};
-  for (int row = 0; row < 3; ++row) {
-    for (int column = 0; column < 3; ++column) {
-      const auto at = [&](int down, int right) { return m[(column + down) % 3][(row + right) % 3]; };
-      inverse[row][column] = at(1, 1) * at(2, 2) - at(1, 2) * at(2, 1);
-    }
-  }
-  const double determinant = m[0][0] * inverse[0][0] + m[0][1] * inverse[1][0] + m[0][2] * inverse[2][0];
-  for (auto& row : inverse) {
-    for (double& entry : row) entry /= determinant;
-  }
-  return inverse;
-}
-
 // Keeps a coordinate from blending across an edge, on whichever side of it the coordinate lies.
 std::int64_t stopped_at(std::int64_t place, std::int64_t first, std::int64_t end) {
   const std::int64_t nearest = (place + whole_pixel / 2) >> coordinate_bits;
@@ -69,20 +52,10 @@ void Warper::prepare(const Mapping& mapping, const Scene& scene, Resample resamp
 
 void Warper::tabulate(const Mapping& mapping) {
   for (int axis = 0; axis < 3; ++axis) {
-    // The centre joins the steepest term, so that a resize is rounded only once.
-    const auto& slopes = mapping.matrix[axis];
-    const auto steepest =
-        std::ranges::max_element(slopes, {}, [](double x) { return std::abs(x); }) - slopes.begin();
-    for (int along = 0; along < 3; ++along) {
-      std::vector<std::int64_t>& terms = terms_[axis][along];
-      terms.resize(size_[along]);
-      const double centre = along == steepest ? mapping.centre[axis] : 0;
-      for (std::int64_t i = 0; i < size_[along]; ++i)
-        terms[i] = fixed(slopes[along] * (i - (size_[along] - 1) / 2.0) + centre);
-      if (affine_ || along != steepest) continue;
-      for (std::int64_t& term : terms)
-        term = stopped_at(term, mapping.edges.first[axis], mapping.edges.end[axis]);
-    }
+    for (int along = 0; along < 3; ++along) mapping.tabulate(axis, along, terms_[axis][along]);
+    if (affine_) continue;
+    for (std::int64_t& term : terms_[axis][mapping.steepest(axis)])
+      term = stopped_at(term, mapping.edges.first[axis], mapping.edges.end[axis]);
   }
 }
 

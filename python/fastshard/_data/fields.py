@@ -11,11 +11,12 @@ from .options import Options, declared, option
 from .ranges import Jitter, Range, to_angles, to_jitter, to_range, to_steps
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Vector:
     """Two stored channels that are components along increasing row (`y`) and column (`x`).
 
     They swap and change sign with the picture. `y_up` says that `y` points to the top, as northward wind.
+    `pixels` says that they are measured in pixels, as optical flow, and so stretch with the picture too.
     In a field that stacks arrays, `y` and `x` may be two of their names.
     """
 
@@ -24,14 +25,17 @@ class Vector:
     y: int | str
     x: int | str
     y_up: bool = False
+    pixels: bool = False
 
-    def __post_init__(self) -> None:
-        if not (isinstance(self.y, str) and isinstance(self.x, str) and self.y and self.x):
-            vars(self).update(
-                y=check.integer(self.y, "Vector's y, unless y and x both name arrays,"),
-                x=check.integer(self.x, "Vector's x, unless y and x both name arrays,"),
-            )
-        vars(self).update(y_up=check.flag(self.y_up, "y_up"))
+    def __init__(self, y: int | str, x: int | str, y_up: bool = False, *, pixels: bool = False) -> None:
+        if not (isinstance(y, str) and isinstance(x, str) and y and x):
+            y = check.integer(y, "Vector's y, unless y and x both name arrays,")
+            x = check.integer(x, "Vector's x, unless y and x both name arrays,")
+        vars(self).update(y=y, x=x, y_up=check.flag(y_up, "y_up"), pixels=check.flag(pixels, "pixels"))
+
+    def __repr__(self) -> str:
+        # Stored statistics know their fields by this text.
+        return f"Vector(y={self.y!r}, x={self.x!r}, y_up={self.y_up}{', pixels=True' * self.pixels})"
 
 
 @dataclass(frozen=True)
