@@ -1,5 +1,6 @@
 #include "common.hpp"
 #include "descriptions.hpp"
+#include "fastshard/format/out_of_memory.hpp"
 #include "fastshard/kernels/dispatch.hpp"
 #include "fastshard/sample/assembler.hpp"
 #include "objects.hpp"
@@ -52,6 +53,21 @@ py::dict describe_array(const Array& array) {
                   "in_memory"_a = array.in_memory, "chunks"_a = chunk_shape(array));
 }
 
+// For an array that was read once and for all. Of many files it looks at some.
+void require_not_edited(const ShardSet& shards, const std::string& name) {
+  const Array& array = find_array(shards, name, "array");
+  const WithoutGil unlocked;
+  std::vector<std::int64_t> files;
+  for (const Segment& segment : array.segments) {
+    if (!segment.memory) files.push_back(segment.file);
+    for (std::int64_t part = 0; part < segment.parts; ++part) files.push_back(segment.first_part + part);
+  }
+  for (std::size_t at = 0; at < files.size(); at += files.size() / 256 + 1) {
+    const FileInfo& file = shards.files()[files[at]];
+    if (!file.remote) retry_transient([&] { require_unchanged(file, stamp_of(file.path)); });
+  }
+}
+
 void bind_shards(py::module_& module) {
   module.def("describe_file", describe_file, "path"_a, "raw"_a = py::none(), "objects"_a = py::none());
   py::class_<ShardSet, std::shared_ptr<ShardSet>>(module, "ShardSet")
@@ -92,6 +108,16 @@ void bind_shards(py::module_& module) {
              const auto found = std::ranges::find_if(shards.files(), &FileInfo::accepted_on_pieces);
              return decode(found == shards.files().end() ? "" : found->path);
            })
+      .def("contents",
+           [](const ShardSet& shards) {
+             py::dict contents;
+             for (const Array& array : shards.arrays()) {
+               if (array.content) contents[decode(array.name)] = *array.content;
+             }
+             return contents;
+           })
+      .def_property_readonly("fingerprint", &ShardSet::fingerprint)
+      .def("require_not_edited", require_not_edited, "array"_a)
       .def_property_readonly("bytes", &ShardSet::bytes)
       .def(
           "find",
@@ -114,7 +140,11 @@ py::list read_samples(const Assembler& assembler, std::vector<std::int64_t> indi
   py::list arrays;
   std::vector<std::byte*> targets;
   for (const TensorType& type : assembler.types()) {
-    const Buffer buffer(new std::byte[indices.size() * type.bytes()], std::default_delete<std::byte[]>());
+    const std::int64_t bytes = std::ssize(indices) * type.bytes();
+    const Buffer buffer = allocating(
+        bytes, [&] { return concat(indices.size(), " samples of ", name_of(type.dtype), ' ', type.shape); },
+        "Ask for fewer or smaller samples",
+        [&] { return Buffer(new std::byte[bytes], std::default_delete<std::byte[]>()); });
     targets.push_back(buffer.get());
     arrays.append(to_array(buffer, type, std::ssize(indices)));
   }

@@ -153,6 +153,14 @@ void bind_loader(py::module_& module) {
              return py::dict("bytes"_a = found.bytes, "lacking_bytes"_a = found.lacking_bytes,
                              "ratio"_a = found.ratio);
            })
+      .def(
+          "files_may_be_changing",
+          [](const Loader& loader, bool network) {
+            const WithoutGil unlocked;
+            return loader.files_may_be_changing(network);
+          },
+          "network"_a)
+      .def("forget_decoded", &Loader::forget_decoded)
       .def("counters", &Loader::counters)
       .def("close", &Loader::close);
   plan_class

@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include "common.hpp"
+#include "fastshard/format/out_of_memory.hpp"
 #include "fastshard/kernels/dispatch.hpp"
 #include "objects.hpp"
 
@@ -59,6 +60,14 @@ void translate(std::exception_ptr raised) {
     PyErr_SetObject(py::module_::import("fastshard").attr("FormatError").ptr(), decode(error.what()).ptr());
   } catch (const IoError& error) {
     PyErr_SetObject(PyExc_OSError, py::make_tuple(error.code(), decode(error.what())).ptr());
+  } catch (const OutOfMemory& error) {
+    PyErr_SetObject(PyExc_MemoryError, decode(error.what()).ptr());
+  } catch (const std::bad_alloc&) {
+    PyErr_SetString(
+        PyExc_MemoryError,
+        "Out of memory for fastshard's tables, which grow with the files, chunks, scenes, weights and "
+        "batch_size. Lower those or the loader's memory, or give the job more memory (also see `ulimit "
+        "-v`).");
   } catch (const std::invalid_argument& error) {
     PyErr_SetObject(PyExc_ValueError, decode(error.what()).ptr());
   }

@@ -275,3 +275,18 @@ def test_bytes_read_per_byte_delivered(tmp_path, shape, layout, expected):
     stats = loader.stats()
     assert stats.read_per_byte_delivered == pytest.approx(expected, rel=0.3)
     assert f"{stats.read_per_byte_delivered:.2f} bytes read per byte delivered" in str(stats)
+
+
+def test_what_is_read_ahead_does_not_move_the_bytes_per_byte_delivered(tmp_path):
+    np.save(tmp_path / "wide.npy", np.zeros((8, 16, 16, 4), np.float32))
+    np.save(tmp_path / "plain.npy", np.zeros((64, 16, 16, 1), np.float32))
+    parts = [
+        fs.Dataset(tmp_path / f"{name}.npy", fs.Field(channels=0), layout="HWC", io="pread")
+        for name in ("plain", "wide")
+    ]
+    loader = fs.DataLoader(parts[0] + parts[1], 8)
+    list(loader)
+    at_the_end = loader.stats().read_per_byte_delivered
+    while loader.stats().bytes_read <= 96 * 1024:
+        time.sleep(0.001)
+    assert loader.stats().read_per_byte_delivered == at_the_end == pytest.approx(96 / 72, rel=0.01)

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "fastshard/format/out_of_memory.hpp"
+
 namespace fastshard::chunks {
 namespace {
 
@@ -28,7 +30,9 @@ bool is_zeros(const ChunkedArray& array, const std::optional<Place>& piece) {
 
 ChunkBytes ChunkBytes::of_size(std::int64_t size, Room room) {
   if (size <= std::ssize(room)) return {nullptr, room.first(size)};
-  ChunkBytes chunk{std::unique_ptr<std::byte[]>(new std::byte[size])};
+  ChunkBytes chunk{allocating(
+      size, [] { return "a chunk"; }, "Lower the loader's memory, write smaller chunks",
+      [&] { return std::make_unique_for_overwrite<std::byte[]>(size); })};
   chunk.bytes = {chunk.owned.get(), static_cast<std::size_t>(size)};
   return chunk;
 }

@@ -9,6 +9,7 @@
 #include "fastshard/pipeline/executor.hpp"
 #include "fastshard/sample/scan_cache.hpp"
 #include "fastshard/sampling/random.hpp"
+#include "fastshard/storage/mapped_writes.hpp"
 #include "fastshard/storage/process.hpp"
 #include "fastshard/storage/remote.hpp"
 
@@ -65,12 +66,15 @@ void outlast_tick(std::int64_t changed_ns) {
 PlaceIndex cached(const Search& search, std::string question, const ScanOptions& options,
                   const std::function<PlaceIndex(const ScanProgress&)>& scan) {
   bool identified = !options.cache.folder.empty();
-  std::int64_t changed_ns = 0;
+  std::vector<const FileInfo*> files;
   const auto ask = [&](const ValueReader& reader) {
     const std::optional<std::string> identity = identified ? reader.identity() : std::nullopt;
     identified = identity.has_value();
     question += " in " + identity.value_or("");
-    changed_ns = std::max(changed_ns, reader.last_change_ns());
+    const std::vector<const FileInfo*> own = reader.files();
+    files.insert(files.end(), own.begin(), own.end());
+    if (!identified || own.empty() || !is_on_ram_disk(*own[0])) return;
+    for (const FileInfo* file : own) question += concat(' ', file->remote ? 0 : whole_digest(file->path));
   };
   for (const Limit& limit : search.limits) {
     question += concat("; avoid ", std::bit_cast<std::uint64_t>(limit.share));
@@ -81,12 +85,14 @@ PlaceIndex cached(const Search& search, std::string question, const ScanOptions&
     ask(*search.focus);
   }
   const ScanProgress progress = options.progress ? options.progress : [](double) {};
-  if (!identified) return scan(progress);
   const auto settled_scan = [&](const ScanProgress& report) {
-    outlast_tick(changed_ns);
+    std::int64_t changed_ns = 0;
+    for (const FileInfo* file : files) changed_ns = std::max(changed_ns, file->stamp.changed_ns);
+    if (identified) outlast_tick(changed_ns);
+    for (const FileInfo* file : files) expose_later_writes(*file);
     return scan(report);
   };
-  return options.cache.get(question, settled_scan, progress);
+  return identified ? options.cache.get(question, settled_scan, progress) : settled_scan(progress);
 }
 
 // `positions` is about how many the tasks will read. The calling thread only reports, so that it can

@@ -108,14 +108,13 @@ std::optional<std::string> ValueReader::identity() const {
   return text;
 }
 
-std::int64_t ValueReader::last_change_ns() const {
-  std::int64_t last = 0;
+std::vector<const FileInfo*> ValueReader::files() const {
+  std::vector<const FileInfo*> files;
   for (const Segment& segment : array_.array().segments) {
-    last = std::max(last, scenes_.files().shards().files()[segment.file].stamp.changed_ns);
-    for (const FileInfo& part : parts_of(segment, scenes_.files().shards()))
-      last = std::max(last, part.stamp.changed_ns);
+    if (!segment.memory) files.push_back(&scenes_.files().shards().files()[segment.file]);
+    for (const FileInfo& part : parts_of(segment, scenes_.files().shards())) files.push_back(&part);
   }
-  return last;
+  return files;
 }
 
 void ValueReader::read(const Area& area, std::vector<double>& buffer,

@@ -34,7 +34,7 @@ class ValueReader {
   std::int64_t depth() const { return depth_; }
   // All that decides its answers, the files' versions too. Nothing if these cannot be told.
   std::optional<std::string> identity() const;
-  std::int64_t last_change_ns() const;
+  std::vector<const FileInfo*> files() const;
 
   // Which of the values this is, or -1.
   std::int64_t find(double element) const {

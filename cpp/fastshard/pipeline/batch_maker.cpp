@@ -1,5 +1,6 @@
 #include "fastshard/pipeline/batch_maker.hpp"
 
+#include "fastshard/format/out_of_memory.hpp"
 #include "fastshard/storage/fault_guard.hpp"
 
 namespace fastshard {
@@ -12,6 +13,15 @@ constexpr std::int64_t min_parallel_bytes = 512 << 10;
 // A batch this large leaves the caches before it is used, so writing past them only saves reads.
 constexpr std::int64_t min_streamed_bytes = 2 << 20;
 constexpr std::int64_t files_per_verifying_task = 32;
+
+// What falls to the task's samples, of the bytes of their whole group. The shares add up exactly.
+std::int64_t share_of(std::int64_t bytes, const Span& group, std::int64_t offset, std::int64_t count) {
+  const auto before = [&](std::int64_t at) {
+    return static_cast<std::int64_t>(static_cast<double>(at - group.offset) /
+                                     static_cast<double>(group.count) * static_cast<double>(bytes));
+  };
+  return before(offset + count) - before(offset);
+}
 
 }  // namespace
 
@@ -65,8 +75,8 @@ BytesRead BatchMaker::run(const Task& task, const ReadGroup& group) {
                             lease_);
 }
 
-void BatchMaker::assemble(const std::vector<Task>& tasks, const ReadGroup& group, std::int64_t samples,
-                          bool alone) {
+std::vector<BytesRead> BatchMaker::assemble(const std::vector<Task>& tasks, const ReadGroup& group,
+                                            std::int64_t samples, bool alone) {
   const Assembler& assembler = pipeline_.assembler;
   alone = alone ||
           samples * std::max(assembler.costs().sample_bytes, assembler.output_bytes()) < min_parallel_bytes;
@@ -91,9 +101,21 @@ void BatchMaker::assemble(const std::vector<Task>& tasks, const ReadGroup& group
   for (const BytesRead& bytes : counts)
     all = {all.read + bytes.read, all.needed + bytes.needed, all.staged || bytes.staged};
   pipeline_.meter->record_bytes(all.read, all.staged);
-  pipeline_.meter->record_needed(all.needed);
-  if (all.read == 0) return;
+  if (all.read == 0) return counts;
   for (const Dataset* dataset : remapped_) dataset->reader().note_mapped_reads(samples, all.read);
+  return counts;
+}
+
+Buffer BatchMaker::buffer_for(std::size_t output, std::int64_t samples) {
+  const TensorType& type = pipeline_.assembler.types()[output];
+  const auto purpose = [&] {
+    return concat("a batch of ", samples, " samples of ", name_of(type.dtype), ' ', type.shape,
+                  ", beside the ", format_bytes(pipeline_.allocated_bytes()),
+                  " that the loader and its batches hold");
+  };
+  return allocating(samples * type.bytes(), purpose,
+                    "Lower batch_size or the loader's memory, keep fewer batches",
+                    [&] { return pipeline_.batch_pools[output].acquire(samples * type.bytes()); });
 }
 
 std::vector<Batch> BatchMaker::make(std::vector<Request> requests, bool alone, const Poll& poll) {
@@ -103,7 +125,7 @@ std::vector<Batch> BatchMaker::make(std::vector<Request> requests, bool alone, c
   for (auto& [span, targets] : requests) {
     Batch& batch = batches.emplace_back(Batch{span.epoch, span.step, span.count, {}});
     for (std::size_t i = targets.size(); i < assembler.types().size(); ++i) {
-      batch.buffers.push_back(pipeline_.batch_pools[i].acquire(span.count * assembler.types()[i].bytes()));
+      batch.buffers.push_back(buffer_for(i, span.count));
       targets.push_back(batch.buffers.back().get());
     }
   }
@@ -113,7 +135,19 @@ std::vector<Batch> BatchMaker::make(std::vector<Request> requests, bool alone, c
     const std::int64_t start = monotonic_ns();
     const std::int64_t to = std::min(end, group.span.end());
     const std::vector<Task> tasks = cut(requests, from, to);
-    repeat_until_settled([&] { assemble(tasks, group, to - from, alone); });
+    std::vector<BytesRead> counts;
+    allocating(
+        assembler.costs().sample_bytes, [] { return "the working copies of a sample, on each thread"; },
+        "Lower num_workers or the loader's memory",
+        [&] { repeat_until_settled([&] { counts = assemble(tasks, group, to - from, alone); }); });
+    for (std::size_t i = 0; i < tasks.size(); ++i) {
+      const Task& task = tasks[i];
+      Batch& batch = batches[task.request - requests.data()];
+      const std::int64_t offset = task.request->span.offset + task.first;
+      const std::int64_t count = task.part == 0 ? task.count : 0;
+      batch.read_bytes += counts[i].read + share_of(group.read_bytes, group.span, offset, count);
+      batch.needed_bytes += counts[i].needed + share_of(group.ready_bytes(), group.span, offset, count);
+    }
     pipeline_.meter->record_assembly(start, requests.front().span.step);
     from = to;
   }

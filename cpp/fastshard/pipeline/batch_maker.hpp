@@ -8,7 +8,9 @@ struct Batch {
   std::int64_t epoch = 0;
   std::int64_t step = 0;
   std::int64_t size = 0;
-  std::vector<Buffer> buffers;  // One per field, in C order. They are yours while you hold them.
+  std::vector<Buffer> buffers;    // One per field, in C order. They are yours while you hold them.
+  std::int64_t read_bytes = 0;    // Its share of what was read ahead, and what was read while it was made.
+  std::int64_t needed_bytes = 0;  // In its samples' boxes.
 };
 
 // Fills batches from what has been read ahead, on all of the loader's threads.
@@ -41,7 +43,10 @@ class BatchMaker {
 
   std::vector<Task> cut(const std::vector<Request>& requests, std::int64_t from, std::int64_t to) const;
   BytesRead run(const Task& task, const ReadGroup& group);
-  void assemble(const std::vector<Task>& tasks, const ReadGroup& group, std::int64_t samples, bool alone);
+  // Returns each task's bytes.
+  std::vector<BytesRead> assemble(const std::vector<Task>& tasks, const ReadGroup& group,
+                                  std::int64_t samples, bool alone);
+  Buffer buffer_for(std::size_t output, std::int64_t samples);
 
   Pipeline& pipeline_;
   ReadAhead reader_;

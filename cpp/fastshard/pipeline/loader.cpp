@@ -1,5 +1,6 @@
 #include "fastshard/pipeline/loader.hpp"
 
+#include "fastshard/storage/mapped_writes.hpp"
 #include "fastshard/store/chunked_store.hpp"
 
 namespace fastshard {
@@ -87,12 +88,33 @@ Decoding Loader::decoding() const {
   return found;
 }
 
+bool Loader::files_may_be_changing(bool network) const {
+  const auto& datasets = pipeline_->assembler.view().datasets();
+  std::size_t total = 0;
+  for (const auto& dataset : datasets) total += dataset->files().used().size();
+  const std::size_t stride = total / (network ? 32 : 256) + 1;
+  std::vector<FileInfo> files;
+  std::size_t at = 0;
+  for (const auto& dataset : datasets) {
+    const std::vector<std::int64_t>& used = dataset->files().used();
+    for (; at < used.size(); at += stride) {
+      if (const FileInfo& file = dataset->shards().files()[used[at]]; !file.remote) files.push_back(file);
+    }
+    at -= used.size();
+  }
+  return may_be_changing(std::move(files), network);
+}
+
+void Loader::forget_decoded() const {
+  pipeline_->assembler.cache().clear();
+  if (ChunkMemory* chunks = pipeline_->assembler.chunk_memory()) chunks->clear();
+}
+
 void Loader::close() {
   if (depth_ != fork_depth()) return;
   for (BufferPool& pool : pipeline_->batch_pools) pool.close();
   pipeline_->read_pool.close();
-  pipeline_->assembler.cache().clear();
-  if (ChunkMemory* chunks = pipeline_->assembler.chunk_memory()) chunks->clear();
+  forget_decoded();
   for (const auto& dataset : pipeline_->assembler.view().datasets()) dataset->reader().close_files();
 }
 

@@ -41,6 +41,10 @@ class Loader {
   std::map<std::string, double> counters() const;
   ReadCost read_cost() const;
   Decoding decoding() const;
+  // Whether files that it reads have changed, or may be changing unseen. Of many, it looks at some.
+  bool files_may_be_changing(bool network) const;
+  // Drops decoded chunks and inflated members.
+  void forget_decoded() const;
   // Frees idle buffers and closes files. Call it after closing the streams; the loader is then spent.
   void close();
 

@@ -107,6 +107,7 @@ std::map<std::string, double> Meter::counters() const {
           {"batches", count(batches_)},
           {"bytes_read", count(bytes_)},
           {"staged_bytes_read", count(staged_bytes_)},
+          {"bytes_read_for_delivered", count(delivered_read_bytes_)},
           {"bytes_delivered", count(needed_bytes_)},
           {"serial_cpu_seconds", seconds(serial_cpu_ns_)},
           {"wait_seconds", seconds(wait_ns_)},

@@ -124,7 +124,7 @@ void ReadAhead::plan_next(std::unique_lock<std::mutex>& lock) {
   entry.planned = true;
   entry.error = error;
   if (entry.done()) {
-    finish(entry);
+    progressed_.notify_all();
     return;
   }
   try {
@@ -141,10 +141,11 @@ void ReadAhead::run_job(Entry& entry, std::unique_lock<std::mutex>& lock) {
   ++entry.running;
   lock.unlock();
   std::exception_ptr error;
+  Fetch::Done done;
   try {
     const std::int64_t start = monotonic_ns();
     const std::int64_t start_cpu = thread_cpu_ns();
-    const Fetch::Done done = job.run();
+    done = job.run();
     pipeline_.meter->record_bytes(done.bytes, done.staged);
     pipeline_.meter->record_read(start, start_cpu, entry.group.span.step);
   } catch (const ReadAgain&) {
@@ -156,12 +157,8 @@ void ReadAhead::run_job(Entry& entry, std::unique_lock<std::mutex>& lock) {
   in_flight_.erase(ticket);
   --entry.running;
   if (!entry.error) entry.error = error;
-  if (entry.done()) finish(entry);
-}
-
-void ReadAhead::finish(const Entry& entry) {
-  pipeline_.meter->record_needed(entry.group.ready_bytes());
-  progressed_.notify_all();
+  entry.group.read_bytes += done.bytes;
+  if (entry.done()) progressed_.notify_all();
 }
 
 void ReadAhead::release_before(std::int64_t offset) {

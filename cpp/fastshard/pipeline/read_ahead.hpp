@@ -43,7 +43,6 @@ class ReadAhead {
   void plan_next(std::unique_lock<std::mutex>& lock);
   void run_job(Entry& entry, std::unique_lock<std::mutex>& lock);
   bool is_cold(bool looks_cached);
-  void finish(const Entry& entry);
   void call_threads(std::int64_t wanted);
 
   Pipeline& pipeline_;

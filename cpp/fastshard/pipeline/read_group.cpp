@@ -1,5 +1,7 @@
 #include "fastshard/pipeline/read_group.hpp"
 
+#include "fastshard/format/out_of_memory.hpp"
+
 namespace fastshard {
 namespace {
 
@@ -13,20 +15,29 @@ std::int64_t buffer_bytes(const Pipeline& pipeline, const Span& span) {
 
 ReadGroup::ReadGroup(Pipeline& pipeline, Span covered)
     : span(std::move(covered)), pipeline_(pipeline), fetch_(buffer_bytes(pipeline, span), [this] {
-        buffer_ = pipeline_.read_pool.acquire(buffer_bytes(pipeline_, span));
+        const std::int64_t bytes = buffer_bytes(pipeline_, span);
+        buffer_ = allocating(
+            bytes, [&] { return concat("reading ", span.count, " samples ahead"); },
+            "Lower the loader's memory, block_size or batch_size",
+            [&] { return pipeline_.read_pool.acquire(bytes); });
         return buffer_.get();
       }) {}
 
 bool ReadGroup::looks_cached() const {
   constexpr std::size_t probes = 4;
+  constexpr std::size_t most_inputs = 16;  // Of one probe. Beyond that, each takes them at random.
   bool cached = true;
   for (std::size_t probe = 0; probe < probes && cached; ++probe) {
     const std::uint64_t bits = derive_key(span.offset, probe);
     std::int64_t index = 0;
     const Picks picks = pipeline_.picks(span, static_cast<std::int64_t>(bits % span.count), {&index, 1});
     pipeline_.assembler.with_draw(picks, 0, [&](const Part& part, const Pick&, const Draw& draw) {
+      const std::size_t inputs = part.stores.size();
+      const std::size_t stride = std::max(std::min(inputs, probes), inputs / most_inputs);
+      const std::size_t turn = stride > probes ? bits >> 32 : probe;
       part.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
-        if (input == probe % part.stores.size()) cached = part.stores[input]->looks_cached(box, mix(bits));
+        if (cached && input % stride == turn % stride)
+          cached = part.stores[input]->looks_cached(box, mix(bits));
       });
     });
   }

@@ -76,6 +76,7 @@ struct Stream::State {
   Batch pop(std::unique_lock<std::mutex>& lock) {
     Batch batch = std::move(ready.front());
     ready.pop_front();
+    pipeline->meter->record_cost(batch.read_bytes, batch.needed_bytes);
     if (!stopped && std::exchange(consumer_epoch, batch.epoch) != batch.epoch) {
       schedule.follow_consumer(batch.epoch);
       maker->reader().follow_consumer(batch.epoch);

@@ -97,7 +97,7 @@ Part::Part(const Dataset& dataset, const Augment& augment, const Kernels& kernel
                                                  has_earlier ? &earlier->routes[routes.size()] : nullptr);
     scratch_bytes = std::max(scratch_bytes, lent.most() + copied_bytes + own.scratch_bytes());
     const std::string slow = field.layout.label + " takes elements that lie too far apart for SIMD";
-    if (own.scalar() && std::ranges::count(scalar_work, slow) == 0) scalar_work.push_back(slow);
+    if (own.scalar() && (scalar_work.empty() || scalar_work.back() != slow)) scalar_work.push_back(slow);
   }
   has_info = std::ranges::any_of(dataset.outputs(), [](const auto& output) { return !output.layout; });
 }

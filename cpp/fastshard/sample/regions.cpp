@@ -187,15 +187,17 @@ std::size_t Regions::add_input(const FieldLayout& field, bool resampled, std::op
   Input own = input_of(field, rule_.augment, resampled);
   own.only_if_warped = only_if_warped;
   if (field.stack != nullptr) return add_stack_input(field, std::move(own));
-  for (Input& input : inputs_) {
-    if (input.is_member || !are_placed_alike(input, own)) continue;
+  for (auto [at, end] = shareable_.equal_range(field.array); at != end; ++at) {
+    Input& input = inputs_[at->second];
+    if (!are_placed_alike(input, own)) continue;
     std::vector<Region::Axis> axes(own.region.axes.size());
     std::ranges::transform(input.region.axes, own.region.axes, axes.begin(), united);
     Region both(*field.array, std::move(axes));
     if (both.bytes > input.region.bytes + own.region.bytes) continue;
     input.region = std::move(both);
-    return &input - inputs_.data();
+    return at->second;
   }
+  shareable_.emplace(field.array, inputs_.size());
   inputs_.push_back(std::move(own));
   return inputs_.size() - 1;
 }

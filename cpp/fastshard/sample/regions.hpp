@@ -107,6 +107,7 @@ class Regions {
   bool has_amounts_ = rule_.augment.warps() || rule_.augment.jitters();
   std::shared_ptr<const WarpFit> fit_;  // Null unless warps meet Focus or Avoid.
   std::vector<Input> inputs_;
+  std::multimap<const Array*, std::size_t> shareable_;  // Those of them that belong to no stack.
   std::vector<Input> stack_inputs_;
   std::vector<FieldInput> fields_;
   std::vector<TensorType> types_;

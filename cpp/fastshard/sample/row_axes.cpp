@@ -34,11 +34,10 @@ void check_size(const PatchSize& size) {
 }  // namespace
 
 const Array& find_array(const ShardSet& shards, const std::string& name, std::string_view argument) {
+  if (name.empty() && shards.arrays().size() == 1) return shards.arrays()[0];
+  if (const Array* found = shards.find(name)) return *found;
   std::string names;
-  for (const Array& array : shards.arrays()) {
-    if (array.name == name || (name.empty() && shards.arrays().size() == 1)) return array;
-    names += concat(names.empty() ? "'" : ", '", array.name, "'");
-  }
+  for (const Array& array : shards.arrays()) names += concat(names.empty() ? "'" : ", '", array.name, "'");
   if (name.empty()) refuse(argument, " must name one of the arrays ", names, '.');
   if (names == "''")
     refuse(argument, " names the array '", name,

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "fastshard/format/out_of_memory.hpp"
 #include "fastshard/sampling/random.hpp"
 
 namespace fastshard {
@@ -137,7 +138,9 @@ bool View::is_in_stored_order() const {
 
 std::vector<std::int64_t> View::stored_order() const {
   if (is_in_stored_order()) return {};
-  std::vector<std::int64_t> order(size());
+  std::vector<std::int64_t> order = allocating(
+      size() * 8, [] { return "a Subset's stored order"; }, "Sort its indices, leave block_size out",
+      [&] { return std::vector<std::int64_t>(size()); });
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](std::int64_t index) { return slot_of(index); });
   return order;

@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include "fastshard/chunks/chunked_array.hpp"
+#include "fastshard/storage/content.hpp"
 #include "fastshard/storage/segments.hpp"
 
 namespace fastshard {
@@ -57,6 +58,26 @@ DescribedFiles::DescribedFiles(const std::vector<DescribedArray>& arrays, std::v
       }
     }
   }
+}
+
+std::vector<decltype(Array::content)> DescribedFiles::contents(const std::vector<DescribedArray>& arrays,
+                                                               const Poll& poll) const {
+  std::vector<std::vector<PlacedDescription>> placed;
+  for (const DescribedArray& array : arrays) {
+    placed.emplace_back();
+    for (const auto& each : array.files) {
+      const auto [file, first_part] = places_.at(each.get());
+      if (!each->memory)
+        placed.back().push_back(
+            {each.get(), &files_[file], std::span(files_).subspan(first_part, each->parts.size())});
+    }
+  }
+  const std::vector<std::uint64_t> stored = stored_digests(placed, poll);
+  std::vector<decltype(Array::content)> found(arrays.size());
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    if (!placed[i].empty()) found[i].emplace(stored[i], packing_digest(placed[i]));
+  }
+  return found;
 }
 
 void DescribedFiles::fill(Array& array, const DescribedArray& described,

@@ -14,6 +14,9 @@ class DescribedFiles {
                  const Objects& objects);
 
   std::uint64_t digest() const { return digest_; }
+  // Each array's Array::content. Call it before `fill`.
+  std::vector<decltype(Array::content)> contents(const std::vector<DescribedArray>& arrays,
+                                                 const Poll& poll) const;
   // Consumes the descriptions. Throws FormatError.
   void fill(Array& array, const DescribedArray& described, std::optional<int> sample_axis) const;
 

@@ -11,6 +11,7 @@
 #include <cerrno>
 
 #include "fastshard/format/inflate.hpp"
+#include "fastshard/format/out_of_memory.hpp"
 #include "fastshard/storage/remote.hpp"
 
 namespace fastshard {
@@ -21,6 +22,12 @@ std::atomic<std::int64_t> descriptors_of_mappings = 0;
 std::int64_t page_start(std::int64_t offset) {
   static const std::int64_t page = sysconf(_SC_PAGESIZE);
   return offset - offset % page;
+}
+
+std::unique_ptr<char[]> room_for(std::int64_t size, const FileInfo& file) {
+  return allocating(
+      size, [&] { return concat("an array of ", file.path, ", which can only be read whole"); },
+      "Convert it with `fastshard reshard`", [&] { return std::make_unique_for_overwrite<char[]>(size); });
 }
 
 }  // namespace
@@ -56,7 +63,7 @@ OpenFile::OpenFile(const OpenFile& archive, const Deflated& member)
     : file_(archive.file_),
       staged_(archive.staged_),
       size_(member.inflated_size),
-      inflated_(new char[size_]) {
+      inflated_(room_for(size_, file_)) {
   data_ = reinterpret_cast<std::byte*>(inflated_.get());
   try {
     inflate_member(
@@ -73,7 +80,7 @@ OpenFile::OpenFile(const OpenFile& archive, const Deflated& member)
 }
 
 OpenFile::OpenFile(const OpenFile& file, std::int64_t size)
-    : file_(file.file_), staged_(file.staged_), size_(size), inflated_(new char[size_]) {
+    : file_(file.file_), staged_(file.staged_), size_(size), inflated_(room_for(size_, file_)) {
   data_ = reinterpret_cast<std::byte*>(inflated_.get());
   file.read(0, {data_, static_cast<std::size_t>(size_)});
   file.verify();

@@ -58,10 +58,15 @@ ShardSet::ShardSet(const Source& source, const Poll& poll) {
     }
   }
   if (arrays_.empty()) refuse("source holds none of the arrays that are named.");
-  std::map<std::string, int> seen;
   for (const Array& array : arrays_) {
-    if (seen[array.name]++ > 0) refuse("source names two arrays '", array.name, "'. Rename one in a dict.");
+    if (!numbers_.try_emplace(array.name, numbers_.size()).second)
+      refuse("source names two arrays '", array.name, "'. Rename one in a dict.");
   }
+}
+
+const Array* ShardSet::find(const std::string& name) const {
+  const auto found = numbers_.find(name);
+  return found == numbers_.end() ? nullptr : &arrays_[found->second];
 }
 
 void ShardSet::add_described(const Source& source, const std::string& name,
@@ -69,8 +74,10 @@ void ShardSet::add_described(const Source& source, const std::string& name,
   const std::int64_t first_file = std::ssize(files_);
   const DescribedFiles found(arrays, files_, poll, source.objects);
   for (const FileInfo& file : std::span(files_).subspan(first_file)) bytes_ += file.stamp.size;
+  const auto contents = found.contents(arrays, poll);
   for (const DescribedArray& described : arrays) {
     Array& array = arrays_.emplace_back();
+    array.content = contents[&described - arrays.data()];
     array.name = described.name;
     array.problem = described.problem;
     array.first_file = first_file;

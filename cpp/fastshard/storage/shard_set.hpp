@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 
 #include "fastshard/storage/scan.hpp"
 
@@ -75,6 +76,8 @@ struct Array {
   bool chunked = false;  // Its elements must be decoded or unpacked.
   bool in_memory = false;
   bool c_order = true;  // All segments are.
+  // Of an array in files other than NumPy's: the two digests of content.hpp.
+  std::optional<std::pair<std::uint64_t, std::uint64_t>> content;
 
   std::int64_t row_bytes() const { return element_count(row_shape) * size_of(dtype); }
 };
@@ -106,6 +109,7 @@ class ShardSet {
 
   const std::vector<FileInfo>& files() const { return files_; }
   const std::vector<Array>& arrays() const { return arrays_; }
+  const Array* find(const std::string& name) const;  // Null if there is none.
   const std::vector<std::string>& warnings() const { return warnings_; }
   std::int64_t bytes() const { return bytes_; }
   // Of the files' sizes and first bytes, in order. Moving or renaming them keeps it.
@@ -121,6 +125,7 @@ class ShardSet {
 
   std::vector<FileInfo> files_;
   std::vector<Array> arrays_;
+  std::map<std::string, std::size_t> numbers_;  // Of the arrays, by name.
   std::vector<std::string> warnings_;
   std::int64_t bytes_ = 0;
   std::uint64_t fingerprint_ = 0;

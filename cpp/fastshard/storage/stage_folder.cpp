@@ -13,6 +13,7 @@
 #include <map>
 #include <memory>
 
+#include "fastshard/storage/mapped_writes.hpp"
 #include "fastshard/storage/remote.hpp"
 #include "fastshard/storage/scan.hpp"
 
@@ -83,6 +84,12 @@ bool remove_if_abandoned(const std::string& path) {
 bool copy_bytes(const FileInfo& source, const Descriptor& part, const std::atomic<bool>& stop,
                 std::atomic<std::int64_t>& copied) {
   std::vector<std::byte> buffer(std::min<std::int64_t>(source.stamp.size, 4 << 20));
+  // A write within the clock's tick of the one before would keep the file's times.
+  const auto age =
+      std::chrono::system_clock::now().time_since_epoch() - std::chrono::nanoseconds(source.stamp.changed_ns);
+  if (constexpr std::chrono::milliseconds tick(20); age > -tick && age < tick)
+    std::this_thread::sleep_for(tick - age);
+  expose_later_writes(source);
   Descriptor file(source.path, O_RDONLY);
   const std::int64_t modified_ns = file.stamp().modified_ns;
   for (std::int64_t at = 0; at < source.stamp.size && !stop;) {
@@ -198,6 +205,11 @@ StageFolder::Outcome StageFolder::copy(const FileInfo& source, const std::atomic
                                        std::atomic<std::int64_t>& copied, std::int64_t requests) const {
   const std::string path = path_of(source);
   const std::string part_path = path + ".part";
+  if (is_on_ram_disk(source)) {  // Its times say too little, and it is quick to read.
+    if (is_open_for_writing(source))
+      throw IoError(ETXTBSY, concat(source.path, " is on a RAM disk and open for writing."));
+    if (holds(source) && whole_digest(path) != whole_digest(source.path)) unlink(path.c_str());
+  }
   if (size_at(path) == source.stamp.size) return Outcome::present;
   const Descriptor part(part_path, O_RDWR | O_CREAT | O_NOFOLLOW);
   const FileLock lock(part, LOCK_NB);

@@ -136,6 +136,11 @@ class Dataset(Numbered):
         samples.__setstate__(vars(self)["_pickled_samples"])
         return samples
 
+    def _current_samples(self) -> Samples:
+        if self._samples.source.memory:
+            self._samples = self._samples.where_memory_is()
+        return self._samples
+
     @property
     def files(self) -> list[str] | dict[str, list[str]]:
         """The paths in reading order; a dict of them for named sources. Info("place") counts these."""
@@ -163,7 +168,7 @@ class Dataset(Numbered):
 
     def __getitem__(self, index: int | Sequence[int]) -> Any:
         """A sample, or for a list of indices those samples stacked, as in NumPy."""
-        samples, several = self._samples, is_index_list(index)
+        samples, several = self._current_samples(), is_index_list(index)
         given = check.plain(index) if several else [index]
         indices = [check.integer(each, "A dataset's index") for each in given]
         visit = find_visit(self, len(samples), indices, index) if samples.follows_visit else None

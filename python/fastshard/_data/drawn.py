@@ -25,7 +25,7 @@ from .structure import nest
 from .visits import Scope, Visit, find_visit
 
 _PICKLE_VERSION = 1
-_NOT_PICKLED = ("_shares", "_data", "_is_settled", "_reader", "_fetched", "_neighbours", "_frozen")
+_NOT_PICKLED = ("_shares", "_data", "_is_settled", "_reader", "_fetched", "_neighbours", "_frozen", "_in_memory")
 
 
 def parts_within(dataset: Any) -> list[Samples]:
@@ -138,6 +138,7 @@ class Drawn(Composite):
     def _reader_for(self, visit: Visit, *, afresh: bool) -> _Reader:
         """A Subset within may change between passes, and outside a loader at any time. Asking it for each
         sample is then cheaper than the core's view of it."""
+        self._follow_memory()
         settled, during = self._is_settled, visit.during
         if not settled and during is None:
             during = object() if afresh else [len(member) for member in self._members()]

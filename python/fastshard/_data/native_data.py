@@ -13,7 +13,6 @@ from torch.utils.data import ConcatDataset, Subset
 
 from .. import _native
 from .._files import reading
-from .._system import resources
 from .dataset import Dataset
 from .holders import Numbered, starts_of
 from .samples import Samples
@@ -51,6 +50,18 @@ class Composite(Numbered):
     @cached_property
     def _data(self) -> NativeData | None:
         return self._native_data()
+
+    @cached_property
+    def _in_memory(self) -> list[tuple[Dataset, Samples]]:
+        datasets = (each for each in within(self) if isinstance(each, Dataset))
+        return [(each, each._current_samples()) for each in datasets if each._samples.source.memory]
+
+    def _follow_memory(self) -> None:
+        """Call it before using `_data`, which reads tensors where they were."""
+        if any(each._current_samples() is not samples for each, samples in self._in_memory):
+            for built in ("_in_memory", "_data", "_reader"):
+                vars(self).pop(built, None)
+            self._follow_memory()
 
     @cached_property
     def _is_settled(self) -> bool:
@@ -116,8 +127,7 @@ def read_together(parts: list[Samples]) -> dict[Samples, Samples]:
     files, size = sum(len(part.paths) for part in mapped), sum(part.shards.bytes for part in mapped)
     if reading.choose_io("auto", network=False, files=files, size=size) == "mmap":
         return {}
-    with resources.holding_memory_limit():
-        _reading_copies.update({part: _reading_copy(part) for part in mapped if part not in _reading_copies})
+    _reading_copies.update({part: _reading_copy(part) for part in mapped if part not in _reading_copies})
     return {part: _reading_copies[part] for part in mapped}
 
 
@@ -151,9 +161,10 @@ def _as_counted(concat: ConcatDataset[Any], members: list[NativeData]) -> list[_
 
 def find_native(dataset: Any, substitutes: Mapping[Samples, Samples] | None = None) -> NativeData | None:
     if _is_plain(dataset, Dataset):
-        samples = (substitutes or {}).get(dataset._samples, dataset._samples)
+        samples = (substitutes or {}).get(dataset._current_samples(), dataset._samples)
         return NativeData(samples.view, [samples])
     if _is_plain_composite(dataset):
+        dataset._follow_memory()
         kept = dataset._is_settled and substitutes is None
         data: NativeData | None = dataset._data if kept else dataset._native_data(substitutes)
         return data

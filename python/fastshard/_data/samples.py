@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from .. import _native
 from .._base import arguments as check
 from .._files import reading
+from .._files.formats import memory
 from .._files.formats.opening import Wanted
 from .._files.opened import OpenedSource
 from .._files.raw import RawOptions
 from .._files.sources import PathLike, Source
 from .._system import resources
-from . import cutting, statics
+from . import content, cutting, statics
 from .fields import AnyField, Augment, Field, Info, Positions, names_read, to_augment
 from .patches import Patches, Tiles
 from .ranges import Range
@@ -89,6 +90,7 @@ class Samples:
         if sample_axis is not None:
             sample_axis = check.integer(sample_axis, "sample_axis", -32, 32)
         self._fingerprint: int | None = None
+        self._content: content.Record | None = None
         self._warned_of_staging = False
         wanted = Wanted(_arrays_named(fields, layout, self.patches), check.flag(unpack, "unpack"))
         raw = RawOptions(raw_dtype, raw_shape, raw_offset)
@@ -100,6 +102,7 @@ class Samples:
         self.structure = flatten(fields, self.fields)
         self._layouts = self._resolve_layouts(layout)
         self._fingerprint = self.native.fingerprint
+        self._content = content.record_of([self.source], in_memory=False)
         self._length = len(self.native)
         self.types = self.native.types()
         for message in self._scan_warnings:
@@ -115,6 +118,8 @@ class Samples:
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain data and public classes only. A key that is added later needs a default in __setstate__."""
+        if (current := self.where_memory_is().with_current_rules(files=False)) is not self:
+            return current.__getstate__()
         return {
             "version": _PICKLE_VERSION,
             "source": self.source.to_plain(),
@@ -128,6 +133,7 @@ class Samples:
             "io": self.io,
             "stage": self._stage,
             "fingerprint": self._fingerprint,
+            "content": self._content,
             "length": self._length,
             "types": self.types,
         }
@@ -147,6 +153,7 @@ class Samples:
         self.io = state["io"]
         self._stage = state["stage"]
         self._fingerprint = state["fingerprint"]
+        self._content = state.get("content")
         self._length = state["length"]
         self.types = state["types"]
         self._warned_of_staging = False
@@ -171,6 +178,55 @@ class Samples:
     def stage(self) -> str | None:
         return reading.scratch_folder() if self._stage == "auto" else self._stage
 
+    @cached_property
+    def corrections(self) -> tuple[str, ...]:
+        """How the data reads otherwise than it is stored, in short sentences without paths."""
+        return ()
+
+    def where_memory_is(self) -> Samples:
+        """Itself, or new samples if a tensor has moved to other memory. Passes under way keep the old."""
+        held = self.source.memory
+        if all(memory.current(array) is array for arrays in held.values() for array in arrays):
+            return self
+        moved = {key: list(map(memory.current, arrays)) for key, arrays in held.items()}
+        return self._reopened(OpenedSource.from_plain({**self.source.to_plain(), "memory": moved}))
+
+    def with_current_rules(self, *, files: bool = True) -> Samples:
+        """Itself, or new samples if an array in memory that Focus or Avoid has scanned was edited since."""
+        if "native" not in vars(self):
+            return self
+        for name in self._ruled_arrays() if files and not self.file_system.network else ():
+            self.shards.require_not_edited(name)
+        return self if self._scanned == self._digest_of_ruled() else self._reopened(self.source)
+
+    def _ruled_arrays(self) -> list[str]:
+        rules = (*self.patches.avoid, getattr(self.patches, "focus", None)) if self.patches else ()
+        return list(
+            dict.fromkeys(self.shards.find(rule.array or "", "array")["name"] for rule in rules if rule)
+        )
+
+    def _digest_of_ruled(self) -> list[int]:
+        held = self.source.memory
+        names = self._ruled_arrays() if held else ()
+        return [memory.whole_digest(array) for name in names for array in held.get(name or None, ())]
+
+    def _reopened(self, source: OpenedSource) -> Samples:
+        samples = Samples.__new__(Samples)
+        built = {name for name, value in vars(Samples).items() if isinstance(value, cached_property)} - {
+            "stage"
+        }
+        vars(samples).update({name: value for name, value in vars(self).items() if name not in built})
+        samples.source = source
+        if source.shards.fingerprint == self.shards.fingerprint:  # Only the places of patches may differ.
+            samples._fingerprint = None
+        samples._fingerprint = samples.native.fingerprint
+        if len(samples.native) != self._length:
+            raise ValueError(
+                f"The array that Avoid reads was edited, which leaves {len(samples.native):,} tiles of "
+                f"{self._length:,}. Make the Dataset again."
+            )
+        return samples
+
     def arrays_read(self) -> list[str]:
         names = dict.fromkeys(name for field in self.fields for name in names_read(field))
         return list(dict.fromkeys(self.shards.find(name, "Field")["name"] for name in names))
@@ -180,7 +236,7 @@ class Samples:
         files, size = len(self.paths), self.shards.bytes
         self._scan_warnings: list[str] = []
         scanning = cutting.native_cutting(self.patches, self._scan_warnings)
-        with resources.holding_memory_limit(), scanning as patches:
+        with scanning as patches:
             dataset = _native.Dataset(
                 self.shards,
                 list(map(_native_field, self.fields)),
@@ -196,7 +252,11 @@ class Samples:
                 patches=patches,
                 fixed=self.fixed,
             )
-        if self._fingerprint not in (None, dataset.fingerprint):
+        self._scanned = self._digest_of_ruled()
+        if self._fingerprint not in (None, dataset.fingerprint) or (
+            self._content
+            and content.differing(self._content, content.record_of([self.source], in_memory=False))
+        ):
             raise OSError(
                 f"{self.paths[0]} or another of the dataset's files has changed since the dataset was made. "
                 "Make the Dataset again."

@@ -57,6 +57,7 @@ class _CoreFetcher:
         self._native, self._pass = native, current
         self._stream: TensorStream | None = None
         self._reading = False
+        native.begin_pass()
 
     def retries(self, error: Exception) -> float:
         """Storage may only have had a bad moment; a bad sample or collate_fn will fail again."""

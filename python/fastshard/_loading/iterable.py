@@ -12,6 +12,7 @@ import torch.utils.data
 
 from .._base import arguments as check
 from .._base.assignment import refuse_idle_assignment
+from .._data.changes import follow_changes
 from .._data.dataset import to_tensors
 from .._data.fields import Augment, to_augment
 from .._data.mixes import describe_weights
@@ -21,6 +22,7 @@ from .._data.structure import nest
 from .._files.reading import default_memory
 from .._frameworks import accelerate
 from .._sampling import worker_state
+from .._sampling.identity import with_content
 from .._sampling.order import Group, Order, check_tail
 from .._sampling.seeds import EXACT_IN_JSON, draw_seed
 from .._sampling.shared_epoch import SharedEpoch
@@ -174,6 +176,7 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
             self._running = None
 
     def _begin(self) -> tuple[Order, Placement, WorkerPosition]:
+        follow_changes(self.dataset)
         order, placement = self._placed_order(settle_seed=True)
         position, loaded, self._loaded = self._start_of(0, placement), self._still_loaded(), None
         if loaded is not None and loaded.steps:
@@ -218,7 +221,8 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
         view = self._data().view
         fingerprint = f"{view.fingerprint():016x}"
         seed, weights = order.seed(placement), describe_weights(self.dataset)
-        return Identity(len(view), fingerprint, seed, order.shuffle, order.block_size, True, weights)
+        known = Identity(len(view), fingerprint, seed, order.shuffle, order.block_size, True, weights)
+        return with_content(known, order)
 
     def _data(self) -> NativeData:
         data = find_native(self.dataset)

@@ -86,10 +86,21 @@ class NativeLoader:
         self._batch_size = order.batch_size if order.tail == "pad" else min(order.batch_size, len(data.view))
         self._streams: weakref.WeakSet[TensorStream] = weakref.WeakSet()
         self._parked: tuple[int, TensorStream] | None = None
+        self._in_memory = any(part.source.memory for part in data.parts)
+        self._on_network = any(part.file_system.network for part in data.parts)
+        self._changing = False  # Whether its files may have been, when the latest pass began.
 
     @staticmethod
     def key_for(data: NativeData, order: Order, placement: Placement, settings: Settings) -> object:
-        return data.fingerprint, placement, order.seed(placement), order.imitated, settings
+        return (
+            data.fingerprint,
+            data.parts,
+            placement,
+            order.seed(placement),
+            order.together(),
+            order.imitated,
+            settings,
+        )
 
     def start(self, current: Pass) -> TensorStream:
         if self.closed:
@@ -102,13 +113,31 @@ class NativeLoader:
             batch_size=self._batch_size,
             pinned=settings.pinned,
             device=settings.device,
+            endless=self._runs_on,
         )
         self._streams.add(stream)
         return stream
 
+    @property
+    def _runs_on(self) -> bool:
+        """Whether the next epoch's first batches are made early. Not of data that may yet be edited."""
+        return not (self._in_memory or self._changing)
+
+    def begin_pass(self) -> None:
+        """Drops all that it holds of files that may have been edited since."""
+        before, self._changing = self._changing, self.loader.files_may_be_changing(self._on_network)
+        if before or self._changing:
+            parked, self._parked = self._parked, None
+            if parked is not None:
+                parked[1].close()
+            self.loader.forget_decoded()
+
     def park(self, stream: TensorStream, epoch: int) -> None:
         """Keeps a stream that has run on into `epoch`, for the pass that may ask for it."""
-        self._parked = epoch, stream
+        if stream.endless:
+            self._parked = epoch, stream
+        else:
+            stream.close()
 
     def unpark(self, current: Pass, *, any_epoch: bool) -> TensorStream | None:
         parked, self._parked = self._parked, None

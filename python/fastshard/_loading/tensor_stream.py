@@ -36,16 +36,17 @@ class TensorStream:
         batch_size: int,
         pinned: bool,
         device: torch.device | None,
+        endless: bool,
     ) -> None:
         self._types = loader.types()
         self._all_in_numpy = all(dtype != "bfloat16" for dtype, _ in self._types)
+        self.endless = endless  # Whether it follows its plan into the next epoch.
         self._device = device
         self._pinned = pinned
         self._lent: deque[Tensors] = deque()
         self._copier = None if device is None else cuda.Copier(device)
         self._copying: tuple[Tensors, Any] | None = None
-        # A plan is followed into the next epoch, so that its first batch is ready like any other.
-        self._stream = loader.start(plan, first_step=first_step, endless=True, supplied=pinned)
+        self._stream = loader.start(plan, first_step=first_step, endless=endless, supplied=pinned)
         self.close = weakref.finalize(self, _close, self._stream, self._lent)
         self._refill = 0
         if pinned and plan is not None:

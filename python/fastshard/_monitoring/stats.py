@@ -56,7 +56,7 @@ class LoaderStats:
     gpu_utilization: float | None
     """NVML's figure, averaged over the seconds in which batches flowed; None where it has none."""
     read_per_byte_delivered: float = 0.0
-    """`bytes_read` for each stored byte that samples needed. Above 1, reads fetch more than is used."""
+    """Bytes read for the batches so far, per stored byte that they needed. Above 1, some go unused."""
     requests: int = 0
     """To object stores, for the loader's datasets, staging and retries included."""
     retries: int = 0
@@ -175,7 +175,7 @@ def summarise(counters: Mapping[str, float], gpu_utilization: float | None) -> L
         peak_memory_bytes=int(counters["peak_memory_bytes"]),
         memory_limit_bytes=int(counters["memory_limit_bytes"]),
         gpu_utilization=gpu_utilization,
-        read_per_byte_delivered=_ratio(counters["bytes_read"], counters["bytes_delivered"]),
+        read_per_byte_delivered=_ratio(counters["bytes_read_for_delivered"], counters["bytes_delivered"]),
         requests=int(counters["requests"]),
         retries=int(counters["retries"]),
         bytes_fetched=int(counters["bytes_fetched"]),

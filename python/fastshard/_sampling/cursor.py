@@ -10,9 +10,11 @@ import torch
 import torch.utils.data
 
 from .._base import arguments as check
+from .._data.changes import follow_changes
 from .._data.mixes import describe_weights
 from .._data.native_data import find_native
 from . import state as states
+from .identity import with_content
 from .order import Order
 from .passes import CYCLE, Pass
 from .seeds import draw_seed
@@ -151,6 +153,7 @@ class Cursor:
         Our own order draws none in mid-epoch, where the unbroken run did not. A given sampler starts again.
         If the RNG has been put back to where an earlier pass found it, that pass's order comes again.
         """
+        follow_changes(self.order.dataset)
         self.settle_seed()
         drawn, self._drawn_early = self._drawn_early, None
         resumed, order = self._resumed(), self.order
@@ -197,9 +200,10 @@ class Cursor:
         seed = order.seed(order.placement())
         sized = hasattr(order.dataset, "__len__") and not _is_iterable(order.dataset)
         samples = len(order.dataset) if sized else 0
-        return Identity(
+        known = Identity(
             samples, self.fingerprint, seed, order.shuffle, order.block_size, order.own, self._weights
         )
+        return with_content(known, order)
 
     def position(self) -> Position:
         if self.loaded is not None:
@@ -222,15 +226,19 @@ class Cursor:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         saved, position = states.from_dict(state)
-        order = self.order
+        order, self.fingerprint = self.order, None
         complete = self._is_complete(position, saved)
         between_epochs = complete or (position.epoch > 0 and not position.history)
         other_data = states.compare(
             saved,
-            self._identity_as_in(saved),
+            replace(self._identity_as_in(saved), together=None),  # The state's is taken over.
             seed_given=order.given_seed is not None,
             data_may_change=between_epochs or not order.own,
+            begun=bool(position.history),
         )
+        # A mix's rounds go on from epoch to epoch. Otherwise a new epoch may follow the present chunks.
+        carries_on = bool(saved.weights or (position.history and not complete))
+        order.restored_together = saved.together if carries_on and not other_data else None
         if other_data and complete and order.own:
             placement = order.placement()
             steps = order.steps(placement)

@@ -20,7 +20,7 @@ from .state import TAILS, Progress
 _log = logging.getLogger("fastshard")
 _STORED = (
     *("dataset", "batch_size", "shuffle", "block_size", "tail", "own"),
-    *("given_seed", "given_rank", "given_world_size", "restored_seed", "drawn_seed"),
+    *("given_seed", "given_rank", "given_world_size", "restored_seed", "drawn_seed", "restored_together"),
 )
 
 
@@ -60,6 +60,7 @@ class Order:
     placed_in_group: bool = False
     announced: Placement | None = None
     imitated: Drawing | None = None  # That of the loader whose sampler is the given one.
+    restored_together: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         self.batch_size = check.integer(self.batch_size, "batch_size", 1, 2**40)
@@ -139,6 +140,15 @@ class Order:
         seeds = self.given_seed, self.restored_seed, self.drawn_seed
         return seeds == (None, None, None) and not self.must_agree(placement)
 
+    def together(self) -> tuple[int, int] | None:
+        """The consecutive samples that block shuffle keeps together, for their scenes and for their chunks.
+
+        The second depends on the fields, so a state brings its own.
+        """
+        if not self.block_size:
+            return None
+        return self.restored_together or (neighbours(self.dataset), neighbours(self.dataset, "chunk_samples"))
+
     def plan(
         self,
         placement: Placement,
@@ -148,6 +158,7 @@ class Order:
         samples: int | None = None,
     ) -> _native.Plan:
         world_size, batch_size, tail = batching or self.batching(placement)
+        scene_samples, chunk_samples = self.together() or (1, 1)
         return _native.Plan(
             samples=len(self.dataset) if samples is None else samples,
             seed=self.seed(placement),
@@ -159,8 +170,8 @@ class Order:
             tail=tail,
             rank=0 if batching else placement.rank,
             history=earlier,
-            neighbours=neighbours(self.dataset) if self.block_size else 1,
-            chunk_samples=neighbours(self.dataset, "chunk_samples") if self.block_size else 1,
+            neighbours=scene_samples,
+            chunk_samples=chunk_samples,
             is_mix=isinstance(self.dataset, Mix),
         )
 

@@ -8,10 +8,12 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 from .._base import arguments as check
+from .._data.content import Record, differing
 
-VERSION = 2
+VERSION = 3
 TAILS = ("exact", "drop", "pad")
 _MAX_HISTORY = 1024
+_SINCE_VERSION_3 = ("content", "together", "corrections")
 
 
 class Progress(NamedTuple):
@@ -34,6 +36,10 @@ class Identity:
     block_size: int | None
     own_order: bool  # False with a given sampler.
     weights: str | None = None  # Of a Mix or Weighted, in a few words.
+    content: Record | None = None
+    together: tuple[int, int] | None = None  # As Order.together gives it, under block shuffle.
+    corrections: str | None = None  # A digest of those that its datasets have.
+    quoted: tuple[str, ...] = ()  # The first few of them. They are not saved.
 
 
 class Snapshot(NamedTuple):
@@ -89,14 +95,18 @@ def to_dict(identity: Identity, position: Position) -> dict[str, Any]:
         "history": [list(progress) for progress in position.history],
         "finished": position.finished,
     }
-    if identity.weights is None:
-        del state["weights"]
+    del state["quoted"]
+    state["together"] = identity.together and list(identity.together)
+    for key in ("weights", *_SINCE_VERSION_3):
+        if state[key] is None:
+            del state[key]
     streaming: Any = position.streaming
     if streaming is not None:
         snapshots = [[each.pickled and pickle.loads(each.pickled), *each[1:]] for each in streaming.snapshots]
         streaming = {**vars(streaming), "snapshots": snapshots}
-    if streaming is not None or position.order_epoch is not None:
-        state.update(version=2, order_epoch=position.order_epoch, streaming=streaming)
+    latest = any(key in state for key in _SINCE_VERSION_3)
+    if latest or streaming is not None or position.order_epoch is not None:
+        state.update(version=3 if latest else 2, order_epoch=position.order_epoch, streaming=streaming)
     return state
 
 
@@ -116,6 +126,11 @@ def _streaming_from(entry: Any) -> Streaming:
     last = entry["last_worker"]
     last = None if last is None else check.integer(last, "last_worker", 0, copies - 1)
     return Streaming(check.integer(entry["rank"], "rank", 0), workers, snapshots, last)
+
+
+def _together_from(entry: Any) -> tuple[int, int]:
+    neighbours, chunk_samples = (check.integer(each, "together", 1, 2**62) for each in entry)
+    return neighbours, chunk_samples
 
 
 def from_dict(state: Any) -> tuple[Identity, Position]:
@@ -138,6 +153,11 @@ def from_dict(state: Any) -> tuple[Identity, Position]:
             None if state["block_size"] is None else check.integer(state["block_size"], "block_size", 1),
             check.flag(state["own_order"], "own_order"),
             None if state.get("weights") is None else str(state["weights"]),
+            None
+            if state.get("content") is None
+            else {str(k): str(v) for k, v in dict(state["content"]).items()},
+            None if state.get("together") is None else _together_from(state["together"]),
+            None if state.get("corrections") is None else str(state["corrections"]),
         )
         history = tuple(
             Progress(
@@ -149,7 +169,7 @@ def from_dict(state: Any) -> tuple[Identity, Position]:
             for world_size, batch_size, tail, steps in state["history"]
         )
         epoch = check.integer(state["epoch"], "epoch", 0)
-        order_epoch, streaming = (state["order_epoch"], state["streaming"]) if version == 2 else (None, None)
+        order_epoch, streaming = (state["order_epoch"], state["streaming"]) if version != 1 else (None, None)
         return identity, Position(
             epoch,
             history,
@@ -172,23 +192,47 @@ def _differences(saved: Identity, ours: Identity, names: list[str]) -> list[str]
     ]
 
 
-def compare(saved: Identity, ours: Identity, *, seed_given: bool, data_may_change: bool) -> bool:
-    """Raises unless the state fits. Returns whether it is of other data, which it has then warned of."""
+def _change_of_reading(saved: Identity, ours: Identity) -> str:
+    if saved.corrections == ours.corrections:
+        return ""
+    now = "; ".join(each.rstrip(".") for each in ours.quoted) or "nothing in it is corrected"
+    return (
+        f"The data now reads differently than when this state was saved: {now}. Dataset's as_stored chooses "
+        "which corrections are made."
+    )
+
+
+def compare(
+    saved: Identity, ours: Identity, *, seed_given: bool, data_may_change: bool, begun: bool = True
+) -> bool:
+    """Raises unless the state fits. Returns whether it is of other data, which it has then warned of.
+
+    Until a pass has `begun`, the content of arrays may differ in any case.
+    """
+    reading = _change_of_reading(saved, ours)
     if saved.weights and ours.weights and saved.weights != ours.weights:
         raise ValueError(
             f"This state is for other weights: the shares are {saved.weights} in the state and "
             f"{ours.weights} here. To resume, give the weights that it was saved with. To start a new phase "
             "with these, leave the loader's state out and give the loader another seed, which shuffles each "
-            "source afresh."
+            f"source afresh. {reading}".rstrip()
         )
     of_data = _differences(saved, ours, ["samples"] + ["data"] * bool(saved.data and ours.data) + ["weights"])
     of_order = _differences(saved, ours, ["shuffle", "block_size", "own_order"] + ["seed"] * seed_given)
+    if saved.together and ours.together and saved.together != ours.together and begun:
+        of_order.append("its blocks followed other chunks or scenes, so other fields were read")
+    data_may_change = data_may_change or not (begun or of_data)
+    if not of_data and (entries := differing(saved.content, ours.content, packing=not reading)):
+        of_data = [f"the {entry} differs" for entry in entries[:3]]
     if of_order or (of_data and not data_may_change):
         raise ValueError(
             f"This state belongs to other data or another order: {'; '.join(of_data + of_order)}. Make the "
             "loader as it was when the state was saved. Only the data may change, and only under a state "
-            "from the end of an epoch; or leave the state out, and start an epoch afresh with set_epoch."
+            "from the end of an epoch; or leave the state out, and start an epoch afresh with set_epoch. "
+            f"{reading}".rstrip()
         )
+    if reading:
+        check.warn(reading)
     if of_data:
         check.warn(f"The data has changed since this state was saved: {'; '.join(of_data)}. Going on.")
     return bool(of_data)

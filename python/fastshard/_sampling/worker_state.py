@@ -47,7 +47,13 @@ def load(
         found = f"{error} is missing." if isinstance(error, KeyError) else error
         raise ValueError(f"This is not a state that fastshard.IterableDataset can load: {found}") from None
     between_epochs = position.epoch > 0 and not position.history
-    states.compare(saved, identity, seed_given=given_seed is not None, data_may_change=between_epochs)
+    states.compare(
+        saved,
+        identity,
+        seed_given=given_seed is not None,
+        data_may_change=between_epochs,
+        begun=bool(position.history),
+    )
     *batching, steps = (
         position.history[-1] if position.history else (ours.world_size, ours.batch_size, ours.tail, 0)
     )

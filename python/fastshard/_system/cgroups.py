@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from pathlib import Path, PurePosixPath
 
@@ -32,6 +33,18 @@ def folders(controller: str) -> list[Path]:
             return [top / step for step in (inside, *inside.parents)]
         fallback = [top]  # A container may be told the host's path and shown only its own group.
     return fallback
+
+
+def files(controller: str, *names: str) -> list[Path]:
+    """Those of these names in its folders. Finding them is slow, so it is done once for each group."""
+    return _files(_PROC_SELF, _read(_PROC_SELF / "cgroup"), controller, names)
+
+
+@functools.lru_cache(8)
+def _files(proc: Path, groups: str, controller: str, names: tuple[str, ...]) -> list[Path]:
+    return [
+        folder / name for folder in folders(controller) for name in names if os.path.exists(folder / name)
+    ]
 
 
 def words(file: Path) -> list[str]:

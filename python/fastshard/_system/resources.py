@@ -5,9 +5,6 @@ from __future__ import annotations
 import ctypes
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,27 +63,11 @@ def cpu_share(placement: Placement) -> int:
     return max(1, int(min(by_affinity, _cpu_allowance(cpus) / placement.local_size)))
 
 
-_held_memory_limit: ContextVar[int] = ContextVar("memory_limit", default=0)
-
-
-@contextmanager
-def holding_memory_limit() -> Iterator[None]:
-    """Finds it once for a block, since that takes milliseconds."""
-    token = _held_memory_limit.set(memory_limit())
-    try:
-        yield
-    finally:
-        _held_memory_limit.reset(token)
-
-
 def memory_limit() -> int:
     """Bytes of memory for the whole job on this node: RAM or the tightest cgroup limit."""
-    if held := _held_memory_limit.get():
-        return held
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for folder in cgroups.folders("memory"):
-        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
-            limits += [int(word) for word in cgroups.words(folder / name) if word.isdigit()]
+    for file in cgroups.files("memory", "memory.max", "memory.high", "memory.limit_in_bytes"):
+        limits += [int(word) for word in cgroups.words(file) if word.isdigit()]
     return min(limits)
 
 

@@ -23,6 +23,7 @@ Found = list[list["Description | str"]]  # By file, and then by array.
 
 _VERSION = 1
 _WORTH_SECONDS = 0.5
+_RECENT_SECONDS = 600  # The kernel has long since written back what is older.
 _LIMIT_BYTES = 1 << 30
 _DIGEST_BYTES = 32
 
@@ -99,6 +100,8 @@ class Entry:
         self._folder = cache_folder("descriptions")
         self._path = os.path.join(self._folder, f"{key}.v{_VERSION}")
         self._start = time.monotonic()
+        recently = time.time_ns() - _RECENT_SECONDS * 10**9
+        self._recent = [path for group in identities for path, _, _, changed in group if changed > recently]
 
     def load(self) -> Found | None:
         if not self._folder:
@@ -123,6 +126,9 @@ class Entry:
             return
         data = _encode(found)
         with contextlib.suppress(OSError):  # A full or read-only disk only makes the next opening slower.
+            for path in self._recent:  # Writes through a mapping move its times only if its pages are clean.
+                with open(path, "rb", buffering=0) as source:
+                    os.fdatasync(source.fileno())
             os.makedirs(self._folder, mode=0o700, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
                 file.write(hashlib.sha256(data).digest() + data)

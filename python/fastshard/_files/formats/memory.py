@@ -2,20 +2,45 @@
 
 from __future__ import annotations
 
+import contextlib
+import mmap
 import sys
+import weakref
+import zlib
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._base.bfloat16 import BFLOAT16
+from ..._system.holding import co_owner, mapped_again
 from .description import Description, is_big_endian, type_name
+
+_PROBES = 16
+_PROBE_BYTES = 4096
+
+
+class Held(np.ndarray):  # type: ignore[type-arg]
+    """A view whose memory stays, whatever becomes of the array or tensor that it was made from."""
+
+    origin: Any = None
+    argument: str
+    form: tuple[Any, ...]  # The origin's then.
+    owner: Any = None  # What the origin's memory belongs to.
+    claim: object = None
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.view(np.ndarray).__reduce_ex__(protocol)
 
 
 def is_array(source: Any) -> bool:
     """An array of strings or objects is a list of paths instead."""
     if isinstance(source, np.ndarray):
         return source.dtype.kind not in "OSUT"
+    return _is_tensor(source)
+
+
+def _is_tensor(source: Any) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(source, torch.Tensor)
 
@@ -29,23 +54,118 @@ def arrays_in(source: Any, argument: str) -> list[NDArray[Any]] | None:
         raise TypeError(
             f"{argument} lists both arrays and files. Join two datasets with ConcatDataset instead."
         )
-    return [_view(item, argument) for item in items]
+    return [_hold(item, argument) for item in items]
 
 
-def _view(array: Any, argument: str) -> NDArray[Any]:
-    if isinstance(array, np.ma.MaskedArray):
+def _hold(origin: Any, argument: str) -> Held:
+    if isinstance(origin, np.ma.MaskedArray):
         raise TypeError(f"{argument} is a masked array, whose mask would be lost. Pass array.filled(...).")
-    if isinstance(array, np.ndarray):
-        return array.view(np.ndarray)
+    held = _hold_array(origin, argument) if isinstance(origin, np.ndarray) else _hold_tensor(origin, argument)
+    held.origin, held.argument, held.form = origin, argument, _form_of(origin)
+    return held
+
+
+def _hold_array(array: NDArray[Any], argument: str) -> Held:
+    owner: Any = array
+    while (base := owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)) is not None:
+        owner = base
+    _require_open(owner, argument)
+    held = array.view(Held)
+    if isinstance(owner, np.ndarray):
+        held.claim = weakref.ref(owner)  # NumPy then refuses to resize it, even with refcheck=False.
+    elif _is_tensor(owner):
+        held.claim = co_owner(owner.untyped_storage())
+    elif isinstance(owner, mmap.mmap) and (again := _at_another_address(array, owner)) is not None:
+        held = again
+    else:
+        with contextlib.suppress(TypeError):
+            held.claim = memoryview(owner)  # Python then refuses to close or resize it.
+    held.owner = owner
+    return held
+
+
+def _at_another_address(array: NDArray[Any], mapping: mmap.mmap) -> Held | None:
+    start = np.frombuffer(mapping, np.uint8).ctypes.data
+    offset = array.ctypes.data - start
+    if (
+        not (array.size and 0 <= offset < len(mapping))
+        or (again := mapped_again(start, len(mapping))) is None
+    ):
+        return None
+    return Held(array.shape, array.dtype, again.data, offset, array.strides)
+
+
+def _hold_tensor(tensor: Any, argument: str) -> Held:
     torch = sys.modules["torch"]
-    if array.device.type != "cpu" or array.layout != torch.strided:
+    if tensor.device.type != "cpu" or tensor.layout != torch.strided:
         raise TypeError(
             f"{argument} must be a dense tensor on the CPU. Pass tensor.cpu() or tensor.to_dense()."
         )
-    tensor = array.detach().resolve_conj().resolve_neg()
+    if tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.detach().resolve_conj().resolve_neg()
     is_bfloat16 = tensor.dtype == torch.bfloat16
-    values: NDArray[Any] = tensor.view(torch.int16).numpy().view(BFLOAT16) if is_bfloat16 else tensor.numpy()
-    return values
+    twin = torch.empty(0, dtype=torch.int16 if is_bfloat16 else tensor.dtype, device="cpu")
+    if not tensor.numel():
+        values = twin.new_empty(tensor.shape).numpy()
+    else:
+        storage, first, strides = tensor.untyped_storage(), tensor.storage_offset(), tensor.stride()
+        last = first + sum((extent - 1) * stride for extent, stride in zip(tensor.shape, strides))
+        if last * tensor.element_size() >= storage.nbytes():
+            raise ValueError(f"{argument} is a tensor whose storage was freed or shrunk. Restore it first.")
+        values = twin.set_(co_owner(storage), first, tensor.shape, strides).numpy()
+        if storage.is_shared() and (again := mapped_again(storage.data_ptr(), storage.nbytes())) is not None:
+            values = np.ndarray(
+                values.shape, values.dtype, again.data, first * values.itemsize, values.strides
+            )
+    held: Held = (values.view(BFLOAT16) if is_bfloat16 else values).view(Held)
+    return held
+
+
+def _form_of(origin: Any) -> tuple[Any, ...]:
+    if isinstance(origin, np.ndarray):
+        return origin.shape, origin.dtype, origin.strides
+    copied = (origin.is_conj() or origin.is_neg()) and not origin.is_inference()  # So edits must be counted.
+    return origin.shape, origin.dtype, origin.stride(), origin.data_ptr(), copied and origin._version
+
+
+def _require_open(owner: Any, argument: str) -> None:
+    if isinstance(owner, mmap.mmap) and owner.closed:
+        raise ValueError(f"The mapping of {argument} was closed. Keep it open, or give the Dataset its path.")
+
+
+def current(array: NDArray[Any]) -> NDArray[Any]:
+    """The view itself, or a new one if its origin has moved to other memory."""
+    if not isinstance(array, Held) or array.origin is None:
+        return array
+    _require_open(array.owner, array.argument)
+    now, then = _form_of(array.origin), array.form
+    if now == then:
+        return array
+    if now[:2] != then[:2]:
+        raise ValueError(
+            f"{array.argument} was {then[1]} {list(then[0])} when the Dataset was made, and is {now[1]} "
+            f"{list(now[0])} now. Make the Dataset again."
+        )
+    return _hold(array.origin, array.argument)
+
+
+def probed_digest(array: NDArray[Any], digest: int = 0) -> int:
+    """Of all values of a small array, and of runs that are spread over a large one."""
+    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    run = _PROBE_BYTES // array.itemsize
+    if array.size <= _PROBES * run:
+        return zlib.crc32(array.tobytes(), digest)
+    for probe in range(_PROBES):
+        first = (array.size - run) * probe // (_PROBES - 1)
+        digest = zlib.crc32(flat[first : first + run].tobytes(), digest)
+    return digest
+
+
+def whole_digest(array: NDArray[Any], digest: int = 0) -> int:
+    flags: Any = ("external_loop", "buffered", "zerosize_ok")
+    for run in np.nditer(array, flags, buffersize=1 << 16):
+        digest = zlib.crc32(np.asarray(run).tobytes(), digest)
+    return digest
 
 
 def describe_array(array: NDArray[Any], label: str) -> Description:

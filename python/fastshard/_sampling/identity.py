@@ -1,0 +1,25 @@
+"""What a state knows of its data, beyond the fingerprint."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from .._data import content
+from .._data.changes import parts_of
+from .order import Order
+from .state import Identity
+
+_QUOTED = 3
+
+
+def with_content(identity: Identity, order: Order) -> Identity:
+    parts = parts_of(order.dataset)
+    record = content.record_of((part.source for part in parts), in_memory=True) if identity.data else {}
+    corrections = list(dict.fromkeys(each for part in parts for each in part.corrections))
+    return replace(
+        identity,
+        content=record or None,
+        together=order.together(),
+        corrections=content.short_digest(sorted(corrections)) if corrections else None,
+        quoted=tuple(corrections[:_QUOTED]),
+    )

@@ -1,0 +1,283 @@
+"""Arrays, tensors and mapped files that are moved, freed or edited after a dataset was made of them."""
+
+import copy
+import gc
+import mmap
+import os
+import pickle
+import tempfile
+import time
+from multiprocessing import shared_memory
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import ConcatDataset, Subset
+
+import fastshard as fs
+from fastshard._system import holding
+
+ROWS, WIDTH = 64, 8192  # Large enough for freed memory to go back to the kernel.
+
+
+def numbered():
+    return torch.arange(float(ROWS))[:, None].repeat(1, WIDTH)
+
+
+def whole(loader):
+    return torch.cat(list(loader))
+
+
+def send(tensor):
+    queue = torch.multiprocessing.get_context("fork").SimpleQueue()
+    queue.put(tensor)
+    queue.get()
+
+
+def regrow(tensor):
+    size = tensor.untyped_storage().nbytes()
+    tensor.untyped_storage().resize_(8 * size)
+
+
+MOVES = {
+    "share": torch.Tensor.share_memory_,
+    "queue": send,
+    "set": lambda tensor: tensor.set_(tensor.clone()),
+    "data": lambda tensor: setattr(tensor, "data", tensor.t().contiguous().t()),
+    "resize and back": lambda tensor: tensor.resize_(9 * ROWS, WIDTH).resize_(ROWS, WIDTH),
+    "storage": regrow,
+}
+NESTINGS = {
+    "alone": lambda data: data,
+    "joined": lambda data: ConcatDataset([Subset(data, range(9)), Subset(data, range(9, ROWS))]),
+    "mixed": lambda data: fs.Mix([fs.Weighted(data, np.ones(ROWS))]),
+}
+
+
+@pytest.mark.parametrize("nesting", NESTINGS)
+@pytest.mark.parametrize("move", MOVES)
+def test_a_tensor_may_move_while_batches_are_in_flight(move, nesting):
+    tensor = numbered()
+    data = NESTINGS[nesting](fs.Dataset(tensor))
+    loader = fs.DataLoader(data, 4, prefetch_factor=2)
+    assert data[3][0] == 3
+    batches = iter(loader)
+    first = next(batches)
+    MOVES[move](tensor)
+    litter = [torch.full((ROWS, WIDTH), -1.0) for _ in range(3)]
+    assert torch.cat([first, *batches]).equal(numbered())
+    del litter
+    tensor += 100
+    assert data[3][0] == 103
+    assert whole(loader).equal(tensor)
+    assert pickle.loads(pickle.dumps(data))[3][0] == copy.deepcopy(data)[3][0] == 103
+
+
+@pytest.mark.parametrize("view", [lambda base: base[8:], lambda base: base.numpy()[8:]])
+def test_the_base_of_a_view_may_move(view):
+    base = numbered()
+    data = fs.Dataset(view(base))
+    base.share_memory_()
+    assert whole(fs.DataLoader(data, 8)).equal(numbered()[8:])
+
+
+def test_a_shared_tensor_stays_shared_and_may_move_again():
+    tensor = numbered().share_memory_()
+    batches = iter(loader := fs.DataLoader(fs.Dataset(tensor), 4, prefetch_factor=1))
+    first = next(batches)
+    assert tensor.is_shared()
+    tensor[0] = -1
+    assert loader.dataset[0][0] == -1
+    tensor.set_(numbered())
+    gc.collect()
+    assert torch.cat([first, *batches]).equal(numbered())
+
+
+def test_the_memory_that_a_tensor_has_left_is_given_up():
+    values = np.arange(12.0)
+    released = []
+    tensor = torch.from_numpy(type("Watched", (np.ndarray,), {"__del__": lambda _: released.append(1)})(12))
+    tensor[:] = torch.from_numpy(values)
+    data = fs.Dataset(tensor)
+    tensor.share_memory_()
+    assert not released
+    assert data[5] == 5
+    gc.collect()
+    assert released
+
+
+def test_without_torchs_help_a_tensor_moves_at_the_start(monkeypatch):
+    monkeypatch.setattr(holding, "_storage_functions", lambda library: None)
+    data = fs.Dataset(tensor := numbered())
+    tensor.share_memory_().neg_()
+    assert whole(fs.DataLoader(data, 8)).equal(-numbered())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda tensor: tensor.resize_(2 * ROWS, WIDTH), r"\[64, 8192\] when .* \[128, 8192\] now"),
+        (lambda tensor: setattr(tensor, "data", tensor.double()), "float64"),
+        (lambda tensor: tensor.untyped_storage().resize_(0), "freed or shrunk"),
+    ],
+)
+def test_a_tensor_of_another_form_is_refused(change, message):
+    loader = fs.DataLoader(fs.Dataset({"x": (tensor := numbered())}, fs.Field("x")), 4, prefetch_factor=1)
+    batches = iter(loader)
+    first = next(batches)
+    change(tensor)
+    assert torch.cat([first, *batches]).equal(numbered())
+    for use in (lambda: loader.dataset[0], lambda: list(loader)):
+        with pytest.raises(ValueError, match=rf"source\['x'\].*{message}"):
+            use()
+
+
+def test_an_array_cannot_be_resized_under_a_dataset():
+    array = np.arange(100)
+    data = fs.Dataset(array[10:])
+    with pytest.raises(ValueError, match="cannot resize"):
+        array.resize(10**6, refcheck=False)
+    assert data[0] == 10
+    del data
+    gc.collect()
+    array.resize(10**6, refcheck=False)
+
+
+def test_a_mapping_may_be_closed_while_batches_are_in_flight(tmp_path):
+    np.save(tmp_path / "a.npy", numbered())
+    block = shared_memory.SharedMemory(create=True, size=ROWS * WIDTH * 4)
+    block.unlink()
+    shared = np.ndarray((ROWS, WIDTH), "f4", block.buf)
+    shared[:] = numbered()
+    mapped = np.load(tmp_path / "a.npy", mmap_mode="r")
+    for array, close in ((mapped[::-1][::-1], mapped._mmap.close), (shared, block.close)):
+        batches = iter(loader := fs.DataLoader(fs.Dataset(array), 4, prefetch_factor=1))
+        first = next(batches)
+        close()
+        assert torch.cat([first, *batches]).equal(numbered())
+        with pytest.raises(ValueError, match="mapping of source was closed"):
+            list(loader)
+
+
+def test_private_memory_cannot_be_closed_or_resized():
+    private, plain = mmap.mmap(-1, 4096, mmap.MAP_PRIVATE), bytearray(4096)
+    data = fs.Dataset([np.ndarray(4096, "u1", each) for each in (private, plain)])
+    for free in (private.close, plain.clear):
+        with pytest.raises(BufferError):
+            free()
+    private[1] = plain[2] = 7
+    assert data[[1, 4098]].tolist() == [7, 7]
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 0}, {"shuffle": True}, {"transform": torch.clone}])
+def test_edits_between_passes_show_in_every_row(options):
+    labels, images = np.zeros(100, "int64"), torch.zeros(100, dtype=torch.complex64)
+    loaders = [fs.DataLoader(fs.Dataset(each), 10, **options) for each in (labels, images.conj())]
+    for epoch in range(3):
+        labels[:], images[:] = epoch, epoch
+        assert all((whole(loader) == epoch).all() for loader in loaders)
+        time.sleep(0.02)
+
+
+def halves(mask, top):
+    mask[0, :32], mask[0, 32:] = top, 1 - top
+
+
+@pytest.mark.parametrize(
+    "patches", [fs.Tiles(8, avoid=fs.Avoid(None, [1])), fs.Patches(8, 50, avoid=fs.Avoid(None, [1]))]
+)
+def test_avoid_follows_edits_in_memory(patches):
+    mask = np.zeros((1, 64, 64), "int8")
+    halves(mask, 0)
+    data = fs.Dataset(mask, patches=patches)
+    loaders = [fs.DataLoader(fs.Mix([data]), 4), fs.IterableDataset(data, 4)]
+    for top in (0, 1, 0, 1):
+        halves(mask, top)
+        assert not whole(fs.DataLoader(pickle.loads(pickle.dumps(data)), 4)).any()
+        assert not whole(loaders[top]).any()
+        assert not whole(loaders[0]).any()
+
+
+def test_an_edit_that_changes_the_number_of_tiles_is_refused():
+    mask = np.zeros((1, 64, 64), "int8")
+    loader = fs.DataLoader(fs.Dataset(mask, patches=fs.Tiles(8, avoid=fs.Avoid(None, [1]))), 4)
+    mask[0, 0, 0] = 1
+    with pytest.raises(ValueError, match="leaves 63 tiles of 64"):
+        list(loader)
+
+
+@pytest.fixture(params=["disk", "RAM disk"])
+def path(request, tmp_path):
+    if request.param == "RAM disk" and not os.access("/dev/shm", os.W_OK):
+        pytest.skip("no RAM disk")
+    with tempfile.TemporaryDirectory(dir=tmp_path if request.param == "disk" else "/dev/shm") as folder:
+        yield Path(folder, "a.npy")
+
+
+def staged(path, stage):
+    data = fs.Dataset(path, stage=stage)
+    while not data._samples.native.stage_progress()["finished"]:
+        time.sleep(0.005)
+    return whole(fs.DataLoader(data, 4))
+
+
+@pytest.mark.filterwarnings("ignore:Staging")
+@pytest.mark.parametrize("stays_open", [True, False])
+def test_no_cache_outlives_an_edit_through_a_mapping(path, tmp_path, stays_open):
+    mask = np.lib.format.open_memmap(path, "w+", "int8", (1, 64, 64))
+    for top in (0, 1, 0):
+        mask.sum()  # On a RAM disk, a page that was read first is then written without a trace.
+        halves(mask, top)
+        if not stays_open:
+            del mask
+        assert not whole(
+            fs.DataLoader(fs.Dataset(path, patches=fs.Tiles(8, avoid=fs.Avoid(None, [1]))), 4)
+        ).any()
+        assert np.array_equal(staged(path, tmp_path / "stage"), np.load(path))
+        if not stays_open:
+            mask = np.load(path, mmap_mode="r+")
+
+
+def values_or_refusal(loader):
+    seen = set()
+    try:
+        for batch in loader:
+            seen.update(batch.flatten().tolist())
+    except OSError as error:
+        return seen, "was modified" in str(error)
+    return seen, False
+
+
+@pytest.mark.parametrize("io", ["mmap", "pread"])
+def test_nothing_is_read_ahead_of_a_file_that_is_being_written(path, io):
+    labels = np.lib.format.open_memmap(path, "w+", "int64", (100,))
+    labels[:] = -1
+    loader = fs.DataLoader(fs.Dataset(path, io=io), 10)
+    for epoch in range(3):
+        labels[:] = epoch
+        # The kernel may write the pages back at any time, and the next edit then moves the file's time.
+        assert values_or_refusal(loader) in [({epoch}, False), (set(), True)]
+        time.sleep(0.02)
+
+
+def test_batches_made_before_a_file_was_rewritten_are_dropped(path):
+    np.save(path, np.zeros(100))
+    loader = fs.DataLoader(fs.Dataset(path), 10)
+    list(loader)
+    time.sleep(0.05)
+    np.save(path, np.ones(100))
+    assert values_or_refusal(loader) == (set(), True)
+
+
+def test_an_edited_mask_that_no_field_reads_is_refused(tmp_path):
+    source = {name: tmp_path / f"{name}.npy" for name in ("image", "mask")}
+    np.save(source["image"], np.zeros((1, 64, 64)))
+    np.save(source["mask"], np.zeros((1, 64, 64), "int8"))
+    loader = fs.DataLoader(
+        fs.Dataset(source, fs.Field("image"), patches=fs.Tiles(8, avoid=fs.Avoid("mask", [1])))
+    )
+    list(loader)
+    np.save(source["mask"], np.ones((1, 64, 64), "int8"))
+    with pytest.raises(OSError, match=r"mask\.npy was modified"):
+        list(loader)
