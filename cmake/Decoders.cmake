@@ -69,5 +69,5 @@ endif()
 
 # Their loops rely on the vectoriser, and unpacked values must round as NumPy's do.
 set_source_files_properties(cpp/fastshard/codec/reorder.cpp cpp/fastshard/codec/checksums.cpp
-                            cpp/fastshard/chunks/copy_box.cpp PROPERTIES
+                            cpp/fastshard/chunks/copy_box.cpp cpp/fastshard/chunks/unpack.cpp PROPERTIES
                             COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>;-ffp-contract=off;-fno-trapping-math")

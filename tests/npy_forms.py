@@ -78,7 +78,6 @@ REFUSED = {
     "object field": (npy(header("[('a', '<f4'), ('b', '|O')]", "(1,)"), DATA), "pickle"),
     "bytes": (npy(header("'|S4'"), DATA), "string|text"),
     "unicode": (npy(header("'<U1'"), DATA), "string|text"),
-    "dates": (npy(header("'<M8[ns]'", "(3,)"), DATA), "date"),
     "long double": (npy(header("'<f16'", "(1,)"), DATA), "long double"),
     "void": (npy(header("'<V2'"), DATA), "raw_dtype"),
     "scalar": (npy(header(shape="()"), DATA), "scalar"),

@@ -32,7 +32,7 @@ py::list describe_file(const std::string& path, const Raw& raw, const std::share
                            "problem"_a = decode(info.problem), "shape"_a = py::tuple(py::cast(info.shape)),
                            "big_endian"_a = info.big_endian, "fortran_order"_a = info.fortran_order,
                            "offset"_a = info.offset, "compressed"_a = info.deflated.has_value(),
-                           "warning"_a = decode(scanned.warning)));
+                           "dates"_a = decode(info.dates), "warning"_a = decode(scanned.warning)));
   }
   return arrays;
 }
@@ -73,8 +73,10 @@ void bind_shards(py::module_& module) {
   py::class_<ShardSet, std::shared_ptr<ShardSet>>(module, "ShardSet")
       .def(py::init([](const std::vector<std::tuple<std::string, std::vector<std::string>, Raw>>& arrays,
                        std::optional<int> sample_axis, const py::dict& described,
-                       const std::shared_ptr<ObjectList>& objects) {
-             Source source{{}, sample_axis, {}, objects};
+                       const std::shared_ptr<ObjectList>& objects, const py::dict& readings,
+                       const std::vector<std::string>& statics) {
+             Source source{{},      sample_axis,           {},
+                           objects, to_readings(readings), {statics.begin(), statics.end()}};
              for (const auto& [name, paths, raw] : arrays) {
                source.arrays.push_back({name, paths, to_raw(raw)});
                if (described.contains(name))
@@ -83,7 +85,8 @@ void bind_shards(py::module_& module) {
              WithoutGil unlocked;
              return std::make_shared<ShardSet>(source, unlocked.poll());
            }),
-           "arrays"_a, "sample_axis"_a, "described"_a = py::dict(), "objects"_a = py::none())
+           "arrays"_a, "sample_axis"_a, "described"_a = py::dict(), "objects"_a = py::none(),
+           "readings"_a = py::dict(), "statics"_a = py::tuple())
       .def_property_readonly("warnings",
                              [](const ShardSet& shards) {
                                py::list warnings;

@@ -1,7 +1,7 @@
 // From the dataclasses of fastshard._files.formats.description to the core's twins of them.
 #include "descriptions.hpp"
 
-#include "fastshard/chunks/chunked_array.hpp"
+#include "fastshard/chunks/whole_array.hpp"
 #include "fastshard/store/chunk_costs.hpp"
 
 namespace fastshard::bindings {
@@ -65,7 +65,19 @@ chunks::Packing to_packing(py::handle given) {
   chunks::Packing packing{dtype_from(get<std::string>(given, "dtype")), get<double>(given, "scale"),
                           get<double>(given, "offset"), get<bool>(given, "single")};
   for (const py::handle value : given.attr("missing")) packing.missing.push_back(to_item(value));
+  packing.round = get<bool>(given, "round");
+  packing.mark = get<std::optional<std::int64_t>>(given, "mark");
+  packing.band_axis = get<int>(given, "band_axis");
+  for (const auto& [scale, offset] : get<std::vector<std::pair<double, double>>>(given, "bands"))
+    packing.bands.push_back({scale, offset});
   return packing;
+}
+
+FileReading to_file_reading(py::handle given) {
+  FileReading reading{{get<std::vector<int>>(given, "order"), get<std::uint64_t>(given, "reversed")}};
+  if (const py::object part = given.attr("packing"); !part.is_none()) reading.packing = to_packing(part);
+  reading.spacing = get<std::vector<double>>(given, "spacing");
+  return reading;
 }
 
 // The last holder may be a loader's thread, which must not wait for the GIL: Python may be exiting.
@@ -83,7 +95,6 @@ std::shared_ptr<Description> to_description(py::handle given, const std::string&
   described->path = to_path(given.attr("path"));
   described->version = get<decltype(described->version)>(given, "version");
   described->one_sample = get<bool>(given, "one_sample");
-  described->spacing = get<std::vector<double>>(given, "spacing");
   ArrayInfo& info = described->info;
   const DType type = dtype_from(get<std::string>(given, "dtype"));
   info.name = name;
@@ -96,9 +107,23 @@ std::shared_ptr<Description> to_description(py::handle given, const std::string&
   for (const py::handle part : given.attr("parts")) described->parts.push_back(to_path(part));
   if (const py::object part = given.attr("chunking"); !part.is_none())
     described->chunking = to_chunking(part);
-  if (const py::object part = given.attr("packing"); !part.is_none()) described->packing = to_packing(part);
   if (const py::object part = given.attr("memory"); !part.is_none()) described->memory = hold(part);
   return described;
+}
+
+// `read(part, offset, size)` gives stored bytes, with -1 for the array's own file.
+py::bytes read_described(py::handle given, std::vector<std::int64_t> sizes, const py::function& read) {
+  const chunks::ChunkedArray array(std::move(*to_description(given, "")), std::move(sizes));
+  const auto values =
+      chunks::read_whole(array, [&](std::int64_t part, std::span<const chunks::Range> ranges) {
+        for (const chunks::Range& range : ranges) {
+          const auto bytes = read(part, range.offset, range.target.size()).cast<std::string>();
+          if (bytes.size() != range.target.size())
+            throw FormatError(array.place() + " is truncated. Copy it again.");
+          std::ranges::copy(std::as_bytes(std::span(bytes)), range.target.begin());
+        }
+      });
+  return {reinterpret_cast<const char*>(values.data()), values.size()};
 }
 
 py::bytes decode_blosc(const py::bytes& stored, std::int64_t most) {
@@ -124,6 +149,20 @@ std::vector<DescribedArray> to_described(py::handle arrays) {
   return all;
 }
 
+std::map<std::string, std::vector<Reading>> to_readings(const py::dict& by_array) {
+  std::map<std::string, std::vector<Reading>> all;
+  for (const auto [name, readings] : by_array) {
+    for (const auto [key, files] : readings.cast<py::dict>()) {
+      Reading& reading = all[to_path(name)].emplace_back(Reading{to_path(key), {}});
+      py::handle last;  // Most files are read alike, and share one object.
+      for (const py::handle file : files)
+        reading.files.push_back(file.is(std::exchange(last, file)) ? reading.files.back()
+                                                                   : to_file_reading(file));
+    }
+  }
+  return all;
+}
+
 py::object chunk_shape(const Array& array) {
   if (array.segments.empty() || !array.segments[0].chunks || !array.segments[0].chunks->has_own_chunks())
     return py::none();
@@ -137,6 +176,7 @@ py::object chunk_shape(const Array& array) {
 }
 
 void bind_descriptions(py::module_& module) {
+  module.def("read_described", read_described, py::arg("described"), py::arg("sizes"), py::arg("read"));
   module.def("decode_blosc", decode_blosc, py::arg("stored"), py::arg("most"));
 }
 

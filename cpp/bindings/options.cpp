@@ -126,8 +126,9 @@ void read(py::handle from, std::optional<T>& value) {
   if (const py::object given = from.attr(#name); !given.is_none()) read(given, options.name);
 #define FASTSHARD_NAME_OPTION(Type, name, value) #name,
 
-Field to_field(const py::object& from) {
+Field to_field(const py::object& from, const py::object& blended = py::none()) {
   Field options;
+  if (!blended.is_none()) options.blended = std::make_shared<Field>(to_field(blended));
   FASTSHARD_FIELD_OPTIONS(FASTSHARD_READ_OPTION)
   if (py::isinstance<py::tuple>(from.attr("array"))) read(from.attr("array"), options.arrays);
   read(from.attr("static"), options.is_static);
@@ -164,7 +165,7 @@ Shape static_shape(const ShardSet& shards, const std::string& name) {
 void bind_options(py::module_& module) {
   using Names = std::vector<std::string>;
   py::class_<Field>(module, "Field")
-      .def(py::init(&to_field), py::arg("field"))
+      .def(py::init(&to_field), py::arg("field"), py::arg("blended") = py::none())
       .def_static("info", info_field, py::arg("what"))
       .def_static("positions", positions_field, py::arg("tokens"), py::arg("after"))
       .def_static("options", [] { return Names{FASTSHARD_FIELD_OPTIONS(FASTSHARD_NAME_OPTION) "static"}; });

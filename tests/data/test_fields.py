@@ -135,9 +135,9 @@ def test_half_precision_rounds_as_torch_does(tmp_path):
 
 def test_floats_saturate_into_integers(tmp_path):
     dataset = fs.Dataset(
-        save(tmp_path, np.array([[np.nan, -1e9, 1e9, -2.7, 2.7, np.inf]])), fs.Field(dtype="int8")
+        save(tmp_path, np.array([[np.nan, -1e9, 1e9, -2.7, 2.7, np.inf]])), fs.Field(dtype="int8", fill_nan=5)
     )
-    assert dataset[0].tolist() == [0, -128, 127, -2, 2, 127]
+    assert dataset[0].tolist() == [5, -128, 127, -2, 2, 127]
 
 
 @pytest.mark.usefixtures("instruction_set")
@@ -154,7 +154,12 @@ def test_saturation_at_every_limit(tmp_path, target):
     data[:, 0] = np.nan
     data[range(len(edges)), np.arange(len(edges)) % 70 + 1] = edges
     wanted = [[min(max(int(x), limits.min), limits.max) for x in row] for row in np.nan_to_num(data)]
-    assert whole(fs.Dataset(save(tmp_path, data), fs.Field(dtype=target))).numpy().tolist() == wanted
+    path = save(tmp_path, data)
+    assert whole(fs.Dataset(path, fs.Field(dtype=target, fill_nan=0))).numpy().tolist() == wanted
+    with pytest.raises(ValueError, match=r"NaN.*fill_nan"):
+        whole(fs.Dataset(path, fs.Field(dtype=target)))
+    numbers = fs.Dataset(np.nan_to_num(data), fs.Field(dtype=target))
+    assert whole(numbers).numpy().tolist() == wanted
 
 
 @pytest.mark.usefixtures("instruction_set")

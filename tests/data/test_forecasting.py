@@ -136,10 +136,10 @@ def test_patches_can_avoid_what_a_static_mask_marks(tmp_path):
     ]
 
 
-def test_static_files_whose_names_do_not_go_with_the_others_get_a_warning(tmp_path):
+def test_static_files_whose_names_do_not_go_with_the_others_are_refused(tmp_path):
     for name in ("x_oslo", "x_paris", "x_rome", "z_paris", "z_rome", "z_wien"):
         np.save(tmp_path / name, np.zeros((3 if name[0] == "x" else 4, 4)))
-    with pytest.warns(UserWarning, match="x_oslo.npy with .*z_paris.npy"):
+    with pytest.raises(fs.FormatError, match=r"x_oslo.npy with .*z_paris.npy"):
         fs.Dataset({key: tmp_path / f"{key}_*" for key in "xz"}, (fs.Field("x"), fs.Field("z", static=True)))
 
 
@@ -233,7 +233,6 @@ def test_training_by_index_warns_that_the_step_stays():
         (lambda: [fs.Field("x"), fs.Field("x", static=True)], None, "static in one field"),
         (lambda: [fs.Field("x"), fs.Field("three", static=True)], None, "in 3 files, and 'x' has rows in 2"),
         (lambda: [fs.Field("x"), fs.Field("uneven", static=True)], None, r"shape \(3, 4\).*but \(4, 4\)"),
-        (lambda: [fs.Field("x"), fs.Field("scalar", static=True)], None, r"shape \(1,\)"),
         (lambda: fs.Field("z", static=True), 2, "all fields are static"),
     ],
 )
@@ -241,7 +240,7 @@ def test_what_cannot_work_is_refused(fields, window, message):
     z = np.zeros((4, 4))
     source = {"x": [np.zeros((5, 4, 4))] * 2, "z": z, "three": [z] * 3, "uneven": [z, z[1:]]}
     with pytest.raises((TypeError, ValueError), match=message):
-        fs.Dataset({**source, "scalar": np.zeros(())}, fields(), window=window)
+        fs.Dataset(source, fields(), window=window)
 
 
 @pytest.mark.filterwarnings("error")

@@ -226,8 +226,9 @@ def test_staging_and_torch_s_workers_change_no_patch(tmp_path):
     wanted = list(fs.DataLoader(cut(tmp_path / "a", scenes, patches), 8, seed=0))
     data = cut(tmp_path / "b", scenes, patches, stage=tmp_path / "stage")
     assert_same(list(fs.DataLoader(data, 8, seed=0)), wanted)
-    assert_same(list(torch.utils.data.DataLoader(data, 8, num_workers=1)), wanted)
     assert_same(list(fs.IterableDataset(data, 8, seed=0)), wanted)
+    fixed = cut(tmp_path / "c", scenes, patches, stage=tmp_path / "stage", fixed=True)
+    assert_same(list(torch.utils.data.DataLoader(fixed, 8, num_workers=1)), wanted)
 
 
 def test_pickles_name_public_classes_and_give_the_same_patches(tmp_path):

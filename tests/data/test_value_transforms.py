@@ -9,8 +9,8 @@ from shards import save
 
 LOGS = {
     None: lambda x: x,
-    "natural": np.log,
-    "db": lambda x: 10 * np.log10(x),
+    "natural": lambda x: np.log(np.maximum(x, 0)),
+    "db": lambda x: 10 * np.log10(np.maximum(x, 0)),
     "signed": lambda x: np.sign(x) * np.log1p(abs(x)),
 }
 pytestmark = pytest.mark.filterwarnings("ignore:.*encountered in:RuntimeWarning")

@@ -49,11 +49,15 @@ def test_random_files(tmp_path, seed):
             variable.set_auto_maskandscale(False)
             variable[:] = stored[name] = random_values(rng, shape[:axes], dtype)
             variable.setncatts(random_packing(rng, dtype))
-    with xr.open_dataset(path) as expected:
+    with xr.open_dataset(path, decode_cf=False) as packed:
         for name, values in stored.items():
-            unpacked = expected[name].values
-            narrowed = unpacked.dtype.kind == "f" and values.dtype != "f8"
-            assert_reads(path, name, unpacked.astype("f4") if narrowed else unpacked, rng)
+            attributes = packed[name].attrs
+            if values.dtype.name in ("int32", "int64") and "scale_factor" in attributes:
+                attributes["scale_factor"] = np.float64(attributes["scale_factor"])  # Or xarray loses digits.
+            unpacked = xr.decode_cf(packed)[name].values
+            if unpacked.dtype.kind == "f":
+                unpacked = unpacked.astype(np.result_type(values.dtype, "f4"))
+            assert_reads(path, name, unpacked, rng)
             assert_equal(read_all(fs.Dataset(path, (fs.Field(name), fs.Index()), unpack=False)), values)
 
 
@@ -135,7 +139,7 @@ def test_a_variable_that_was_copied_without_its_dimensions(tmp_path):
     xr.Dataset({"v": (("t", "x"), values)}).to_netcdf(tmp_path / "a.nc", unlimited_dims="t")
     with h5py.File(tmp_path / "a.nc") as source, h5py.File(tmp_path / "b.nc", "w") as target:
         source.copy("v", target)
-    assert_equal(fs.Dataset(tmp_path / "b.nc")[3], values[3])
+    assert_equal(fs.Dataset(tmp_path / "b.nc")[3]["v"], values[3])
 
 
 @pytest.mark.parametrize("names", ["a", "ab"])

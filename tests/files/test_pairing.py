@@ -1,7 +1,8 @@
-"""Files that are paired wrongly, or read twice, get a warning. Those that are not get none."""
+"""Files are paired by name or refused, and those that are read twice get a warning."""
 
 import glob
 import os
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -39,39 +40,46 @@ BOTH = {"image": "x/**", "mask": "y/**"}
 @pytest.mark.parametrize(
     ("images", "masks", "pair"),
     [
-        (("x/{}_image", CITIES), ("y/{}_seg", CITIES), ("paris_image", "paris_north_seg")),
-        (("x/{}", TILES), ("y/{}_mask", TILES), ("t_1", "t_1_1_mask")),
         (("x/{}", [0, 1, 2, 4, 5, 6]), ("y/{:03}", [0, 1, 2, 3, 4, 6]), ("4", "003")),
         (("x/s1_{}", [0, 1, 2, 4]), ("y/s2_{}", [0, 1, 2, 3]), ("s1_4", "s2_3")),
         (("x/{}/ct", "abd"), ("y/{}/seg", "acd"), ("b/ct", "c/seg")),
         (("x/{}", range(5)), ("y/{}", range(5, 10)), ("0", "5")),
-        (("x/{}", ["paris_a_01", "paris_north_a_02"]), ("y/{}_seg", CITIES[:2]), ("a_01", "north_seg")),
     ],
 )
 def test_the_first_wrong_pair_is_named(capsys, images, masks, pair):
     put(*images)
     put(*masks)
-    with pytest.warns(
-        UserWarning, match=rf"'image' and 'mask' pair \S*{pair[0]}.npy with \S*{pair[1]}.npy.* list"
+    with pytest.raises(
+        fs.FormatError, match=rf"'image' and 'mask' pair \S*{pair[0]}.npy with \S*{pair[1]}.npy.* list"
     ):
         fs.Dataset(BOTH)
-    main(["inspect", "image=x/**", "mask=y/**"])
+    assert main(["inspect", "image=x/**", "mask=y/**"]) == 1
     assert f"{pair[1]}.npy, whose names do not go together" in capsys.readouterr().out
-    fs.Dataset(BOTH, fs.Field("image"))
+    assert main(["inspect", "image=x/**", "mask=y/**", "--as-stored", "names"]) == 0
+    assert len(fs.Dataset(BOTH, fs.Field("image"))) == len(fs.Dataset(BOTH, as_stored="names"))
 
 
-def test_wrong_pairs_of_unequal_lengths_and_in_archives():
+def test_pairs_of_unequal_lengths_and_in_archives():
     put("x/{}_image", CITIES, len)
     for city in CITIES:
-        np.savez(f"{city}_seg.npz", water=np.zeros(len(city)), cloud=np.zeros(len(city)))
-    with pytest.warns(UserWarning, match="paris_north_seg"):
-        fs.Dataset({"image": "x", "mask": "*.npz"})
+        np.savez(f"{city}_seg.npz", water=np.load(f"x/{city}_image.npy"), cloud=np.zeros(len(city)))
+    data = fs.Dataset({"image": "x", "mask": "*.npz"})
+    assert column(data, "image") == column(data, "mask.water")
+
+
+def test_names_that_say_more_than_the_sample():
+    put("x/{}", ["paris_a_01", "paris_north_a_02"])
+    put("y/{}_seg", CITIES[:2])
+    data = pickle.loads(pickle.dumps(fs.Dataset(BOTH)))
+    assert [Path(path).stem for path in data.files["mask"]] == ["paris_seg", "paris_north_seg"]
 
 
 @pytest.mark.parametrize(
     ("images", "masks", "keys"),
     [
         ("x/{}", "y/{}", CITIES),
+        ("x/{}_image", "y/{}_seg", CITIES),
+        ("x/{}", "y/{}_mask", TILES),
         ("x/image_{}", "y/Mask-{:04}", range(1, 13)),
         ("x/img{}", "y/seg{}", "abc"),
         ("x/{0}/s1_{0}_p", "y/{0}/s2_{0}_p", range(4)),
@@ -127,7 +135,7 @@ def test_lists_in_the_file_systems_order_are_not_the_users():
     order = np.random.default_rng(0).permutation(20)
     put("x/image_{}", order)
     masks = put("y/mask_{}", range(20))
-    with pytest.warns(UserWarning, match="file system's order"):
+    with pytest.raises(fs.FormatError, match="file system's order"):
         fs.Dataset({"image": glob.glob("x/*"), "mask": masks})
 
 

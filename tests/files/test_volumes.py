@@ -36,9 +36,8 @@ def test_random_nifti_files(tmp_path, seed):
         nibabel.save(kind(random_values(rng, shape, "f4" if scaled else dtype), np.eye(4), header), path)
     volumes = [nibabel.load(path).dataobj for path in paths]
     any_scaled = any((volume.slope, volume.inter) != (1, 0) for volume in volumes)
-    assert_reads(
-        paths, None, np.stack([np.asarray(v).astype("f4" if any_scaled else dtype) for v in volumes]), rng
-    )
+    unpacked = np.result_type(dtype, "f4") if any_scaled else dtype
+    assert_reads(paths, None, np.stack([np.asarray(v).astype(unpacked) for v in volumes]), rng)
     assert_equal(fs.Dataset(paths, unpack=False)[1], volumes[1].get_unscaled())
 
 

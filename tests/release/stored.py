@@ -69,14 +69,14 @@ def mix():
     return fs.Mix([random_patches(), scenes(fs.Tiles(10))], [2, 1], length=30)
 
 
-def weather(*names):
+def weather(*names, **options):
     fields = {
         "past": fs.Field(["t", "u", "v"], steps=0, vectors=fs.Vector(y="v", x="u", y_up=True)),
         "future": fs.Field("t", steps=fs.Range(1, 2), take={"W": slice(0, 4)}, resize=(6, 8)),
         "land": fs.Field("land", static=True),
         "step": fs.Info("step"),
     }
-    return fs.Dataset([f"{HERE}/{name}.nc" for name in names], fields, window=3)
+    return fs.Dataset([f"{HERE}/{name}.nc" for name in names], fields, window=3, **options)
 
 
 def iterable():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import fastshard as fs
 from release import pinned, routes, stored
 
 FOLDERS = {each: Path(__file__).parents[1] / "fixtures" / f"release-{each}" for each in ("0.1.0", "0.2.0")}
@@ -63,3 +64,30 @@ def test_no_flag_is_lost():
     for command, flags in pinned.flags():
         for answers in ANSWERS.values():
             assert set(flags) >= set(answers["flags"][command])
+
+
+def test_a_pickle_of_data_that_is_now_turned(monkeypatch):
+    monkeypatch.chdir(FOLDERS["0.2.0"])
+    name, released = "reversed latitude", ANSWERS["0.2.0"]["corrected pickles"]["reversed latitude"]
+    corrected = pinned.behaviour(name, stored.weather("weather_2", "reversed"))
+    assert pinned.behaviour(name, unpickled(name)) == corrected != released
+    assert pinned.behaviour(name, stored.weather("weather_2", "reversed", as_stored="grid")) == released
+
+
+def test_a_pickle_of_data_that_is_now_refused(monkeypatch):
+    monkeypatch.chdir(FOLDERS["0.2.0"])
+    with pytest.raises(fs.FormatError, match="gap"):
+        stored.weather("gap")
+    with pytest.warns(UserWarning, match="gap.*as_stored='time'"):
+        again = pickle.loads(pickle.dumps(unpickled("gap")))
+    assert pinned.behaviour("gap", again) == ANSWERS["0.2.0"]["corrected pickles"]["gap"]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_state_of_data_that_now_reads_differently_says_so(monkeypatch):
+    monkeypatch.chdir(FOLDERS["0.2.0"])
+    state, answer = ANSWERS["0.2.0"]["corrected states"]["reversed latitude"]
+    with pytest.warns(UserWarning, match="reads differently.*'t' is turned.*as_stored"):
+        assert stored.rest(stored.CORRECTED["reversed latitude"], state) != answer
+    as_before = stored.weather("weather_2", "reversed", as_stored=True)
+    assert stored.rest(lambda: fs.DataLoader(as_before, 1, seed=5), state) == answer

@@ -119,7 +119,7 @@ def test_pictures_and_volumes_are_scenes(run):
     volumes = [sample((9, 8, 7), "i2"), sample((6, 8, 5), "u1")]
     for number, volume in enumerate(volumes):
         nibabel.save(nibabel.Nifti1Image(volume, np.eye(4)), f"{number}.nii.gz")
-    assert "float32  (6 to 9, 8, 5 to 7)" in run("inspect *.nii.gz")
+    assert "int16  (6 to 9, 8, 5 to 7)" in run("inspect *.nii.gz")
     mean = np.concatenate([volume.ravel() for volume in volumes]).mean()
     assert run("stats *.nii.gz --json")["fields"]["0"]["mean"] == pytest.approx([mean])
 

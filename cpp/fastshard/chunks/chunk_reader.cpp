@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fastshard/chunks/unpack.hpp"
 #include "fastshard/codec/decoders.hpp"
 #include "fastshard/codec/scratch.hpp"
 
@@ -51,15 +52,10 @@ struct Copies {
 thread_local ChunkWalk thread_walk;
 thread_local Copies thread_copies;
 
-std::int64_t count_of(std::span<const Selection> box) {
-  std::int64_t count = 1;
-  for (const Selection& axis : box) count *= axis.count;
-  return count;
-}
-
 bool has_layout_of(const ArrayInfo& info, std::span<const Selection> box) {
   for (std::size_t axis = 0; axis < box.size(); ++axis) {
-    if (box[axis].count > 1 && info.strides[axis] != box[axis].step * info.item_size) return false;
+    const Selection& own = box[axis];
+    if (own.count > 1 && (own.reversed || info.strides[axis] != own.step * info.item_size)) return false;
   }
   return info.offset == 0;
 }
@@ -172,12 +168,17 @@ void ChunkReader::read(std::span<const Selection> box, std::byte* out) const {
   gather(box, stored.data());
   // A run of a file also holds other arrays' elements, at any alignment, so it cannot be swapped whole.
   if (!array_.has_own_chunks()) codec::swap_bytes(stored, swap_size(info));
-  if (packing) unpack(*packing, info.dtype.value_or(DType::uint8), stored.data(), out, count);
+  try {
+    if (packing) unpack(*packing, info.dtype.value_or(DType::uint8), box, stored.data(), out);
+  } catch (const FormatError& error) {
+    throw FormatError(concat(array_.place(), ": ", error.what(), '.'));
+  }
   scratch.trim();
 }
 
 ChunkReader::InPlace ChunkReader::find(std::span<const Selection> box) const {
-  if (array_.description().packing || !array_.has_own_chunks()) return {};
+  const Description& description = array_.description();
+  if (description.packing || description.turn.reversed != 0 || !array_.has_own_chunks()) return {};
   ChunkWalk& walk = thread_walk;
   walk.start(array_, box);
   if (walk.count_chunks() > 1 || (walk.whole_chunks() && !keep_)) return {};

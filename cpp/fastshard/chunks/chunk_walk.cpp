@@ -31,7 +31,7 @@ void ChunkWalk::start(const ChunkedArray& array, std::span<const Selection> box)
     const std::int64_t to = wanted.step * info.item_size;
     axes_[axis].first = axes_[axis].at = overlaps_.size();
     for (std::int64_t i = 0; i < wanted.count;) {
-      const std::int64_t at = wanted.start + (wanted.picks != nullptr ? wanted.picks[i] : i);
+      const std::int64_t at = wanted.index(i);
       if (at < 0 || at >= info.shape[axis]) throw std::logic_error("A box lies outside its array.");
       const std::int64_t in_piece = at % chunking.piece[axis];
       const std::int64_t in_chunk = in_piece % chunking.chunk[axis];
@@ -42,8 +42,8 @@ void ChunkWalk::start(const ChunkedArray& array, std::span<const Selection> box)
       overlaps_.push_back(
           {at / chunking.piece[axis] * piece_step + in_piece / chunking.chunk[axis] * chunk_step,
            in_chunk * info.strides[axis],
-           i * to,
-           {count, spacing * info.strides[axis], to}});
+           (wanted.reversed ? wanted.count - 1 - i : i) * to,
+           {count, spacing * info.strides[axis], wanted.reversed ? -to : to}});
       i += count;
     }
     axes_[axis].end = overlaps_.size();

@@ -11,7 +11,16 @@ struct Selection {
   std::int64_t count = 0;
   const std::int64_t* picks = nullptr;  // Rising offsets from the start; null for 0, 1, 2, ...
   std::int64_t step = 0;                // Elements from each to the next, where they are put.
+  bool reversed = false;                // They are put from the last to the first.
+
+  std::int64_t index(std::int64_t entry) const { return start + (picks != nullptr ? picks[entry] : entry); }
 };
+
+inline std::int64_t count_of(std::span<const Selection> box) {
+  std::int64_t count = 1;
+  for (const Selection& axis : box) count *= axis.count;
+  return count;
+}
 
 // Goes through the parts of chunks that are selected. It can be used again, and then allocates nothing.
 class ChunkWalk {

@@ -61,7 +61,7 @@ ChunkedArray::ChunkedArray(Description description, std::vector<std::int64_t> si
   check_extent(description_, sizes_.at(0));
   try {
     require(sizes_.size() == description_.parts.size() + 1 && element_count(info().shape) > 0, "shape");
-    if (info().shape.empty()) {  // A scalar is read as a row of one.
+    if (is_scalar_) {
       if (description_.chunking) description_.chunking->piece = description_.chunking->chunk = {1};
       description_.info.shape = {1};
       description_.info.strides = {info().item_size};
@@ -70,6 +70,8 @@ ChunkedArray::ChunkedArray(Description description, std::vector<std::int64_t> si
     if (description_.packing && (is_complex(type) || type == DType::float16 || type == DType::bfloat16)) {
       throw FormatError(concat(name_of(type), " values are not unpacked. Pass unpack=False"));
     }
+    if (const std::optional<Packing>& packing = description_.packing; packing && !packing->bands.empty())
+      require(std::ssize(packing->bands) == info().shape.at(packing->band_axis), "scale");
     if (description_.chunking) {
       chunking_ = std::move(*description_.chunking);
       description_.chunking.reset();
@@ -158,6 +160,8 @@ void ChunkedArray::check_table() const {
 DType ChunkedArray::dtype() const {
   return description_.packing ? description_.packing->unpacked : info().dtype.value_or(DType::uint8);
 }
+
+std::string ChunkedArray::place() const { return place_of(description_, description_.path); }
 
 std::int64_t ChunkedArray::written_chunks() const {
   if (!has_own_chunks()) return element_count(pieces_);

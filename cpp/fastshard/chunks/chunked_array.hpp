@@ -25,8 +25,10 @@ class ChunkedArray {
   const Description& description() const { return description_; }
   const ArrayInfo& info() const { return description_.info; }
   const Chunking& chunking() const { return chunking_; }
-  std::uint64_t id() const { return id_; }  // Unique in this process.
-  DType dtype() const;                      // Once unpacked.
+  std::uint64_t id() const { return id_; }       // Unique in this process.
+  DType dtype() const;                           // Once unpacked.
+  std::string place() const;                     // Its file and name, for messages.
+  bool is_scalar() const { return is_scalar_; }  // Its shape is then (1,).
   bool has_own_chunks() const { return steps_.empty(); }
   const Shape& pieces() const { return pieces_; }  // Along each axis.
   const Shape& chunks() const { return chunks_; }  // Along each axis of a piece.
@@ -48,6 +50,7 @@ class ChunkedArray {
   Chunking chunking_;
   std::vector<std::int64_t> sizes_;
   std::uint64_t id_;
+  bool is_scalar_ = description_.info.shape.empty();
   Shape pieces_;
   Shape chunks_;
   std::int64_t chunks_in_piece_ = 1;

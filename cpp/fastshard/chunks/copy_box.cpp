@@ -65,45 +65,6 @@ void copy_runs(const std::byte* from, std::byte* to, std::span<const CopyAxis> a
   copy_plane<0>(from, to, rows, columns, size);
 }
 
-template <class T>
-T load(const std::byte* bytes) {
-  T value;
-  std::memcpy(&value, bytes, sizeof value);
-  return value;
-}
-
-template <class Stored, class Work, class Value>
-void unpack_as(const Packing& packing, const std::byte* __restrict from, std::byte* __restrict to,
-               std::int64_t count) {
-  const auto scale = static_cast<Work>(packing.scale);
-  const auto offset = static_cast<Work>(packing.offset);
-  for (std::int64_t i = 0; i < count; ++i) {
-    const auto value =
-        static_cast<Value>(static_cast<Work>(load<Stored>(from + i * sizeof(Stored))) * scale + offset);
-    std::memcpy(to + i * sizeof value, &value, sizeof value);
-  }
-  for (const Item& item : packing.missing) {
-    const auto missing = load<Stored>(item.data());
-    for (std::int64_t i = 0; i < count; ++i) {
-      auto value = load<Value>(to + i * sizeof(Value));
-      value = load<Stored>(from + i * sizeof(Stored)) == missing ? static_cast<Value>(NAN) : value;
-      std::memcpy(to + i * sizeof value, &value, sizeof value);
-    }
-  }
-}
-
-template <class Stored>
-void unpack_from(const Packing& packing, const std::byte* from, std::byte* to, std::int64_t count) {
-  constexpr std::int64_t run = 2048;  // Both passes over it hit the L1 cache.
-  const bool wide = packing.unpacked == DType::float64;
-  const auto convert = wide             ? unpack_as<Stored, double, double>
-                       : packing.single ? unpack_as<Stored, float, float>
-                                        : unpack_as<Stored, double, float>;
-  for (std::int64_t i = 0; i < count; i += run) {
-    convert(packing, from + i * sizeof(Stored), to + i * (wide ? 8 : 4), std::min(run, count - i));
-  }
-}
-
 }  // namespace
 
 void copy_box(const std::byte* from, std::byte* to, std::span<CopyAxis> axes, std::int64_t item_size) {
@@ -125,31 +86,6 @@ void copy_box(const std::byte* from, std::byte* to, std::span<CopyAxis> axes, st
               outer.back());
   }
   copy_runs(from, to, axes.first(count), item_size);
-}
-
-void unpack(const Packing& packing, DType type, const std::byte* from, std::byte* to, std::int64_t count) {
-  switch (type) {
-    case DType::int8:
-      return unpack_from<std::int8_t>(packing, from, to, count);
-    case DType::int16:
-      return unpack_from<std::int16_t>(packing, from, to, count);
-    case DType::int32:
-      return unpack_from<std::int32_t>(packing, from, to, count);
-    case DType::int64:
-      return unpack_from<std::int64_t>(packing, from, to, count);
-    case DType::uint16:
-      return unpack_from<std::uint16_t>(packing, from, to, count);
-    case DType::uint32:
-      return unpack_from<std::uint32_t>(packing, from, to, count);
-    case DType::uint64:
-      return unpack_from<std::uint64_t>(packing, from, to, count);
-    case DType::float32:
-      return unpack_from<float>(packing, from, to, count);
-    case DType::float64:
-      return unpack_from<double>(packing, from, to, count);
-    default:
-      return unpack_from<std::uint8_t>(packing, from, to, count);
-  }
 }
 
 }  // namespace fastshard::chunks

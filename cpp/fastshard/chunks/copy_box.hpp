@@ -13,7 +13,4 @@ struct CopyAxis {
 // Copies between any two layouts. The target's fastest axis comes last. It rearranges `axes`.
 void copy_box(const std::byte* from, std::byte* to, std::span<CopyAxis> axes, std::int64_t item_size);
 
-// Stored elements of `type`, in this machine's byte order, to their values.
-void unpack(const Packing& packing, DType type, const std::byte* from, std::byte* to, std::int64_t count);
-
 }  // namespace fastshard::chunks

@@ -14,13 +14,31 @@ using codec::Bytes;
 using codec::Room;
 using Item = std::array<std::byte, 16>;  // One element, in this machine's byte order.
 
+struct Calibration {
+  double scale = 1;
+  double offset = -0.0;
+};
+
 // A value is stored * scale + offset, or NaN where the stored one is among `missing`.
 struct Packing {
-  DType unpacked = DType::float32;  // Or float64.
+  DType unpacked = DType::float32;  // Or float64; or, rounded, a signed integer of 16 bits or more.
   double scale = 1;
   double offset = -0.0;  // Adding this changes no bit.
   bool single = false;   // The format's usual reader computes in float32.
   std::vector<Item> missing = {};
+  bool round = false;                     // Floats are rounded too.
+  std::optional<std::int64_t> mark = {};  // An integer's NaN. Without one, a missing value is an error.
+  std::vector<Calibration> bands = {};    // In place of scale and offset: one for each index of an axis.
+  int band_axis = 0;
+};
+
+// How an array is seen, by a change of strides and indices alone.
+struct Turn {
+  std::vector<int> order = {};  // The stored axes, as they are to come. Empty for the stored order.
+  std::uint64_t reversed = 0;   // A bit for each stored axis that is to run backwards.
+
+  int stored_axis(int axis) const { return order.empty() || axis < 0 ? axis : order[axis]; }
+  bool reverses(int stored) const { return (reversed >> stored & 1) != 0; }
 };
 
 // The pieces that were written. All columns have a row for each, or are empty.
@@ -58,7 +76,7 @@ struct Description {
   std::vector<std::string> parts = {};           // Further files that hold pieces.
   std::shared_ptr<const std::byte> memory = {};  // The first element, if there is no file.
   bool one_sample = false;                       // It has no sample axis.
-  std::vector<double> spacing = {};              // As a Segment's, for the axes of `info`.
+  Turn turn = {};
 };
 
 }  // namespace fastshard::chunks

@@ -28,7 +28,8 @@ struct ArrayInfo {
   std::optional<DType> dtype;  // Absent if the array cannot be loaded, and then `problem` says why.
   std::string problem;
   std::int64_t item_size = 0;
-  bool opaque = false;  // Untyped bytes, such as V2, to which the user may give a type.
+  bool opaque = false;     // Untyped bytes, such as V2, to which the user may give a type.
+  std::string dates = {};  // NumPy's type, such as M8[ns], if its int64 elements are dates or durations.
   bool big_endian = false;
   bool fortran_order = false;
   Shape shape;

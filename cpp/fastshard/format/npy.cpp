@@ -93,12 +93,11 @@ ArrayInfo parse_type(std::string_view descr) {
     bad_header(concat("unknown type '", shown, "'"));
   }
   info.item_size = std::int64_t{size} * (kind == 'U' ? 4 : 1);
-  info.dtype = numeric_type(kind, size);
+  info.dtype = numeric_type(is_time ? 'i' : kind, size);
+  if (is_time) info.dates = code.substr(0, 40);
   if (info.dtype) return info;
   if (kind == 'S' || kind == 'U' || kind == 'a') {
     info.problem = concat("it holds strings ('", shown, "'), not numbers. Encode them as integers");
-  } else if (is_time) {
-    info.problem = concat("it holds dates or durations ('", shown, "'). Save them with .view('int64')");
   } else if (kind == 'V' || (kind == 'f' && size == 1)) {
     info.opaque = true;
     info.problem = concat("it holds untyped bytes ('", shown, "'). Name the type with raw_dtype",

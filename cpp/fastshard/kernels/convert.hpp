@@ -182,6 +182,18 @@ FASTSHARD_INLINE bool saturate_by_int32(const double* values, std::int32_t* resu
   return true;
 }
 
+FASTSHARD_INLINE bool has_nan(const double* values, std::int64_t count) {
+  constexpr std::int64_t lanes = float_lanes / 2;
+  Vector<std::int64_t> found{};
+  for (std::int64_t i = 0; i < count; i += lanes) {
+    const auto value = load<Vector<double>>(values + i);
+    found |= value != value;  // NOLINT(misc-redundant-expression)
+  }
+  std::int64_t any = 0;
+  for (std::int64_t lane = 0; lane < lanes; ++lane) any |= found[lane];
+  return any != 0;
+}
+
 template <class To>
 void saturate_kernel(const ConvertArgs& args) {
   constexpr std::int64_t piece = 512;
@@ -205,6 +217,7 @@ void saturate_kernel(const ConvertArgs& args) {
       first.parameters = static_cast<const double*>(args.parameters) + (args.spacing > 1 ? column : 0);
       args.to_double(first);
       store(values + count, Vector<double>{});
+      if (args.nan_error != nullptr && has_nan(values, count)) refuse_nan(args.nan_error);
       second.target = args.target + (row * args.columns + column) * sizeof(To);
       if (saturate_by_int32<To>(values, integers, count)) {
         wrap_kernel<std::conditional_t<sizeof(To) == 8, std::int32_t, std::uint32_t>, Unsigned<sizeof(To)>>(

@@ -9,6 +9,8 @@ namespace fastshard {
 // Each is target.cpp, compiled with other flags.
 extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels, neon_kernels;
 
+void refuse_nan(const char* message) { refuse(message); }
+
 std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> found;
 #if defined(__x86_64__)

@@ -74,7 +74,7 @@ FASTSHARD_INLINE Vector<Real> log_of_normal(Vector<Real> x, Vector<Real> shift) 
   return (exponent + shift) * static_cast<Real>(ln2) + s * series;
 }
 
-// Within 4 units in the last place. Gives -inf for zero, and NaN for negative numbers.
+// Within 4 units in the last place. Gives -inf for zero and for negative numbers, which a clip can catch.
 template <class Real>
 FASTSHARD_INLINE Vector<Real> logarithm(Vector<Real> x) {
   using Reals = Vector<Real>;
@@ -93,7 +93,7 @@ FASTSHARD_INLINE Vector<Real> logarithm(Vector<Real> x) {
   const Reals factor = x < smallest ? splat<Real>(0x1p54) : splat<Real>(1);
   Reals result = log_of_normal<Real>(x * factor, x < smallest ? splat<Real>(-54) : Reals{});
   result = x > 0 ? result : splat<Real>(__builtin_nan(""));
-  result = x == 0 ? splat(-infinity) : result;
+  result = x <= 0 ? splat(-infinity) : result;
   return x == infinity ? x : result;
 }
 

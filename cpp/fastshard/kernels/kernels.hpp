@@ -68,7 +68,10 @@ struct ConvertArgs {
 
   Seam* seam;  // If given, rows of a line or more are written past the caches.
   Lookahead* lookahead;
+  const char* nan_error = nullptr;  // What a saturating kernel throws at a NaN. Without it, NaN gives 0.
 };
+
+[[noreturn]] void refuse_nan(const char* message);
 
 // A fixed rearrangement of bytes, applied to each row. Every 16 bytes of output are the union of `loads`
 // byte shuffles; the last 16 overlap the ones before.

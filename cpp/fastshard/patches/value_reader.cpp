@@ -31,6 +31,9 @@ std::span<const FileInfo> parts_of(const Segment& segment, const ShardSet& shard
 std::string packing_text(const chunks::Packing& packing) {
   std::string text =
       concat(std::bit_cast<std::uint64_t>(packing.scale), ' ', std::bit_cast<std::uint64_t>(packing.offset));
+  for (const auto [scale, offset] : packing.bands)
+    text += concat(' ', std::bit_cast<std::uint64_t>(scale), ' ', std::bit_cast<std::uint64_t>(offset));
+  if (packing.round) text += " rounded";
   for (const chunks::Item& item : packing.missing)
     text.append(reinterpret_cast<const char*>(item.data()), item.size());
   return text;
@@ -47,8 +50,9 @@ ValueReader::ValueReader(const Scenes& scenes, const std::string& array, const s
       extent_(array_.axes().extents) {
   if (values.empty()) refuse(argument, " needs at least one value.");
   if (std::ranges::all_of(cut_, [](int cut) { return cut < 0; })) {
-    refuse(argument, " names the array '", array, "', which has none of the axes that are cut, ",
-           scenes.layouts().patch().letters, ". Name another, or give its layout.");
+    refuse(argument, " names the array '", array_.array().name,
+           "', which has none of the axes that are cut, ", scenes.layouts().patch().letters,
+           ". Name another, or give its layout.");
   }
   if (channel) choose_channel(*channel, argument);
   depth_ = array_.steps();
@@ -88,6 +92,8 @@ std::optional<std::string> ValueReader::identity() const {
     if (segment.chunks) {
       const chunks::Description& stored = segment.chunks->description();
       digest = digest_of(concat(segment.sample_axis, stored.info.shape), digest);
+      digest = digest_of(
+          concat(stored.turn.reversed, Shape(stored.turn.order.begin(), stored.turn.order.end())), digest);
       if (stored.packing) digest = digest_of(packing_text(*stored.packing), digest);
     }
     const FileInfo& file = scenes_.files().shards().files()[segment.file];

@@ -45,8 +45,7 @@ std::vector<Footprint> footprints_of(const Dataset& dataset) {
   return footprints;
 }
 
-Coverage::Coverage(const View& view, std::span<const Dataset* const> drawn)
-    : view_(view.drawn({})) {
+Coverage::Coverage(const View& view, std::span<const Dataset* const> drawn) : view_(view.drawn({})) {
   std::map<const Dataset*, bool> is_drawn;
   for (const Dataset* dataset : drawn) is_drawn[dataset] = true;
   std::map<const Dataset*, std::int64_t> firsts;

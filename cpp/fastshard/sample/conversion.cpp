@@ -182,6 +182,7 @@ Conversion::Conversion(DType from, DType to, const std::vector<Scaling>& scaling
   } else if (stages_.empty() || builder.type != to || !plain) {
     builder.normalise(to, scaling);
   }
+  if (stages_.back().to_double != nullptr) stages_.back().nan_error = rules.nan_error;
 }
 
 std::int64_t Conversion::table_bytes() const {

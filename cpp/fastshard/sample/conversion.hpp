@@ -51,6 +51,7 @@ class Conversion {
     std::int64_t spacing = 1;
     std::int64_t channel_bytes = 0;  // From one channel's parameters to the next one's.
     std::int64_t column_bytes = 0;
+    std::string nan_error = {};
 
     void run(ConvertArgs& args, std::int64_t channel, std::int64_t column) const {
       args.column_stride = column_stride;
@@ -58,6 +59,7 @@ class Conversion {
       args.parameters = parameters.data() + channel * channel_bytes + column * column_bytes;
       args.spacing = spacing;
       args.to_double = to_double;
+      args.nan_error = nan_error.empty() ? nullptr : nan_error.c_str();
       kernel(args);
     }
     bool operator==(const Stage&) const = default;

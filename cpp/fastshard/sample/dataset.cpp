@@ -57,6 +57,7 @@ void Dataset::add_outputs() {
     if (field.info != Info::none) continue;
     const FieldLayout& layout = output.layout.emplace(layout_of(field, label_of(field, outputs_.size() - 1)));
     output.type = layout.type();
+    if (field.blended) output.blended = layout_of(*field.blended, layout.label);
     if (layout.drawn_steps && std::ranges::count(step_ranges_, *layout.drawn_steps) == 0)
       step_ranges_.push_back(*layout.drawn_steps);
     const std::pair rank{std::ssize(layout.spatial_axes()), layout.augment};

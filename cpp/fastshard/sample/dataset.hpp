@@ -24,8 +24,9 @@ class Dataset {
  public:
   struct Output {
     Info info = Info::none;
-    std::optional<FieldLayout> layout = {};  // For stored data.
-    TensorType type = {};                    // Without augmentation.
+    std::optional<FieldLayout> layout = {};   // For stored data.
+    TensorType type = {};                     // Without augmentation.
+    std::optional<FieldLayout> blended = {};  // That of Field::blended.
   };
 
   Dataset(std::shared_ptr<const ShardSet> shards, DatasetOptions options);

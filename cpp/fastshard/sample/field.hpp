@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -122,6 +123,8 @@ struct Field {
       false;  // The array has no sample axis. There is one for the dataset, or one for each file.
   // Gives each token's position, from 0 again after each such token. Only `array` and `steps` apply.
   std::optional<std::int64_t> positions_after = {};
+  // Takes its place under an augmentation that warps, so that no missing value is blended. It has its type.
+  std::shared_ptr<const Field> blended = {};
 };
 
 struct TensorType {

@@ -1,5 +1,6 @@
 #include "fastshard/sample/field_arrays.hpp"
 
+#include "fastshard/chunks/chunked_array.hpp"
 #include "fastshard/sample/row_axes.hpp"
 
 namespace fastshard {
@@ -12,9 +13,12 @@ std::vector<T> in_stored_order(std::vector<T> values, int sample_axis) {
   return values;
 }
 
+// A chunked one's only element is its row.
+bool is_scalar(const Segment& segment) { return segment.chunks && segment.chunks->is_scalar(); }
+
 // All of a file's array as one row.
 Segment as_one_row(Segment segment, std::int64_t item_size) {
-  if (segment.sample_axis < 0) return segment;
+  if (segment.sample_axis < 0 || is_scalar(segment)) return segment;
   segment.shape = stored_shape(segment);
   if (!segment.spacing.empty()) {
     segment.spacing = in_stored_order(segment.spacing, segment.sample_axis);
@@ -53,11 +57,7 @@ Array without_sample_axis(const Array& stored, const ShardSet& shards) {
   return array;
 }
 
-void check_readable(const Array& array, const ShardSet& shards, bool is_static) {
-  if (is_static && array.problem.find("holds a scalar") != std::string::npos) {
-    throw FormatError(concat("The static array '", array.name,
-                             "' is a scalar, and needs an axis. Save it with the shape (1,)."));
-  }
+void check_readable(const Array& array, const ShardSet& shards) {
   if (!array.problem.empty())
     throw FormatError(array.problem +
                       (shards.arrays().size() > 1 ? " Or leave this array out with fields." : ""));
@@ -83,12 +83,15 @@ const Array& array_served(const Array& fixed, std::span<const Array* const> arra
 }  // namespace
 
 std::string label_of(const Field& field, std::size_t number) {
-  if (field.arrays.size() > 1) return concat("Field ", number, " ('", field.arrays[0], "', ...)");
-  const std::string& name = field.arrays.empty() ? field.array : field.arrays[0];
+  const std::string& key = field.arrays.empty() ? field.array : field.arrays[0];
+  const std::string name = key.substr(0, key.find('\0'));
+  if (field.arrays.size() > 1) return concat("Field ", number, " ('", name, "', ...)");
   return concat("Field ", number, name.empty() ? "" : concat(" ('", name, "')"));
 }
 
-Shape stored_shape(const Segment& segment) { return in_stored_order(segment.shape, segment.sample_axis); }
+Shape stored_shape(const Segment& segment) {
+  return is_scalar(segment) ? Shape{} : in_stored_order(segment.shape, segment.sample_axis);
+}
 
 FieldArrays::FieldArrays(const ShardSet& shards, const std::vector<Field>& fields) : shards_(shards) {
   std::map<const Array*, bool> seen;
@@ -96,7 +99,9 @@ FieldArrays::FieldArrays(const ShardSet& shards, const std::vector<Field>& field
   for (std::size_t number = 0; number < fields.size(); ++number) {
     const Field& field = fields[number];
     if (field.info != Info::none) continue;
-    for (const Array* array : of(field, label_of(field, number))) {
+    std::vector<const Array*> arrays = of(field, label_of(field, number));
+    if (field.blended) std::ranges::copy(of(*field.blended, ""), std::back_inserter(arrays));
+    for (const Array* array : arrays) {
       const auto [entry, first] = seen.try_emplace(array, field.is_static);
       if (entry->second != field.is_static) {
         refuse("The array '", array->name,
@@ -106,8 +111,8 @@ FieldArrays::FieldArrays(const ShardSet& shards, const std::vector<Field>& field
     }
   }
   if (seen.empty()) read_.push_back(shards.arrays().data());
-  for (const Array* array : read_) check_readable(*array, shards, false);
-  for (const Array* array : fixed) check_readable(*array, shards, true);
+  for (const Array* array : read_) check_readable(*array, shards);
+  for (const Array* array : fixed) check_readable(*array, shards);
   if (!fixed.empty()) add_statics(std::move(fixed));
 }
 
@@ -115,7 +120,7 @@ FieldArrays::FieldArrays(const ShardSet& shards, const std::vector<Field>& field
 void FieldArrays::add_statics(std::vector<const Array*> stored) {
   std::ranges::stable_sort(stored, std::greater{}, [](const Array* array) { return array->segments.size(); });
   for (const Array* each : stored) {
-    Array& array = statics_.emplace(each->name, without_sample_axis(*each, shards_)).first->second;
+    Array& array = statics_[each->name][each->key] = without_sample_axis(*each, shards_);
     if (!read_.empty() && array.segments.size() > 1) {
       array.rows = array_served(array, read_).rows;
     } else if (!read_.empty()) {
@@ -123,12 +128,16 @@ void FieldArrays::add_statics(std::vector<const Array*> stored) {
       array.rows.append(read_[0]->rows.total());
     }
     read_.push_back(&array);
+    for (const Array* further : shards_.readings_of(each->name))  // Focus and Avoid may ask for any.
+      statics_[each->name]
+          .try_emplace(further->key, without_sample_axis(*further, shards_))
+          .first->second.rows = array.rows;
   }
 }
 
 const Array& FieldArrays::find(const std::string& name, std::string_view argument) const {
   const Array& stored = find_array(shards_, name, argument);
-  return is_static(stored) ? statics_.at(stored.name) : stored;
+  return is_static(stored) ? statics_.at(stored.name).at(stored.key) : stored;
 }
 
 std::vector<const Array*> FieldArrays::of(const Field& field, std::string_view label) const {

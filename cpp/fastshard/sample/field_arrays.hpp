@@ -33,7 +33,7 @@ class FieldArrays {
   void add_statics(std::vector<const Array*> stored);
 
   const ShardSet& shards_;
-  std::map<std::string, Array> statics_;
+  std::map<std::string, std::map<std::string, Array>> statics_;  // By name and key.
   std::vector<const Array*> read_;
 };
 

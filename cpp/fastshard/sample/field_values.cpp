@@ -203,6 +203,11 @@ void resolve_values(const Field& field, FieldLayout& layout) {
     layout.pad.value = *field.fill_nan;
   layout.scaling = scaling_of(field, layout);
   layout.output = output_type(field, layout);
+  if (is_integral(layout.output)) {
+    layout.rules.nan_error =
+        concat(layout.label, " met a NaN or a missing value, which dtype ", name_of(layout.output),
+               " cannot hold. Say what is to stand for it with fill_nan, or use a float type.");
+  }
   if (!layout.vectors.empty() && needs_integer_vectors(layout.stored, layout.output)) mark_components(layout);
   layout.padded_type = padded_type_of(layout);
   const bool scaled = !field.mean.empty() || !field.std.empty() || field.log != Log::none || field.jitter;

@@ -147,6 +147,7 @@ Regions::Regions(const Dataset& dataset, const Augment& augment)
   std::vector<Dataset::Output> outputs = dataset.outputs();
   std::vector<FieldLayout*> layouts;
   for (Dataset::Output& output : outputs) {
+    if (output.blended && augment.warps()) output.layout = output.blended;
     if (output.layout) layouts.push_back(&*output.layout);
     rule_.random = rule_.random || output.info == Info::seed;
   }

@@ -36,6 +36,7 @@ void check_size(const PatchSize& size) {
 const Array& find_array(const ShardSet& shards, const std::string& name, std::string_view argument) {
   if (name.empty() && shards.arrays().size() == 1) return shards.arrays()[0];
   if (const Array* found = shards.find(name)) return *found;
+  if (const Array* further = shards.reading(name)) return *further;
   std::string names;
   for (const Array& array : shards.arrays()) names += concat(names.empty() ? "'" : ", '", array.name, "'");
   if (name.empty()) refuse(argument, " must name one of the arrays ", names, '.');

@@ -5,6 +5,7 @@
 #include <limits>
 #include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace fastshard {
@@ -17,6 +18,7 @@ struct ValueRules {
   std::map<std::int64_t, std::int64_t> remap = {};
   Log log = Log::none;
   bool round = false;  // The input is float32 that was blended from integers, and is to be integers again.
+  std::string nan_error = {};  // For a NaN on its way to an integer.
 };
 
 // For one channel: out = (clamp(log(remap(in is NaN or nodata ? fill : in)), low, high) - mean) * scale

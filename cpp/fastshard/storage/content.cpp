@@ -1,7 +1,6 @@
 #include "fastshard/storage/content.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <future>
 
 #include "fastshard/sampling/random.hpp"
@@ -121,18 +120,6 @@ std::vector<std::uint64_t> stored_digests(const std::vector<std::vector<PlacedDe
   for (std::size_t at = 0; at < found.size(); ++at)
     digests[at / probes_per_array] = derive_key(digests[at / probes_per_array], found[at]);
   return digests;
-}
-
-std::uint64_t packing_digest(std::span<const PlacedDescription> array) {
-  std::uint64_t digest = 0;
-  for (const PlacedDescription& placed : array) {
-    const chunks::Packing packing = placed.description->packing.value_or(chunks::Packing{});
-    for (const double figure : {packing.scale, packing.offset + 0.0})
-      digest = derive_key(digest, std::bit_cast<std::uint64_t>(figure));
-    for (const chunks::Item& item : packing.missing)
-      digest = digest_of({reinterpret_cast<const char*>(item.data()), item.size()}, digest);
-  }
-  return digest;
 }
 
 }  // namespace fastshard

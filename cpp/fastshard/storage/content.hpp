@@ -20,7 +20,5 @@ struct PlacedDescription {
 // For each array, of a few KiB of its stored bytes, from places that are spread over it.
 std::vector<std::uint64_t> stored_digests(const std::vector<std::vector<PlacedDescription>>& arrays,
                                           const Poll& poll);
-// Of what turns an array's stored values into its true ones.
-std::uint64_t packing_digest(std::span<const PlacedDescription> array);
 
 }  // namespace fastshard

@@ -2,26 +2,12 @@
 
 #include <cerrno>
 
-#include "fastshard/chunks/chunked_array.hpp"
 #include "fastshard/storage/content.hpp"
-#include "fastshard/storage/segments.hpp"
 
 namespace fastshard {
-namespace {
-
-std::vector<double> with_rows_first(std::vector<double> spacing, int sample_axis) {
-  if (spacing.empty()) return spacing;
-  if (sample_axis < 0) spacing.insert(spacing.begin(), 0);
-  if (sample_axis > 0)
-    std::rotate(spacing.begin(), spacing.begin() + sample_axis, spacing.begin() + sample_axis + 1);
-  return spacing;
-}
-
-}  // namespace
 
 DescribedFiles::DescribedFiles(const std::vector<DescribedArray>& arrays, std::vector<FileInfo>& files,
-                               const Poll& poll, const Objects& objects)
-    : files_(files) {
+                               const Poll& poll, const Objects& objects) {
   std::map<std::string, std::int64_t> numbers;
   std::vector<std::string> paths;
   std::vector<std::string> parts;
@@ -60,8 +46,9 @@ DescribedFiles::DescribedFiles(const std::vector<DescribedArray>& arrays, std::v
   }
 }
 
-std::vector<decltype(Array::content)> DescribedFiles::contents(const std::vector<DescribedArray>& arrays,
-                                                               const Poll& poll) const {
+std::vector<std::uint64_t> DescribedFiles::contents(const std::vector<DescribedArray>& arrays,
+                                                    const std::vector<FileInfo>& files,
+                                                    const Poll& poll) const {
   std::vector<std::vector<PlacedDescription>> placed;
   for (const DescribedArray& array : arrays) {
     placed.emplace_back();
@@ -69,58 +56,26 @@ std::vector<decltype(Array::content)> DescribedFiles::contents(const std::vector
       const auto [file, first_part] = places_.at(each.get());
       if (!each->memory)
         placed.back().push_back(
-            {each.get(), &files_[file], std::span(files_).subspan(first_part, each->parts.size())});
+            {each.get(), &files[file], std::span(files).subspan(first_part, each->parts.size())});
     }
   }
-  const std::vector<std::uint64_t> stored = stored_digests(placed, poll);
-  std::vector<decltype(Array::content)> found(arrays.size());
-  for (std::size_t i = 0; i < arrays.size(); ++i) {
-    if (!placed[i].empty()) found[i].emplace(stored[i], packing_digest(placed[i]));
-  }
-  return found;
+  return stored_digests(placed, poll);
 }
 
-void DescribedFiles::fill(Array& array, const DescribedArray& described,
-                          std::optional<int> sample_axis) const {
-  const auto in_memory = [](const auto& each) { return each->memory != nullptr; };
-  const auto decoded = [](const auto& each) { return each->chunking || each->packing; };
-  array.in_memory = std::ranges::all_of(described.files, in_memory);
-  array.chunked = std::ranges::any_of(described.files, decoded) ||
-                  (!array.in_memory && std::ranges::any_of(described.files, in_memory));
+std::vector<FileArray> DescribedFiles::take(const DescribedArray& described,
+                                            std::optional<int> sample_axis) const {
+  std::vector<FileArray> stored;
+  stored.reserve(described.files.size());
   for (const auto& each : described.files) {
     const auto [file, first_part] = places_.at(each.get());
     if (each->one_sample && sample_axis.value_or(0) != 0) {
       refuse(each->path, " is one sample or scene, so sample_axis must be 0 or None, got ",
              sample_axis.value_or(0), '.');
     }
-    chunks::check_extent(*each, files_[file].stamp.size);
-    ArrayInfo info = each->info;
-    if (array.chunked) {  // What the store delivers.
-      const DType type = each->packing ? each->packing->unpacked : info.dtype.value_or(DType::uint8);
-      info.dtype = type;
-      info.item_size = size_of(type);
-      info.big_endian = false;
-      info.offset = 0;
-    }
-    Segment* segment =
-        append_segment(array, files_, file, info, each->one_sample ? std::nullopt : sample_axis);
-    if (segment == nullptr) continue;
-    segment->memory = each->memory;
-    segment->spacing = with_rows_first(each->spacing, segment->sample_axis);
-    if (!array.chunked) continue;
-    std::vector<std::int64_t> sizes{files_[file].stamp.size};
-    for (const FileInfo& part : std::span(files_).subspan(first_part, each->parts.size()))
-      sizes.push_back(part.stamp.size);
-    segment->strides = dense_strides(segment->shape, info.item_size);
-    segment->c_order = true;
-    if (info.shape.empty()) segment->sample_axis = 0;
-    segment->first_part = first_part;
-    segment->parts = std::ssize(each->parts);
-    segment->chunks = std::make_shared<const chunks::ChunkedArray>(std::move(*each), std::move(sizes));
+    const std::optional<int> axis = each->one_sample ? std::nullopt : sample_axis;
+    stored.push_back({std::move(*each), file, first_part, axis});
   }
-  if (!array.chunked) return;
-  array.c_order = true;
-  array.interleaved = false;
+  return stored;
 }
 
 }  // namespace fastshard

@@ -2,11 +2,11 @@
 
 #include <map>
 
-#include "fastshard/storage/shard_set.hpp"
+#include "fastshard/storage/segments.hpp"
 
 namespace fastshard {
 
-// The files behind some described arrays, each noted once, and those arrays' segments in them.
+// The files behind some described arrays, each noted once.
 class DescribedFiles {
  public:
   // Adds the files to `files`. Throws if one has changed since it was described.
@@ -14,14 +14,13 @@ class DescribedFiles {
                  const Objects& objects);
 
   std::uint64_t digest() const { return digest_; }
-  // Each array's Array::content. Call it before `fill`.
-  std::vector<decltype(Array::content)> contents(const std::vector<DescribedArray>& arrays,
-                                                 const Poll& poll) const;
-  // Consumes the descriptions. Throws FormatError.
-  void fill(Array& array, const DescribedArray& described, std::optional<int> sample_axis) const;
+  // Each array's Array::content. Call it before `take`.
+  std::vector<std::uint64_t> contents(const std::vector<DescribedArray>& arrays,
+                                      const std::vector<FileInfo>& files, const Poll& poll) const;
+  // Consumes the descriptions.
+  std::vector<FileArray> take(const DescribedArray& described, std::optional<int> sample_axis) const;
 
  private:
-  std::vector<FileInfo>& files_;
   std::map<const chunks::Description*, std::pair<std::int64_t, std::int64_t>> places_;  // File, first part.
   std::uint64_t digest_ = 0;
 };

@@ -9,16 +9,22 @@
 namespace fastshard {
 namespace {
 
-std::optional<int> sample_axis_of(const ScannedFile& file, const ArrayInfo& info, const Source& source) {
-  if (!file.headerless) return source.sample_axis;
+std::optional<int> sample_axis_of(const ScannedFile& file, const ArrayInfo& info, const Source& source,
+                                  const std::optional<RawFormat>& raw, bool is_static) {
+  if (!file.headerless) return is_static ? std::nullopt : source.sample_axis;
   if (source.sample_axis.value_or(0) != 0) refuse("Files without a header need sample_axis=0 or None.");
-  if (source.sample_axis || !source.raw || !source.raw->shape) return source.sample_axis;
+  if (source.sample_axis || !raw || !raw->shape) return source.sample_axis;
   if (info.shape[0] != 1) {
     throw FormatError(concat(
         file.file.path, " holds ", info.shape[0],
         " rows of raw_shape, and sample_axis=None expects one. Check raw_shape, or use sample_axis=0."));
   }
   return 0;
+}
+
+// An empty name stands for the only array.
+bool is_static(const Source& source, const Array& array) {
+  return source.statics.contains(array.name) || source.statics.contains("");
 }
 
 std::string names_in(const ScannedFile& file) {
@@ -54,7 +60,7 @@ ShardSet::ShardSet(const Source& source, const Poll& poll) {
     if (group.described) {
       add_described(source, group.name, *group.described, poll);
     } else {
-      add_files({{}, source.sample_axis, group.raw ? group.raw : source.raw, source.objects}, group, poll);
+      add_files(source, group, poll);
     }
   }
   if (arrays_.empty()) refuse("source holds none of the arrays that are named.");
@@ -69,31 +75,61 @@ const Array* ShardSet::find(const std::string& name) const {
   return found == numbers_.end() ? nullptr : &arrays_[found->second];
 }
 
+const Array* ShardSet::reading(const std::string& key) const {
+  const auto found = readings_.find(key);
+  return found == readings_.end() ? nullptr : &found->second;
+}
+
+std::vector<const Array*> ShardSet::readings_of(const std::string& name) const {
+  std::vector<const Array*> found;
+  for (auto at = readings_.lower_bound(name); at != readings_.end() && at->second.name == name; ++at) {
+    if (at->second.problem.empty()) found.push_back(&at->second);
+  }
+  return found;
+}
+
+// A problem matters only if a field asks for this array.
+void ShardSet::fill(Array& array, const Source& source, std::vector<FileArray> stored) {
+  const auto attempt = [&](Array& target, std::vector<FileArray> own, std::span<const FileReading> readings) {
+    try {
+      fill_array(target, files_, std::move(own), readings);
+    } catch (const FormatError& error) {
+      target.problem = error.what();
+    }
+  };
+  const auto found = source.readings.find(array.name);
+  if (found == source.readings.end()) return attempt(array, std::move(stored), {});
+  for (const Reading& further : std::span(found->second).subspan(1)) {
+    Array& other = readings_[further.key] = array;
+    other.key = further.key;
+    attempt(other, stored, further.files);
+  }
+  attempt(array, std::move(stored), found->second[0].files);
+}
+
 void ShardSet::add_described(const Source& source, const std::string& name,
                              const std::vector<DescribedArray>& arrays, const Poll& poll) {
   const std::int64_t first_file = std::ssize(files_);
   const DescribedFiles found(arrays, files_, poll, source.objects);
   for (const FileInfo& file : std::span(files_).subspan(first_file)) bytes_ += file.stamp.size;
-  const auto contents = found.contents(arrays, poll);
+  const auto contents = found.contents(arrays, files_, poll);
   for (const DescribedArray& described : arrays) {
     Array& array = arrays_.emplace_back();
-    array.content = contents[&described - arrays.data()];
+    if (std::ranges::any_of(described.files, [](const auto& each) { return !each->memory; }))
+      array.content = contents[&described - arrays.data()];
     array.name = described.name;
     array.problem = described.problem;
     array.first_file = first_file;
-    try {
-      found.fill(array, described, source.sample_axis);
-    } catch (const FormatError& error) {
-      array.problem = error.what();
-    }
+    fill(array, source, found.take(described, is_static(source, array) ? std::nullopt : source.sample_axis));
   }
   fingerprint_ += digest_of(name, found.digest());
 }
 
 void ShardSet::add_files(const Source& source, const Source::Files& group, const Poll& poll) {
   if (group.paths.empty()) refuse("source lists no files.");
+  const std::optional<RawFormat>& raw = group.raw ? group.raw : source.raw;
   const std::vector<ScannedFile> scanned =
-      scan_files(group.paths, source.raw, poll, ScanDepth::arrays, source.objects);
+      scan_files(group.paths, raw, poll, ScanDepth::arrays, source.objects);
   check_headers_alike(scanned);
   const std::vector<ArrayInfo>& first = scanned[0].arrays;
   const std::string expected = names_in(scanned[0]);
@@ -106,6 +142,7 @@ void ShardSet::add_files(const Source& source, const Source::Files& group, const
     if (!group.name.empty() && first.size() > 1) name += concat('.', info.name);
   }
   std::uint64_t digest = digest_of(group.name);
+  std::map<Array*, std::vector<FileArray>> to_be_read;
   for (const ScannedFile& file : scanned) {
     if (const std::string names = names_in(file); names != expected) {
       throw FormatError(concat(file.file.path, " holds ", names, ", but ", scanned[0].file.path, " holds ",
@@ -118,14 +155,23 @@ void ShardSet::add_files(const Source& source, const Source::Files& group, const
     for (const ArrayInfo& info : file.arrays) {
       Array& array = arrays_[members[info.name]];
       try {
-        if (array.problem.empty())
-          append_segment(array, files_, std::ssize(files_) - 1, info, sample_axis_of(file, info, source));
+        if (!array.problem.empty()) continue;
+        const std::int64_t number = std::ssize(files_) - 1;
+        const std::optional<int> axis = sample_axis_of(file, info, source, raw, is_static(source, array));
+        if (source.readings.contains(array.name)) {
+          to_be_read[&array].push_back({{.path = file.file.path, .info = info}, number, 0, axis});
+        } else {
+          append_segment(array, files_, number, info, axis);
+        }
       } catch (const FormatError& error) {
         array.problem = error.what();  // It matters only if a field asks for this array.
       }
     }
   }
-  const std::int64_t given = source.raw ? source.raw->offset.value_or(0) : 0;
+  for (auto& [array, stored] : to_be_read) {
+    if (array->problem.empty()) fill(*array, source, std::move(stored));
+  }
+  const std::int64_t given = raw ? raw->offset.value_or(0) : 0;
   // A header that is skipped gives the same data whether or not its length was given.
   if (const std::int64_t skipped = scanned[0].headerless ? first[0].offset : given; skipped > 0)
     digest = digest_of(concat(skipped), digest);

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
+#include "fastshard/chunks/description.hpp"
 #include "fastshard/storage/scan.hpp"
 
 namespace fastshard {
 
 namespace chunks {
-struct Description;
 class ChunkedArray;
 }  // namespace chunks
 
@@ -64,7 +65,9 @@ struct Segment {
 
 struct Array {
   std::string name;  // Empty for the only array of an unnamed source.
+  std::string key;   // That of its Reading.
   DType dtype = DType::uint8;
+  std::string dates;   // As an ArrayInfo's.
   Shape row_shape;     // In the first file.
   std::string uneven;  // Which two files differ in row shape; empty if none do.
   std::int64_t first_file = 0;
@@ -75,9 +78,8 @@ struct Array {
   bool deflated = false;
   bool chunked = false;  // Its elements must be decoded or unpacked.
   bool in_memory = false;
-  bool c_order = true;  // All segments are.
-  // Of an array in files other than NumPy's: the two digests of content.hpp.
-  std::optional<std::pair<std::uint64_t, std::uint64_t>> content;
+  bool c_order = true;                   // All segments are.
+  std::optional<std::uint64_t> content;  // Of an array in files other than NumPy's: see content.hpp.
 
   std::int64_t row_bytes() const { return element_count(row_shape) * size_of(dtype); }
 };
@@ -88,6 +90,22 @@ struct DescribedArray {
   std::string problem = {};
   std::vector<std::shared_ptr<chunks::Description>> files = {};  // Opening uses these up.
 };
+
+// What is done to an array of one file on the way to a box.
+struct FileReading {
+  chunks::Turn turn = {};
+  std::optional<chunks::Packing> packing = {};
+  std::vector<double> spacing = {};  // As a Segment's, along the stored axes.
+};
+
+// One way to read an array. Fields may need several: one its stored labels, another NaN for what is missing.
+struct Reading {
+  // What fields call it: the array's name, a NUL and a number. They call the first by the name alone.
+  std::string key;
+  std::vector<FileReading> files;
+};
+
+struct FileArray;
 
 struct Source {
   struct Files {
@@ -100,6 +118,8 @@ struct Source {
   std::optional<int> sample_axis = 0;  // Without one, each file is one row.
   std::optional<RawFormat> raw = {};
   Objects objects = {};
+  std::map<std::string, std::vector<Reading>> readings = {};  // By array. Others are read as they are stored.
+  std::set<std::string> statics = {};  // Arrays without a sample axis, which may then be scalars.
 };
 
 // Named arrays, each cut into files in its own way. Immutable.
@@ -110,6 +130,10 @@ class ShardSet {
   const std::vector<FileInfo>& files() const { return files_; }
   const std::vector<Array>& arrays() const { return arrays_; }
   const Array* find(const std::string& name) const;  // Null if there is none.
+  // The array that a further reading gives; null if there is none of that key.
+  const Array* reading(const std::string& key) const;
+  // All that further readings give of one array.
+  std::vector<const Array*> readings_of(const std::string& name) const;
   const std::vector<std::string>& warnings() const { return warnings_; }
   std::int64_t bytes() const { return bytes_; }
   // Of the files' sizes and first bytes, in order. Moving or renaming them keeps it.
@@ -122,8 +146,10 @@ class ShardSet {
   void add_files(const Source& source, const Source::Files& group, const Poll& poll);
   void add_described(const Source& source, const std::string& name, const std::vector<DescribedArray>& arrays,
                      const Poll& poll);
+  void fill(Array& array, const Source& source, std::vector<FileArray> stored);
 
   std::vector<FileInfo> files_;
+  std::map<std::string, Array> readings_;
   std::vector<Array> arrays_;
   std::map<std::string, std::size_t> numbers_;  // Of the arrays, by name.
   std::vector<std::string> warnings_;

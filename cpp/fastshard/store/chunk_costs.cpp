@@ -104,7 +104,7 @@ std::int64_t rows_in_chunk(const Array& array) {
   if (!array.chunked) return 1;
   const Segment& first = array.segments[0];
   if (first.sample_axis < 0 || !first.chunks->has_own_chunks()) return 1;
-  return std::min(first.chunks->chunking().chunk[first.sample_axis], first.shape[0]);
+  return std::min(first.chunks->chunking().chunk[stored_axis(first, 0)], first.shape[0]);
 }
 
 }  // namespace fastshard

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fastshard/chunks/chunked_array.hpp"
 #include "fastshard/store/box.hpp"
 #include "fastshard/store/chunk_budget.hpp"
 
@@ -7,8 +8,9 @@ namespace fastshard {
 
 // The axis of a segment's chunked array that an axis of its boxes is; -1 if the file is one row.
 inline int stored_axis(const Segment& segment, int axis) {
-  if (axis == 0) return segment.sample_axis;
-  return segment.sample_axis >= 0 && axis > segment.sample_axis ? axis : axis - 1;
+  const chunks::Turn& turn = segment.chunks->description().turn;
+  if (axis == 0) return turn.stored_axis(segment.sample_axis);
+  return turn.stored_axis(segment.sample_axis >= 0 && axis > segment.sample_axis ? axis : axis - 1);
 }
 
 // Estimates for boxes at random places.

@@ -15,15 +15,33 @@ constexpr std::int64_t jobs_per_plan = 64;
 // One job makes several requests to an object at once, and joins those that it can.
 constexpr std::int64_t jobs_per_plan_of_objects = 16;
 
+// The same elements of an axis of `extent` that runs the other way. `picks` is room for its own.
+chunks::Selection mirrored(chunks::Selection wanted, std::int64_t extent, std::vector<std::int64_t>& picks) {
+  const std::int64_t last = wanted.index(wanted.count - 1);
+  if (wanted.picks != nullptr) {
+    picks.clear();
+    for (std::int64_t i = wanted.count; i-- > 0;) picks.push_back(last - wanted.index(i));
+    wanted.picks = picks.data();
+  }
+  wanted.start = extent - 1 - last;
+  wanted.reversed = true;
+  return wanted;
+}
+
 // A box in the axes of its chunked array, to be put in the box's own C order. Valid until the next call.
 std::span<const chunks::Selection> select(const Box& box) {
   thread_local std::vector<chunks::Selection> axes;
-  axes.resize(box.segment->chunks->info().shape.size());
+  thread_local std::array<std::vector<std::int64_t>, chunks::ChunkedArray::max_axes> mirrored_picks;
+  const chunks::Description& array = box.segment->chunks->description();
+  axes.resize(array.info.shape.size());
   std::int64_t step = 1;
   for (auto axis = static_cast<int>(box.region->axes.size()); axis-- > 0; step *= box.count(axis)) {
+    const int stored = stored_axis(*box.segment, axis);
+    if (stored < 0) continue;
     const std::vector<std::int64_t>& picks = box.region->axes[axis].picks;
-    if (const int stored = stored_axis(*box.segment, axis); stored >= 0)
-      axes[stored] = {box.span(axis).start, box.count(axis), picks.empty() ? nullptr : picks.data(), step};
+    axes[stored] = {box.span(axis).start, box.count(axis), picks.empty() ? nullptr : picks.data(), step};
+    if (array.turn.reverses(stored))
+      axes[stored] = mirrored(axes[stored], array.info.shape[stored], mirrored_picks[stored]);
   }
   return axes;
 }

@@ -28,10 +28,10 @@ def record_of(sources: Iterable[OpenedSource], *, in_memory: bool) -> Record:
     values: dict[str, list[int]] = {}
     packings: dict[str, list[int]] = {}
     for source in sources:
-        for name, (stored, packing) in source.shards.contents().items():
+        for name, stored in source.shards.contents().items():
             values.setdefault(name, []).append(stored)
-            if source.wanted.unpack:
-                packings.setdefault(name, []).append(packing)
+            if name in source.opened.packings:
+                packings.setdefault(name, []).append(source.opened.packings[name])
         for key, arrays in source.memory.items() if in_memory else ():
             for array in arrays:
                 with contextlib.suppress(ValueError):  # A state can be saved whatever has become of it.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -48,7 +48,7 @@ class Dataset(Numbered):
             tensor, a sequence a tuple, and a dict a dict.
         layout: The stored axes of a row, such as "HWC"; a dict for named arrays. By default the last two
             are H and W, and C is the first of three or more.
-        sample_axis: The axis that counts rows. None makes each file one sample.
+        sample_axis: The axis that counts rows, by number or name. None makes each file one sample.
         window: Makes a sample of this many consecutive rows. Windows cross no file's end.
         stride: Rows from one window's start to the next; 1 by default.
         patches: Tiles or Patches. Each row is then a scene, of any size, and each sample a patch of one.
@@ -56,7 +56,9 @@ class Dataset(Numbered):
         raw_dtype: The type of headerless files, or of untyped arrays such as bfloat16 saved as V2.
         raw_shape: The shape of a row in headerless files.
         raw_offset: The bytes to skip at the start of each headerless file. These three may be dicts by array.
-        unpack: False gives the stored values of NetCDF, Zarr and NIfTI files, unscaled and unmasked.
+        unpack: False gives the stored values, unscaled and unmasked. It may be a dict by array.
+        as_stored: The rules for what files declare that are to be off: any of "dims", "grid", "time", "units"
+            and "names", or True for all.
         io: "mmap", "pread", or "auto" to choose by file system and size.
         stage: A node-local folder to cache the files in, or "auto" for the scheduler's.
         storage_options: The settings of an object store, such as keys, region and endpoint, in obstore's or
@@ -72,7 +74,7 @@ class Dataset(Numbered):
         fields: Fields | None = None,
         *,
         layout: str | Mapping[str, str] | None = None,
-        sample_axis: int | None = 0,
+        sample_axis: int | str | None = 0,
         window: int | None = None,
         stride: int | None = None,
         patches: Tiles | Patches | None = None,
@@ -80,7 +82,8 @@ class Dataset(Numbered):
         raw_dtype: Any = None,
         raw_shape: int | Sequence[int] | Mapping[str, int | Sequence[int]] | None = None,
         raw_offset: int | Mapping[str, int] | None = None,
-        unpack: bool = True,
+        unpack: bool | Mapping[str, bool] = True,
+        as_stored: bool | str | Collection[str] = False,
         io: str = "auto",
         stage: PathLike | None = None,
         storage_options: Mapping[str, Any] | None = None,
@@ -98,6 +101,7 @@ class Dataset(Numbered):
             raw_shape=raw_shape,
             raw_offset=raw_offset,
             unpack=unpack,
+            as_stored=as_stored,
             io=io,
             stage=stage,
             storage_options=storage_options,

@@ -25,7 +25,16 @@ from .structure import nest
 from .visits import Scope, Visit, find_visit
 
 _PICKLE_VERSION = 1
-_NOT_PICKLED = ("_shares", "_data", "_is_settled", "_reader", "_fetched", "_neighbours", "_frozen", "_in_memory")
+_NOT_PICKLED = (
+    "_shares",
+    "_data",
+    "_is_settled",
+    "_reader",
+    "_fetched",
+    "_neighbours",
+    "_frozen",
+    "_in_memory",
+)
 
 
 def parts_within(dataset: Any) -> list[Samples]:

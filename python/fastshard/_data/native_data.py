@@ -112,22 +112,13 @@ def within(dataset: Any) -> Iterator[Any]:
         yield from within(member)
 
 
-def _reading_copy(part: Samples) -> Samples:
-    """It shares the files' descriptions."""
-    copy = Samples.__new__(Samples)
-    built = {name for name, member in vars(Samples).items() if isinstance(member, cached_property)}
-    vars(copy).update({name: value for name, value in vars(part).items() if name not in built}, io="pread")
-    len(copy.view)  # Opens it now.
-    return copy
-
-
 def read_together(parts: list[Samples]) -> dict[Samples, Samples]:
     """Copies that use pread, of those that chose to be mapped and are together too large for that."""
     mapped = [part for part in dict.fromkeys(parts) if part.io == "auto" and part.native.io() == "mmap"]
     files, size = sum(len(part.paths) for part in mapped), sum(part.shards.bytes for part in mapped)
     if reading.choose_io("auto", network=False, files=files, size=size) == "mmap":
         return {}
-    _reading_copies.update({part: _reading_copy(part) for part in mapped if part not in _reading_copies})
+    _reading_copies.update({part: part.with_pread() for part in mapped if part not in _reading_copies})
     return {part: _reading_copies[part] for part in mapped}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,52 +13,31 @@ from .. import _native
 from .._base import arguments as check
 from .._files import reading
 from .._files.formats import memory
-from .._files.formats.opening import Wanted
+from .._files.meaning.request import Request, to_rules
 from .._files.opened import OpenedSource
 from .._files.raw import RawOptions
 from .._files.sources import PathLike, Source
 from .._system import resources
-from . import content, cutting, statics
-from .fields import AnyField, Augment, Field, Info, Positions, names_read, to_augment
+from . import content, cutting, demands
+from .fields import AnyField, Augment, Field, Info, names_read, to_augment
+from .old_pickles import migrated
 from .patches import Patches, Tiles
 from .ranges import Range
 from .structure import Fields, flatten
 
-_PICKLE_VERSION = 1
+_PICKLE_VERSION = 2
 
 
 def native_augment(augment: Augment | str | None) -> _native.Augment:
     return _native.Augment(to_augment(augment))
 
 
-def _native_field(field: AnyField) -> _native.Field:
-    if isinstance(field, Field):
-        return _native.Field(field)
-    if isinstance(field, Positions):
-        return _native.Field.positions(Field(field.array, steps=field.steps), field.after)
-    return _native.Field.info(field.what if isinstance(field, Info) else "index")
-
-
-def _arrays_named(
-    fields: Fields | None, layout: object, patches: Tiles | Patches | None
-) -> dict[str, list[str | None]] | None:
-    """With the types that each is converted to."""
-    if fields is None:
-        return None
-    leaves: list[AnyField] = []
-    flatten(fields, leaves)
-    others = list(layout) if isinstance(layout, Mapping) else []
-    if patches is not None:
-        others += [rule.array for rule in (*patches.avoid, getattr(patches, "focus", None)) if rule]
-    named: dict[str, list[str | None]] = {name: [] for name in others if name and isinstance(name, str)}
-    for field in leaves:
-        for name in names_read(field):
-            named.setdefault(name, []).append(field.dtype if isinstance(field, Field) else None)
-    return named
-
-
 class Samples:
     """Takes Dataset's arguments. It pickles as paths, and opens them again when next used."""
+
+    # The places of the fields that give NaN for all that is missing, and of those that give float64.
+    _counted: Collection[int] = ()
+    _widened: Collection[int] = ()
 
     def __init__(
         self,
@@ -66,7 +45,7 @@ class Samples:
         fields: Fields | None = None,
         *,
         layout: str | Mapping[str, str] | None = None,
-        sample_axis: int | None = 0,
+        sample_axis: int | str | None = 0,
         window: int | None = None,
         stride: int | None = None,
         patches: Tiles | Patches | None = None,
@@ -74,7 +53,8 @@ class Samples:
         raw_dtype: Any = None,
         raw_shape: Any = None,
         raw_offset: Any = None,
-        unpack: bool = True,
+        unpack: bool | Mapping[str, bool] = True,
+        as_stored: bool | str | Collection[str] = False,
         io: str = "auto",
         stage: PathLike | None = None,
         storage_options: Mapping[str, Any] | None = None,
@@ -87,41 +67,57 @@ class Samples:
         self.fixed = check.flag(fixed, "fixed")
         self.io = check.choice(io, "io", ("auto", "mmap", "pread"))
         self._stage = reading.check_stage(stage)
-        if sample_axis is not None:
-            sample_axis = check.integer(sample_axis, "sample_axis", -32, 32)
         self._fingerprint: int | None = None
         self._content: content.Record | None = None
         self._warned_of_staging = False
-        wanted = Wanted(_arrays_named(fields, layout, self.patches), check.flag(unpack, "unpack"))
+        self.fields: list[AnyField] = []
+        self.structure = None if fields is None else flatten(fields, self.fields)
+        asked = {"layout": layout, "sample_axis": sample_axis, "unpack": unpack, "as_stored": as_stored}
         raw = RawOptions(raw_dtype, raw_shape, raw_offset)
-        self.source = OpenedSource.find(source, raw, sample_axis, wanted, storage_options)
+        self.source = OpenedSource.find(source, raw, self._request(fields is None, asked), storage_options)
         if fields is None:
             names = [array["name"] for array in self.shards.arrays()]
-            fields = Field() if names == [""] else {name: Field(name) for name in names}
-        self.fields: list[AnyField] = []
-        self.structure = flatten(fields, self.fields)
+            self.structure = flatten(
+                Field() if names == [""] else {name: Field(name) for name in names}, self.fields
+            )
         self._layouts = self._resolve_layouts(layout)
         self._fingerprint = self.native.fingerprint
         self._content = content.record_of([self.source], in_memory=False)
         self._length = len(self.native)
-        self.types = self.native.types()
         for message in self._scan_warnings:
             check.warn(message)
         self._warn_of_unit_figures()
-        static = statics.names_of(self.fields, self.shards)
-        others = [name for name in self.arrays_read() if name not in static]
-        self.source.warn_of_doubts(others)
-        statics.warn_of_mispaired(self.source, static, others)
+        self.source.warn_of_doubts()
+        statics = self._statics()
+        self.source.require_paired([name for name in self.arrays_read() if name not in statics], statics)
+
+    def _request(self, reads_all: bool, asked: Mapping[str, Any]) -> Request:
+        return demands.request_of(
+            None if reads_all else self.fields,
+            self.patches,
+            layout=asked["layout"],
+            sample_axis=demands.to_sample_axis(asked["sample_axis"]),
+            window=self.window,
+            stride=self.stride,
+            unpack=demands.to_unpack(asked["unpack"]),
+            as_stored=to_rules(asked["as_stored"]),
+        )
 
     def __len__(self) -> int:
         return self._length
 
     def __getstate__(self) -> dict[str, Any]:
-        """Plain data and public classes only. A key that is added later needs a default in __setstate__."""
+        """Plain data and public classes only."""
         if (current := self.where_memory_is().with_current_rules(files=False)) is not self:
             return current.__getstate__()
+        types, request = self.types, self.source.request  # In this order: opening may turn a rule off.
         return {
             "version": _PICKLE_VERSION,
+            "reads_all": request.names is None,
+            "layout": dict(request.layout) if isinstance(request.layout, Mapping) else request.layout,
+            "sample_axis": request.sample_axis,
+            "unpack": request.unpack,
+            "as_stored": sorted(request.as_stored),
             "source": self.source.to_plain(),
             "fields": self.fields,
             "structure": self.structure,
@@ -135,28 +131,33 @@ class Samples:
             "fingerprint": self._fingerprint,
             "content": self._content,
             "length": self._length,
-            "types": self.types,
+            "types": types,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "version" not in state:
-            state = _from_first_release(state)
+        state = migrated(state)
         check.pickle_version(state["version"], _PICKLE_VERSION, "Dataset")
-        self.source = OpenedSource.from_plain(state["source"])
         self.fields = state["fields"]
         self.structure = state["structure"]
         self._layouts = state["layouts"]
         self.window = state["window"]
         self.stride = state["stride"]
-        self.patches = state.get("patches")
-        self.fixed = state.get("fixed", False)
+        self.patches = state["patches"]
+        self.fixed = state["fixed"]
         self.io = state["io"]
         self._stage = state["stage"]
         self._fingerprint = state["fingerprint"]
-        self._content = state.get("content")
+        self._content = state["content"]
         self._length = state["length"]
-        self.types = state["types"]
         self._warned_of_staging = False
+        self.source = OpenedSource.from_plain(state["source"], self._request(state["reads_all"], state))
+        self.source.predates_rules = state["version"] == 1
+        if not self.source.predates_rules:
+            self.types = state["types"]
+
+    @cached_property
+    def types(self) -> list[tuple[str, tuple[int, ...]]]:
+        return self.native.types()
 
     @property
     def files(self) -> dict[str | None, list[str]]:
@@ -178,10 +179,37 @@ class Samples:
     def stage(self) -> str | None:
         return reading.scratch_folder() if self._stage == "auto" else self._stage
 
-    @cached_property
+    @property
     def corrections(self) -> tuple[str, ...]:
-        """How the data reads otherwise than it is stored, in short sentences without paths."""
-        return ()
+        return self.source.corrections
+
+    def hiding_missing(self) -> set[int]:
+        """The places of the fields that deliver some missing values as numbers."""
+        supplies = self.source.opened.supplies
+        return {at for at, field in enumerate(self.fields) if demands.hides_missing(field, supplies)}
+
+    def with_nan(self, places: Collection[int], widened: Collection[int] = ()) -> Samples:
+        """The same samples, but these fields give NaN for all that is missing, and `widened` ones float64."""
+        if not (places or widened):
+            return self
+        samples = self._unbuilt()
+        samples._counted, samples._widened = places, widened
+        return samples
+
+    def with_pread(self) -> Samples:
+        """It shares the files' descriptions."""
+        samples = self._unbuilt()
+        samples.io = "pread"
+        len(samples.view)  # Opens it now.
+        return samples
+
+    def of_fields(self, places: Sequence[int]) -> Samples:
+        """Some of its fields in a tuple, read as they are among the others."""
+        samples = self._unbuilt()
+        samples.fields = [self.fields[at] for at in places]
+        samples.structure, samples._fingerprint = tuple(range(len(places))), None
+        samples._counted = [new for new, at in enumerate(places) if at in self._counted]
+        return samples
 
     def where_memory_is(self) -> Samples:
         """Itself, or new samples if a tensor has moved to other memory. Passes under way keep the old."""
@@ -189,7 +217,9 @@ class Samples:
         if all(memory.current(array) is array for arrays in held.values() for array in arrays):
             return self
         moved = {key: list(map(memory.current, arrays)) for key, arrays in held.items()}
-        return self._reopened(OpenedSource.from_plain({**self.source.to_plain(), "memory": moved}))
+        return self._reopened(
+            OpenedSource.from_plain({**self.source.to_plain(), "memory": moved}, self.source.request)
+        )
 
     def with_current_rules(self, *, files: bool = True) -> Samples:
         """Itself, or new samples if an array in memory that Focus or Avoid has scanned was edited since."""
@@ -200,22 +230,24 @@ class Samples:
         return self if self._scanned == self._digest_of_ruled() else self._reopened(self.source)
 
     def _ruled_arrays(self) -> list[str]:
-        rules = (*self.patches.avoid, getattr(self.patches, "focus", None)) if self.patches else ()
-        return list(
-            dict.fromkeys(self.shards.find(rule.array or "", "array")["name"] for rule in rules if rule)
-        )
+        rules = demands.rules_of(self.patches)
+        return list(dict.fromkeys(self.shards.find(rule.array or "", "array")["name"] for rule in rules))
 
     def _digest_of_ruled(self) -> list[int]:
         held = self.source.memory
         names = self._ruled_arrays() if held else ()
         return [memory.whole_digest(array) for name in names for array in held.get(name or None, ())]
 
-    def _reopened(self, source: OpenedSource) -> Samples:
+    def _unbuilt(self) -> Samples:
         samples = Samples.__new__(Samples)
-        built = {name for name, value in vars(Samples).items() if isinstance(value, cached_property)} - {
-            "stage"
-        }
-        vars(samples).update({name: value for name, value in vars(self).items() if name not in built})
+        built = {name for name, value in vars(Samples).items() if isinstance(value, cached_property)}
+        vars(samples).update(
+            {name: value for name, value in vars(self).items() if name not in built - {"stage"}}
+        )
+        return samples
+
+    def _reopened(self, source: OpenedSource) -> Samples:
+        samples = self._unbuilt()
         samples.source = source
         if source.shards.fingerprint == self.shards.fingerprint:  # Only the places of patches may differ.
             samples._fingerprint = None
@@ -231,15 +263,24 @@ class Samples:
         names = dict.fromkeys(name for field in self.fields for name in names_read(field))
         return list(dict.fromkeys(self.shards.find(name, "Field")["name"] for name in names))
 
+    def _statics(self) -> list[str]:
+        return [self.shards.find(name, "Field")["name"] for name in sorted(self.source.request.statics)]
+
     @cached_property
     def native(self) -> _native.Dataset:
         files, size = len(self.paths), self.shards.bytes
         self._scan_warnings: list[str] = []
-        scanning = cutting.native_cutting(self.patches, self._scan_warnings)
-        with scanning as patches:
+        supplies = self.source.opened.supplies
+        fields = [
+            demands.native_field(field, supplies, counted=at in self._counted, widened=at in self._widened)
+            for at, field in enumerate(self.fields)
+        ]
+        with cutting.native_cutting(
+            demands.supplied_patches(self.patches, supplies), self._scan_warnings
+        ) as patches:
             dataset = _native.Dataset(
                 self.shards,
-                list(map(_native_field, self.fields)),
+                fields,
                 self._layouts,
                 window=self.window,
                 stride=self.stride,
@@ -253,6 +294,8 @@ class Samples:
                 fixed=self.fixed,
             )
         self._scanned = self._digest_of_ruled()
+        if self.source.predates_rules and self.corrections:  # Its patches may lie elsewhere now.
+            self._fingerprint, self._length = dataset.fingerprint, len(dataset)
         if self._fingerprint not in (None, dataset.fingerprint) or (
             self._content
             and content.differing(self._content, content.record_of([self.source], in_memory=False))
@@ -342,7 +385,7 @@ class Samples:
                 f"layout must be a string such as 'HWC', or a dict of them by array, got {layout!r}."
             )
         shapes = {array["name"]: array["row_shape"] for array in self.shards.arrays()}
-        for name in statics.names_of(self.fields, self.shards):
+        for name in self._statics():
             shapes[name] = tuple(_native.static_shape(self.shards, name))
         # One string serves the named arrays that have that many axes. If none has, the first says why.
         fitting = [name for name, shape in shapes.items() if len(shape) == len(layout)] or list(shapes)[:1]
@@ -360,11 +403,3 @@ class Samples:
                     f"mean={list(field.mean)} and std={list(field.std)} look like figures for values from 0 "
                     "to 1, but they apply to the stored uint8 values, from 0 to 255. Multiply both by 255."
                 )
-
-
-def _from_first_release(attributes: dict[str, Any]) -> dict[str, Any]:
-    """0.1.0 pickled its attributes as they were."""
-    state = {name.lstrip("_"): value for name, value in attributes.items()}
-    raw = dict.fromkeys(state["files"], state["raw"] and (*state["raw"], 0))
-    source = {"files": state["files"], "raw": raw, "sample_axis": state["sample_axis"]}
-    return {**state, "version": 1, "source": source}

@@ -2,50 +2,50 @@
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from .. import _native
 from .._base.arguments import warn
-from .._base.errors import FormatError
 from .._system import resources
 from . import access, reading
-from .formats.kinds import is_described
 from .formats.memory import arrays_in
-from .formats.opening import DescribedArray, Wanted, describe_group, list_names
+from .meaning.arrays import TurnedArray
+from .meaning.request import Conflict, Request
 from .objects import Session, active_session
-from .pairing import ArrayFiles, pairing_warnings
+from .pairing import ArrayFiles, mispairings, pair_by_name
 from .raw import Raw, RawOptions
+from .shards import Opening, Shards, key_of
 from .sources import Source, find_arrays
 
 
 class OpenedSource:
     """`files`, `raw` and `memory` go by the source's keys. A key's files may hold several arrays.
 
-    A key with arrays in `memory` has no files. Beyond NumPy's formats, only what is `wanted` is opened.
+    A key with arrays in `memory` has no files. Beyond NumPy's formats, only what `request` names is opened.
     """
 
     def __init__(
         self,
         files: dict[str | None, list[str]],
         raw: dict[str | None, Raw | None],
-        sample_axis: int | None,
-        in_own_order: Collection[str | None] = (),
+        request: Request,
         *,
         memory: Mapping[str | None, list[Any]] | None = None,
-        wanted: Wanted | None = None,
         objects: Session | None = None,
     ) -> None:
         self.objects = objects or Session()
         self.memory = dict(memory or {})
-        self.wanted = wanted or Wanted()
+        self.request = request
         self.files = files
         self.raw = raw
-        self.sample_axis = sample_axis
-        self._in_own_order = in_own_order
+        self.reordered: tuple[str, ...] = ()  # The keys whose files were paired by name.
+        self.predates_rules = False  # Then a rule that it breaks is turned off.
+        self._in_own_order: Collection[str | None] = ()
         self._warned_of_touch = False
 
     @classmethod
@@ -53,8 +53,7 @@ class OpenedSource:
         cls,
         source: Source,
         raw: RawOptions,
-        sample_axis: int | None,
-        wanted: Wanted | None = None,
+        request: Request,
         storage_options: Mapping[str, Any] | None = None,
     ) -> OpenedSource:
         objects = (storage_options is None and active_session()) or Session(storage_options)
@@ -68,36 +67,38 @@ class OpenedSource:
         with objects.active():
             arrays = {} if memory and len(memory) == len(entries) else find_arrays(source, raw)
         keys = list(entries if memory else arrays)
-        return cls(
+        opened = cls(
             {key: [] if key in memory else arrays[key].paths for key in keys},
             {key: None if key in memory else arrays[key].raw for key in keys},
-            sample_axis,
-            [key for key, found in arrays.items() if found.in_own_order],
+            request,
             memory=memory,
-            wanted=wanted,
             objects=objects,
         )
+        opened.pair([key for key, found in arrays.items() if found.in_own_order])
+        return opened
+
+    def pair(self, in_own_order: Collection[str | None]) -> None:
+        """Orders the files by name, but for those of the keys that the user has put in order."""
+        self._in_own_order = in_own_order
+        if self.request.follows("names"):
+            names = self.request.names
+            read = self.files if names is None else set(map(self.key_of, names))
+            named = {key: paths for key, paths in self.files.items() if key is not None and key in read}
+            for key, paths in pair_by_name(named, in_own_order).items():
+                self.files[key] = paths
+                self.reordered += (key,)
 
     def to_plain(self) -> dict[str, Any]:
         raw = {key: each and tuple(each) for key, each in self.raw.items()}
-        plain = {"files": self.files, "raw": raw, "sample_axis": self.sample_axis}
-        if self.is_remote:
-            plain |= self.objects.to_plain()
-        return {**plain, "memory": self.memory, "wanted": tuple(self.wanted)}
+        plain = {"files": self.files, "raw": raw, "memory": self.memory, "reordered": self.reordered}
+        return plain | self.objects.to_plain() if self.is_remote else plain
 
     @classmethod
-    def from_plain(cls, plain: Mapping[str, Any]) -> OpenedSource:
+    def from_plain(cls, plain: Mapping[str, Any], request: Request) -> OpenedSource:
         raw = {key: each and Raw(*each) for key, each in plain["raw"].items()}
-        wanted = Wanted(*plain.get("wanted", ()))
-        objects = Session.from_plain(plain)
-        return cls(
-            plain["files"],
-            raw,
-            plain["sample_axis"],
-            memory=plain.get("memory"),
-            wanted=wanted,
-            objects=objects,
-        )
+        opened = cls(plain["files"], raw, request, memory=plain["memory"], objects=Session.from_plain(plain))
+        opened.reordered = plain["reordered"]
+        return opened
 
     @property
     def paths(self) -> list[str]:
@@ -111,77 +112,49 @@ class OpenedSource:
     def file_system(self) -> resources.FileSystem:
         return reading.file_system_of(self.paths or [os.sep])
 
-    @cached_property
+    @property
     def shards(self) -> _native.ShardSet:
+        return self.opened.native
+
+    @cached_property
+    def opened(self) -> Shards:
+        while True:
+            try:
+                with self._in_session():
+                    return Opening(self.files, self.raw, self.memory, self.request).open()
+            except Conflict as conflict:
+                if not (self.predates_rules and conflict.rule and self.request.follows(conflict.rule)):
+                    raise
+                self.request = replace(self.request, as_stored=self.request.as_stored | {conflict.rule})
+                warn(
+                    f"{conflict.difference} An earlier release pickled this Dataset, so it is read with "
+                    f"as_stored={conflict.rule!r}."
+                )
+
+    def decisions(self) -> list[TurnedArray]:
+        """For each file, with its rows' times. They are large, so they are not kept."""
+        with self._in_session():
+            opening = Opening(self.files, self.raw, self.memory, replace(self.request, needs_times=True))
+            vars(self).setdefault("opened", opening.open())
+        return opening.arrays
+
+    @contextlib.contextmanager
+    def _in_session(self) -> Iterator[None]:
         in_wider_use = self.objects is active_session()
         try:
             with self.objects.active():
-                return self._open()
+                yield
         finally:
             if not in_wider_use:
                 self.objects.forget()
 
-    def _open(self) -> _native.ShardSet:
-        described = {
-            key: describe_group(key, self.memory.get(key) or paths, self.wanted)
-            for key, paths in self.files.items()
-            if key in self.memory or self._is_described(key)
-        }
-        self._require_names(described)
-        groups = [
-            (key or "", [] if key in described else list(map(os.fsencode, paths)), self.raw[key])
-            for key, paths in self.files.items()
-        ]
-        stored = [file for arrays in described.values() for array in arrays for file in array.files]
-        objects = self.is_remote and access.objects_among(
-            itertools.chain(
-                *(paths for key, paths in self.files.items() if key not in described),
-                *([file.path, *file.parts] for file in stored),
-            )
-        )
-        shards = _native.ShardSet(
-            groups, self.sample_axis, {key or "": each for key, each in described.items()}, objects or None
-        )
-        if self.wanted.types is None:
-            self._require_aligned(shards, described)
-        return shards
-
-    def _is_described(self, key: str | None) -> bool:
-        paths = self.files[key]
-        return bool(paths) and is_described(paths[0], self.raw[key])
-
-    def _require_names(self, described: Mapping[str | None, list[DescribedArray]]) -> None:
-        """The core knows only of the arrays that were opened, so it could not list the others."""
-        opened = {array.name for arrays in described.values() for array in arrays}
-        for name in self.wanted.types or ():
-            key = self.key_of(name)
-            if name and name not in opened and key in described and key not in self.memory:
-                names = list_names(self.files[key][0], key)
-                if names == [""]:
-                    raise ValueError(f"The array {name!r} is named, but the source has one unnamed array.")
-                listed = ", ".join(map(repr, names[:50])) + (", ..." if names[50:] else "")
-                raise ValueError(f"The array {name!r} is named, but {self.files[key][0]} has only {listed}.")
-
-    def _require_aligned(
-        self, shards: _native.ShardSet, described: Mapping[str | None, list[DescribedArray]]
-    ) -> None:
-        arrays = {array["name"]: array for array in shards.arrays()}
-        for key, group in described.items():
-            own = [arrays[array.name] for array in group]
-            if len({array["rows"] for array in own if not array["problem"]}) > 1:
-                shapes = {
-                    a["name"]: "unreadable" if a["problem"] else (a["rows"], *a["row_shape"]) for a in own
-                }
-                listed = ", ".join(f"{name!r} {shape}" for name, shape in shapes.items())
-                raise FormatError(
-                    f"{self.files[key][0]} holds arrays with different numbers of rows: {listed}. "
-                    f"Choose among them, as in fields=Field({own[0]['name']!r})."
-                )
+    @property
+    def corrections(self) -> tuple[str, ...]:
+        """How the data reads otherwise than with each file's usual reader, in sentences without paths."""
+        return (*(f"{key!r} is paired by name" for key in self.reordered), *self.opened.corrections)
 
     def key_of(self, array: str) -> str | None:
-        """The key whose files hold an array: `key.member` is in `key`."""
-        holders = [key for key in self.files if key is not None and f"{array}.".startswith(f"{key}.")]
-        return max(holders, key=len, default=None)
+        return key_of(array, self.files)
 
     def file_rows(self, array: str) -> tuple[list[str], list[int]]:
         """The array's files that have rows, and how many."""
@@ -196,15 +169,27 @@ class OpenedSource:
                 "reading goes on. If it was edited, make the Dataset again."
             )
 
-    def warn_of_doubts(self, arrays: Collection[str]) -> None:
-        """Of what is legal but probably not meant, in the arrays that are read."""
+    def warn_of_doubts(self) -> None:
+        """Of what is legal but probably not meant."""
         if found := self.shards.warnings:
             warn(found[0] + (f" So do {len(found) - 1:,} more files." if found[1:] else ""))
+
+    def require_paired(self, arrays: Collection[str], statics: Collection[str] = ()) -> None:
+        """A static array in several files goes with another array's files in order, whatever their rows."""
+        if not self.request.follows("names") or len(self.files) < 2:
+            return
+        with_rows = self._files_of(arrays)
+        groups = [with_rows]
+        for key, files in self._files_of(statics).items():
+            served = [(name, own) for name, own in with_rows.items() if len(own.paths) == len(files.paths)]
+            ones = [1] * len(files.paths)
+            groups.append({name: own._replace(rows=ones) for name, own in [*served[:1], (key, files)]})
+        for message in (message for group in groups for message in mispairings(group)):
+            raise Conflict(message)
+
+    def _files_of(self, arrays: Collection[str]) -> dict[str, ArrayFiles]:
         one_per_key = {key: array for array in arrays if (key := self.key_of(array)) and self.files[key]}
-        if len(one_per_key) > 1:
-            files = {
-                key: ArrayFiles(*self.file_rows(array), key in self._in_own_order)
-                for key, array in one_per_key.items()
-            }
-            for message in pairing_warnings(files):
-                warn(message)
+        return {
+            key: ArrayFiles(*self.file_rows(array), key in self._in_own_order)
+            for key, array in one_per_key.items()
+        }

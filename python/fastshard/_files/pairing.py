@@ -1,4 +1,4 @@
-"""Whether the files of named arrays go together, judged by their names.
+"""Pairs the files of named arrays by their names, or says that they do not go together.
 
 A file's *key* is the words and numbers of its path, less those that all files of its array share. So
 `x/paris_3_image.npy` and `y/paris_003_seg.npy` both have the key (3, paris).
@@ -12,7 +12,7 @@ import operator
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from types import GeneratorType
 from typing import NamedTuple
 
@@ -63,11 +63,58 @@ def are_paired(left: Sequence[str], right: Sequence[str]) -> bool:
     )
 
 
+def _mostly_differ(left: list[_Key], right: list[_Key]) -> bool:
+    return 2 * len(set(left) & set(right)) < len(left)
+
+
+def _telling_words(left: list[_Key], right: list[_Key]) -> tuple[list[_Key], list[_Key]]:
+    """The names may say more than which sample they are, such as the day on which each sensor passed."""
+    known = set(itertools.chain(*left)) & set(itertools.chain(*right))
+    ours, theirs = ([tuple(word for word in key if word in known) for key in keys] for keys in (left, right))
+    return ours, theirs
+
+
+def _in_written_order(paths: Sequence[str]) -> list[_Key]:
+    """Keys that tell `1_2` from `2_1`."""
+    return [tuple(word.lstrip("0") for word in _WORD.findall(text.casefold())) for text in _middles(paths)]
+
+
+def _namings(
+    left: Sequence[str], right: Sequence[str]
+) -> Iterator[tuple[Sequence[object], Sequence[object]]]:
+    """From the strictest to the loosest."""
+    yield _middles(left), _middles(right)
+    yield _in_written_order(left), _in_written_order(right)
+    yield (keys := (_keys(left), _keys(right)))
+    if _mostly_differ(*keys):  # Else a word that only one side has is the name of a missing file.
+        yield _telling_words(*keys)
+
+
+def paired_with(left: Sequence[str], right: Sequence[str]) -> list[str] | None:
+    """`right`, in the order of its namesakes in `left`. None unless each has exactly one."""
+    for ours, theirs in _namings(left, right) if len(left) == len(right) > 1 else ():
+        paths = dict(zip(theirs, right))
+        if len(paths) == len(right) and paths.keys() == set(ours):
+            return [paths[name] for name in ours]
+    return None
+
+
+def pair_by_name(
+    files: Mapping[str, list[str]], in_own_order: Collection[str | None]
+) -> dict[str, list[str]]:
+    """The arrays whose files must be put in another order: that of a list, or else of the first array."""
+    leaders: dict[int, list[str]] = {}
+    moved = {}
+    for key in sorted(files, key=lambda key: key not in in_own_order):
+        leader = leaders.setdefault(len(files[key]), files[key])
+        if key not in in_own_order and leader != files[key]:
+            moved[key] = paired_with(leader, files[key]) or files[key]
+    return {key: paths for key, paths in moved.items() if paths != files[key]}
+
+
 def _first_mismatch(left: list[_Key], right: list[_Key]) -> int | None:
-    if 2 * len(set(left) & set(right)) < len(left):
-        # The names may say more than which sample they are, such as the day on which each sensor passed.
-        known = set(itertools.chain(*left)) & set(itertools.chain(*right))
-        left, right = ([tuple(w for w in key if w in known) for key in keys] for keys in (left, right))
+    if _mostly_differ(left, right):
+        left, right = _telling_words(left, right)
         if set(left) != set(right) or len(set(left)) < len(left):
             return next((n for n, (a, b) in enumerate(zip(left, right)) if set(a).isdisjoint(b)), None)
     return next((n for n, (a, b) in enumerate(zip(left, right)) if a != b), None)
@@ -91,7 +138,9 @@ def _follows_listing(paths: Sequence[str]) -> bool:
 
 
 def _bad_pair(left: ArrayFiles, right: ArrayFiles) -> int | None:
-    if _middles(left.paths) == _middles(right.paths):
+    if paired_with(left.paths, right.paths) == list(right.paths) or _middles(left.paths) == _middles(
+        right.paths
+    ):
         return None
     keys = _keys(left.paths), _keys(right.paths)
     only_misordered = sorted(zip(keys[0], left.rows)) == sorted(zip(keys[1], right.rows))
@@ -104,7 +153,7 @@ def _bad_pair(left: ArrayFiles, right: ArrayFiles) -> int | None:
     return bad
 
 
-def pairing_warnings(arrays: Mapping[str, ArrayFiles]) -> Iterator[str]:
+def mispairings(arrays: Mapping[str, ArrayFiles]) -> Iterator[str]:
     """For each array whose files go one to one with another's, the first pair that looks wrong."""
     alike: dict[tuple[int, ...], list[str]] = {}
     for name, files in arrays.items():
@@ -118,10 +167,10 @@ def pairing_warnings(arrays: Mapping[str, ArrayFiles]) -> Iterator[str]:
             cause = (
                 "A list is in the file system's order, as glob.glob and os.listdir give it"
                 if left.in_own_order and right.in_own_order
-                else "Each array's files are sorted apart, so a missing file or another ending shifts them"
+                else "Not every file has one namesake among the other array's, so one may be missing"
             )
             yield (
                 f"The arrays {first!r} and {other!r} pair {left.paths[bad]} with {right.paths[bad]}, whose "
                 f"names do not go together. {cause}. Give each array a list of its files, both made from one "
-                "list of names; that also ends this warning if the pairs are right."
+                "list of names, or pass as_stored='names' if the pairs are right."
             )

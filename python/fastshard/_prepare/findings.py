@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from .. import _native
-from .._files.formats import Summary, kind_of_name
-from .._files.pairing import ArrayFiles, pairing_warnings
-from .survey import File, Survey
+from .._files.formats import Summary
+from .._files.meaning.request import Conflict, Request
+from .survey import File, Reading, Survey
 
 Shape = tuple[int, ...]
 _Member = tuple[File, "_native.FileArray"]
@@ -60,9 +59,15 @@ class ArrayFacts:
         return 2 * self.shapes[self.usual_shape] > sum(self.shapes.values())
 
 
-def _rows_and_shape(shape: Shape, axis: int | None) -> tuple[int, Shape] | None:
-    if axis is None:
+def _rows_and_shape(
+    shape: Shape, axis: int | str | None, variable: Summary | None
+) -> tuple[int, Shape] | None:
+    if axis is None or (variable and variable.one_sample):
         return 1, shape
+    if isinstance(axis, str):
+        if variable is None or axis not in variable.dimensions:
+            return None
+        axis = variable.dimensions.index(axis)
     if not -len(shape) <= axis < len(shape):
         return None
     axis %= len(shape)
@@ -78,31 +83,19 @@ def _is_auxiliary(members: list[_Member]) -> bool:
     return bool((variable := _variable(members[0])) and variable.auxiliary)
 
 
-def _common_type(members: list[_Member]) -> str | None:
-    """If one file is unpacked, or NIfTI files differ in type, all give floats."""
-    variables = [variable for variable in map(_variable, members) if variable and not variable.problem]
-    types = {variable.dtype for variable in variables}
-    mixed_volumes = len(types) > 1 and all(kind_of_name(file.path) == "NIfTI" for file, _ in members)
-    if mixed_volumes or any(variable.packed for variable in variables):
-        return "float64" if "float64" in types else "float32"
-    return None
-
-
 class Findings:
     """Rows that differ in shape are scenes if `scenes` says so, or if no shape is that of most files."""
 
-    def __init__(
-        self,
-        survey: Survey,
-        sample_axis: int | None,
-        *,
-        scenes: bool = False,
-        only: Collection[str] | None = None,
-    ) -> None:
+    def __init__(self, survey: Survey, request: Request, *, scenes: bool = False) -> None:
         self.problems = [*survey.problems, *(file.problem for file in survey.files if file.problem)]
         self.notes = list(survey.warnings)
         self.arrays: list[ArrayFacts] = []
-        self._sample_axis = sample_axis
+        self._sample_axis, only = request.sample_axis, request.names
+        self._readings: dict[tuple[str, str], Reading] = {}
+        try:
+            self._readings = survey.readings(request)
+        except Conflict as conflict:
+            self.problems.append(str(conflict))
         self._scenes = scenes
         readable = [file for file in survey.files if not file.problem]
         members: dict[tuple[str | None, str], list[_Member]] = {}
@@ -112,7 +105,6 @@ class Findings:
         per_key = Counter(key for (key, _), found in members.items() if not _is_auxiliary(found))
         unread: list[str] = []
         names = []
-        named: dict[str, ArrayFiles] = {}
         for (key, member), found in members.items():
             auxiliary = _is_auxiliary(found) and per_key[key] > 0
             alone = key is not None and per_key[key] == 1 and not auxiliary
@@ -120,17 +112,13 @@ class Findings:
             names.append(name := ".".join(filter(None, [key, "" if alone or is_namesake else member])))
             if auxiliary and not only:
                 unread.append(name)
-            facts = self._add_array(name, found) if (name in only if only else not auxiliary) else None
-            if facts and key is not None and key not in named:
-                filled = [(path, rows) for path, rows, _ in facts.files if rows]
-                paths, rows = [path for path, _ in filled], [rows for _, rows in filled]
-                named[key] = ArrayFiles(paths, rows, survey.found[key].in_own_order)
+            if name in only if only else not auxiliary:
+                self._add_array(name, found)
         self.problems += (
             f"there is no array {name!r}, only {names}" for name in only or () if name not in names
         )
         if unread:
             self.notes.append(f"coordinates and scalars, read only if named: {', '.join(unread)}")
-        self.notes += pairing_warnings(named)
         self._compare_members(readable)
         totals = {array.name: array.rows for array in self.arrays}
         if len(set(totals.values())) > 1 and not self.problems:
@@ -160,14 +148,16 @@ class Findings:
         if paths and (note := f"{what}: {paths[0]}{others}") not in self.notes:
             self.notes.append(note)
 
-    def _usable(self, members: list[_Member]) -> list[tuple[str, int, str, Shape]]:
+    def _usable(self, name: str, members: list[_Member]) -> list[tuple[str, int, str, Shape]]:
         usable = []
-        common_type = _common_type(members)
         for file, array in members:
             variable = _variable((file, array))
             place = f"{file.path} (array {array['name']!r})" if array["name"] else file.path
-            split = _rows_and_shape(
-                array["shape"], None if variable and variable.one_sample else self._sample_axis
+            reading = self._readings.get((name, file.path))
+            split = (
+                (reading.rows, reading.shape)
+                if reading
+                else _rows_and_shape(array["shape"], self._sample_axis, variable)
             )
             if array["problem"]:
                 self.problems.append(f"{place}: {array['problem']}")
@@ -177,13 +167,13 @@ class Findings:
                     f"{place} holds {what}, with no axis {self._sample_axis}; check --sample-axis"
                 )
             else:
-                usable.append((file.path, split[0], common_type or array["dtype"], split[1]))
+                usable.append((file.path, split[0], (reading and reading.dtype) or array["dtype"], split[1]))
         return usable
 
-    def _add_array(self, name: str, members: list[_Member]) -> ArrayFacts | None:
-        usable = self._usable(members)
+    def _add_array(self, name: str, members: list[_Member]) -> None:
+        usable = self._usable(name, members)
         if not usable:
-            return None
+            return
         filled = [each for each in usable if each[1]] or usable
         ((kind, _),) = Counter((dtype, len(shape)) for _, _, dtype, shape in filled).most_common(1)
         alike = [(path, rows, shape) for path, rows, dtype, shape in usable if (dtype, len(shape)) == kind]
@@ -217,4 +207,3 @@ class Findings:
             lacking, f"{count} chunk(s) of {name or 'the array'} are absent, and read as the fill value"
         )
         self.arrays.append(facts)
-        return facts

@@ -60,8 +60,7 @@ def _nodata_as_stored(value: Any, dtype: str) -> float:
     return float(stored[0] if "float" in dtype or wanted[0].is_integer() else math.nan)
 
 
-def _per_field(parts: list[Samples], names: list[str], nodata: Any, labels: Any) -> list[tuple[float, bool]]:
-    dtypes = [dtype for dtype, _ in parts[0].types]
+def _skipped(parts: list[Samples], names: list[str], nodata: Any) -> dict[int, Any]:
     stored = [n for n, field in enumerate(parts[0].fields) if isinstance(field, Field)]
     if isinstance(nodata, Mapping):
         skipped = dict(zip(_by_field(nodata, names, "nodata"), nodata.values()))
@@ -79,15 +78,25 @@ def _per_field(parts: list[Samples], names: list[str], nodata: Any, labels: Any)
                     f"the field {names[position]!r} transforms its values, which changes its nodata value; "
                     "give it Field(nodata=) instead"
                 )
+    return skipped
+
+
+def _labelled(part: Samples, names: list[str], labels: Any) -> list[int]:
     if labels is True:
-        counted = [n for n in stored if "float" not in dtypes[n]] or stored
-    elif labels is False or labels is None:
-        counted = []
-    else:
-        counted = _by_field([labels] if isinstance(labels, (str, int)) else labels, names, "labels")
-    return [
-        (_nodata_as_stored(skipped.get(n, math.nan), dtype), n in counted) for n, dtype in enumerate(dtypes)
-    ]
+        stored = [n for n, field in enumerate(part.fields) if isinstance(field, Field)]
+        return [n for n in stored if "float" not in part.types[n][0]] or stored
+    if labels is False or labels is None:
+        return []
+    return _by_field([labels] if isinstance(labels, (str, int)) else labels, names, "labels")
+
+
+def _with_nan(parts: list[Samples], labelled: list[int]) -> dict[Samples, Samples]:
+    """For each part, one in which nothing that is missing is a number. Labels are all counted."""
+    places = {part: part.hiding_missing() - set(labelled) for part in parts}
+    found = {part: part.with_nan(places[part]) for part in parts}
+    types = zip(*(part.types for part in found.values()))
+    unlike = [n for n, own in enumerate(types) if len({dtype for dtype, _ in own}) > 1]
+    return {part: part.with_nan(places[part], unlike) for part in parts} if unlike else found
 
 
 def _finish(moments: NDArray[np.float64], labels: dict[int, int] | None) -> FieldStatistics:
@@ -118,8 +127,8 @@ def _exchange(compute: Callable[[], Any], placement: Placement) -> list[Any]:
 
 
 def summarise(
-    view: _native.View,
     parts: list[Samples],
+    view_of: Callable[[dict[Samples, Samples]], _native.View],
     *,
     nodata: Any = None,
     labels: Any = False,
@@ -128,10 +137,17 @@ def summarise(
     distributed: bool = False,
     progress: Callable[[int], object] = lambda _: None,
 ) -> Statistics:
+    """`view_of` gives the samples to count, with substitutes for the parts."""
     names = list(_names(parts[0].structure))
     if len(set(names)) < len(names):
         raise ValueError(f"the fields' keys must differ as text, got {names}")
-    fields = _per_field(parts, names, nodata, labels)
+    skipped, labelled = _skipped(parts, names, nodata), _labelled(parts[0], names, labels)
+    substitutes = _with_nan(parts, labelled)
+    view, parts = view_of(substitutes), [substitutes[part] for part in parts]
+    fields = [
+        (_nodata_as_stored(skipped.get(n, math.nan), dtype), n in labelled)
+        for n, (dtype, _) in enumerate(parts[0].types)
+    ]
     drawn = [part.native for part in parts if isinstance(part.patches, Patches)]
     placement = find_placement() if distributed else find_placement(0, 1)
     threads = resources.cpu_share(placement) if distributed else resources.usable_cpus()
@@ -176,7 +192,7 @@ def statistics(
     num_workers: int | None = None,
     distributed: bool = False,
 ) -> Statistics:
-    """Each output channel's `mean`, `std`, `min`, `max` and `count`, in one pass that skips NaN.
+    """Each output channel's `mean`, `std`, `min`, `max` and `count`, in one pass that skips what is missing.
 
     A stored element counts once for each field, however tiles and windows overlap, and padding never.
     `std` divides by `count`, as NumPy's does. No bit depends on the number of threads or ranks.
@@ -201,8 +217,8 @@ def statistics(
             f"ConcatDataset of alike ones, or a Mix or Weighted of those; got {type(dataset).__name__}"
         )
     return summarise(
-        data.view,
         data.parts,
+        lambda substitutes: (find_native(dataset, substitutes) or data).view,
         nodata=nodata,
         labels=labels,
         joint=check.flag(joint, "joint"),

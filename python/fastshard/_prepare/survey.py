@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from .. import _native
 from .._base.errors import FormatError
@@ -14,7 +15,9 @@ from .._files import access
 from .._files.formats import Summary, kind_of_name, list_arrays
 from .._files.formats.kinds import is_described
 from .._files.manifest import Array, Shard
-from .._files.objects import in_parallel
+from .._files.meaning.request import Conflict, Request
+from .._files.objects import active_session, in_parallel
+from .._files.opened import OpenedSource
 from .._files.raw import BFLOAT16_BY_MANIFEST, Raw, RawOptions
 from .._files.sources import Search, Source
 
@@ -38,6 +41,14 @@ class File:
     variables: dict[str, Summary] | None = None  # In formats other than NumPy's, more on each of `arrays`.
 
 
+class Reading(NamedTuple):
+    """An array of one file, as a dataset gives it."""
+
+    dtype: str | None  # None if the array's files do not fit together.
+    rows: int
+    shape: tuple[int, ...]
+
+
 def stored_files(path: str) -> Iterator[str]:
     """The files that hold the bytes of a source's file, which may be a Zarr store or a Megatron index."""
     if access.is_folder(path):
@@ -59,6 +70,7 @@ def _as_file_array(variable: Summary, path: str) -> _native.FileArray:
         "fortran_order": False,
         "offset": 0,
         "compressed": False,
+        "dates": "",
         "warning": "",
     }
 
@@ -101,3 +113,30 @@ class Survey:
         self.warnings += (
             file.arrays[0]["warning"] for file in self.files if file.arrays and file.arrays[0]["warning"]
         )
+
+    def readings(self, request: Request) -> dict[tuple[str, str], Reading]:
+        """By array and path, of files that declare something. Raises Conflict.
+
+        It is empty if the source cannot be opened for another reason, which the files' own headers show.
+        """
+        if self.problems or not (len(self.found) > 1 or any(file.variables for file in self.files)):
+            return {}
+        files = {key: found.paths for key, found in self.found.items()}
+        raw = {key: found.raw for key, found in self.found.items()}
+        source = OpenedSource(files, raw, request, objects=active_session())
+        source.pair([key for key, found in self.found.items() if found.in_own_order])
+        try:
+            decided = source.decisions()
+        except Conflict:
+            raise
+        except (ValueError, OSError):
+            return {}
+        types = {each["name"]: each["dtype"] for each in source.shards.arrays() if not each["problem"]}
+        source.require_paired([name for name in types if name in (request.names or types)])
+        return {
+            (array.name, path): Reading(
+                types.get(array.name), file.rows, tuple(file.stored.shape[at] for at in file.order)
+            )
+            for array in decided
+            for path, file in zip(files[source.key_of(array.name)], array.all_files)
+        }

@@ -61,7 +61,7 @@ def _read_array_layer(layer: bytes, item_size: int) -> tuple[np.dtype[Any], Shap
 
 
 class B2nd(Container):
-    def __init__(self, path: str, *, unpack: bool) -> None:
+    def __init__(self, path: str) -> None:
         super().__init__(path)
         if access.is_folder(path):
             raise Refused(f"it is a folder of chunks, not one frame. {_REMEDY}")

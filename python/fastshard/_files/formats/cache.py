@@ -17,11 +17,12 @@ import numpy as np
 
 from ..._system.user_cache import cache_folder
 from .. import access
-from .description import Chunking, Description, Filter, Packing
+from .declared import Axis, Declared, Grid, Values
+from .description import Chunking, Description, Filter
 
 Found = list[list["Description | str"]]  # By file, and then by array.
 
-_VERSION = 1
+_VERSION = 2
 _WORTH_SECONDS = 0.5
 _RECENT_SECONDS = 600  # The kernel has long since written back what is older.
 _LIMIT_BYTES = 1 << 30
@@ -41,33 +42,52 @@ def _identities(paths: Sequence[str]) -> list[tuple[str, int, int, int]]:
 
 def _encode(found: Found) -> bytes:
     tables = bytearray()
+    axes: dict[Axis | None, int] = {None: 0}  # Most files share theirs.
 
     def plain(value: Any) -> Any:
         if isinstance(value, np.ndarray):
             tables.extend(value.tobytes())
             return value.dtype.str, len(value), len(tables) - value.nbytes
-        return (
-            value.hex()
-            if isinstance(value, bytes)
-            else value.item()
-            if isinstance(value, np.generic)
-            else vars(value)
-        )
+        if isinstance(value, Description):
+            own = [axes.setdefault(axis, len(axes)) for axis in (value.declared.moment, *value.declared.axes)]
+            return {
+                **vars(value),
+                "declared": {**value.declared._asdict(), "moment": own[0], "axes": own[1:]},
+            }
+        if isinstance(value, bytes):
+            return value.hex()
+        return value.item() if isinstance(value, np.generic) else vars(value)
 
-    return json.dumps(found, default=plain).encode() + b"\n" + tables
+    files = json.dumps(found, default=plain)
+    shared = json.dumps([axis and (*axis[:-1], axis.coordinate) for axis in axes], default=plain)
+    return f"{files}\n{shared}\n".encode() + tables
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def _decode(data: bytes) -> Found:
-    text, _, tables = data.partition(b"\n")
+    files, shared, tables = data.split(b"\n", 2)
+    axes = [
+        each and Axis(*each[:-1]).with_coordinate(np.frombuffer(tables, *each[-1]))
+        for each in json.loads(shared)
+    ]
 
     def description(fields: dict[str, Any]) -> Description:
         found = Description(**fields)
         found.shape, found.strides, found.version = (
             tuple(fields[key]) for key in ("shape", "strides", "version")
         )
-        if fields["packing"]:
-            found.packing = Packing(**fields["packing"])
-            found.packing.missing = list(map(bytes.fromhex, fields["packing"]["missing"]))
+        said = fields["declared"]
+        found.declared = Declared(
+            tuple(axes[number] for number in said["axes"]),
+            said["grid"] and Grid(*_frozen(said["grid"])),
+            said["crs"],
+            tuple(said["spacing"]),
+            axes[said["moment"]],
+            Values(*_frozen(said["values"])),
+        )
         if stored := fields["chunking"]:
             found.chunking = chunking = Chunking(**stored)
             chunking.chunk, chunking.piece = tuple(stored["chunk"]), tuple(stored["piece"])
@@ -76,7 +96,7 @@ def _decode(data: bytes) -> Found:
             chunking.table = {name: np.frombuffer(tables, *place) for name, place in stored["table"].items()}
         return found
 
-    return [list(map(description, file)) for file in json.loads(text)]
+    return [list(map(description, file)) for file in json.loads(files)]
 
 
 def _make_room(folder: str) -> None:
@@ -92,11 +112,11 @@ def _make_room(folder: str) -> None:
 
 class Entry:
     def __init__(
-        self, paths: Sequence[str], members: list[str], unpack: bool, threads: Executor | None
+        self, paths: Sequence[str], members: list[str], unread: list[str] | None, threads: Executor | None
     ) -> None:
         groups = [paths[first : first + 64] for first in range(0, len(paths), 64)]
         identities = list((threads.map if threads and len(groups) > 1 else map)(_identities, groups))
-        key = hashlib.sha256(json.dumps([identities, members, unpack]).encode()).hexdigest()
+        key = hashlib.sha256(json.dumps([identities, members, unread]).encode()).hexdigest()
         self._folder = cache_folder("descriptions")
         self._path = os.path.join(self._folder, f"{key}.v{_VERSION}")
         self._start = time.monotonic()

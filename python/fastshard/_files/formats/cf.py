@@ -1,29 +1,51 @@
-"""The Climate and Forecast conventions, as xarray applies them."""
+"""The Climate and Forecast conventions, as xarray applies them, for all formats with named dimensions."""
 
 from __future__ import annotations
 
+import functools
+import posixpath
+import re
 import warnings
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .description import Description, Packing, Refused, element
+from ..._base.errors import FormatError
+from .declared import DEGREES, UNSCALED, Axis, Declared, Values
+from .description import Container, Description, Refused, read_whole
 
-PACKING_ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "dtype")
 REFERRING_ATTRIBUTES = ("coordinates", "bounds", "grid_mapping", "climatology")
+MAX_COORDINATE_LENGTH = 1 << 27
+_DEFAULT_FILLS = {
+    "int16": -32767,
+    "uint16": 65535,
+    "int32": -2147483647,
+    "uint32": 4294967295,
+    "int64": -9223372036854775806,
+    "uint64": 18446744073709551614,
+    "float32": 9.969209968386869e36,
+    "float64": 9.969209968386869e36,
+}
+_GEOGRAPHIC = {"lon": "X", "longitude": "X", "lat": "Y", "latitude": "Y"}
+_ROLES = {
+    **_GEOGRAPHIC,
+    **dict.fromkeys(("x", "rlon", "easting", "projection_x_coordinate", "grid_longitude"), "X"),
+    **dict.fromkeys(("y", "rlat", "northing", "projection_y_coordinate", "grid_latitude"), "Y"),
+    **dict.fromkeys(("time", "times", "valid_time"), "T"),
+    "z": "Z",
+}
+_ANONYMOUS = re.compile(r"(phony_dim|_zdim|_Anonymous_Dim|fakeDim)_?\d+")  # Libraries make these up.
+_EPSG = re.compile(r'(?:AUTHORITY|ID)\["EPSG", *"?(\d+)"?\]\s*\]\s*$')
 
 
 def text_of(value: Any) -> str:
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.item()
-    return (
-        value.decode(errors="replace")
-        if isinstance(value, bytes)
-        else value
-        if isinstance(value, str)
-        else ""
-    )
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value if isinstance(value, str) else ""
 
 
 def referred_to(attributes: Iterable[Mapping[str, Any]]) -> set[str]:
@@ -33,46 +55,189 @@ def referred_to(attributes: Iterable[Mapping[str, Any]]) -> set[str]:
 
 
 def _number(attributes: Mapping[str, Any], key: str) -> Any:
-    if attributes.get(key) is None:
+    if (given := attributes.get(key)) is None:
         return None
-    values = np.ravel(attributes[key])
+    values = np.ravel(given)
     if values.size != 1 or values.dtype.kind not in "iuf":
         raise Refused(f"its {key} is not one number. Correct it, or pass unpack=False")
     return values[0]
 
 
-def _missing(attributes: Mapping[str, Any], stored: np.dtype[Any], dtype: np.dtype[Any]) -> list[bytes]:
+@functools.lru_cache(256, typed=True)
+def _as_element(value: float, stored: np.dtype[Any], dtype: np.dtype[Any]) -> float | None:
+    """A fill keeps the file's signedness. JSON and double attributes only approximate a float32."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for candidate in (dtype, stored):
+            cast = np.asarray(value).astype(candidate)
+            if cast.item() == value or (dtype.kind == "f" and np.isfinite(cast)):
+                return cast.view(dtype).item()  # type: ignore[no-any-return]
+    return None
+
+
+def _elements(given: Any, stored: np.dtype[Any], dtype: np.dtype[Any]) -> list[float]:
     """Those that an element can equal. NaN needs no mask."""
-    found = []
-    for key in ("_FillValue", "missing_value"):
-        values = np.ravel(attributes.get(key, ()))
-        for value in values.tolist() if values.dtype.kind in "iuf" else ():
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                # A fill keeps the file's signedness. JSON and double attributes only approximate a float32.
-                for candidate in (dtype, stored) if key == "_FillValue" else (dtype,):
-                    cast = np.asarray(value).astype(candidate)
-                    if cast.item() == value or (dtype.kind == "f" and np.isfinite(cast)):
-                        found.append(element(cast, candidate))
-                        break
-    return list(dict.fromkeys(found))
+    if given is None or (values := np.ravel(given)).dtype.kind not in "iuf":
+        return []
+    found = (_as_element(value, stored, dtype) for value in values.tolist() if value == value)
+    return [value for value in found if value is not None]
 
 
-def apply(described: Description, attributes: Mapping[str, Any]) -> None:
-    stored = dtype = np.dtype(described.dtype)
-    if stored.kind not in "iuf":
-        return
-    unsigned = text_of(attributes.get("_Unsigned"))
+def _packed(stored: np.dtype[Any], attributes: Mapping[str, Any], is_netcdf: bool) -> Values:
+    dtype, unsigned = stored, text_of(attributes.get("_Unsigned"))
     if stored.kind in "iu" and unsigned in ("true", "false"):
         dtype = np.dtype(f"{'u' if unsigned == 'true' else 'i'}{stored.itemsize}")
-    described.dtype = "bool" if text_of(attributes.get("dtype")) == "bool" and stored == "i1" else dtype.name
+    meant = "" if dtype == stored else dtype.name
+    if stored == "i1" and text_of(attributes.get("dtype")) == "bool":
+        meant = "bool"
     scale, offset = _number(attributes, "scale_factor"), _number(attributes, "add_offset")
-    missing = _missing(attributes, stored, dtype)
-    if scale is None and offset is None and not missing:
-        return
     single = scale is not None and scale.dtype.itemsize == 4 and scale.dtype.kind == "f"
     if single and offset is not None:
         single = offset.dtype == scale.dtype and not (dtype.kind in "iu" and dtype.itemsize == 4)
-    described.packing = Packing(
-        1.0 if scale is None else float(scale), -0.0 if offset is None else float(offset), single, missing
+    fill = attributes.get("_FillValue")
+    missing = _elements(fill, stored, dtype) + _elements(attributes.get("missing_value"), dtype, dtype)
+    default = _DEFAULT_FILLS.get(stored.name) if is_netcdf and fill is None else None
+    return Values(
+        meant,
+        (1.0 if scale is None else float(scale), -0.0 if offset is None else float(offset)),
+        single,
+        missing=tuple(dict.fromkeys(missing)),
+        nodata=tuple(_elements(default, stored, dtype)),
     )
+
+
+class Header(NamedTuple):
+    dimensions: tuple[str, ...]  # Each by the name that its coordinate would have, or empty.
+    attributes: Mapping[str, Any]
+    follows_cf: bool = True  # Else its usual reader ignores scales and fill values.
+    is_netcdf: bool = False
+
+
+def _values(header: Header, dtype: str) -> Values:
+    found = Values()
+    if header.follows_cf and dtype.startswith(("int", "uint", "float")):
+        try:
+            found = _packed(np.dtype(dtype), header.attributes, header.is_netcdf)
+        except Refused as error:
+            found = Values(problem=str(error))
+    units = text_of(header.attributes.get("units")).strip()
+    calendar = text_of(header.attributes.get("calendar")).lower() if " since " in units else ""
+    return found._replace(units=units, calendar=calendar) if units else found
+
+
+def _axis_without_coordinate(name: str, attributes: Mapping[str, Any]) -> Axis:
+    units = text_of(attributes.get("units")).strip()
+    if " since " in units:
+        return Axis(name, "T", units, text_of(attributes.get("calendar")).lower())
+    role = _ROLES.get(name.lower(), "")
+    if not role and attributes:
+        said = text_of(attributes.get("axis")).upper()
+        role = _ROLES.get(text_of(attributes.get("standard_name")), said if said in ("X", "Y", "T") else "")
+    if direction := re.fullmatch(r"degrees?_?(?:(n|north)|e|east)", units.lower()):
+        return Axis(name, "Y" if direction[1] else "X", DEGREES)
+    in_degrees = units.lower().startswith("deg") or (not units and name.lower() in _GEOGRAPHIC)
+    return Axis(name, role, DEGREES if in_degrees else units)
+
+
+@functools.lru_cache(64)
+def _shared(axis: Axis) -> Axis:
+    """Thousands of files have the same coordinates, which are then held and hashed once."""
+    return axis
+
+
+class Variables(Container):
+    """A file whose arrays have dimensions and attributes."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._axes: dict[tuple[str, int, bool], Axis] = {}
+
+    def header(self, name: str) -> Header | None:
+        """None if there is no such variable."""
+        raise NotImplementedError
+
+    def read(self, name: str) -> NDArray[Any]:
+        """A coordinate's stored values."""
+        return read_whole(self.describe(name))
+
+    def dimensions(self, name: str) -> tuple[str, ...]:
+        return tuple(map(posixpath.basename, header.dimensions)) if (header := self.header(name)) else ()
+
+    def declare(self, name: str, described: Description, unread: Collection[str] | None) -> Declared:
+        header = self.header(name)
+        assert header is not None
+        values = _values(header, described.dtype)
+        if len(header.dimensions) != len(described.shape):
+            return Declared(values=values)
+        axes = [
+            self._axis(dimension, length, posixpath.basename(dimension) not in (unread or ()))
+            for dimension, length in zip(header.dimensions, described.shape)
+        ]
+        if axes and axes[0].role == "T" and not values.units and self._bounds(header.dimensions[0], name):
+            values = values._replace(units=axes[0].units, calendar=axes[0].calendar)
+        if unread is not None:
+            return Declared(tuple(axes), values=values)
+        moment = self._add_auxiliary_times(name, header, described, axes)
+        return Declared(tuple(axes), crs=self._crs(name, header), moment=moment, values=values)
+
+    def _bounds(self, dimension: str, name: str) -> bool:
+        header = self.header(dimension) if name.endswith(("bnds", "bounds")) else None
+        return header is not None and text_of(header.attributes.get("bounds")) == posixpath.basename(name)
+
+    def _axis(self, dimension: str, length: int, with_coordinate: bool) -> Axis:
+        if (key := (dimension, length, with_coordinate)) not in self._axes:
+            header, name = self.header(dimension) if dimension else None, posixpath.basename(dimension)
+            axis = _axis_without_coordinate(
+                "" if _ANONYMOUS.fullmatch(name) else name, header.attributes if header else {}
+            )
+            if header and with_coordinate and len(header.dimensions) == 1:
+                axis = self._with_coordinate(axis, dimension, header, length)
+            self._axes[key] = _shared(axis)
+        return self._axes[key]
+
+    def _with_coordinate(self, axis: Axis, name: str, header: Header, length: int) -> Axis:
+        """One that is text, unreadable or unfinished declares nothing."""
+        try:
+            stored = self.read(name).ravel() if 0 < length <= MAX_COORDINATE_LENGTH else np.empty(0)
+        except (Refused, FormatError):
+            return axis
+        if len(stored) != length or stored.dtype.kind not in "iuf":
+            return axis
+        values = _values(header, stored.dtype.name)
+        stored = stored.astype(stored.dtype.newbyteorder("="), copy=False).view(
+            values.dtype or stored.dtype.name
+        )
+        if any((stored == each).any() for each in (*values.missing, *values.nodata) if each):
+            return axis
+        if values.packing != UNSCALED:
+            stored = stored * np.float64(values.packing[0]) + values.packing[1]
+        return axis.with_coordinate(stored) if np.isfinite(stored).all() else axis
+
+    def _add_auxiliary_times(
+        self, name: str, header: Header, described: Description, axes: list[Axis]
+    ) -> Axis | None:
+        """Those among its `coordinates`, if no dimension has times. Returns one that is a scalar."""
+        if any(axis.role == "T" and axis.data for axis in axes):
+            return None
+        moment = None
+        for word in sorted(text_of(header.attributes.get("coordinates")).split(), reverse=True):
+            other = self.header(path := posixpath.join(posixpath.dirname(name), word))
+            if other is None or (time := _axis_without_coordinate(word, other.attributes)).role != "T":
+                continue
+            if not other.dimensions:
+                moment = self._with_coordinate(time, path, other, 1)
+            elif len(other.dimensions) == 1 and other.dimensions[0] in header.dimensions:
+                at = header.dimensions.index(other.dimensions[0])
+                axes[at] = self._with_coordinate(
+                    time._replace(name=axes[at].name), path, other, described.shape[at]
+                )
+        return moment if moment and moment.data else None
+
+    def _crs(self, name: str, header: Header) -> str:
+        """rioxarray names its variable among the coordinates when xarray has lost the `grid_mapping`."""
+        mapping = text_of(header.attributes.get("grid_mapping")).partition(":")[0]
+        if not mapping and "spatial_ref" in text_of(header.attributes.get("coordinates")).split():
+            mapping = "spatial_ref"
+        found = self.header(posixpath.join(posixpath.dirname(name), mapping)) if mapping else None
+        text = found and text_of(found.attributes.get("crs_wkt", found.attributes.get("spatial_ref")))
+        return f"EPSG:{code[1]}" if text and (code := _EPSG.search(text)) else ""

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
+
+import numpy as np
 
 from ..._base.errors import FormatError
 from .. import access
 from ..objects.reader import failing_with_requests
 from .b2nd import B2nd
+from .declared import UNSCALED, Values
 from .description import Container, Description, Refused, Shape, grid_of
 from .hdf5 import Hdf5
 from .kinds import NETCDF3_MAGICS, kind_of
@@ -22,13 +25,13 @@ from .tiff import Tiff
 from .zarr import Zarr
 
 
-def _netcdf(path: str, *, unpack: bool) -> Container:
+def _netcdf(path: str) -> Container:
     with access.open_file(path) as file:
         classic = file.read(4) in NETCDF3_MAGICS
-    return (Netcdf3 if classic else Hdf5)(path, unpack=unpack)
+    return (Netcdf3 if classic else Hdf5)(path)
 
 
-_CONTAINERS: dict[str, Callable[..., Container]] = {
+_CONTAINERS: dict[str, Callable[[str], Container]] = {
     "HDF5": Hdf5,
     "NetCDF": _netcdf,
     "Zarr": Zarr,
@@ -57,7 +60,7 @@ def naming_errors(path: str, name: str = "") -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def open_container(path: str, *, unpack: bool) -> Iterator[Container]:
+def open_container(path: str) -> Iterator[Container]:
     if (kind := kind_of(path)) is None:
         raise FormatError(
             f"{path} is empty, a failed download, or not in the format of the files before it. "
@@ -65,12 +68,12 @@ def open_container(path: str, *, unpack: bool) -> Iterator[Container]:
         )
     with failing_with_requests():
         with naming_errors(path):
-            container = _CONTAINERS[kind](path, unpack=unpack)
+            container = _CONTAINERS[kind](path)
         with contextlib.closing(container):
             yield container
 
 
-def describe(container: Container, name: str) -> Description:
+def describe(container: Container, name: str, unread: Collection[str] | None) -> Description:
     with naming_errors(container.path, name):
         described = container.describe(name)
         numbers = [*described.shape, *described.strides, described.offset]
@@ -78,6 +81,7 @@ def describe(container: Container, name: str) -> Description:
             numbers += [*chunking.piece, chunking.size, *(n for each in chunking.filters for n in each[1:])]
         if max(map(abs, numbers)) > 2**60:
             raise Refused("it describes more than 2^60 bytes. The header is damaged; write the file again")
+        described.declared = container.declare(name, described, unread)
     return described
 
 
@@ -91,19 +95,26 @@ class Summary(NamedTuple):
     chunks: Shape | None = None
     codecs: tuple[str, ...] = ()
     big_endian: bool = False
-    packed: bool = False
+    packed: bool = False  # Its values are scaled or masked by default.
+    dimensions: tuple[str, ...] = ()
     one_sample: bool = False
     missing_chunks: int = 0  # Or shards. They read as the fill value.
 
 
-def _summary(container: Container, name: str, auxiliary: bool) -> Summary:
+def _summary(container: Container, name: str, auxiliary: bool, unpack: bool) -> Summary:
     try:
-        found = describe(container, name)
+        with naming_errors(container.path, name):
+            dimensions = container.dimensions(name)
+        found = describe(container, name, dimensions)
     except FormatError as error:
         return Summary(name, auxiliary, str(error))
-    dtype = "float32" if found.packing and found.dtype != "float64" else found.dtype
-    summary = Summary(name, auxiliary, "", dtype, found.dtype, found.shape)._replace(
-        big_endian=found.big_endian, packed=bool(found.packing), one_sample=found.one_sample
+    values = found.declared.values if unpack else Values()
+    if values.problem:
+        return Summary(name, auxiliary, f"{container.path} (array {name!r}): {values.problem}.")
+    stored, packed = values.dtype or found.dtype, values.packing != UNSCALED or bool(values.missing)
+    dtype = np.result_type(stored, "float32").name if packed else stored
+    summary = Summary(name, auxiliary, "", dtype, stored, found.shape)._replace(
+        big_endian=found.big_endian, packed=packed, one_sample=found.one_sample, dimensions=dimensions
     )
     if chunking := found.chunking:
         written = len(chunking.table.get("offsets", found.parts))
@@ -116,7 +127,7 @@ def _summary(container: Container, name: str, auxiliary: bool) -> Summary:
 
 
 def list_arrays(path: str, *, unpack: bool = True) -> list[Summary]:
-    with open_container(path, unpack=unpack) as container:
+    with open_container(path) as container:
         with naming_errors(path):
             names = container.names()
-        return [_summary(container, name, auxiliary) for name, auxiliary in names.items()]
+        return [_summary(container, name, auxiliary, unpack) for name, auxiliary in names.items()]

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ... import _native
+from .. import access
+from .declared import Declared
+
 Shape = tuple[int, ...]
 MAX_METADATA_BYTES = 100 << 20
+_NOTHING = Declared()
 
 
 class Refused(Exception):
@@ -24,17 +30,6 @@ class Filter(NamedTuple):
     item_size: int = 1
     length: int = 0
     distance: int = 1
-
-
-@dataclass
-class Packing:
-    """A value is stored * scale + offset, or NaN where the stored one is among `missing`."""
-
-    scale: float = 1.0
-    offset: float = -0.0
-    single: bool = False  # The usual reader computes in float32.
-    missing: list[bytes] = field(default_factory=list)  # Little-endian elements.
-    dtype: str = "float32"  # Or float64.
 
 
 @dataclass
@@ -63,11 +58,10 @@ class Description:
     offset: int = 0
     big_endian: bool = False
     chunking: Chunking | None = None
-    packing: Packing | None = None
     parts: list[str] = field(default_factory=list)  # Further files that hold pieces.
     memory: NDArray[Any] | None = None
     one_sample: bool = False  # It has no sample axis.
-    spacing: Sequence[float] = ()  # Between elements along each axis, in one unit. 0 where it is no length.
+    declared: Declared = _NOTHING
     version: tuple[int, int] | None = None  # The file's size and modification time before it was described.
 
 
@@ -87,6 +81,14 @@ class Container:
     def describe(self, name: str) -> Description:
         raise NotImplementedError
 
+    def dimensions(self, name: str) -> tuple[str, ...]:
+        """Their names, if it has any."""
+        return ()
+
+    def declare(self, name: str, described: Description, unread: Collection[str] | None) -> Declared:
+        """`unread` are dimensions whose coordinates are not needed. Unless it is None, nor is a CRS."""
+        return described.declared
+
     def close(self) -> None:
         pass
 
@@ -101,6 +103,8 @@ def library(name: str, kind: str) -> Any:
 
 
 def type_name(dtype: np.dtype[Any]) -> str:
+    if dtype.kind in "Mm":
+        return "int64"
     if dtype.kind not in "biufc" or dtype.char in "gG":
         raise Refused(f"it holds {dtype}, which tensors cannot. Store it as an array of plain numbers")
     return dtype.name
@@ -138,6 +142,23 @@ def chunked(
     described.strides = dense_strides(chunk, dtype.itemsize)
     described.chunking = Chunking(tuple(chunk), tuple(chunk), filters, math.prod(chunk) * dtype.itemsize)
     return described, described.chunking
+
+
+def read_whole(described: Description) -> NDArray[Any]:
+    """The stored values of a small array."""
+    if described.memory is not None:
+        return described.memory
+    paths = [*described.parts, described.path]  # The core calls the last one -1.
+    access.read_ahead(described.parts)
+    with contextlib.ExitStack() as closing:
+        own = None if described.parts else closing.enter_context(access.open_file(described.path))
+
+        def read(part: int, offset: int, size: int) -> bytes:
+            with contextlib.nullcontext(own) if own else access.open_file(paths[part]) as file:
+                return access.read_at(file, offset, size)
+
+        sizes = list(map(access.size_of, [described.path, *described.parts]))
+        return np.frombuffer(_native.read_described(described, sizes, read), described.dtype)
 
 
 def grid_of(shape: Sequence[int], piece: Sequence[int]) -> Shape:

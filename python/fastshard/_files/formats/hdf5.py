@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
 import posixpath
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from .. import access
 from . import cf
-from .description import Container, Description, Refused, library
+from .description import Description, Refused, library
 from .hdf5_files import Dangling, Hdf5Files
+from .hdf5_headers import Attributes
 from .hdf5_storage import describe_storage
 from .hdf5_virtual import describe_virtual
 from .kinds import HDF5_MAGIC, kind_of_name
 
 # NetCDF-4 stores a variable under this prefix if a dimension has its name.
 _RENAMED = "_nc4_non_coord_"
+_ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _OF_MATLAB = ("#refs#", "#subsystem#")
 _MAX_OBJECTS = 100_000
-
-
-def _attributes(item: Any, keys: tuple[str, ...]) -> dict[str, Any]:
-    return {key: item.attrs[key] for key in keys if key in item.attrs}
 
 
 def _require_signature(path: str) -> None:
@@ -44,17 +46,21 @@ def _require_signature(path: str) -> None:
     raise Refused("it has no HDF5 or NetCDF signature. Check what wrote it, or copy the file again")
 
 
-class Hdf5(Container):
-    def __init__(self, path: str, *, unpack: bool) -> None:
+class Hdf5(cf.Variables):
+    def __init__(self, path: str) -> None:
         super().__init__(path)
         _require_signature(path)
         self._h5py = library("h5py", "HDF5 and NetCDF-4")
         self._files = Hdf5Files(path)
         self._file = self._files.root
-        self._unpack = unpack
+        self._found: dict[str, Any] = {}
+        self._listed: dict[Any, Attributes] = {}
+        self._headers: dict[str, cf.Header | None] = {}
+        self._scale_names: dict[Any, str] = {}
         self._longest: dict[Any, int] = {}  # By dimension.
-        marked = any(key in self._file.attrs for key in ("_NCProperties", "_nc3_strict"))
-        self._is_netcdf = marked or kind_of_name(path) == "NetCDF"
+        self._is_netcdf = kind_of_name(path) == "NetCDF" or any(
+            self._h5py.h5a.exists(self._file.id, key) for key in (b"_NCProperties", b"_nc3_strict")
+        )
 
     def close(self) -> None:
         self._files.close()
@@ -83,8 +89,8 @@ class Hdf5(Container):
                     )
         if dangling and not found:
             raise dangling
-        items = [self._file, *found.values()] if self._is_netcdf else []
-        referred = cf.referred_to(_attributes(item, cf.REFERRING_ATTRIBUTES) for item in items)
+        items = [self._file["/"], *found.values()] if self._is_netcdf else []
+        referred = cf.referred_to(map(self._attributes, items))
         return {
             name: not item.shape or item.is_scale or posixpath.basename(name) in referred
             for name, item in found.items()
@@ -95,58 +101,103 @@ class Hdf5(Container):
 
     def describe(self, name: str) -> Description:
         dataset = self._find(name)
-        if "MATLAB_empty" in dataset.attrs or dataset.shape is None:
+        attributes, shape = self._attributes(dataset), dataset.shape
+        if "MATLAB_empty" in attributes or shape is None:
             raise Refused("it is empty. Leave it out")
-        if "MATLAB_object_decode" in dataset.attrs:  # Its numbers only say where the object is kept.
+        if "MATLAB_object_decode" in attributes:  # Its numbers only say where the object is kept.
             raise Refused("it is a MATLAB object, such as a table or a date. Save it as a numeric array")
         path = self._files.path_of(dataset)
-        netcdf = self._is_netcdf or any(
-            key in dataset.attrs for key in ("_Netcdf4Dimid", "_Netcdf4Coordinates")
-        )
-        shape = (
-            tuple(self._length(dataset, axis) for axis in range(dataset.ndim)) if netcdf else dataset.shape
-        )
         if dataset.is_virtual:
-            described = describe_virtual(dataset, path)
-        else:
-            described = describe_storage(dataset, path, shape)
-        if netcdf and self._unpack:
-            cf.apply(described, _attributes(dataset, cf.PACKING_ATTRIBUTES))
-        return described
+            return describe_virtual(dataset, path)
+        if self._of_netcdf(attributes) and None in (limits := dataset.maxshape):
+            shape = tuple(
+                shape[at] if limit else self._length(dataset, at) for at, limit in enumerate(limits)
+            )
+        return describe_storage(dataset, path, shape)
+
+    def header(self, name: str) -> cf.Header | None:
+        if name not in self._headers:
+            self._headers[name] = None
+            if (dataset := self._find(name)) is not None:
+                netcdf = self._of_netcdf(attributes := self._attributes(dataset))
+                self._headers[name] = cf.Header(self._dimensions(name, dataset), attributes, netcdf, netcdf)
+        return self._headers[name]
+
+    def read(self, name: str) -> NDArray[Any]:
+        dataset = self._find(name).id
+        if (dtype := dataset.dtype).kind not in "iuf":
+            return np.empty(0)
+        values = np.empty(dataset.shape, dtype)
+        try:
+            dataset.read(self._h5py.h5s.ALL, self._h5py.h5s.ALL, values)
+        except OSError:  # h5py lacks its filter, which the core may have.
+            return super().read(name)
+        return values
+
+    def _of_netcdf(self, attributes: Attributes) -> bool:
+        return self._is_netcdf or "_Netcdf4Dimid" in attributes or "_Netcdf4Coordinates" in attributes
+
+    def _attributes(self, item: Any) -> Attributes:
+        if (found := self._listed.get(item.id)) is None:
+            found = self._listed[item.id] = Attributes(self._h5py.h5a, item.id)
+        return found
+
+    def _dimensions(self, name: str, dataset: Any) -> tuple[str, ...]:
+        attributes = self._attributes(dataset)
+        if "CLASS" in attributes and dataset.id.rank == 1:  # A scale is its own dimension.
+            return (name,)
+        scales, labels = attributes.get("DIMENSION_LIST"), attributes.get("DIMENSION_LABELS")
+        names = [cf.text_of(label) for label in labels] if labels is not None else []
+        if scales is not None:
+            attached = (self._scale_name(dataset, each[0]) if len(each) else "" for each in scales)
+            names = [scale or label for scale, label in itertools.zip_longest(attached, names, fillvalue="")]
+        return tuple(names)
+
+    def _scale_name(self, dataset: Any, reference: Any) -> str:
+        """Finding a name searches the file, so it is done once for each scale."""
+        if self._files.path_of(dataset) != self.path or not (
+            scale := next(self._referred(dataset, [reference]))
+        ):
+            return ""
+        if scale.id not in self._scale_names:
+            name = self._scale_names[scale.id] = (scale.name or "").lstrip("/")
+            if self._is_variable(scale):
+                self._found.setdefault(name, scale)
+        return self._scale_names[scale.id]
 
     def _is_variable(self, item: Any) -> bool:
-        return isinstance(item, self._h5py.Dataset) and not cf.text_of(item.attrs.get("NAME")).startswith(
-            "This is a netCDF dimension but not a netCDF variable"
-        )
+        if not isinstance(item, self._h5py.Dataset):
+            return False
+        return not cf.text_of(self._attributes(item).get("NAME")).startswith(_ONLY_A_DIMENSION)
 
     def _find(self, name: str) -> Any:
-        group, base = posixpath.split(name)
-        items = (
-            self._files.get(self._file, key) for key in (name, posixpath.join(group, _RENAMED + base)) if base
-        )
-        return next((item for item in items if self._is_variable(item)), None)
+        if name not in self._found:
+            group, base = posixpath.split(name)
+            keys = (name, posixpath.join(group, _RENAMED + base)) if base else ()
+            items = (self._files.get(self._file, key) for key in keys)
+            self._found[name] = next((item for item in items if self._is_variable(item)), None)
+        return self._found[name]
 
     def _length(self, dataset: Any, axis: int) -> int:
         """An unlimited dimension is as long as its longest variable, and the others end in fill."""
-        lengths = [dataset.shape[axis]]
-        if dataset.maxshape[axis] is None:
-            scales: Iterable[Any] = [dataset] if dataset.is_scale and axis == 0 else []
-            if "DIMENSION_LIST" in dataset.attrs:
-                scales = self._referred(dataset, dataset.attrs["DIMENSION_LIST"][axis][:1])
-            lengths += (
-                self._longest_along(scale) for scale in scales if scale is not None and scale.is_scale
-            )
-        return int(max(lengths))
+        scales: Iterable[Any] = [dataset] if dataset.is_scale and axis == 0 else []
+        if (listed := self._attributes(dataset).get("DIMENSION_LIST")) is not None:
+            scales = self._referred(dataset, listed[axis][:1])
+        longest = (self._longest_along(scale) for scale in scales if scale is not None and scale.is_scale)
+        return int(max([dataset.shape[axis], *longest]))
 
     def _referred(self, item: Any, references: Any) -> Iterator[Any]:
         """None for one that leads nowhere, as in a variable that was copied from another file."""
-        file = item.file
         for reference in references:
             try:
-                found = file[reference]
+                found = self._h5py.h5r.dereference(reference, item.id)
             except (KeyError, ValueError, OSError):
                 found = None
-            yield found if isinstance(found, self._h5py.Dataset) else None
+            yield (
+                self._h5py.Dataset(found, readonly=True)
+                if isinstance(found, self._h5py.h5d.DatasetID)
+                else None
+            )
 
     def _longest_along(self, scale: Any) -> int:
         if scale.id not in self._longest:

@@ -49,13 +49,22 @@ class Hdf5Files(contextlib.ExitStack):
         if access.is_remote(path):
             return self.enter_context(self._h5py.File(Hdf5Object(path), "r"))
         with contextlib.suppress(OSError):
-            return self.enter_context(self._h5py.File(path, "r", locking=False))
+            return self._flushed(self.enter_context(self._h5py.File(path, "r", locking=False)))
         # That also fails if this process has it open with a lock, which a Python file gets round.
         with contextlib.suppress(OSError), self._h5py.File(path, "r") as shared:
-            shared.flush()  # Chunks that it has yet to write would read as fill.
+            self._flushed(shared)
         with contextlib.ExitStack() as closing:
             file = closing.enter_context(self._h5py.File(closing.enter_context(open(path, "rb")), "r"))
             self.push(closing.pop_all())
+        return file
+
+    def _flushed(self, file: Any) -> Any:
+        """If this process is writing it, chunks that it still holds would read as fill."""
+        h5f = self._h5py.h5f
+        if file.id.get_intent() & h5f.ACC_RDWR:
+            for dataset in h5f.get_obj_ids(file.id, h5f.OBJ_DATASET):
+                dataset.flush()
+            file.flush()
         return file
 
     def path_of(self, item: Any) -> str:

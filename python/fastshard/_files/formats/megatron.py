@@ -71,9 +71,6 @@ def how_to_join(stem: str) -> str:
 
 
 class Megatron(Container):
-    def __init__(self, path: str, *, unpack: bool) -> None:
-        super().__init__(path)
-
     def describe(self, name: str) -> Description:
         stem = os.path.splitext(self.path)[0]
         if (index := read_index(stem + ".idx" if self.path.endswith(".bin") else self.path)) is None:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ..._base.bfloat16 import BFLOAT16
 from ..._system.holding import co_owner, mapped_again
+from .declared import Declared, Values, units_of_dates
 from .description import Description, is_big_endian, type_name
 
 _PROBES = 16
@@ -171,4 +172,8 @@ def whole_digest(array: NDArray[Any], digest: int = 0) -> int:
 def describe_array(array: NDArray[Any], label: str) -> Description:
     is_bfloat16 = array.dtype == BFLOAT16 or array.dtype.name == "bfloat16"
     dtype = "bfloat16" if is_bfloat16 else type_name(array.dtype)
-    return Description(label, dtype, array.shape, array.strides, 0, is_big_endian(array.dtype), memory=array)
+    described = Description(
+        label, dtype, array.shape, array.strides, 0, is_big_endian(array.dtype), memory=array
+    )
+    described.declared = Declared(values=Values(units=units_of_dates(array.dtype), type_choice="array"))
+    return described

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import access
 from . import cf
-from .description import MAX_METADATA_BYTES, Container, Description, Refused, contiguous
+from .description import MAX_METADATA_BYTES, Description, Refused, contiguous
 
 _CODES = ("i1", "S1", "i2", "i4", "f4", "f8", "u1", "u2", "u4", "i8", "u8")
 _TYPES = {number: np.dtype(f">{code}") for number, code in enumerate(_CODES, 1)}
@@ -82,10 +82,9 @@ class _Header:
         return found
 
 
-class Netcdf3(Container):
-    def __init__(self, path: str, *, unpack: bool) -> None:
+class Netcdf3(cf.Variables):
+    def __init__(self, path: str) -> None:
         super().__init__(path)
-        self._unpack = unpack
         with access.open_file(path) as file:
             size = access.size_of(path)
             try:
@@ -119,6 +118,9 @@ class Netcdf3(Container):
         if variable.is_record:
             described.shape = (self._header.records, *shape[1:])
             described.strides = (self._record_bytes, *described.strides[1:])
-        if self._unpack:
-            cf.apply(described, variable.attributes)
         return described
+
+    def header(self, name: str) -> cf.Header | None:
+        if (variable := self._variables.get(name)) is None:
+            return None
+        return cf.Header(tuple(axis for axis, _ in variable.dimensions), variable.attributes, is_netcdf=True)

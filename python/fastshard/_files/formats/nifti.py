@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from .. import access
+from .declared import UNSCALED, Declared, Grid, Values
 from .description import (
     Chunking,
     Container,
     Description,
     Filter,
-    Packing,
     Refused,
     contiguous,
     dense_strides,
@@ -25,6 +25,7 @@ from .description import (
 from .kinds import pair_of
 
 _MAX_TRAILING_BYTES = 4096
+_MILLIMETRES = {1: 1e3, 3: 1e-3}  # By the code of the unit.
 
 
 def _is_gzip(path: str) -> bool:
@@ -52,11 +53,23 @@ def _load(path: str, voxels: str) -> Any:
         return (nibabel.Nifti2Pair if second else first).from_file_map(files)
 
 
-class Nifti(Container):
-    def __init__(self, path: str, *, unpack: bool) -> None:
-        super().__init__(path)
-        self._unpack = unpack
+def _declared(image: Any, rank: int) -> Declared:
+    packing = float(image.dataobj.slope), float(image.dataobj.inter)
+    values = Values(packing=UNSCALED if packing == (1, 0) else packing, type_choice="file")
+    if not hasattr(image, "affine") or not np.isfinite(image.affine).all():  # CIFTI's axes are not in space.
+        return Declared(values=values)
+    header, axes = image.header, range(min(rank, 3))
+    if not (header.get("sform_code") or header.get("qform_code")):  # The affine is then nibabel's guess.
+        spacing = (*map(float, header.get_zooms()[:3]), 0.0, 0.0, 0.0, 0.0)[:rank]
+        return Declared(spacing=spacing, values=values)
+    *steps, origin = map(
+        tuple, (image.affine[:3] * _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1)).T.tolist()
+    )
+    grid = Grid(tuple(axes), tuple(steps[: len(axes)]), origin)
+    return Declared(grid=grid if all(map(any, grid.steps)) else None, values=values)
 
+
+class Nifti(Container):
     def describe(self, name: str) -> Description:
         header, path = pair_of(self.path) or (self.path, self.path)
         if not access.is_file(path):
@@ -70,10 +83,7 @@ class Nifti(Container):
         described.parts = [] if header == path else [header]  # So that it is not cached by one file's time.
         described.strides = dense_strides(shape, dtype.itemsize, range(len(shape))[::-1])
         described.one_sample = True
-        if hasattr(image, "affine"):  # CIFTI's axes are not in space.
-            described.spacing = [*np.linalg.norm(image.affine[:3, :3], axis=0), 0, 0, 0, 0][: len(shape)]
-        if self._unpack and (stored.slope, stored.inter) != (1, 0):
-            described.packing = Packing(float(stored.slope), float(stored.inter))
+        described.declared = _declared(image, len(shape))
         if _is_gzip(path) and (header == path or path.lower().endswith(".gz")):
             # gzip has no random access, so the volume is one chunk.
             size = described.offset + math.prod(shape) * dtype.itemsize + _MAX_TRAILING_BYTES

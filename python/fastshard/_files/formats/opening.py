@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from tqdm import tqdm
 
@@ -14,19 +14,21 @@ from .. import access
 from ..objects import in_parallel
 from . import cache
 from .containers import describe, naming_errors, open_container
-from .description import Container, Description, Packing
-from .kinds import kind_of_name
+from .description import Container, Description
 from .memory import describe_array, is_array
 
 _THREADS = 16
-_WIDE_TYPES = ("float64", "int32", "uint32", "int64", "uint64")  # float32 cannot hold all their values.
 
 
-class Wanted(NamedTuple):
+class Wanted(Protocol):
     """The arrays to open, by their names in the dataset."""
 
-    types: dict[str, list[str | None]] | None = None  # What each is converted to. None and "" mean all data.
-    unpack: bool = True
+    @property
+    def names(self) -> Collection[str] | None:
+        """None and "" mean all data."""
+
+    def unneeded(self, dimensions: Mapping[str, Sequence[str]]) -> list[str] | None:
+        """Of these arrays' dimensions, those whose coordinates nothing is compared by."""
 
 
 class DescribedArray(NamedTuple):
@@ -53,16 +55,18 @@ def _choose(container: Container, key: str | None, wanted: Collection[str]) -> d
 
 
 def list_names(path: str, key: str | None) -> list[str]:
-    with open_container(path, unpack=False) as container, naming_errors(path):
+    with open_container(path) as container, naming_errors(path):
         names = container.names()
     return list(names) if key is None else [key] if len(names) == 1 else [f"{key}.{name}" for name in names]
 
 
-def _describe_file(path: str, members: Collection[str], first: str, unpack: bool) -> list[Description | str]:
+def _describe_file(
+    path: str, members: Collection[str], first: str, unread: list[str] | None
+) -> list[Description | str]:
     found: list[Description | str] = []
     # A Zarr folder in a store is no object.
     version = None if access.is_remote(path) and access.is_folder(path) else access.version_of(path)
-    with open_container(path, unpack=unpack) as container:
+    with open_container(path) as container:
         for member in members:
             with naming_errors(path):
                 present = container.has(member)
@@ -70,7 +74,7 @@ def _describe_file(path: str, members: Collection[str], first: str, unpack: bool
                 what = f"array {member!r}" if member else "unnamed array"
                 raise FormatError(f"{path} has no {what}, but {first} has. Narrow the source.")
             try:
-                found.append(described := describe(container, member))
+                found.append(described := describe(container, member, unread))
                 described.version = version if described.path == path and described.memory is None else None
             except FormatError as error:
                 found.append(str(error))
@@ -95,59 +99,48 @@ def _opened_ahead(paths: Sequence[str], threads: ThreadPoolExecutor) -> Generato
             yield path
 
 
-def _describe_objects(paths: Sequence[str], members: list[str], unpack: bool) -> cache.Found:
+def _describe_objects(paths: Sequence[str], members: list[str], unread: list[str] | None) -> cache.Found:
     access.find_ahead(paths)
-    entry = cache.Entry(paths, members, unpack, None) if not any(map(access.is_folder, paths)) else None
+    entry = cache.Entry(paths, members, unread, None) if not any(map(access.is_folder, paths)) else None
     if entry and (found := entry.load()) is not None:
         return found
-    described = in_parallel(lambda path: _describe_file(path, members, paths[0], unpack), paths)
+    described = in_parallel(lambda path: _describe_file(path, members, paths[0], unread), paths)
     found = list(tqdm(described, "Opening", len(paths), leave=False, unit=" files", delay=2, disable=None))
     if entry:
         entry.save(found)
     return found
 
 
-def _describe_files(paths: Sequence[str], members: list[str], unpack: bool) -> cache.Found:
+def _describe_files(paths: Sequence[str], members: list[str], unread: list[str] | None) -> cache.Found:
     if any(map(access.is_remote, paths)):
-        return _describe_objects(paths, members, unpack)
+        return _describe_objects(paths, members, unread)
     with ThreadPoolExecutor(_THREADS) as threads:
-        entry = cache.Entry(paths, members, unpack, threads)
+        entry = cache.Entry(paths, members, unread, threads)
         if (found := entry.load()) is None:
             with contextlib.closing(_opened_ahead(paths, threads)) as opened:
-                found = [_describe_file(path, members, paths[0], unpack) for path in opened]
+                found = [_describe_file(path, members, paths[0], unread) for path in opened]
             entry.save(found)
     return found
 
 
-def _with_one_type(files: list[Description], asked: Collection[str | None]) -> None:
-    """If one file's values are unpacked, all become floats. So do NIfTI volumes that differ in type."""
-    types = {file.dtype for file in files}
-    mixed_volumes = len(types) > 1 and all(kind_of_name(file.path) == "NIfTI" for file in files)
-    if mixed_volumes or any(file.packing for file in files):
-        dtype = "float64" if "float64" in types or any(each in _WIDE_TYPES for each in asked) else "float32"
-        for file in files:
-            if file.packing or file.dtype != dtype:
-                file.packing = file.packing or Packing()
-                file.packing.dtype = dtype
-
-
-def describe_group(key: str | None, items: Sequence[Any], wanted: Wanted) -> list[DescribedArray]:
-    """`items` are the paths, or the arrays in memory, under one key of the source."""
+def describe_group(
+    key: str | None, items: Sequence[Any], wanted: Wanted, is_paired: bool
+) -> list[DescribedArray]:
+    """`items` are one key's paths or arrays in memory. `is_paired` says that other keys have files."""
     if is_array(items[0]):
         label = "The array in memory" if key is None else f"The array {key!r} in memory"
         with naming_errors(label):
             return [DescribedArray(key or "", "", [describe_array(item, label) for item in items])]
-    types = {"": []} if wanted.types is None else wanted.types
-    with open_container(items[0], unpack=wanted.unpack) as container, naming_errors(items[0]):
-        chosen = _choose(container, key, types or [""])
-    if not chosen and "" in types:
+    names = [""] if wanted.names is None else wanted.names
+    with open_container(items[0]) as container, naming_errors(items[0]):
+        chosen = _choose(container, key, names or [""])
+        dimensions = {name: container.dimensions(member) for name, member in chosen.items()}
+    if not chosen and "" in names:
         raise FormatError(f"{items[0]} holds no arrays. Check that it was written to the end.")
-    found = _describe_files(items, list(chosen.values()), wanted.unpack) if chosen else []
+    unread = None if is_paired else wanted.unneeded(dimensions)
+    found = _describe_files(items, list(chosen.values()), unread) if chosen else []
     arrays = []
     for name, column in zip(chosen, zip(*found)):
         problem = next((each for each in column if isinstance(each, str)), "")
-        files = [] if problem else list(column)
-        if wanted.unpack:
-            _with_one_type(files, [*types.get(name, ()), *types.get("", ())])
-        arrays.append(DescribedArray(name, problem, files))
+        arrays.append(DescribedArray(name, problem, [] if problem else list(column)))
     return arrays

@@ -19,7 +19,7 @@ _TYPES = {"BOOL": "?", "BF16": "<u2", "C64": "<c8"} | {
 
 
 class Safetensors(Container):
-    def __init__(self, path: str, *, unpack: bool) -> None:
+    def __init__(self, path: str) -> None:
         super().__init__(path)
         with access.open_file(path) as file:
             length = int.from_bytes(file.read(8), "little")

@@ -24,6 +24,7 @@ from .description import (
     library,
     table_of,
 )
+from .geotiff import declared_by_tags
 from .tiff_stack import stack_of_file, stack_of_series
 
 _CODECS = {5: "lzw", 8: "zlib", 32946: "zlib", 32773: "packbits", 50000: "zstd", 34926: "zstd"}
@@ -107,7 +108,7 @@ def _is_not_about_nodata(record: logging.LogRecord) -> bool:
 
 
 class Tiff(Container):
-    def __init__(self, path: str, *, unpack: bool) -> None:
+    def __init__(self, path: str) -> None:
         super().__init__(path)
         self._filter = functools.partial(_is_not_about_nodata)  # Its own, as files are opened in parallel.
         logging.getLogger("tifffile").addFilter(self._filter)
@@ -171,4 +172,5 @@ class Tiff(Container):
             chunking.fill = _fill(page, dtype) if len(written) < total else b""
             chunking.exact = page.is_tiled
         described.one_sample = True
+        described.declared = declared_by_tags(self._file, page, int(match[1]) if match else 0, described)
         return described

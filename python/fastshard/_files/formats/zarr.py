@@ -10,7 +10,7 @@ import os
 import posixpath
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -19,9 +19,11 @@ import numpy as np
 from .. import access
 from ..objects import in_parallel, session
 from . import cf
-from .description import MAX_METADATA_BYTES, Container, Description, Refused, Shape, grid_of
+from .declared import Declared, units_of_dates
+from .description import MAX_METADATA_BYTES, Description, Refused, Shape, grid_of
 from .kinds import is_zarr
-from .zarr_metadata import describe_v2, describe_v3, named
+from .ome_zarr import with_multiscales
+from .zarr_metadata import describe_v2, describe_v3, dtype_of, fill_of, named
 
 _MAX_NODES = 100_000
 _MAX_UNLISTED_PIECES = 200_000
@@ -56,11 +58,14 @@ class _Node:
             self.attributes = _read_json(folder, ".zattrs")
             self.dimensions = self.attributes.get("_ARRAY_DIMENSIONS")
 
-    def cf_attributes(self, described: Description) -> dict[str, Any]:
-        attributes = dict(self.attributes)
-        if self.version == 2 and self.metadata.get("fill_value") is not None and described.chunking:
-            attributes["_FillValue"] = np.frombuffer(described.chunking.fill, described.dtype)
-        elif isinstance(text := attributes.get("_FillValue"), str) and described.dtype.startswith("float"):
+    def cf_attributes(self) -> dict[str, Any]:
+        attributes, dtype = dict(self.attributes), dtype_of(self.metadata)
+        if units := units_of_dates(dtype):
+            return {"units": units}
+        fill = np.frombuffer(fill_of(self.metadata.get("fill_value"), dtype), dtype.newbyteorder("<"))
+        if self.version == 2 and fill.any():  # A zero is Zarr's default, and says nothing.
+            attributes["_FillValue"] = fill
+        elif isinstance(text := attributes.get("_FillValue"), str) and dtype.kind == "f":
             attributes["_FillValue"] = (
                 struct.unpack("<d", base64.b64decode(text))[0] if "=" in text else float(text)
             )
@@ -116,19 +121,19 @@ def _list_pieces(folder: str, prefix: list[str], separator: str, grid: Shape) ->
     return [number for number, _ in found], [path for _, path in found]
 
 
-class Zarr(Container):
-    def __init__(self, path: str, *, unpack: bool) -> None:
+class Zarr(cf.Variables):
+    def __init__(self, path: str) -> None:
         super().__init__(path)
         if not access.is_folder(path):
             raise Refused("it is a file, and Zarr is read from folders. Unpack it")
-        self._unpack = unpack
+        self._nodes: dict[str, _Node] = {}
 
     def names(self) -> dict[str, bool]:
         nodes: dict[str, _Node] = {}
         pending, seen = [""], set()
         while pending:
             name = pending.pop()
-            node = nodes[name] = _Node(os.path.join(self.path, name))
+            node = nodes[name] = self._node(name)
             if len(nodes) > _MAX_NODES:
                 raise Refused(f"it has over {_MAX_NODES:,} groups and arrays. Name the arrays in fields")
             if not node.is_array and (real := os.path.realpath(node.folder)) not in seen:
@@ -187,9 +192,52 @@ class Zarr(Container):
             numbers, described.parts = _list_pieces(node.folder, prefix, "/", grid)
         if len(numbers) < math.prod(grid):
             chunking.table = {"numbers": np.array(numbers, np.int64)}
-        if self._unpack and node.dimensions is not None:
-            cf.apply(described, node.cf_attributes(described))
         return described
 
+    def header(self, name: str) -> cf.Header | None:
+        if not (node := self._neighbour(name)) or not node.is_array:
+            return None
+        dimensions = tuple(self._coordinate_of(name, each) for each in node.dimensions or ())
+        try:
+            return cf.Header(dimensions, node.cf_attributes(), follows_cf=node.dimensions is not None)
+        except Refused:  # A coordinate may be text.
+            return cf.Header(dimensions, {})
+
+    def declare(self, name: str, described: Description, unread: Collection[str] | None) -> Declared:
+        declared = super().declare(name, described, unread)
+        group, base = posixpath.split(name) if name else ("..", os.path.basename(self.path.rstrip("/")))
+        above = self._neighbour(group) if declared.axes or base.lstrip("s").isdecimal() else None
+        return with_multiscales(declared, above.attributes, base, len(described.shape)) if above else declared
+
+    def _coordinate_of(self, array: str, dimension: Any) -> str:
+        """In the array's group, or the nearest above it. An array may have been opened by its own folder."""
+        if not isinstance(dimension, str) or "/" in dimension or dimension in ("", ".", ".."):
+            return ""
+        groups = [posixpath.dirname(array) if array else ".."]
+        while groups[-1] not in ("", "/", ".."):
+            groups.append(posixpath.dirname(groups[-1]))
+        names = [posixpath.join(group, dimension) for group in groups]
+        if len(names) == 1:
+            return names[0]
+        return next((name for name in names if (node := self._neighbour(name)) and node.is_array), names[0])
+
+    def _neighbour(self, name: str) -> _Node | None:
+        """Outside the folder that was named, only within a group, and only if that may be read."""
+        if not name.startswith(".."):
+            return self._node(name)
+        try:
+            return self._node(name) if self._lies_in_group else None
+        except PermissionError:
+            return None
+
+    @cached_property
+    def _lies_in_group(self) -> bool:
+        return is_zarr(os.path.dirname(self.path.rstrip("/")))
+
     def _node(self, name: str) -> _Node:
-        return _Node(os.path.join(self.path, name.lstrip("/")))
+        if name not in self._nodes:
+            folder, below = self.path, name
+            if name.partition("/")[0] == "..":
+                folder, below = os.path.dirname(folder.rstrip("/")), name[2:]
+            self._nodes[name] = _Node(os.path.join(folder, below.lstrip("/")))
+        return self._nodes[name]

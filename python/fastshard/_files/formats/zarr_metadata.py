@@ -34,7 +34,12 @@ def _chunk_shape(values: Any, shape: Shape) -> Shape:
     return tuple(max(each, 1) for each in _shape(values)) if 0 in shape else _shape(values)
 
 
-def _dtype(name: Any) -> np.dtype[Any]:
+def dtype_of(metadata: dict[str, Any]) -> np.dtype[Any]:
+    name = metadata["dtype" if "dtype" in metadata else "data_type"]
+    if isinstance(name, dict) and name.get("name") in ("numpy.datetime64", "numpy.timedelta64"):
+        name = "{0}[{scale_factor}{unit}]".format(
+            name["name"].removeprefix("numpy."), **name["configuration"]
+        )
     try:
         dtype = np.dtype(name if isinstance(name, str) else "no type")
     except (TypeError, SyntaxError):
@@ -43,9 +48,11 @@ def _dtype(name: Any) -> np.dtype[Any]:
     return dtype
 
 
-def _fill(value: Any, dtype: np.dtype[Any]) -> bytes:
+def fill_of(value: Any, dtype: np.dtype[Any]) -> bytes:
+    if dtype.kind in "Mm":
+        return fill_of(-(2**63) if value == "NaT" else value, np.dtype(np.int64))
     if isinstance(value, list) and dtype.kind == "c":
-        real, imaginary = (_fill(part, np.dtype(f"f{dtype.itemsize // 2}")) for part in value)
+        real, imaginary = (fill_of(part, np.dtype(f"f{dtype.itemsize // 2}")) for part in value)
         return real + imaginary
     if isinstance(value, str) and value.startswith("0x"):
         return int(value, 16).to_bytes(dtype.itemsize, "little")
@@ -86,7 +93,7 @@ def _size_for_zero(metadata: dict[str, Any], attributes: dict[str, Any], item_si
 def describe_v2(
     path: str, metadata: dict[str, Any], attributes: dict[str, Any]
 ) -> tuple[Description, Chunking]:
-    dtype, shape = _dtype(metadata["dtype"]), _shape(metadata["shape"])
+    dtype, shape = dtype_of(metadata), _shape(metadata["shape"])
     codecs = [*(metadata.get("filters") or ()), metadata.get("compressor")]
     filters = []
     for codec in filter(None, codecs):
@@ -97,7 +104,7 @@ def describe_v2(
     described, chunking = chunked(path, dtype, shape, _chunk_shape(metadata["chunks"], shape), filters)
     if metadata.get("order") == "F":
         described.strides = dense_strides(chunking.chunk, dtype.itemsize, range(len(shape))[::-1])
-    chunking.fill = _fill(metadata.get("fill_value"), dtype)
+    chunking.fill = fill_of(metadata.get("fill_value"), dtype)
     return described, chunking
 
 
@@ -118,7 +125,7 @@ def _read_sharding(settings: dict[str, Any], chunking: Chunking) -> None:
 
 
 def describe_v3(path: str, metadata: dict[str, Any]) -> tuple[Description, Chunking]:
-    dtype, shape, grid = _dtype(metadata["data_type"]), _shape(metadata["shape"]), metadata["chunk_grid"]
+    dtype, shape, grid = dtype_of(metadata), _shape(metadata["shape"]), metadata["chunk_grid"]
     if grid["name"] != "regular":
         raise Refused(f"its chunk grid {grid['name']!r} is not read. Write it again with regular chunks")
     if metadata.get("storage_transformers"):
@@ -145,7 +152,7 @@ def describe_v3(path: str, metadata: dict[str, Any]) -> tuple[Description, Chunk
             filters += _filters(name, settings, dtype.itemsize)
     described, chunking = chunked(path, dtype, shape, chunk, filters)
     described.strides = dense_strides(chunk, dtype.itemsize, order)
-    chunking.fill = _fill(metadata["fill_value"], dtype)
+    chunking.fill = fill_of(metadata["fill_value"], dtype)
     if sharding:
         if len(piece) != len(chunk) or any(whole % each or not whole for whole, each in zip(piece, chunk)):
             raise Refused(f"its chunks {chunk} do not divide its shards {piece}. Write it again")

@@ -95,9 +95,8 @@ class Reader:
         memory = self._memory // len(self._samples.files)
         source = self._samples.source
         options: dict[str, Any] = {
-            "sample_axis": source.sample_axis,
+            "sample_axis": 0 if isinstance(source.request.sample_axis, str) else source.request.sample_axis,
             "io": "pread",
-            "unpack": source.wanted.unpack,
             **self._raw.arguments_for(key),
         }
 
@@ -118,9 +117,10 @@ class Reader:
 
         paths = self._samples.files[key]
         if is_described(paths[0], source.raw[key]):
-            yield from read(paths)
+            places = [self.names.index(name) for name in names]
+            yield from self._read(self._samples.of_fields(places), names, memory)
             return
-        filled = paths if source.sample_axis is None else filter(has_rows, paths)
+        filled = paths if source.request.sample_axis is None else filter(has_rows, paths)
         for large, run in itertools.groupby(filled, is_large):
             if not large:
                 yield from read(list(run))

@@ -66,7 +66,8 @@ def _as_line(array: ArrayFacts) -> tuple[object, ...]:
 def run(args: argparse.Namespace) -> int:
     output.check_json_target(args)
     survey = options.survey(args)
-    found = Findings(survey, args.sample_axis, scenes=args.patch is not None, only=args.array)
+    found = Findings(survey, options.request_of(args), scenes=args.patch is not None)
+    found.problems = list(map(options.in_flags, found.problems))
     if args.patch and not found.problems:
         try:
             options.open_samples(args, patches=Tiles(args.patch))

@@ -13,6 +13,7 @@ from ..._base.arguments import warn
 from ..._base.sizes import parse_size
 from ..._data.fields import Field
 from ..._data.samples import Samples
+from ..._files.meaning.request import RULES, Request
 from ..._files.paths import without_secrets
 from ..._files.raw import RawOptions
 from ..._prepare.survey import Survey
@@ -42,12 +43,8 @@ def seed(text: str) -> int:
     return 0 if text == "0" else positive(text)
 
 
-def _axis(text: str) -> int | None:
-    if text.lower() == "none":
-        return None
-    if not re.fullmatch(r"-?\d+", text):
-        raise argparse.ArgumentTypeError(f"expected an axis such as 0 or -1, or 'none', got {text!r}")
-    return int(text)
+def _axis(text: str) -> int | str | None:
+    return None if text.lower() == "none" else int(text) if re.fullmatch(r"-?\d+", text) else text
 
 
 def _shape(text: str) -> tuple[int, ...]:
@@ -82,7 +79,7 @@ def add_source_arguments(
             type=_axis,
             default=0,
             metavar="AXIS",
-            help="the axis that counts rows (default 0), or 'none' when each file is one sample",
+            help="the rows' axis, by number or name (default 0), or 'none' when each file is one sample",
         )
     for option, value, meaning in (
         ("--raw-dtype", "TYPE", "the type of headerless files, or bfloat16"),
@@ -100,7 +97,14 @@ def add_source_arguments(
         "--no-unpack",
         dest="unpack",
         action="store_false",
-        help="keep the stored values of NetCDF, Zarr and NIfTI",
+        help="keep the stored values, unscaled and unmasked",
+    )
+    group.add_argument(
+        "--as-stored",
+        action="append",
+        choices=(*RULES, "all"),
+        metavar="RULE",
+        help=f"turn off a rule for what files declare: {', '.join(RULES)} or all; may be repeated",
     )
 
 
@@ -152,6 +156,21 @@ def raw_options(args: argparse.Namespace) -> RawOptions:
     return RawOptions(**_raw_arguments(args))
 
 
+def _as_stored(args: argparse.Namespace) -> frozenset[str]:
+    return frozenset(RULES if "all" in (args.as_stored or ()) else args.as_stored or ())
+
+
+def request_of(args: argparse.Namespace) -> Request:
+    """For plain fields of the arrays that `--array` names, or of all."""
+    return Request(
+        names=tuple(args.array) if args.array else None,
+        sample_axis=args.sample_axis,
+        layout=per_array(getattr(args, "layout", None), "--layout"),
+        unpack=args.unpack,
+        as_stored=_as_stored(args),
+    )
+
+
 def dataset_arguments(args: argparse.Namespace) -> dict[str, Any]:
     """The keyword arguments of `Dataset` that `add_source_arguments` collected, `source` included."""
     return {
@@ -159,6 +178,7 @@ def dataset_arguments(args: argparse.Namespace) -> dict[str, Any]:
         "layout": per_array(getattr(args, "layout", None), "--layout"),
         "sample_axis": args.sample_axis,
         "unpack": args.unpack,
+        "as_stored": _as_stored(args),
         **_raw_arguments(args),
     }
 
@@ -182,13 +202,21 @@ def chosen_fields(args: argparse.Namespace) -> dict[str, Field] | None:
     return {name: Field(name, static=is_static(settings, name)) for name in args.array or ()} or None
 
 
+def in_flags(message: str) -> str:
+    """With the options that stand for the arguments which it advises."""
+    return re.sub(
+        r"(?<=ass )(as_stored|sample_axis)='(\w+)'", lambda m: f"--{m[1].replace('_', '-')} {m[2]}", message
+    )
+
+
 def open_samples(args: argparse.Namespace, **options: Any) -> Samples:
     """The stored rows of the arrays that `--array` names, or of all."""
     try:
         return Samples(**{"fields": chosen_fields(args), **dataset_arguments(args), **options})
     except ValueError as error:
         message = re.sub(r"(?<=out with )fields", "--array for each of the others", str(error))
-        error.args = (re.sub(r"(?<=as in )fields=Field\((.*)\)", r"--array \1", message),)
+        message = re.sub(r"(?<=as in )fields=Field\((.*)\)", r"--array \1", message)
+        error.args = (in_flags(message),)
         raise
 
 

@@ -3,7 +3,8 @@
 --shuffle puts the rows in a uniformly random order that depends only on --seed and their number. It needs
 temporary space as large as the data. Nothing appears in OUTPUT until everything is written.
 
-Windows cross no file's end, so moving the ends makes other samples. --keep-files leaves them where they are.
+Windows cross no file's end, so moving the ends makes other samples. --keep-files leaves them where they are,
+and ends a shard at each gap in even times too.
 """
 
 from __future__ import annotations
@@ -18,9 +19,11 @@ import numpy as np
 
 from ..._base.arguments import warn
 from ..._base.sizes import format_size
+from ..._data.fields import Field
 from ..._data.samples import Samples
 from ..._files.reading import default_memory
 from ..._files.sources import absolute_path
+from ..._prepare.reshard import meaning
 from ..._prepare.reshard.convert import convert, parse_dtype
 from ..._prepare.reshard.read import Reader
 from ..._prepare.reshard.shuffle import Batch, Shuffle
@@ -46,7 +49,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     size: dict[str, Any] = {"type": options.size, "metavar": "SIZE"}
     parser.add_argument("--shard-size", help="the most data in a shard (default 2GiB)", **size)
     parser.add_argument(
-        "--keep-files", action="store_true", help="end a shard wherever a file of SOURCE ends, and only there"
+        "--keep-files",
+        action="store_true",
+        help="end a shard only where SOURCE's files end or its times have a gap",
     )
     parser.add_argument(
         "--memory", help="for buffers (default 2GiB, or half the job's limit if less)", **size
@@ -85,7 +90,20 @@ def _counted(batches: Iterable[Batch], description: str, total: int) -> Iterator
 
 def _ends_of_files(samples: Samples) -> list[int]:
     rows = (samples.source.file_rows(array)[1] for array in samples.arrays_read())
-    return sorted({end for counts in rows for end in itertools.accumulate(counts)})
+    return sorted(
+        {end for counts in rows for end in itertools.accumulate(counts)} | meaning.gaps_in_time(samples)
+    )
+
+
+def _open(args: argparse.Namespace) -> tuple[Samples, dict[str | None, np.dtype[Any]]]:
+    """Mapped files would count as this process's memory under some schedulers."""
+    samples = options.open_samples(args, io="pread")
+    names = list(samples.structure) if isinstance(samples.structure, dict) else [None]
+    dtypes = _dtypes(args.dtype, names)
+    if labels := meaning.labels_among(samples, dtypes):
+        fields = {name: Field(name, dtype="int64" if (name or "") in labels else None) for name in names}
+        samples = options.open_samples(args, io="pread", fields=fields.get(None, fields))
+    return samples, dtypes
 
 
 def run(args: argparse.Namespace) -> int:
@@ -100,11 +118,11 @@ def run(args: argparse.Namespace) -> int:
         raise output.UsageError(f"--keep-files keeps each file's rows together, and {other}; give only one")
     folder = absolute_path(args.output, "OUTPUT")
     scratch = absolute_path(args.scratch or folder, "--scratch")
-    # Mapped files would count as this process's memory under some schedulers.
-    samples = options.open_samples(args, io="pread")
+    samples, dtypes = _open(args)
+    samples, nodata = meaning.with_nan(samples, dtypes)
     raw = options.raw_options(args)
     reader = Reader(samples, raw, memory=memory // 4 if args.shuffle else memory // 2, scratch=scratch)
-    batches = _converted(reader, _dtypes(args.dtype, reader.names))
+    batches = _converted(meaning.watching_for(nodata, reader), dtypes)
     if args.shuffle:
         shuffle = Shuffle(seed=args.seed or 0, memory=memory // 2, scratch=scratch)
         batches = shuffle(_counted(batches, "reading", len(samples)), len(samples))

@@ -37,7 +37,7 @@ def add_patch_argument(parser: argparse.ArgumentParser) -> None:
 
 def examine(args: argparse.Namespace) -> Findings:
     """The arrays that `--array` names, or all, whatever their shapes."""
-    return Findings(options.survey(args), args.sample_axis, scenes=True, only=args.array)
+    return Findings(options.survey(args), options.request_of(args), scenes=True)
 
 
 def layout_of(args: argparse.Namespace, array: ArrayFacts) -> str | None:

@@ -1,4 +1,4 @@
-"""Compute each channel's mean, standard deviation, range and count in one pass. NaN is skipped.
+"""Compute each channel's mean, standard deviation, range and count in one pass. What is missing is skipped.
 Of scenes that differ in size, each element counts once.
 
 The --json report is what fastshard.Statistics.load reads.
@@ -15,7 +15,7 @@ from ..._data.patches import Tiles
 from ..._data.samples import Samples
 from ..._prepare.findings import ArrayFacts
 from ..._prepare.statistics import summarise
-from ..._prepare.summary import FIGURES, Statistics
+from ..._prepare.summary import FIGURES, FieldStatistics, Statistics
 from . import options, output, scenes
 
 _MOST_LINES = 64  # For each array. The JSON has everything.
@@ -68,8 +68,8 @@ def _summarise(args: argparse.Namespace, samples: Samples, nodata: Any, labels: 
     options.warn_of_doubtful_layouts(args, samples)
     with output.progress("samples", len(samples), "sample") as bar:
         return summarise(
-            samples.view,
             [samples],
+            lambda substitutes: substitutes[samples].view,
             nodata=nodata,
             labels=labels,
             joint=args.joint,
@@ -97,7 +97,7 @@ def _summarise_scenes(
     if unknown := {*nodata, *(labels or ()), *(args.array or ())} - by_name.keys():
         raise ValueError(f"there is no array {unknown.pop()!r}, only {list(by_name)}")
     warn("the rows differ in shape, so they are taken for scenes")
-    fields = {}
+    fields: dict[str, FieldStatistics] = {}
     for names in [list(by_name)] if args.joint else [[name] for name in by_name]:
         samples = _every_element(args, [by_name[name] for name in names])
         skipped = {name: nodata[name] for name in names if nodata.get(name) is not None}

@@ -1,0 +1,143 @@
+"""What a TIFF's tags declare: its grid and CRS, GDAL's nodata, scales and units, and a stack's spacing."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from .declared import UNSCALED, Axis, Declared, Grid, Point, Values
+from .description import Description
+
+_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION = 33550, 33922, 34264
+_KEYS, _KEY_NUMBERS = 34735, 34736
+_GDAL_METADATA, _GDAL_NODATA = 42112, 42113
+_RASTER_TYPE, _GEOGRAPHIC_CRS, _PROJECTED_CRS = 1025, 2048, 3072
+_PROJECTION_KEYS = (3074, 3075, *range(3078, 3097))
+_USER_DEFINED, _PIXEL_IS_POINT = 32767, 2
+_STACK_AXES = {"T": Axis("time", "T"), "Z": Axis("z", "Z"), "C": Axis("channel")}
+
+
+def _keys(tags: Any) -> dict[int, float]:
+    directory, found = tags.valueof(_KEYS) or (), {}
+    for key, place, _, value in zip(*[iter(directory[4:])] * 4):
+        if place == 0:
+            found[key] = value
+        elif place == _KEY_NUMBERS and key in _PROJECTION_KEYS:
+            found[key] = float(np.ravel(tags.valueof(_KEY_NUMBERS))[value])
+    return found
+
+
+def _crs(keys: dict[int, float]) -> str:
+    projection = [
+        f"{key}={keys[key]:.7g}" for key in _PROJECTION_KEYS if keys.get(key, 0) not in (0, _USER_DEFINED)
+    ]
+    code = keys.get(_PROJECTED_CRS, 0 if projection else keys.get(_GEOGRAPHIC_CRS, 0))
+    if 0 < code < _USER_DEFINED:
+        return f"EPSG:{code}"
+    return f"GeoKeys:{' '.join(projection)}" if projection else ""
+
+
+def _grid(tags: Any, rank: int, is_point: bool) -> Grid | None:
+    scale, ties = tags.valueof(_PIXEL_SCALE), tags.valueof(_TIE_POINTS)
+    down: Point
+    if scale is not None and ties is not None and len(ties) >= 6 and scale[0] and scale[1]:
+        right, down = (scale[0], 0.0), (0.0, -abs(scale[1]))  # GDAL ignores this sign too.
+        corner = (ties[3] - ties[0] * right[0], ties[4] - ties[1] * down[1])
+    elif (matrix := tags.valueof(_TRANSFORMATION)) is not None and len(matrix) == 16:
+        right, down, corner = (matrix[0], matrix[4]), (matrix[1], matrix[5]), (matrix[3], matrix[7])
+    else:
+        return None
+    determinant = right[0] * down[1] - right[1] * down[0]
+    if not (determinant and math.isfinite(determinant + sum(corner))):
+        return None
+    if (right, corner) == ((1, 0), (0, 0)) and down in ((0, 1), (0, -1)):  # What tools write for none.
+        return None
+    origin = corner if is_point else tuple(at + (a + b) / 2 for at, a, b in zip(corner, right, down))
+    return Grid((rank - 2, rank - 1), (down, right), origin)
+
+
+def _nodata(text: str, dtype: np.dtype[Any]) -> tuple[float, ...]:
+    """As GDAL compares it: none if no element can equal it."""
+    try:
+        value = float(text := text.strip().replace(",", "."))
+    except ValueError:
+        return ()
+    if dtype.kind == "f":
+        largest = float(np.finfo(dtype).max)
+        if math.isfinite(value) and abs(value) > largest * (1 + 1e-4):
+            return ()
+        # The limits of float32 are commonly printed with too few digits.
+        value = math.copysign(largest, value) if largest * (1 - 1e-5) < abs(value) < math.inf else value
+        return () if math.isnan(value) else (dtype.type(value).item(),)
+    if dtype.kind not in "iu" or not value.is_integer():
+        return ()
+    whole = int(text) if text.lstrip("-").isdigit() else int(value)
+    return (whole,) if np.iinfo(dtype).min <= whole <= np.iinfo(dtype).max else ()
+
+
+def _values(tags: Any, dtype: str, bands: int) -> Values:
+    nodata = tags.valueof(_GDAL_NODATA)
+    found = Values(nodata=() if nodata is None else _nodata(str(nodata), np.dtype(dtype)))
+    text = tags.valueof(_GDAL_METADATA) or ""
+    if not any(f'role="{role}"' in text for role in ("scale", "offset", "unittype")):
+        return found
+    try:
+        items = {(item.get("role"), item.get("sample")): item.text for item in ElementTree.fromstring(text)}
+        pairs = [
+            (float(items.get(("scale", str(band))) or 1), float(items.get(("offset", str(band))) or 0))
+            for band in range(bands)
+        ]
+    except (ElementTree.ParseError, ValueError):  # GDAL ignores it then.
+        return found
+    units = [(items.get(("unittype", str(band))) or "").strip() for band in range(bands)]
+    return found._replace(
+        bands=tuple(pairs) if len(set(pairs)) > 1 else () if pairs[0] == UNSCALED else (pairs[0],),
+        units=units[0] if len(set(units)) == 1 else ", ".join(units),
+    )
+
+
+def _stack_spacing(file: Any, number: int) -> dict[str, float]:
+    """By tifffile's letter for the axis."""
+    if file.is_ome:
+        try:
+            sizes = ElementTree.fromstring(file.ome_metadata).findall(".//{*}Pixels")[number].attrib
+        except (ElementTree.ParseError, IndexError):  # It may be in a companion file.
+            return {}
+        if len({sizes.get(f"PhysicalSize{letter}Unit", "µm") for letter in "XYZ"}) > 1:
+            return {}
+        return {letter: float(sizes.get(f"PhysicalSize{letter}", 0)) for letter in "XYZ"}
+    if not (file.is_imagej and "unit" in file.imagej_metadata) or "zunit" in file.imagej_metadata:
+        return {}
+    x, y = (1 / each if each else 0.0 for each in file.pages[0].resolution)
+    return {"X": x, "Y": y, "Z": float(file.imagej_metadata.get("spacing", 0))}
+
+
+def declared_by_tags(file: Any, page: Any, number: int, described: Description) -> Declared:
+    """`page` is the first of the series with that number."""
+    rank = len(described.shape)
+    keys = _keys(page.tags)
+    has_bands = rank > 2 and described.shape[-3] == page.samplesperpixel
+    declared = Declared(
+        grid=_grid(page.tags, rank, keys.get(_RASTER_TYPE) == _PIXEL_IS_POINT),
+        crs=_crs(keys),
+        values=_values(page.tags, described.dtype, page.samplesperpixel if has_bands else 1),
+    )
+    if not (file.is_imagej or file.is_ome):
+        return declared
+    letters = ""
+    if math.prod(described.shape[:-2]) > page.samplesperpixel:
+        series = file.series[number]
+        letters = series.axes.replace("S", "")[:-2]
+        if described.shape[: len(letters)] != series.shape[: len(letters)]:
+            return declared
+    if rank - len(letters) not in (2, 3):
+        return declared
+    letters += "S" * (rank - len(letters) - 2) + "YX"
+    spacing = _stack_spacing(file, number)
+    return declared._replace(
+        axes=tuple(_STACK_AXES.get(letter, Axis()) for letter in letters),
+        spacing=tuple(spacing.get(letter, 0.0) for letter in letters),
+    )

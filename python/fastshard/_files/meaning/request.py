@@ -1,0 +1,106 @@
+"""What a dataset asks of its source's arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..._base import arguments as check
+from ..._base.errors import FormatError
+
+RULES = ("dims", "grid", "time", "units", "names")
+
+
+class Conflict(FormatError):
+    """What files declare allows more than one reading."""
+
+    def __init__(self, difference: str, remedy: str = "", rule: str = "") -> None:
+        settled = f" {remedy}, or pass as_stored={rule!r} to read them as they are." if rule else ""
+        super().__init__(difference + settled)
+        self.difference, self.rule = difference, rule
+
+
+def to_rules(as_stored: Any) -> frozenset[str]:
+    if as_stored is None or isinstance(check.plain(as_stored), bool):
+        return frozenset(RULES if as_stored else ())
+    names = as_stored if isinstance(as_stored, Iterable) and not isinstance(as_stored, str) else [as_stored]
+    return frozenset(check.choice(name, "as_stored, unless it is True or a list,", RULES) for name in names)
+
+
+class Use(NamedTuple):
+    """What a field, or a rule of patches, does with the values."""
+
+    dtype: str | None = None
+    remaps: bool = False
+    computes: bool = False  # It normalises, takes logarithms or jitters.
+    blends: bool = False  # It interpolates floats.
+    is_linear: bool = False  # And integers too.
+    fills: bool = False
+    nodata: tuple[float, ...] | None = None
+    counts: bool = False  # For statistics, in which nothing that is missing is a number.
+    matches: tuple[str, ...] = ()  # For a rule: "stored" values, and "missing" ones too.
+
+    @property
+    def is_integer(self) -> bool:
+        return self.remaps or (self.dtype or "").startswith(("int", "uint", "bool"))
+
+
+Demand = tuple[tuple[str, ...], Use]  # The arrays that are read together. An empty name is the only array.
+
+
+@dataclass(frozen=True)
+class Request:
+    names: tuple[str, ...] | None = None  # The arrays to open. None is all data.
+    demands: tuple[Demand, ...] = ()
+    each_array: tuple[Use, ...] = (Use(),)  # In place of `demands`, if `names` is None.
+    statics: frozenset[str] = frozenset()
+    sample_axis: int | str | None = 0
+    layout: str | Mapping[str, str] | None = None
+    window: int = 0
+    stride: int = 1
+    # A patch's extent and its stride along each cut axis: by letter, or by place from the end.
+    cuts: Mapping[str | int, tuple[int, int]] = field(default_factory=dict)
+    unpack: bool | Mapping[str, bool] = True
+    as_stored: frozenset[str] = frozenset()
+    needs_times: bool = False  # The rows' own, also without a window.
+
+    def follows(self, rule: str) -> bool:
+        return rule not in self.as_stored
+
+    def unpacks(self, name: str) -> bool:
+        return self.unpack if isinstance(self.unpack, bool) else self.unpack.get(name, True)
+
+    def is_static(self, name: str) -> bool:
+        return name in self.statics or "" in self.statics
+
+    def unneeded(self, dimensions: Mapping[str, Sequence[str]]) -> list[str] | None:
+        """The rows' coordinate may be long, and matters only to windows and to arrays with other rows."""
+        axis = self.sample_axis
+        named = [names for name, names in dimensions.items() if names and not self.is_static(name)]
+        if self.window or self.needs_times:
+            return None
+        if axis is None:
+            return []
+        if isinstance(axis, int):
+            axis = next((names[axis] for names in named if -len(names) <= axis < len(names)), "")
+        return [axis] if all(axis in names for names in named) else None
+
+    def letters(self, name: str, rank: int) -> str:
+        """Of a row as the layout names it, or near enough as the core does by default."""
+        given = self.layout.get(name) if isinstance(self.layout, Mapping) else self.layout
+        if isinstance(given, str) and len(given) == rank:
+            return given
+        if rank < 2:
+            return "C" * rank
+        if rank == 3 and ("D" in self.cuts or -3 in self.cuts):
+            return "DHW"
+        return "CHW"[-rank:] if rank < 4 else "C" + "?" * (rank - 4) + "DHW"
+
+    def cut_places(self, name: str, rank: int) -> dict[int, tuple[int, int]]:
+        """`cuts`, by the place in a row."""
+        letters = self.letters(name, rank)
+        free = [at for at, letter in enumerate(letters) if letter != "C" or rank <= len(self.cuts)]
+        places: dict[str | int, int] = {**dict(zip(range(-len(free), 0), free))}
+        places.update(zip(letters, range(rank)))
+        return {places[key]: cut for key, cut in self.cuts.items() if key in places}

@@ -1,0 +1,158 @@
+"""Arrays that are paired row by row have the same times, and no window lies over a gap in them."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..formats.declared import Axis
+from .arrays import Overlap, TurnedArray, TurnedFile
+from .request import Conflict, Request
+from .units import DAY, are_same, clock_of, seconds_in, time_conversion, with_calendar
+
+_THURSDAY = 3  # 1970-01-01, counted from Monday.
+
+
+def _shown(axis: Axis, value: Any) -> str:
+    return f"{value.item():.15g} {axis.units}".strip()
+
+
+def _in_order(file: TurnedFile, axis: Axis, stored_axis: int | None) -> NDArray[Any]:
+    return axis.coordinate[:: -1 if file.reverses(stored_axis) else 1]
+
+
+def _rounding(values: NDArray[Any]) -> float:
+    """Integers are exact, but are compared as float64."""
+    precision = np.finfo(values.dtype if values.dtype.kind == "f" else np.float64).eps
+    return float(precision) * float(np.abs(values).max())
+
+
+def time_difference(ours: Axis, theirs: Axis, first: NDArray[Any], second: NDArray[Any]) -> str:
+    """`first` and `second` are equally many values of those axes."""
+    dated = [" since " in axis.units for axis in (ours, theirs)]
+    if not all(dated) and (any(dated) or not are_same(ours.units, theirs.units)):
+        return ""
+    units = (ours.units, ours.calendar), (theirs.units, theirs.calendar)
+    if (conversion := time_conversion(*units) if all(dated) else (1, 0)) is None:
+        return f"their times count in {with_calendar(*units[0])} and {with_calendar(*units[1])}"
+    scale, offset = conversion
+    steps = np.abs(np.diff(ours.coordinate.astype(np.float64)))
+    room = 2 * (_rounding(first) + scale * _rounding(second)) + 1e-15 * abs(offset)
+    step = steps[steps > 0].min(initial=np.inf)
+    room = min(max(room, 1e-4 * step), step / 2.01) if np.isfinite(step) else room
+    wrong = np.flatnonzero(np.abs(second.astype(np.float64) * scale + offset - first) > room)
+    if not len(wrong):
+        return ""
+    return f"the time {_shown(ours, first[wrong[0]])} would go with {_shown(theirs, second[wrong[0]])}"
+
+
+def row_time_difference(overlap: Overlap) -> str:
+    first, second = overlap.first, overlap.second
+    ours, theirs = first.row_times, second.row_times
+    if not (ours and theirs and overlap.rows) or (overlap.is_whole and ours == theirs):
+        return ""
+    if not (overlap.is_whole or ours.units):  # Bare numbers may start again in each file.
+        return ""
+    return time_difference(
+        ours,
+        theirs,
+        _in_order(first, ours, first.row_axis)[overlap.first_row :][: overlap.rows],
+        _in_order(second, theirs, second.row_axis)[overlap.second_row :][: overlap.rows],
+    )
+
+
+def _are_business_days(axis: Axis, times: NDArray[Any]) -> bool:
+    clock = clock_of(axis.units, axis.calendar)
+    if clock is None or clock.calendar != "standard":
+        return False
+    days = (times * float(clock.unit) + float(clock.origin)) // DAY + _THURSDAY
+    return bool((days % 7 < 5).all() and np.ptp(days // 7) > 0)
+
+
+def _even_step(steps: NDArray[np.float64], unit: float) -> float:
+    """The smallest, if more than half are that, and otherwise 0. All months count as one length."""
+    smallest = float(steps[steps > 0].min(initial=np.inf))
+    slack = 1.11 if smallest * unit >= 28 * DAY else 1.01
+    return smallest if 2 * ((steps > 0) & (steps <= slack * smallest)).sum() > len(steps) else 0.0
+
+
+def _gaps(series: Sequence[tuple[Axis, NDArray[Any]]]) -> Iterator[tuple[int, int]]:
+    """Each series' number, and a place in it after which steps are missing or time runs back."""
+    units = {axis.units: float(seconds_in(axis.units) or 0) for axis, _ in series}
+    steps = []
+    for axis, times in series:
+        own = np.diff(times.astype(np.int64) if times.dtype.kind == "u" else times) * (
+            units[axis.units] or 1.0
+        )
+        steps.append(-own if len(own) and own[0] < 0 and own[-1] < 0 else own)
+    in_seconds = float(all(units.values()))
+    pooled = np.concatenate(steps)
+    if np.ptp(pooled if len(pooled) else [0]) == 0:
+        return
+    common = _even_step(pooled, in_seconds)
+    for number, ((axis, times), own) in enumerate(zip(series, steps)):
+        step = _even_step(own, in_seconds) if len(own) > 2 or not common else 0
+        if not (step := step or common):
+            continue
+        places = np.flatnonzero((own >= 1.5 * step) | (own < 0))
+        if len(places) and not (abs(step * in_seconds / DAY - 1) < 0.05 and _are_business_days(axis, times)):
+            yield from ((number, place) for place in places.tolist())
+
+
+def _covers(place: int, start: int, end: int, size: int, stride: int) -> bool:
+    """Whether a window within start:end holds both this row and the next."""
+    last = min(place - start, end - start - size) // stride
+    return last >= 0 and start + last * stride + size - 1 > place
+
+
+def _refuse_gap(array: TurnedArray, file: TurnedFile, axis: Axis, pair: NDArray[Any], what: str) -> None:
+    raise Conflict(
+        f"{array.place(file)} has a gap in its even times, from {_shown(axis, pair[0])} to "
+        f"{_shown(axis, pair[1])}, and {what} would lie over it.",
+        "Split the file at its gaps, as fastshard reshard --keep-files does",
+        "time",
+    )
+
+
+def _row_gaps(array: TurnedArray) -> Iterator[tuple[int, TurnedFile, Axis, NDArray[Any]]]:
+    """The row before each gap, with its file, and the times from there on."""
+    timed, starts, row = [], [], 0
+    for file in array.files:
+        if (axis := file.row_times) and file.rows > 1:
+            timed.append((file, axis, _in_order(file, axis, file.row_axis)))
+            starts.append(row)
+        row += file.rows
+    for number, place in _gaps([each[1:] for each in timed]) if timed else ():
+        file, axis, times = timed[number]
+        yield starts[number] + place, file, axis, times[place:]
+
+
+def rows_after_gaps(array: TurnedArray) -> list[int]:
+    return [row + 1 for row, *_ in _row_gaps(array)]
+
+
+def refuse_windows_over_gaps(array: TurnedArray, request: Request, ends: Callable[[], list[int]]) -> None:
+    """`ends()` gives the rows at which any array's file ends, and with it all windows. The first is 0."""
+    for row, file, axis, times in _row_gaps(array):
+        run = bisect.bisect_right(ends(), row)
+        if run < len(ends()) and _covers(row, ends()[run - 1], ends()[run], request.window, request.stride):
+            _refuse_gap(array, file, axis, times, f"a window of {request.window}")
+
+
+def refuse_patches_over_gaps(array: TurnedArray, request: Request) -> None:
+    for at, (size, stride) in request.cut_places(array.name, len(array.files[0].order)).items():
+        timed = [
+            (file, axis, _in_order(file, axis, file.order[at]))
+            for file in array.files
+            if size > 1 and file.stored.declared.axes and at < len(file.order)
+            for axis in [file.stored.declared.axes[file.order[at]]]
+            if axis.role == "T" and axis.data
+        ]
+        for number, place in _gaps([each[1:] for each in timed]) if timed else ():
+            file, axis, times = timed[number]
+            if _covers(place, 0, len(times), size, stride) or place >= len(times) - size:
+                _refuse_gap(array, file, axis, times[place:], f"a patch of {size} steps")

@@ -1,0 +1,358 @@
+"""Turns the files of an array to its first, and the arrays of a sample to one another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from ..formats.declared import Axis
+from ..formats.description import Description
+from . import ground, times
+from .arrays import Overlap, TurnedArray, TurnedFile, overlaps
+from .matching import Match, axes_of, counts_pixels, match
+from .request import Conflict, Request
+
+_CHANNELS = (
+    "band",
+    "bands",
+    "channel",
+    "channels",
+    "c",
+    "variable",
+    "level",
+    "lev",
+    "plev",
+    "pressure_level",
+)
+
+
+def _names(file: TurnedFile) -> str:
+    return f"({', '.join(axis.name or '?' for axis in file.stored.declared.axes)})"
+
+
+def _has_axes(file: TurnedFile) -> bool:
+    declared = file.stored.declared
+    return declared.grid is not None or any(axis.name for axis in declared.axes)
+
+
+def _has_directions(file: TurnedFile) -> bool:
+    declared = file.stored.declared
+    return declared.grid is not None or any(declared.axes[at].data for at in file.order if declared.axes)
+
+
+def _has_places(file: TurnedFile) -> bool:
+    """Coordinates that count pixels give a direction only beside others without units."""
+    declared = file.stored.declared
+    axes = (declared.axes[at] for at in file.order if declared.axes)
+    return declared.grid is not None or any(axis.data and not counts_pixels(axis) for axis in axes)
+
+
+def _row_axis(described: Description, name: str, request: Request) -> int | None:
+    axis, rank = request.sample_axis, len(described.shape)
+    if axis is None or described.one_sample or request.is_static(name) or not rank:
+        return None
+    if isinstance(axis, int):
+        return axis % rank  # The core refuses one that is out of range.
+    names = [each.name for each in described.declared.axes]
+    return names.index(axis) if axis in names else 0
+
+
+def as_stored(name: str, files: Iterable[Description], request: Request) -> TurnedArray:
+    turned = []
+    for described in files:
+        rows = _row_axis(described, name, request)
+        turned.append(TurnedFile(described, rows, [at for at in range(len(described.shape)) if at != rows]))
+    return TurnedArray(name, turned, request.is_static(name))
+
+
+def _match_rows(first: TurnedFile, file: TurnedFile, matches: list[Match]) -> None:
+    """Not along a map or in place of time: then the first is more likely static, and the core says so."""
+    own = next((each.second for each in matches if each.first == first.row_axis), file.row_axis)
+    if own is None or first.row_axis is None or file.row_axis is None or file.row_axis == own:
+        return
+    roles = axes_of(first.stored)[first.row_axis].role, axes_of(file.stored)[file.row_axis].role
+    if (roles[0] not in ("X", "Y") and roles[1] != "T") or len(matches) == len(file.stored.shape):
+        file.row_axis, file.order = own, [at for at in range(len(file.stored.shape)) if at != own]
+
+
+def _reorder(first: TurnedFile, file: TurnedFile, matches: Iterable[Match]) -> None:
+    """The matched axes change places among themselves."""
+    rank = {
+        m.second: first.order.index(m.first)
+        for m in matches
+        if m.first in first.order and m.second in file.order
+    }
+    wanted = iter(sorted(rank, key=rank.__getitem__))
+    file.order = [next(wanted) if axis in rank else axis for axis in file.order]
+
+
+def _turn(
+    first: TurnedFile, file: TurnedFile, matches: list[Match], request: Request, reorders: bool
+) -> None:
+    if request.follows("dims"):
+        _match_rows(first, file, matches)
+    if reorders:
+        _reorder(first, file, (m for m in matches if request.follows("grid" if m.by_grid else "dims")))
+    for each in matches:
+        is_time = (
+            not each.by_grid and bool(axes := file.stored.declared.axes) and axes[each.second].role == "T"
+        )
+        if each.opposed is not None and request.follows("time" if is_time else "grid"):
+            file.set_direction(each.second, first.reverses(each.first) != each.opposed)
+
+
+def _refuse_other_order(ours: Axis, theirs: Axis, places: tuple[str, str]) -> None:
+    if ground.order_of(ours, theirs) == "other":
+        raise Conflict(
+            f"{places[0]} and {places[1]} have the same coordinates along {ours.name or ours.role!r} in "
+            f"different orders: {ground.span_of(ours)}, and {ground.span_of(theirs)}.",
+            "Sort them alike, as with xarray's sortby",
+            "grid",
+        )
+
+
+def _row_key(file: TurnedFile) -> object:
+    """All that decides how it is turned to another file of its array."""
+    declared, shape = file.stored.declared, file.stored.shape
+    rows = declared.axes[file.row_axis] if declared.axes and file.row_axis is not None else None
+    rising = rows is not None and len(values := rows.coordinate) > 1 and bool(values[-1] > values[0])
+    return (
+        tuple(axis if axis is not rows else (axis.name, axis.role, rising) for axis in declared.axes),
+        declared.grid and declared.grid.steps,
+        tuple(extent == 1 for extent in shape),
+    )
+
+
+def turn_to_first_file(array: TurnedArray, request: Request) -> None:
+    files = [file for file in array.files if _has_axes(file)]
+    first = next(filter(_has_directions, files), files[0] if files else None)
+    if first is None or len(files) < 2:
+        return
+    if first is not files[0]:
+        _turn(files[0], first, match(files[0].stored, first.stored), request, reorders=True)
+    if (timed := next((file for file in files if file.rows > 1), first)) is not first:
+        _turn(first, timed, match(first.stored, timed.stored), request, reorders=True)
+        first = timed if _has_directions(timed) else first
+    alike = {_row_key(first): first}
+    for file in files:
+        if (known := alike.setdefault(_row_key(file), file)) is not file:
+            file.row_axis, file.order, file.reversed = known.row_axis, list(known.order), known.reversed
+            continue
+        matches = match(first.stored, file.stored)
+        # Slices in different planes have no common order.
+        flat = [
+            (first.stored.shape[m.first] == 1, file.stored.shape[m.second] == 1) for m in matches if m.by_grid
+        ]
+        if any(ours != theirs for ours, theirs in flat) and any(m.first != m.second for m in matches):
+            continue
+        ours, theirs = first.stored.declared.axes, file.stored.declared.axes
+        # The numbers of samples have no direction.
+        matches = [
+            m._replace(opposed=None) if m.first == first.row_axis and ours[m.first].role != "T" else m
+            for m in matches
+        ]
+        _turn(first, file, matches, request, reorders=True)
+        for each in matches if ours and theirs and request.follows("grid") else ():
+            if each.first != first.row_axis and ours[each.first].role != "T":
+                _refuse_other_order(
+                    ours[each.first], theirs[each.second], (array.place(first), file.stored.path)
+                )
+
+
+def _layout_says_order(first: TurnedArray, second: TurnedArray, request: Request) -> bool:
+    """Letters in another order than the first array's can only be those of the stored axes."""
+    if not (isinstance(request.layout, Mapping) and {first.name, second.name} & set(request.layout)):
+        return False
+    ours, theirs = (request.letters(each.name, len(each.files[0].order)) for each in (first, second))
+    return [letter for letter in ours if letter in theirs] != [letter for letter in theirs if letter in ours]
+
+
+class _Pair:
+    """Two arrays of a sample. The second is turned."""
+
+    def __init__(self, first: TurnedArray, second: TurnedArray, request: Request) -> None:
+        self._first, self._second, self._request = first, second, request
+        self._reorders = not _layout_says_order(first, second, request)
+
+    def align(self) -> None:
+        lead = next(filter(_has_axes, self._first.files))
+        for file in self._second.files if self._request.follows("dims") and lead.row_axis is not None else ():
+            if file.row_axis is None or _names(file) == _names(lead):
+                continue
+            _match_rows(lead, file, match(lead.stored, file.stored))
+        for overlap in overlaps(self._first, self._second):
+            first, second = overlap.first, overlap.second
+            if overlap.is_whole and first.stored.shape == second.stored.shape and self._reorders:
+                ours, theirs = first.stored.declared, second.stored.declared
+                if ours._replace(values=theirs.values) == theirs and first.row_axis == second.row_axis:
+                    second.order, second.reversed = list(first.order), first.reversed
+                    continue
+            self._align_files(overlap)
+
+    def _refuse(self, overlap: Overlap, difference: str, remedy: str, rule: str) -> None:
+        if difference and self._request.follows(rule):
+            places = self._first.place(overlap.first), self._second.place(overlap.second)
+            raise Conflict(f"{places[0]} and {places[1]} go into one sample, but {difference}.", remedy, rule)
+
+    def _is_ground(self, array: TurnedArray, file: TurnedFile, axis: Axis, stored_axis: int) -> bool:
+        if stored_axis not in file.order:
+            return False
+        place, rank = file.order.index(stored_axis), len(file.order)
+        if axis.role in ("X", "Y") or place in self._request.cut_places(array.name, rank):
+            return True
+        letter = self._request.letters(array.name, rank)[place]
+        return letter in "DHW" and axis.role != "T" and axis.name.lower() not in _CHANNELS
+
+    def _align_files(self, overlap: Overlap) -> None:
+        first, second = overlap.first, overlap.second
+        matches = match(first.stored, second.stored)
+        resample = "Check that the files pair up, resample one onto the other's grid"
+        self._refuse(overlap, ground.crs_difference(first.stored, second.stored), resample, "grid")
+        self._refuse(overlap, ground.grid_difference(first.stored, second.stored, matches), resample, "grid")
+        by_name = [each for each in matches if not each.by_grid]
+        ours, theirs = (axes_of(first.stored), axes_of(second.stored)) if by_name else ((), ())
+        later = []
+        for each in by_name:
+            a, b = ours[each.first], theirs[each.second]
+            if overlap.rows and (each.first == first.row_axis) != (each.second == second.row_axis):
+                if None not in (first.row_axis, second.row_axis):
+                    difference = (
+                        f"their dimensions {_names(first)} and {_names(second)} give them different rows"
+                    )
+                    self._refuse(
+                        overlap, difference, "Give Field(static=True) to one without a sample axis", "dims"
+                    )
+            elif self._is_ground(self._first, first, a, each.first):
+                later.append((a, b, each))
+            elif a.role != "T" or each.first != first.row_axis:
+                order = ground.order_of(a, b) if overlap.is_whole or each.first != first.row_axis else ""
+                opposed = {"same": False, "reversed": True}.get(order)
+                matches[matches.index(each)] = each._replace(opposed=opposed)
+                if order and a.role != "T" and self._request.follows("grid"):
+                    _refuse_other_order(a, b, (self._first.place(first), self._second.place(second)))
+        _turn(first, second, matches, self._request, self._reorders)
+        for a, b, each in later:
+            if a.role != "T" and ground.lie_apart(a, b):
+                spans = f"{ground.span_of(a)} and {ground.span_of(b)}"
+                difference = (
+                    f"their grids differ: the coordinates along {a.name or b.name or a.role!r} are {spans}"
+                )
+                self._refuse(overlap, difference, resample, "grid")
+            elif a.role == "T" and a.data and len(a.coordinate) == len(b.coordinate):
+                difference = times.time_difference(
+                    a, b, a.coordinate, b.coordinate[:: -1 if each.opposed else 1]
+                )
+                self._refuse(overlap, difference, "Cut both to the same times", "time")
+        if self._request.follows("time"):
+            self._refuse(overlap, times.row_time_difference(overlap), "Cut both to the same times", "time")
+
+
+def _signature(file: TurnedFile) -> frozenset[tuple[str, bool]]:
+    """What another array could be compared by."""
+    declared = file.stored.declared
+    keys = {(axis.role or axis.name, bool(axis.data)) for axis in declared.axes}
+    keys |= {(role, True) for role in ("X", "Y", "grid") if declared.grid}
+    return frozenset(keys | ({("T", True)} if declared.moment else set()))
+
+
+def turn_to_first_array(arrays: Sequence[TurnedArray], request: Request) -> None:
+    """Each is compared with the first of all that declare the same kinds of axes."""
+    firsts: dict[object, TurnedArray] = {}
+    by_key: dict[str, list[TurnedArray]] = {}
+    for array in sorted(arrays, key=lambda array: array.is_static):
+        signatures = {_signature(file) for file in array.files if _has_axes(file)}
+        keys = {key for signature in signatures for key, _ in signature if key}
+        # The last to turn it decides, and those that came later have been turned to the first.
+        for earlier in dict.fromkeys(each for key in sorted(keys) for each in by_key.get(key, ())[:8]):
+            _Pair(earlier, array, request).align()
+        if firsts.setdefault((frozenset(signatures), array.is_static), array) is array:
+            for key in keys:
+                by_key.setdefault(key, []).append(array)
+
+
+def _by_extents(first: TurnedFile, file: TurnedFile) -> list[Match]:
+    """Where the first's axes lie in an array that names none: side by side, of like proportions."""
+    declared, shape = first.stored.declared, file.stored.shape
+    row = sorted(first.order)
+    spatial = list(declared.grid.axes) if declared.grid else [at for at in row if declared.axes[at].role]
+    own = sorted(file.order)
+    for axes in (row, spatial if len(spatial) > 1 else row[-2:]):
+        runs = [own[start : start + len(axes)] for start in range(len(own) - len(axes), -1, -1)]
+        for same_size in (True, False):
+            for run in runs:
+                ratios = {shape[b] / first.stored.shape[a] for a, b in zip(axes, run)}
+                if ratios == {1} if same_size else len(ratios) == 1 and len(axes) > 1:
+                    return [Match(a, b, None) for a, b in zip(axes, run)]
+    return []
+
+
+def follow_partners(arrays: Sequence[TurnedArray], request: Request) -> None:
+    """A file that declares no directions lies as the file that it goes with is stored, and turns with it."""
+    leaders = [array for array in arrays if any(map(_has_places, array.files))]
+    leaders = leaders or [array for array in arrays if any(map(_has_axes, array.files))]
+    for array in arrays:
+        waiting = {file for file in array.files if not _has_places(file)}
+        for leader in sorted(leaders, key=lambda each: each.is_static):
+            led = set()
+            for overlap in overlaps(leader, array) if waiting and leader is not array else ():
+                first, file = overlap.first, overlap.second
+                if file in waiting and (_has_places(first) or (_has_axes(first) and not _has_axes(file))):
+                    led.add(file)
+                    _follow(leader, array, overlap)
+            waiting -= led
+
+
+def _follow(leader: TurnedArray, array: TurnedArray, overlap: Overlap) -> None:
+    first, file = overlap.first, overlap.second
+    if not first.is_turned or (array.is_static and not overlap.is_whole):
+        return
+    named = match(first.stored, file.stored)
+    if any(each.opposed is not None and each.first != first.row_axis for each in named):
+        return
+    matches = [each for each in named if each.first != first.row_axis] or _by_extents(first, file)
+    if first.row_axis is not None and file.row_axis is not None and not file.row_times:
+        matches.append(Match(first.row_axis, file.row_axis, None))
+    before = list(file.order), file.reversed
+    _reorder(first, file, () if named else matches)
+    for each in matches:
+        file.set_direction(each.second, first.reverses(each.first))
+    if not overlap.is_whole and (file.order, file.reversed) != before:
+        raise Conflict(
+            f"{leader.place(first)} lies in another direction than the files before it, and "
+            f"{array.place(file)} declares none and is cut into files differently, so it could lie either "
+            "way.",
+            "Give it coordinates",
+            "grid" if first.reversed or first.stored.declared.grid else "dims",
+        )
+
+
+def check_sample_axis(arrays: Sequence[TurnedArray], request: Request) -> None:
+    """A name must be there, and a window must run along time."""
+    with_rows = [(array, file) for array in arrays for file in array.files if file.row_axis is not None]
+    named = [(array, file) for array, file in with_rows if _has_axes(file)]
+    if isinstance(wanted := request.sample_axis, str):
+        roles = {
+            axis.role for _, file in named[:1] for axis in file.stored.declared.axes if axis.name == wanted
+        }
+        for array, file in named:
+            axis = file.stored.declared.axes[file.row_axis or 0]
+            if axis.name != wanted and axis.role not in roles - {""}:
+                raise ValueError(
+                    f"sample_axis={wanted!r}, but {array.place(file)} has the dimensions {_names(file)}. "
+                    "Name one of those, or give Field(static=True) to an array without a sample axis."
+                )
+        if not named:
+            raise ValueError(
+                f"sample_axis={wanted!r}, but the files name no dimensions. Give the axis by number."
+            )
+    for array, file in named if request.window and request.follows("dims") else ():
+        axes = file.stored.declared.axes
+        time = next(
+            (axes[at] for at in file.order if axes[at].role == "T" and file.stored.shape[at] > 1), None
+        )
+        if time and (along := axes[file.row_axis or 0]).role != "T":
+            raise Conflict(
+                f"A window would run along {along.name!r} in {array.place(file)}, whose dimensions are "
+                f"{_names(file)}, and not along time.",
+                f"Pass sample_axis={time.name!r}",
+                "dims",
+            )

@@ -1,0 +1,219 @@
+"""Opens a source's files in the core: describes them, has their meaning settled, and hands both over."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _native
+from .._base.errors import FormatError
+from . import access
+from .formats.declared import Declared, Values, units_of_dates
+from .formats.description import Description
+from .formats.kinds import is_described
+from .formats.opening import DescribedArray, describe_group, list_names
+from .meaning import times, turning
+from .meaning.arrays import TurnedArray
+from .meaning.readings import Readings, Supply
+from .meaning.request import Demand, Request
+from .raw import Raw
+
+Files = Mapping["str | None", list[str]]
+
+
+class Shards(NamedTuple):
+    native: _native.ShardSet
+    supplies: dict[Demand, Supply]
+    corrections: tuple[str, ...]
+    packings: dict[str, int]  # By array, a digest of what turns its stored values into its true ones.
+    nodata: dict[str, set[float]]  # By array, the values that are missing but are delivered as they are.
+
+
+def key_of(array: str, files: Files) -> str | None:
+    """The key whose files hold an array: `key.member` is in `key`."""
+    while array not in files and "." in array:
+        array = array.rpartition(".")[0]
+    return array if array in files else None
+
+
+def _as_declared(array: DescribedArray, unpacks: bool) -> DescribedArray:
+    for file in array.files if unpacks else ():
+        if problem := file.declared.values.problem:
+            place = f"{file.path} (array {array.name!r})" if array.name else file.path
+            return DescribedArray(array.name, f"{place}: {problem}.", [])
+        file.dtype = file.declared.values.dtype or file.dtype
+    return array
+
+
+def _packing_digest(files: list[Description]) -> int:
+    kinds = itertools.groupby(file.declared.values for file in files)
+    said = [(values.packing, values.bands, values.missing, len(list(run))) for values, run in kinds]
+    return zlib.crc32(repr(said).encode())
+
+
+class Opening:
+    """Once it is open, `arrays` has what was decided of each file that declares something."""
+
+    def __init__(
+        self,
+        files: Files,
+        raw: Mapping[str | None, Raw | None],
+        memory: Mapping[str | None, list[Any]],
+        request: Request,
+    ) -> None:
+        self._files, self._raw, self._memory, self._request = files, raw, memory, request
+        keys = [key for key, paths in files.items() if paths and is_described(paths[0], raw[key])]
+        self._described = {
+            key: [
+                _as_declared(array, request.unpacks(array.name))
+                for array in describe_group(key, memory.get(key) or files[key], request, len(keys) > 1)
+            ]
+            for key in files
+            if key in memory or key in keys
+        }
+        self.arrays: list[TurnedArray] = []
+        self._wanted = None if request.names is None or "" in request.names else set(request.names)
+
+    def open(self) -> Shards:
+        self._require_names()
+        described = {
+            each.name: each.files for group in self._described.values() for each in group if each.files
+        }
+        arrays, readings = self._settle(described)
+        shards = self._in_core(readings)
+        # NumPy's files declare next to nothing, so they are looked at only if they must go with others.
+        is_turned = any(file.is_turned for array in arrays for file in array.files)
+        plain = [
+            each
+            for each in shards.arrays()
+            if each["name"] not in described and self._is_wanted(each["name"])
+        ]
+        names = {each["name"] for each in plain if is_turned or each["problem"]}
+        if headers := dict(self._numpy_arrays(names)):
+            arrays, readings = self._settle(described | headers)
+            shards = self._in_core(readings)
+        self.arrays = arrays
+        self._require_unpacked_names(shards)
+        if self._request.names is None:
+            self._require_equal_rows(shards)
+        if self._request.follows("time"):
+            self._refuse_gaps(arrays, shards)
+        unpacked = {name: files for name, files in described.items() if self._request.unpacks(name)}
+        return Shards(
+            shards,
+            readings.supplies,
+            tuple(readings.corrections),
+            {name: _packing_digest(files) for name, files in unpacked.items()},
+            {
+                name: {v for file in files for v in file.declared.values.nodata}
+                for name, files in unpacked.items()
+            },
+        )
+
+    def _require_unpacked_names(self, shards: _native.ShardSet) -> None:
+        for name in self._request.unpack if isinstance(self._request.unpack, Mapping) else ():
+            shards.find(name, "unpack")
+
+    def _is_wanted(self, name: str) -> bool:
+        return self._wanted is None or name in self._wanted
+
+    def _settle(self, files: Mapping[str, list[Description]]) -> tuple[list[TurnedArray], Readings]:
+        arrays = [turning.as_stored(name, each, self._request) for name, each in files.items()]
+        return arrays, Readings(arrays, self._request, arrays[0].name if len(arrays) == 1 else None)
+
+    def _in_core(self, readings: Readings) -> _native.ShardSet:
+        described, axis = self._described, self._request.sample_axis
+        groups = [
+            (key or "", [] if key in described else list(map(os.fsencode, paths)), self._raw[key])
+            for key, paths in self._files.items()
+        ]
+        stored = (file for arrays in described.values() for array in arrays for file in array.files)
+        is_remote = any(access.is_remote(path) for paths in self._files.values() for path in paths)
+        objects = is_remote and access.objects_among(
+            itertools.chain(
+                *(paths for key, paths in self._files.items() if key not in described),
+                *([file.path, *file.parts] for file in stored),
+            )
+        )
+        return _native.ShardSet(
+            groups,
+            0 if isinstance(axis, str) else axis,
+            {key or "": each for key, each in described.items()},
+            objects or None,
+            readings.for_the_core(),
+            list(self._request.statics),
+        )
+
+    def _numpy_arrays(self, names: set[str]) -> Iterator[tuple[str, list[Description]]]:
+        """Those that are readable, with no more of a description than `meaning` needs."""
+        for key in {
+            key_of(name, self._files) for name in names
+        } & self._files.keys() - self._described.keys():
+            found: dict[str, list[Description | None]] = {}
+            for path in self._files[key]:
+                members = _native.describe_file(
+                    os.fsencode(path), self._raw[key], access.objects_among([path])
+                )
+                for each in members:
+                    name = (
+                        each["name"] if key is None else key if len(members) == 1 else f"{key}.{each['name']}"
+                    )
+                    units = units_of_dates(np.dtype(each["dates"])) if each["dates"] else ""
+                    declared = Declared(values=Values(units=units, type_choice="array"))
+                    header = Description(path, each["dtype"], each["shape"], (), declared=declared)
+                    found.setdefault(name, []).append(None if each["problem"] else header)
+            yield from (
+                (name, list(filter(None, each)))
+                for name, each in found.items()
+                if name in names and all(each)
+            )
+
+    def _refuse_gaps(self, arrays: list[TurnedArray], shards: _native.ShardSet) -> None:
+        def rows_of(name: str) -> list[int]:
+            return [rows for _, rows in shards.file_rows(name)]
+
+        @functools.cache
+        def ends(total: int) -> list[int]:
+            others = (
+                each["name"] for each in shards.arrays() if each["rows"] == total and not each["problem"]
+            )
+            return sorted({0, *(end for name in others for end in itertools.accumulate(rows_of(name)))})
+
+        for array in arrays:
+            if array.files and self._request.window > 1:
+                total = sum(file.rows for file in array.files)
+                times.refuse_windows_over_gaps(array, self._request, functools.partial(ends, total))
+            if array.files and self._request.cuts:
+                times.refuse_patches_over_gaps(array, self._request)
+
+    def _require_names(self) -> None:
+        """The core knows only of the arrays that were opened, so it could not list the others."""
+        opened = {array.name for arrays in self._described.values() for array in arrays}
+        for name in self._request.names or ():
+            key = key_of(name, self._files)
+            if name and name not in opened and key in self._described and key not in self._memory:
+                names = list_names(self._files[key][0], key)
+                if names == [""]:
+                    raise ValueError(f"The array {name!r} is named, but the source has one unnamed array.")
+                listed = ", ".join(map(repr, names[:50])) + (", ..." if names[50:] else "")
+                raise ValueError(f"The array {name!r} is named, but {self._files[key][0]} has only {listed}.")
+
+    def _require_equal_rows(self, shards: _native.ShardSet) -> None:
+        arrays = {array["name"]: array for array in shards.arrays()}
+        for key, group in self._described.items():
+            own = [arrays[array.name] for array in group]
+            if len({array["rows"] for array in own if not array["problem"]}) > 1:
+                shapes = {
+                    a["name"]: "unreadable" if a["problem"] else (a["rows"], *a["row_shape"]) for a in own
+                }
+                listed = ", ".join(f"{name!r} {shape}" for name, shape in shapes.items())
+                raise FormatError(
+                    f"{self._files[key][0]} holds arrays with different numbers of rows: {listed}. "
+                    f"Choose among them, as in fields=Field({own[0]['name']!r})."
+                )

@@ -1,0 +1,173 @@
+"""Times count in one unit, pair up, and have no gap under a window."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+import zarr
+from numpy.testing import assert_array_equal
+
+import fastshard as fs
+from declaring import backwards, cube, everything, save
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+KINDS = ["netcdf3", "netcdf4", "zarr2", "zarr3"]
+GAPPED = [0, 6, 12, 18, 42, 48, 54, 60]
+
+
+def hourly(hours, name="v"):
+    """Each value is its hour."""
+    return cube(
+        np.broadcast_to(np.reshape(hours, (-1, 1, 1)), (len(hours), 2, 3)).astype("f4"), hours, name=name
+    )
+
+
+def dated(dates):
+    return xr.DataArray(np.arange(len(dates), dtype="f4"), {"time": dates}, name="v")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_window_over_a_gap_is_refused(kind):
+    path = save(hourly(GAPPED), "a", kind)
+    with pytest.raises(fs.FormatError, match=r"a\.\w+.*gap.*from 18 hours since.* to 42.*as_stored='time'"):
+        fs.Dataset(path, window=2)
+    assert len(fs.Dataset(path, window=2, as_stored="time")) == 7
+    assert len(fs.Dataset(path)) == len(fs.Dataset(path, window=1)) == 8
+    assert everything(fs.Dataset(path, window=4, stride=4))["v"][:, 0, 0, 0].tolist() == [0, 42]
+
+
+def test_a_gap_at_the_end_of_any_file_is_under_no_window():
+    halves = [save(hourly(GAPPED[:4], "b"), "b1"), save(hourly(GAPPED[4:], "b"), "b2")]
+    assert len(fs.Dataset(halves, window=3)) == 4
+    assert len(fs.Dataset({"v": save(hourly(GAPPED), "a"), "b": halves}, window=3)) == 4
+
+
+def test_a_short_file_is_judged_by_the_others():
+    with pytest.raises(fs.FormatError, match=r"b\.nc.*gap"):
+        fs.Dataset([save(hourly([0, 6, 12, 18]), "a"), save(hourly([24, 48]), "b")], window=2)
+
+
+def test_patches_along_time_have_no_gap():
+    options = {"sample_axis": None, "layout": "THW"}
+    with pytest.raises(fs.FormatError, match=r"gap.*patch of 2 steps"):
+        fs.Dataset(save(hourly(GAPPED), "a"), patches=fs.Patches({"T": 2}, 5), **options)
+    assert len(fs.Dataset("a.nc", patches=fs.Tiles({"T": 4}), **options)) == 2
+    assert len(fs.Dataset("a.nc", patches=fs.Tiles(2), **options)) == 2
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        pd.date_range("2019-03", periods=30, freq="MS"),
+        pd.date_range("2019-04", periods=4, freq="ME"),
+        pd.date_range("2001", periods=9, freq="YS"),
+        pd.date_range("2019-03", periods=9, freq="SMS"),
+        pd.bdate_range("2020-12-21", periods=30).drop(pd.to_datetime(["2020-12-25", "2021-01-01"])),
+        pd.Timestamp("2020") + pd.to_timedelta([0, 5, 7, 19, 20, 31, 33], "D"),
+        pd.Timestamp("2020") + pd.to_timedelta([0, 601, 1200, 1802, 2400, 3001], "s"),
+        xr.date_range("2020-02-25", periods=9, calendar="noleap", use_cftime=True),
+    ],
+)
+def test_calendars_and_irregular_series_have_no_gaps(dates):
+    assert len(fs.Dataset(save(dated(dates), "a"), window=2)) == len(dates) - 1
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        pd.date_range("2019-03", periods=30, freq="MS").delete(7),
+        pd.date_range("2020-01-01", periods=20).delete(8),
+        pd.date_range("2020-01-06", periods=5).delete(3),
+        pd.date_range("2020-01-01", periods=5, freq="h").append(
+            pd.date_range("2020-01-01", periods=5, freq="h")
+        ),
+    ],
+)
+def test_other_gaps(dates):
+    with pytest.raises(fs.FormatError, match="gap"):
+        fs.Dataset(save(dated(dates), "a"), window=2)
+
+
+def test_times_among_the_coordinates_count():
+    array = hourly(GAPPED).rename(time="step")
+    array = array.assign_coords(valid=array.step.variable.to_base_variable()).drop_vars("step")
+    with pytest.raises(fs.FormatError, match="gap"):
+        fs.Dataset(save(array, "a"), window=2)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_window_runs_along_time(kind):
+    path = save(hourly([0, 6, 12, 18]).transpose("y", "x", "time"), "a", kind)
+    with pytest.raises(fs.FormatError, match=r"along 'y'.*sample_axis='time'.*as_stored='dims'"):
+        fs.Dataset(path, window=2)
+    for axis in ("time", -1, 2):
+        windows = everything(fs.Dataset(path, window=2, sample_axis=axis))["v"]
+        assert windows.shape == (3, 2, 2, 3)
+        assert windows[:, 1, 0, 0].tolist() == [6, 12, 18]
+    with pytest.raises(ValueError, match=r"sample_axis='day'.*\(y, x, time\)"):
+        fs.Dataset(path, sample_axis="day")
+    with pytest.raises(ValueError, match="name no dimensions"):
+        fs.Dataset(np.zeros((3, 3)), sample_axis="time")
+
+
+def test_paired_arrays_have_the_same_times():
+    hours = np.arange(8) * 6
+    whole = save(hourly(hours), "whole")
+    parts = [
+        save(hourly(hours[:3]), "p1", "zarr2"),
+        save(backwards(hourly(hours[3:]), "time"), "p2", "netcdf3"),
+    ]
+    found = everything(fs.Dataset({"a": whole, "b": parts}))
+    assert_array_equal(found["a"], found["b"])
+    for number, other in enumerate([hourly(hours + 24), hourly([*hours[:-1], 43])]):
+        source = {"a": whole, "b": save(other, f"late{number}")}
+        with pytest.raises(fs.FormatError, match=r"whole.nc.*late.*the time \d+ hours.*as_stored='time'"):
+            fs.Dataset(source)
+        assert len(fs.Dataset(source, as_stored="time")) == 8
+
+
+def test_frames_in_files_of_their_own_have_the_same_times():
+    def frames(stem, hours):
+        return [save(hourly(hours)[n], f"{stem}{n}") for n in range(len(hours))]
+
+    assert len(fs.Dataset({"a": frames("a", [0, 6]), "b": frames("b", [0, 6])}, sample_axis=None)) == 2
+    with pytest.raises(fs.FormatError, match=r"a1.nc.*c1.nc.*time 6 hours.*12 hours"):
+        fs.Dataset({"a": "a*", "c": frames("c", [0, 12])}, sample_axis=None)
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap", "360_day"])
+def test_times_count_in_the_first_files_units(calendar):
+    import cftime
+
+    dates = xr.date_range("2019-12-30", periods=9, freq="720h", calendar=calendar, use_cftime=True)
+    all_units = ["hours since 2019-01-01", "days since 2020-03-01", "hours since 1-1-1 00:00:0.0"]
+    for number, units in enumerate(all_units):
+        part = dated(dates[3 * number : 3 * number + 3])
+        part.time.encoding.update(units=units, dtype="int32")
+        save(part, f"{number}")
+    found = everything(fs.Dataset("*.nc", fs.Field("time")))
+    assert found.dtype == "int64"
+    assert_array_equal(found, cftime.date2num(list(dates), all_units[0], calendar))
+    in_days = everything(fs.Dataset(["1.nc", "0.nc"], fs.Field("time")))
+    np.testing.assert_allclose(in_days[3:], cftime.date2num(list(dates[:3]), all_units[1], calendar))
+    assert everything(fs.Dataset("*.nc", fs.Field("time"), as_stored="time"))[3] < found[2]
+
+
+def test_other_calendars_are_refused():
+    for calendar in ("standard", "360_day"):
+        save(dated(xr.date_range("2020", periods=3, calendar=calendar, use_cftime=True)), calendar)
+    with pytest.raises(fs.FormatError, match=r"360_day calendar.*standard calendar"):
+        fs.Dataset("*.nc", fs.Field("time"))
+
+
+def test_dates_read_as_int64():
+    fine = np.datetime64("2020-01-01", "ns") + np.arange(4) * np.timedelta64(86_400_000_000_001, "ns")
+    coarse = np.datetime64("2021-01-01", "s") + np.arange(2)
+    expected = np.concatenate([fine, coarse]).astype("i8")
+    for name, dates in {"a": fine, "b": coarse}.items():
+        np.save(f"{name}.npy", dates)
+        for version in (2, 3):
+            zarr.create_array(f"{name}.v{version}.zarr", data=dates, zarr_format=version)
+    for source in ("*.npy", "*.v2.zarr", "*.v3.zarr", [fine, coarse]):
+        assert_array_equal(everything(fs.Dataset(source)), expected)
+    assert everything(fs.Dataset(np.array([5], "m8[h]"))).tolist() == [5]
