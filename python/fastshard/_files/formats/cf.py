@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import posixpath
 import re
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..._base.errors import FormatError
 from .declared import DEGREES, UNSCALED, Axis, Declared, Values
-from .description import Container, Description, Refused, read_whole
+from .description import Container, Description, Refused, Series, read_whole, type_name
 
 REFERRING_ATTRIBUTES = ("coordinates", "bounds", "grid_mapping", "climatology")
 MAX_COORDINATE_LENGTH = 1 << 27
@@ -28,6 +29,9 @@ _DEFAULT_FILLS = {
     "float32": 9.969209968386869e36,
     "float64": 9.969209968386869e36,
 }
+_PACKING_ATTRIBUTES = frozenset(
+    ("_Unsigned", "dtype", "scale_factor", "add_offset", "_FillValue", "missing_value")
+)
 _GEOGRAPHIC = {"lon": "X", "longitude": "X", "lat": "Y", "latitude": "Y"}
 _ROLES = {
     **_GEOGRAPHIC,
@@ -96,7 +100,7 @@ def _packed(stored: np.dtype[Any], attributes: Mapping[str, Any], is_netcdf: boo
         single = offset.dtype == scale.dtype and not (dtype.kind in "iu" and dtype.itemsize == 4)
     fill = attributes.get("_FillValue")
     missing = _elements(fill, stored, dtype) + _elements(attributes.get("missing_value"), dtype, dtype)
-    default = _DEFAULT_FILLS.get(stored.name) if is_netcdf and fill is None else None
+    default = _DEFAULT_FILLS.get(type_name(stored)) if is_netcdf and fill is None else None
     return Values(
         meant,
         (1.0 if scale is None else float(scale), -0.0 if offset is None else float(offset)),
@@ -104,6 +108,11 @@ def _packed(stored: np.dtype[Any], attributes: Mapping[str, Any], is_netcdf: boo
         missing=tuple(dict.fromkeys(missing)),
         nodata=tuple(_elements(default, stored, dtype)),
     )
+
+
+@functools.cache
+def _unpacked(dtype: str, is_netcdf: bool) -> Values:
+    return _packed(np.dtype(dtype), {}, is_netcdf)
 
 
 class Header(NamedTuple):
@@ -117,7 +126,10 @@ def _values(header: Header, dtype: str) -> Values:
     found = Values()
     if header.follows_cf and dtype.startswith(("int", "uint", "float")):
         try:
-            found = _packed(np.dtype(dtype), header.attributes, header.is_netcdf)
+            if _PACKING_ATTRIBUTES.isdisjoint(header.attributes):
+                found = _unpacked(dtype, header.is_netcdf)
+            else:
+                found = _packed(np.dtype(dtype), header.attributes, header.is_netcdf)
         except Refused as error:
             found = Values(problem=str(error))
     units = text_of(header.attributes.get("units")).strip()
@@ -150,50 +162,81 @@ class Variables(Container):
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        self._axes: dict[tuple[str, int, bool], Axis] = {}
+        self._axes: dict[tuple[str, int], Axis] = {}
 
     def header(self, name: str) -> Header | None:
         """None if there is no such variable."""
         raise NotImplementedError
 
     def read(self, name: str) -> NDArray[Any]:
-        """A coordinate's stored values."""
+        """A coordinate's stored values. Raises LookupError if there is none."""
         return read_whole(self.describe(name))
+
+    def signature(self, name: str, like: Any) -> Any:
+        """Equal for coordinates of equal stored values, and quick to find; or None.
+
+        `like` is that of another file, or None if this one has been read.
+        """
+        stored = self.read(name)
+        return stored.dtype, stored.tobytes()
 
     def dimensions(self, name: str) -> tuple[str, ...]:
         return tuple(map(posixpath.basename, header.dimensions)) if (header := self.header(name)) else ()
 
-    def declare(self, name: str, described: Description, unread: Collection[str] | None) -> Declared:
+    def declare(self, name: str, described: Description, series: Series) -> Declared:
         header = self.header(name)
         assert header is not None
         values = _values(header, described.dtype)
         if len(header.dimensions) != len(described.shape):
             return Declared(values=values)
         axes = [
-            self._axis(dimension, length, posixpath.basename(dimension) not in (unread or ()))
+            self._axis(dimension, length, series)
             for dimension, length in zip(header.dimensions, described.shape)
         ]
-        if axes and axes[0].role == "T" and not values.units and self._bounds(header.dimensions[0], name):
-            values = values._replace(units=axes[0].units, calendar=axes[0].calendar)
-        if unread is not None:
+        if axes and axes[0].role == "T" and not values.units and (time := self._bounded(header, name)):
+            values = values._replace(units=time.units, calendar=time.calendar)
+        if series.unread is not None:
             return Declared(tuple(axes), values=values)
         moment = self._add_auxiliary_times(name, header, described, axes)
         return Declared(tuple(axes), crs=self._crs(name, header), moment=moment, values=values)
 
-    def _bounds(self, dimension: str, name: str) -> bool:
-        header = self.header(dimension) if name.endswith(("bnds", "bounds")) else None
-        return header is not None and text_of(header.attributes.get("bounds")) == posixpath.basename(name)
+    def _bounded(self, header: Header, name: str) -> Axis | None:
+        """The time whose bounds a variable holds."""
+        time = self.header(header.dimensions[0]) if name.endswith(("bnds", "bounds")) else None
+        if time is None or text_of(time.attributes.get("bounds")) != posixpath.basename(name):
+            return None
+        return _axis_without_coordinate("", time.attributes)
 
-    def _axis(self, dimension: str, length: int, with_coordinate: bool) -> Axis:
-        if (key := (dimension, length, with_coordinate)) not in self._axes:
-            header, name = self.header(dimension) if dimension else None, posixpath.basename(dimension)
-            axis = _axis_without_coordinate(
-                "" if _ANONYMOUS.fullmatch(name) else name, header.attributes if header else {}
+    def _axis(self, dimension: str, length: int, series: Series) -> Axis:
+        if (key := (dimension, length)) not in self._axes:
+            self._axes[key] = self._as_before(dimension, length, series) or self._read_axis(
+                dimension, length, series
             )
-            if header and with_coordinate and len(header.dimensions) == 1:
-                axis = self._with_coordinate(axis, dimension, header, length)
-            self._axes[key] = _shared(axis)
         return self._axes[key]
+
+    def _as_before(self, dimension: str, length: int, series: Series) -> Axis | None:
+        """Attributes are slow to read. Those of a coordinate with the same name and values say the same."""
+        axis, known_length, signature = series.latest.get((type(self), dimension), (None, 0, None))
+        with contextlib.suppress(Refused, FormatError, LookupError):
+            if signature is None or (
+                length == known_length and self.signature(dimension, signature) == signature
+            ):
+                return axis
+        return None
+
+    def _read_axis(self, dimension: str, length: int, series: Series) -> Axis:
+        header, name = self.header(dimension) if dimension else None, posixpath.basename(dimension)
+        axis = _axis_without_coordinate(
+            "" if _ANONYMOUS.fullmatch(name) else name, header.attributes if header else {}
+        )
+        if name in (series.unread or ()):
+            series.latest[type(self), dimension] = axis, length, None
+        elif header and len(header.dimensions) == 1:
+            axis = _shared(self._with_coordinate(axis, dimension, header, length))
+            # The same times may count from another origin in each file.
+            if axis.data and axis.role != "T" and (signature := self.signature(dimension, None)):
+                series.latest[type(self), dimension] = axis, length, signature
+        return axis
 
     def _with_coordinate(self, axis: Axis, name: str, header: Header, length: int) -> Axis:
         """One that is text, unreadable or unfinished declares nothing."""
@@ -203,11 +246,10 @@ class Variables(Container):
             return axis
         if len(stored) != length or stored.dtype.kind not in "iuf":
             return axis
-        values = _values(header, stored.dtype.name)
-        stored = stored.astype(stored.dtype.newbyteorder("="), copy=False).view(
-            values.dtype or stored.dtype.name
-        )
-        if any((stored == each).any() for each in (*values.missing, *values.nodata) if each):
+        values = _values(header, type_name(stored.dtype))
+        stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
+        stored = stored.view(values.dtype) if values.dtype else stored
+        if any(each in stored for each in (*values.missing, *values.nodata) if each):
             return axis
         if values.packing != UNSCALED:
             stored = stored * np.float64(values.packing[0]) + values.packing[1]

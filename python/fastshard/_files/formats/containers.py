@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from .. import access
 from ..objects.reader import failing_with_requests
 from .b2nd import B2nd
 from .declared import UNSCALED, Values
-from .description import Container, Description, Refused, Shape, grid_of
+from .description import Container, Description, Refused, Series, Shape, grid_of
 from .hdf5 import Hdf5
 from .kinds import NETCDF3_MAGICS, kind_of
 from .megatron import Megatron
@@ -73,7 +73,7 @@ def open_container(path: str) -> Iterator[Container]:
             yield container
 
 
-def describe(container: Container, name: str, unread: Collection[str] | None) -> Description:
+def describe(container: Container, name: str, series: Series) -> Description:
     with naming_errors(container.path, name):
         described = container.describe(name)
         numbers = [*described.shape, *described.strides, described.offset]
@@ -81,7 +81,7 @@ def describe(container: Container, name: str, unread: Collection[str] | None) ->
             numbers += [*chunking.piece, chunking.size, *(n for each in chunking.filters for n in each[1:])]
         if max(map(abs, numbers)) > 2**60:
             raise Refused("it describes more than 2^60 bytes. The header is damaged; write the file again")
-        described.declared = container.declare(name, described, unread)
+        described.declared = container.declare(name, described, series)
     return described
 
 
@@ -105,7 +105,7 @@ def _summary(container: Container, name: str, auxiliary: bool, unpack: bool) -> 
     try:
         with naming_errors(container.path, name):
             dimensions = container.dimensions(name)
-        found = describe(container, name, dimensions)
+        found = describe(container, name, Series(dimensions))
     except FormatError as error:
         return Summary(name, auxiliary, str(error))
     values = found.declared.values if unpack else Values()

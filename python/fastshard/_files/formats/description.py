@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import math
 from collections.abc import Collection, Sequence
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from ... import _native
 from .. import access
-from .declared import Declared
+from .declared import Axis, Declared
 
 Shape = tuple[int, ...]
 MAX_METADATA_BYTES = 100 << 20
@@ -65,6 +66,16 @@ class Description:
     version: tuple[int, int] | None = None  # The file's size and modification time before it was described.
 
 
+@dataclass
+class Series:
+    """The files of one source, while they are being described."""
+
+    # The dimensions whose coordinates are not needed. Unless it is None, nor are a CRS and other times.
+    unread: Collection[str] | None
+    # By format and dimension, what the next file may have too: an axis, its length and its signature.
+    latest: dict[tuple[type, str], tuple[Axis, int, Any]] = field(default_factory=dict)
+
+
 class Container:
     """A file, or a Zarr folder, while it is being described."""
 
@@ -85,8 +96,7 @@ class Container:
         """Their names, if it has any."""
         return ()
 
-    def declare(self, name: str, described: Description, unread: Collection[str] | None) -> Declared:
-        """`unread` are dimensions whose coordinates are not needed. Unless it is None, nor is a CRS."""
+    def declare(self, name: str, described: Description, series: Series) -> Declared:
         return described.declared
 
     def close(self) -> None:
@@ -102,6 +112,7 @@ def library(name: str, kind: str) -> Any:
         ) from error
 
 
+@functools.lru_cache(256)  # NumPy is slow to name a type.
 def type_name(dtype: np.dtype[Any]) -> str:
     if dtype.kind in "Mm":
         return "int64"

@@ -49,13 +49,17 @@ def _require_signature(path: str) -> None:
 class Hdf5(cf.Variables):
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        _require_signature(path)
         self._h5py = library("h5py", "HDF5 and NetCDF-4")
-        self._files = Hdf5Files(path)
+        try:
+            self._files = Hdf5Files(path)
+        except OSError:
+            _require_signature(path)
+            raise
         self._file = self._files.root
         self._found: dict[str, Any] = {}
         self._listed: dict[Any, Attributes] = {}
         self._headers: dict[str, cf.Header | None] = {}
+        self._scales: dict[str, Any] = {}
         self._scale_names: dict[Any, str] = {}
         self._longest: dict[Any, int] = {}  # By dimension.
         self._is_netcdf = kind_of_name(path) == "NetCDF" or any(
@@ -124,12 +128,18 @@ class Hdf5(cf.Variables):
         return self._headers[name]
 
     def read(self, name: str) -> NDArray[Any]:
-        dataset = self._find(name).id
-        if (dtype := dataset.dtype).kind not in "iuf":
+        dataset = self._scales.get(name) or getattr(self._find(name), "id", None)
+        if (
+            dataset is None
+            or (space := dataset.get_space()).get_simple_extent_npoints() > cf.MAX_COORDINATE_LENGTH
+        ):
+            raise KeyError(name)
+        stored = dataset.get_type()
+        if not isinstance(stored, (self._h5py.h5t.TypeIntegerID, self._h5py.h5t.TypeFloatID)):
             return np.empty(0)
-        values = np.empty(dataset.shape, dtype)
+        values = np.empty(space.shape, stored.dtype)
         try:
-            dataset.read(self._h5py.h5s.ALL, self._h5py.h5s.ALL, values)
+            dataset.read(space, space, values)
         except OSError:  # h5py lacks its filter, which the core may have.
             return super().read(name)
         return values
@@ -139,7 +149,7 @@ class Hdf5(cf.Variables):
 
     def _attributes(self, item: Any) -> Attributes:
         if (found := self._listed.get(item.id)) is None:
-            found = self._listed[item.id] = Attributes(self._h5py.h5a, item.id)
+            found = self._listed[item.id] = Attributes(self._h5py, item.id)
         return found
 
     def _dimensions(self, name: str, dataset: Any) -> tuple[str, ...]:
@@ -155,26 +165,27 @@ class Hdf5(cf.Variables):
 
     def _scale_name(self, dataset: Any, reference: Any) -> str:
         """Finding a name searches the file, so it is done once for each scale."""
-        if self._files.path_of(dataset) != self.path or not (
-            scale := next(self._referred(dataset, [reference]))
-        ):
+        if self._files.path_of(dataset) != self.path or not (scale := self._referred_id(dataset, reference)):
             return ""
-        if scale.id not in self._scale_names:
-            name = self._scale_names[scale.id] = (scale.name or "").lstrip("/")
-            if self._is_variable(scale):
-                self._found.setdefault(name, scale)
-        return self._scale_names[scale.id]
+        if (name := self._scale_names.get(scale)) is None:
+            name = self._scale_names[scale] = cf.text_of(self._h5py.h5i.get_name(scale)).lstrip("/")
+            self._scales[name] = scale
+        return name
 
     def _is_variable(self, item: Any) -> bool:
         if not isinstance(item, self._h5py.Dataset):
             return False
-        return not cf.text_of(self._attributes(item).get("NAME")).startswith(_ONLY_A_DIMENSION)
+        attributes = self._attributes(item)
+        return "units" in attributes or not cf.text_of(attributes.get("NAME")).startswith(_ONLY_A_DIMENSION)
 
     def _find(self, name: str) -> Any:
         if name not in self._found:
             group, base = posixpath.split(name)
             keys = (name, posixpath.join(group, _RENAMED + base)) if base else ()
-            items = (self._files.get(self._file, key) for key in keys)
+            items = (
+                self._dataset(self._scales[key]) if key in self._scales else self._files.get(self._file, key)
+                for key in keys
+            )
             self._found[name] = next((item for item in items if self._is_variable(item)), None)
         return self._found[name]
 
@@ -186,18 +197,19 @@ class Hdf5(cf.Variables):
         longest = (self._longest_along(scale) for scale in scales if scale is not None and scale.is_scale)
         return int(max([dataset.shape[axis], *longest]))
 
-    def _referred(self, item: Any, references: Any) -> Iterator[Any]:
+    def _dataset(self, low_level: Any) -> Any:
+        return low_level and self._h5py.Dataset(low_level, readonly=True)
+
+    def _referred_id(self, item: Any, reference: Any) -> Any:
         """None for one that leads nowhere, as in a variable that was copied from another file."""
-        for reference in references:
-            try:
-                found = self._h5py.h5r.dereference(reference, item.id)
-            except (KeyError, ValueError, OSError):
-                found = None
-            yield (
-                self._h5py.Dataset(found, readonly=True)
-                if isinstance(found, self._h5py.h5d.DatasetID)
-                else None
-            )
+        try:
+            found = self._h5py.h5r.dereference(reference, item.id)
+        except (KeyError, ValueError, OSError):
+            return None
+        return found if isinstance(found, self._h5py.h5d.DatasetID) else None
+
+    def _referred(self, item: Any, references: Any) -> Iterator[Any]:
+        return (self._dataset(self._referred_id(item, reference)) for reference in references)
 
     def _longest_along(self, scale: Any) -> int:
         if scale.id not in self._longest:

@@ -7,6 +7,7 @@ if this process has the target open, and for a Python file looks for the target 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from typing import Any
 
@@ -35,6 +36,15 @@ def find_file(name: str, origin: str, variable: str) -> str | None:
     return (path if os.path.isabs(path) else os.path.join(os.getcwd(), path)) if path else None
 
 
+@functools.cache
+def _without_lock() -> Any:
+    """h5py would make these settings anew for each file."""
+    h5p = library("h5py", "HDF5").h5p
+    settings = h5p.create(h5p.FILE_ACCESS)
+    settings.set_file_locking(False, ignore_when_disabled=False)
+    return settings
+
+
 class Hdf5Files(contextlib.ExitStack):
     def __init__(self, path: str) -> None:
         super().__init__()
@@ -49,7 +59,8 @@ class Hdf5Files(contextlib.ExitStack):
         if access.is_remote(path):
             return self.enter_context(self._h5py.File(Hdf5Object(path), "r"))
         with contextlib.suppress(OSError):
-            return self._flushed(self.enter_context(self._h5py.File(path, "r", locking=False)))
+            opened = self._h5py.h5f.open(os.fsencode(path), self._h5py.h5f.ACC_RDONLY, _without_lock())
+            return self._flushed(self.enter_context(self._h5py.File(opened)))
         # That also fails if this process has it open with a lock, which a Python file gets round.
         with contextlib.suppress(OSError), self._h5py.File(path, "r") as shared:
             self._flushed(shared)
@@ -79,6 +90,9 @@ class Hdf5Files(contextlib.ExitStack):
                 continue
             if not isinstance(item, self._h5py.Group) or depth > _MAX_LINKS:
                 return None
+            if (direct := self._hard_linked(item, part)) is not None:
+                item = direct
+                continue
             link = item.get(part, getlink=True)
             if isinstance(link, self._h5py.ExternalLink):
                 item = self.get(self._target(part, link.filename, self.path_of(item)), link.path, depth + 1)
@@ -87,6 +101,16 @@ class Hdf5Files(contextlib.ExitStack):
             else:
                 item = None if link is None else item.get(part)
         return item
+
+    def _hard_linked(self, group: Any, name: str) -> Any:
+        """The usual case, for which h5py's own look-up takes several times as long."""
+        h5py, key = self._h5py, name.encode()
+        if not group.id.links.exists(key) or group.id.links.get_info(key).type != h5py.h5l.TYPE_HARD:
+            return None
+        found = h5py.h5o.open(group.id, key)
+        if isinstance(found, h5py.h5d.DatasetID):
+            return h5py.Dataset(found, readonly=True)
+        return h5py.Group(found) if isinstance(found, h5py.h5g.GroupID) else None
 
     def _target(self, link: str, name: str, origin: str) -> Any:
         if access.is_remote(origin):

@@ -1,4 +1,4 @@
-"""An HDF5 dataset's attributes and dimensions. h5py's low level reads them several times faster."""
+"""An HDF5 dataset's attributes. h5py's low level reads them several times faster."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ import numpy as np
 class Attributes(Mapping[str, Any]):
     """Listed once, and read when asked for. One that h5py cannot read is None."""
 
-    def __init__(self, h5a: Any, owner: Any) -> None:
-        self._h5a, self._owner = h5a, owner
+    def __init__(self, h5py: Any, owner: Any) -> None:
+        self._h5py, self._owner = h5py, owner
         names: list[bytes] = []
-        h5a.iterate(owner, names.append)
+        h5py.h5a.iterate(owner, names.append)
         self._names = {name.decode(errors="replace"): name for name in names}
         self._read: dict[str, Any] = {}
 
@@ -32,10 +32,18 @@ class Attributes(Mapping[str, Any]):
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._read:
-            attribute = self._h5a.open(self._owner, self._names[key])
             try:
-                attribute.read(values := np.empty(attribute.shape, attribute.dtype))
-                self._read[key] = values
+                self._read[key] = self._values(self._h5py.h5a.open(self._owner, self._names[key]))
             except (OSError, TypeError):
                 self._read[key] = None
         return self._read[key]
+
+    def _values(self, attribute: Any) -> Any:
+        stored, h5t = attribute.get_type(), self._h5py.h5t
+        if isinstance(stored, h5t.TypeStringID) and not stored.is_variable_str():
+            size = stored.get_size()
+            if attribute.get_storage_size() == size:  # One text, which needs no conversion.
+                attribute.read(text := np.empty(attribute.shape, f"S{size}"), stored)
+                return text.tobytes().partition(b"\0")[0].rstrip()
+        attribute.read(values := np.empty(attribute.shape, stored.dtype))
+        return values

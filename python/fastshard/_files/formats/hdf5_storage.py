@@ -76,9 +76,8 @@ def _filter(number: int, settings: tuple[int, ...], name: bytes, item_size: int)
     raise Refused(f"it needs the HDF5 filter {number} ({label}), which is not read. {_REPACK}{plugin}")
 
 
-def fill_of(dataset: Any) -> bytes:
+def fill_of(dataset: Any, settings: Any) -> bytes:
     h5d = library("h5py", "HDF5").h5d
-    settings = dataset.id.get_create_plist()
     if (
         settings.fill_value_defined() == h5d.FILL_VALUE_UNDEFINED
         or settings.get_fill_time() == h5d.FILL_TIME_NEVER
@@ -111,18 +110,19 @@ def _list_chunks(dataset: Any, path: str) -> tuple[NDArray[np.int64], NDArray[np
     """
     if not hasattr(dataset.id, "chunk_iter"):
         raise Refused("this h5py cannot list chunks. Upgrade it: pip install --upgrade h5py")
-    flat = array.array("q")
+    flat, chunks, limits = array.array("q"), dataset.chunks, dataset.maxshape
     dataset.id.chunk_iter(lambda chunk: flat.extend((*chunk[0], *chunk[1:])))
-    rows = np.array(flat, np.int64).reshape(-1, dataset.ndim + 3)
-    reported, rest = rows[:, :-3] // dataset.chunks, rows[:, -3:]
+    rows = np.array(flat, np.int64).reshape(-1, len(chunks) + 3)
+    reported, rest = rows[:, :-3] // chunks, rows[:, -3:]
     places = [reported]
-    if dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None:
+    if limits.count(None) == 1 and limits[0] is not None:
         places.append(_with_unlimited_axis_first(reported, dataset))
         if np.array_equal(*places):
             places.pop()
-    grid = grid_of(dataset.shape, dataset.chunks)
+    grid = grid_of(dataset.shape, chunks)
     inside = [each for each in places if ((each >= 0) & (each < grid)).all()]
-    meanings = list(itertools.product(inside, {0, dataset.file.userblock_size}))
+    user_block = library("h5py", "HDF5").h5i.get_file_id(dataset.id).get_create_plist().get_userblock()
+    meanings = list(itertools.product(inside, {0, user_block}))
     if len(places) > 1 or len(meanings) > 1:
         with access.open_file(path) as file:
             for row, (_, offset, size) in enumerate(rest.tolist()):
@@ -175,12 +175,11 @@ def describe_storage(dataset: Any, path: str, shape: Shape) -> Description:
     filters = [_filter(number, values, name, dtype.itemsize) for number, _, values, name in listed]
     never_written = (*[1] * (len(shape) - 1), min(shape[-1], 1 << 16))
     described, chunking = chunked(path, dtype, shape, dataset.chunks or never_written, filters)
-    chunking.fill = fill_of(dataset)
+    chunking.fill = fill_of(dataset, settings)
     if dataset.chunks:
         places, rest = _list_chunks(dataset, path)
-        partial = ((places + 1) * dataset.chunks > dataset.shape).any(axis=1)
-        if filters and (rest[partial, 2] == chunking.size).any() and _leaves_edges_unfiltered(settings):
-            rest[partial, 0] = 2 ** len(filters) - 1
+        if filters and chunking.size in rest[:, 2] and _leaves_edges_unfiltered(settings):
+            rest[((places + 1) * dataset.chunks > dataset.shape).any(axis=1), 0] = 2 ** len(filters) - 1
         grid = grid_of(shape, dataset.chunks)
         numbers = np.ravel_multi_index(tuple(places.T), grid)
         chunking.table = table_of(

@@ -82,7 +82,7 @@ def describe_virtual(dataset: Any, path: str) -> Description:
     if (first := sources[0][1].chunking) is None:
         raise _unresolved("its sources are not all chunked alike")
     described, chunking = chunked(path, dtype_of(dataset), dataset.shape, first.chunk, first.filters)
-    chunking.fill = fill_of(dataset)
+    chunking.fill = fill_of(dataset, dataset.id.get_create_plist())
     grid = grid_of(dataset.shape, first.chunk)
     rows = []
     for part, (start, source) in enumerate(sources):

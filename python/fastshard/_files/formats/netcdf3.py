@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import access
 from . import cf
@@ -17,9 +20,29 @@ _DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12
 _DAMAGED = "its NetCDF header is damaged, cut short or over 100 MiB. Copy the file again"
 
 
+class _Attributes(Mapping[str, Any]):
+    """Decoded when they are asked for."""
+
+    def __init__(self, stored: dict[str, tuple[np.dtype[Any], bytes]]) -> None:
+        self._stored = stored
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self._stored else default
+
+    def __getitem__(self, key: str) -> Any:
+        dtype, data = self._stored[key]
+        return data.rstrip(b"\0") if dtype.kind == "S" else np.frombuffer(data, dtype)
+
+
 class _Variable(NamedTuple):
     dimensions: list[tuple[str, int]]  # The record dimension has length 0.
-    attributes: dict[str, Any]
+    attributes: _Attributes
     dtype: np.dtype[Any]
     offset: int
 
@@ -34,7 +57,8 @@ class _Variable(NamedTuple):
 
 class _Header:
     def __init__(self, file: BinaryIO, size: int) -> None:
-        self._file, self._left = file, min(size, MAX_METADATA_BYTES)
+        self._file, self._most = file, min(size, MAX_METADATA_BYTES)
+        self._data, self._at = b"", 0
         version = self._take(4)[3]
         self._count_bytes = 8 if version == 5 else 4
         self.records = self._count()
@@ -49,18 +73,27 @@ class _Header:
             self._count()  # Its size, which overflows for large variables.
             self.variables[name] = _Variable(own, attributes, dtype, self._number(4 if version == 1 else 8))
 
-    def _take(self, size: int) -> bytes:
-        padded = size + -size % 4
-        self._left -= padded
-        if self._left < 0:
+    def _read_on(self) -> None:
+        if self._at > self._most:
             raise Refused(_DAMAGED)
-        return self._file.read(padded)[:size]
+        self._data += self._file.read(max(2 * self._at, 4096) - len(self._data))
+
+    def _take(self, size: int) -> bytes:
+        start = self._at
+        self._at = end = start + size + -size % 4
+        if end > len(self._data):
+            self._read_on()
+        return self._data[start : start + size]
 
     def _number(self, size: int) -> int:
         return int.from_bytes(self._take(size), "big")
 
     def _count(self) -> int:
-        return self._number(self._count_bytes)
+        start = self._at
+        self._at = end = start + self._count_bytes
+        if end > len(self._data):
+            self._read_on()
+        return int.from_bytes(self._data[start:end], "big")
 
     def _name(self) -> str:
         if not (name := self._take(self._count())):
@@ -73,24 +106,24 @@ class _Header:
             raise Refused(_DAMAGED)
         return range(count)
 
-    def _attributes(self) -> dict[str, Any]:
-        found: dict[str, Any] = {}
+    def _attributes(self) -> _Attributes:
+        found = {}
         for _ in self._list(_ATTRIBUTES):
             name, dtype = self._name(), _TYPES[self._number(4)]
-            data = self._take(self._count() * dtype.itemsize)
-            found[name] = data.rstrip(b"\0") if dtype.kind == "S" else np.frombuffer(data, dtype)
-        return found
+            found[name] = dtype, self._take(self._count() * dtype.itemsize)
+        return _Attributes(found)
 
 
 class Netcdf3(cf.Variables):
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        with access.open_file(path) as file:
-            size = access.size_of(path)
+        with contextlib.ExitStack() as closing:
+            self._file, size = closing.enter_context(access.open_file(path)), access.size_of(path)
             try:
-                self._header = header = _Header(file, size)
+                self._header = header = _Header(self._file, size)
             except LookupError:
                 raise Refused(_DAMAGED) from None
+            closing.pop_all()
         self._variables = header.variables
         records = [variable for variable in header.variables.values() if variable.is_record]
         sizes = [variable.record_bytes for variable in records]
@@ -98,6 +131,9 @@ class Netcdf3(cf.Variables):
         self._record_bytes = sizes[0] if len(sizes) == 1 else sum(each + -each % 4 for each in sizes)
         if header.streaming and self._record_bytes:
             header.records = max(size - min(variable.offset for variable in records), 0) // self._record_bytes
+
+    def close(self) -> None:
+        self._file.close()
 
     def names(self) -> dict[str, bool]:
         referred = cf.referred_to(
@@ -124,3 +160,19 @@ class Netcdf3(cf.Variables):
         if (variable := self._variables.get(name)) is None:
             return None
         return cf.Header(tuple(axis for axis, _ in variable.dimensions), variable.attributes, is_netcdf=True)
+
+    def read(self, name: str) -> NDArray[Any]:
+        variable = self._variables[name]
+        if len(variable.dimensions) > 1:
+            raise KeyError(name)
+        if variable.is_record:
+            offsets = (
+                variable.offset + record * self._record_bytes for record in range(self._header.records)
+            )
+            data = b"".join(access.read_at(self._file, offset, variable.record_bytes) for offset in offsets)
+        else:
+            count = math.prod(length for _, length in variable.dimensions)
+            data = access.read_at(
+                self._file, variable.offset, min(count, cf.MAX_COORDINATE_LENGTH) * variable.dtype.itemsize
+            )
+        return np.frombuffer(data, variable.dtype, len(data) // variable.dtype.itemsize)

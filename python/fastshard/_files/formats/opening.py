@@ -14,7 +14,7 @@ from .. import access
 from ..objects import in_parallel
 from . import cache
 from .containers import describe, naming_errors, open_container
-from .description import Container, Description
+from .description import Container, Description, Series
 from .memory import describe_array, is_array
 
 _THREADS = 16
@@ -61,7 +61,7 @@ def list_names(path: str, key: str | None) -> list[str]:
 
 
 def _describe_file(
-    path: str, members: Collection[str], first: str, unread: list[str] | None
+    path: str, members: Collection[str], first: str, series: Series
 ) -> list[Description | str]:
     found: list[Description | str] = []
     # A Zarr folder in a store is no object.
@@ -74,7 +74,7 @@ def _describe_file(
                 what = f"array {member!r}" if member else "unnamed array"
                 raise FormatError(f"{path} has no {what}, but {first} has. Narrow the source.")
             try:
-                found.append(described := describe(container, member, unread))
+                found.append(described := describe(container, member, series))
                 described.version = version if described.path == path and described.memory is None else None
             except FormatError as error:
                 found.append(str(error))
@@ -101,10 +101,11 @@ def _opened_ahead(paths: Sequence[str], threads: ThreadPoolExecutor) -> Generato
 
 def _describe_objects(paths: Sequence[str], members: list[str], unread: list[str] | None) -> cache.Found:
     access.find_ahead(paths)
+    series = Series(unread)
     entry = cache.Entry(paths, members, unread, None) if not any(map(access.is_folder, paths)) else None
     if entry and (found := entry.load()) is not None:
         return found
-    described = in_parallel(lambda path: _describe_file(path, members, paths[0], unread), paths)
+    described = in_parallel(lambda path: _describe_file(path, members, paths[0], series), paths)
     found = list(tqdm(described, "Opening", len(paths), leave=False, unit=" files", delay=2, disable=None))
     if entry:
         entry.save(found)
@@ -114,11 +115,12 @@ def _describe_objects(paths: Sequence[str], members: list[str], unread: list[str
 def _describe_files(paths: Sequence[str], members: list[str], unread: list[str] | None) -> cache.Found:
     if any(map(access.is_remote, paths)):
         return _describe_objects(paths, members, unread)
+    series = Series(unread)
     with ThreadPoolExecutor(_THREADS) as threads:
         entry = cache.Entry(paths, members, unread, threads)
         if (found := entry.load()) is None:
             with contextlib.closing(_opened_ahead(paths, threads)) as opened:
-                found = [_describe_file(path, members, paths[0], unread) for path in opened]
+                found = [_describe_file(path, members, paths[0], series) for path in opened]
             entry.save(found)
     return found
 

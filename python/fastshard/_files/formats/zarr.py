@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import functools
 import itertools
 import json
 import math
@@ -10,24 +11,29 @@ import os
 import posixpath
 import re
 import struct
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import access
 from ..objects import in_parallel, session
 from . import cf
 from .declared import Declared, units_of_dates
-from .description import MAX_METADATA_BYTES, Description, Refused, Shape, grid_of
+from .description import MAX_METADATA_BYTES, Description, Refused, Series, Shape, grid_of, read_whole
 from .kinds import is_zarr
 from .ome_zarr import with_multiscales
 from .zarr_metadata import describe_v2, describe_v3, dtype_of, fill_of, named
 
 _MAX_NODES = 100_000
 _MAX_UNLISTED_PIECES = 200_000
+_SMALL_BYTES = 8192
 _NUMBER = "(0|[1-9][0-9]{0,17})"
+
+
+_parsed = functools.lru_cache(64)(json.loads)  # The stores of a series repeat theirs.
 
 
 def _read_json(folder: str, name: str) -> dict[str, Any]:
@@ -37,7 +43,11 @@ def _read_json(folder: str, name: str) -> dict[str, Any]:
     except (FileNotFoundError, NotADirectoryError):
         return {}
     with file:
-        found = json.loads(file.read()) if access.size_of(path) <= MAX_METADATA_BYTES else None
+        text = file.read(_SMALL_BYTES)
+        if len(text) < _SMALL_BYTES:
+            found = _parsed(text)
+        else:
+            found = json.loads(text + file.read()) if access.size_of(path) <= MAX_METADATA_BYTES else None
     if not isinstance(found, dict):
         raise Refused(f"its {name} is no JSON object of up to 100 MiB. Write it again")
     return found
@@ -62,9 +72,9 @@ class _Node:
         attributes, dtype = dict(self.attributes), dtype_of(self.metadata)
         if units := units_of_dates(dtype):
             return {"units": units}
-        fill = np.frombuffer(fill_of(self.metadata.get("fill_value"), dtype), dtype.newbyteorder("<"))
-        if self.version == 2 and fill.any():  # A zero is Zarr's default, and says nothing.
-            attributes["_FillValue"] = fill
+        # A zero is Zarr's default, and says nothing.
+        if self.version == 2 and any(fill := fill_of(self.metadata.get("fill_value"), dtype)):
+            attributes["_FillValue"] = np.frombuffer(fill, dtype.newbyteorder("<"))
         elif isinstance(text := attributes.get("_FillValue"), str) and dtype.kind == "f":
             attributes["_FillValue"] = (
                 struct.unpack("<d", base64.b64decode(text))[0] if "=" in text else float(text)
@@ -127,6 +137,7 @@ class Zarr(cf.Variables):
         if not access.is_folder(path):
             raise Refused("it is a file, and Zarr is read from folders. Unpack it")
         self._nodes: dict[str, _Node] = {}
+        self._only_piece: dict[str, str] = {}
 
     def names(self) -> dict[str, bool]:
         nodes: dict[str, _Node] = {}
@@ -203,11 +214,31 @@ class Zarr(cf.Variables):
         except Refused:  # A coordinate may be text.
             return cf.Header(dimensions, {})
 
-    def declare(self, name: str, described: Description, unread: Collection[str] | None) -> Declared:
-        declared = super().declare(name, described, unread)
+    def declare(self, name: str, described: Description, series: Series) -> Declared:
+        declared = super().declare(name, described, series)
         group, base = posixpath.split(name) if name else ("..", os.path.basename(self.path.rstrip("/")))
-        above = self._neighbour(group) if declared.axes or base.lstrip("s").isdecimal() else None
+        may_be_level = base.lstrip("s").isdecimal() or (
+            declared.axes and not any(axis.data for axis in declared.axes)
+        )
+        above = self._neighbour(group) if may_be_level else None
         return with_multiscales(declared, above.attributes, base, len(described.shape)) if above else declared
+
+    def read(self, name: str) -> NDArray[Any]:
+        described = self.describe(name)
+        assert described.chunking is not None
+        if len(described.parts) == math.prod(grid_of(described.shape, described.chunking.piece)) == 1:
+            self._only_piece[name] = described.parts[0].removeprefix(os.path.join(self._folder_of(name), ""))
+        return read_whole(described)
+
+    def signature(self, name: str, like: Any) -> Any:
+        """The name and the bytes of its only piece, for which no metadata need be read."""
+        if (piece := like[0] if like else self._only_piece.get(name)) is None:
+            return None
+        try:
+            with access.open_file(os.path.join(self._folder_of(name), piece)) as file:
+                return piece, file.read(len(like[1]) + 1 if like else -1)
+        except OSError:  # Reading it properly will tell.
+            return None
 
     def _coordinate_of(self, array: str, dimension: Any) -> str:
         """In the array's group, or the nearest above it. An array may have been opened by its own folder."""
@@ -234,10 +265,12 @@ class Zarr(cf.Variables):
     def _lies_in_group(self) -> bool:
         return is_zarr(os.path.dirname(self.path.rstrip("/")))
 
+    def _folder_of(self, name: str) -> str:
+        if name.partition("/")[0] == "..":
+            return os.path.join(os.path.dirname(self.path.rstrip("/")), name[3:])
+        return os.path.join(self.path, name.lstrip("/"))
+
     def _node(self, name: str) -> _Node:
         if name not in self._nodes:
-            folder, below = self.path, name
-            if name.partition("/")[0] == "..":
-                folder, below = os.path.dirname(folder.rstrip("/")), name[2:]
-            self._nodes[name] = _Node(os.path.join(folder, below.lstrip("/")))
+            self._nodes[name] = _Node(self._folder_of(name))
         return self._nodes[name]
