@@ -177,5 +177,7 @@ class Readings:
             name, "has NaN for its declared missing values", early or (masks and not values.has_missing)
         )
         self._note(name, "is rounded into integers", use.is_integer and values.is_packed)
+        is_exact = values.is_packed and values.has_wide_integers and use.dtype is None and not use.computes
+        self._note(name, "is unpacked into float64", is_exact)
         changed = values.is_mixed or (values.has_missing and not use.computes)
         self._note(name, "keeps its integers", changed and values.has_bare_integers)

@@ -84,6 +84,7 @@ class ArrayValues:
         self.is_scaled = any(kind.is_scaled for kind in kinds)
         self.is_mixed = len(self._types) > 1
         self.is_wide = bool(self._types & set(_WIDE_TYPES))
+        self.has_wide_integers = self.is_wide and "float64" not in self._types
         self.is_packed = any(kind.values.packing != UNSCALED for kind in kinds)
         self.has_missing = any(kind.values.missing for kind in kinds)
         # Labels, unless a field says otherwise.
