@@ -1,10 +1,12 @@
 #include <catch2/catch_test_macros.hpp>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 #include <random>
 #include <thread>
 
 #include "fastshard/chunks/chunk_reader.hpp"
+#include "fastshard/chunks/unpack.hpp"
 
 namespace fastshard::chunks {
 namespace {
@@ -111,8 +113,10 @@ struct Grid {
     for (int trial = 0; trial < 100; ++trial) {
       const auto row = static_cast<std::int64_t>(random() % rows);
       const auto count = static_cast<std::int64_t>(random() % (rows - row)) + 1;
+      const bool up = random() % 2 == 0;
+      const bool left = random() % 2 == 0;
       const std::array<Selection, 2> box{
-          {{row, count, nullptr, 3}, {trial % 4, 3, trial % 3 == 0 ? picks.data() : nullptr, 1}}};
+          {{row, count, nullptr, 3, up}, {trial % 4, 3, trial % 3 == 0 ? picks.data() : nullptr, 1, left}}};
       const ChunkFetcher source{array, shared, read};
       const std::int64_t ahead = trial % 9;
       source.read_ahead({&ahead, 1});
@@ -121,7 +125,9 @@ struct Grid {
       std::vector<std::int32_t> out(3 * count);
       reader.read(box, reinterpret_cast<std::byte*>(out.data()));
       for (int i = 0; i < 3 * count; ++i) {
-        right = right && out[i] == 100 * (row + i / 3) + trial % 4 + (trial % 3 == 0 ? picks[i % 3] : i % 3);
+        const std::int64_t y = up ? count - 1 - i / 3 : i / 3;
+        const std::int64_t x = left ? 2 - i % 3 : i % 3;
+        right = right && out[i] == 100 * (row + y) + trial % 4 + (trial % 3 == 0 ? picks[x] : x);
       }
     }
     return right;
@@ -150,7 +156,65 @@ struct Grid {
   };
 };
 
+template <class Stored>
+Item item_of(Stored value) {
+  Item item{};
+  std::memcpy(item.data(), &value, sizeof value);
+  return item;
+}
+
+template <class Value, class Stored>
+std::vector<Value> unpacked(const Packing& packing, DType type, const std::vector<Stored>& stored,
+                            std::vector<Selection> box = {}) {
+  if (box.empty()) box.push_back({0, std::ssize(stored), nullptr, 1});
+  std::vector<Value> values(stored.size());
+  unpack(packing, type, box, reinterpret_cast<const std::byte*>(stored.data()),
+         reinterpret_cast<std::byte*>(values.data()));
+  return values;
+}
+
 }  // namespace
+
+TEST_CASE("Unpacked floats are rounded to even on request, and NaN where they are missing") {
+  const std::vector<std::int16_t> stored{-3, 1, 3, 5, 7};
+  Packing packing{.scale = 0.5};
+  CHECK(unpacked<float>(packing, DType::int16, stored) == std::vector<float>{-1.5, 0.5, 1.5, 2.5, 3.5});
+  packing.round = true;
+  CHECK(unpacked<float>(packing, DType::int16, stored) == std::vector<float>{-2, 0, 2, 2, 4});
+
+  std::vector<std::int32_t> many(5000);  // Several runs.
+  std::iota(many.begin(), many.end(), 1 << 30);
+  const Packing masking{.unpacked = DType::float64, .missing = {item_of(many[0]), item_of(many[4999])}};
+  const std::vector<double> values = unpacked<double>(masking, DType::int32, many);
+  CHECK((std::isnan(values[0]) && std::isnan(values[4999])));
+  CHECK(std::equal(many.begin() + 1, many.end() - 1, values.begin() + 1));
+}
+
+TEST_CASE("Unpacked integers are rounded and saturated, and what is missing needs a mark") {
+  using Integers = std::vector<std::int16_t>;
+  const std::vector<float> stored{-1e30F, -0.76F, 1.25F, INFINITY, 9, NAN};
+  Packing packing{.unpacked = DType::int16, .scale = 2, .missing = {item_of(9.0F)}};
+  CHECK_THROWS_AS(unpacked<std::int16_t>(packing, DType::float32, stored), FormatError);
+  packing.mark = -7;
+  CHECK(unpacked<std::int16_t>(packing, DType::float32, stored) == Integers{-32768, -2, 2, 32767, -7, -7});
+
+  const Packing widening{.unpacked = DType::int16, .missing = {item_of<std::int8_t>(-1)}, .mark = -32768};
+  CHECK(unpacked<std::int16_t>(widening, DType::int8, std::vector<std::int8_t>{-128, -1, 127}) ==
+        Integers{-128, -32768, 127});
+
+  constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max();
+  const std::vector<std::int64_t> times{1'700'000'000'000'000'001, most};
+  CHECK(unpacked<std::int64_t>({.unpacked = DType::int64, .offset = 2}, DType::int64, times) ==
+        std::vector<std::int64_t>{1'700'000'000'000'000'003, most});
+}
+
+TEST_CASE("Each band has its own scale, also if bands are picked and reversed") {
+  const Packing packing{.bands = {{1, 0}, {2, 0}, {3, 0}, {4, 1}}, .band_axis = 1};
+  const std::array<std::int64_t, 2> picks{0, 2};
+  const std::vector<Selection> box{{0, 2, nullptr, 4}, {1, 2, picks.data(), 2, true}, {0, 2, nullptr, 1}};
+  CHECK(unpacked<float>(packing, DType::uint8, std::vector<std::uint8_t>(8, 1), box) ==
+        std::vector<float>{5, 5, 2, 2, 5, 5, 2, 2});
+}
 
 TEST_CASE("Each decoder gives back what its library wrote, and stays within bounds on anything else") {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
