@@ -32,8 +32,8 @@ MomentRows merge_rows(const MomentRows& rows, py::ssize_t channels) {
 
 py::tuple summarise_view(const View& view, const std::vector<std::pair<double, bool>>& fields, int threads,
                          std::int64_t memory, std::int64_t rank, std::int64_t world_size, bool joint,
-                         const std::vector<const Dataset*>& drawn, const py::function& progress) {
-  StatisticsOptions options{{}, threads, memory, rank, world_size, joint, drawn};
+                         const py::function& progress) {
+  StatisticsOptions options{{}, threads, memory, rank, world_size, joint};
   for (const auto& [nodata, count_labels] : fields) options.fields.push_back({nodata, count_labels});
   const PartialStatistics partial = [&] {
     WithoutGil unlocked;
@@ -58,7 +58,7 @@ void bind_prepare(py::module_& module) {
   module.def("has_fast_crc32", has_fast_crc32);
   module.def("crc32", checksum, "data"_a, "crc"_a);
   module.def("summarise", summarise_view, "view"_a, "fields"_a, "threads"_a, "memory"_a, "rank"_a,
-             "world_size"_a, "joint"_a, "drawn"_a, "progress"_a);
+             "world_size"_a, "joint"_a, "progress"_a);
   module.def("merge_sections", merge_rows, "moments"_a, "channels"_a);
 }
 

@@ -3,6 +3,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
+#include "fastshard/prepare/statistics.hpp"
 #include "shards.hpp"
 
 namespace fastshard::testing {
@@ -63,6 +64,36 @@ TEST_CASE("Patches focus and avoid, whatever the threads and the cache") {
     REQUIRE(top_rows(view) == rows);
     REQUIRE(top_rows(view, 1) != rows);
   }
+}
+
+TEST_CASE("Focus and Avoid bind warped patches") {
+  const NumberedShards files({60}, 50);
+  const Patches patches{.size = {{4, 6}},
+                        .count = 200,
+                        .focus = Focus{.values = {10}, .share = 1},
+                        .avoid = {{.values = {13}}}};
+  const Augment augment{.rotate = {{-180, 180}}, .scale = Range{0.5, 3}};
+  const Loader loader(open_scenes(files, cut(patches)),
+                      {.batch_size = 200, .augment = augment, .threads = 2});
+  const Batch batch = loader.read_epoch(0)->next().value_or(Batch{});
+  REQUIRE(batch.size == 200);
+  const std::span values(reinterpret_cast<const std::int32_t*>(batch.buffers[0].get()), 200 * 24);
+  REQUIRE(std::ranges::count(values, 13) == 0);
+  REQUIRE(std::ranges::count(values, 7) > 0);  // Outside the patch that was drawn.
+  for (std::size_t first = 0; first < values.size(); first += 24)
+    REQUIRE(std::ranges::count(values.subspan(first, 24), 10) > 0);
+}
+
+TEST_CASE("Statistics count overlapping tiles once, and random patches as they come") {
+  const NumberedShards files({10, 5}, 9);
+  const auto moments = [&](Cutting cutting) {
+    const View view = open_scenes(files, std::move(cutting));
+    return merge_sections(summarise(view, {.fields = {{}}, .threads = 2, .joint = true}).moments, 1)[0];
+  };
+  const Moments tiled = moments(cut(Tiles{.size = {{4, 6}}, .stride = PatchSize{{2}}, .edge = Edge::pad}));
+  REQUIRE(tiled.count == 15 * 9);
+  REQUIRE(std::abs(tiled.mean - 7) < 1e-9);
+  REQUIRE(moments(cut(Patches{.size = {{4, 6}}, .count = 50})).count == 50 * 24);
 }
 
 TEST_CASE("An interrupted scan leaves nothing in the cache") {

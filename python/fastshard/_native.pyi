@@ -72,7 +72,6 @@ def summarise(
     rank: int,
     world_size: int,
     joint: bool,
-    drawn: Sequence[Dataset],
     progress: Callable[[int], object],
 ) -> tuple[list[int], NDArray[Any], list[dict[int, int]]]: ...
 def merge_sections(moments: ArrayLike, channels: int) -> NDArray[Any]: ...

@@ -124,3 +124,16 @@ def test_both_rules_hold_in_volumes_whatever_the_threads_and_after_a_resume(tmp_
     next(iter(first))
     resumed.load_state_dict(first.state_dict())
     assert_same(list(resumed), expected[1:])
+
+
+@pytest.mark.parametrize("avoid", [(), fs.Avoid(None, [2])])
+def test_a_fixed_dataset_holds_the_focus_that_it_drew(tmp_path, avoid):
+    mask = np.zeros((2, 90, 110), "int8")
+    mask[:, ::30, ::35], mask[:, 45, 50] = 1, 2
+    patches = fs.Patches(12, 200, focus=fs.Focus(None, [1], share=1), avoid=avoid)
+    options = {"patches": patches, "fixed": True}
+    masks, matrices, places = load(
+        tmp_path, mask, (fs.Field(), MATRIX, PLACE), fs.Augment(rotate=180), **options
+    )
+    assert (masks == 1).any((1, 2)).all()
+    assert abs(matrices @ [5.5, 5.5, 1] - 5.5 - places[:, 1:]).max() < 4

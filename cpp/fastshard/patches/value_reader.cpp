@@ -33,7 +33,8 @@ std::string packing_text(const chunks::Packing& packing) {
       concat(std::bit_cast<std::uint64_t>(packing.scale), ' ', std::bit_cast<std::uint64_t>(packing.offset));
   for (const auto [scale, offset] : packing.bands)
     text += concat(' ', std::bit_cast<std::uint64_t>(scale), ' ', std::bit_cast<std::uint64_t>(offset));
-  if (packing.round) text += " rounded";
+  text += concat(Shape{packing.band_axis, packing.single ? 1 : 0, packing.round ? 1 : 0});
+  if (packing.mark) text += concat(" mark ", *packing.mark);
   for (const chunks::Item& item : packing.missing)
     text.append(reinterpret_cast<const char*>(item.data()), item.size());
   return text;
@@ -91,7 +92,7 @@ std::optional<std::string> ValueReader::identity() const {
           concat(part.path, Shape{part.stamp.size, part.stamp.modified_ns, part.stamp.changed_ns}), digest);
     if (segment.chunks) {
       const chunks::Description& stored = segment.chunks->description();
-      digest = digest_of(concat(segment.sample_axis, stored.info.shape), digest);
+      digest = digest_of(concat(segment.sample_axis, stored.info.shape, stored.info.name), digest);
       digest = digest_of(
           concat(stored.turn.reversed, Shape(stored.turn.order.begin(), stored.turn.order.end())), digest);
       if (stored.packing) digest = digest_of(packing_text(*stored.packing), digest);

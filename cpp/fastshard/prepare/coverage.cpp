@@ -45,18 +45,17 @@ std::vector<Footprint> footprints_of(const Dataset& dataset) {
   return footprints;
 }
 
-Coverage::Coverage(const View& view, std::span<const Dataset* const> drawn) : view_(view.drawn({})) {
-  std::map<const Dataset*, bool> is_drawn;
-  for (const Dataset* dataset : drawn) is_drawn[dataset] = true;
+Coverage::Coverage(const View& view) : view_(view.drawn({})) {
   std::map<const Dataset*, std::int64_t> firsts;
   for (const auto& dataset : view.datasets()) {
     const std::int64_t first = firsts.try_emplace(dataset.get(), std::ssize(members_)).first->second;
-    members_.push_back({dataset.get(), first, is_drawn[dataset.get()], footprints_of(*dataset)});
+    const bool drawn = dataset->cutter() != nullptr && dataset->cutter()->is_random();
+    members_.push_back({dataset.get(), first, drawn, footprints_of(*dataset)});
   }
 }
 
-std::unique_ptr<const Coverage> Coverage::of(const View& view, std::span<const Dataset* const> drawn) {
-  std::unique_ptr<Coverage> coverage(new Coverage(view, drawn));
+std::unique_ptr<const Coverage> Coverage::of(const View& view) {
+  std::unique_ptr<Coverage> coverage(new Coverage(view));
   if (!coverage->may_lose(false)) return nullptr;
   const bool in_order = coverage->find_order();
   if (!coverage->may_lose(in_order)) return nullptr;

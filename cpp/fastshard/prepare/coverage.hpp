@@ -20,9 +20,9 @@ struct Portion {
 // Immutable. It takes 16 bytes a sample if they are out of order, and else none.
 class Coverage {
  public:
-  // The samples of `drawn` datasets and of mixes stand for a distribution, and lose only their padding.
+  // Random patches and the samples of mixes stand for a distribution, and lose only their padding.
   // Null if all of every sample counts.
-  static std::unique_ptr<const Coverage> of(const View& view, std::span<const Dataset* const> drawn);
+  static std::unique_ptr<const Coverage> of(const View& view);
 
   // For single samples of the view.
   const Assembler& assembler() const { return *assembler_; }
@@ -44,7 +44,7 @@ class Coverage {
     std::vector<Footprint> footprints;
   };
 
-  Coverage(const View& view, std::span<const Dataset* const> drawn);
+  explicit Coverage(const View& view);
   bool is_drawn(const Pick& pick) const { return pick.visit || members_[pick.dataset].drawn; }
   Place place_of(const Pick& pick) const;
   Place place_of(const Pick& pick, const Patch& patch) const;

@@ -71,7 +71,7 @@ struct Job {
       : view(given.drawn({})),
         options(wanted),
         whole(std::move(form)),
-        coverage(Coverage::of(given, wanted.drawn)),
+        coverage(Coverage::of(given)),
         narrow_view(coverage ? narrowed(*coverage) : std::nullopt) {
     if (narrow_view) narrow.emplace(*narrow_view, options);
     if (narrow && !narrow->is_even) {

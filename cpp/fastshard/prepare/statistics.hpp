@@ -18,7 +18,6 @@ struct StatisticsOptions {
   std::int64_t rank = 0;
   std::int64_t world_size = 1;
   bool joint = false;  // Whether a position that is missing in one field is skipped in all.
-  std::vector<const Dataset*> drawn = {};  // Those with random patches, whose overlaps count as they come.
 };
 
 // One rank's share of the statistics. The samples are cut into sections by their number and size alone, and

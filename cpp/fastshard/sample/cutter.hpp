@@ -41,9 +41,9 @@ class Cutter {
   virtual std::int64_t samples_per_scene() const = 0;  // Typically.
   virtual std::uint64_t fingerprint() const = 0;
   virtual Margins margins() const = 0;  // It looks at all scenes.
+  virtual bool is_random() const { return false; }
 
   // The rest is for keeping the rules under a warp.
-  virtual bool is_random() const { return false; }
   virtual const Array* focus_array() const { return nullptr; }
   // The element that `patch` centres on, if it does.
   virtual std::optional<PerCut> focused(std::int64_t /*sample*/, std::uint64_t /*epoch_key*/,

@@ -103,11 +103,20 @@ struct DrawRule {
       if (slack[role] > 0)
         draw.crop[role] = static_cast<std::int64_t>(derive_key(draw.key, role) % (slack[role] + 1));
     }
-    if (fixed) epoch_key = fastshard::epoch_key(0, 0, Purpose::augmentation);
+    epoch_key = own_epoch(epoch_key);
     draw.own_key = fixed ? derive_key(epoch_key, pick.sample) : draw.key;
     if (cutter != nullptr)
       draw.patch = cutter->patch(pick.sample, epoch_key, draw.own_key_for(Choice::patch));
     return draw;
+  }
+
+  // The element that the draw's patch is centred on, if it is.
+  std::optional<PerCut> focused(const Draw& draw, std::int64_t sample, std::uint64_t epoch_key) const {
+    return cutter->focused(sample, own_epoch(epoch_key), draw.own_key_for(Choice::patch));
+  }
+
+  std::uint64_t own_epoch(std::uint64_t epoch_key) const {
+    return fixed ? fastshard::epoch_key(0, 0, Purpose::augmentation) : epoch_key;
   }
 };
 

@@ -122,9 +122,8 @@ void check_log_padding(const FieldLayout& field, const Augment& augment, const C
   if (field.pad.mode != Padding::Mode::constant || lowest > 0) return;
   const double tolerance = lowest < 0 && field.resample == Resample::linear ? 0 : 0.5;
   if (const char* cause = cause_of_padding(field, augment, cutter, tolerance)) {
-    refuse(
-        field.label, ": ", cause, ", and log makes its padding of ", lowest,
-        " infinite. Give the field pad='reflect', pad='edge' or a positive pad, or a lower bound with clip.");
+    refuse(field.label, ": ", cause, ", and log makes its padding infinite. ",
+           "Give the field pad='reflect', pad='edge' or a positive pad, or a lower bound with clip.");
   }
 }
 

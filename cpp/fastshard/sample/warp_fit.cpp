@@ -12,8 +12,9 @@ constexpr int shifts = 8;          // Of growing lengths, up to half the patch.
 constexpr int max_retries = 1024;  // Those that draw no warp are no attempt.
 constexpr int unwarped_attempts = 64;
 
+// In any of its readings: a rule and a field often need different ones.
 bool reads(const FieldLayout& field, const Array* array) {
-  return std::ranges::count(field.arrays(), array) > 0;
+  return std::ranges::count(field.arrays(), array->name, &Array::name) > 0;
 }
 
 }  // namespace
@@ -178,7 +179,7 @@ Draw WarpFit::unwarped(Draw draw, const std::optional<PerCut>& element) const {
 }
 
 Draw WarpFit::operator()(const Draw& draw, std::int64_t sample, std::uint64_t epoch_key) const {
-  const std::optional<PerCut> element = rule_.cutter->focused(sample, epoch_key, draw.key_for(Choice::patch));
+  const std::optional<PerCut> element = rule_.focused(draw, sample, epoch_key);
   if (avoided_->empty()) return holding(draw, element);
   Recent& recent = recent_.get();
   std::optional<Draw>& known = recent.draws[draw.key % recent.draws.size()];

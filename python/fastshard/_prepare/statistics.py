@@ -16,7 +16,6 @@ from .. import _native
 from .._base import arguments as check
 from .._base.bfloat16 import to_bfloat16, widened
 from .._data.fields import Field
-from .._data.patches import Patches
 from .._data.samples import Samples
 from .._files.reading import default_memory
 from .._system import agreement, resources
@@ -148,7 +147,6 @@ def summarise(
         (_nodata_as_stored(skipped.get(n, math.nan), dtype), n in labelled)
         for n, (dtype, _) in enumerate(parts[0].types)
     ]
-    drawn = [part.native for part in parts if isinstance(part.patches, Patches)]
     placement = find_placement() if distributed else find_placement(0, 1)
     threads = resources.cpu_share(placement) if distributed else resources.usable_cpus()
     if num_workers is not None:
@@ -157,7 +155,7 @@ def summarise(
     def compute() -> Any:
         memory = default_memory(placement.local_size)
         return _native.summarise(
-            view, fields, threads, memory, placement.rank, placement.world_size, joint, drawn, progress
+            view, fields, threads, memory, placement.rank, placement.world_size, joint, progress
         )
 
     if placement.world_size == 1:
