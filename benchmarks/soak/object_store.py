@@ -32,6 +32,14 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, unquote
 from xml.sax.saxutils import escape
 
+# No library then asks for the machine's role, or sends a request for loopback to a proxy.
+ON_LOOPBACK = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+    "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",
+    "NO_PROXY": "127.0.0.1",
+    "no_proxy": "127.0.0.1",
+}
 _PAGE = 1000
 _CODES = {403: "AccessDenied", 404: "NoSuchKey", 416: "InvalidRange", 503: "SlowDown"}
 
@@ -146,7 +154,7 @@ class _Handler(BaseHTTPRequestHandler):
                 store.sent.append(size)
                 answer.send(size)
 
-    do_HEAD = do_POST = do_PUT = do_GET
+    do_CONNECT = do_HEAD = do_POST = do_PUT = do_GET
 
     def _text(self, status: int, text: str) -> _Answer:
         body = text.encode()
@@ -246,6 +254,7 @@ class ObjectStore(ThreadingHTTPServer):
 @contextlib.contextmanager
 def store_process(root: Path, *, upstream: int = 0, delay: float = 0) -> Iterator[str]:
     """The endpoint of a store that takes none of this process's threads, descriptors or lock."""
+    os.environ.update(ON_LOOPBACK)
     command = [sys.executable, __file__, str(root), f"--upstream={upstream}", f"--delay={delay}"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         try:

@@ -9,13 +9,7 @@ import pytest
 
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 
-from soak.object_store import ObjectStore, s3_options
-
-NO_MACHINE_IDENTITY = {
-    "AWS_EC2_METADATA_DISABLED": "true",
-    "NO_GCE_CHECK": "true",
-    "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",
-}
+from soak.object_store import ON_LOOPBACK, ObjectStore, s3_options
 
 
 class Bucket:
@@ -37,20 +31,30 @@ def folder_server():
         yield server
 
 
+@pytest.fixture(scope="package", autouse=True)
+def outside():
+    """Stands in for every metadata service, and as their proxy for all other hosts."""
+    with ObjectStore() as server, pytest.MonkeyPatch.context() as patch:
+        server.fault = lambda request: 403
+        for name in list(os.environ):
+            if re.fullmatch("(AWS|AZURE|AZURITE|GOOGLE|GCE|IDENTITY|MSI|STORAGE)_.*|.*_PROXY", name, re.I):
+                patch.delenv(name)
+        for name, value in ON_LOOPBACK.items():
+            patch.setenv(name, value)
+        for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "BOTO_CONFIG", "CLOUDSDK_CONFIG"):
+            patch.setenv(name, os.devnull)
+        for name in ("AWS_EC2_METADATA_SERVICE_ENDPOINT", "AZURE_MSI_ENDPOINT", "HTTP_PROXY", "HTTPS_PROXY"):
+            patch.setenv(name, server.url)
+        for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP"):
+            patch.setenv(name, server.url.removeprefix("http://"))
+        yield server
+
+
 @pytest.fixture(autouse=True)
-def _no_real_settings(monkeypatch, folder_server):
-    for name in list(os.environ):
-        if re.fullmatch("(AWS|AZURE|GOOGLE|GCE|IDENTITY|MSI|STORAGE)_.*|.*_PROXY", name, re.IGNORECASE):
-            monkeypatch.delenv(name)
-    for name, value in NO_MACHINE_IDENTITY.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")  # A request for any other host would end at the proxy below.
-    for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "BOTO_CONFIG", "CLOUDSDK_CONFIG"):
-        monkeypatch.setenv(name, os.devnull)
-    for name in ("AWS_METADATA_ENDPOINT", "AZURE_MSI_ENDPOINT", "HTTP_PROXY", "HTTPS_PROXY"):
-        monkeypatch.setenv(name, folder_server.url)
-    for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP"):
-        monkeypatch.setenv(name, folder_server.url.removeprefix("http://"))
+def _nothing_leaves(outside):
+    outside.requests.clear()
+    yield
+    assert outside.requests == []
 
 
 @pytest.fixture

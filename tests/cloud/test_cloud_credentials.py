@@ -17,8 +17,9 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 import fastshard as fs
 from fastshard._files.objects.fetcher.addresses import Address
-from fastshard._files.objects.fetcher.azure import shared_key
+from fastshard._files.objects.fetcher.azure import endpoint_of, settings_of, shared_key
 from fastshard._files.objects.fetcher.failures import Failure
+from fastshard._files.objects.fetcher.settings import Settings
 from fastshard._files.objects.fetcher.stores import Stores
 from stored_arrays import assert_equal
 
@@ -45,7 +46,7 @@ def agents(server):
 
 
 def gist(request):
-    signer = re.search(r"Credential=(\w+)/\d+/([\w-]+)/s3/", request.headers.get("authorization", ""))
+    signer = re.search(r"Credential=([\w-]+)/\d+/([\w-]+)/s3/", request.headers.get("authorization", ""))
     names = ("host", "x-amz-security-token", "x-amz-request-payer")
     return (signer and signer.groups(), *map(request.headers.get, names))
 
@@ -77,6 +78,11 @@ def s3_cases(url, other):
             ({}, {}, {}),
         ),
         "profile": (AMBIENT, {"profile": "lab"}, ({"profile_name": "lab"}, {}, {})),
+        "profile before obstore's variables": (
+            {"AWS_ENDPOINT": other, "AWS_REGION": "eu-west-3"},
+            {"profile": "lab"},
+            ({"profile_name": "lab"}, {}, {}),
+        ),
         "services of a profile": ({"AWS_PROFILE": "served"}, {"anon": "false"}, ({}, {}, {})),
         "s3fs": (
             AMBIENT,
@@ -120,25 +126,45 @@ def test_s3_is_asked_as_boto3_asks(bucket, other_server, tmp_path, monkeypatch, 
     assert len(agents(bucket.server)) == 2
 
 
+def test_obstores_words_for_an_endpoint(bucket, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT", f"{bucket.server.url}/bucket")
+    dataset = fs.Dataset("s3://other/a.npy", storage_options={"virtual_hosted_style_request": True, **GIVEN})
+    assert_equal([dataset[row] for row in range(40)], ROWS)
+
+
 @pytest.mark.parametrize(
-    ("scheme", "options", "expected"),
+    "body",
     [
-        ("s3", {"region": "eu-west-1"}, "https://bucket.s3.eu-west-1.amazonaws.com/k"),
-        ("s3", {"region": "cn-north-1"}, "https://bucket.s3.cn-north-1.amazonaws.com.cn/k"),
-        ("s3", {"endpoint": "https://b.test", "virtual_hosted_style_request": True}, "https://b.test/k"),
-        ("gs", {}, "https://storage.googleapis.com/bucket/k"),
-        ("az", {"account_name": "lab"}, "https://lab.blob.core.windows.net/bucket/k"),
+        "<Code>AuthorizationHeaderMalformed</Code><Region>af-south-1</Region>",
+        "<Code>IllegalLocationConstraintException</Code><Message>The af-south-1 location constraint is "
+        "incompatible for the region specific endpoint this request was sent to.</Message>",
+    ],
+)
+def test_a_region_that_only_the_body_names(bucket, body):
+    wrong = 400, {}, f"<Error>{body}</Error>"
+    bucket.server.fault = lambda request: None if gist(request)[0][1] == "af-south-1" else wrong
+    read_by_both_clients(bucket, "s3", bucket.options)
+
+
+@pytest.mark.parametrize(
+    ("given", "inherited", "expected"),
+    [
+        ({}, "AccountName=a;EndpointSuffix=test;SharedAccessSignature=s", ("https://a.blob.test", "s")),
         (
-            "az",
-            {"connection_string": "AccountName=lab;EndpointSuffix=test"},
-            "https://lab.blob.test/bucket/k",
+            {"account_name": "a"},
+            "BlobEndpoint=https://a.blob.test;SharedAccessSignature=s",
+            ("https://a.blob.test", "s"),
+        ),
+        (
+            {"account_name": "b"},
+            "BlobEndpoint=https://a.blob.test;SharedAccessSignature=s",
+            ("https://b.blob.core.windows.net", ""),
         ),
     ],
 )
-def test_where_a_request_would_go(scheme, options, expected):
-    """It is only written, and not sent."""
-    store, key = Stores({**options, "anon": True}).find(Address.parse(f"{scheme}://bucket/k"), False)
-    assert store._request(key, {})[0] == expected
+def test_the_account_that_azure_settings_name(given, inherited, expected):
+    settings = settings_of(Settings(given), Settings({"connection_string": inherited}))
+    assert (endpoint_of(settings), settings.text("sas_token")) == expected
 
 
 def test_rotated_keys_and_another_region(bucket, tmp_path, monkeypatch):
@@ -235,6 +261,25 @@ def test_google_tokens_are_renewed(bucket, tmp_path, monkeypatch):
         assert found.startswith(start) if start else not found
 
 
+def test_a_google_login_is_renewed_with_its_own_scopes(bucket):
+    login = {"refresh_token": "dummy", "client_id": "dummy", "client_secret": "dummy"}
+    store, _ = Stores({"endpoint": bucket.server.url, "token": login}).find(
+        Address.parse("gs://bucket/k"), False
+    )
+    assert (store._credentials.refresh_token, store._credentials.scopes) == ("dummy", None)
+
+
+def test_a_token_with_a_line_break_is_named(bucket):
+    with pytest.raises(OSError, match=r"holds a line break.*Remove it\.$"):
+        fs.Dataset("gs://bucket/a.npy", storage_options={"endpoint": bucket.server.url, "token": "dummy\n"})
+
+
+def test_headers_as_fsspec_takes_them(bucket):
+    options = {"headers": {"a": "1"}, "client_kwargs": {"headers": {"b": "2"}}}
+    fs.Dataset(f"{bucket.web}/a.npy", storage_options=options)
+    assert [headers_sent(bucket.server, name) for name in "ab"] == [{"1"}, {"2"}]
+
+
 def test_azure_keys_sign_as_in_obstore(bucket, monkeypatch):
     url, key = bucket.server.url, base64.b64encode(b"dummy").decode()
     theirs = obstore.store.AzureStore(
@@ -254,6 +299,7 @@ def test_azure_keys_sign_as_in_obstore(bucket, monkeypatch):
 
 def test_an_azure_signature_stays_with_its_account(bucket, monkeypatch):
     monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", "lab")
+    monkeypatch.setenv("AZURE_TOKEN", "of another service")
     monkeypatch.setenv("AZURE_STORAGE_SAS_TOKEN", "?sv=1&sig=a%2Bb")
     at = {"endpoint": bucket.server.url, "retry_config": {"max_retries": 0}}
     read_by_both_clients(bucket, "az", at)

@@ -170,7 +170,10 @@ def test_servers_that_cannot_be_trusted_are_refused(bucket, fault, message):
 def test_whole_chunks_need_no_range(bucket):
     zarr.create_array(bucket / "a.zarr", data=ROWS, chunks=(16, 16384))
     bucket.server.fault = lambda request: "no range"
-    assert_equal(read_all(fs.Dataset(f"{bucket.web}/a.zarr", FIELDS)), ROWS)
+    dataset = fs.Dataset(f"{bucket.web}/a.zarr", FIELDS)
+    assert_equal(read_all(dataset), ROWS)
+    local = fs.Dataset(bucket / "a.zarr", FIELDS)
+    assert fs.DataLoader(dataset, seed=1).state_dict() == fs.DataLoader(local, seed=1).state_dict()
 
 
 @pytest.mark.parametrize("status", [403, 405, 500])
@@ -220,6 +223,10 @@ def test_https_checks_the_certificate(bucket, tmp_path, monkeypatch):
     with ObjectStore(bucket.folder, tls=context) as server:
         with pytest.raises(OSError, match="certificate is not trusted"):
             fs.Dataset(f"{server.url}/part0.npy")
+        with pytest.raises(OSError, match="does not speak https"):
+            remote(bucket, endpoint=bucket.server.url.replace("http", "https"))
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "trusted"))
+        assert len(remote(bucket, endpoint=server.url, virtual_hosted_style_request=True)) == len(ROWS)
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "trusted"))
         assert_equal(read_all(fs.Dataset(f"{server.url}/part0.npy", FIELDS), batch_size=32), ROWS)
 

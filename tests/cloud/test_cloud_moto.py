@@ -38,8 +38,6 @@ class S3:
 def s3():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("NO_PROXY", "127.0.0.1")
         patch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "3")
         server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
         server.start()

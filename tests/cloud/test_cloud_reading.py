@@ -1,6 +1,7 @@
 """What is asked of the store: few requests, no more bytes than are needed, and none once staged."""
 
 import gc
+import pickle
 import re
 import threading
 import time
@@ -10,6 +11,7 @@ import h5py
 import numpy as np
 import pytest
 import tifffile
+import xarray
 
 import fastshard as fs
 from fastshard import _native
@@ -40,7 +42,9 @@ def test_opening_lists_once_and_asks_once_for_each_header(bucket):
     for pattern in ("deep/p/*.npy", "deep/t/*.tif"):
         bucket.server.requests.clear()
         remote(bucket, pattern)
-        assert sorted(request.is_listing for request in bucket.server.requests) == [False] * 8 + [True]
+        starts = [request.range and request.range[0] for request in bucket.server.requests]
+        assert (starts.count(None), starts.count(0)) == (1, 8)
+        assert len(starts) <= 9 + 4  # The fingerprint samples an array in four places.
 
 
 def test_a_chunk_table_takes_a_request_for_each_node(bucket):
@@ -50,6 +54,42 @@ def test_a_chunk_table_takes_a_request_for_each_node(bucket):
     assert len(bucket.server.requests) < 1024 / 32
     assert sum(bucket.server.sent) < ROWS.nbytes / 10
     assert_equal(dataset[[0, 700]][0], ROWS[[0, 700]])
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("form", [2, 3, "NETCDF4", "NETCDF3_CLASSIC"])
+def test_coordinates_turn_objects_and_times_are_left_unread(bucket, form):
+    values = np.arange(6 * 3 * 4, dtype="f4").reshape(6, 3, 4)
+    times = np.datetime64("2020-01-01", "ns") + np.arange(6).astype("m8[h]")
+    field = xarray.DataArray(values, {"time": times, "lat": [60, 50, 40]}, ("time", "lat", "lon"), "t2m")
+    names = [letter + (".zarr" if form in (2, 3) else ".nc") for letter in "ab"]
+    for name, each in zip(names, (field, field.sortby("lat").transpose())):
+        if form in (2, 3):
+            each.to_zarr(bucket / name, zarr_format=form)
+        else:
+            each.to_netcdf(bucket / name, format=form)
+    for root in (bucket.web, "s3://bucket"):
+        bucket.server.requests.clear()
+        paths = [f"{root}/{name}" for name in names]
+        dataset = fs.Dataset(paths, (fs.Field("t2m"), fs.Index()), storage_options=bucket.options)
+        asked = [request.path for request in bucket.server.requests if not request.is_listing]
+        metadata = [path for path in asked if re.search(r"/(zarr\.json|\.z\w+)$", path)]
+        assert len(set(metadata)) == len(metadata) if metadata else len(asked) <= 2 + 4
+        assert not [path for path in asked if re.search(r"/time/(c/)?0", path)]
+        assert_equal(read_all(dataset), np.concatenate([values, values]))
+
+
+def test_the_times_of_records_are_fetched_without_the_records(bucket):
+    values = ROWS.reshape(128, -1).view("i1")
+    for name, hours in (("even.nc", np.arange(128)), ("gap.nc", np.r_[:100, 105:133])):
+        times = np.datetime64("2020-01-01", "ns") + hours.astype("m8[h]")
+        data = xarray.Dataset({"v": (("time", "x"), values)}, {"time": times})
+        data.to_netcdf(bucket / name, format="NETCDF3_CLASSIC", unlimited_dims=["time"])
+    bucket.server.sent.clear()
+    assert len(remote(bucket, "even.nc", window=2)) == 127
+    assert sum(bucket.server.sent) < values.nbytes / 8
+    with pytest.raises(fs.FormatError, match=r"from 99 hours .* to 105 hours"):
+        remote(bucket, "gap.nc", window=2)
 
 
 @pytest.mark.parametrize("name", ["p/*.npy", "a.h5"])
@@ -118,7 +158,7 @@ def test_a_copy_belongs_to_its_query_and_store_but_not_to_a_signature(bucket, ot
 
     def answer(request):
         letter = (
-            re.search(r"part=(\w)|$", request.target)[1]
+            re.search(r"\?(?:part|sig)=(\w)|$", request.target)[1]
             or "cd"[other_server.url.endswith(request.headers["host"])]
         )
         return None if request.is_listing else (200, {"etag": '"same"'}, letter * 8)
@@ -137,9 +177,25 @@ def test_a_copy_belongs_to_its_query_and_store_but_not_to_a_signature(bucket, ot
     for letter, server in ((b"c", bucket.server), (b"d", other_server)):
         dataset, _ = opened("s3://bucket/get", storage_options={"endpoint": server.url, "anon": True})
         assert read_all(dataset).tobytes() == letter * 8
-    assert len(fs.Dataset([web + "a&sig=1", web + "a&sig=2"], raw_dtype="u1")) == 16
-    with pytest.raises(ValueError, match="two different queries"):
-        fs.Dataset([web + "a", web + "b"], raw_dtype="u1")
+    for letter in "ef":  # No known kind of signature.
+        assert read_all(opened(f"{bucket.web}/get?sig={letter}")[0]).tobytes() == letter.encode() * 8
+
+
+def test_one_path_with_several_queries(bucket, tmp_path):
+    """The last digit of the query is the content, and all have one size and ETag."""
+    bucket.server.fault = lambda request: (
+        200,
+        {"etag": '"same"'},
+        f"0{request.target}".strip("/bucketg")[-1],
+    )
+    for digits in ("0121", "20"):
+        urls = [f"{bucket.web}/get?version={digit}".removesuffix("?version=0") for digit in digits]
+        dataset = fs.Dataset(urls, FIELDS, raw_dtype="u1", stage=tmp_path / "stage")
+        staged(dataset)
+        for each in (dataset, pickle.loads(pickle.dumps(dataset))):
+            assert read_all(each).tobytes().decode() == digits
+        sample = fs.Dataset({"x": urls, "y": urls[::-1]}, raw_dtype="u1")[0]
+        assert chr(sample["x"]) + chr(sample["y"]) == digits[0] + digits[-1]
 
 
 def test_answers_in_flight_count_against_memory(bucket):

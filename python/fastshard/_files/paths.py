@@ -7,7 +7,7 @@ import pathlib
 import re
 from typing import NamedTuple, Union
 
-from .objects import session
+from .objects import Variants, session
 from .objects.tickets import without_secrets
 
 __all__ = ["FileName", "PathLike", "absolute_path", "source_path", "without_secrets"]
@@ -37,11 +37,11 @@ def absolute_path(path: object, argument: str) -> str:
     return str(pathlib.Path(os.path.expanduser(text)).absolute())
 
 
-def source_path(path: object, argument: str) -> str:
+def source_path(path: object, argument: str, named: Variants) -> str:
     """An absolute path, or an object's address without its secrets."""
     text = os.fsdecode(path) if isinstance(path, (str, bytes, os.PathLike)) else ""
     if "://" in text and not os.path.exists(text):
-        return session().path_of(text, argument)
+        return session().path_of(text, argument, named)
     if (mangled := re.match("(s3|gs|az|https?):/", text)) and not os.path.exists(mangled[0]):
         raise ValueError(f"{argument} starts with {mangled[0]}, as pathlib leaves {mangled[0]}/; give a str")
     return absolute_path(path, argument)

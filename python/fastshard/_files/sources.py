@@ -13,7 +13,7 @@ from . import access
 from .finder import Finder
 from .globs import natural_key
 from .manifest import MANIFEST_SUFFIX, UNFINISHED_SUFFIX, Array, Shard
-from .objects import Session, active_session
+from .objects import Session, Variants, active_session
 from .pairing import are_paired, is_unordered
 from .paths import FileName, PathLike, absolute_path, source_path
 from .raw import BFLOAT16_BY_MANIFEST, Raw, RawOptions
@@ -37,16 +37,17 @@ class Found(NamedTuple):
     repeat: tuple[str, str] | None  # Two of the paths that lead to one file, apparently by mistake.
 
 
-def _items(paths: Paths, argument: str) -> list[str]:
+def _items(paths: Paths, argument: str, named: Variants) -> list[str]:
     if isinstance(paths, (str, bytes, os.PathLike)):
-        return [source_path(paths, argument)]
+        return [source_path(paths, argument, named)]
     if not isinstance(paths, Iterable) or isinstance(paths, Mapping):
         raise TypeError(f"{argument} must be a file, folder, glob or list, got {type(paths).__name__}")
-    items = [source_path(path, f"each item of {argument}") for path in paths]
+    is_set = isinstance(paths, (set, frozenset))  # Its order differs from rank to rank.
+    ordered = sorted(paths, key=str) if is_set else paths
+    items = [source_path(path, f"each item of {argument}", named) for path in ordered]
     if not items:
         raise ValueError(f"{argument} is an empty list; expected at least one file, folder or glob")
-    # A set's order differs from rank to rank.
-    return sorted(items, key=natural_key) if isinstance(paths, (set, frozenset)) else items
+    return sorted(items, key=natural_key) if is_set else items
 
 
 class Search:
@@ -59,6 +60,7 @@ class Search:
         self.sets = self._finder.sets
         self.warnings: list[str] = []
         self._raw = raw or RawOptions()
+        self._named: Variants = {}
 
     def arrays(self, source: Source) -> dict[str | None, Found]:
         """The files of each named array, under None if there are no names."""
@@ -69,7 +71,7 @@ class Search:
             self._raw.check_names(source)
             arrays = self._named_arrays(source)
         else:
-            arrays = self._arrays_of(_items(source, "source"), None, chosen=True)
+            arrays = self._arrays_of(_items(source, "source", self._named), None, chosen=True)
             self._raw.check_names(arrays)
         repeats = [found.repeat for found in arrays.values()]
         # One array alone may well repeat, as where equal masks are links to one file.
@@ -96,7 +98,7 @@ class Search:
             if not isinstance(name, str):
                 raise TypeError(f"the keys of source name arrays and must be str, got {name!r}")
             by_chance = is_unordered(paths)
-            items = _items(paths, f"source[{name!r}]")
+            items = _items(paths, f"source[{name!r}]", self._named)
             arrays[name] = self._named_array(
                 items, name, not by_chance and not isinstance(paths, (set, frozenset))
             )

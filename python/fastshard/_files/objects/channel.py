@@ -27,7 +27,7 @@ from .fetcher.protocol import DATA, END, FRAME, MAX_REQUEST_BYTES
 _START = """import sys; sys.path[:] = sys.argv[2:]; import fetcher; del sys.path[0]
 from fetcher.server import main; main()"""
 _SETTINGS = re.compile(
-    r"(AWS|AZURE|AZURITE|BOTO|CLOUDSDK|GCE|GOOGLE|IDENTITY|MSI|NO_GCE|SSL|STORAGE)_.*|.*_PROXY|HOME|PATH",
+    r"(AWS|AZURE|AZURITE|BOTO|CLOUDSDK|GCE|GOOGLE|IDENTITY|MSI|NO_GCE|REQUESTS|SSL|STORAGE)_.*|.*_PROXY|HOME|PATH",
     re.IGNORECASE,
 )
 _FILES = ("~/.aws/config", "~/.aws/credentials", "~/.config/gcloud/application_default_credentials.json")

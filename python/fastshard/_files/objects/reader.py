@@ -11,6 +11,8 @@ from typing import Any
 
 from .sessions import session
 
+_LEAST_STEP = 16 << 10  # Closer records are cheaper to fetch whole.
+_MOST_OF_A_RECORD = 256
 _failures: ContextVar[list[BaseException] | None] = ContextVar("failures", default=None)
 
 
@@ -33,6 +35,8 @@ class ObjectFile(io.BufferedIOBase):
         self._session = session()
         self._size = self._session.require(path).size
         self._position = 0
+        self._last = self._step = self._steps = 0  # Of the latest reads, as far as they are evenly spaced.
+        self._ahead: dict[int, bytes] = {}
 
     def readable(self) -> bool:
         return True
@@ -61,7 +65,19 @@ class ObjectFile(io.BufferedIOBase):
         return data
 
     def _read_at(self, offset: int, size: int) -> bytes:
-        return self._session.read(self.name, offset, size)
+        """A few bytes of each record, as the times of a NetCDF-3 file are, come many records at once."""
+        step, self._last = offset - self._last, offset
+        self._step, self._steps = step, self._steps + 1 if step == self._step else 0
+        if (
+            offset not in self._ahead
+            and self._steps > 1
+            and step >= _LEAST_STEP
+            and 0 < size <= _MOST_OF_A_RECORD
+        ):
+            offsets = range(offset, self._size, step)[: min(4 * self._steps, 64)]
+            self._ahead = self._session.read_many(self.name, offsets, size)
+        data = self._ahead.pop(offset, b"")
+        return data if len(data) == size else self._session.read(self.name, offset, size)
 
     def readinto(self, buffer: Any) -> int:
         target = memoryview(buffer).cast("B")

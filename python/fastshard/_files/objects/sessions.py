@@ -31,8 +31,10 @@ _THREADS = 32
 _SIGNED = re.compile(r"[?&][\w-]*(sig|signature)=", re.IGNORECASE)
 # Stands for an empty part of a key, as in `a//b`, which functions for paths would drop.
 _EMPTY = "\0"
+_ALIAS = "~"  # A path that a source names with a second query is on `HOST~2`, since paths show no query.
 _UNNAMED = (_EMPTY, ".", "..")  # No pattern matches these parts.
 _UNPICKLED = "This dataset was pickled in another process, and a pickle holds no keys, logins or signatures"
+Variants = dict[str, dict[str, int]]  # For each path, the number of each of its variants.
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -109,8 +111,8 @@ class Session:
             _active.reset(token)
             stop.set()
 
-    def path_of(self, text: str, argument: str) -> str:
-        """Keeps the address's secrets, and returns the rest."""
+    def path_of(self, text: str, argument: str, named: Variants) -> str:
+        """Keeps the address's secrets, and returns the rest. `named` has the source's earlier addresses."""
         address = Address.parse(text)
         if address is None or address.scheme not in SCHEMES or not address.host:
             start = f"{address.scheme}://{address.host}" if address else text.partition("://")[0]
@@ -124,14 +126,15 @@ class Session:
                 "give those in storage_options, or use the https:// address"
             )
         at = _parsed(address.path)
+        if address.is_web:
+            variants = named.setdefault(at.path, {})
+            if number := variants.setdefault(address.variant, len(variants)):
+                at = at._replace(host=f"{at.host}{_ALIAS}{number + 1}")
         path = (_as_folder(at) if at.key.endswith(_EMPTY) else at).path.replace(_EMPTY, "")
         if address.login or address.query:
             login, query = self._secrets.setdefault(at.path, (address.login, address.query))
             if address._replace(login=login, query=query).variant != address.variant:
-                raise ValueError(
-                    f"{argument} names {path} with two different queries; make a Dataset of each, and join "
-                    "them with +"
-                )
+                raise ValueError(f"{argument} names {path}, which was opened with another query")
         return path
 
     def channel(self) -> Channel:
@@ -147,7 +150,8 @@ class Session:
         while self._secrets and above.path not in self._secrets and above.key:
             above = above._replace(key=posixpath.dirname(above.key))
         login, query = self._secrets.get(above.path, ("", ""))
-        return address._replace(login=login, key=address.key.replace(_EMPTY, ""), query=query)
+        host = address.host.partition(_ALIAS)[0] if address.is_web else address.host
+        return Address(address.scheme, login, host, address.key.replace(_EMPTY, ""), query)
 
     def _ask(self, request: str, address: Address, size: int | None = None) -> bytes:
         with self.channel().asking(f"{request} {self._as_sent(address).with_secrets()}") as asked:

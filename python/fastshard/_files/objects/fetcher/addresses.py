@@ -8,8 +8,12 @@ from typing import NamedTuple
 LISTING_SCHEMES = ("s3", "gs", "az")
 SCHEMES = (*LISTING_SCHEMES, "https", "http")
 _ADDRESS = re.compile(r"([A-Za-z][\w+.-]*)://(?:([^/?#]*)@)?([^/?#]*)/?(.*)", re.DOTALL)
-# The parameters of a signature: for S3, Google, CloudFront, Swift and their like, and for Azure.
-_SIGNATURE = re.compile(r"(x-[a-z]+-)?signature|(temp_url_)?sig", re.IGNORECASE)
+# The names in a query that is signed: for S3, Google, CloudFront, Swift and their like, and for Azure.
+# A `sig` or `signature` alone may as well say which object is meant.
+_SIGNED = re.compile(
+    r".*&(x-[a-z]+-signature|temp_url_sig)&|(?=.*&signature&).*&(expires|policy)&|(?=.*&sig&).*&sv&",
+    re.IGNORECASE,
+)
 _SIGNING = re.compile(
     r"x-[a-z]+-(algorithm|credential|date|expires|security-token|signature|signedheaders)|sig|signature"
     r"|expires|awsaccesskeyid|googleaccessid|ossaccesskeyid|key-pair-id|keyname|policy|temp_url_\w+",
@@ -61,7 +65,7 @@ class Address(NamedTuple):
 def unsigned(query: str) -> str:
     """Without the parameters of a known kind of signature. The rest may still hold a secret."""
     named = [(part.partition("=")[0], part) for part in query.split("&")]
-    if not any(_SIGNATURE.fullmatch(name) for name, _ in named):
+    if not _SIGNED.match(f"&{'&'.join(name for name, _ in named)}&"):
         return query
     if any(name == "sv" for name, _ in named):
         named = [(name, part) for name, part in named if not _OF_AZURE.fullmatch(name)]

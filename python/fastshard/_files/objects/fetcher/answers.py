@@ -11,7 +11,7 @@ import random
 import select
 import socket
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 from .addresses import Address
@@ -22,6 +22,7 @@ from .store import Store
 from .stores import Stores
 
 _LEAST_LENT_BYTES = 128 << 10
+_SAMPLE_BYTES = 2048  # What a fingerprint takes from a few chunks, even where only whole ones can be had.
 _CHANGED = (
     "after the dataset was opened. Open the dataset again, and resume from the loader's state if the data "
     "is the same"
@@ -48,6 +49,15 @@ def _version_of(tag: str, place: str) -> int:
         reason = "its server gives neither ETag nor Last-Modified, so a change would go unnoticed"
         raise Failure(errno.ENOTSUP, f"{reason}. Download the file")
     return int.from_bytes(hashlib.sha256(f"{tag}{place}".encode()).digest()[:8], "big") >> 2
+
+
+def _cut_out(pieces: Iterable[Any], first: int, end: int) -> Iterator[memoryview]:
+    at = 0
+    for piece in pieces:
+        if part := memoryview(piece)[max(first - at, 0) : end - at]:
+            yield part
+        if (at := at + len(piece)) >= end:
+            return
 
 
 class Answer:
@@ -77,9 +87,11 @@ class Answer:
         def attempt() -> None:
             cured: set[str | None] = {None}
             while True:
+                self._pause(0)  # The client may have left while this waited for a thread.
                 store, key = self._stores.find(address, is_listing)
                 self._place = address.variant if address.is_web else store.place
-                self._pause(max(store.not_before - time.monotonic(), 0))
+                while (wait := store.not_before - time.monotonic()) > 0:
+                    self._pause(wait)
                 try:
                     return actions[verb](store, key, *map(int, numbers))
                 except Refusal as refusal:
@@ -161,11 +173,15 @@ class Answer:
             with store.get(key, None if end - first == total else (first, end), self._is_retry) as reply:
                 if (reply.total, _version_of(reply.tag, self._place)) != (total, version):
                     raise Failure(errno.ENODATA, f"it was replaced {_CHANGED}")
-                if (reply.first, reply.end) != (first, end):
+                if (reply.first, reply.end) == (first, end):
+                    # Whole is cheaper. In pieces, a retry keeps what it got, so that a slow link gets there.
+                    pieces = reply.pieces() if self._is_retry else [reply.whole()]
+                elif (reply.first, reply.end) == (0, total) and size <= _SAMPLE_BYTES:
+                    pieces = _cut_out(reply.pieces(), first, end)
+                else:
                     reason = "its server ignores Range, and would send all of it each time. Download the file"
                     raise Failure(errno.ENOTSUP, reason)
-                # Whole is cheaper. In pieces, a retry keeps what it got, so that even a slow link gets there.
-                for piece in reply.pieces() if self._is_retry else [reply.whole()]:
+                for piece in pieces:
                     self._hand_over(memoryview(piece), size)
         except Refusal as refusal:
             if refusal.status == 404:

@@ -6,6 +6,7 @@ import base64
 import hashlib
 import hmac
 import os
+import re
 import threading
 import time
 from email.utils import formatdate
@@ -18,6 +19,8 @@ from .store import Request, Store, resolving
 from .transport import Transport
 
 _PREFIX = "azure_storage_|azure_"
+# AZURE_TOKEN and its like belong to other services.
+_VARIABLES = "azure_storage_|azure_(?!.*(key|token|credential|connection_string)$)"
 _ALIASES = {
     "access_key": "account_key",
     "master_key": "account_key",
@@ -64,17 +67,31 @@ def _expanded(settings: Settings) -> dict[str, Any]:
     return found | {name: settings.get(name) for name in (*_SOURCES, *_USED.split()) if name in settings}
 
 
-def _merged(given: Settings, inherited: Settings) -> Settings:
+def settings_of(given: Settings, inherited: Settings) -> Settings:
     """What is given in code is a whole identity, and one account's secrets never go to another."""
     ours, theirs = _expanded(given), _expanded(inherited)
     dropped: list[str] = []
     if given.flag("use_azure_cli") or any(name in ours for name in _SOURCES):
         dropped += [*_SOURCES, "use_azure_cli"]
-    if len({each["account_name"] for each in (ours, theirs) if "account_name" in each}) > 1:
-        dropped += ["account_key", "sas_token", *["endpoint"] * ("endpoint" not in inherited)]
+    # A connection string may hold only an endpoint and a signature.
+    host = re.match(r"https?://(\w+)\.blob\.", theirs.get("endpoint", ""))
+    account = theirs.get("account_name") or (host and host[1])
+    if account and ours.get("account_name", account) != account:
+        dropped += ["account_key", "sas_token", *["endpoint"] * bool(host or "endpoint" not in inherited)]
     if "endpoint" in ours:
         dropped.append("use_emulator")
     return Settings({name: value for name, value in theirs.items() if name not in dropped} | ours)
+
+
+def endpoint_of(settings: Settings) -> str:
+    if "endpoint" in settings:
+        return settings.text("endpoint")
+    account = settings.text("account_name")
+    if settings.flag("use_emulator"):
+        root = os.environ.get("AZURITE_BLOB_STORAGE_URL", "http://127.0.0.1:10000")
+        return f"{root.rstrip('/')}/{account or _EMULATOR}"
+    domain = "fabric.microsoft.com" if settings.flag("use_fabric_endpoint") else "core.windows.net"
+    return f"https://{account}.blob.{domain}"
 
 
 def _token_source(settings: Settings) -> Any:
@@ -124,18 +141,14 @@ def shared_key(account: str, key: bytes, url: str, headers: dict[str, str]) -> s
 
 class AzureBlobs(Store):
     def __init__(self, container: str, options: dict[str, Any], client: dict[str, Any], region: str) -> None:
-        given, inherited = Settings(options, _PREFIX, _ALIASES), Settings.of_environment(_PREFIX, _ALIASES)
+        given, inherited = Settings(options, _PREFIX, _ALIASES), Settings.of_environment(_VARIABLES, _ALIASES)
         given.require_known(f"{_USED} {_NOT_FOR_READING} {' '.join(_SOURCES)}", "Azure")
-        self._settings = settings = _merged(given, inherited)
+        self._settings = settings = settings_of(given, inherited)
         emulated = settings.flag("use_emulator")
         self._account = settings.text("account_name") or _EMULATOR * emulated
         if not self._account and ("endpoint" not in settings or "account_key" in settings):
             raise bad_setting("the account is unknown. Set AZURE_STORAGE_ACCOUNT_NAME or 'account_name'")
-        domain = "fabric.microsoft.com" if settings.flag("use_fabric_endpoint") else "core.windows.net"
-        endpoint = f"https://{self._account}.blob.{domain}"
-        if emulated:
-            endpoint = f"{os.environ.get('AZURITE_BLOB_STORAGE_URL', 'http://127.0.0.1:10000').rstrip('/')}/{self._account}"
-        super().__init__(Transport(client), (settings.text("endpoint") or endpoint).rstrip("/"))
+        super().__init__(Transport(client), endpoint_of(settings).rstrip("/"))
         self._container = container
         self._kind = next(
             (name for name in _SOURCES if name in settings), "account_key" if emulated else "found"
@@ -144,7 +157,7 @@ class AzureBlobs(Store):
         if given.is_anonymous or (not chosen and inherited.flag("skip_signature")):
             self._kind = "none"
         self._key = _decoded(settings, "account_key", _EMULATOR_KEY) if self._kind == "account_key" else b""
-        self._headers = {"x-ms-version": _VERSION}
+        self._headers = {"x-ms-version": _VERSION, **self._transport.own_headers}
         if "encryption_key" in settings:
             digest = hashlib.sha256(_decoded(settings, "encryption_key")).digest()
             self._headers |= {

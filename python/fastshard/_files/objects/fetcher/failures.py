@@ -13,6 +13,7 @@ from .addresses import Address
 
 _STATUS = re.compile(r"status(?: code)?: (\d{3})\b")
 _CODE = re.compile(r"<Code>([A-Za-z]{1,60})</Code>")
+_REGION = re.compile(r"<Region>([\w-]+)</Region>|The ([\w-]+) location constraint is incompatible")
 _KEYS = {
     "s3": "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE",
     "gs": "Set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`",
@@ -23,6 +24,13 @@ NETWORK = "Check the address, the endpoint and the network"
 _CAUSES = (
     ("CERTIFICATE_VERIFY", errno.EIO, "the server's certificate is not trusted. Set SSL_CERT_FILE", False),
     ("^Location|^InvalidURL", errno.EINVAL, f"that is no valid address. {NETWORK}", False),
+    (
+        "^ValueError Invalid header|^UnicodeEncodeError",
+        errno.EINVAL,
+        "a key, token or header holds a line break or a letter beyond ASCII. Remove it",
+        False,
+    ),
+    ("WRONG_VERSION_NUMBER", errno.EIO, "the server does not speak https. Try http://", False),
     ("^ProxyError", errno.EIO, "the proxy failed. Check HTTPS_PROXY and NO_PROXY", True),
     (r"^NameResolution|Errno -\d", errno.EHOSTUNREACH, f"its host name was not found. {NETWORK}", True),
     ("Connection ?[Rr]efused", errno.ECONNREFUSED, f"the connection was refused. {NETWORK}", True),
@@ -48,8 +56,9 @@ class Refusal(Exception):
     """An answer that is not what was asked for. `wait` is its Retry-After, and `region` the bucket's."""
 
     def __init__(self, status: int, body: str, wait: float = 0, region: str = "") -> None:
-        found = _CODE.search(body)
-        self.status, self.code, self.wait, self.region = status, found[1] if found else "", wait, region
+        code, named = _CODE.search(body), _REGION.search(body)
+        self.status, self.code, self.wait = status, code[1] if code else "", wait
+        self.region = region or (named[1] or named[2] if named else "")
         super().__init__(f"the store answered {status} {self.code}".rstrip())
 
     @staticmethod

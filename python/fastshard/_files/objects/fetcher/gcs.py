@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import threading
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -62,32 +63,31 @@ def _source(settings: Settings, inherited: Settings) -> str | dict[str, Any]:
 
 def _credentials(source: str | dict[str, Any]) -> tuple[Any, str | None]:
     """With their project."""
-    import google.auth
-    from google.auth import compute_engine, jwt
-    from google.oauth2 import credentials
-
-    auth: Any = google.auth
+    auth, machine, jwt, user = (
+        import_module(f"google.{name}")
+        for name in ("auth", "auth.compute_engine", "auth.jwt", "oauth2.credentials")
+    )
     if source == "google_default":
         return tuple(auth.default(_SCOPES))
     if source == "cloud":
-        return compute_engine.Credentials(), None
+        return machine.Credentials(), None
     if isinstance(source, str):
-        return credentials.Credentials(source), None
-    if "private_key" not in source:
-        return tuple(auth.load_credentials_from_dict({"type": "authorized_user", **source}, _SCOPES))
-    if "token_uri" in source:
-        return tuple(auth.load_credentials_from_dict({"type": "service_account", **source}, _SCOPES))
-    own = jwt.Credentials.from_service_account_info(
-        source, audience=None, additional_claims={"scope": _SCOPES[0]}
-    )
-    return own, source.get("project_id")
+        return user.Credentials(source), None
+    if "private_key" in source and "token_uri" not in source:  # It then signs its own tokens.
+        claims = {"scope": _SCOPES[0]}
+        own = jwt.Credentials.from_service_account_info(source, audience=None, additional_claims=claims)
+        return own, source.get("project_id")
+    kind = source.get("type", "service_account" if "private_key" in source else "authorized_user")
+    # A user's token has the scopes of its login, and Google refuses to renew it for others.
+    scopes = None if kind == "authorized_user" else _SCOPES
+    return tuple(auth.load_credentials_from_dict({**source, "type": kind}, scopes))
 
 
 class GoogleStorage(Store):
     def __init__(self, bucket: str, options: dict[str, Any], client: dict[str, Any], region: str) -> None:
         settings = Settings(options, "google_", _ALIASES)
         settings.require_known(f"{_USED} {_NOT_FOR_READING} {' '.join(_SOURCES)}", "Google Cloud Storage")
-        inherited = Settings.of_environment("google_", _ALIASES)
+        inherited = Settings.of_environment("google_", {"service_account_path": "service_account"})
         source = _source(settings, inherited)
         account = source if isinstance(source, dict) else {}
         endpoint = (
@@ -105,10 +105,11 @@ class GoogleStorage(Store):
             with resolving("google-auth"):
                 self._credentials, project = _credentials(source)
             self.renews = True
-        self._payer = settings.get("requester_pays") or False
-        if (pays := truth_of(self._payer)) is not None:
-            self._payer = pays and (settings.text("project") or project)
-            if pays and not self._payer:
+        pays = truth_of(settings.get("requester_pays") or False)  # None if it names the project itself.
+        self._payer = settings.text("requester_pays") if pays is None else ""
+        if pays:
+            self._payer = settings.text("project") or project or ""
+            if not self._payer:
                 raise bad_setting("'requester_pays' needs a 'project' to bill")
 
     def _identity(self) -> dict[str, str]:
@@ -116,9 +117,7 @@ class GoogleStorage(Store):
         if self._credentials is not None:
             with self._token_lock, resolving("google-auth"):
                 if not self._credentials.valid:
-                    from google.auth.transport.requests import Request as Sender
-
-                    self._credentials.refresh(Sender())
+                    self._credentials.refresh(import_module("google.auth.transport.requests").Request())
                 self._credentials.apply(headers)
         return {**headers, "x-goog-user-project": self._payer} if self._payer else headers
 

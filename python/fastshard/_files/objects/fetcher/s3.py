@@ -56,6 +56,10 @@ def _intercept(request: Any, **_: Any) -> NoReturn:
     raise _Written(request.url, headers)
 
 
+def _is_amazon(endpoint: str) -> bool:
+    return (urlsplit(endpoint).hostname or "").endswith((".amazonaws.com", ".amazonaws.com.cn"))
+
+
 def _client_options(settings: Settings, bundle: str | None) -> dict[str, Any]:
     """What botocore's settings say of connections, in obstore's words."""
     config, verify = settings.within("config_kwargs"), settings.get("verify")
@@ -89,16 +93,20 @@ class S3(Store):
         """`region` is the one that the store has named, if it has."""
         settings = Settings({**Settings(options).within("client_kwargs"), **options}, "aws_", _ALIASES)
         settings.require_known(f"{_USED} {_NOT_FOR_READING} {' '.join(_VARIABLES)}", "S3")
-        # obstore's own variables. Ignoring its AWS_ENDPOINT would send a private store's keys to Amazon.
-        inherited = Settings.of_environment("aws_", {})
+        inherited = Settings.of_environment("aws_", {})  # For the variables that only obstore knows.
         os.environ.update({_VARIABLES[name]: settings.text(name) for name in _VARIABLES if name in settings})
         self._bucket = bucket
         with resolving("botocore"):
             session = self._open_session(settings, inherited)
-            region = region or settings.text("region") or inherited.text("region")
-            self._client = self._make_client(session, settings, inherited, region)
+            endpoint = settings.text("endpoint_url_s3") or settings.text("endpoint")
+            self._client = self._make_client(session, settings, inherited, region, endpoint)
+            # Ignoring obstore's AWS_ENDPOINT would send a private store's keys to Amazon.
+            if not endpoint and "endpoint" in inherited and _is_amazon(self._client.meta.endpoint_url):
+                self._client = self._make_client(
+                    session, settings, inherited, region, inherited.text("endpoint")
+                )
             self._credentials = None if self._is_anonymous else session.get_credentials()
-            bundle = session.get_config_variable("ca_bundle")
+            bundle = session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
         if self._credentials is None and not self._is_anonymous:
             raise NoCredentials("botocore has none")
         self.renews = not self._is_anonymous and "access_key_id" not in settings
@@ -131,12 +139,11 @@ class S3(Store):
             session.set_credentials(*keys)
         return session
 
-    def _make_client(self, session: Any, settings: Settings, inherited: Settings, region: str) -> Any:
+    def _make_client(
+        self, session: Any, settings: Settings, inherited: Settings, region: str, endpoint: str
+    ) -> Any:
         import botocore.config
 
-        endpoint = settings.text("endpoint_url_s3") or settings.text("endpoint")
-        if not endpoint and "endpoint_url" not in inherited and "endpoint_url_s3" not in inherited:
-            endpoint = inherited.text("endpoint")
         given = settings.within("config_kwargs")
         names = ("region_name", "s3", "signature_version", "use_dualstack_endpoint", "use_fips_endpoint")
         config = {name: given[name] for name in names if name in given}
@@ -146,7 +153,10 @@ class S3(Store):
         hosted = style.flag("virtual_hosted_style_request")
         if hosted or "virtual_hosted_style_request" in style:
             config["s3"] = {"addressing_style": "virtual" if hosted and not endpoint else "path"}
-        region = region or config.get("region_name") or settings.text("default_region")
+        region = (
+            region or settings.text("region") or config.get("region_name") or settings.text("default_region")
+        )
+        region = region or session.get_config_variable("region") or inherited.text("region")
         try:
             client = session.create_client(
                 "s3",
@@ -172,7 +182,7 @@ class S3(Store):
     @property
     def place(self) -> str:
         """Amazon's buckets have one name in all regions."""
-        return "" if (urlsplit(super().place).hostname or "").endswith(".amazonaws.com") else super().place
+        return "" if _is_amazon(super().place) else super().place
 
     def _write(self, method: str, **parameters: str) -> Request:
         from botocore.exceptions import ParamValidationError

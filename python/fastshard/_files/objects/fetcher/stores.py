@@ -40,7 +40,8 @@ class Stores:
             region = self._regions.get(address.host, "")
             return _KINDS[address.scheme](address.host, self._options, self._client, region)
         if self._web is None:
-            headers = Settings(self._options).within("headers")  # As fsspec takes them.
+            given = Settings(self._options)  # As fsspec takes them.
+            headers = Settings(given.within("client_kwargs")).within("headers") | given.within("headers")
             self._web = Transport({"default_headers": headers, **self._client})
         return WebServer(self._web, f"{address.scheme}://{address.host}", address.login)
 
