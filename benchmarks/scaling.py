@@ -12,7 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import netCDF4
 import numpy as np
+import torch
 from torch.utils.data import Subset
 
 import fastshard as fs
@@ -68,6 +70,44 @@ def prefixes_apart(count):
     return milliseconds(lambda: [Dataset(f"sets/scene{number}-*.npy") for number in range(count)])
 
 
+def opening_a_stack(source, names):
+    Dataset(source, fs.Field(names[:2]))[0]  # So that imports do not count.
+    return milliseconds(lambda: next(iter(DataLoader(Dataset(source, fs.Field(names)), 2, num_workers=0))))
+
+
+def netcdf_variables(count):
+    names = [f"v{number}" for number in range(count)]
+    with netCDF4.Dataset("all.nc", "w") as file:
+        file.createDimension("time", None)
+        file.createDimension("x", 4)
+        for variable in [file.createVariable(name, "f4", ("time", "x")) for name in names]:
+            variable[:2] = 1
+    return opening_a_stack("all.nc", names)
+
+
+def arrays_in_memory(count):
+    source = {f"v{number}": np.zeros((4, 4, 4), np.float32) for number in range(count)}
+    return opening_a_stack(source, list(source))
+
+
+def fields_of_files(count):
+    source = {f"v{number}": f"{number}.npy" for number in range(count)}
+    for path in source.values():
+        np.save(path, np.arange(3))
+    return milliseconds(lambda: next(iter(DataLoader(Dataset(source), 2, num_workers=0))))
+
+
+def mix_of_tensors(count):
+    tensors = torch.zeros(count, 4).unbind()
+
+    def start():
+        loader = DataLoader(fs.Mix(list(map(Dataset, tensors))), 2, num_workers=0)
+        next(iter(loader))
+        loader.state_dict()
+
+    return milliseconds(start)
+
+
 def subset_of_a_range(count):
     np.lib.format.open_memmap("tokens.npy", "w+", np.int16, (2 * count + 65,))
     subset = Subset(Dataset("tokens.npy", window=65), range(count))
@@ -118,6 +158,10 @@ CASES = [
     ("Opening a dataset for each of a Writer's N shards", "ms", 200, "linear", one_shard_datasets),
     ("Opening a folder of N Writer prefixes", "ms", 1000, "linear", prefixes_together),
     ("Opening a dataset for each of N Writer prefixes", "ms", 200, "linear", prefixes_apart),
+    ("First batch of a stack of N NetCDF-4 variables", "ms", 200, "linear", netcdf_variables),
+    ("First batch of a stack of N arrays in memory", "ms", 400, "linear", arrays_in_memory),
+    ("First batch of N named files, each a field", "ms", 400, "linear", fields_of_files),
+    ("First batch and state of a mix of N tensors", "ms", 300, "linear", mix_of_tensors),
     ("Starting 20 passes over `Subset(data, range(N))`", "ms", 10**7, "flat", subset_of_a_range),
     ("Address space of N held batches of 128 KiB", "times their size", 200, "flat", held_batches),
     ("Memory of N idle loaders over 1.6 MiB", "MiB", 10, "linear", lambda n: idle_loaders(n, "RssAnon")),
@@ -134,6 +178,7 @@ CASES = [
 
 def measure_here(case, size, folder):
     os.chdir(folder)
+    os.environ["FASTSHARD_CACHE"] = ""
     return CASES[case][-1](size)
 
 
