@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+import torch
 from torch.utils.data import ConcatDataset, Subset
 
 import fastshard as fs
@@ -114,6 +115,27 @@ def nest(rng, leaves, depth):
     return Subset(dataset, indices), numbers[list(indices)]
 
 
+def in_memory(rng, shape, window, edits):
+    """As `rows`, but the arrays are views, which follow the function that it adds to `edits`."""
+    values, count = np.random.default_rng(rng.getrandbits(32)), rng.choice([9, 40])
+    arrays = {"x": values.integers(30000, size=(count, *shape), dtype="i2"), "y": values.permutation(count)}
+    source = {name: rng.choice([np.array, torch.tensor])(array) for name, array in arrays.items()}
+
+    def edit():
+        for name, given in source.items():
+            if torch.is_tensor(given):
+                rng.choice([given.share_memory_, lambda given=given: given.set_(given.clone()), given.size])()
+            given += 1
+            arrays[name] += 1
+
+    edits.append(edit)
+    views = [
+        np.moveaxis(np.lib.stride_tricks.sliding_window_view(each, window, 0), -1, 1) if window else each
+        for each in arrays.values()
+    ]
+    return lambda fields: fs.Dataset(source, fields, window=window), *views
+
+
 def numbers_of(dataset, leaves):
     """As the nesting is now."""
     if isinstance(dataset, Subset):
@@ -160,13 +182,21 @@ def test_any_nesting_gives_numpys_rows(tmp_path, seed):
     window = rng.choice([None, None, 2, 5])
     selections = [selection(rng, shape, window) for _ in range(rng.randint(1, 2))]
     fields = (*(field for field, _ in selections), fs.Field("y"))
-    leaves, expected = [], []
+    leaves, arrays, edits = [], [], []
     for number in range(rng.randint(1, 3)):
-        make, pictures, labels = rng.choice([rows, rows, patches])(rng, tmp_path / str(number), shape, window)
-        leaves.append((make(fields), len(expected) + np.arange(len(labels))))
-        expected += keys([*(apply(pictures) for _, apply in selections), labels])
-    dataset, numbers = nest(rng, leaves, 3)
-    stored, expected = expected, [expected[number] for number in numbers]
+        if kind := rng.choice([rows, rows, patches, None]):
+            make, pictures, labels = kind(rng, tmp_path / str(number), shape, window)
+        else:
+            make, pictures, labels = in_memory(rng, shape, window, edits)
+        leaves.append((make(fields), sum(len(each) for _, each in arrays) + np.arange(len(labels))))
+        arrays.append((pictures, labels))
+    dataset, _ = nest(rng, leaves, 3)
+
+    def held():
+        stored = [key for x, y in arrays for key in keys([*(apply(x) for _, apply in selections), y])]
+        return [stored[number] for number in numbers_of(dataset, leaves)]
+
+    expected = held()
 
     shuffle = rng.random() < 0.8
     options = {"batch_size": rng.choice([2, 7, 32]), "shuffle": shuffle, "seed": seed}
@@ -191,16 +221,16 @@ def test_any_nesting_gives_numpys_rows(tmp_path, seed):
     index = rng.randrange(len(dataset))
     assert keys([[part] for part in dataset[index]]) == [expected[index]]
 
-    if not list(holders(dataset)):
-        return
-    change(rng, dataset, leaves)
-    expected = [stored[number] for number in numbers_of(dataset, leaves)]
-    for loader in loaders:
-        loader.memory, loader.num_workers, loader.transform = (
-            2**30,
-            rng.randint(0, 2),
-            rng.choice([None, tuple]),
-        )
+    for edit in edits:
+        edit()
+    swapped = list(holders(dataset)) and rng.random() < 0.8
+    if swapped:
+        change(rng, dataset, leaves)
+    expected = held()
+    if (swapped and memory < 2**30) or rng.random() < 0.3:  # Otherwise they keep what they have read ahead.
+        for loader in loaders:
+            loader.memory, loader.num_workers = 2**30, rng.randint(0, 2)
+            loader.transform = rng.choice([None, tuple])
     if rng.random() < 0.3:
         wrapped = rng.choice([Holding, Threaded, Batching])(dataset)
         loaders = ranks(wrapped, world_size, **{**options, "num_workers": 0})

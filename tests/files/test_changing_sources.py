@@ -17,6 +17,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 import fastshard as fs
 from fastshard._system import holding
+from wrappers import Holding, Own, Threaded
 
 ROWS, WIDTH = 64, 8192  # Large enough for freed memory to go back to the kernel.
 
@@ -52,6 +53,10 @@ NESTINGS = {
     "alone": lambda data: data,
     "joined": lambda data: ConcatDataset([Subset(data, range(9)), Subset(data, range(9, ROWS))]),
     "mixed": lambda data: fs.Mix([fs.Weighted(data, np.ones(ROWS))]),
+    "wrapped": Holding,
+    "wrapped mix": lambda data: Holding(fs.Mix([data])),
+    "wrapped mix of a subset": lambda data: Holding(fs.Mix([Subset(data, range(ROWS))])),
+    "mix of a wrapper": lambda data: fs.Mix([Threaded(data)]),
 }
 
 
@@ -60,7 +65,7 @@ NESTINGS = {
 def test_a_tensor_may_move_while_batches_are_in_flight(move, nesting):
     tensor = numbered()
     data = NESTINGS[nesting](fs.Dataset(tensor))
-    loader = fs.DataLoader(data, 4, prefetch_factor=2)
+    loader = fs.DataLoader(data, 4, prefetch_factor=None if "wrap" in nesting else 2)
     assert data[3][0] == 3
     batches = iter(loader)
     first = next(batches)
@@ -69,8 +74,10 @@ def test_a_tensor_may_move_while_batches_are_in_flight(move, nesting):
     assert torch.cat([first, *batches]).equal(numbered())
     del litter
     tensor += 100
-    assert data[3][0] == 103
     assert whole(loader).equal(tensor)
+    tensor.set_(tensor.clone())[3] = -3
+    assert data[3][0] == -3
+    tensor[3] = 103
     assert pickle.loads(pickle.dumps(data))[3][0] == copy.deepcopy(data)[3][0] == 103
 
 
@@ -112,6 +119,27 @@ def test_without_torchs_help_a_tensor_moves_at_the_start(monkeypatch):
     data = fs.Dataset(tensor := numbered())
     tensor.share_memory_().neg_()
     assert whole(fs.DataLoader(data, 8)).equal(-numbered())
+    data = fs.Dataset((tensor := numbered()).numpy())  # Moving it would free the array's memory.
+    assert not tensor.is_shared()
+
+
+def test_lasting_spawned_workers_see_edits_to_a_shared_tensor():
+    tensor = torch.zeros(6).share_memory_()
+    data = Own({"shared": tensor[2:], "private": np.ones(4)})
+    loader = fs.DataLoader(data, 4, num_workers=1, multiprocessing_context="spawn", persistent_workers=True)
+    for epoch in range(2):
+        tensor.fill_(epoch)
+        (batch,) = loader
+        assert (batch["shared"] * batch["private"]).tolist() == [epoch] * 4
+
+
+def test_a_tensor_that_was_swapped_out_of_a_mix_is_free_to_change():
+    subset = Subset(fs.Dataset(tensor := torch.zeros(4)), range(4))
+    loader = fs.DataLoader(fs.Mix([subset]), 4)
+    assert not whole(loader).any()
+    subset.dataset = fs.Dataset(torch.ones(4))
+    tensor.resize_(9)
+    assert whole(loader).all()
 
 
 @pytest.mark.parametrize(
@@ -197,6 +225,23 @@ def test_avoid_follows_edits_in_memory(patches):
         assert not whole(fs.DataLoader(pickle.loads(pickle.dumps(data)), 4)).any()
         assert not whole(loaders[top]).any()
         assert not whole(loaders[0]).any()
+
+
+@pytest.mark.parametrize("wrap", [Holding, Threaded, lambda data: Holding(fs.Mix([data]))])
+def test_avoid_follows_edits_behind_a_wrapper(wrap):
+    halves(mask := np.zeros((1, 64, 64), "int8"), 0)
+    loader = fs.DataLoader(wrap(fs.Dataset(mask, patches=fs.Tiles(16, avoid=fs.Avoid(None, [1])))), 4)
+    for top in (0, 1, 0):
+        halves(mask, top)
+        assert not whole(loader).any()
+
+
+def test_stitch_places_tiles_where_an_edit_has_left_them():
+    halves(mask := np.zeros((1, 64, 64), "int8"), 0)
+    data = fs.Dataset(mask, patches=fs.Tiles(16, avoid=fs.Avoid(None, [1])))
+    halves(mask, 1)
+    ((_, scene),) = fs.stitch(torch.clone, data, 4)
+    assert np.array_equal(scene.isnan(), mask[0] == 1)
 
 
 def test_an_edit_that_changes_the_number_of_tiles_is_refused():

@@ -191,6 +191,14 @@ def test_torchs_workers_refuse_to_repeat_an_epoch_unless_told_to(make):
     )
 
 
+def test_the_advice_for_a_mix_of_other_datasets_works():
+    mix = fs.Mix([list(range(9))], length=4)
+    with pytest.raises(RuntimeError, match=r"set_epoch\(0\) once"):
+        list(torch.utils.data.DataLoader(mix, 4, num_workers=1))
+    (loader := fs.DataLoader(mix, 4)).set_epoch(0)
+    assert torch.equal(*loader, *loader)
+
+
 def test_a_fixed_dataset_is_alike_in_every_epoch_but_is_still_augmented():
     data = drawing(fixed=True)
     expected = samples([drawing()[range(6)]])

@@ -14,6 +14,7 @@ import torch
 import zarr
 
 import fastshard as fs
+from declaring import backwards, cube, save
 from fastshard._data.samples import Samples
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -52,13 +53,16 @@ def test_a_resume_with_other_fields_keeps_the_blocks(tmp_path, names, nest):
     assert rows_in(second) == rows_in(first)
 
 
-def test_an_iterable_dataset_refuses_other_blocks(tmp_path):
+@pytest.mark.parametrize(("nest", "steps"), [(lambda data: data, 1), (lambda data: fs.Mix([data]), None)])
+def test_an_iterable_dataset_refuses_other_blocks(tmp_path, nest, steps):
     first, second = (
-        fs.IterableDataset(variables(tmp_path / "a.h5", [name]), 16, shuffle=True, block_size=128, seed=0)
+        fs.IterableDataset(
+            nest(variables(tmp_path / "a.h5", [name])), 16, shuffle=True, block_size=128, seed=0
+        )
         for name in ("narrow", "wide")
     )
     with pytest.raises(ValueError, match="other fields were read"):
-        second.load_state_dict(state_after(first))
+        second.load_state_dict(state_after(first, steps))
 
 
 def write_zarr(folder, value, version=2, **options):
@@ -173,6 +177,38 @@ def test_a_state_says_when_the_data_reads_differently(monkeypatch):
             make(2).load_state_dict(plain)
     with pytest.warns(UserWarning, match="nothing in it is corrected"):
         make().load_state_dict(corrected)
+
+
+def test_another_field_with_corrections_of_its_own_changes_nothing(tmp_path):
+    values = np.arange(8 * 6.0).reshape(8, 2, 3)
+    arrays = {"a": cube(values), "b": backwards(cube(values), "y"), "c": backwards(cube(values), "x")}
+    source = {name: save(array, tmp_path / name) for name, array in arrays.items()}
+
+    def make(*fields, **options):
+        return fs.DataLoader(fs.Dataset(source, fields, **options), 2, True, seed=1)
+
+    a, b, c = map(fs.Field, "abc")
+    fewer, more = make(a, b, c), make(a, b, c, fs.Field("b", mean=1, std=2, nodata=5), fs.Index())
+    for first, second in (fewer, more), (more, fewer):
+        second.load_state_dict(state_after(first))
+    with pytest.warns(UserWarning, match="reads differently"):
+        make(a, b, c, as_stored="grid").load_state_dict(state_after(fewer))
+    with pytest.raises(ValueError, match="fields read other arrays"):
+        make(a, b).load_state_dict(state_after(fewer))
+
+
+def test_another_variable_with_corrections_of_its_own_changes_nothing(tmp_path):
+    values = np.arange(8 * 6.0).reshape(8, 2, 3)
+    both = cube(values, name="a").to_dataset().assign(b=cube(values).transpose("time", "x", "y"))
+    both.to_netcdf(tmp_path / "a.nc")
+    one, two = (
+        fs.DataLoader(fs.Dataset(tmp_path / "a.nc", list(map(fs.Field, names))), 2) for names in ("a", "ab")
+    )
+    assert two.dataset._samples.corrections
+    for first, second in (one, two), (two, one):
+        first.set_epoch(0)
+        second.load_state_dict(state_after(first))
+    assert np.array_equal(torch.cat([batch[0] for batch in one]), values[4:])
 
 
 def pinned(folder):

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from .._base import arguments as check
 from .._base.assignment import refuse_idle_assignment
 from .._files.sources import PathLike, Source
+from . import edits
+from .following import Following
 from .frozen import note_frozen
 from .holders import Numbered
 from .patches import Patches, Tiles
@@ -38,7 +40,7 @@ def is_index_list(index: Any) -> bool:
     return isinstance(index, (list, range)) or getattr(index, "ndim", 0) == 1
 
 
-class Dataset(Numbered):
+class Dataset(Numbered, Following):
     """What is stored, and how a row becomes a sample. It has no randomness, and pickles as paths.
 
     Args:
@@ -114,8 +116,10 @@ class Dataset(Numbered):
                 )
 
     def __getstate__(self) -> dict[str, Any]:
-        others = {name: value for name, value in vars(self).items() if name != "_samples"}
-        return {**others, "_pickled_samples": self._samples.__getstate__()}
+        others = {
+            name: value for name, value in vars(self).items() if name not in ("_samples", "_followed_in")
+        }
+        return {**others, "_pickled_samples": edits.after_edits(self._samples).__getstate__()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -140,10 +144,13 @@ class Dataset(Numbered):
         samples.__setstate__(vars(self)["_pickled_samples"])
         return samples
 
-    def _current_samples(self) -> Samples:
-        if self._samples.source.memory:
-            self._samples = self._samples.where_memory_is()
-        return self._samples
+    def _follow_moves(self) -> None:
+        if self._samples.tensors:
+            self._samples = edits.after_moves(self._samples)
+
+    def _follow_edits(self) -> None:
+        self._samples = edits.after_edits(self._samples)
+        edits.refuse_edited_files(self._samples)
 
     @property
     def files(self) -> list[str] | dict[str, list[str]]:
@@ -172,14 +179,15 @@ class Dataset(Numbered):
 
     def __getitem__(self, index: int | Sequence[int]) -> Any:
         """A sample, or for a list of indices those samples stacked, as in NumPy."""
-        samples, several = self._current_samples(), is_index_list(index)
+        self._follow()
+        samples, several = self._samples, is_index_list(index)
         given = check.plain(index) if several else [index]
         indices = [check.integer(each, "A dataset's index") for each in given]
         visit = find_visit(self, len(samples), indices, index) if samples.follows_visit else None
         if samples.drawn and (visit is None or visit.during is None):
             count, what = 0 if visit else len(indices), f"dataset[i] gives the same {samples.drawn}"
             note_frozen(self, count, len(samples), what, "give the Dataset fixed=True")
-        arrays = samples.read(indices) if visit is None else visit.read(samples._assembler, samples, indices)
+        arrays = samples.read(indices) if visit is None else visit.read(samples.assembler, samples, indices)
         samples.warn_if_staging_failed()
         arrays = arrays if several else [array[0, ...] for array in arrays]
         return nest(samples.structure, to_tensors(arrays, samples.types))

@@ -15,30 +15,20 @@ from numpy.typing import NDArray
 from .. import _native
 from .._base import arguments as check
 from .._base.assignment import refuse_idle_assignment
-from .dataset import Dataset, is_index_list, to_tensors
+from .dataset import is_index_list, to_tensors
 from .frozen import note_frozen
 from .holders import starts_of
-from .native_data import Composite, NativeData, within
-from .samples import Samples, native_augment
+from .native_data import Composite, NativeData, parts_within, within
+from .samples import native_augment
 from .splits import refuse_random_split
 from .structure import nest
 from .visits import Scope, Visit, find_visit
 
 _PICKLE_VERSION = 1
 _NOT_PICKLED = (
-    "_shares",
-    "_data",
-    "_is_settled",
-    "_reader",
-    "_fetched",
-    "_neighbours",
-    "_frozen",
-    "_in_memory",
+    *("_shares", "_data", "_is_settled", "_reader", "_fetched", "_neighbours", "_frozen"),
+    *("_in_memory", "_followed_in"),
 )
-
-
-def parts_within(dataset: Any) -> list[Samples]:
-    return [each._samples for each in within(dataset) if isinstance(each, Dataset)]
 
 
 def _stacked(samples: list[Any]) -> Any:
@@ -94,7 +84,7 @@ class Drawn(Composite):
         if (visit is None or visit.during is None) and self._frozen:
             what = f"Indexing a {type(self).__name__} gives the same samples and draws"
             count = 0 if visit else len(places)  # The outermost mix counts.
-            note_frozen(self, count, self._length, what, "give each Dataset in it fixed=True")
+            note_frozen(self, count, self._length, what, self._frozen)
         visit = visit or Visit()
         reader = self._reader_for(visit, afresh=not places)
         if reader.data is None:
@@ -136,18 +126,19 @@ class Drawn(Composite):
         return place % self._length
 
     @cached_property
-    def _frozen(self) -> bool:
-        """Whether repeating one epoch loses something, against the user's word."""
+    def _frozen(self) -> str | None:
+        """If repeating one epoch loses something against the user's word, how to give that word."""
         parts = parts_within(self)
-        if parts and all(part.fixed or getattr(part.patches, "fixed", False) for part in parts):
-            return any(part.drawn for part in parts)
+        is_told = parts and all(part.fixed or getattr(part.patches, "fixed", False) for part in parts)
         partial = any(isinstance(each, Drawn) and each._leaves_samples_out() for each in within(self))
-        return partial or any(part.drawn for part in parts)
+        if not (any(part.drawn for part in parts) or (partial and not is_told)):
+            return None
+        return "give each Dataset in it fixed=True" if parts else "call that loader's set_epoch(0) once"
 
     def _reader_for(self, visit: Visit, *, afresh: bool) -> _Reader:
         """A Subset within may change between passes, and outside a loader at any time. Asking it for each
         sample is then cheaper than the core's view of it."""
-        self._follow_memory()
+        self._follow()
         settled, during = self._is_settled, visit.during
         if not settled and during is None:
             during = object() if afresh else [len(member) for member in self._members()]

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from .. import _native
 from .._base import arguments as check
-from .drawn import Drawn, parts_within
-from .native_data import NativeData, find_native, read_together, within
+from .drawn import Drawn
+from .native_data import NativeData, find_native, parts_within, read_together, within
 from .samples import Samples
 from .structure import nest
 from .weights import describe, to_shares

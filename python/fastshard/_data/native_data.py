@@ -14,6 +14,7 @@ from torch.utils.data import ConcatDataset, Subset
 from .. import _native
 from .._files import reading
 from .dataset import Dataset
+from .following import Following
 from .holders import Numbered, starts_of
 from .samples import Samples
 
@@ -35,7 +36,7 @@ class NativeData:
         return self.parts == other.parts and len(self.view) == len(other.view) and self.shape == other.shape
 
 
-class Composite(Numbered):
+class Composite(Numbered, Following):
     """One of our datasets that is made of others, and has the core's view of them built."""
 
     def _members(self) -> list[Any]:
@@ -53,15 +54,22 @@ class Composite(Numbered):
 
     @cached_property
     def _in_memory(self) -> list[tuple[Dataset, Samples]]:
-        datasets = (each for each in within(self) if isinstance(each, Dataset))
-        return [(each, each._current_samples()) for each in datasets if each._samples.source.memory]
+        """Those within that a move or an edit may open anew, with the samples that `_data` has of them."""
+        found = ((each, each._samples) for each in (_opened_within(self) if self._is_settled else ()))
+        return [(each, part) for each, part in found if part.tensors or (part.source.memory and part.patches)]
 
-    def _follow_memory(self) -> None:
-        """Call it before using `_data`, which reads tensors where they were."""
-        if any(each._current_samples() is not samples for each, samples in self._in_memory):
-            for built in ("_in_memory", "_data", "_reader"):
+    def _follow_moves(self) -> None:
+        """Call it before using `_data`."""
+        for each, _ in self._in_memory:
+            each._follow_moves()
+        if any(each._samples is not samples for each, samples in self._in_memory):
+            for built in ("_data", "_reader"):
                 vars(self).pop(built, None)
-            self._follow_memory()
+            self._in_memory = [(each, each._samples) for each, _ in self._in_memory]
+
+    def _follow_edits(self) -> None:
+        follow_edits(self)
+        self._follow_moves()
 
     @cached_property
     def _is_settled(self) -> bool:
@@ -112,13 +120,28 @@ def within(dataset: Any) -> Iterator[Any]:
         yield from within(member)
 
 
+def _opened_within(dataset: Any) -> list[Dataset]:
+    """A subclass may put off its opening until it is first read."""
+    return [each for each in within(dataset) if isinstance(each, Dataset) and hasattr(each, "_samples")]
+
+
+def parts_within(dataset: Any) -> list[Samples]:
+    return [each._samples for each in _opened_within(dataset)]
+
+
+def follow_edits(dataset: Any) -> None:
+    """Call it before a pass. Datasets that other code hides see to it when they are first read."""
+    for each in {id(each): each for each in _opened_within(dataset)}.values():
+        each._follow_edits()
+
+
 def read_together(parts: list[Samples]) -> dict[Samples, Samples]:
     """Copies that use pread, of those that chose to be mapped and are together too large for that."""
     mapped = [part for part in dict.fromkeys(parts) if part.io == "auto" and part.native.io() == "mmap"]
     files, size = sum(len(part.paths) for part in mapped), sum(part.shards.bytes for part in mapped)
     if reading.choose_io("auto", network=False, files=files, size=size) == "mmap":
         return {}
-    _reading_copies.update({part: part.with_pread() for part in mapped if part not in _reading_copies})
+    _reading_copies.update({part: part.variant(io="pread") for part in mapped if part not in _reading_copies})
     return {part: _reading_copies[part] for part in mapped}
 
 
@@ -152,10 +175,11 @@ def _as_counted(concat: ConcatDataset[Any], members: list[NativeData]) -> list[_
 
 def find_native(dataset: Any, substitutes: Mapping[Samples, Samples] | None = None) -> NativeData | None:
     if _is_plain(dataset, Dataset):
-        samples = (substitutes or {}).get(dataset._current_samples(), dataset._samples)
+        dataset._follow_moves()
+        samples = (substitutes or {}).get(dataset._samples, dataset._samples)
         return NativeData(samples.view, [samples])
     if _is_plain_composite(dataset):
-        dataset._follow_memory()
+        dataset._follow_moves()
         kept = dataset._is_settled and substitutes is None
         data: NativeData | None = dataset._data if kept else dataset._native_data(substitutes)
         return data

@@ -6,7 +6,6 @@ what the datasets in between would add in the core's view of them. So it draws a
 
 from __future__ import annotations
 
-import itertools
 import os
 import sys
 import threading
@@ -29,7 +28,6 @@ from .samples import Samples
 _Result = TypeVar("_Result")
 _TORCH_FETCHERS = "torch.utils.data._utils.fetch"
 _MOST_LAPS = 4  # Of an iterable dataset in one pass. A wrapper may well read each sample a few times.
-_passes = itertools.count()
 
 
 class Visit(NamedTuple):
@@ -46,7 +44,7 @@ class Visit(NamedTuple):
 
     @staticmethod
     def of_pass(seed: int, epoch: int, drawing: Drawing) -> Visit:
-        return Visit(seed, epoch, drawing, epoch, during=next(_passes))
+        return Visit(seed, epoch, drawing, epoch, during=os.urandom(8))
 
     def read(self, reader: _native.Assembler, part: Samples, indices: Sequence[int]) -> list[NDArray[Any]]:
         arrays = reader.read(indices, self.seed, self.epoch, self.lap, self.first_number, self.numbers)
@@ -166,6 +164,14 @@ _APART = Scope(Visit())
 def stand_apart() -> None:
     """Says that this thread helps no loader's call."""
     _current.set(_APART)
+
+
+def current_pass() -> object:
+    """The `during` of the loader's call that this thread is in or may be helping. None outside a loader."""
+    scope = _current.get()
+    if scope is None and _lent and threading.current_thread() is not threading.main_thread():
+        scope = next(iter(_lent.copy().values()), None)
+    return scope and scope.current_visit().during
 
 
 def _leave_scopes() -> None:

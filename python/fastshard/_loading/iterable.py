@@ -12,11 +12,10 @@ import torch.utils.data
 
 from .._base import arguments as check
 from .._base.assignment import refuse_idle_assignment
-from .._data.changes import follow_changes
 from .._data.dataset import to_tensors
 from .._data.fields import Augment, to_augment
 from .._data.mixes import describe_weights
-from .._data.native_data import NativeData, find_native
+from .._data.native_data import NativeData, find_native, follow_edits
 from .._data.splits import refuse_split
 from .._data.structure import nest
 from .._files.reading import default_memory
@@ -176,7 +175,7 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
             self._running = None
 
     def _begin(self) -> tuple[Order, Placement, WorkerPosition]:
-        follow_changes(self.dataset)
+        follow_edits(self.dataset)
         order, placement = self._placed_order(settle_seed=True)
         position, loaded, self._loaded = self._start_of(0, placement), self._still_loaded(), None
         if loaded is not None and loaded.steps:

@@ -202,6 +202,8 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
     def check_ranks(self) -> None:
         """Raises on every rank if any differs in files, seed, epoch or steps. All ranks must call it."""
         order, identity = self._cursor.order, asdict(self._cursor.identity())
+        for name in ("fields", "corrections", "quoted"):  # Ranks may read other fields.
+            del identity[name]
         facts = {"files": identity.pop("data"), **identity, "epoch": self.epoch, "steps": len(self)}
         if order.own:
             position = [list(progress) for progress in self._cursor.position().history]

@@ -67,7 +67,7 @@ def build_loader(
         extra_batches=int(settings.device is not None),
         timeout=settings.timeout,
         meter=meter,
-        drawing=None if order.own else order.drawing(placement).native(),
+        drawing=order.drawing(placement).native() if data.view.changes_with_epoch else None,
     )
     if order.shuffle or not order.own:
         _warn_of_repeated_decoding(loader.decoding(), blocks=bool(order.block_size))
@@ -92,15 +92,7 @@ class NativeLoader:
 
     @staticmethod
     def key_for(data: NativeData, order: Order, placement: Placement, settings: Settings) -> object:
-        return (
-            data.fingerprint,
-            data.parts,
-            placement,
-            order.seed(placement),
-            order.together(),
-            order.imitated,
-            settings,
-        )
+        return data.fingerprint, placement, order.seed(placement), order.together(), order.imitated, settings
 
     def start(self, current: Pass) -> TensorStream:
         if self.closed:

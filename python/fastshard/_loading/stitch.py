@@ -54,6 +54,7 @@ def stitch(
         if not (given is None or (isinstance(given, (int, str)) and given in (False, "exact"))):
             raise ValueError(f"stitch needs every tile once, in order and unturned, so leave out {name}.")
     placement = find_placement(loader_options.pop("rank", None), loader_options.pop("world_size", None))
+    dataset._follow_edits()  # Avoid's tiles may lie elsewhere now.
     places = _native.tile_places(dataset._samples.native)
     rows = _rows_of_rank(places[:, 0], placement.rank, placement.world_size)
     if not len(rows):

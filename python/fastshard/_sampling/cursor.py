@@ -10,9 +10,8 @@ import torch
 import torch.utils.data
 
 from .._base import arguments as check
-from .._data.changes import follow_changes
 from .._data.mixes import describe_weights
-from .._data.native_data import find_native
+from .._data.native_data import find_native, follow_edits
 from . import state as states
 from .identity import with_content
 from .order import Order
@@ -153,7 +152,7 @@ class Cursor:
         Our own order draws none in mid-epoch, where the unbroken run did not. A given sampler starts again.
         If the RNG has been put back to where an earlier pass found it, that pass's order comes again.
         """
-        follow_changes(self.order.dataset)
+        follow_edits(self.order.dataset)
         self.settle_seed()
         drawn, self._drawn_early = self._drawn_early, None
         resumed, order = self._resumed(), self.order

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from .._data import content
-from .._data.changes import parts_of
+from .._data.fields import names_read
+from .._data.native_data import parts_within
 from .order import Order
 from .state import Identity
 
@@ -13,7 +14,7 @@ _QUOTED = 3
 
 
 def with_content(identity: Identity, order: Order) -> Identity:
-    parts = parts_of(order.dataset)
+    parts = parts_within(order.dataset)
     record = content.record_of((part.source for part in parts), in_memory=True) if identity.data else {}
     corrections = list(dict.fromkeys(each for part in parts for each in part.corrections))
     return replace(
@@ -21,5 +22,6 @@ def with_content(identity: Identity, order: Order) -> Identity:
         content=record or None,
         together=order.together(),
         corrections=content.short_digest(sorted(corrections)) if corrections else None,
+        fields=content.short_digest([list(map(names_read, part.fields)) for part in parts]),
         quoted=tuple(corrections[:_QUOTED]),
     )

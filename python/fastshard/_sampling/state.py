@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from .._base import arguments as check
 from .._data.content import Record, differing
@@ -13,6 +13,7 @@ from .._data.content import Record, differing
 VERSION = 3
 TAILS = ("exact", "drop", "pad")
 _MAX_HISTORY = 1024
+_Value = TypeVar("_Value")
 _SINCE_VERSION_3 = ("content", "together", "corrections")
 
 
@@ -39,7 +40,8 @@ class Identity:
     content: Record | None = None
     together: tuple[int, int] | None = None  # As Order.together gives it, under block shuffle.
     corrections: str | None = None  # A digest of those that its datasets have.
-    quoted: tuple[str, ...] = ()  # The first few of them. They are not saved.
+    fields: str | None = None  # A digest of the arrays that each field reads.
+    quoted: tuple[str, ...] = ()  # The first few corrections. They are not saved.
 
 
 class Snapshot(NamedTuple):
@@ -97,14 +99,15 @@ def to_dict(identity: Identity, position: Position) -> dict[str, Any]:
     }
     del state["quoted"]
     state["together"] = identity.together and list(identity.together)
-    for key in ("weights", *_SINCE_VERSION_3):
+    latest = any(state[key] for key in _SINCE_VERSION_3)
+    state["fields"] = identity.fields if latest else None
+    for key in ("weights", "fields", *_SINCE_VERSION_3):
         if state[key] is None:
             del state[key]
     streaming: Any = position.streaming
     if streaming is not None:
         snapshots = [[each.pickled and pickle.loads(each.pickled), *each[1:]] for each in streaming.snapshots]
         streaming = {**vars(streaming), "snapshots": snapshots}
-    latest = any(key in state for key in _SINCE_VERSION_3)
     if latest or streaming is not None or position.order_epoch is not None:
         state.update(version=3 if latest else 2, order_epoch=position.order_epoch, streaming=streaming)
     return state
@@ -126,6 +129,14 @@ def _streaming_from(entry: Any) -> Streaming:
     last = entry["last_worker"]
     last = None if last is None else check.integer(last, "last_worker", 0, copies - 1)
     return Streaming(check.integer(entry["rank"], "rank", 0), workers, snapshots, last)
+
+
+def _optional(state: Mapping[str, Any], key: str, convert: Callable[[Any], _Value]) -> _Value | None:
+    return None if state.get(key) is None else convert(state[key])
+
+
+def _record_from(entry: Any) -> Record:
+    return {str(key): str(digest) for key, digest in dict(entry).items()}
 
 
 def _together_from(entry: Any) -> tuple[int, int]:
@@ -152,12 +163,11 @@ def from_dict(state: Any) -> tuple[Identity, Position]:
             check.flag(state["shuffle"], "shuffle"),
             None if state["block_size"] is None else check.integer(state["block_size"], "block_size", 1),
             check.flag(state["own_order"], "own_order"),
-            None if state.get("weights") is None else str(state["weights"]),
-            None
-            if state.get("content") is None
-            else {str(k): str(v) for k, v in dict(state["content"]).items()},
-            None if state.get("together") is None else _together_from(state["together"]),
-            None if state.get("corrections") is None else str(state["corrections"]),
+            _optional(state, "weights", str),
+            _optional(state, "content", _record_from),
+            _optional(state, "together", _together_from),
+            _optional(state, "corrections", str),
+            _optional(state, "fields", str),
         )
         history = tuple(
             Progress(
@@ -193,7 +203,8 @@ def _differences(saved: Identity, ours: Identity, names: list[str]) -> list[str]
 
 
 def _change_of_reading(saved: Identity, ours: Identity) -> str:
-    if saved.corrections == ours.corrections:
+    """Other fields bring corrections of their own, so those are compared only between the same."""
+    if saved.corrections == ours.corrections or saved.fields not in (None, ours.fields):
         return ""
     now = "; ".join(each.rstrip(".") for each in ours.quoted) or "nothing in it is corrected"
     return (
@@ -219,8 +230,11 @@ def compare(
         )
     of_data = _differences(saved, ours, ["samples"] + ["data"] * bool(saved.data and ours.data) + ["weights"])
     of_order = _differences(saved, ours, ["shuffle", "block_size", "own_order"] + ["seed"] * seed_given)
-    if saved.together and ours.together and saved.together != ours.together and begun:
+    carries_on = begun or (saved.weights and not of_data)  # A mix's rounds go on from epoch to epoch.
+    if saved.together and ours.together and saved.together != ours.together and carries_on:
         of_order.append("its blocks followed other chunks or scenes, so other fields were read")
+    if saved.data != ours.data and of_data and saved.fields not in (None, ours.fields):
+        of_data.append("the fields read other arrays, which may lie in other files")
     data_may_change = data_may_change or not (begun or of_data)
     if not of_data and (entries := differing(saved.content, ours.content, packing=not reading)):
         of_data = [f"the {entry} differs" for entry in entries[:3]]

@@ -22,7 +22,8 @@ _libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
 class _Mapping:
     def __init__(self, address: int, size: int) -> None:
         self.__array_interface__ = {"data": (address, True), "shape": (size,), "typestr": "|u1", "version": 3}
-        weakref.finalize(self, _libc.munmap, address, size).atexit = False  # Threads may outlast the exit.
+        unmapping: Any = weakref.finalize(self, _libc.munmap, address, size)
+        unmapping.atexit = False  # Threads may outlast the exit.
 
 
 def mapped_again(address: int, size: int) -> NDArray[np.uint8] | None:
@@ -50,14 +51,16 @@ def _storage_functions(library: str) -> tuple[Any, Any] | None:
     return share, wrap
 
 
-def co_owner(storage: Any) -> Any:
+def co_owner(storage: Any, *, may_move: bool) -> Any:
     """A torch storage that keeps this one's present memory, when this one is resized or shared.
 
-    A reference to the storage itself does not, and Python has no call for it: hence c10's own. A torch that
-    lacks those moves the storage to shared memory now, where it then stays.
+    A reference to the storage itself does not, and Python has no call for it: hence c10's own. Under a torch
+    that lacks those, a storage that `may_move` goes to shared memory now, where it then stays.
     """
     functions = _storage_functions(sys.modules["torch"]._C.__file__)
-    if functions is None or storage.is_shared():  # A shared one is known by its deleter, which must remain.
-        return storage.share_memory_()
+    if storage.is_shared():  # It is known by its deleter, which must remain.
+        return storage
+    if functions is None:
+        return storage.share_memory_() if may_move else storage
     share, wrap = functions
     return wrap(ctypes.byref(share(ctypes.byref(_Storage(storage._cdata)))))

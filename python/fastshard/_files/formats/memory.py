@@ -7,6 +7,7 @@ import mmap
 import sys
 import weakref
 import zlib
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ _PROBES = 16
 _PROBE_BYTES = 4096
 
 
-class Held(np.ndarray):  # type: ignore[type-arg]
+class Held(np.ndarray):
     """A view whose memory stays, whatever becomes of the array or tensor that it was made from."""
 
     origin: Any = None
@@ -29,9 +30,18 @@ class Held(np.ndarray):  # type: ignore[type-arg]
     form: tuple[Any, ...]  # The origin's then.
     owner: Any = None  # What the origin's memory belongs to.
     claim: object = None
+    is_shared = False  # Whether it is a tensor that other processes can open.
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.view(np.ndarray).__reduce_ex__(protocol)
+
+
+def _for_another_process(held: Held) -> Any:
+    """A shared tensor stays shared, as under torch, so that lasting workers see its edits."""
+    return (_hold, (held.origin.detach(), held.argument)) if held.is_shared else held.__reduce_ex__(4)
+
+
+ForkingPickler.register(Held, _for_another_process)
 
 
 def is_array(source: Any) -> bool:
@@ -75,7 +85,7 @@ def _hold_array(array: NDArray[Any], argument: str) -> Held:
     if isinstance(owner, np.ndarray):
         held.claim = weakref.ref(owner)  # NumPy then refuses to resize it, even with refcheck=False.
     elif _is_tensor(owner):
-        held.claim = co_owner(owner.untyped_storage())
+        held.claim = co_owner(owner.untyped_storage(), may_move=False)
     elif isinstance(owner, mmap.mmap) and (again := _at_another_address(array, owner)) is not None:
         held = again
     else:
@@ -105,6 +115,7 @@ def _hold_tensor(tensor: Any, argument: str) -> Held:
     if tensor.is_conj() or tensor.is_neg():
         tensor = tensor.detach().resolve_conj().resolve_neg()
     is_bfloat16 = tensor.dtype == torch.bfloat16
+    is_shared = False
     twin = torch.empty(0, dtype=torch.int16 if is_bfloat16 else tensor.dtype, device="cpu")
     if not tensor.numel():
         values = twin.new_empty(tensor.shape).numpy()
@@ -113,12 +124,12 @@ def _hold_tensor(tensor: Any, argument: str) -> Held:
         last = first + sum((extent - 1) * stride for extent, stride in zip(tensor.shape, strides))
         if last * tensor.element_size() >= storage.nbytes():
             raise ValueError(f"{argument} is a tensor whose storage was freed or shrunk. Restore it first.")
-        values = twin.set_(co_owner(storage), first, tensor.shape, strides).numpy()
+        values = twin.set_(co_owner(storage, may_move=True), first, tensor.shape, strides).numpy()
         if storage.is_shared() and (again := mapped_again(storage.data_ptr(), storage.nbytes())) is not None:
-            values = np.ndarray(
-                values.shape, values.dtype, again.data, first * values.itemsize, values.strides
-            )
+            offset, is_shared = first * values.itemsize, getattr(storage, "filename", None) is None
+            values = np.ndarray(values.shape, values.dtype, again.data, offset, values.strides)
     held: Held = (values.view(BFLOAT16) if is_bfloat16 else values).view(Held)
+    held.is_shared = is_shared
     return held
 
 
@@ -134,6 +145,10 @@ def _require_open(owner: Any, argument: str) -> None:
         raise ValueError(f"The mapping of {argument} was closed. Keep it open, or give the Dataset its path.")
 
 
+def may_move(array: NDArray[Any]) -> bool:
+    return isinstance(array, Held) and _is_tensor(array.origin)
+
+
 def current(array: NDArray[Any]) -> NDArray[Any]:
     """The view itself, or a new one if its origin has moved to other memory."""
     if not isinstance(array, Held) or array.origin is None:
@@ -147,6 +162,8 @@ def current(array: NDArray[Any]) -> NDArray[Any]:
             f"{array.argument} was {then[1]} {list(then[0])} when the Dataset was made, and is {now[1]} "
             f"{list(now[0])} now. Make the Dataset again."
         )
+    if not may_move(array):
+        raise ValueError(f"The strides of {array.argument} were changed. Make the Dataset again.")
     return _hold(array.origin, array.argument)
 
 

@@ -1,0 +1,83 @@
+"""All that decides a dataset's samples, as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from .. import _native
+from .._files import reading
+from .._files.opened import OpenedSource
+from .._system import resources
+from .content import Record
+from .fields import AnyField, Field, Info, names_read
+from .patches import Patches, Tiles
+from .ranges import Range
+
+
+@dataclass(eq=False, repr=False)
+class Definition:
+    source: OpenedSource
+    fields: list[AnyField]
+    structure: Any
+    layouts: dict[str, str]
+    window: int
+    stride: int
+    patches: Tiles | Patches | None
+    fixed: bool
+    io: str
+    given_stage: str | None
+    # The places of the fields that give NaN for all that is missing, and of those that give float64.
+    counted: Collection[int] = ()
+    widened: Collection[int] = ()
+    # What the first opening found. Any later one must find the same.
+    length: int = 0
+    fingerprint: int | None = None
+    content: Record | None = None
+
+    @property
+    def files(self) -> dict[str | None, list[str]]:
+        return self.source.files
+
+    @property
+    def paths(self) -> list[str]:
+        return self.source.paths
+
+    @property
+    def file_system(self) -> resources.FileSystem:
+        return self.source.file_system
+
+    @property
+    def shards(self) -> _native.ShardSet:
+        return self.source.shards
+
+    @property
+    def corrections(self) -> tuple[str, ...]:
+        return self.source.corrections
+
+    @cached_property
+    def stage(self) -> str | None:
+        return reading.scratch_folder() if self.given_stage == "auto" else self.given_stage
+
+    @cached_property
+    def drawn(self) -> str | None:
+        """What a loader draws anew in each epoch, even without augmentation."""
+        if self.fixed:
+            return None
+        if isinstance(self.patches, Patches) and not self.patches.fixed:
+            return "patch"
+        steps = (field.steps for field in self.fields if isinstance(field, Field))
+        if any(isinstance(each, Range) and each.low < each.high for each in steps):
+            return "step"
+        return "Info('seed')" if Info("seed") in self.fields else None
+
+    @cached_property
+    def follows_visit(self) -> bool:
+        """Whether a sample depends on more than its index."""
+        return self.drawn is not None or Info("source") in self.fields
+
+    def arrays_read(self) -> list[str]:
+        names = dict.fromkeys(name for field in self.fields for name in names_read(field))
+        return list(dict.fromkeys(self.shards.find(name, "Field")["name"] for name in names))
