@@ -164,3 +164,24 @@ def test_a_file_that_is_named_twice(capsys):
     ]
     fs.Dataset({"x": "runs/run3", "again": "runs/run3"})
     fs.Dataset({"image": ["runs/run3/a.npy", "runs/run3/b.npy"], "shared mask": ["soft/c.npy", "hard/c.npy"]})
+
+
+@pytest.mark.parametrize(
+    ("images", "masks", "others"),
+    [
+        (["20190101-20191231", "20200101-20201231"], ["2019", "2020"], ["2019", "2021"]),
+        (["2020-01-31", "2020-02-01"], ["20200131", "20200201"], ["20200131", "20200202"]),
+        (["2020/01/a", "2021/02/b"], ["a_202001", "b_202102"], ["a_202001", "c_202102"]),
+        (
+            ["20200101_20200113", "20200201_20200213"],
+            ["2020-01-01_2020-01-13", "2020-02-01_2020-02-13"],
+            ["2020-01-01_2020-01-13", "2020-02-01_2020-02-25"],
+        ),
+    ],
+)
+def test_dates_are_one_however_they_are_written(images, masks, others):
+    files = {"image": put("x/{}", images), "mask": put("y/{}", masks)}
+    assert fs.Dataset(BOTH).files == {key: list(map(os.path.abspath, own)) for key, own in files.items()}
+    put("z/{}", others)
+    with pytest.raises(fs.FormatError, match="do not go together"):
+        fs.Dataset({"image": "x/**", "mask": "z/**"})

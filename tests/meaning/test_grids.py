@@ -259,3 +259,60 @@ def test_a_scalar_serves_its_file():
 def test_as_stored_is_checked():
     with pytest.raises(ValueError, match=r"as_stored.*'dims', 'grid'.*got 'grids'"):
         fs.Dataset(VALUES, as_stored="grids")
+
+
+def on_named_levels(stem, name, levels, units):
+    """Each value is its pressure in hPa."""
+    values = np.broadcast_to(np.reshape(levels, (1, -1, 1, 1)), (2, len(levels), 3, 3))
+    places = {name: (name, np.multiply(levels, 100 if units == "Pa" else 1), {"units": units})}
+    return save(xr.DataArray(values, places, ("time", name, "y", "x"), "v"), stem)
+
+
+@pytest.mark.parametrize(("name", "units"), [("pressure_level", "hPa"), ("plev", "Pa"), ("p", "Pa")])
+def test_levels_are_matched_under_other_names_and_units(name, units):
+    first = on_named_levels("first", "level", [300, 500, 850], "millibars")
+    second = on_named_levels("second", name, [850, 500, 300], units)
+    for found in (everything(fs.Dataset([first, second]))["v"], pair(first, second)["mask"]):
+        assert found[-1, :, 0, 0].tolist() == [300, 500, 850]
+    files = [first, on_named_levels("other", name, [300, 500, 700], units)]
+    with pytest.raises(fs.FormatError, match=r"first.nc.*other.nc.*along 'level'.*as_stored='grid'"):
+        fs.Dataset(files)
+    assert len(fs.Dataset(files, as_stored="grid")) == 4
+
+
+@pytest.mark.parametrize("kind", ["netcdf4", "zarr3"])
+def test_the_variables_of_one_file_may_be_staggered(kind):
+    def saved(stem, left):
+        wind = cube(VALUES, left=left).rename(x="xq")
+        wind.xq.attrs["axis"] = "X"
+        both = xr.Dataset({"t": cube(VALUES), "u": wind})
+        both.to_netcdf(f"{stem}.nc") if kind == "netcdf4" else both.to_zarr(
+            f"{stem}.zarr", consolidated=False
+        )
+        return f"{stem}.*"
+
+    assert_array_equal(everything(fs.Dataset(saved("near", 500_005)))["u"], VALUES)
+    with pytest.raises(fs.FormatError, match="grids differ"):
+        fs.Dataset(saved("far", 500_010))
+
+
+def test_rows_along_a_map_cover_the_same_ground():
+    with pytest.raises(fs.FormatError, match="coordinates along 'y'"):
+        pair(save(cube(VALUES)[0], "a"), save(cube(VALUES, top=4_000_030)[0], "b"))
+
+
+def test_files_that_are_turned_into_other_shapes_say_so():
+    volume = np.zeros((4, 5, 6), "i2")
+    files = [save_nifti("axial.nii", volume), save_nifti("sagittal.nii", volume, np.eye(4)[[2, 0, 1, 3]])]
+    with pytest.raises(
+        fs.FormatError, match=r"axial.*sagittal.*\(4, 5, 6\) and \(6, 4, 5\).*as_stored='grid'"
+    ):
+        fs.Dataset(files)
+    assert len(fs.Dataset(files, as_stored="grid")) == 2
+    assert fs.Dataset(files, patches=fs.Tiles((4, 4, 4))).scenes == [(4, 5, 6), (6, 4, 5)]
+
+
+def test_a_mask_that_was_saved_without_its_affine_is_pointed_out():
+    volume = np.zeros((4, 5, 6), "i2")
+    with pytest.raises(fs.FormatError, match="One is the identity"):
+        pair(save_nifti("scan.nii", volume, np.diag([2, 2, 2, 1])), save_nifti("mask.nii", volume))

@@ -29,7 +29,9 @@ def dated(dates):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_window_over_a_gap_is_refused(kind):
     path = save(hourly(GAPPED), "a", kind)
-    with pytest.raises(fs.FormatError, match=r"a\.\w+.*gap.*from 18 hours since.* to 42.*as_stored='time'"):
+    with pytest.raises(
+        fs.FormatError, match=r"a\.\w+.*gap.*from 2020-01-01 18:00:00 to 2020-01-02 18:.*as_stored='time'"
+    ):
         fs.Dataset(path, window=2)
     assert len(fs.Dataset(path, window=2, as_stored="time")) == 7
     assert len(fs.Dataset(path)) == len(fs.Dataset(path, window=1)) == 8
@@ -78,6 +80,7 @@ def test_calendars_and_irregular_series_have_no_gaps(dates):
         pd.date_range("2019-03", periods=30, freq="MS").delete(7),
         pd.date_range("2020-01-01", periods=20).delete(8),
         pd.date_range("2020-01-06", periods=5).delete(3),
+        pd.date_range("2020-01-01", periods=9, freq="h").insert(4, pd.Timestamp("2020-01-01 04:00")),
         pd.date_range("2020-01-01", periods=5, freq="h").append(
             pd.date_range("2020-01-01", periods=5, freq="h")
         ),
@@ -121,7 +124,7 @@ def test_paired_arrays_have_the_same_times():
     assert_array_equal(found["a"], found["b"])
     for number, other in enumerate([hourly(hours + 24), hourly([*hours[:-1], 43])]):
         source = {"a": whole, "b": save(other, f"late{number}")}
-        with pytest.raises(fs.FormatError, match=r"whole.nc.*late.*the time \d+ hours.*as_stored='time'"):
+        with pytest.raises(fs.FormatError, match=r"whole.nc.*late.*the time 2020-01-0.*as_stored='time'"):
             fs.Dataset(source)
         assert len(fs.Dataset(source, as_stored="time")) == 8
 
@@ -131,7 +134,7 @@ def test_frames_in_files_of_their_own_have_the_same_times():
         return [save(hourly(hours)[n], f"{stem}{n}") for n in range(len(hours))]
 
     assert len(fs.Dataset({"a": frames("a", [0, 6]), "b": frames("b", [0, 6])}, sample_axis=None)) == 2
-    with pytest.raises(fs.FormatError, match=r"a1.nc.*c1.nc.*time 6 hours.*12 hours"):
+    with pytest.raises(fs.FormatError, match=r"a1.nc.*c1.nc.*time 2020-01-01 06:.*2020-01-01 12:"):
         fs.Dataset({"a": "a*", "c": frames("c", [0, 12])}, sample_axis=None)
 
 
@@ -171,3 +174,72 @@ def test_dates_read_as_int64():
     for source in ("*.npy", "*.v2.zarr", "*.v3.zarr", [fine, coarse]):
         assert_array_equal(everything(fs.Dataset(source)), expected)
     assert everything(fs.Dataset(np.array([5], "m8[h]"))).tolist() == [5]
+
+
+@pytest.mark.parametrize("step", [100, 300])
+def test_the_rounding_of_float32_times_is_no_gap(step):
+    def saved(numbers):
+        seconds = (1.6e9 + step * numbers).astype("f4")
+        return save(
+            dated(seconds).assign_coords(time=("time", seconds, {"units": "seconds since 1970-1-1"})), "a"
+        )
+
+    assert len(fs.Dataset(saved(np.arange(40)), window=2)) == 39
+    with pytest.raises(fs.FormatError, match="gap"):
+        fs.Dataset(saved(np.delete(np.arange(40), [7, 8, 9, 10])), window=2)
+
+
+def test_times_are_the_same_by_their_dates():
+    def paired(ours, theirs):
+        return fs.Dataset({"a": save(dated(ours), "a"), "b": save(dated(theirs), "b")})
+
+    def without_leap_days(start, step):
+        return xr.date_range(start, periods=6, freq=step, calendar="noleap", use_cftime=True)
+
+    months, days = pd.date_range("2020-01", periods=6, freq="MS"), pd.date_range("2020-02-26", periods=6)
+    for same in (months + pd.Timedelta(days=14), without_leap_days("2020-01", "ME")):
+        assert len(paired(months, same)) == 6
+    assert len(paired(days + pd.Timedelta(days=9), without_leap_days("2020-03-06", "D"))) == 6
+    for ours, theirs, pair in [
+        (months, months.shift(1), "2020-01-01 .* 2020-02-01"),
+        (days, without_leap_days("2020-02-26", "D"), "2020-02-29 .* 2020-03-01"),
+        (days, days + pd.Timedelta(hours=9), "00:00:00 .* 09:00:00"),
+    ]:
+        with pytest.raises(fs.FormatError, match=pair):
+            paired(ours, theirs)
+
+
+def forecast(hours):
+    """Each value is its lead in hours."""
+    places = {"time": pd.date_range("2020", periods=2), "step": pd.to_timedelta(hours, "h")}
+    return xr.DataArray(np.array([hours] * 2, "f4"), places, ("time", "step"), "v")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_steps_of_a_forecast_are_times(kind):
+    even, gapped = (
+        save(forecast([0, 6, 12, 18]), "even", kind),
+        save(forecast([0, 6, 12, 36]), "gapped", kind),
+    )
+    windows = everything(fs.Dataset(even, sample_axis="step", window=3))["v"]
+    assert windows[..., 0].tolist() == [[0, 6, 12], [6, 12, 18]]
+    with pytest.raises(fs.FormatError, match=r"gapped.*gap.*from 12 hours to 36 hours"):
+        fs.Dataset(gapped, sample_axis="step", window=3)
+    with pytest.raises(fs.FormatError, match=r"time 18 hours would go with 36 hours"):
+        fs.Dataset({"a": even, "b": gapped}, sample_axis="step")
+    with pytest.raises(fs.FormatError, match=r"even.*gapped.*different coordinates along 'step'.*'time'"):
+        fs.Dataset([even, gapped])
+    assert len(fs.Dataset([even, gapped], as_stored="time")) == 4
+    assert len(fs.Dataset({"past": even, "future": gapped})) == 2
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_rows_go_by_the_first_arrays_dimension(kind):
+    array = hourly([0, 6, 12, 18])
+    usual = [save(array[:2], "a0", kind), save(array[2:], "a1", kind)]
+    odd = [save(array[:2].transpose("x", "time", "y"), "b0", kind), save(array[2:], "b1", kind)]
+    assert_array_equal(everything(fs.Dataset({"a": usual, "b": odd}))["b"], array)
+    for source in (odd, {"b": odd, "a": usual}):
+        with pytest.raises(fs.FormatError, match=r"sample_axis=0 is 'x'.*b0.*sample_axis='time'"):
+            fs.Dataset(source)
+        assert len(fs.Dataset(source, sample_axis="time")) == 4

@@ -98,6 +98,7 @@ def request_of(fields: Sequence[AnyField] | None, patches: Tiles | Patches | Non
             else []
         )
     return Request(
+        needs_one_shape=patches is None,
         names=None if fields is None else tuple(dict.fromkeys(names)),
         demands=tuple(dict.fromkeys(demands)),
         each_array=_uses_of(Field()),

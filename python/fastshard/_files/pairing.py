@@ -19,6 +19,10 @@ from typing import NamedTuple
 from .globs import natural_key
 
 _WORD = re.compile(r"[0-9]+|[^\W\d_]+")
+_DATE = re.compile(
+    r"(?<![0-9])((?:19|20)[0-9]{2})(?:[-_/]?(0[1-9]|1[0-2])(?:[-_/]?([0-3][0-9])(?:[-_T]?([0-2][0-9])"
+    r"(?:[-_:]?([0-5][0-9])(?:[-_:]?([0-5][0-9]))?)?)?)?)?(?![0-9])"
+)
 _DIGITS = "0123456789"
 _FEWEST_TELLING = 6  # Files. A shorter list is too often in its folder's order by chance.
 
@@ -71,12 +75,33 @@ def _telling_words(left: list[_Key], right: list[_Key]) -> tuple[list[_Key], lis
     """The names may say more than which sample they are, such as the day on which each sensor passed."""
     known = set(itertools.chain(*left)) & set(itertools.chain(*right))
     ours, theirs = ([tuple(word for word in key if word in known) for key in keys] for keys in (left, right))
+    if ours.count(()) == theirs.count(()) == 1 and () not in left + right:
+        # Each has a name of its own, so they are merely left over.
+        ours[ours.index(())] = left[ours.index(())]
     return ours, theirs
 
 
 def _in_written_order(paths: Sequence[str]) -> list[_Key]:
     """Keys that tell `1_2` from `2_1`."""
     return [tuple(word.lstrip("0") for word in _WORD.findall(text.casefold())) for text in _middles(paths)]
+
+
+def _by_date(*sides: Sequence[str]) -> list[list[object]]:
+    """Dates only as far as all names tell them, and the other words. So `20190101-20191231` is `2019`."""
+    starts = [os.path.commonprefix(paths).rfind(os.sep) + 1 for paths in sides]
+    names = [[path[start:] for path in paths] for paths, start in zip(sides, starts)]
+    dates = [[list(_DATE.finditer(name)) for name in own] for own in names]
+    count = min(map(len, itertools.chain(*dates)))
+    parts = min(
+        (date.lastindex or 0 for found in itertools.chain(*dates) for date in found[:count]), default=0
+    )
+    return [
+        [
+            (*(date.groups()[:parts] for date in found[:count]), key)
+            for found, key in zip(own_dates, _keys([_DATE.sub(" ", name) if count else name for name in own]))
+        ]
+        for own, own_dates in zip(names, dates)
+    ]
 
 
 def _namings(
@@ -86,6 +111,8 @@ def _namings(
     yield _middles(left), _middles(right)
     yield _in_written_order(left), _in_written_order(right)
     yield (keys := (_keys(left), _keys(right)))
+    ours, theirs = _by_date(left, right)
+    yield ours, theirs
     if _mostly_differ(*keys):  # Else a word that only one side has is the name of a missing file.
         yield _telling_words(*keys)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..formats.declared import UNSCALED, Axis, Calibration
 from ..formats.description import Description
+from .kinds import is_time
 
 
 @dataclass(eq=False)
@@ -32,13 +33,22 @@ class TurnedFile:
         return bool(self.reversed) or self.order != sorted(self.order)
 
     @property
+    def has_axes(self) -> bool:
+        declared = self.stored.declared
+        return declared.grid is not None or any(axis.name for axis in declared.axes)
+
+    @property
+    def names(self) -> str:
+        return f"({', '.join(axis.name or '?' for axis in self.stored.declared.axes)})"
+
+    @property
     def row_times(self) -> Axis | None:
         """In stored order."""
         declared = self.stored.declared
         if self.row_axis is None:
             return declared.moment
         axis = declared.axes[self.row_axis] if declared.axes else None
-        return axis if axis and axis.role == "T" and axis.data else None
+        return axis if axis and axis.data and is_time(axis) else None
 
     def reverses(self, axis: int | None) -> bool:
         return axis is not None and bool(self.reversed >> axis & 1)

@@ -12,10 +12,13 @@ from numpy.typing import NDArray
 
 from ..formats.declared import DEGREES, Axis, Grid, Point
 from ..formats.description import Description
+from .kinds import is_time, kind_of
 from .matching import Match, are_close, coordinates, direction, dot
-from .units import METRES
+from .units import is_length, ratio
 
 _HALF = 0.5 - 1e-3  # A shift by half a pixel counts, also when it is rounded.
+_STAGGERED = 0.5 + 1e-3
+_IDENTITY = ". One is the identity, so its file may have been saved without the other's affine"
 _GEOGRAPHIC_CODES = range(4001, 5000)
 
 
@@ -25,7 +28,7 @@ def _shown(point: Sequence[float]) -> str:
 
 def span_of(axis: Axis) -> str:
     values = axis.coordinate
-    return f"{len(values)} from {values[0]:.10g} to {values[-1]:.10g}"
+    return f"{len(values)} from {values[0]:.10g} to {values[-1]:.10g} {axis.units}".strip()
 
 
 def crs_difference(first: Description, second: Description) -> str:
@@ -43,6 +46,11 @@ def _box(grid: Grid, shape: Sequence[int], axes: list[tuple[int, bool]]) -> tupl
         corner = tuple(at + each * (extent - 0.5 if reverse else -0.5) for at, each in zip(corner, step))
         edges.append(tuple(each * (-extent if reverse else extent) for each in step))
     return corner, edges
+
+
+def _is_identity(grid: Grid) -> bool:
+    """As nibabel and ITK write it, whose first two axes are opposed."""
+    return not any(grid.origin) and all(abs(step[at]) == 1 for at, step in enumerate(grid.steps))
 
 
 def grid_difference(first: Description, second: Description, matches: list[Match]) -> str:
@@ -66,8 +74,8 @@ def grid_difference(first: Description, second: Description, matches: list[Match
     far, own_far = ([*map(sum, zip(at, *sides))] for at, sides in ((corner, edges), (own_corner, own_edges)))
     return (
         f"by their affine transforms, one grid reaches from {_shown(corner)} to {_shown(far)} and the other "
-        f"from {_shown(own_corner)} to {_shown(own_far)}, up to {worst:.3g} pixels apart"
-    )
+        f"from {_shown(own_corner)} to {_shown(own_far)}, up to {round(worst, 2):,g} pixels apart"
+    ) + (_IDENTITY if _is_identity(one) or _is_identity(other) else "")
 
 
 def _pixels_apart(ours: NDArray[np.float64], theirs: NDArray[np.float64]) -> float:
@@ -82,13 +90,13 @@ def _pixels_apart(ours: NDArray[np.float64], theirs: NDArray[np.float64]) -> flo
 
 
 @functools.lru_cache(256)
-def lie_apart(first: Axis, second: Axis) -> bool:
+def lie_apart(first: Axis, second: Axis, may_stagger: bool = False) -> bool:
     """Whether two coordinates, in either direction and at any resolution, cover different ground."""
     if (both := coordinates(first, second)) is None or min(map(len, both)) < 2:
         return False
     ours, theirs = both
     if product := direction(ours) * direction(theirs):
-        return _pixels_apart(ours, theirs[::product]) >= _HALF
+        return _pixels_apart(ours, theirs[::product]) >= (_STAGGERED if may_stagger else _HALF)
     return not (are_close(ours, theirs) or are_close(ours, theirs[::-1]))
 
 
@@ -97,28 +105,40 @@ def order_of(first: Axis, second: Axis) -> str:
     """Whether two coordinates hold the same values in the "same", "reversed" or an "other" order, or ""."""
     if not first.data or len(first.coordinate) != len(second.coordinate):
         return ""
-    period = 360 if first.role == "X" and first.units == DEGREES else 0
-    ours, theirs = (
-        axis.coordinate.astype(np.float64) % period if period else axis.coordinate.astype(np.float64)
-        for axis in (first, second)
-    )
+    ours = first.coordinate.astype(np.float64)
+    theirs = second.coordinate.astype(np.float64) * ratio(first.units, second.units)
+    if first.role == "X" and first.units == DEGREES:
+        ours, theirs = ours % 360, theirs % 360
     if not are_close(np.sort(ours), np.sort(theirs)):
         return ""
     return "same" if are_close(ours, theirs) else "reversed" if are_close(ours, theirs[::-1]) else "other"
 
 
 @functools.lru_cache(256)
+def are_other_layers(first: Axis, second: Axis) -> bool:
+    """Whether as many pressure levels differ, or as many steps of a forecast lie otherwise apart."""
+    if len(first.coordinate) != len(second.coordinate) or (both := coordinates(first, second)) is None:
+        return False
+    ours, theirs = map(np.sort, both)
+    if kind_of(first) == "lead":
+        return is_time(first) and is_time(second) and not are_close(ours - ours[0], theirs - theirs[0])
+    # Without units, the same levels may count in Pa and in hPa.
+    factors = (1,) if first.units and second.units else (1, 100, 0.01)
+    return kind_of(first) == "level" and not any(are_close(ours, theirs * each) for each in factors)
+
+
+@functools.lru_cache(256)
 def _spacing_of_coordinates(axes: tuple[Axis, ...]) -> Point:
     lengths = [axis for axis in axes if axis.role in ("X", "Y", "Z") and axis.data and axis.units != DEGREES]
     if len(lengths) < 2 or not (
-        len({axis.units for axis in lengths}) == 1 or all(axis.units in METRES for axis in lengths)
+        len({axis.units for axis in lengths}) == 1 or all(is_length(axis.units) for axis in lengths)
     ):
         return ()
 
     def spacing(axis: Axis) -> float:
         steps = np.abs(np.diff(axis.coordinate.astype(np.float64)))
         is_even = len(steps) > 0 and np.ptp(steps) <= 0.1 * steps.mean()
-        return float(steps.mean()) * METRES.get(axis.units, 1) if is_even else 0.0
+        return float(steps.mean()) * ratio("m", axis.units) if is_even else 0.0
 
     return tuple(spacing(axis) if axis in lengths else 0.0 for axis in axes)
 

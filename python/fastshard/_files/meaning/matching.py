@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections import Counter
 from typing import NamedTuple
 
@@ -12,7 +13,8 @@ from numpy.typing import NDArray
 
 from ..formats.declared import DEGREES, Axis, Grid, Point
 from ..formats.description import Description
-from .units import METRES
+from .kinds import kind_of
+from .units import ratio
 
 
 class Match(NamedTuple):
@@ -59,8 +61,8 @@ def coordinates(first: Axis, second: Axis) -> tuple[NDArray[np.float64], NDArray
     if DEGREES in (first.units, second.units) and first.role == "X":
         ours, theirs = np.unwrap(ours, period=360), np.unwrap(theirs, period=360)
         theirs -= 360 * round((theirs.mean() - ours.mean()) / 360)
-    elif first.units in METRES and second.units in METRES:
-        theirs *= METRES[second.units] / METRES[first.units]
+    else:
+        theirs *= ratio(first.units, second.units)
     return ours, theirs
 
 
@@ -110,7 +112,7 @@ def _places(keys: list[str]) -> dict[str, int]:
 
 
 def match(first: Description, second: Description) -> list[Match]:
-    """By their grids, or else by name, or else by role, as `lat` goes with `latitude`."""
+    """By their grids, or else by name, or else by kind, as `lat` goes with `latitude`."""
     found: list[Match] = []
     one, other = first.declared.grid, second.declared.grid
     if one and other and len(one.origin) == len(other.origin):
@@ -123,9 +125,9 @@ def match(first: Description, second: Description) -> list[Match]:
         ours, theirs = axes_of(first), axes_of(second)
     else:
         return found
-    for attribute in ("name", "role"):
-        places = _places([getattr(axis, attribute) for axis in theirs])
-        for key, i in _places([getattr(axis, attribute) for axis in ours]).items():
+    for key_of in (operator.attrgetter("name"), kind_of):
+        places = _places(list(map(key_of, theirs)))
+        for key, i in _places(list(map(key_of, ours))).items():
             j = places.get(key)
             if j is not None and not any(i == used.first or j == used.second for used in found):
                 found.append(Match(i, j, _opposed(ours[i], theirs[j])))

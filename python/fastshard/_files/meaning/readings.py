@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..formats.declared import Point
-from . import ground, turning, units
+from . import conversions, ground, rows, turning
 from .arrays import TurnedArray, TurnedFile
 from .request import Demand, Request, Use
 from .values import ArrayValues, Delivery, Packing
@@ -57,12 +57,15 @@ class Readings:
         # Sentences that say where this differs from taking each file as its usual reader does.
         self.corrections: dict[str, None] = {}
         filled = [array for array in arrays if array.files]
+        rows.match_rows_of_arrays(filled, request)
         for array in filled:
             turning.turn_to_first_file(array, request)
         turning.turn_to_first_array(filled, request)
         if any(file.is_turned for array in filled for file in array.files):
             turning.follow_partners(filled, request)
-        turning.check_sample_axis(filled, request)
+        rows.check_sample_axis(filled, request)
+        for array in filled if request.needs_one_shape else ():
+            turning.refuse_shapes_turned_apart(array)
         self._turns = {array.name: [_turn_of(file, request) for file in array.all_files] for array in arrays}
         for array in arrays:
             turns = set(self._turns[array.name])
@@ -71,7 +74,9 @@ class Readings:
             self._note(
                 array.name, "is rotated by its spacing", any(_is_uneven(turn.spacing) for turn in turns)
             )
-            self._note(array.name, "has the units of its first file", units.bring_to_first(array, request))
+            self._note(
+                array.name, "has the units of its first file", conversions.bring_to_first(array, request)
+            )
         self._values = {array.name: ArrayValues(array, request.unpacks(array.name)) for array in arrays}
         self._keys: dict[str, dict[tuple[Packing | None, ...] | None, str]] = {
             name: {} for name in self._values

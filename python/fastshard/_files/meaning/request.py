@@ -64,6 +64,7 @@ class Request:
     unpack: bool | Mapping[str, bool] = True
     as_stored: frozenset[str] = frozenset()
     needs_times: bool = False  # The rows' own, also without a window.
+    needs_one_shape: bool = False  # For all rows of an array.
 
     def follows(self, rule: str) -> bool:
         return rule not in self.as_stored

@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..formats.declared import Axis
+from ..formats.declared import Axis, Calibration
 from .arrays import Overlap, TurnedArray, TurnedFile
+from .clocks import clock_of, dates_of, time_conversion, with_calendar
+from .kinds import is_time
 from .request import Conflict, Request
-from .units import DAY, are_same, clock_of, seconds_in, time_conversion, with_calendar
+from .units import DAY, are_same, ratio, seconds_in
 
 _THURSDAY = 3  # 1970-01-01, counted from Monday.
 
 
 def _shown(axis: Axis, value: Any) -> str:
+    """As a date, unless whole seconds would not tell the axis's times apart."""
+    seconds = np.abs(np.diff(axis.coordinate.astype(np.float64))) * float(seconds_in(axis.units) or DAY)
+    with contextlib.suppress(ModuleNotFoundError):
+        dates = dates_of(axis.units, axis.calendar, np.array([value]))
+        for date in dates if dates and not ((seconds > 0) & (seconds < 1)).any() else ():
+            day, time = ([f"{part:02}" for part in parts] for parts in (date[:3], date[3:]))
+            return f"{'-'.join(day)} {':'.join(time)}".strip()
     return f"{value.item():.15g} {axis.units}".strip()
 
 
@@ -31,23 +41,47 @@ def _rounding(values: NDArray[Any]) -> float:
     return float(precision) * float(np.abs(values).max())
 
 
-def time_difference(ours: Axis, theirs: Axis, first: NDArray[Any], second: NDArray[Any]) -> str:
-    """`first` and `second` are equally many values of those axes."""
-    dated = [" since " in axis.units for axis in (ours, theirs)]
-    if not all(dated) and (any(dated) or not are_same(ours.units, theirs.units)):
-        return ""
-    units = (ours.units, ours.calendar), (theirs.units, theirs.calendar)
-    if (conversion := time_conversion(*units) if all(dated) else (1, 0)) is None:
-        return f"their times count in {with_calendar(*units[0])} and {with_calendar(*units[1])}"
+def _first_other_number(
+    ours: Axis, first: NDArray[Any], second: NDArray[Any], conversion: Calibration
+) -> int | None:
     scale, offset = conversion
     steps = np.abs(np.diff(ours.coordinate.astype(np.float64)))
     room = 2 * (_rounding(first) + scale * _rounding(second)) + 1e-15 * abs(offset)
     step = steps[steps > 0].min(initial=np.inf)
     room = min(max(room, 1e-4 * step), step / 2.01) if np.isfinite(step) else room
     wrong = np.flatnonzero(np.abs(second.astype(np.float64) * scale + offset - first) > room)
-    if not len(wrong):
+    return int(wrong[0]) if len(wrong) else None
+
+
+def _is_monthly(axis: Axis) -> bool:
+    clock = clock_of(axis.units, axis.calendar)
+    if clock is None or clock.calendar == "months":
+        return clock is not None
+    days = np.abs(np.diff(axis.coordinate.astype(np.float64))) * float(clock.unit) / DAY
+    return len(days) > 0 and bool(((days >= 28) & (days <= 31)).all())
+
+
+def time_difference(ours: Axis, theirs: Axis, first: NDArray[Any], second: NDArray[Any]) -> str:
+    """`first` and `second` are equally many values of those axes."""
+    units = (ours.units, ours.calendar), (theirs.units, theirs.calendar)
+    dated = [" since " in axis.units for axis in (ours, theirs)]
+    if all(dated):
+        conversion = time_conversion(*units)
+    elif not any(dated) and (are_same(ours.units, theirs.units) or ratio(ours.units, theirs.units) != 1):
+        conversion = ratio(ours.units, theirs.units), 0
+    else:
         return ""
-    return f"the time {_shown(ours, first[wrong[0]])} would go with {_shown(theirs, second[wrong[0]])}"
+    wrong = _first_other_number(ours, first, second, conversion) if conversion else 0
+    # Archives stamp a month at its start, its middle or its end. Calendars can only be compared by date.
+    if wrong is not None and ((monthly := _is_monthly(ours) and _is_monthly(theirs)) or not conversion):
+        dates, own_dates = dates_of(*units[0], first), dates_of(*units[1], second)
+        if dates is None or own_dates is None:
+            return f"their times count in {with_calendar(*units[0])} and {with_calendar(*units[1])}"
+        parts = 2 if monthly else None
+        wrong = next((at for at, (a, b) in enumerate(zip(dates, own_dates)) if a[:parts] != b[:parts]), None)
+    if wrong is None:
+        return ""
+    return f"the time {_shown(ours, first[wrong])} would go with {_shown(theirs, second[wrong])}"
 
 
 def row_time_difference(overlap: Overlap) -> str:
@@ -55,7 +89,7 @@ def row_time_difference(overlap: Overlap) -> str:
     ours, theirs = first.row_times, second.row_times
     if not (ours and theirs and overlap.rows) or (overlap.is_whole and ours == theirs):
         return ""
-    if not (overlap.is_whole or ours.units):  # Bare numbers may start again in each file.
+    if not (overlap.is_whole or " since " in ours.units):  # Other numbers may start again in each file.
         return ""
     return time_difference(
         ours,
@@ -81,7 +115,7 @@ def _even_step(steps: NDArray[np.float64], unit: float) -> float:
 
 
 def _gaps(series: Sequence[tuple[Axis, NDArray[Any]]]) -> Iterator[tuple[int, int]]:
-    """Each series' number, and a place in it after which steps are missing or time runs back."""
+    """Each series' number, and a place in it after which steps are missing or time does not go on."""
     units = {axis.units: float(seconds_in(axis.units) or 0) for axis, _ in series}
     steps = []
     for axis, times in series:
@@ -98,7 +132,10 @@ def _gaps(series: Sequence[tuple[Axis, NDArray[Any]]]) -> Iterator[tuple[int, in
         step = _even_step(own, in_seconds) if len(own) > 2 or not common else 0
         if not (step := step or common):
             continue
-        places = np.flatnonzero((own >= 1.5 * step) | (own < 0))
+        # Late times in float32 are so coarse that even steps come out longer, shorter or as none.
+        coarse = 1.5 * float(np.spacing(np.abs(times).max())) * (units[axis.units] or 1.0)
+        is_long = (own >= 1.5 * step) & (own > step + coarse)
+        places = np.flatnonzero(is_long | (own < 0) | ((own == 0) & (step > coarse)))
         if len(places) and not (abs(step * in_seconds / DAY - 1) < 0.05 and _are_business_days(axis, times)):
             yield from ((number, place) for place in places.tolist())
 
@@ -150,7 +187,7 @@ def refuse_patches_over_gaps(array: TurnedArray, request: Request) -> None:
             for file in array.files
             if size > 1 and file.stored.declared.axes and at < len(file.order)
             for axis in [file.stored.declared.axes[file.order[at]]]
-            if axis.role == "T" and axis.data
+            if axis.data and is_time(axis)
         ]
         for number, place in _gaps([each[1:] for each in timed]) if timed else ():
             file, axis, times = timed[number]

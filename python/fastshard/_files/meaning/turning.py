@@ -2,36 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 
+from ..access import ZARR_MARKERS
 from ..formats.declared import Axis
 from ..formats.description import Description
 from . import ground, times
 from .arrays import Overlap, TurnedArray, TurnedFile, overlaps
+from .kinds import is_time, kind_of
 from .matching import Match, axes_of, counts_pixels, match
 from .request import Conflict, Request
-
-_CHANNELS = (
-    "band",
-    "bands",
-    "channel",
-    "channels",
-    "c",
-    "variable",
-    "level",
-    "lev",
-    "plev",
-    "pressure_level",
-)
-
-
-def _names(file: TurnedFile) -> str:
-    return f"({', '.join(axis.name or '?' for axis in file.stored.declared.axes)})"
-
-
-def _has_axes(file: TurnedFile) -> bool:
-    declared = file.stored.declared
-    return declared.grid is not None or any(axis.name for axis in declared.axes)
+from .rows import match_rows
 
 
 def _has_directions(file: TurnedFile) -> bool:
@@ -64,16 +46,6 @@ def as_stored(name: str, files: Iterable[Description], request: Request) -> Turn
     return TurnedArray(name, turned, request.is_static(name))
 
 
-def _match_rows(first: TurnedFile, file: TurnedFile, matches: list[Match]) -> None:
-    """Not along a map or in place of time: then the first is more likely static, and the core says so."""
-    own = next((each.second for each in matches if each.first == first.row_axis), file.row_axis)
-    if own is None or first.row_axis is None or file.row_axis is None or file.row_axis == own:
-        return
-    roles = axes_of(first.stored)[first.row_axis].role, axes_of(file.stored)[file.row_axis].role
-    if (roles[0] not in ("X", "Y") and roles[1] != "T") or len(matches) == len(file.stored.shape):
-        file.row_axis, file.order = own, [at for at in range(len(file.stored.shape)) if at != own]
-
-
 def _reorder(first: TurnedFile, file: TurnedFile, matches: Iterable[Match]) -> None:
     """The matched axes change places among themselves."""
     rank = {
@@ -89,14 +61,13 @@ def _turn(
     first: TurnedFile, file: TurnedFile, matches: list[Match], request: Request, reorders: bool
 ) -> None:
     if request.follows("dims"):
-        _match_rows(first, file, matches)
+        match_rows(first, file, matches)
     if reorders:
         _reorder(first, file, (m for m in matches if request.follows("grid" if m.by_grid else "dims")))
     for each in matches:
-        is_time = (
-            not each.by_grid and bool(axes := file.stored.declared.axes) and axes[each.second].role == "T"
-        )
-        if each.opposed is not None and request.follows("time" if is_time else "grid"):
+        axes = () if each.by_grid else file.stored.declared.axes
+        rule = "time" if axes and is_time(axes[each.second]) else "grid"
+        if each.opposed is not None and request.follows(rule):
             file.set_direction(each.second, first.reverses(each.first) != each.opposed)
 
 
@@ -107,6 +78,16 @@ def _refuse_other_order(ours: Axis, theirs: Axis, places: tuple[str, str]) -> No
             f"different orders: {ground.span_of(ours)}, and {ground.span_of(theirs)}.",
             "Sort them alike, as with xarray's sortby",
             "grid",
+        )
+
+
+def _refuse_other_layers(ours: Axis, theirs: Axis, places: tuple[str, str], request: Request) -> None:
+    if request.follows(rule := "time" if is_time(ours) else "grid") and ground.are_other_layers(ours, theirs):
+        raise Conflict(
+            f"{places[0]} and {places[1]} hold one array, but at different coordinates along {ours.name!r}: "
+            f"{ground.span_of(ours)}, and {ground.span_of(theirs)}.",
+            "Select the same ones in each file",
+            rule,
         )
 
 
@@ -123,7 +104,7 @@ def _row_key(file: TurnedFile) -> object:
 
 
 def turn_to_first_file(array: TurnedArray, request: Request) -> None:
-    files = [file for file in array.files if _has_axes(file)]
+    files = [file for file in array.files if file.has_axes]
     first = next(filter(_has_directions, files), files[0] if files else None)
     if first is None or len(files) < 2:
         return
@@ -147,15 +128,16 @@ def turn_to_first_file(array: TurnedArray, request: Request) -> None:
         ours, theirs = first.stored.declared.axes, file.stored.declared.axes
         # The numbers of samples have no direction.
         matches = [
-            m._replace(opposed=None) if m.first == first.row_axis and ours[m.first].role != "T" else m
+            m._replace(opposed=None) if m.first == first.row_axis and not is_time(ours[m.first]) else m
             for m in matches
         ]
         _turn(first, file, matches, request, reorders=True)
-        for each in matches if ours and theirs and request.follows("grid") else ():
+        for each in matches if ours and theirs else ():
             if each.first != first.row_axis and ours[each.first].role != "T":
-                _refuse_other_order(
-                    ours[each.first], theirs[each.second], (array.place(first), file.stored.path)
-                )
+                places = array.place(first), file.stored.path
+                _refuse_other_layers(ours[each.first], theirs[each.second], places, request)
+                if request.follows("grid"):
+                    _refuse_other_order(ours[each.first], theirs[each.second], places)
 
 
 def _layout_says_order(first: TurnedArray, second: TurnedArray, request: Request) -> bool:
@@ -166,6 +148,17 @@ def _layout_says_order(first: TurnedArray, second: TurnedArray, request: Request
     return [letter for letter in ours if letter in theirs] != [letter for letter in theirs if letter in ours]
 
 
+def _share_a_file(first: TurnedFile, second: TurnedFile) -> bool:
+    """Or a group, where each array is a folder. Their model may then have staggered them."""
+    ours, theirs = (
+        os.path.dirname(os.path.dirname(each.path))
+        if os.path.basename(each.path) in ZARR_MARKERS
+        else each.path
+        for each in (first.stored, second.stored)
+    )
+    return ours == theirs
+
+
 class _Pair:
     """Two arrays of a sample. The second is turned."""
 
@@ -174,11 +167,11 @@ class _Pair:
         self._reorders = not _layout_says_order(first, second, request)
 
     def align(self) -> None:
-        lead = next(filter(_has_axes, self._first.files))
+        lead = next(file for file in self._first.files if file.has_axes)
         for file in self._second.files if self._request.follows("dims") and lead.row_axis is not None else ():
-            if file.row_axis is None or _names(file) == _names(lead):
+            if file.row_axis is None or (file.row_axis == lead.row_axis and file.names == lead.names):
                 continue
-            _match_rows(lead, file, match(lead.stored, file.stored))
+            match_rows(lead, file, match(lead.stored, file.stored))
         for overlap in overlaps(self._first, self._second):
             first, second = overlap.first, overlap.second
             if overlap.is_whole and first.stored.shape == second.stored.shape and self._reorders:
@@ -193,14 +186,15 @@ class _Pair:
             places = self._first.place(overlap.first), self._second.place(overlap.second)
             raise Conflict(f"{places[0]} and {places[1]} go into one sample, but {difference}.", remedy, rule)
 
-    def _is_ground(self, array: TurnedArray, file: TurnedFile, axis: Axis, stored_axis: int) -> bool:
+    def _is_ground(self, overlap: Overlap, axis: Axis, stored_axis: int) -> bool:
+        array, file = self._first, overlap.first
         if stored_axis not in file.order:
-            return False
+            return axis.role in ("X", "Y") and overlap.is_whole
         place, rank = file.order.index(stored_axis), len(file.order)
         if axis.role in ("X", "Y") or place in self._request.cut_places(array.name, rank):
             return True
         letter = self._request.letters(array.name, rank)[place]
-        return letter in "DHW" and axis.role != "T" and axis.name.lower() not in _CHANNELS
+        return letter in "DHW" and kind_of(axis) in ("", "Z")
 
     def _align_files(self, overlap: Overlap) -> None:
         first, second = overlap.first, overlap.second
@@ -215,15 +209,13 @@ class _Pair:
             a, b = ours[each.first], theirs[each.second]
             if overlap.rows and (each.first == first.row_axis) != (each.second == second.row_axis):
                 if None not in (first.row_axis, second.row_axis):
-                    difference = (
-                        f"their dimensions {_names(first)} and {_names(second)} give them different rows"
-                    )
+                    difference = f"their dimensions {first.names} and {second.names} give them different rows"
                     self._refuse(
                         overlap, difference, "Give Field(static=True) to one without a sample axis", "dims"
                     )
-            elif self._is_ground(self._first, first, a, each.first):
+            elif self._is_ground(overlap, a, each.first):
                 later.append((a, b, each))
-            elif a.role != "T" or each.first != first.row_axis:
+            elif not is_time(a) or each.first != first.row_axis:
                 order = ground.order_of(a, b) if overlap.is_whole or each.first != first.row_axis else ""
                 opposed = {"same": False, "reversed": True}.get(order)
                 matches[matches.index(each)] = each._replace(opposed=opposed)
@@ -231,7 +223,7 @@ class _Pair:
                     _refuse_other_order(a, b, (self._first.place(first), self._second.place(second)))
         _turn(first, second, matches, self._request, self._reorders)
         for a, b, each in later:
-            if a.role != "T" and ground.lie_apart(a, b):
+            if a.role != "T" and ground.lie_apart(a, b, _share_a_file(first, second)):
                 spans = f"{ground.span_of(a)} and {ground.span_of(b)}"
                 difference = (
                     f"their grids differ: the coordinates along {a.name or b.name or a.role!r} are {spans}"
@@ -259,7 +251,7 @@ def turn_to_first_array(arrays: Sequence[TurnedArray], request: Request) -> None
     firsts: dict[object, TurnedArray] = {}
     by_key: dict[str, list[TurnedArray]] = {}
     for array in sorted(arrays, key=lambda array: array.is_static):
-        signatures = {_signature(file) for file in array.files if _has_axes(file)}
+        signatures = {_signature(file) for file in array.files if file.has_axes}
         keys = {key for signature in signatures for key, _ in signature if key}
         # The last to turn it decides, and those that came later have been turned to the first.
         for earlier in dict.fromkeys(each for key in sorted(keys) for each in by_key.get(key, ())[:8]):
@@ -288,14 +280,14 @@ def _by_extents(first: TurnedFile, file: TurnedFile) -> list[Match]:
 def follow_partners(arrays: Sequence[TurnedArray], request: Request) -> None:
     """A file that declares no directions lies as the file that it goes with is stored, and turns with it."""
     leaders = [array for array in arrays if any(map(_has_places, array.files))]
-    leaders = leaders or [array for array in arrays if any(map(_has_axes, array.files))]
+    leaders = leaders or [array for array in arrays if any(file.has_axes for file in array.files)]
     for array in arrays:
         waiting = {file for file in array.files if not _has_places(file)}
         for leader in sorted(leaders, key=lambda each: each.is_static):
             led = set()
             for overlap in overlaps(leader, array) if waiting and leader is not array else ():
                 first, file = overlap.first, overlap.second
-                if file in waiting and (_has_places(first) or (_has_axes(first) and not _has_axes(file))):
+                if file in waiting and (_has_places(first) or (first.has_axes and not file.has_axes)):
                     led.add(file)
                     _follow(leader, array, overlap)
             waiting -= led
@@ -325,34 +317,17 @@ def _follow(leader: TurnedArray, array: TurnedArray, overlap: Overlap) -> None:
         )
 
 
-def check_sample_axis(arrays: Sequence[TurnedArray], request: Request) -> None:
-    """A name must be there, and a window must run along time."""
-    with_rows = [(array, file) for array in arrays for file in array.files if file.row_axis is not None]
-    named = [(array, file) for array, file in with_rows if _has_axes(file)]
-    if isinstance(wanted := request.sample_axis, str):
-        roles = {
-            axis.role for _, file in named[:1] for axis in file.stored.declared.axes if axis.name == wanted
-        }
-        for array, file in named:
-            axis = file.stored.declared.axes[file.row_axis or 0]
-            if axis.name != wanted and axis.role not in roles - {""}:
-                raise ValueError(
-                    f"sample_axis={wanted!r}, but {array.place(file)} has the dimensions {_names(file)}. "
-                    "Name one of those, or give Field(static=True) to an array without a sample axis."
+def refuse_shapes_turned_apart(array: TurnedArray) -> None:
+    """The core would name shapes that no file has, and not the argument that settles it."""
+    first = array.files[0]
+    for file in array.files:
+        if file.order != first.order and file.stored.shape == first.stored.shape:
+            ours, theirs = (tuple(each.stored.shape[at] for at in each.order) for each in (first, file))
+            if ours != theirs:
+                raise Conflict(
+                    f"{array.place(first)} and {file.stored.path} are stored in one shape, but with their "
+                    f"axes in different orders. Turned alike, they give samples of the shapes {ours} and "
+                    f"{theirs}.",
+                    "Cut them into patches",
+                    "grid" if file.stored.declared.grid else "dims",
                 )
-        if not named:
-            raise ValueError(
-                f"sample_axis={wanted!r}, but the files name no dimensions. Give the axis by number."
-            )
-    for array, file in named if request.window and request.follows("dims") else ():
-        axes = file.stored.declared.axes
-        time = next(
-            (axes[at] for at in file.order if axes[at].role == "T" and file.stored.shape[at] > 1), None
-        )
-        if time and (along := axes[file.row_axis or 0]).role != "T":
-            raise Conflict(
-                f"A window would run along {along.name!r} in {array.place(file)}, whose dimensions are "
-                f"{_names(file)}, and not along time.",
-                f"Pass sample_axis={time.name!r}",
-                "dims",
-            )

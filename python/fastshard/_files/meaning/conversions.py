@@ -1,0 +1,91 @@
+"""Brings the files of one array to the units, scale and offset of the first."""
+
+from __future__ import annotations
+
+from ..formats.declared import UNSCALED, Calibration, Values
+from .arrays import TurnedArray, TurnedFile
+from .clocks import time_conversion, with_calendar
+from .request import Conflict, Request
+from .units import are_same, is_stated
+
+
+def _then(first: Calibration, second: Calibration) -> Calibration:
+    return first if second == UNSCALED else (first[0] * second[0], first[1] * second[0] + second[1])
+
+
+def _convert_units(array: TurnedArray, request: Request) -> bool:
+    declaring = [file for file in array.files if is_stated(file.stored.declared.values.units)]
+    converted = False
+    for file in declaring[1:]:
+        ours, theirs = (
+            (v.units, v.calendar) for v in (f.stored.declared.values for f in (declaring[0], file))
+        )
+        is_time = " since " in ours[0] and " since " in theirs[0]
+        if not is_time and are_same(ours[0], theirs[0]):
+            continue
+        if is_time and not (request.follows("time") and request.unpacks(array.name)):
+            continue
+        if is_time and (conversion := time_conversion(ours, theirs)):
+            file.conversion = (_then(file.conversion[0], conversion),)
+            converted |= conversion != UNSCALED
+        elif request.follows("units"):
+            raise Conflict(
+                f"{array.place(declaring[0])} has the units {with_calendar(*ours)}, and {file.stored.path} "
+                f"has {with_calendar(*theirs)}.",
+                "Open the two kinds apart, convert each with its own mean and std and join them with "
+                "ConcatDataset",
+                "units",
+            )
+    return converted
+
+
+def _is_unclear(values: Values, dtype: str, other: Values) -> bool:
+    """Bare integers beside scaled ones may be values, or the same counts without their metadata."""
+    bare = not values.bands and values.packing == UNSCALED and not dtype.startswith("float")
+    return bare and any(scale != 1 for scale, _ in other.bands)
+
+
+def _shown(calibration: Calibration) -> str:
+    return f"({calibration[0]:.10g}, {calibration[1] + 0:.10g})"
+
+
+def _calibrate(array: TurnedArray, first: TurnedFile, file: TurnedFile) -> None:
+    ours, theirs = first.stored.declared.values, file.stored.declared.values
+    target, source = ours.bands or (UNSCALED,), theirs.bands or (UNSCALED,)
+    count = max(len(target), len(source))
+    if {len(target), len(source)} - {1, count} or (count > 1 and file.stored.shape[-3:-2] != (count,)):
+        return  # The core refuses files with other numbers of bands.
+    if (
+        _is_unclear(ours, first.stored.dtype, theirs)
+        or _is_unclear(theirs, file.stored.dtype, ours)
+        or not all(scale for scale, _ in target)
+    ):
+        raise Conflict(
+            f"{array.place(first)} has the scale and offset {_shown(target[0])}, and {file.stored.path} has "
+            f"{_shown(source[0])}, which may only mean that one lacks them.",
+            "Write them into both, as with gdal_edit -scale -offset",
+            "units",
+        )
+    # Decimal scales are inexact, which must not turn a whole offset into nearly one.
+    steps = [
+        (float(f"{scale / unit:.14g}"), float(f"{(offset - zero) / unit:.14g}"))
+        for (unit, zero), (scale, offset) in zip(
+            target * (count // len(target)), source * (count // len(source))
+        )
+    ]
+    file.conversion = tuple(
+        _then(file.conversion[0], step) for step in (steps if len(set(steps)) > 1 else steps[:1])
+    )
+
+
+def bring_to_first(array: TurnedArray, request: Request) -> bool:
+    """Sets each file's conversion. Returns whether that is more than its usual reader would do."""
+    unpacks = request.unpacks(array.name)
+    for file in array.all_files if unpacks else ():
+        file.conversion = (file.stored.declared.values.packing,)
+    converted = _convert_units(array, request)
+    for file in array.files[1:] if unpacks and request.follows("units") else ():
+        if file.stored.declared.values.bands != array.files[0].stored.declared.values.bands:
+            _calibrate(array, array.files[0], file)
+            converted = True
+    return converted

@@ -1,0 +1,23 @@
+"""What a dimension stands for, whatever each archive calls it."""
+
+from __future__ import annotations
+
+from ..formats.declared import Axis
+from .units import is_pressure, seconds_in
+
+_NAMES = {
+    "level": "level levels lev levelist plev pressure_level isobaric isobaricinhpa",
+    "lead": "step lead lead_time leadtime prediction_timedelta forecast_period",
+    "band": "band bands channel channels c variable",
+}
+_KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
+
+
+def kind_of(axis: Axis) -> str:
+    """Its role, or "level", "lead" or "band", or nothing."""
+    return axis.role or _KINDS.get(axis.name.lower(), "level" if is_pressure(axis.units) else "")
+
+
+def is_time(axis: Axis) -> bool:
+    """Of dates or of durations, such as a forecast's steps."""
+    return axis.role == "T" or (not axis.role and seconds_in(axis.units) is not None)
