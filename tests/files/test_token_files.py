@@ -178,3 +178,14 @@ def test_wav_of_24_bits_is_named():
     for options in ({}, {"raw_dtype": "int16"}):
         with pytest.raises(fs.FormatError, match="WAV file with 24-bit samples"):
             fs.Dataset("a.wav", **options)
+
+
+def test_a_piped_wav_may_be_longer_than_its_header_can_count():
+    scipy.io.wavfile.write("a.wav", 16000, np.zeros(0, "i2"))
+    with open("a.wav", "r+b") as file:
+        file.seek(40)
+        file.write(b"\xff" * 4)
+        file.seek(44 + 2**32 + 2)
+        file.write(struct.pack("<h", 7))
+    data = fs.Dataset("a.wav")
+    assert (len(data), data[-1]) == (2**31 + 2, 7)

@@ -46,6 +46,11 @@ def test_gzip_of_several_members_or_damaged(tmp_path):
     plain = nibabel.Nifti1Image(values, np.eye(4)).to_bytes()
     path.write_bytes(gzip.compress(plain[:900]) + gzip.compress(plain[900:]))
     assert_equal(fs.Dataset(path)[0], values)
+    path.write_bytes(gzip.compress(plain) + b"padding")
+    assert_equal(fs.Dataset(path)[0], np.asarray(nibabel.load(path).dataobj))
+    path.write_bytes(gzip.compress(plain + bytes(9000)))
+    with pytest.raises(fs.FormatError, match="longer than its shape allows"):
+        fs.Dataset(path)[0]
     path.write_bytes(gzip.compress(plain[:-2]))
     with pytest.raises(fs.FormatError, match=r"a\.nii\.gz, chunk at \(0, 0, 0\): it holds 1550 bytes"):
         fs.Dataset(path)[0]
@@ -110,6 +115,19 @@ def test_blosc2_refusals(tmp_path):
             mode="w",
         )
         assert fs.Dataset(tmp_path / "b.b2nd")[7] == 7
+
+
+def test_blosc2_without_a_shape_or_with_fields(tmp_path):
+    values, path = np.arange(12.0).reshape(3, 4), str(tmp_path / "a.b2nd")
+    blosc2.save_array(values, path)
+    with pytest.raises(fs.FormatError, match="bare chunks") as refusal:
+        fs.Dataset(path)
+    names = {"blosc2": blosc2, "numpy": np, "IN": path, "OUT": str(tmp_path / "b.b2nd")}
+    exec(str(refusal.value).partition("with: ")[2].rstrip("."), names)
+    assert_equal(fs.Dataset(names["OUT"])[2], values[2])
+    blosc2.asarray(np.zeros(3, "i4,f4"), urlpath=path, mode="w")
+    with pytest.raises(fs.FormatError, match="Store each field as an array"):
+        fs.Dataset(path)
 
 
 def test_a_blosc2_folder_is_named(tmp_path):

@@ -44,6 +44,10 @@ namespace {
 
 int at_most_int(std::size_t size) { return static_cast<int>(std::min<std::size_t>(size, INT_MAX)); }
 
+[[noreturn]] void too_long() {
+  throw FormatError("its deflate data is damaged, or longer than its shape allows");
+}
+
 // These inflate one stream, and say how much they read and wrote.
 bool inflate_with_zlib(Bytes in, Room out, bool gzip, std::size_t& read, std::size_t& written) {
   constexpr int finish = 4;
@@ -65,6 +69,7 @@ bool inflate_with_zlib(Bytes in, Room out, bool gzip, std::size_t& read, std::si
 #endif
   read = stream.next_in - in.data();
   written = stream.next_out - out.data();
+  if (status != stream_end && stream.avail_out == 0 && stream.avail_in != 0) too_long();
   return status == stream_end;
 }
 
@@ -80,8 +85,11 @@ struct Libdeflate {
   bool inflate(Bytes in, Room out, bool is_gzip, std::size_t& read, std::size_t& written) const {
     thread_local const std::unique_ptr<void, void (*)(void*)> state(make(), destroy);
     if (!state) throw std::bad_alloc();
-    return (is_gzip ? gzip : zlib)(state.get(), in.data(), in.size(), out.data(), out.size(), &read,
-                                   &written) == 0;
+    constexpr int out_of_room = 3;
+    const int status =
+        (is_gzip ? gzip : zlib)(state.get(), in.data(), in.size(), out.data(), out.size(), &read, &written);
+    if (status == out_of_room) too_long();
+    return status == 0;
   }
 
   void* library = dlopen("libdeflate.so.0", RTLD_NOW | RTLD_LOCAL);
@@ -108,7 +116,7 @@ std::int64_t inflate(Bytes in, Room out, bool gzip) {
   static const Libdeflate libdeflate;
   const bool fast = libdeflate.zlib != nullptr && libdeflate.gzip != nullptr;
   std::size_t total = 0;
-  do {  // A gzip file may have several members, and zeros after them.
+  do {  // A gzip file may have several members, and padding after them, which gzip ignores.
     std::size_t read = 0;
     std::size_t written = 0;
     const bool whole = fast ? libdeflate.inflate(in, out.subspan(total), gzip, read, written)
@@ -116,7 +124,7 @@ std::int64_t inflate(Bytes in, Room out, bool gzip) {
     if (!whole) damaged("deflate");
     in = in.subspan(read);
     total += written;
-  } while (gzip && !in.empty() && in[0] != std::byte{0});
+  } while (gzip && in.size() > 1 && in[0] == std::byte{0x1F} && in[1] == std::byte{0x8B});
   return static_cast<std::int64_t>(total);
 }
 

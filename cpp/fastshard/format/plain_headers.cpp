@@ -79,6 +79,7 @@ std::optional<ArrayInfo> parse_llmc(const ReadBytes& read, std::int64_t size) {
 std::optional<ArrayInfo> parse_wav(const ReadBytes& read, std::int64_t size) {
   constexpr int max_chunks = 1000;
   constexpr std::int64_t placeholder = 0x7FFF0000;  // A writer to a pipe cannot know the length.
+  constexpr std::int64_t unknown = 0xFFFFFFFF;
   const std::string start = read(0, 12);
   const bool big_endian = start.starts_with("RIFX");
   const bool known = big_endian || start.starts_with("RIFF") || start.starts_with("RF64");
@@ -94,6 +95,7 @@ std::optional<ArrayInfo> parse_wav(const ReadBytes& read, std::int64_t size) {
     if (head.starts_with("ds64")) long_length = number(read(at, 16), 8, 8);
     if (head.starts_with("data")) {
       const bool unfinished = length == 0 && number(start, 4, 4, big_endian) < at;
+      if (length == unknown) length = size - at;  // Which may be more than the header can count.
       length = long_length.value_or(length >= placeholder ? std::min(length, size - at) : length);
       if (unfinished) length = size - at;
       if (length < 0 || length > size - at) wrong_size("WAV", length, "bytes", size - at);

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import re
 import struct
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from ... import _native
 from .. import access
+from .declared import Declared, Values, units_of_dates
 from .description import (
     MAX_METADATA_BYTES,
     Container,
@@ -23,6 +25,7 @@ from .description import (
     element,
     grid_of,
     table_of,
+    type_name,
 )
 
 _FRAME = struct.Struct(">2x8sxi15xqxqxi")  # Magic, header's length, sizes before and after, item size.
@@ -55,8 +58,11 @@ def _read_array_layer(layer: bytes, item_size: int) -> tuple[np.dtype[Any], Shap
         stream.read(1)
         shapes.append(tuple(_unpack(stream, form) for _ in range(axes)))
     name = stream.read(_unpack(stream, ">2xI")).decode()
-    if not name.lstrip("<>|=").isalnum() or (dtype := np.dtype(name)).itemsize != item_size:
-        raise Refused(f"its type {name[:80]} is not one of plain numbers of {item_size} bytes. {_REMEDY}")
+    if not re.fullmatch(r"[<>|=]?\w+(\[\w+\])?", name):
+        raise Refused(f"its type {name[:80]} is not one of plain numbers. Store each field as an array")
+    type_name(dtype := np.dtype(name))
+    if dtype.itemsize != item_size:
+        raise Refused(f"its type {name} is not one of {item_size} bytes, as its chunks are. {_REMEDY}")
     return dtype, shapes[0], shapes[1], shapes[2]
 
 
@@ -79,8 +85,13 @@ class B2nd(Container):
             header = access.read_at(file, 0, start)
             index = access.read_at(file, start + stored, min(size - start - stored, MAX_METADATA_BYTES))
         layers = _layers(header)
-        if b"b2nd" not in layers or {b"LazyArray", b"proxy-source", b"b2o"} & set(layers):
-            raise Refused(f"it holds an expression or bare chunks, not an array. {_REMEDY}")
+        if {b"LazyArray", b"proxy-source", b"b2o"} & set(layers):
+            raise Refused(f"it holds an expression, not an array. {_REMEDY}")
+        if b"b2nd" not in layers:
+            raise Refused(
+                "it holds bare chunks without a shape. If save_array or save_tensor wrote it, convert it "
+                "with: blosc2.asarray(numpy.asarray(blosc2.load_tensor(IN)), urlpath=OUT)"
+            )
         if header[_CODEC] & 15 not in _BUILT_IN_CODECS or any(
             n == _DELTA or n > _TRUNCATE for n in header[_FILTERS]
         ):
@@ -89,6 +100,8 @@ class B2nd(Container):
         if 0 in shape:
             return contiguous(self.path, dtype, shape)
         described, chunking = chunked(self.path, dtype, shape, block, [Filter("blosc")])
+        if units := units_of_dates(dtype):
+            described.declared = Declared(values=Values(units=units))
         chunking.piece, chunking.index = piece, "blosc_blocks"
         count = math.prod(grid_of(shape, piece))
         if not 0 < 8 * count <= MAX_METADATA_BYTES:
