@@ -22,7 +22,7 @@ from .description import Chunking, Description, Filter
 
 Found = list[list["Description | str"]]  # By file, and then by array.
 
-_VERSION = 2
+_VERSION = 3  # Raised whenever a describer would say something else of the same file.
 _WORTH_SECONDS = 0.5
 _RECENT_SECONDS = 600  # The kernel has long since written back what is older.
 _LIMIT_BYTES = 1 << 30

@@ -7,7 +7,7 @@ import functools
 import posixpath
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,9 +29,8 @@ _DEFAULT_FILLS = {
     "float32": 9.969209968386869e36,
     "float64": 9.969209968386869e36,
 }
-_PACKING_ATTRIBUTES = frozenset(
-    ("_Unsigned", "dtype", "scale_factor", "add_offset", "_FillValue", "missing_value")
-)
+_SCALING_ATTRIBUTES = frozenset(("scale_factor", "add_offset"))
+_PACKING_ATTRIBUTES = _SCALING_ATTRIBUTES | {"_Unsigned", "dtype", "_FillValue", "missing_value"}
 _GEOGRAPHIC = {"lon": "X", "longitude": "X", "lat": "Y", "latitude": "Y"}
 _ROLES = {
     **_GEOGRAPHIC,
@@ -100,7 +99,9 @@ def _packed(stored: np.dtype[Any], attributes: Mapping[str, Any], is_netcdf: boo
         single = offset.dtype == scale.dtype and not (dtype.kind in "iu" and dtype.itemsize == 4)
     fill = attributes.get("_FillValue")
     missing = _elements(fill, stored, dtype) + _elements(attributes.get("missing_value"), dtype, dtype)
-    default = _DEFAULT_FILLS.get(type_name(stored)) if is_netcdf and fill is None else None
+    default = (
+        _DEFAULT_FILLS.get(type_name(stored)) if is_netcdf and fill is None and dtype == stored else None
+    )
     return Values(
         meant,
         (1.0 if scale is None else float(scale), -0.0 if offset is None else float(offset)),
@@ -151,6 +152,26 @@ def _axis_without_coordinate(name: str, attributes: Mapping[str, Any]) -> Axis:
     return Axis(name, role, DEGREES if in_degrees else units)
 
 
+def _rank_as_time(found: tuple[str, Header]) -> tuple[bool, str]:
+    """The time at which a forecast holds comes before that at which it was made."""
+    path, header = found
+    meaning = text_of(header.attributes.get("standard_name")) or posixpath.basename(path)
+    return meaning == "forecast_reference_time", path
+
+
+def _grid_mapping(header: Header) -> str:
+    """Of several, each with its coordinates as in "wgs84: lat lon osgb: x y", that of the dimensions."""
+    said = text_of(header.attributes.get("grid_mapping")).strip()
+    if ":" in said:
+        dimensions = set(map(posixpath.basename, header.dimensions))
+        listed = re.findall(r"([^\s:]+):((?:\s+[^\s:]+(?!\S))*)", said)
+        return next((name for name, axes in listed if dimensions.intersection(axes.split())), "")
+    # rioxarray names its variable among the coordinates when xarray has lost the attribute.
+    if not said and "spatial_ref" in text_of(header.attributes.get("coordinates")).split():
+        return "spatial_ref"
+    return said
+
+
 @functools.lru_cache(64)
 def _shared(axis: Axis) -> Axis:
     """Thousands of files have the same coordinates, which are then held and hashed once."""
@@ -179,6 +200,18 @@ class Variables(Container):
         """
         stored = self.read(name)
         return stored.dtype, stored.tobytes()
+
+    def places_of(self, name: str, word: str) -> Iterator[str]:
+        """What a variable may mean by a word: a path, or a name in its group or the nearest above."""
+        group = posixpath.dirname(name)
+        yield posixpath.normpath(posixpath.join("/", group, word)).lstrip("/")
+        while group.strip("/") and "/" not in word:
+            yield posixpath.join(group := posixpath.dirname(group), word)
+
+    def _named_by(self, name: str, word: str) -> tuple[str, Header] | None:
+        return next(
+            ((path, found) for path in self.places_of(name, word) if (found := self.header(path))), None
+        )
 
     def dimensions(self, name: str) -> tuple[str, ...]:
         return tuple(map(posixpath.basename, header.dimensions)) if (header := self.header(name)) else ()
@@ -226,15 +259,19 @@ class Variables(Container):
 
     def _read_axis(self, dimension: str, length: int, series: Series) -> Axis:
         header, name = self.header(dimension) if dimension else None, posixpath.basename(dimension)
+        own = tuple(map(posixpath.basename, header.dimensions)) if header else ()
+        if own and name not in own:  # It only has the dimension's name.
+            header = None
         axis = _axis_without_coordinate(
             "" if _ANONYMOUS.fullmatch(name) else name, header.attributes if header else {}
         )
         if name in (series.unread or ()):
             series.latest[type(self), dimension] = axis, length, None
-        elif header and len(header.dimensions) == 1:
+        elif header and len(own) == 1:
             axis = _shared(self._with_coordinate(axis, dimension, header, length))
-            # The same times may count from another origin in each file.
-            if axis.data and axis.role != "T" and (signature := self.signature(dimension, None)):
+            # The same numbers may count from another origin in each file, as times and packed places do.
+            is_absolute = axis.role != "T" and _SCALING_ATTRIBUTES.isdisjoint(header.attributes)
+            if axis.data and is_absolute and (signature := self.signature(dimension, None)):
                 series.latest[type(self), dimension] = axis, length, signature
         return axis
 
@@ -244,12 +281,12 @@ class Variables(Container):
             stored = self.read(name).ravel() if 0 < length <= MAX_COORDINATE_LENGTH else np.empty(0)
         except (Refused, FormatError):
             return axis
-        if len(stored) != length or stored.dtype.kind not in "iuf":
+        if len(stored) != length or stored.dtype.kind not in "iuf" or stored.dtype.itemsize > 8:
             return axis
         values = _values(header, type_name(stored.dtype))
         stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
         stored = stored.view(values.dtype) if values.dtype else stored
-        if any(each in stored for each in (*values.missing, *values.nodata) if each):
+        if values.problem or any(each in stored for each in (*values.missing, *values.nodata) if each):
             return axis
         if values.packing != UNSCALED:
             stored = stored * np.float64(values.packing[0]) + values.packing[1]
@@ -261,25 +298,26 @@ class Variables(Container):
         """Those among its `coordinates`, if no dimension has times. Returns one that is a scalar."""
         if any(axis.role == "T" and axis.data for axis in axes):
             return None
+        words = text_of(header.attributes.get("coordinates")).split()
+        named = filter(None, (self._named_by(name, word) for word in words))
         moment = None
-        for word in sorted(text_of(header.attributes.get("coordinates")).split(), reverse=True):
-            other = self.header(path := posixpath.join(posixpath.dirname(name), word))
-            if other is None or (time := _axis_without_coordinate(word, other.attributes)).role != "T":
+        for path, other in sorted(named, key=_rank_as_time, reverse=True):  # The last one counts.
+            if (time := _axis_without_coordinate(posixpath.basename(path), other.attributes)).role != "T":
                 continue
             if not other.dimensions:
                 moment = self._with_coordinate(time, path, other, 1)
             elif len(other.dimensions) == 1 and other.dimensions[0] in header.dimensions:
                 at = header.dimensions.index(other.dimensions[0])
-                axes[at] = self._with_coordinate(
-                    time._replace(name=axes[at].name), path, other, described.shape[at]
-                )
+                if axes[at].role in ("", "T"):  # The lines of a scan have times too, but stay lines.
+                    time = self._with_coordinate(
+                        time._replace(name=axes[at].name), path, other, described.shape[at]
+                    )
+                    axes[at] = time if time.data or not axes[at].data else axes[at]
         return moment if moment and moment.data else None
 
     def _crs(self, name: str, header: Header) -> str:
-        """rioxarray names its variable among the coordinates when xarray has lost the `grid_mapping`."""
-        mapping = text_of(header.attributes.get("grid_mapping")).partition(":")[0]
-        if not mapping and "spatial_ref" in text_of(header.attributes.get("coordinates")).split():
-            mapping = "spatial_ref"
-        found = self.header(posixpath.join(posixpath.dirname(name), mapping)) if mapping else None
-        text = found and text_of(found.attributes.get("crs_wkt", found.attributes.get("spatial_ref")))
-        return f"EPSG:{code[1]}" if text and (code := _EPSG.search(text)) else ""
+        if not (found := (mapping := _grid_mapping(header)) and self._named_by(name, mapping)):
+            return ""
+        said = found[1].attributes
+        code = _EPSG.search(text_of(said.get("crs_wkt", said.get("spatial_ref"))))
+        return f"EPSG:{code[1]}" if code else ""

@@ -10,6 +10,7 @@ import numpy as np
 
 from .declared import UNSCALED, Axis, Declared, Grid, Point, Values
 from .description import Description
+from .lengths import in_one_unit
 
 _PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION = 33550, 33922, 34264
 _KEYS, _KEY_NUMBERS = 34735, 34736
@@ -20,13 +21,20 @@ _USER_DEFINED, _PIXEL_IS_POINT = 32767, 2
 _STACK_AXES = {"T": Axis("time", "T"), "Z": Axis("z", "Z"), "C": Axis("channel")}
 
 
+def _numbers(tags: Any, code: int) -> tuple[Any, ...]:
+    """tifffile gives one number bare, and many as an array."""
+    if isinstance(value := tags.valueof(code, ()), tuple):
+        return value
+    return () if isinstance(value, (str, bytes)) else tuple(np.ravel(value).tolist())
+
+
 def _keys(tags: Any) -> dict[int, float]:
-    directory, found = tags.valueof(_KEYS) or (), {}
-    for key, place, _, value in zip(*[iter(directory[4:])] * 4):
+    found = {}
+    for key, place, _, value in zip(*[iter(_numbers(tags, _KEYS)[4:])] * 4):
         if place == 0:
             found[key] = value
         elif place == _KEY_NUMBERS and key in _PROJECTION_KEYS:
-            found[key] = float(np.ravel(tags.valueof(_KEY_NUMBERS))[value])
+            found[key] = next(iter(_numbers(tags, _KEY_NUMBERS)[value:]), 0)
     return found
 
 
@@ -41,12 +49,12 @@ def _crs(keys: dict[int, float]) -> str:
 
 
 def _grid(tags: Any, rank: int, is_point: bool) -> Grid | None:
-    scale, ties = tags.valueof(_PIXEL_SCALE), tags.valueof(_TIE_POINTS)
+    scale, ties = _numbers(tags, _PIXEL_SCALE), _numbers(tags, _TIE_POINTS)
     down: Point
-    if scale is not None and ties is not None and len(ties) >= 6 and scale[0] and scale[1]:
+    if len(scale) >= 2 and len(ties) >= 6 and scale[0] and scale[1]:
         right, down = (scale[0], 0.0), (0.0, -abs(scale[1]))  # GDAL ignores this sign too.
         corner = (ties[3] - ties[0] * right[0], ties[4] - ties[1] * down[1])
-    elif (matrix := tags.valueof(_TRANSFORMATION)) is not None and len(matrix) == 16:
+    elif len(matrix := _numbers(tags, _TRANSFORMATION)) == 16:
         right, down, corner = (matrix[0], matrix[4]), (matrix[1], matrix[5]), (matrix[3], matrix[7])
     else:
         return None
@@ -81,7 +89,8 @@ def _nodata(text: str, dtype: np.dtype[Any]) -> tuple[float, ...]:
 def _values(tags: Any, dtype: str, bands: int) -> Values:
     nodata = tags.valueof(_GDAL_NODATA)
     found = Values(nodata=() if nodata is None else _nodata(str(nodata), np.dtype(dtype)))
-    text = tags.valueof(_GDAL_METADATA) or ""
+    text = tags.valueof(_GDAL_METADATA)
+    text = text.decode(errors="replace") if isinstance(text, bytes) else str(text)
     if not any(f'role="{role}"' in text for role in ("scale", "offset", "unittype")):
         return found
     try:
@@ -103,16 +112,18 @@ def _stack_spacing(file: Any, number: int) -> dict[str, float]:
     """By tifffile's letter for the axis."""
     if file.is_ome:
         try:
-            sizes = ElementTree.fromstring(file.ome_metadata).findall(".//{*}Pixels")[number].attrib
+            said = ElementTree.fromstring(file.ome_metadata).findall(".//{*}Pixels")[number].attrib
         except (ElementTree.ParseError, IndexError):  # It may be in a companion file.
             return {}
-        if len({sizes.get(f"PhysicalSize{letter}Unit", "µm") for letter in "XYZ"}) > 1:
-            return {}
-        return {letter: float(sizes.get(f"PhysicalSize{letter}", 0)) for letter in "XYZ"}
-    if not (file.is_imagej and "unit" in file.imagej_metadata) or "zunit" in file.imagej_metadata:
+        units = [said.get(f"PhysicalSize{letter}Unit", "µm") for letter in "XYZ"]
+        return dict(zip("XYZ", in_one_unit([said.get(f"PhysicalSize{letter}") for letter in "XYZ"], units)))
+    said = file.imagej_metadata
+    if "unit" not in said and "spacing" not in said:
         return {}
-    x, y = (1 / each if each else 0.0 for each in file.pages[0].resolution)
-    return {"X": x, "Y": y, "Z": float(file.imagej_metadata.get("spacing", 0))}
+    sizes = [1 / each if each else 0.0 for each in file.pages[0].resolution]
+    sizes.append(said.get("spacing") or 1)  # ImageJ leaves out a spacing of 1.
+    units = [said.get(key, said.get("unit")) for key in ("unit", "yunit", "zunit")]
+    return dict(zip("XYZ", in_one_unit(sizes, units)))
 
 
 def declared_by_tags(file: Any, page: Any, number: int, described: Description) -> Declared:

@@ -135,9 +135,10 @@ class Hdf5(cf.Variables):
         ):
             raise KeyError(name)
         stored = dataset.get_type()
-        if not isinstance(stored, (self._h5py.h5t.TypeIntegerID, self._h5py.h5t.TypeFloatID)):
+        numbers = (self._h5py.h5t.TypeIntegerID, self._h5py.h5t.TypeFloatID)
+        if not isinstance(stored, numbers) or (shape := space.shape) is None:
             return np.empty(0)
-        values = np.empty(space.shape, stored.dtype)
+        values = np.empty(shape, stored.dtype)
         try:
             dataset.read(space, space, values)
         except OSError:  # h5py lacks its filter, which the core may have.
@@ -154,22 +155,33 @@ class Hdf5(cf.Variables):
 
     def _dimensions(self, name: str, dataset: Any) -> tuple[str, ...]:
         attributes = self._attributes(dataset)
-        if "CLASS" in attributes and dataset.id.rank == 1:  # A scale is its own dimension.
+        may_be_scale = "CLASS" in attributes and dataset.id.rank == 1  # PyTables' arrays have a CLASS too.
+        if may_be_scale and (name in self._scales or cf.text_of(attributes["CLASS"]) == "DIMENSION_SCALE"):
             return (name,)
-        scales, labels = attributes.get("DIMENSION_LIST"), attributes.get("DIMENSION_LABELS")
-        names = [cf.text_of(label) for label in labels] if labels is not None else []
-        if scales is not None:
-            attached = (self._scale_name(dataset, each[0]) if len(each) else "" for each in scales)
+        labels = attributes.get("DIMENSION_LABELS")
+        names = list(map(cf.text_of, np.ravel(labels))) if labels is not None else []
+        if references := self._scale_references(dataset):
+            attached = (self._scale_name(dataset, each) if each else "" for each in references)
             names = [scale or label for scale, label in itertools.zip_longest(attached, names, fillvalue="")]
         return tuple(names)
 
+    def _scale_references(self, dataset: Any) -> list[Any]:
+        """To each axis' first scale, or None. Converters from HDF4 give that one alone, or only a name."""
+        listed = self._attributes(dataset).get("DIMENSION_LIST")
+        if not isinstance(listed, np.ndarray) or listed.shape != (dataset.id.rank,):
+            return []
+        firsts = (each[0] if isinstance(each, np.ndarray) and len(each) else each for each in listed)
+        return [each if isinstance(each, self._h5py.Reference) else None for each in firsts]
+
     def _scale_name(self, dataset: Any, reference: Any) -> str:
         """Finding a name searches the file, so it is done once for each scale."""
-        if self._files.path_of(dataset) != self.path or not (scale := self._referred_id(dataset, reference)):
+        if not (scale := self._referred_id(dataset, reference)):
             return ""
         if (name := self._scale_names.get(scale)) is None:
-            name = self._scale_names[scale] = cf.text_of(self._h5py.h5i.get_name(scale)).lstrip("/")
-            self._scales[name] = scale
+            name = cf.text_of(self._h5py.h5i.get_name(scale)).lstrip("/")
+            if name and (path := self._files.path_of(dataset)) != self.path:
+                name = f"{path}/{name}"  # This file may have another of that name.
+            self._scale_names[scale], self._scales[name] = name, scale
         return name
 
     def _is_variable(self, item: Any) -> bool:
@@ -192,8 +204,8 @@ class Hdf5(cf.Variables):
     def _length(self, dataset: Any, axis: int) -> int:
         """An unlimited dimension is as long as its longest variable, and the others end in fill."""
         scales: Iterable[Any] = [dataset] if dataset.is_scale and axis == 0 else []
-        if (listed := self._attributes(dataset).get("DIMENSION_LIST")) is not None:
-            scales = self._referred(dataset, listed[axis][:1])
+        if references := self._scale_references(dataset):
+            scales = self._referred(dataset, filter(None, [references[axis]]))
         longest = (self._longest_along(scale) for scale in scales if scale is not None and scale.is_scale)
         return int(max([dataset.shape[axis], *longest]))
 

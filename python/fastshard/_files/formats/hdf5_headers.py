@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 
 class Attributes(Mapping[str, Any]):
-    """Listed once, and read when asked for. One that h5py cannot read is None."""
+    """Listed once, and read when asked for. One that is empty, or that h5py cannot read, is None."""
 
     def __init__(self, h5py: Any, owner: Any) -> None:
         self._h5py, self._owner = h5py, owner
@@ -34,16 +35,16 @@ class Attributes(Mapping[str, Any]):
         if key not in self._read:
             try:
                 self._read[key] = self._values(self._h5py.h5a.open(self._owner, self._names[key]))
-            except (OSError, TypeError):
+            except (OSError, TypeError, ValueError):
                 self._read[key] = None
         return self._read[key]
 
     def _values(self, attribute: Any) -> Any:
         stored, h5t = attribute.get_type(), self._h5py.h5t
-        if isinstance(stored, h5t.TypeStringID) and not stored.is_variable_str():
-            size = stored.get_size()
-            if attribute.get_storage_size() == size:  # One text, which needs no conversion.
-                attribute.read(text := np.empty(attribute.shape, f"S{size}"), stored)
-                return text.tobytes().partition(b"\0")[0].rstrip()
-        attribute.read(values := np.empty(attribute.shape, stored.dtype))
+        if (shape := attribute.shape) is None or 0 in shape:  # As NetCDF writes an empty text.
+            return None
+        if isinstance(stored, h5t.TypeStringID) and not stored.is_variable_str() and math.prod(shape) == 1:
+            attribute.read(text := np.empty(shape, f"S{stored.get_size()}"), stored)  # Without conversion.
+            return text.tobytes().partition(b"\0")[0].rstrip()
+        attribute.read(values := np.empty(shape, stored.dtype))
         return values

@@ -24,19 +24,19 @@ class _Attributes(Mapping[str, Any]):
     """Decoded when they are asked for."""
 
     def __init__(self, stored: dict[str, tuple[np.dtype[Any], bytes]]) -> None:
-        self._stored = stored
+        self.stored = stored
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._stored)
+        return iter(self.stored)
 
     def __len__(self) -> int:
-        return len(self._stored)
+        return len(self.stored)
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self._stored else default
+        return self[key] if key in self.stored else default
 
     def __getitem__(self, key: str) -> Any:
-        dtype, data = self._stored[key]
+        dtype, data = self.stored[key]
         return data.rstrip(b"\0") if dtype.kind == "S" else np.frombuffer(data, dtype)
 
 
@@ -160,6 +160,10 @@ class Netcdf3(cf.Variables):
         if (variable := self._variables.get(name)) is None:
             return None
         return cf.Header(tuple(axis for axis, _ in variable.dimensions), variable.attributes, is_netcdf=True)
+
+    def signature(self, name: str, like: Any) -> Any:
+        variable = self._variables[name]
+        return variable.dimensions, variable.attributes.stored, super().signature(name, like)
 
     def read(self, name: str) -> NDArray[Any]:
         variable = self._variables[name]

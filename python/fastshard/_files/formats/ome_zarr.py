@@ -5,31 +5,65 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .declared import Axis, Declared
+from .declared import Axis, Declared, Point
+from .lengths import in_one_unit
+
+_TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
 
 
-def _scale(level: Mapping[str, Any], rank: int) -> list[float]:
-    found = (each["scale"] for each in level.get("coordinateTransformations", ()) if "scale" in each)
-    return next(found, [1.0] * rank)
+def _objects(listed: Any) -> list[Mapping[str, Any]]:
+    """Other conventions use the same keys for other things."""
+    return [each for each in listed if isinstance(each, Mapping)] if isinstance(listed, list) else []
 
 
-def _axis(said: Mapping[str, Any]) -> Axis:
-    role = {"time": "T", "space": said["name"].upper()}.get(said.get("type", ""), "")
-    return Axis(said["name"], role if role in ("X", "Y", "Z", "T") else "")
+def _axes(image: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Version 0.3 has only their names, and before that they were always the same five."""
+    said = image.get("axes", list(_TYPES) if image.get("version") in ("0.1", "0.2") else None)
+    if isinstance(said, list) and all(isinstance(name, str) for name in said):
+        return [{"name": name, "type": _TYPES.get(name)} for name in said]
+    return [each for each in _objects(said) if isinstance(each.get("name"), str)]
 
 
-def with_multiscales(declared: Declared, group: Mapping[str, Any], name: str, rank: int) -> Declared:
-    """`group` holds the attributes of the group in which the array has that name."""
-    for image in group.get("ome", group).get("multiscales", ()):
-        axes = image.get("axes", ())
-        level = next((each for each in image.get("datasets", ()) if each.get("path") == name), None)
-        if level is None or len(axes) != rank or not all(isinstance(axis, Mapping) for axis in axes):
+def _role(said: Mapping[str, Any]) -> str:
+    if said.get("type") == "time":
+        return "T"
+    return (
+        said["name"].upper()
+        if said.get("type") == "space" and said["name"].upper() in ("X", "Y", "Z")
+        else ""
+    )
+
+
+def _scale(owner: Mapping[str, Any], rank: int) -> list[float] | None:
+    """None if it is kept in an array of its own, or is damaged."""
+    steps = _objects(owner.get("coordinateTransformations"))
+    found = next((each.get("scale") for each in steps if each.get("type", "scale") == "scale"), [1.0] * rank)
+    if not isinstance(found, list) or len(found) != rank:
+        return None
+    return found if all(isinstance(each, (int, float)) for each in found) else None
+
+
+def _spacing(image: Mapping[str, Any], level: Mapping[str, Any], axes: list[Mapping[str, Any]]) -> Point:
+    own, common = _scale(level, len(axes)), _scale(image, len(axes))
+    if own is None or common is None:
+        return ()
+    sizes = [a * b * (axis.get("type") == "space") for a, b, axis in zip(own, common, axes)]
+    return in_one_unit(sizes, [axis.get("unit") for axis in axes])
+
+
+def with_multiscales(declared: Declared, group: Mapping[str, Any], name: str, rank: int) -> Declared | None:
+    """`group` holds the attributes of the group in which the array has that path. None if they omit it."""
+    said = group["ome"] if isinstance(group.get("ome"), Mapping) else group
+    for image in _objects(said.get("multiscales")):
+        level = next((each for each in _objects(image.get("datasets")) if each.get("path") == name), None)
+        if level is None or len(axes := _axes(image)) != rank:
             continue
-        in_space = [axis.get("type") == "space" for axis in axes]
-        units = {axis.get("unit") for axis, is_length in zip(axes, in_space) if is_length}
-        sizes = zip(_scale(level, rank), _scale(image, rank), in_space) if len(units) == 1 else ()
+        named = declared.axes or [Axis()] * rank  # From version 0.5 on, the array has their names too.
         return declared._replace(
-            axes=declared.axes or tuple(map(_axis, axes)),
-            spacing=tuple(abs(float(own * common)) * is_length for own, common, is_length in sizes),
+            axes=tuple(
+                own._replace(name=own.name or axis["name"], role=own.role or _role(axis))
+                for own, axis in zip(named, axes)
+            ),
+            spacing=_spacing(image, level, axes),
         )
-    return declared
+    return None

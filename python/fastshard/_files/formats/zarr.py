@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import functools
 import itertools
 import json
@@ -30,6 +31,8 @@ from .zarr_metadata import describe_v2, describe_v3, dtype_of, fill_of, named
 _MAX_NODES = 100_000
 _MAX_UNLISTED_PIECES = 200_000
 _SMALL_BYTES = 8192
+_MAX_NAME_BYTES = 255
+_OF_NCZARR = ("_nczarr_array", "_NCZARR_ARRAY")
 _NUMBER = "(0|[1-9][0-9]{0,17})"
 
 
@@ -67,6 +70,17 @@ class _Node:
             self.is_array = bool(self.metadata)
             self.attributes = _read_json(folder, ".zattrs")
             self.dimensions = self.attributes.get("_ARRAY_DIMENSIONS")
+            if self.dimensions in (None, ["_scalar_"]):
+                self._take_netcdf_dimensions()
+        if not isinstance(self.dimensions, list):
+            self.dimensions = None
+
+    def _take_netcdf_dimensions(self) -> None:
+        """NCZarr has moved and renamed these, and stores a scalar as an array of one."""
+        for holder, key in itertools.product((self.attributes, self.metadata), _OF_NCZARR):
+            if isinstance(said := holder.get(key), dict):
+                paths = said.get("dimension_references") or said.get("dimrefs") or ()
+                self.dimensions = list(map(posixpath.basename, paths))
 
     def cf_attributes(self) -> dict[str, Any]:
         attributes, dtype = dict(self.attributes), dtype_of(self.metadata)
@@ -76,10 +90,17 @@ class _Node:
         if self.version == 2 and any(fill := fill_of(self.metadata.get("fill_value"), dtype)):
             attributes["_FillValue"] = np.frombuffer(fill, dtype.newbyteorder("<"))
         elif isinstance(text := attributes.get("_FillValue"), str) and dtype.kind == "f":
-            attributes["_FillValue"] = (
-                struct.unpack("<d", base64.b64decode(text))[0] if "=" in text else float(text)
-            )
+            with contextlib.suppress(ValueError, struct.error):  # No element equals other text.
+                attributes["_FillValue"] = (
+                    struct.unpack("<d", base64.b64decode(text))[0] if "=" in text else float(text)
+                )
         return attributes
+
+
+def _may_be_path(text: str) -> bool:
+    """Attributes that should name an array may hold anything, such as a whole projection."""
+    is_short = len(text.encode(errors="replace")) <= _MAX_NAME_BYTES
+    return is_short and text.isprintable() and text not in ("", ".", "..")
 
 
 def _list_keys(folder: str, steps: list[str]) -> Iterator[tuple[tuple[int, ...], str]]:
@@ -152,7 +173,7 @@ class Zarr(cf.Variables):
                 pending += [posixpath.join(name, each) for each in sorted(self._below(name), reverse=True)]
         referred = cf.referred_to(node.attributes for node in nodes.values())
         return {
-            name: not node.metadata["shape"] or node.dimensions == [base] or base in referred
+            name: not node.metadata["shape"] or node.dimensions in ([], [base]) or base in referred
             for name, node in nodes.items()
             if node.is_array
             for base in [posixpath.basename(name)]
@@ -211,8 +232,8 @@ class Zarr(cf.Variables):
         dimensions = tuple(self._coordinate_of(name, each) for each in node.dimensions or ())
         try:
             return cf.Header(dimensions, node.cf_attributes(), follows_cf=node.dimensions is not None)
-        except Refused:  # A coordinate may be text.
-            return cf.Header(dimensions, {})
+        except Refused:  # A coordinate or a grid mapping may be text.
+            return cf.Header(dimensions, node.attributes)
 
     def declare(self, name: str, described: Description, series: Series) -> Declared:
         declared = super().declare(name, described, series)
@@ -220,8 +241,13 @@ class Zarr(cf.Variables):
         may_be_level = base.lstrip("s").isdecimal() or (
             declared.axes and not any(axis.data for axis in declared.axes)
         )
-        above = self._neighbour(group) if may_be_level else None
-        return with_multiscales(declared, above.attributes, base, len(described.shape)) if above else declared
+        while may_be_level and (above := self._neighbour(group)):
+            if found := with_multiscales(declared, above.attributes, base, len(described.shape)):
+                return found
+            if group in ("", "/", ".."):
+                break
+            group, base = posixpath.dirname(group), f"{posixpath.basename(group)}/{base}"
+        return declared
 
     def read(self, name: str) -> NDArray[Any]:
         described = self.describe(name)
@@ -240,9 +266,14 @@ class Zarr(cf.Variables):
         except OSError:  # Reading it properly will tell.
             return None
 
+    def places_of(self, name: str, word: str) -> Iterator[str]:
+        if "/" not in word:
+            return filter(None, [self._coordinate_of(name, word)])
+        return filter(_may_be_path, super().places_of(name, word) if name else ())
+
     def _coordinate_of(self, array: str, dimension: Any) -> str:
         """In the array's group, or the nearest above it. An array may have been opened by its own folder."""
-        if not isinstance(dimension, str) or "/" in dimension or dimension in ("", ".", ".."):
+        if not isinstance(dimension, str) or "/" in dimension or not _may_be_path(dimension):
             return ""
         groups = [posixpath.dirname(array) if array else ".."]
         while groups[-1] not in ("", "/", ".."):

@@ -40,6 +40,8 @@ def dtype_of(metadata: dict[str, Any]) -> np.dtype[Any]:
         name = "{0}[{scale_factor}{unit}]".format(
             name["name"].removeprefix("numpy."), **name["configuration"]
         )
+    elif isinstance(name, dict) and not name.get("configuration"):
+        name = name.get("name")
     try:
         dtype = np.dtype(name if isinstance(name, str) else "no type")
     except (TypeError, SyntaxError):
