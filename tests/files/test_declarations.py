@@ -110,7 +110,7 @@ def test_a_forecast_is_at_the_time_when_it_holds(names):
         return save(cube(VALUES).isel(time=0, drop=True).assign_coords(times), stem)
 
     assert len(fs.Dataset({"a": forecast("a", 0, 6), "b": forecast("b", 6, 6)}, sample_axis=None)) == 1
-    with pytest.raises(fs.FormatError, match=r"time 6 hours .* would go with 12 hours"):
+    with pytest.raises(fs.FormatError, match="06:00:00 would go with 2020-01-01 12:00:00"):
         fs.Dataset({"a": "a.nc", "c": forecast("c", 0, 12)}, sample_axis=None)
 
 
