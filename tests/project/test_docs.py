@@ -149,7 +149,7 @@ def test_links_lead_to_files_and_headings():
         ("pyproject.toml", r'\nversion = "(.*)"'),
         ("CMakeLists.txt", r"project\(fastshard VERSION (\S+)"),
         ("packaging/conda/recipe.yaml", r'version: "(.*)"'),
-        ("CHANGELOG.md", r"\n## (\S+)"),
+        ("CHANGELOG.md", r"\n## (\d\S+)"),
         ("docs/install.md", r"fastshard-([\d.]+)-"),
     ],
 )
