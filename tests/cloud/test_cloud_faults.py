@@ -21,6 +21,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
+import xarray as xr
 import zarr
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -370,3 +371,12 @@ def test_exit_does_not_wait_for_a_stall(bucket):
     """
     done = run_script(code, json.dumps({**bucket.options, "client_options": {"timeout": "1h"}}))
     assert done.stderr == ""
+
+
+def test_a_server_may_forbid_an_absent_coordinate(bucket):
+    values = np.arange(24, dtype="f4").reshape(4, 2, 3)
+    xr.DataArray(values, {"lat": [2, 1]}, ("time", "lat", "lon"), "v").to_zarr(
+        bucket / "a.zarr", consolidated=False
+    )
+    bucket.server.fault = lambda request: None if (bucket / request.path.split("/", 2)[2]).is_file() else 403
+    assert fs.Dataset(f"{bucket.web}/a.zarr", fs.Field("v"))[3].tolist() == values[3].tolist()

@@ -285,12 +285,15 @@ class Zarr(cf.Variables):
 
     def _neighbour(self, name: str) -> _Node | None:
         """Outside the folder that was named, only within a group, and only if that may be read."""
-        if not name.startswith(".."):
-            return self._node(name)
+        is_outside = name.startswith("..")
         try:
-            return self._node(name) if self._lies_in_group else None
+            return None if is_outside and not self._lies_in_group else self._node(name)
         except PermissionError:
-            return None
+            if is_outside or not access.can_list(
+                self.path
+            ):  # A bucket that hides its list says so of absent keys.
+                return None
+            raise
 
     @cached_property
     def _lies_in_group(self) -> bool:
