@@ -64,7 +64,7 @@ def test_pixels_as_points_lie_where_gdal_says():
     assert_array_equal(pair(save_tiff("image.tif", VALUES), "mask.tif")["mask"][0], VALUES)
 
 
-@pytest.mark.parametrize("kind", ["npy", "npz", "tiff", "h5", "names", "indices", "memory"])
+@pytest.mark.parametrize("kind", ["npy", "npz", "tiff", "h5", "names", "one name", "indices", "memory"])
 def test_a_mask_without_georeferencing_turns_with_its_image(kind):
     images, masks = [], []
     for number, flips in enumerate([(), ("y",), ("x", "y")]):
@@ -73,9 +73,11 @@ def test_a_mask_without_georeferencing_turns_with_its_image(kind):
         path = f"mask{number}.{kind}"
         if kind == "tiff":
             tifffile.imwrite(path, stored[0])
-        elif kind == "h5":
-            with h5py.File(path, "w") as file:
+        elif kind in ("h5", "one name"):
+            with h5py.File(path := f"mask{number}.h5", "w") as file:
                 file["mask"] = stored
+                if kind == "one name":
+                    file["mask"].dims[1].label = "y"
         elif kind in ("names", "indices"):
             places = {"y": np.arange(12) + 0.5, "x": np.arange(18) + 0.5} if kind == "indices" else {}
             path = save(xr.DataArray(stored, places, ("band", "y", "x"), "mask"), path)

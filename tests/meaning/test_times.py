@@ -243,3 +243,9 @@ def test_rows_go_by_the_first_arrays_dimension(kind):
         with pytest.raises(fs.FormatError, match=r"sample_axis=0 is 'x'.*b0.*sample_axis='time'"):
             fs.Dataset(source)
         assert len(fs.Dataset(source, sample_axis="time")) == 4
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_steps_of_hours_are_not_steps_of_days(kind):
+    with pytest.raises(fs.FormatError, match="0 to 2 hours, and 3 from 0 to 2 days"):
+        fs.Dataset([save(forecast([0, 1, 2]), "a", kind), save(forecast([0, 24, 48]), "b", kind)])

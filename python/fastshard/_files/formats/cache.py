@@ -22,7 +22,7 @@ from .description import Chunking, Description, Filter
 
 Found = list[list["Description | str"]]  # By file, and then by array.
 
-_VERSION = 3  # Raised whenever a describer would say something else of the same file.
+_VERSION = 4  # Raised whenever a describer would say something else of the same file.
 _WORTH_SECONDS = 0.5
 _RECENT_SECONDS = 600  # The kernel has long since written back what is older.
 _LIMIT_BYTES = 1 << 30
@@ -70,7 +70,7 @@ def _frozen(value: Any) -> Any:
 def _decode(data: bytes) -> Found:
     files, shared, tables = data.split(b"\n", 2)
     axes = [
-        each and Axis(*each[:-1]).with_coordinate(np.frombuffer(tables, *each[-1]))
+        each and Axis(*_frozen(each[:-1])).with_coordinate(np.frombuffer(tables, *each[-1]))
         for each in json.loads(shared)
     ]
 

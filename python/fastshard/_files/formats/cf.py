@@ -19,6 +19,7 @@ from .description import Container, Description, Refused, Series, read_whole, ty
 
 REFERRING_ATTRIBUTES = ("coordinates", "bounds", "grid_mapping", "climatology")
 MAX_COORDINATE_LENGTH = 1 << 27
+MAX_LABELS, MAX_LABEL_BYTES = 256, 256
 _DEFAULT_FILLS = {
     "int16": -32767,
     "uint16": 65535,
@@ -40,6 +41,7 @@ _ROLES = {
     "z": "Z",
 }
 _ANONYMOUS = re.compile(r"(phony_dim|_zdim|_Anonymous_Dim|fakeDim)_?\d+")  # Libraries make these up.
+_DURATION = re.compile("day|hour|minute|second")
 _EPSG = re.compile(r'(?:AUTHORITY|ID)\["EPSG", *"?(\d+)"?\]\s*\]\s*$')
 
 
@@ -193,6 +195,10 @@ class Variables(Container):
         """A coordinate's stored values. Raises LookupError if there is none."""
         return read_whole(self.describe(name))
 
+    def labels(self, name: str, length: int) -> list[str]:
+        """A coordinate that is text. Empty for any other."""
+        return []
+
     def signature(self, name: str, like: Any) -> Any:
         """Equal for coordinates of equal stored values, and quick to find; or None.
 
@@ -267,12 +273,21 @@ class Variables(Container):
         )
         if name in (series.unread or ()):
             series.latest[type(self), dimension] = axis, length, None
-        elif header and len(own) == 1:
-            axis = _shared(self._with_coordinate(axis, dimension, header, length))
-            # The same numbers may count from another origin in each file, as times and packed places do.
-            is_absolute = axis.role != "T" and _SCALING_ATTRIBUTES.isdisjoint(header.attributes)
+        elif header:
+            if len(own) == 1:  # Text may have a second, for its characters.
+                axis = self._with_coordinate(axis, dimension, header, length)
+            axis = _shared(axis if axis.data else self._with_labels(axis, dimension, length))
+            # The same numbers may count otherwise in each file, as times and packed places do.
+            is_time = axis.role == "T" or _DURATION.match(axis.units)
+            is_absolute = not is_time and _SCALING_ATTRIBUTES.isdisjoint(header.attributes)
             if axis.data and is_absolute and (signature := self.signature(dimension, None)):
                 series.latest[type(self), dimension] = axis, length, signature
+        return axis
+
+    def _with_labels(self, axis: Axis, name: str, length: int) -> Axis:
+        with contextlib.suppress(Refused, FormatError):
+            if 1 < length <= MAX_LABELS and len(labels := self.labels(name, length)) == length:
+                return axis._replace(labels=tuple(label.strip("\0 ") for label in labels))
         return axis
 
     def _with_coordinate(self, axis: Axis, name: str, header: Header, length: int) -> Axis:

@@ -33,6 +33,7 @@ class Axis(NamedTuple):
     role: str = ""  # "X", "Y", "Z" or "T", where that is known.
     units: str = ""
     calendar: str = ""
+    labels: tuple[str, ...] = ()  # In place of numbers, such as the names of bands.
     dtype: str = "f8"
     data: bytes = b""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Any
 from xml.etree import ElementTree
 
@@ -18,6 +19,7 @@ _GDAL_METADATA, _GDAL_NODATA = 42112, 42113
 _RASTER_TYPE, _GEOGRAPHIC_CRS, _PROJECTED_CRS = 1025, 2048, 3072
 _PROJECTION_KEYS = (3074, 3075, *range(3078, 3097))
 _USER_DEFINED, _PIXEL_IS_POINT = 32767, 2
+_DESCRIPTION = re.compile(r'sample="(\d+)" role="description">([^<]*)<')
 _STACK_AXES = {"T": Axis("time", "T"), "Z": Axis("z", "Z"), "C": Axis("channel")}
 
 
@@ -108,6 +110,13 @@ def _values(tags: Any, dtype: str, bands: int) -> Values:
     )
 
 
+def _band_axes(tags: Any, bands: int) -> tuple[Axis, ...]:
+    """Of (bands, H, W), if GDAL has a description for each band."""
+    found = dict(_DESCRIPTION.findall(tags.valueof(_GDAL_METADATA) or ""))
+    labels = tuple(found.get(str(band), "") for band in range(bands))
+    return (Axis(labels=labels), Axis(), Axis()) if bands > 1 and all(labels) else ()
+
+
 def _stack_spacing(file: Any, number: int) -> dict[str, float]:
     """By tifffile's letter for the axis."""
     if file.is_ome:
@@ -132,6 +141,7 @@ def declared_by_tags(file: Any, page: Any, number: int, described: Description) 
     keys = _keys(page.tags)
     has_bands = rank > 2 and described.shape[-3] == page.samplesperpixel
     declared = Declared(
+        axes=_band_axes(page.tags, page.samplesperpixel) if has_bands and rank == 3 else (),
         grid=_grid(page.tags, rank, keys.get(_RASTER_TYPE) == _PIXEL_IS_POINT),
         crs=_crs(keys),
         values=_values(page.tags, described.dtype, page.samplesperpixel if has_bands else 1),

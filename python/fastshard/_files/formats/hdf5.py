@@ -145,6 +145,17 @@ class Hdf5(cf.Variables):
             return super().read(name)
         return values
 
+    def labels(self, name: str, length: int) -> list[str]:
+        dataset = self._find(name)
+        if dataset is None or not isinstance(dataset.id.get_type(), self._h5py.h5t.TypeStringID):
+            return []
+        if (dataset.shape or ())[:1] != (length,) or dataset.nbytes > length * cf.MAX_LABEL_BYTES:
+            return []
+        try:
+            return [cf.text_of(b"".join(row)) for row in dataset[()].reshape(length, -1).tolist()]
+        except OSError:
+            return []
+
     def _of_netcdf(self, attributes: Attributes) -> bool:
         return self._is_netcdf or "_Netcdf4Dimid" in attributes or "_Netcdf4Coordinates" in attributes
 

@@ -140,8 +140,12 @@ class Netcdf3(cf.Variables):
             [self._header.attributes, *(each.attributes for each in self._variables.values())]
         )
         return {
-            name: name in referred or [axis for axis, _ in variable.dimensions] in ([], [name])
+            name: name in referred
+            or axes == [name]
+            or not axes
+            or (axes[0] == name and variable.dtype == "S1")
             for name, variable in self._variables.items()
+            for axes in [[axis for axis, _ in variable.dimensions]]
         }
 
     def has(self, name: str) -> bool:
@@ -164,6 +168,15 @@ class Netcdf3(cf.Variables):
     def signature(self, name: str, like: Any) -> Any:
         variable = self._variables[name]
         return variable.dimensions, variable.attributes.stored, super().signature(name, like)
+
+    def labels(self, name: str, length: int) -> list[str]:
+        variable = self._variables[name]
+        if variable.dtype != "S1" or variable.is_record or len(variable.dimensions) != 2:
+            return []
+        if not 0 < (width := variable.dimensions[1][1]) <= cf.MAX_LABEL_BYTES:
+            return []
+        data = access.read_at(self._file, variable.offset, length * width)
+        return [cf.text_of(data[start : start + width]) for start in range(0, len(data), width)]
 
     def read(self, name: str) -> NDArray[Any]:
         variable = self._variables[name]

@@ -27,6 +27,7 @@ from .description import MAX_METADATA_BYTES, Description, Refused, Series, Shape
 from .kinds import is_zarr
 from .ome_zarr import with_multiscales
 from .zarr_metadata import describe_v2, describe_v3, dtype_of, fill_of, named
+from .zarr_text import read_labels
 
 _MAX_NODES = 100_000
 _MAX_UNLISTED_PIECES = 200_000
@@ -204,14 +205,14 @@ class Zarr(cf.Variables):
         return ".." not in name.split("/") and self._node(name).is_array
 
     def describe(self, name: str) -> Description:
-        node = self._node(name)
+        return self._describe(self._node(name), self._node(name).metadata)
+
+    def _describe(self, node: _Node, metadata: dict[str, Any]) -> Description:
         if node.version == 2:
-            described, chunking = describe_v2(
-                os.path.join(node.folder, ".zarray"), node.metadata, node.attributes
-            )
+            described, chunking = describe_v2(os.path.join(node.folder, ".zarray"), metadata, node.attributes)
             prefix, separator = [], node.metadata.get("dimension_separator")
         else:
-            described, chunking = describe_v3(os.path.join(node.folder, "zarr.json"), node.metadata)
+            described, chunking = describe_v3(os.path.join(node.folder, "zarr.json"), metadata)
             ((keys, settings),) = named([node.metadata["chunk_key_encoding"]])
             if keys not in ("default", "v2"):
                 raise Refused(f"its chunk key encoding {keys!r} is not read. Write it with the default")
@@ -255,6 +256,10 @@ class Zarr(cf.Variables):
         if len(described.parts) == math.prod(grid_of(described.shape, described.chunking.piece)) == 1:
             self._only_piece[name] = described.parts[0].removeprefix(os.path.join(self._folder_of(name), ""))
         return read_whole(described)
+
+    def labels(self, name: str, length: int) -> list[str]:
+        node = self._node(name)
+        return read_labels(node.metadata, length, functools.partial(self._describe, node))
 
     def signature(self, name: str, like: Any) -> Any:
         """The name and the bytes of its only piece, for which no metadata need be read."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..formats.declared import Point
-from . import conversions, ground, rows, turning
+from . import conversions, ground, labels, rows, turning
 from .arrays import TurnedArray, TurnedFile
 from .request import Demand, Request, Use
 from .values import ArrayValues, Delivery, Packing
@@ -64,6 +64,8 @@ class Readings:
         if any(file.is_turned for array in filled for file in array.files):
             turning.follow_partners(filled, request)
         rows.check_sample_axis(filled, request)
+        if request.follows("grid"):
+            labels.refuse_other_orders(filled)
         for array in filled if request.needs_one_shape else ():
             turning.refuse_shapes_turned_apart(array)
         self._turns = {array.name: [_turn_of(file, request) for file in array.all_files] for array in arrays}

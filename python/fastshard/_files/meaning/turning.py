@@ -300,11 +300,19 @@ def _follow(leader: TurnedArray, array: TurnedArray, overlap: Overlap) -> None:
     named = match(first.stored, file.stored)
     if any(each.opposed is not None and each.first != first.row_axis for each in named):
         return
-    matches = [each for each in named if each.first != first.row_axis] or _by_extents(first, file)
+    named = [each for each in named if each.first != first.row_axis]
+    # A file may name only some of its axes, as a stack of pictures does.
+    unnamed = [
+        each
+        for each in _by_extents(first, file)
+        if not (named and file.stored.declared.axes[each.second].name)
+        and not any(each.first == other.first for other in named)
+    ]
+    matches = [*named, *unnamed]
     if first.row_axis is not None and file.row_axis is not None and not file.row_times:
         matches.append(Match(first.row_axis, file.row_axis, None))
     before = list(file.order), file.reversed
-    _reorder(first, file, () if named else matches)
+    _reorder(first, file, unnamed)
     for each in matches:
         file.set_direction(each.second, first.reverses(each.first))
     if not overlap.is_whole and (file.order, file.reversed) != before:
