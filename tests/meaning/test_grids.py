@@ -318,3 +318,28 @@ def test_a_mask_that_was_saved_without_its_affine_is_pointed_out():
     volume = np.zeros((4, 5, 6), "i2")
     with pytest.raises(fs.FormatError, match="One is the identity"):
         pair(save_nifti("scan.nii", volume, np.diag([2, 2, 2, 1])), save_nifti("mask.nii", volume))
+
+
+def test_files_turn_alike_beside_one_that_declares_nothing():
+    images = [save_tiff(f"image{number}.tif", VALUES[0]) for number in range(2)]
+    tifffile.imwrite("mask0.tif", VALUES[0])
+    masks = ["mask0.tif", save_turned_tiff("mask1.tif", VALUES[0], north_up(), "y")]
+    for found in pair(masks, images).values():
+        assert_array_equal(found[:, 0], [VALUES[0, ::-1]] * 2)
+
+
+def test_the_same_ground_in_other_numbers():
+    east, west = (
+        save_tiff(f"{left}.tif", VALUES, north_up(left, 50, 1), "EPSG:4326") for left in (250, -110)
+    )
+    assert_array_equal(pair(east, west)["mask"][0], VALUES)
+    mask = cube(VALUES[:1])
+    mask = mask.assign_coords({name: (name, mask[name].values / 1000, {"units": "km"}) for name in "yx"})
+    found = pair(save_tiff("image.tif", VALUES), save(backwards(mask, "y"), "mask"))
+    assert_array_equal(found["mask"][0], VALUES[0])
+
+
+def test_soundings_have_levels_of_their_own():
+    for name, levels in {"a": [1003, 851], "b": [998, 870]}.items():
+        save(xr.DataArray(levels, {"p": ("p", levels, {"units": "hPa"})}, "p", "v"), name)
+    assert everything(fs.Dataset("*.nc", sample_axis=None))["v"].tolist() == [[1003, 851], [998, 870]]

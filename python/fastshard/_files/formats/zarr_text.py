@@ -16,7 +16,7 @@ _VARIABLE = "vlen-utf8"
 def _as_bytes(metadata: dict[str, Any], size: int) -> dict[str, Any]:
     if "dtype" in metadata:
         filters = [each for each in metadata.get("filters") or () if each["id"] != _VARIABLE]
-        own = {"dtype": "|u1", "chunks": [size], "filters": filters}
+        own: dict[str, Any] = {"dtype": "|u1", "chunks": [size], "filters": filters}
     else:
         codecs = [{"name": name, "configuration": said} for name, said in named(metadata["codecs"])]
         grid = {"name": "regular", "configuration": {"chunk_shape": [size]}}

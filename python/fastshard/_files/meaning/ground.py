@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ..formats.declared import DEGREES, Axis, Grid, Point
 from ..formats.description import Description
 from .kinds import is_time, kind_of
-from .matching import Match, are_close, coordinates, direction, dot
+from .matching import Match, are_close, coordinates, counts_pixels, direction, dot
 from .units import is_length, ratio
 
 _HALF = 0.5 - 1e-3  # A shift by half a pixel counts, also when it is rounded.
@@ -36,6 +36,10 @@ def crs_difference(first: Description, second: Description) -> str:
     ours, theirs = first.declared.crs, second.declared.crs
     differ = ours != theirs and ours.partition(":")[0] == theirs.partition(":")[0]
     return f"their CRSs are {ours} and {theirs}" if differ else ""
+
+
+def _is_geographic(crs: str) -> bool:
+    return crs.startswith("EPSG:") and int(crs[5:]) in _GEOGRAPHIC_CODES
 
 
 def _box(grid: Grid, shape: Sequence[int], axes: list[tuple[int, bool]]) -> tuple[Point, list[Point]]:
@@ -61,6 +65,8 @@ def grid_difference(first: Description, second: Description, matches: list[Match
         return ""
     corner, edges = _box(one, first.shape, [(each.first, False) for each in matches])
     own_corner, own_edges = _box(other, second.shape, [(each.second, bool(each.opposed)) for each in matches])
+    if _is_geographic(first.declared.crs):
+        own_corner = (own_corner[0] - 360 * round((own_corner[0] - corner[0]) / 360), *own_corner[1:])
     worst = 0.0
     for each, edge, own_edge in zip(matches, edges, own_edges):
         length = math.hypot(*edge)
@@ -119,6 +125,8 @@ def are_other_layers(first: Axis, second: Axis) -> bool:
     """Whether as many pressure levels differ, or as many steps of a forecast lie otherwise apart."""
     if len(first.coordinate) != len(second.coordinate) or (both := coordinates(first, second)) is None:
         return False
+    if counts_pixels(first) or counts_pixels(second):
+        return False
     ours, theirs = map(np.sort, both)
     if kind_of(first) == "lead":
         return is_time(first) and is_time(second) and not are_close(ours - ours[0], theirs - theirs[0])
@@ -148,7 +156,7 @@ def spacing_of(described: Description) -> Point:
     declared = described.declared
     if declared.grid is None:
         return declared.spacing or _spacing_of_coordinates(declared.axes)
-    if declared.crs.startswith("EPSG:") and int(declared.crs[5:]) in _GEOGRAPHIC_CODES:
+    if _is_geographic(declared.crs):
         return ()
     lengths = dict(zip(declared.grid.axes, itertools.starmap(math.hypot, declared.grid.steps)))
     return tuple(lengths.get(axis, 0.0) for axis in range(len(described.shape)))

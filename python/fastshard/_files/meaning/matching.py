@@ -16,6 +16,8 @@ from ..formats.description import Description
 from .kinds import kind_of
 from .units import ratio
 
+_MAP_UNITS = "map units"  # Degrees beside degrees, and metres beside any length.
+
 
 class Match(NamedTuple):
     first: int
@@ -34,7 +36,7 @@ def _upright_axes(described: Description, grid: Grid) -> tuple[Axis, ...]:
         along = int(abs(step[1]) > abs(step[0]))
         if abs(step[1 - along]) * described.shape[axis] < 0.1 * abs(step[along]):
             places = grid.origin[along] + step[along] * np.arange(described.shape[axis])
-            axes[axis] = Axis("", "XY"[along], "map units").with_coordinate(places)
+            axes[axis] = Axis("", "XY"[along], _MAP_UNITS).with_coordinate(places)
     return tuple(axes)
 
 
@@ -62,7 +64,7 @@ def coordinates(first: Axis, second: Axis) -> tuple[NDArray[np.float64], NDArray
         ours, theirs = np.unwrap(ours, period=360), np.unwrap(theirs, period=360)
         theirs -= 360 * round((theirs.mean() - ours.mean()) / 360)
     else:
-        theirs *= ratio(first.units, second.units)
+        theirs *= ratio(*("m" if each.units == _MAP_UNITS else each.units for each in (first, second)))
     return ours, theirs
 
 

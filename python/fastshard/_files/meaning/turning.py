@@ -103,6 +103,31 @@ def _row_key(file: TurnedFile) -> object:
     )
 
 
+def _turn_within_array(array: TurnedArray, first: TurnedFile, file: TurnedFile, request: Request) -> None:
+    matches = match(first.stored, file.stored)
+    # Slices in different planes have no common order.
+    flat = [
+        (first.stored.shape[m.first] == 1, file.stored.shape[m.second] == 1) for m in matches if m.by_grid
+    ]
+    if any(ours != theirs for ours, theirs in flat) and any(m.first != m.second for m in matches):
+        return
+    ours, theirs = first.stored.declared.axes, file.stored.declared.axes
+    # The numbers of samples have no direction.
+    matches = [
+        m._replace(opposed=None) if m.first == first.row_axis and not is_time(ours[m.first]) else m
+        for m in matches
+    ]
+    _turn(first, file, matches, request, reorders=True)
+    is_map = {"X", "Y"} <= {axis.role for axis in ours}  # Each sounding has levels of its own.
+    for each in matches if ours and theirs else ():
+        if each.first != first.row_axis and ours[each.first].role != "T":
+            places = array.place(first), file.stored.path
+            if is_map or is_time(ours[each.first]):
+                _refuse_other_layers(ours[each.first], theirs[each.second], places, request)
+            if request.follows("grid"):
+                _refuse_other_order(ours[each.first], theirs[each.second], places)
+
+
 def turn_to_first_file(array: TurnedArray, request: Request) -> None:
     files = [file for file in array.files if file.has_axes]
     first = next(filter(_has_directions, files), files[0] if files else None)
@@ -118,26 +143,7 @@ def turn_to_first_file(array: TurnedArray, request: Request) -> None:
         if (known := alike.setdefault(_row_key(file), file)) is not file:
             file.row_axis, file.order, file.reversed = known.row_axis, list(known.order), known.reversed
             continue
-        matches = match(first.stored, file.stored)
-        # Slices in different planes have no common order.
-        flat = [
-            (first.stored.shape[m.first] == 1, file.stored.shape[m.second] == 1) for m in matches if m.by_grid
-        ]
-        if any(ours != theirs for ours, theirs in flat) and any(m.first != m.second for m in matches):
-            continue
-        ours, theirs = first.stored.declared.axes, file.stored.declared.axes
-        # The numbers of samples have no direction.
-        matches = [
-            m._replace(opposed=None) if m.first == first.row_axis and not is_time(ours[m.first]) else m
-            for m in matches
-        ]
-        _turn(first, file, matches, request, reorders=True)
-        for each in matches if ours and theirs else ():
-            if each.first != first.row_axis and ours[each.first].role != "T":
-                places = array.place(first), file.stored.path
-                _refuse_other_layers(ours[each.first], theirs[each.second], places, request)
-                if request.follows("grid"):
-                    _refuse_other_order(ours[each.first], theirs[each.second], places)
+        _turn_within_array(array, first, file, request)
 
 
 def _layout_says_order(first: TurnedArray, second: TurnedArray, request: Request) -> bool:
@@ -180,6 +186,17 @@ class _Pair:
                     second.order, second.reversed = list(first.order), first.reversed
                     continue
             self._align_files(overlap)
+        self._turn_those_without_a_lead()
+
+    def _turn_those_without_a_lead(self) -> None:
+        """Where the first array's file declares no directions, the second's follows its own array."""
+        bare = {file for file in self._first.files if not _has_directions(file)}
+        if not 0 < len(bare) < len(self._first.files):
+            return
+        placed = [each for each in overlaps(self._first, self._second) if _has_directions(each.second)]
+        led = dict.fromkeys(each.second for each in placed if each.first not in bare)
+        for file in (each.second for each in placed if led and each.second not in led):
+            _turn_within_array(self._second, next(iter(led)), file, self._request)
 
     def _refuse(self, overlap: Overlap, difference: str, remedy: str, rule: str) -> None:
         if difference and self._request.follows(rule):
