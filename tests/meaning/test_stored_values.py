@@ -208,6 +208,9 @@ def test_units(kind):
         ("K", "kelvin", "", "degrees_K"),
         ("m s-1", "m/s", "m s**-1", "meters per second"),
         ("kg/(m2 s)", "kg m^-2 s^-1"),
+        ("(m/s)^2", "m2 s-2", "J/kg"),
+        ("degrees_north", "degree_N"),
+        ("1", "kg kg-1"),
     ]:
         assert len(opened(*alike)) == len(alike)
     for different in [
@@ -217,6 +220,7 @@ def test_units(kind):
         ("mm/h", "mm/day"),
         ("%", "1"),
         ("mW", "MW"),
+        ("kg kg-1", "mol mol-1"),
     ]:
         with pytest.raises(
             fs.FormatError, match=rf"units '{different[0]}'.*'{different[1]}'.*as_stored='units'"

@@ -249,3 +249,20 @@ def test_rows_go_by_the_first_arrays_dimension(kind):
 def test_steps_of_hours_are_not_steps_of_days(kind):
     with pytest.raises(fs.FormatError, match="0 to 2 hours, and 3 from 0 to 2 days"):
         fs.Dataset([save(forecast([0, 1, 2]), "a", kind), save(forecast([0, 24, 48]), "b", kind)])
+
+
+@pytest.mark.parametrize(
+    ("origin", "calendar", "hours"),
+    [
+        ("2021", "standard", 366 * 24),
+        ("2020-02", "utc", 31 * 24),
+        ("20200103", "standard", 48),
+        ("2020-1-1 00:00:00 -6:00", "standard", 6),
+        ("2020-01-01T00:00:00+02:00", "standard", -2),
+    ],
+)
+def test_origins_as_udunits_writes_them(origin, calendar, hours):
+    first, second = hourly([0, 1]), hourly([0, 1])
+    second.time.attrs = {"units": f"hours since {origin}", "calendar": calendar}
+    times = everything(fs.Dataset([save(first, "a"), save(second, "b")], fs.Field("time")))
+    assert times.tolist() == [0, 1, hours, hours + 1]

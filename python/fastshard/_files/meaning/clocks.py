@@ -15,8 +15,15 @@ from ..formats.description import library
 from .units import seconds_in
 
 _MONTHS = {"month": 1, "months": 1, "year": 12, "years": 12}
-_REAL_CALENDARS = ("", "standard", "gregorian", "proleptic_gregorian")
-_CALENDARS = {"365_day": "noleap", "366_day": "all_leap", **dict.fromkeys(_REAL_CALENDARS, "standard")}
+_REAL_CALENDARS = ("gregorian", "proleptic_gregorian")
+_ALIASES = {
+    "": "standard",
+    "utc": "standard",
+    "tai": "standard",
+    "no_leap": "noleap",
+    "365_day": "noleap",
+    "366_day": "all_leap",
+}
 
 
 class Clock(NamedTuple):
@@ -27,24 +34,35 @@ class Clock(NamedTuple):
     calendar: str
 
 
+def _in_full(origin: str) -> str:
+    """UDUNITS allows `2000`, `20000101` and the zone `-6:00`. cftime fails on those, or ignores the zone."""
+    origin = re.sub(r"^(\d{4})(\d\d)(\d\d)(?!\d)", r"\1-\2-\3", origin.strip())
+    if short := re.fullmatch(r"-?\d{1,4}(-\d\d?)?", origin):
+        return origin + "-1" * (1 if short[1] else 2)
+    return re.sub(r"(?<=\d)( ?[+-])(\d(?::\d\d)?)$", r"\g<1>0\2", origin) if ":" in origin else origin
+
+
 @functools.lru_cache(1024)
 def clock_of(units: str, calendar: str) -> Clock | None:
     word, since, origin = units.partition(" since ")
+    origin = _in_full(origin)
     if months := _MONTHS.get(word.strip().lower()):
         date = re.match(r"\s*(-?\d+)-(\d+)", origin)
         count = date and 12 * (int(date[1]) - 1970) + int(date[2]) - 1
         return None if count is None else Clock(Fraction(months), Fraction(count), "months")
     if not since or (unit := seconds_in(units)) is None:
         return None
-    cftime, calendar = library("cftime", "the times of these"), calendar or "standard"
+    cftime, calendar = library("cftime", "the times of these"), _ALIASES.get(calendar, calendar)
     try:
         start = cftime.num2date(0, f"seconds since {origin}", calendar)
         seconds = cftime.date2num(start.replace(microsecond=0), "seconds since 1970-01-01", calendar)
-    except ValueError:
+    except (ValueError, TypeError):
         return None
     fraction = re.search(r":\d\d(\.\d+)", origin)
     return Clock(
-        unit, int(seconds) + Fraction(fraction[1] if fraction else 0), _CALENDARS.get(calendar, calendar)
+        unit,
+        int(seconds) + Fraction(fraction[1] if fraction else 0),
+        "standard" if calendar in _REAL_CALENDARS else calendar,
     )
 
 
@@ -71,7 +89,7 @@ def dates_of(units: str, calendar: str, times: NDArray[Any]) -> list[tuple[int, 
         return [(1970 + int(count // 12), 1 + int(count % 12)) for count in counts.tolist()]
     cftime = library("cftime", "the times of these")
     try:
-        dates = cftime.num2date(counts.round(), "seconds since 1970-01-01", calendar or "standard")
+        dates = cftime.num2date(counts.round(), "seconds since 1970-01-01", _ALIASES.get(calendar, calendar))
     except (ValueError, OverflowError):
         return None
     return [(date.year, date.month, date.day, date.hour, date.minute, date.second) for date in dates]

@@ -66,9 +66,9 @@ _DEFINED: dict[str, tuple[int, dict[str, int]]] = {
     "bar": (10**8, {"g": 1, "m": -1, "s": -2}),
 }
 _TERM = re.compile(
-    r"(/?)\s*(?:([()])|([^\s\d/()*^.+-]+|\d[\d.]*(?:[eE][+-]?\d\d?)?)(?:\*\*|\^)?([+-]?\d\d?)?)"
+    r"(/?)\s*(?:(\()|(\)|[^\s\d/()*^.+-]+|\d[\d.]*(?:[eE][+-]?\d\d?)?)(?:\*\*|\^)?([+-]?\d\d?)?)"
 )
-_Measure = tuple[Fraction, dict[str, int]]
+_Measure = tuple[Fraction, dict[str, int], frozenset[str]]  # The last are the bases of a pure ratio.
 
 
 def _of_word(word: str) -> tuple[Any, dict[str, int]]:
@@ -94,17 +94,28 @@ def _measure(units: str) -> _Measure:
     text = re.sub(r"\(0 ?- ?1\)| of water equivalent", "", text.replace(" per ", "/"))
     text = re.sub(r"(?i)(\bdeg(?:rees?)?|°)[ _.]+(?=[kcf])", r"\1", text)
     text = re.sub(r"(?<![^\W\d])(m(?=s\^?-)|(?:W|J|kg)(?=m\^?-))", r"\1 ", text)  # As in ms-1 and Wm-2.
-    size, signs = Fraction(1), [1]
-    powers: Counter[str] = Counter()
+    text = re.sub(r"(?i)\bdegrees?_?(?:(n)(?:orth)?|(e)(?:ast)?)\b", r"degrees_\1\2", text)
+    terms: list[tuple[str, int]] = []
+    opened: list[tuple[int, int]] = []  # Where each bracket starts, and its sign.
     for divides, bracket, word, power in _TERM.findall(text):
-        sign = signs[-1] * (-1 if divides else 1)
+        sign = -1 if divides else 1
         if bracket:
-            signs = [*signs, sign] if bracket == "(" else signs[:-1] or [1]
-            continue
+            opened.append((len(terms), sign))
+        elif word != ")":
+            terms.append((word, sign * int(power or 1)))
+        elif opened:
+            start, sign = opened.pop()
+            terms[start:] = [
+                (each, max(-99, min(99, own * sign * int(power or 1)))) for each, own in terms[start:]
+            ]
+    size = Fraction(1)
+    powers: Counter[str] = Counter()
+    for word, exponent in terms:
         factor, bases = _of_word(word)
-        size *= Fraction(factor or 1) ** (exponent := sign * int(power or 1))
+        size *= Fraction(factor or 1) ** exponent
         powers.update({base: each * exponent for base, each in bases.items()})
-    return size, {base: power for base, power in powers.items() if power}
+    left = {base: power for base, power in powers.items() if power}
+    return size, left, frozenset(() if left else powers)
 
 
 def is_stated(units: str) -> bool:
@@ -112,12 +123,16 @@ def is_stated(units: str) -> bool:
 
 
 def are_same(first: str, second: str) -> bool:
-    return first == second or (" since " not in first + second and _measure(first) == _measure(second))
+    if first == second or " since " in first + second:
+        return first == second
+    ours, theirs = _measure(first), _measure(second)
+    # A ratio of masses is none of moles, and a bare 1 may be either.
+    return ours[:2] == theirs[:2] and (ours[2] == theirs[2] or not (ours[2] and theirs[2]))
 
 
 def ratio(ours: str, theirs: str) -> float:
     """How many of ours make one of theirs. 1 unless both measure the same kind of thing."""
-    (size, powers), (own_size, own_powers) = _measure(ours), _measure(theirs)
+    (size, powers, _), (own_size, own_powers, _) = _measure(ours), _measure(theirs)
     return float(own_size / size) if powers and powers == own_powers else 1.0
 
 
@@ -131,5 +146,5 @@ def is_pressure(units: str) -> bool:
 
 def seconds_in(units: str) -> Fraction | None:
     """The length of a unit of time, with or without an origin. Months have none."""
-    size, powers = _measure(units.partition(" since ")[0].lower())
+    size, powers, _ = _measure(units.partition(" since ")[0].lower())
     return size if powers == {"s": 1} else None
