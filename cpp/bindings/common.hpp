@@ -4,9 +4,9 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "fastshard/base/process.hpp"
+#include "fastshard/dataset/field.hpp"
 #include "fastshard/pipeline/buffer_pool.hpp"
-#include "fastshard/sample/field.hpp"
-#include "fastshard/storage/process.hpp"
 
 namespace fastshard::bindings {
 

@@ -1,8 +1,8 @@
 #include "common.hpp"
 #include "descriptions.hpp"
-#include "fastshard/format/out_of_memory.hpp"
+#include "fastshard/assembly/assembler.hpp"
+#include "fastshard/base/out_of_memory.hpp"
 #include "fastshard/kernels/dispatch.hpp"
-#include "fastshard/sample/assembler.hpp"
 #include "objects.hpp"
 
 namespace fastshard::bindings {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common.hpp"
-#include "fastshard/storage/shard_set.hpp"
+#include "fastshard/files/shard_set.hpp"
 
 namespace fastshard::bindings {
 

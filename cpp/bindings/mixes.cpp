@@ -1,5 +1,5 @@
 #include "common.hpp"
-#include "fastshard/sample/view.hpp"
+#include "fastshard/dataset/view.hpp"
 #include "fastshard/sampling/mixture.hpp"
 #include "fastshard/sampling/weighting.hpp"
 

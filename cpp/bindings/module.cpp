@@ -1,7 +1,7 @@
 #include <unistd.h>
 
 #include "common.hpp"
-#include "fastshard/format/out_of_memory.hpp"
+#include "fastshard/base/out_of_memory.hpp"
 #include "fastshard/kernels/dispatch.hpp"
 #include "objects.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common.hpp"
-#include "fastshard/storage/remote.hpp"
+#include "fastshard/files/remote.hpp"
 
 namespace fastshard::bindings {
 

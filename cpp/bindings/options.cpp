@@ -1,8 +1,8 @@
 // Python's Field and Augment, read attribute by attribute. Only a new type of option needs code here.
 #include "common.hpp"
-#include "fastshard/sample/augment.hpp"
-#include "fastshard/sample/field_arrays.hpp"
-#include "fastshard/sample/row_axes.hpp"
+#include "fastshard/dataset/augment.hpp"
+#include "fastshard/dataset/field_arrays.hpp"
+#include "fastshard/dataset/row_axes.hpp"
 
 namespace fastshard::bindings {
 namespace {

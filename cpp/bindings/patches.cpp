@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "common.hpp"
-#include "fastshard/sample/dataset.hpp"
+#include "fastshard/dataset/dataset.hpp"
 
 namespace fastshard::bindings {
 namespace {

@@ -7,8 +7,8 @@
 #include <xtensor/containers/xtensor.hpp>
 #include <xtensor/misc/xmanipulation.hpp>
 
+#include "fastshard/cpu/passes.hpp"
 #include "fastshard/kernels/dispatch.hpp"
-#include "fastshard/sample/passes.hpp"
 
 namespace fastshard::testing {
 

@@ -8,9 +8,9 @@
 #include <random>
 #include <string>
 
+#include "fastshard/cpu/jitter.hpp"
+#include "fastshard/cpu/warper.hpp"
 #include "fastshard/kernels/dispatch.hpp"
-#include "fastshard/transform/jitter.hpp"
-#include "fastshard/transform/warper.hpp"
 
 namespace fastshard::testing {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "fastshard/format/out_of_memory.hpp"
+#include "fastshard/base/out_of_memory.hpp"
 
 namespace fastshard::chunks {
 namespace {

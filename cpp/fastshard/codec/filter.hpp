@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "fastshard/format/errors.hpp"
+#include "fastshard/base/errors.hpp"
 
 namespace fastshard::codec {
 

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "fastshard/format/dtype.hpp"
-#include "fastshard/format/errors.hpp"
+#include "fastshard/base/dtype.hpp"
+#include "fastshard/base/errors.hpp"
 
 namespace fastshard {
 

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "fastshard/format/dtype.hpp"
+#include "fastshard/base/dtype.hpp"
 #include "fastshard/sampling/feistel.hpp"
 
 namespace fastshard {
@@ -102,12 +102,6 @@ struct CollectArgs {
   std::byte* target;
   std::int64_t ahead;  // Each row prefetches the one this far on, which `sources` must hold.
 };
-
-// Normalising runs in double precision where float would lose digits.
-constexpr bool needs_double(DType type) {
-  return type == DType::int32 || type == DType::uint32 || type == DType::int64 || type == DType::uint64 ||
-         type == DType::float64;
-}
 
 // One instruction set's kernels. All give the same bits.
 struct Kernels {

@@ -9,7 +9,6 @@ namespace fastshard {
 // No build has more lanes. Tables and rows that kernels take are padded to a multiple of this.
 inline constexpr std::int64_t resample_lanes = 8;
 inline constexpr std::int64_t max_tile_side = 64;
-inline constexpr int coordinate_bits = 16;  // After the point.
 
 // Copies stored elements into a dense row of a working type: float32, float64, int32 or int64.
 using LoadKernel = void (*)(const std::byte* from, std::int64_t stride, std::int64_t count, std::byte* to);

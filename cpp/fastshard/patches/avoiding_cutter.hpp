@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "fastshard/patches/scan.hpp"
-#include "fastshard/sample/avoided.hpp"
+#include "fastshard/recipe/avoided.hpp"
 
 namespace fastshard {
 

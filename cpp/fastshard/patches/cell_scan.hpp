@@ -3,7 +3,7 @@
 #pragma once
 
 #include "fastshard/patches/band_scan.hpp"
-#include "fastshard/sample/avoided.hpp"
+#include "fastshard/recipe/avoided.hpp"
 
 namespace fastshard {
 

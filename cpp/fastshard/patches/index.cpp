@@ -4,8 +4,8 @@
 
 #include "fastshard/patches/index.hpp"
 
+#include "fastshard/files/scan.hpp"
 #include "fastshard/sampling/random.hpp"
-#include "fastshard/storage/scan.hpp"
 
 namespace fastshard {
 namespace {

@@ -11,8 +11,8 @@
 #include <cstdio>
 #include <ctime>
 
+#include "fastshard/files/scan.hpp"
 #include "fastshard/sampling/random.hpp"
-#include "fastshard/storage/scan.hpp"
 
 namespace fastshard {
 namespace {

@@ -1,9 +1,9 @@
 // Finds how near to the edges of their scenes a cutter's patches come.
 #pragma once
 
+#include "fastshard/dataset/cutter.hpp"
 #include "fastshard/patches/grid.hpp"
 #include "fastshard/patches/place_set.hpp"
-#include "fastshard/sample/cutter.hpp"
 
 namespace fastshard {
 

@@ -2,9 +2,9 @@
 // classes.
 #pragma once
 
+#include "fastshard/dataset/cutter.hpp"
 #include "fastshard/patches/grid.hpp"
 #include "fastshard/patches/index_cache.hpp"
-#include "fastshard/sample/cutter.hpp"
 
 namespace fastshard {
 

@@ -4,14 +4,14 @@
 #include <limits>
 #include <numeric>
 
+#include "fastshard/base/executor.hpp"
+#include "fastshard/base/process.hpp"
+#include "fastshard/files/mapped_writes.hpp"
+#include "fastshard/files/remote.hpp"
 #include "fastshard/patches/band_joiner.hpp"
 #include "fastshard/patches/cell_scan.hpp"
-#include "fastshard/pipeline/executor.hpp"
-#include "fastshard/sample/scan_cache.hpp"
+#include "fastshard/patches/scan_cache.hpp"
 #include "fastshard/sampling/random.hpp"
-#include "fastshard/storage/mapped_writes.hpp"
-#include "fastshard/storage/process.hpp"
-#include "fastshard/storage/remote.hpp"
 
 namespace fastshard {
 namespace {

@@ -2,8 +2,8 @@
 // divided by the scenes' shapes alone, so no result depends on the threads.
 #pragma once
 
+#include "fastshard/dataset/scenes.hpp"
 #include "fastshard/patches/patches.hpp"
-#include "fastshard/sample/scenes.hpp"
 
 namespace fastshard {
 

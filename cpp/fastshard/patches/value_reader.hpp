@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "fastshard/patches/grid.hpp"
-#include "fastshard/sample/scenes.hpp"
+#include "fastshard/patches/scene_array.hpp"
 
 namespace fastshard {
 

@@ -1,7 +1,7 @@
 #include "fastshard/pipeline/batch_maker.hpp"
 
-#include "fastshard/format/out_of_memory.hpp"
-#include "fastshard/storage/fault_guard.hpp"
+#include "fastshard/base/out_of_memory.hpp"
+#include "fastshard/files/fault_guard.hpp"
 
 namespace fastshard {
 namespace {

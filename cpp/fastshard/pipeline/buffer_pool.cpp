@@ -8,7 +8,7 @@
 #include <new>
 #include <vector>
 
-#include "fastshard/storage/process.hpp"
+#include "fastshard/base/process.hpp"
 
 namespace fastshard {
 namespace {

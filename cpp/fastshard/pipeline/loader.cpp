@@ -1,6 +1,6 @@
 #include "fastshard/pipeline/loader.hpp"
 
-#include "fastshard/storage/mapped_writes.hpp"
+#include "fastshard/files/mapped_writes.hpp"
 #include "fastshard/store/chunked_store.hpp"
 
 namespace fastshard {

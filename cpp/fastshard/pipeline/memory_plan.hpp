@@ -1,7 +1,7 @@
 #pragma once
 
+#include "fastshard/assembly/assembler.hpp"
 #include "fastshard/pipeline/options.hpp"
-#include "fastshard/sample/assembler.hpp"
 
 namespace fastshard {
 

@@ -7,7 +7,7 @@
 #include <ctime>
 #include <utility>
 
-#include "fastshard/storage/remote.hpp"
+#include "fastshard/files/remote.hpp"
 
 namespace fastshard {
 namespace {

@@ -3,7 +3,7 @@
 #include <limits>
 #include <optional>
 
-#include "fastshard/sample/augment.hpp"
+#include "fastshard/dataset/augment.hpp"
 #include "fastshard/sampling/drawing.hpp"
 #include "fastshard/sampling/partition.hpp"
 

@@ -1,11 +1,11 @@
 #pragma once
 
+#include "fastshard/base/executor.hpp"
+#include "fastshard/files/answer_room.hpp"
 #include "fastshard/pipeline/buffer_pool.hpp"
-#include "fastshard/pipeline/executor.hpp"
 #include "fastshard/pipeline/memory_plan.hpp"
 #include "fastshard/pipeline/meter.hpp"
 #include "fastshard/pipeline/schedule.hpp"
-#include "fastshard/storage/answer_room.hpp"
 
 namespace fastshard {
 

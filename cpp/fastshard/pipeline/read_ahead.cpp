@@ -4,7 +4,7 @@
 
 #include <cerrno>
 
-#include "fastshard/storage/remote.hpp"
+#include "fastshard/files/remote.hpp"
 
 namespace fastshard {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "fastshard/base/thread_set.hpp"
 #include "fastshard/pipeline/read_group.hpp"
-#include "fastshard/storage/thread_set.hpp"
 
 namespace fastshard {
 

@@ -1,6 +1,6 @@
 #include "fastshard/pipeline/read_group.hpp"
 
-#include "fastshard/format/out_of_memory.hpp"
+#include "fastshard/base/out_of_memory.hpp"
 
 namespace fastshard {
 namespace {

@@ -4,8 +4,8 @@
 // it. That is a pure function of the view, so any thread or rank can work it out for any sample.
 #pragma once
 
+#include "fastshard/assembly/assembler.hpp"
 #include "fastshard/prepare/footprint.hpp"
-#include "fastshard/sample/assembler.hpp"
 
 namespace fastshard {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fastshard/sample/field_layout.hpp"
+#include "fastshard/dataset/field_layout.hpp"
 
 namespace fastshard {
 

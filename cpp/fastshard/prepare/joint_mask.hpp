@@ -2,7 +2,7 @@
 
 #include <variant>
 
-#include "fastshard/sample/dataset.hpp"
+#include "fastshard/dataset/dataset.hpp"
 
 namespace fastshard {
 

@@ -4,13 +4,13 @@
 
 #include <mutex>
 
+#include "fastshard/files/remote.hpp"
 #include "fastshard/kernels/dispatch.hpp"
 #include "fastshard/kernels/float_mode.hpp"
 #include "fastshard/pipeline/loader.hpp"
 #include "fastshard/prepare/column.hpp"
 #include "fastshard/prepare/label_counts.hpp"
 #include "fastshard/prepare/narrowing.hpp"
-#include "fastshard/storage/remote.hpp"
 
 namespace fastshard {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <map>
 
+#include "fastshard/dataset/view.hpp"
 #include "fastshard/prepare/moments.hpp"
-#include "fastshard/sample/view.hpp"
 
 namespace fastshard {
 

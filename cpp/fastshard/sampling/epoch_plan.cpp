@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "fastshard/format/errors.hpp"
+#include "fastshard/base/errors.hpp"
 
 namespace fastshard {
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <queue>
 
-#include "fastshard/format/errors.hpp"
+#include "fastshard/base/errors.hpp"
 
 namespace fastshard {
 namespace {

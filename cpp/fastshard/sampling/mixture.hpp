@@ -11,9 +11,9 @@
 #include <mutex>
 #include <span>
 
+#include "fastshard/base/process.hpp"
 #include "fastshard/sampling/drawing.hpp"
 #include "fastshard/sampling/shares.hpp"
-#include "fastshard/storage/process.hpp"
 
 namespace fastshard {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "fastshard/format/errors.hpp"
+#include "fastshard/base/errors.hpp"
 
 namespace fastshard {
 

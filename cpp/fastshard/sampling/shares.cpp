@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "fastshard/format/errors.hpp"
+#include "fastshard/base/errors.hpp"
 
 namespace fastshard {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 #include <numeric>
 
-#include "fastshard/storage/shard_set.hpp"
+#include "fastshard/files/shard_set.hpp"
 
 namespace fastshard {
 

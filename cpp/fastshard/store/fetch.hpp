@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "fastshard/storage/shard_reader.hpp"
+#include "fastshard/files/shard_reader.hpp"
 
 namespace fastshard {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fastshard/storage/shard_reader.hpp"
+#include "fastshard/files/shard_reader.hpp"
 
 namespace fastshard {
 

@@ -14,7 +14,7 @@ from .values import ArrayValues, Delivery, Packing
 
 
 class FileReading(NamedTuple):
-    """The twin of the one in cpp/fastshard/storage/shard_set.hpp."""
+    """The twin of the one in cpp/fastshard/files/shard_set.hpp."""
 
     order: tuple[int, ...] = ()
     reversed: int = 0

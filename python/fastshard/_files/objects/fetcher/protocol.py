@@ -1,4 +1,4 @@
-"""What passes between the fetcher and its clients. cpp/fastshard/storage/remote.cpp is one of them.
+"""What passes between the fetcher and its clients. cpp/fastshard/files/remote.cpp is one of them.
 
 A request is one message, with a socket attached for the answer:
 

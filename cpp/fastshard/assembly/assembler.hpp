@@ -1,0 +1,75 @@
+#pragma once
+
+#include "fastshard/assembly/fixed_rows.hpp"
+
+namespace fastshard {
+
+// Turns picks into output tensors. Serves both single samples and the pipeline. Thread-safe.
+class Assembler {
+ public:
+  // Without a `pattern` it is for single samples.
+  Assembler(View view, const Augment& augment, const Kernels& kernels,
+            const std::optional<AccessPattern>& pattern = {});
+
+  const View& view() const { return view_; }
+  const Kernels& kernels() const { return kernels_; }
+  const std::vector<TensorType>& types() const { return parts_[0]->types; }
+  // One for each distinct dataset.
+  const std::vector<std::unique_ptr<const Part>>& parts() const { return parts_; }
+  // Of the costliest sample, with the cache of all.
+  const StoreCosts& costs() const { return costs_; }
+  // False if no store ever does. Asking each of a thousand takes longer than a batch.
+  bool reads_ahead_when_warm() const { return reads_ahead_when_warm_; }
+  DecodedCache& cache() const { return context_.cache->get(context_.cache_bytes); }
+  ChunkMemory* chunk_memory() const { return context_.chunks.get(); }  // Null without chunked arrays.
+  std::int64_t max_inputs() const { return max_inputs_; }
+  std::int64_t output_bytes() const { return output_bytes_; }  // Per sample.
+  std::int64_t scratch_bytes() const { return scratch_bytes_; }
+  std::int64_t prefetch_distance() const { return prefetch_distance_; }  // In samples.
+  // How many slots a lease for a whole batch needs; 0 if there are too many files to hold at once.
+  std::int64_t lease_slots() const {
+    return context_.lease_slots > ShardReader::max_mappings / 2 ? 0 : context_.lease_slots;
+  }
+
+  // Calls visit(part, pick, draw) for one of the picks.
+  template <class Visit>
+  void with_draw(const Picks& picks, std::int64_t at, const Visit& visit) const {
+    Pick pick = picks.drawn.empty() ? view_.pick(picks.indices[at]) : picks.drawn[at];
+    if (picks.first_visit) pick.visit = *picks.first_visit + at;
+    const Part& part = *part_of_[pick.dataset];
+    visit(part, pick, part.regions.draw(pick, picks.epoch_key));
+  }
+
+  // A lease with slots is left for the caller to verify. Call arm_fault_guard first.
+  BytesRead assemble(const Assembly& assembly, Lease& lease) const;
+  // All of it in the calling thread, verified.
+  void read(std::span<const std::int64_t> indices, std::span<std::byte* const> batch, std::uint64_t epoch_key,
+            std::int64_t epoch = 0) const;
+  // The same for picks whose indices have been checked.
+  void read(const Picks& picks, std::span<std::byte* const> batch) const;
+
+ private:
+  class Round;
+
+  // Returns how many samples from `first` on it has written.
+  std::int64_t run_round(const Assembly& assembly, std::int64_t first, Lease& lease, BytesRead& bytes) const;
+
+  View view_;
+  const Kernels& kernels_;
+  StoreContext context_;
+  std::vector<std::unique_ptr<const Part>> parts_;
+  std::vector<const Part*> part_of_;             // For each of the view's datasets.
+  std::unique_ptr<const FixedRows> fixed_rows_;  // If the data is like that.
+  bool reads_ahead_when_warm_ = false;
+  StoreCosts costs_;
+  std::vector<std::int64_t> type_bytes_;
+  std::int64_t max_inputs_ = 0;
+  std::int64_t max_routes_ = 0;
+  // Whether each route prefetches for the next, and not for its own turn in a later sample.
+  bool prefetches_next_route_ = false;
+  std::int64_t output_bytes_ = 0;
+  std::int64_t scratch_bytes_ = 0;
+  std::int64_t prefetch_distance_ = 1;
+};
+
+}  // namespace fastshard

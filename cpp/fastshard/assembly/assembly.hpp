@@ -1,0 +1,35 @@
+#pragma once
+
+#include "fastshard/dataset/view.hpp"
+
+namespace fastshard {
+
+// Consecutive samples of a pass.
+struct Picks {
+  std::span<const std::int64_t> indices;  // Into the view, complemented for repeats.
+  std::uint64_t epoch_key = 0;
+  std::optional<std::int64_t> first_visit = {};  // Where each position in the pass is a visit of its own.
+  std::vector<Pick> drawn = {};                  // From View::picks.
+};
+
+// Samples to write to consecutive places of a batch.
+struct Assembly {
+  Picks picks;  // Those past `count` are only prefetched.
+  std::int64_t count = 0;
+  std::span<std::byte* const> batch;  // One buffer per output.
+  std::int64_t first_slot = 0;
+  // For each sample, `max_inputs` views that were read ahead. Empty, or null, where there are none.
+  std::span<const BoxView> ready = {};
+  bool stream = false;
+  std::int64_t part = 0;  // Threads can share a large sample.
+  std::int64_t parts = 1;
+};
+
+// Of the boxes that had not been read ahead.
+struct BytesRead {
+  std::int64_t read = 0;
+  std::int64_t needed = 0;
+  bool staged = false;
+};
+
+}  // namespace fastshard

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "fastshard/assembly/assembly.hpp"
+#include "fastshard/assembly/part.hpp"
+
+namespace fastshard {
+
+// The fast case of assembly for small samples, such as rows of a table or windows of tokens. Where nothing
+// is drawn and all datasets run the same kernels, samples differ only in their addresses, and the stores
+// find many of those at once.
+class FixedRows {
+ public:
+  // Null unless the data is like that. `parts` has one entry for each of the view's datasets.
+  static std::unique_ptr<const FixedRows> find(const View& view, const std::vector<const Part*>& parts,
+                                               const Kernels& kernels);
+
+  // Writes some samples from `first` on, and returns how many: 0 if the stores do not have them in place.
+  std::int64_t run(const Assembly& assembly, std::int64_t first, Lease& lease, BytesRead& bytes) const;
+
+ private:
+  struct Route {
+    std::size_t input;
+    std::size_t output;
+    std::int64_t offset;        // In a sample's output.
+    std::int64_t sample_bytes;  // Of that output.
+    const Passes* passes;
+
+    bool is_joined() const { return passes->joined_sample_bytes() == sample_bytes; }
+    bool operator==(const Route&) const = default;
+  };
+  struct Memory;
+
+  FixedRows(const View& view, const std::vector<const Part*>& parts, const Kernels& kernels);
+  static std::optional<std::vector<Route>> routes_of(const Part& part);
+  bool locate(const Picks& picks, std::int64_t first, std::int64_t count, Lease& lease, Memory& memory) const;
+  void write(const Assembly& assembly, std::int64_t first, std::int64_t count, Memory& memory) const;
+
+  const View& view_;
+  const std::vector<const Part*>& parts_;
+  const Kernels& kernels_;
+  std::vector<Route> routes_;
+  std::int64_t inputs_;
+  std::int64_t round_samples_;
+  std::int64_t distance_;  // At which samples that are not joined prefetch each other.
+  std::int64_t scratch_bytes_ = 0;
+};
+
+}  // namespace fastshard

@@ -1,0 +1,105 @@
+#include "fastshard/assembly/part.hpp"
+
+namespace fastshard {
+namespace {
+
+// A region whose boxes may lie anywhere in the array's rows.
+Region anywhere_in(const Array& array) {
+  std::vector<Region::Axis> axes(array.row_shape.size() + 1, {{0, 1}, {}, 0});
+  axes[0].moving = -1;
+  return {array, std::move(axes)};
+}
+
+// As many rows as an input's boxes have, among all those that a sample could draw.
+Region spread_over_steps(const Input& input, const StepRange& steps) {
+  std::vector<Region::Axis> axes = input.region.axes;
+  axes[0] = {{steps.low, steps.high - steps.low + 1}, {0}};
+  return {*input.region.array, std::move(axes)};
+}
+
+// The inputs of one array share a store, and what that keeps counts once.
+struct SharedStore {
+  StoreCosts add(const Input& input, const AccessPattern& pattern) {
+    const Array& array = *input.region.array;
+    StoreCosts own = store->costs(input.region, pattern);
+    if (array.chunked && input.drawn_steps)
+      own.chunks = store->costs(spread_over_steps(input, *input.drawn_steps), pattern).chunks;
+    if (inputs++ > 0) {
+      own.least_cache_bytes = own.wanted_cache_bytes = own.chunks.indexes = 0;
+      if (array.chunked && inputs == 2)
+        all_chunk_bytes = store->costs(anywhere_in(array), pattern).chunks.all;
+      for (const auto bytes : {&ChunkCosts::all, &ChunkCosts::shared})
+        own.chunks.*bytes = std::clamp<std::int64_t>(all_chunk_bytes - counted.*bytes, 0, own.chunks.*bytes);
+    }
+    counted += own.chunks;
+    return own;
+  }
+
+  std::shared_ptr<const Store> store;
+  int inputs = 0;
+  std::int64_t all_chunk_bytes = 0;
+  ChunkCosts counted;
+};
+
+// Of a sample's boxes. One that draws a warp has other inputs than one that does not, and none has both.
+struct SampleBytes {
+  void add(const Input& input, std::int64_t bytes) {
+    plain += input.only_if_warped != true ? bytes : 0;
+    warped += input.only_if_warped != false ? bytes : 0;
+  }
+  std::int64_t most() const { return std::max(plain, warped); }
+
+  std::int64_t plain = 0;
+  std::int64_t warped = 0;
+};
+
+AccessPattern pattern_for(const Input& input, const Dataset& dataset, AccessPattern pattern) {
+  const RangeIndex& rows = input.region.array->rows;
+  pattern.rows_per_sample = static_cast<double>(input.is_static ? rows.size() : rows.total()) /
+                            static_cast<double>(std::max<std::int64_t>(dataset.size(), 1));
+  return pattern;
+}
+
+}  // namespace
+
+Part::Part(const Dataset& dataset, const Augment& augment, const Kernels& kernels,
+           const AccessPattern& pattern, StoreContext& context, const Part* earlier)
+    : dataset(dataset), regions(dataset, augment), info(dataset, regions), types(regions.types()) {
+  std::map<const Array*, SharedStore> by_array;
+  std::int64_t copied_bytes = 0;
+  SampleBytes held;
+  SampleBytes lent;
+  for (const Input& input : regions.inputs()) {
+    const Array& array = *input.region.array;
+    const auto [entry, first] = by_array.try_emplace(&array);
+    if (first) entry->second.store = open_store(dataset.files(), array, context);
+    stores.push_back(entry->second.store);
+    const StoreCosts own = entry->second.add(input, pattern_for(input, dataset, pattern));
+    held.add(input, own.sample_bytes);
+    if (own.copies) lent.add(input, input.region.bytes);
+    costs += own;
+    if (input.only_if_warped != true) needed_bytes += input.region.bytes;
+    const auto odd = std::ranges::find_if(array.segments, [&](const Segment& segment) {
+      return (!segment.c_order && !input.geometry) || segment.big_endian;
+    });
+    if (odd == array.segments.end()) continue;
+    copied_bytes = std::max(copied_bytes, input.region.bytes);
+    costs.copies = true;
+    if (first) {
+      scalar_work.push_back(dataset.shards().files()[odd->file].path +
+                            " is not in C order and native byte order; `fastshard reshard` converts it");
+    }
+  }
+  costs.sample_bytes = held.most();
+  for (const Regions::FieldInput& field : regions.fields()) {
+    const bool has_earlier = earlier != nullptr && routes.size() < earlier->routes.size();
+    const FieldRoutes& own = routes.emplace_back(regions, field, augment, kernels,
+                                                 has_earlier ? &earlier->routes[routes.size()] : nullptr);
+    scratch_bytes = std::max(scratch_bytes, lent.most() + copied_bytes + own.scratch_bytes());
+    const std::string slow = field.layout.label + " takes elements that lie too far apart for SIMD";
+    if (own.scalar() && (scalar_work.empty() || scalar_work.back() != slow)) scalar_work.push_back(slow);
+  }
+  has_info = std::ranges::any_of(dataset.outputs(), [](const auto& output) { return !output.layout; });
+}
+
+}  // namespace fastshard

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "fastshard/assembly/info.hpp"
+#include "fastshard/cpu/field_routes.hpp"
+
+namespace fastshard {
+
+// One dataset of a view, made ready for one loader: its regions, their stores and its fields' programs.
+struct Part {
+  // `earlier` is a part that is likely to be alike, or null.
+  Part(const Dataset& dataset, const Augment& augment, const Kernels& kernels, const AccessPattern& pattern,
+       StoreContext& context, const Part* earlier);
+  Part(const Part&) = delete;
+  Part& operator=(const Part&) = delete;
+
+  const Dataset& dataset;
+  const Regions regions;
+  const InfoWriter info;
+  std::vector<std::shared_ptr<const Store>> stores;  // For each input.
+  std::vector<FieldRoutes> routes;                   // For each of the regions' fields.
+  std::vector<TensorType> types;                     // For each output.
+  StoreCosts costs;                                  // Of all inputs together.
+  std::int64_t needed_bytes = 0;                     // In the boxes of a sample.
+  std::int64_t scratch_bytes = 0;
+  bool has_info = false;
+  std::vector<std::string> scalar_work;  // That moves elements one by one, described for the user.
+};
+
+}  // namespace fastshard

@@ -1,0 +1,280 @@
+#include "fastshard/cpu/pass.hpp"
+
+#include <algorithm>
+
+namespace fastshard {
+namespace {
+
+// Source bytes gathered at a time. Memory idles during a gather, so strips are short.
+constexpr std::int64_t strip_bytes = 1920;
+// From this length on, a row's ragged ends cost less than a gather.
+constexpr std::int64_t long_row_bytes = 192;
+// A plane this large takes long enough to hide the fetching of the next.
+constexpr std::int64_t min_plane_bytes = 4096;
+// What can be prefetched without pushing itself out of the L2 cache.
+constexpr std::int64_t max_prefetch_bytes = 256 << 10;
+// Of the short samples that are converted at once.
+constexpr std::int64_t joined_bytes = 2048;
+constexpr std::int64_t joined_prefetch_bytes = 4096;
+constexpr std::int64_t line_distance_bytes = 16 << 10;
+
+bool is_uniform(const std::vector<Scaling>& scaling) {
+  return std::ranges::all_of(scaling, [&](const Scaling& each) { return each == scaling[0]; });
+}
+
+std::int64_t divide_up(std::int64_t value, std::int64_t divisor) { return (value + divisor - 1) / divisor; }
+
+}  // namespace
+
+Pass::Pass(const std::vector<StridedAxis>& axes, std::int64_t offset, DType from, DType to,
+           const std::vector<Scaling>& scaling, const ValueRules& rules, const Kernels& kernels)
+    : kernels_(&kernels),
+      gather_(axes, offset, size_of(from), !is_uniform(scaling), kernels),
+      conversion_(from, to, scaling, rules, gather_.column_channels, kernels),
+      from_size_(size_of(from)),
+      to_size_(size_of(to)) {
+  // The gather is skipped where the conversion can follow the stored order by itself.
+  const std::int64_t row_bytes = gather_.columns * to_size_;
+  const bool long_rows = row_bytes % cache_line == 0 || row_bytes >= long_row_bytes;
+  direct_ = gather_.in_order() ? gather_.rows == 1 || conversion_.per_column() || long_rows
+                               : long_rows && conversion_.follow(gather_.column_stride(), kernels);
+  if (!direct_ && gather_.transposes() && row_bytes % cache_line == 0)
+    direct_ = conversion_.follow_turned(gather_.column_stride(), kernels);
+  plan_strips();
+  plan_prefetch();
+
+  const std::int64_t widest_bytes = gather_.columns * std::max(from_size_, to_size_);
+  if (gather_.planes.size() > 1 || gather_.rows > 1 || 2 * widest_bytes > joined_bytes ||
+      gather_.highest - gather_.lowest > joined_bytes)
+    return;
+  joined_rows_ = joined_bytes / widest_bytes;
+  std::vector<std::int64_t> channels;
+  for (std::int64_t row = 0; row < joined_rows_; ++row)
+    channels.insert(channels.end(), gather_.column_channels.begin(), gather_.column_channels.end());
+  joined_ = std::make_shared<Conversion>(from, to, scaling, rules, channels, kernels);
+}
+
+Pass Pass::cast(std::int64_t count, DType from, DType to, const Kernels& kernels) {
+  return {{{'?', count, size_of(from), {}}}, 0, from, to, {Scaling{}}, {}, kernels};
+}
+
+void Pass::plan_strips() {
+  strip_rows_ = divide_up(strip_bytes, gather_.columns * from_size_);
+  if (gather_.shuffles())
+    strip_rows_ = std::max<std::int64_t>(strip_rows_, 8);  // Masks are loaded per strip.
+  if (gather_.transposes()) {
+    // A strip uses part of a line of each source row, if those lines stay cached for the next strip.
+    const std::int64_t unit =
+        (lines_stay_cached(gather_.columns, gather_.column_stride()) ? shuffle_bytes : cache_line) /
+        from_size_;
+    strip_rows_ = divide_up(strip_rows_, unit) * unit;
+  }
+  strip_rows_ = std::min(strip_rows_, gather_.rows);
+}
+
+// A small sample prefetches the same plane of an upcoming sample, a large one its own next plane.
+void Pass::plan_prefetch() {
+  const std::vector<GatherPlan::Plane>& planes = gather_.planes;
+  const std::int64_t count = std::ssize(planes);
+  const auto [first, last] = std::ranges::minmax(planes, {}, &GatherPlan::Plane::offset);
+  const std::int64_t plane_span = gather_.highest - gather_.lowest;
+  const std::int64_t whole_span = last.offset - first.offset + plane_span;
+  const bool overlapping = whole_span < count * plane_span;
+  const std::int64_t bytes = overlapping ? divide_up(whole_span, count) : plane_span;
+  const bool large = bytes * count > max_prefetch_bytes || (!overlapping && bytes >= min_plane_bytes);
+  const std::int64_t elements = gather_.rows * gather_.columns;
+  ahead_.resize(count);
+  const bool sparse = bytes > 2 * elements * from_size_;
+  if (sparse || bytes > max_prefetch_bytes) plan_lines();
+  if (lines_.count > 0 || bytes > max_prefetch_bytes || (large && overlapping) ||
+      bytes > 4 * elements * from_size_)
+    return;
+  const std::int64_t lines = divide_up(bytes, cache_line * Lookahead::parts);
+  const std::int64_t rate = (lines * cache_line << Lookahead::fraction_bits) /
+                            std::max<std::int64_t>(1, elements * conversion_.paced_size());
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t start =
+        overlapping ? first.offset + i * bytes : planes[large ? (i + 1) % count : i].offset;
+    ahead_[i] = {start + gather_.lowest, lines * cache_line, rate, large && i + 1 < count};
+  }
+}
+
+void Pass::plan_lines() {
+  const bool across = std::abs(gather_.column_stride()) > std::abs(gather_.row_stride);
+  Lines lines{across ? gather_.columns : gather_.rows, across ? gather_.column_stride() : gather_.row_stride};
+  const std::int64_t reach = (lines.count - 1) * lines.stride;
+  lines.offset = gather_.lowest - std::min<std::int64_t>(reach, 0);
+  lines.bytes = gather_.highest - gather_.lowest - std::abs(reach);
+  if (gather_.rows == 1 || lines.bytes + cache_line > std::abs(lines.stride)) return;
+  // A transposition needs all lines from its start.
+  lines.distance =
+      across ? lines.count : std::clamp<std::int64_t>(line_distance_bytes / lines.bytes, 1, lines.count);
+  if (direct_ && !across && conversion_.paced_size() == to_size_) {
+    lines.rate = (whole_lines(lines.bytes) << Lookahead::fraction_bits) /
+                 (Lookahead::parts * gather_.columns * to_size_);
+  }
+  lines_ = lines;
+}
+
+// Lines are numbered through all planes.
+void Pass::prefetch_lines(const std::byte* source, std::int64_t first, std::int64_t end) const {
+  end = std::min(end, std::ssize(gather_.planes) * lines_.count);
+  while (first < end) {
+    const std::int64_t plane = first / lines_.count;
+    std::uintptr_t line = reinterpret_cast<std::uintptr_t>(source) + gather_.planes[plane].offset +
+                          lines_.offset + (first - plane * lines_.count) * lines_.stride;
+    for (const std::int64_t stop = std::min(end, (plane + 1) * lines_.count); first < stop;
+         ++first, line += lines_.stride)
+      prefetch_bytes(line, lines_.bytes);
+  }
+}
+
+inline Lookahead Pass::lookahead_for(const Transfer& transfer, std::int64_t plane) const {
+  const Ahead& ahead = ahead_[plane];
+  Lookahead lookahead;
+  if (const std::byte* base = ahead.same_sample ? transfer.source : transfer.upcoming.source) {
+    const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(base) + ahead.offset;
+    lookahead = {start, ahead.part_bytes, ahead.rate, 0};
+    // A short plane that starts within a line ends in one more than its parts cover.
+    const std::uintptr_t last = start + Lookahead::parts * ahead.part_bytes - 1;
+    if (ahead.part_bytes > 0 && Lookahead::parts * ahead.part_bytes < min_plane_bytes) prefetch_line(last);
+  }
+  return lookahead;
+}
+
+// Copying `lookahead` would load in one piece what was stored in several, and so wait for all earlier stores.
+inline void Pass::run_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
+                            std::int64_t end_row, Lookahead&& lookahead) const {
+  const std::int64_t row_bytes = gather_.columns * to_size_;
+  const std::int64_t channel = gather_.planes[plane].channel;
+  const std::byte* source = transfer.source + gather_.planes[plane].offset + first_row * gather_.row_stride;
+  ConvertArgs args{};
+  args.target = transfer.target + (plane * gather_.rows + first_row) * row_bytes;
+  args.seam = transfer.seam;
+  args.lookahead = &lookahead;
+  if (direct_) {
+    args.source = source;
+    args.row_stride = gather_.row_stride;
+    args.rows = end_row - first_row;
+    args.columns = gather_.columns;
+    conversion_.run(args, channel);
+    return;
+  }
+  args.source = transfer.scratch;
+  args.row_stride = gather_.columns * from_size_;
+  for (std::int64_t left = end_row - first_row; left > 0;) {
+    // The last strip takes the remainder too, since a transposition needs a full tile of rows.
+    const std::int64_t rows = left < 2 * strip_rows_ ? left : strip_rows_;
+    gather_.run(source, rows, transfer.scratch);
+    args.rows = conversion_.per_column() ? rows : 1;
+    args.columns = gather_.columns * (conversion_.per_column() ? 1 : rows);
+    conversion_.run(args, channel);
+    source += rows * gather_.row_stride;
+    args.target += rows * row_bytes;
+    left -= rows;
+  }
+}
+
+// Each part of the conversion's own lookahead is a later line, so that reading and writing overlap. Returns
+// the row at which that has to end, since the next sample's lines are wanted in another way.
+std::int64_t Pass::run_rows_by_lines(const Transfer& transfer, std::int64_t plane, std::int64_t row,
+                                     std::int64_t end_row) const {
+  for (; row < end_row; row += Lookahead::parts) {
+    Transfer::Upcoming later{transfer.source, this};
+    std::int64_t line = row + lines_.distance;
+    std::int64_t later_plane = plane;
+    if (line >= lines_.count) {
+      line -= lines_.count;
+      if (++later_plane == std::ssize(gather_.planes)) {
+        later = transfer.upcoming;
+        later_plane = 0;
+        if (later.pass == nullptr || later.pass->lines_.distance != lines_.distance) return row;
+      }
+    }
+    const Lines& lines = later.pass->lines_;
+    const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(later.source) +
+                                 later.pass->gather_.planes[later_plane].offset + lines.offset +
+                                 line * lines.stride;
+    run_plane(transfer, plane, row, std::min(row + Lookahead::parts, end_row),
+              {start, lines.stride, lines_.rate, 0});
+  }
+  return end_row;
+}
+
+// Before each strip, it prefetches as many later lines as the strip uses up.
+void Pass::run_sparse_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
+                            std::int64_t end_row) const {
+  if (lines_.rate > 0) first_row = run_rows_by_lines(transfer, plane, first_row, end_row);
+  const std::int64_t total = std::ssize(gather_.planes) * lines_.count;
+  const auto line_at = [&](std::int64_t row) {
+    return plane * lines_.count + row * lines_.count / gather_.rows + lines_.distance;
+  };
+  const Pass* next = transfer.upcoming.pass;
+  for (std::int64_t row = first_row, stop = 0, first = line_at(row); row < end_row; row = stop) {
+    stop = end_row - row < 2 * strip_rows_ ? end_row : row + strip_rows_;
+    const std::int64_t end = line_at(stop);
+    prefetch_lines(transfer.source, first, end);
+    if (end > total && next != nullptr && next->lines_.count > 0) {
+      const auto in_next = [&](std::int64_t line) {
+        return std::max<std::int64_t>(line - total, 0) * next->lines_.distance / lines_.distance;
+      };
+      next->prefetch_lines(transfer.upcoming.source, in_next(first), in_next(end));
+    }
+    run_plane(transfer, plane, row, stop, {});
+    first = end;
+  }
+}
+
+void Pass::run_joined(const std::byte* const* sources, std::int64_t count, std::byte* target,
+                      Seam* seam) const {
+  const std::int64_t offset = gather_.planes[0].offset;
+  const std::int64_t row_bytes = gather_.columns * from_size_;
+  const std::int64_t ahead =
+      std::min(divide_up(joined_prefetch_bytes, whole_lines(gather_.highest - gather_.lowest)), joined_ahead);
+  if (gather_.in_order() && seam == nullptr && conversion_.only_copies(*kernels_))
+    return kernels_->collect({sources, offset, count, row_bytes, target, ahead});
+  alignas(cache_line) std::byte gathered[joined_bytes];
+  Lookahead nothing;
+  for (std::int64_t first = 0; first < count; first += joined_rows_) {
+    const std::int64_t end = std::min(first + joined_rows_, count);
+    if (gather_.in_order()) {
+      kernels_->collect({sources + first, offset, end - first, row_bytes, gathered, ahead});
+    } else {
+      for (std::int64_t sample = first; sample < end; ++sample) {
+        prefetch_bytes(reinterpret_cast<std::uintptr_t>(sources[sample + ahead]) + offset + gather_.lowest,
+                       gather_.highest - gather_.lowest);
+        gather_.run(sources[sample] + offset, 1, gathered + (sample - first) * row_bytes);
+      }
+    }
+    ConvertArgs args{};
+    args.source = gathered;
+    args.target = target + first * gather_.columns * to_size_;
+    args.rows = 1;
+    args.columns = (end - first) * gather_.columns;
+    args.seam = seam;
+    args.lookahead = &nothing;
+    joined_->run(args, gather_.planes[0].channel);
+  }
+}
+
+void Pass::run(const Transfer& transfer) const {
+  const std::int64_t planes = std::ssize(gather_.planes);
+  if (transfer.parts == 1 && lines_.count == 0) {
+    for (std::int64_t plane = 0; plane < planes; ++plane)
+      run_plane(transfer, plane, 0, gather_.rows, lookahead_for(transfer, plane));
+    return;
+  }
+  const std::int64_t strips = gather_.rows / strip_rows_;
+  const std::int64_t end = planes * strips * (transfer.part + 1) / transfer.parts;
+  for (std::int64_t at = planes * strips * transfer.part / transfer.parts; at < end;) {
+    const std::int64_t plane = at / strips;
+    const std::int64_t stop = std::min(end - plane * strips, strips);
+    const std::int64_t first_row = at % strips * strip_rows_;
+    const std::int64_t end_row = stop == strips ? gather_.rows : stop * strip_rows_;
+    lines_.count > 0 ? run_sparse_plane(transfer, plane, first_row, end_row)
+                     : run_plane(transfer, plane, first_row, end_row, lookahead_for(transfer, plane));
+    at = plane * strips + stop;
+  }
+}
+
+}  // namespace fastshard

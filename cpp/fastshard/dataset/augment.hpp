@@ -1,0 +1,45 @@
+#pragma once
+
+#include "fastshard/dataset/field.hpp"
+
+namespace fastshard {
+
+// A random amount: uniform, and applied with that chance.
+struct Range {
+  double low = 0;
+  double high = 0;
+  double chance = 1;
+};
+
+using Jitter = JitterOf<Range>;
+
+// As FASTSHARD_FIELD_OPTIONS.
+#define FASTSHARD_AUGMENT_OPTIONS(OPTION)                                                                  \
+  OPTION(bool, hflip, false)                                                                               \
+  OPTION(bool, vflip, false)                                                                               \
+  OPTION(bool, rot90, false)                                                                               \
+  OPTION(std::optional<Size>, crop, {})                                                                    \
+  OPTION(bool, dflip, false)                                                                               \
+  OPTION(std::vector<std::int64_t>, pad, {}) /* Before the crop: one for all its axes, or one for each. */ \
+  OPTION(std::vector<Range>, rotate, {})     /* Degrees about D, and then perhaps about H and W. */        \
+  OPTION(std::optional<Range>, scale, {})                                                                  \
+  OPTION(std::optional<Range>, area, {})                                                                   \
+  OPTION(std::optional<Range>, aspect, {})                                                                 \
+  OPTION(std::optional<Jitter>, jitter, {})
+
+struct Augment {
+  FASTSHARD_AUGMENT_OPTIONS(FASTSHARD_DECLARE_OPTION)
+
+  bool crops() const { return crop || !pad.empty(); }
+  bool warps() const { return !rotate.empty() || scale; }
+  bool tilts() const {  // Whether a rotation can leave the plane of H and W.
+    const auto turns = [](const Range& range) { return range.low != 0 || range.high != 0; };
+    return rotate.size() == 3 && (turns(rotate[1]) || turns(rotate[2]));
+  }
+  bool resizes() const { return area || aspect; }
+  bool jitters() const { return jitter && jitter->any(); }
+  bool moves() const { return hflip || vflip || rot90 || dflip || crops() || warps(); }
+  bool any() const { return moves() || jitters(); }
+};
+
+}  // namespace fastshard

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "fastshard/dataset/field_layout.hpp"
+#include "fastshard/dataset/scenes.hpp"
+#include "fastshard/dataset/stack.hpp"
+
+namespace fastshard {
+
+struct DatasetOptions {
+  std::vector<Field> fields = {};                   // Empty for each array as it is stored.
+  std::map<std::string, std::string> layouts = {};  // By array name; "" for the only array.
+  std::int64_t window = 0;                          // Rows per sample; 0 for a single row.
+  std::int64_t stride = 1;
+  ReadOptions read = {};
+  std::optional<Cutting> patches = {};
+  bool fixed = false;  // Patches, drawn steps and Info::seed are the same for every seed, epoch and visit.
+};
+
+// One visit to one sample.
+struct Pick {
+  std::int64_t dataset;
+  std::int64_t sample;                     // In that dataset.
+  std::int64_t number;                     // In all of the view's datasets, laid end to end.
+  std::optional<std::int64_t> visit = {};  // Tells apart the visits of one epoch, where there can be several.
+  bool repeat = false;                     // It only fills up a batch.
+};
+
+// What is stored, and how it becomes samples. Immutable.
+class Dataset {
+ public:
+  struct Output {
+    Info info = Info::none;
+    std::optional<FieldLayout> layout = {};   // For stored data.
+    TensorType type = {};                     // Without augmentation.
+    std::optional<FieldLayout> blended = {};  // That of Field::blended.
+  };
+
+  Dataset(std::shared_ptr<const ShardSet> shards, DatasetOptions options);
+  Dataset(const Dataset&) = delete;
+  Dataset& operator=(const Dataset&) = delete;
+
+  std::int64_t size() const { return cutter_ ? cutter_->size() : scenes_.count(); }
+  const ShardSet& shards() const { return files_.shards(); }
+  const Files& files() const { return files_; }
+  ShardReader& reader() const { return files_.reader(); }
+  const DatasetOptions& options() const { return options_; }
+  const Scenes& scenes() const { return scenes_; }
+  const Cutter* cutter() const { return cutter_.get(); }  // Null without patches.
+  // Those that some field reads, or else the source's first. Static ones come last.
+  const std::vector<const Array*>& arrays() const { return arrays_.read(); }
+  const std::vector<Output>& outputs() const { return outputs_; }
+  std::vector<TensorType> types() const;
+  // The output whose axes Info::matrix describes.
+  std::size_t matrix_output() const { return matrix_output_; }
+  // The distinct ones, in the order of the fields.
+  const std::vector<StepRange>& step_ranges() const { return step_ranges_; }
+  // How many consecutive samples share stored data, so that block shuffle should keep them together.
+  std::int64_t neighbours() const {
+    return cutter_ ? 2 * std::max<std::int64_t>(cutter_->samples_per_scene(), 1) : 1;
+  }
+  // How many share the chunks of its largest array. Each block that parts them decodes those again.
+  std::int64_t chunk_samples() const;
+  std::uint64_t fingerprint() const;
+
+ private:
+  FieldLayout layout_of(const Field& field, const std::string& label);
+  void add_outputs();
+
+  DatasetOptions options_;
+  Files files_;
+  FieldArrays arrays_;
+  Layouts layouts_;
+  Scenes scenes_;
+  std::list<Stack> stacks_;
+  std::vector<Output> outputs_;
+  std::vector<StepRange> step_ranges_;
+  std::size_t matrix_output_ = 0;
+  std::shared_ptr<const Cutter> cutter_;
+};
+
+}  // namespace fastshard

@@ -1,0 +1,138 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "fastshard/dataset/options.hpp"
+#include "fastshard/dataset/scaling.hpp"
+#include "fastshard/format/array_info.hpp"
+
+namespace fastshard {
+
+// Steps of a window, of which each sample draws one. Both ends are included.
+struct StepRange {
+  std::int64_t low = 0;
+  std::int64_t high = 0;
+
+  bool operator==(const StepRange&) const = default;
+};
+
+// Entries to take from an axis. Negative numbers count from its end.
+struct Selection {
+  struct Slice {  // As Python's.
+    std::optional<std::int64_t> start = {};
+    std::optional<std::int64_t> stop = {};
+    std::int64_t step = 1;
+  };
+
+  std::vector<std::int64_t> indices = {};
+  bool drop_axis = false;                        // With exactly one index.
+  std::optional<Slice> slice = {};               // In place of `indices`.
+  std::optional<std::int64_t> mask_length = {};  // If the indices come from a mask, which must fit the axis.
+  std::optional<StepRange> drawn = {};  // In place of all these, and only for steps. It drops the axis.
+};
+
+// A volume's size has a depth, and a signal's only a width.
+struct Size {
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+  std::int64_t depth = 0;
+
+  bool operator==(const Size&) const = default;
+};
+
+// Two stored channels that are components along increasing row and column.
+struct VectorChannels {
+  std::int64_t y = 0;
+  std::int64_t x = 0;
+  bool y_up = false;
+  // Two arrays of a stack, in place of `y` and `x`. Their channels pair up in order.
+  std::string y_array = {};
+  std::string x_array = {};
+  bool pixels = false;  // It is measured in pixels, as optical flow is, and so stretches with the picture.
+
+  bool names_arrays() const { return !y_array.empty() || !x_array.empty(); }
+};
+
+// What lies outside a scene.
+struct Padding {
+  using Mode = PadMode;
+  Mode mode = Mode::constant;
+  double value = 0;  // In stored units.
+};
+
+// One number for all output channels, or one for each.
+struct PerChannel {
+  PerChannel() = default;
+  PerChannel(double all) : values{all} {}
+  PerChannel(std::vector<double> each) : values(std::move(each)) {}
+  operator double() const { return values.at(0); }
+
+  std::vector<double> values;
+};
+
+// Each end has no number, one, or one per output channel.
+struct Clip {
+  std::vector<double> low = {};
+  std::vector<double> high = {};
+};
+
+using Selections = std::map<char, Selection>;  // By an axis's letter.
+using Remap = std::map<std::int64_t, std::int64_t>;
+
+// What a field can say of a sample, in place of stored data.
+enum class Info : std::uint8_t { none, index, place, matrix, source, seed, step };
+
+// Each OPTION(type, name, default) is a member of Field, and is read from Python's attribute of that name.
+// New ones go last, since designated initialisers follow this order. docs/api.md has the order they apply in.
+#define FASTSHARD_FIELD_OPTIONS(OPTION)                                             \
+  OPTION(std::string, array, {}) /* May be empty if there is only one. */           \
+  OPTION(std::optional<Selection>, channels, {})                                    \
+  OPTION(std::optional<Selection>, steps, {})                                       \
+  OPTION(std::optional<Size>, crop, {})                                             \
+  OPTION(std::vector<VectorChannels>, vectors, {})                                  \
+  OPTION(std::optional<PerChannel>, fill_nan, {})                                   \
+  OPTION(std::vector<double>, mean, {}) /* None, one, or one per output channel. */ \
+  OPTION(std::vector<double>, std, {})                                              \
+  OPTION(std::optional<DType>, dtype, {})                                           \
+  OPTION(std::string, to_layout, {})                                                \
+  OPTION(bool, augment, true)                                                       \
+  OPTION(Padding, pad, {})                                                          \
+  OPTION(Selections, take, {})                                                      \
+  OPTION(std::vector<double>, nodata, {})                                           \
+  OPTION(std::optional<Size>, resize, {})                                           \
+  OPTION(std::optional<Resample>, resample, {})                                     \
+  OPTION(Remap, remap, {})                                                          \
+  OPTION(Log, log, Log::none)                                                       \
+  OPTION(std::optional<Clip>, clip, {})                                             \
+  OPTION(bool, jitter, false)
+
+#define FASTSHARD_DECLARE_OPTION(Type, name, value) Type name = value;  // NOLINT(bugprone-macro-parentheses)
+
+// One output tensor.
+struct Field {
+  FASTSHARD_FIELD_OPTIONS(FASTSHARD_DECLARE_OPTION)
+  // With either of these, no other option applies.
+  bool index = false;  // The sample's number as int64, or -1 for a repeat.
+  Info info = Info::none;
+  std::vector<std::string> arrays = {};  // In place of `array`: several, stacked along C.
+  bool is_static =
+      false;  // The array has no sample axis. There is one for the dataset, or one for each file.
+  // Gives each token's position, from 0 again after each such token. Only `array` and `steps` apply.
+  std::optional<std::int64_t> positions_after = {};
+  // Takes its place under an augmentation that warps, so that no missing value is blended. It has its type.
+  std::shared_ptr<const Field> blended = {};
+};
+
+struct TensorType {
+  DType dtype = DType::int64;
+  Shape shape;
+
+  std::int64_t bytes() const { return element_count(shape) * size_of(dtype); }
+  bool operator==(const TensorType&) const = default;
+};
+
+}  // namespace fastshard

@@ -1,0 +1,317 @@
+#include "fastshard/dataset/field_layout.hpp"
+
+#include <numeric>
+#include <set>
+
+#include "fastshard/dataset/field_values.hpp"
+#include "fastshard/dataset/positions.hpp"
+#include "fastshard/dataset/stack.hpp"
+
+namespace fastshard {
+namespace {
+
+// T names a window's axis. A row that has a T of its own keeps it, and the window's is then unnamed.
+constexpr char unnamed_window = '#';
+constexpr std::int64_t max_resized_extent = 1 << 24;
+
+std::int64_t checked_index(std::int64_t index, std::int64_t extent, const std::string& what) {
+  if (index < -extent || index >= extent) {
+    refuse(what, ' ', index, " is out of range: there are ", extent, ", numbered 0 to ", extent - 1, '.');
+  }
+  return index < 0 ? index + extent : index;
+}
+
+Shape indices_of(const Selection::Slice& slice, std::int64_t extent) {
+  if (slice.step == 0) refuse("A slice's step cannot be 0.");
+  const std::int64_t lowest = slice.step > 0 ? 0 : -1;
+  const auto bound = [&](const std::optional<std::int64_t>& given, bool is_low) {
+    if (!given) return is_low ? lowest : extent + lowest;
+    return std::clamp(*given < 0 ? *given + extent : *given, lowest, extent + lowest);
+  };
+  const std::int64_t stop = bound(slice.stop, slice.step < 0);
+  Shape indices;
+  for (std::int64_t i = bound(slice.start, slice.step > 0); slice.step > 0 ? i < stop : i > stop;
+       i += slice.step)
+    indices.push_back(i);
+  return indices;
+}
+
+void select(Axis& axis, const Selection& selection, const std::string& label, const std::string& noun) {
+  const std::string what = concat(label, ": ", noun);
+  if (axis.cut >= 0) refuse(what, "s selects along ", axis.name, ", which patches cut. Use one of the two.");
+  if (selection.drawn) refuse(what, "s cannot be drawn; only steps can.");
+  if (selection.mask_length.value_or(axis.extent) != axis.extent) {
+    refuse(label, ": The mask for ", noun, "s has ", selection.mask_length.value_or(0), " entries; it needs ",
+           axis.extent, ", one for each.");
+  }
+  const Shape indices = selection.slice ? indices_of(*selection.slice, axis.extent) : selection.indices;
+  if (indices.empty() || (selection.drop_axis && indices.size() != 1)) {
+    refuse(what, "s selects nothing. Choose at least one of the ", axis.extent, '.');
+  }
+  for (const std::int64_t index : indices) axis.picks.push_back(checked_index(index, axis.extent, what));
+  axis.extent = std::ssize(axis.picks);
+  axis.dropped = selection.drop_axis;
+}
+
+void select_steps(FieldLayout& field, const Selection& steps, std::int64_t window) {
+  if (field.is_static) refuse(field.label, ": a static array has no steps. Remove one of the two.");
+  if (window == 0) refuse(field.label, ": steps selects within a window. Give the dataset window=.");
+  if (!steps.drawn) return select(field.axes[0], steps, field.label, "step");
+  const std::string what =
+      concat(field.label, ": A Range includes its ends, and with window=", window, " step");
+  const StepRange range{checked_index(steps.drawn->low, window, what),
+                        checked_index(steps.drawn->high, window, what)};
+  if (range.low > range.high) {
+    refuse(field.label, ": steps would be drawn from ", range.low, " down to ", range.high,
+           ". Count both ends from the window's start.");
+  }
+  select(field.axes[0], {{range.low}, true}, field.label, "step");
+  field.drawn_steps = range;
+}
+
+void crop_centre(FieldLayout& field, Size crop) {
+  if (!field.is_picture())
+    refuse(field.label, ": crop needs rows with H and W axes, not ", field.row_shape, '.');
+  const Size size = field.picture();
+  if (crop.height < 1 || crop.width < 1 || crop.height > size.height || crop.width > size.width) {
+    refuse(field.label, ": crop ", crop.height, 'x', crop.width, " does not fit pictures of ", size.height,
+           'x', size.width, ". Choose a smaller crop, or check layout.");
+  }
+  for (const auto& [name, extent] : {std::pair{'H', crop.height}, std::pair{'W', crop.width}}) {
+    Axis& axis = *field.find(name);
+    const std::int64_t margin = (axis.extent - extent) / 2;
+    if (axis.picks.empty()) {
+      axis.start += margin;
+    } else {
+      axis.picks = Shape(axis.picks.begin() + margin, axis.picks.begin() + margin + extent);
+    }
+    axis.extent = extent;
+  }
+}
+
+void add_vectors(FieldLayout& field, const std::vector<VectorChannels>& vectors) {
+  const Axis* channels = field.find('C');
+  if (channels == nullptr || !field.is_picture()) {
+    refuse(field.label, ": vectors need rows with C, H and W axes, not ", field.row_shape, '.');
+  }
+  if (channels->cut >= 0)
+    refuse(field.label, ": vectors name channels, which patches cut. Use one of the two.");
+  if (!is_floating(field.stored) && !is_signed_integer(field.stored)) {
+    refuse(field.label, ": vectors change sign, which ", name_of(field.stored),
+           " cannot. Store a signed real type.");
+  }
+  std::set<std::int64_t> used;
+  for (VectorChannels vector :
+       field.stack != nullptr ? field.stack->by_channel(vectors, field.label) : vectors) {
+    if (vector.names_arrays())
+      refuse(field.label,
+             ": vectors name arrays, and it stacks none. List them, or give channels by number.");
+    for (std::int64_t* channel : {&vector.y, &vector.x}) {
+      *channel = checked_index(*channel, channels->extent, field.label + ": vector channel");
+      if (!used.insert(*channel).second) {
+        refuse(field.label, ": vectors name channel ", *channel, " twice. Give each component its own.");
+      }
+    }
+    field.vectors.push_back(vector);
+  }
+}
+
+// A default layout calls the first of three axes C, and the only one of one. Unless the field treats it
+// as channels, an augmentation that needs that axis takes it.
+Axis* spare_channel_axis(FieldLayout& field, std::size_t row_axes) {
+  Axis* axis = field.find('C');
+  const bool spare = !field.layout_certain && field.row_shape.size() == row_axes && axis->picks.empty() &&
+                     field.vectors.empty() && field.scaling.size() == 1 && field.stack == nullptr;
+  return spare ? axis : nullptr;
+}
+
+void take(FieldLayout& field, char name, const Selection& selection) {
+  Axis* const axis = name == '?' || name == unnamed_window ? nullptr : field.find(name);
+  if (axis == nullptr)
+    refuse(field.label, ": take names the axis ", name, ", and there are only '", field.axis_names(),
+           "'. Check layout.");
+  if (!axis->picks.empty())
+    refuse(field.label, ": take selects along ", name, ", as channels or steps does. Use one of the two.");
+  select(*axis, selection, field.label, concat("take's ", name, " position"));
+  const auto apart = [](std::int64_t first, std::int64_t second) { return second != first + 1; };
+  if (name == 'C' || std::ranges::adjacent_find(axis->picks, apart) != axis->picks.end()) return;
+  axis->start = std::exchange(axis->picks, {})[0];
+  axis->taken = {axis->start, axis->extent};
+}
+
+void resize(FieldLayout& field, Size size) {
+  std::array<Axis*, 3> grid{size.depth > 0 ? field.depth_axis() : nullptr, field.find('H'), field.find('W')};
+  if (size.height == 0) grid = {nullptr, nullptr, field.signal_axis()};
+  const std::array extents{size.depth, size.height, size.width};
+  for (int place = size.depth > 0 ? 0 : (size.height > 0 ? 1 : 2); place < 3; ++place) {
+    if (grid[place] == nullptr) {
+      refuse(field.label,
+             ": resize needs an axis other than C for one size, H and W for two, and D, H and W for three; "
+             "the axes are '",
+             field.axis_names(), "'. Check layout.");
+    }
+    if (extents[place] < 1 || extents[place] > max_resized_extent)
+      refuse(field.label, ": resize must be from 1 to ", max_resized_extent, ", got ", extents[place], '.');
+    field.add_to_grid(*grid[place], place);
+    grid[place]->resized_from = std::exchange(grid[place]->extent, extents[place]);
+  }
+  field.resized = true;
+}
+
+void reorder(FieldLayout& field, std::string order, bool windowed) {
+  const std::string given = order;
+  std::string present;
+  std::vector<Axis> axes;
+  if (windowed && order.find(field.axes[0].name) == std::string::npos) order.insert(0, 1, field.axes[0].name);
+  for (const Axis& axis : field.axes) {
+    if (axis.dropped) {
+      std::erase(order, axis.name);
+      axes.push_back(axis);
+    } else {
+      present += axis.name;
+    }
+  }
+  if (!std::ranges::is_permutation(order, present) || present.find('?') != std::string::npos) {
+    std::erase(present, unnamed_window);
+    refuse(field.label, ": to_layout='", given, "' is not an order of the axes '", present,
+           "'. Use those letters, or name the stored axes with layout.");
+  }
+  for (const char name : order) axes.push_back(*field.find(name));
+  field.axes = std::move(axes);
+}
+
+}  // namespace
+
+FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const RowAxes& row,
+                         std::int64_t window, std::string field_label)
+    : label(std::move(field_label)),
+      array(&stored_array),
+      row_shape(row.extents),
+      layout_certain(row.certain),
+      augment(field.augment),
+      stored(array->dtype),
+      pad(field.pad),
+      padded_type(stored),
+      jitter(field.jitter),
+      stack(row.stack),
+      is_static(field.is_static),
+      positions_after(field.positions_after) {
+  if (is_static) window = 0;
+  const std::string& names = row.letters;
+  if (window > 0) axes.push_back({names.find('T') == std::string::npos ? 'T' : unnamed_window, 0, window});
+  for (int i = 0; i < std::ssize(names); ++i) axes.push_back({names[i], i + 1, row_shape[i], row.cut[i]});
+
+  if (!field.vectors.empty()) add_vectors(*this, field.vectors);
+  if (field.channels) {
+    Axis* axis = find('C');
+    if (axis == nullptr) {
+      refuse(label, ": channels needs a C axis, and rows of shape ", row_shape, " have the axes '", names,
+             "'. Name them with layout.");
+    }
+    select(*axis, *field.channels, label, "channel");
+  }
+  if (field.steps) select_steps(*this, *field.steps, window);
+  if (positions_after) check_positions(*this);
+  std::string order = field.to_layout;
+  for (const auto& [name, selection] : field.take) {
+    take(*this, name, selection);
+    if (!selection.drop_axis || name == 'C') continue;
+    find(name)->name = '?';  // So that nothing takes it for an axis of a picture.
+    std::erase(order, name);
+  }
+  if (!vectors.empty() && !is_picture()) refuse(label, ": vectors need H and W, and take drops one.");
+  if (std::ranges::any_of(vectors, &VectorChannels::pixels) &&
+      !(find('H')->picks.empty() && find('W')->picks.empty()))
+    refuse(label, ": vectors in pixels cannot follow a take that picks by a list or a step. Use resize.");
+  if (field.crop) crop_centre(*this, *field.crop);
+  resolve_values(field, *this);
+  if (field.resize) resize(*this, *field.resize);
+  if (!order.empty()) reorder(*this, order, window > 0);
+}
+
+Axis* FieldLayout::signal_axis() {
+  Axis* last = spare_channel_axis(*this, 1);
+  for (Axis& axis : axes) {
+    if (axis.stored > 0 && !axis.dropped && axis.name != 'C' &&
+        (last == nullptr || axis.stored > last->stored))
+      last = &axis;
+  }
+  return last;
+}
+
+Axis* FieldLayout::depth_axis() {
+  if (Axis* named = find('D')) return named;
+  Axis* last = spare_channel_axis(*this, 3);
+  for (Axis& axis : axes) {
+    const bool free =
+        axis.stored > 0 && !axis.dropped && std::string_view("CHW").find(axis.name) == std::string_view::npos;
+    if (free && (last == nullptr || axis.stored > last->stored)) last = &axis;
+  }
+  return last;
+}
+
+void FieldLayout::add_to_grid(Axis& axis, int place) {
+  if (is_complex(stored))
+    refuse(label, ": complex numbers cannot be resampled. Store the real and imaginary parts as channels.");
+  if (!vectors.empty() && resample != Resample::linear)
+    refuse(label, ": vectors are resampled linearly. Leave resample out.");
+  if (!axis.picks.empty())
+    refuse(label, ": resampling needs adjacent entries of ", axis.name,
+           ", and take picks them by a list or a step.");
+  if (axis.grid != place && (axis.grid >= 0 || std::ranges::count(axes, place, &Axis::grid) > 0))
+    refuse(label, ": resize and augment take different axes for the last. Give both as many sizes.");
+  axis.grid = place;
+}
+
+Axis* FieldLayout::find(char name) {
+  const auto found = std::ranges::find(axes, name, &Axis::name);
+  return found == axes.end() ? nullptr : &*found;
+}
+
+const Axis* FieldLayout::find(char name) const {
+  const auto found = std::ranges::find(axes, name, &Axis::name);
+  return found == axes.end() ? nullptr : &*found;
+}
+
+bool FieldLayout::is_augmented() const {
+  return std::ranges::any_of(axes, [](const Axis& axis) { return axis.role >= 0; });
+}
+
+std::vector<const Array*> FieldLayout::arrays() const {
+  if (stack == nullptr) return {array};
+  std::vector<const Array*> members(stack->members().size());
+  std::ranges::transform(stack->members(), members.begin(), &Stack::Member::array);
+  return members;
+}
+
+std::vector<const Axis*> FieldLayout::spatial_axes() const {
+  std::vector<const Axis*> found;
+  for (const Axis& axis : axes) {
+    if (axis.stored > 0 && !axis.dropped && (axis.name != 'C' || axis.cut >= 0)) found.push_back(&axis);
+  }
+  std::ranges::sort(found, {}, &Axis::stored);
+  const auto is_other = [](const Axis* axis) {
+    return axis->cut < 0 && std::string_view("DHW").find(axis->name) == std::string_view::npos;
+  };
+  if (!found.empty() && std::ranges::all_of(found, is_other)) return {found.back()};
+  std::erase_if(found, is_other);
+  return found;
+}
+
+std::string FieldLayout::axis_names() const {
+  std::string names;
+  for (const Axis& axis : axes) {
+    if (!axis.dropped) names += axis.name;
+  }
+  return names;
+}
+
+TensorType FieldLayout::type() const {
+  TensorType type{output, {}};
+  for (const Axis& axis : axes) {
+    if (!axis.dropped) type.shape.push_back(axis.extent);
+  }
+  return type;
+}
+
+}  // namespace fastshard

@@ -1,0 +1,91 @@
+#pragma once
+
+#include "fastshard/dataset/field.hpp"
+#include "fastshard/dataset/row_axes.hpp"
+#include "fastshard/store/box.hpp"
+
+namespace fastshard {
+
+class Space;
+
+// The extent of a picture before the random crop, and the padding on each side of it.
+struct RandomCrop {
+  std::int64_t extent = 0;
+  std::int64_t pad = 0;
+
+  bool operator==(const RandomCrop&) const = default;
+};
+
+// An axis of the output, and which stored entries it shows.
+struct Axis {
+  char name = '?';
+  int stored = 0;  // Its place in a segment's shape, where 0 is the window.
+  std::int64_t extent = 1;
+  int cut = -1;                          // Its place among the axes that patches cut.
+  std::int64_t start = 0;                // In the row or the patch.
+  std::vector<std::int64_t> picks = {};  // Stored indices, in place of start, start + 1, ...
+  bool dropped = false;                  // Of extent 1, and absent from the output's shape.
+  int role = -1;                         // In the augmentation.
+  std::optional<RandomCrop> random_crop = {};
+  std::optional<Interval> taken = {};  // The stored indices that count as the scene, if not all do.
+  std::optional<std::int64_t> resized_from = {};
+  int grid = -1;          // Its place among z, y and x, if the field is resampled along it.
+  double coarseness = 1;  // A stored pixel's length, in those of the field's Space.
+
+  // Before the random crop: after the field's resize, and in stored pixels.
+  std::int64_t picture_extent() const { return random_crop ? random_crop->extent : extent; }
+  std::int64_t stored_extent() const { return resized_from.value_or(picture_extent()); }
+  double shrink() const {
+    return static_cast<double>(stored_extent()) / static_cast<double>(picture_extent());
+  }
+  bool moves() const { return cut >= 0 || random_crop; }
+  std::int64_t stored_index(std::int64_t entry) const { return picks.empty() ? start + entry : picks[entry]; }
+  bool operator==(const Axis&) const = default;
+};
+
+// A field, checked against its array.
+struct FieldLayout {
+  FieldLayout(const Field& field, const Array& array, const RowAxes& row, std::int64_t window,
+              std::string label);
+
+  Axis* find(char name);
+  const Axis* find(char name) const;
+  bool is_picture() const { return find('H') != nullptr && find('W') != nullptr; }
+  // A signal's axis is the last of its row other than C.
+  Axis* signal_axis();
+  // The axis D, or else the last of the row other than C, H and W.
+  Axis* depth_axis();
+  // Refuses if the field cannot be resampled along it.
+  void add_to_grid(Axis& axis, int place);
+  bool is_augmented() const;
+  std::vector<const Array*> arrays() const;  // Its own, or those that it stacks.
+  Size picture() const { return {find('H')->extent, find('W')->extent}; }
+  // D, H, W and those that are cut, or else a signal's. In stored order.
+  std::vector<const Axis*> spatial_axes() const;
+  TensorType type() const;
+  std::string axis_names() const;  // Of the output.
+
+  std::string label;  // How messages name it.
+  const Array* array;
+  Shape row_shape;  // Of a patch, if there are patches.
+  bool layout_certain;
+  bool augment;
+  DType stored;
+  DType output = DType::float32;
+  Padding pad;
+  DType padded_type;             // One that holds both the stored values and the padding.
+  std::vector<Axis> axes;        // In output order.
+  std::vector<Scaling> scaling;  // One, or one per entry of the axis C.
+  ValueRules rules;
+  std::vector<VectorChannels> vectors;
+  Resample resample = Resample::nearest;
+  bool resized = false;  // Whatever it draws.
+  bool jitter;
+  const Stack* stack;  // Null unless `array` stands for several.
+  bool is_static;
+  std::optional<StepRange> drawn_steps;  // The window's axis then shows the lowest.
+  std::optional<std::int64_t> positions_after;
+  std::shared_ptr<const Space> space;  // Null unless it is rotated.
+};
+
+}  // namespace fastshard

@@ -1,0 +1,116 @@
+#pragma once
+
+#include "fastshard/dataset/dataset.hpp"
+#include "fastshard/sampling/drawing.hpp"
+#include "fastshard/sampling/random.hpp"
+
+namespace fastshard {
+
+class Shares;
+
+// Datasets joined, subsetted, mixed and weighted. A sample has an index in the view, and a number: its place
+// in all the view's datasets laid end to end. Augmentation follows the number.
+//
+// An index leads first to a slot in the members laid end to end. A member is a dataset, or the places of a
+// mixed or weighted epoch. Without those, a slot is a number.
+class View {
+ public:
+  View(std::shared_ptr<const Dataset> dataset);  // Implicit: a dataset is a view of itself.
+  static View join(const std::vector<View>& views);
+  View subset(std::span<const std::int64_t> indices) const;
+  // The subset first, first + step, ..., in constant memory.
+  View slice(std::int64_t first, std::int64_t step, std::int64_t count) const;
+  // An epoch of `length` samples, by default as many as the views hold, which they share by weight.
+  static View mix(const std::vector<View>& views, const std::vector<double>& weights = {},
+                  std::optional<std::int64_t> length = {});
+  static View mix(std::vector<View> views, std::shared_ptr<const Shares> shares,
+                  std::optional<std::int64_t> length);
+  // The same with a weight for each of this view's samples.
+  View weighted(std::span<const double> weights, std::optional<std::int64_t> length = {}) const;
+  View weighted(std::shared_ptr<const Shares> shares, std::optional<std::int64_t> length) const;
+  // With its mixes drawing so.
+  View drawn(const Drawing& drawing) const;
+  // The drawing's seed for the mix that is this member of a view.
+  static std::uint64_t seed_of_member(std::uint64_t seed, std::int64_t member) {
+    return member == 0 ? seed : derive_key(~seed, member);
+  }
+  // How a loader with this order draws them.
+  Drawing drawing_for(std::uint64_t seed, bool shuffle, std::int64_t block_size) const;
+
+  bool is_mix() const { return is_mix_; }
+  bool changes_with_epoch() const { return changes_with_epoch_; }  // Whether an index's sample does.
+  std::int64_t size() const { return piece_starts_.total(); }
+  const std::vector<std::shared_ptr<const Dataset>>& datasets() const { return datasets_; }
+  std::uint64_t fingerprint() const { return digest(1 << 20); }
+  // As in the states of 0.1.0, which spelled out long ranges too.
+  std::uint64_t full_fingerprint() const { return digest(size()); }
+  // The indices sorted by slot; empty if they are in that order already.
+  std::vector<std::int64_t> stored_order() const;
+
+  // `planned` is an index, or its complement for a repeat.
+  Pick pick(std::int64_t planned, std::int64_t epoch = 0) const {
+    if (changes_with_epoch_) return pick_in_epoch(planned, epoch);
+    const std::int64_t number = slot_of(planned < 0 ? ~planned : planned);
+    const std::int64_t dataset = dataset_starts_.find(number);
+    return {dataset, number - dataset_starts_.start(dataset), number, std::nullopt, planned < 0};
+  }
+  // The same for many, where that saves time: it is empty unless the view changes with the epoch.
+  std::vector<Pick> picks(std::span<const std::int64_t> planned, std::int64_t epoch) const;
+  // Which of the views that were last joined or mixed it comes from.
+  std::int64_t source_of(const Pick& pick) const {
+    return source_starts_.find(dataset_starts_.start(pick.dataset) + pick.sample);
+  }
+  // How many consecutive samples block shuffle should keep together.
+  std::int64_t neighbours() const;
+  std::int64_t chunk_samples() const;
+  // Wraps a negative index, and throws std::out_of_range for a bad one.
+  std::int64_t checked(std::int64_t index) const;
+
+ private:
+  struct Piece {
+    std::int64_t base;
+    std::shared_ptr<const std::vector<std::int64_t>> numbers;  // Null for 0, 1, 2, ...
+    std::int64_t first = 0;                                    // Which of those numbers it takes.
+    std::int64_t step = 1;
+    bool chosen = false;  // By a subset.
+
+    std::int64_t number(std::int64_t index) const {
+      index = first + index * step;
+      return base + (numbers ? (*numbers)[index] : index);
+    }
+  };
+
+  struct Blend;
+  struct Member {
+    std::shared_ptr<const Blend> blend;  // Null for a dataset.
+    std::int64_t first_dataset;
+    bool whole = true;  // No subset chooses among its places, so their order is free.
+  };
+
+  View() = default;
+  View blended(std::shared_ptr<const Blend> blend) const;
+  std::int64_t slot_of(std::int64_t index) const {
+    const std::int64_t at = piece_starts_.find(index);
+    return pieces_[at].number(index - piece_starts_.start(at));
+  }
+  Pick pick_in_epoch(std::int64_t planned, std::int64_t epoch) const;
+  std::uint64_t with_blends(std::uint64_t digest) const;
+  View without_samples() const;
+  std::int64_t length_of(std::int64_t piece) const {
+    return piece_starts_.start(piece + 1) - piece_starts_.start(piece);
+  }
+  std::uint64_t digest(std::int64_t longest_spelled_out) const;
+  bool is_in_stored_order() const;
+
+  std::vector<std::shared_ptr<const Dataset>> datasets_;
+  RangeIndex dataset_starts_;
+  RangeIndex source_starts_;
+  std::vector<Piece> pieces_;
+  RangeIndex piece_starts_;
+  std::vector<Member> members_;
+  RangeIndex member_starts_;
+  bool is_mix_ = false;
+  bool changes_with_epoch_ = false;
+};
+
+}  // namespace fastshard

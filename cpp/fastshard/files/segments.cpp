@@ -1,0 +1,171 @@
+#include "fastshard/files/segments.hpp"
+
+#include "fastshard/chunks/chunked_array.hpp"
+
+namespace fastshard {
+namespace {
+
+std::string place_of(const FileInfo& file, const ArrayInfo& info) {
+  return info.name.empty() ? file.path : concat(file.path, " (array '", info.name, "')");
+}
+
+// From a row's first byte to its last.
+std::int64_t row_extent(const Segment& segment, std::int64_t item_size) {
+  for (std::size_t i = 1; i < segment.shape.size(); ++i)
+    item_size += (segment.shape[i] - 1) * segment.strides[i];
+  return item_size;
+}
+
+// One file's array, with the sample axis first.
+Segment segment_of(const FileInfo& file, const ArrayInfo& info, std::optional<int> axis) {
+  Segment segment{0,    info.offset,  info.shape, info.strides, info.big_endian && info.item_size > 1,
+                  true, info.deflated};
+  const auto axes = static_cast<int>(info.shape.size());
+  if (axis) {
+    if (axes == 0) {
+      throw FormatError(concat(place_of(file, info),
+                               " holds a scalar, not rows. Save an array with a sample "
+                               "axis, or pass sample_axis=None to make each file one sample."));
+    }
+    if (*axis < -axes || *axis >= axes) {
+      refuse("sample_axis=", *axis, " is out of range for ", place_of(file, info), " of shape ", info.shape,
+             '.');
+    }
+    const int at = segment.sample_axis = (*axis + axes) % axes;
+    for (Shape* values : {&segment.shape, &segment.strides})
+      std::rotate(values->begin(), values->begin() + at, values->begin() + at + 1);
+  } else {
+    segment.shape.insert(segment.shape.begin(), 1);
+    segment.strides.insert(segment.strides.begin(), 0);
+  }
+  const Shape dense = dense_strides(segment.shape, info.item_size);
+  for (std::size_t i = 1; i < dense.size(); ++i) {
+    if (segment.shape[i] == 1) segment.strides[i] = dense[i];
+    segment.c_order = segment.c_order && segment.strides[i] == dense[i];
+  }
+  if (segment.shape[0] == 1) segment.strides[0] = row_extent(segment, info.item_size);
+  return segment;
+}
+
+template <class T>
+std::vector<T> turned(const std::vector<T>& values, const chunks::Turn& turn) {
+  std::vector<T> result(values.size());
+  for (int axis = 0; axis < std::ssize(values); ++axis) result[axis] = values.at(turn.stored_axis(axis));
+  return result;
+}
+
+std::vector<double> with_rows_first(std::vector<double> spacing, int sample_axis) {
+  if (spacing.empty()) return spacing;
+  if (sample_axis < 0) spacing.insert(spacing.begin(), 0);
+  if (sample_axis > 0)
+    std::rotate(spacing.begin(), spacing.begin() + sample_axis, spacing.begin() + sample_axis + 1);
+  return spacing;
+}
+
+// Its elements as the store delivers them.
+ArrayInfo as_delivered(const chunks::Description& stored, bool chunked) {
+  ArrayInfo info = stored.info;
+  info.shape = turned(info.shape, stored.turn);
+  info.strides = turned(info.strides, stored.turn);
+  if (!chunked || !info.dtype) return info;
+  if (info.deflated) {
+    throw FormatError(concat(stored.path,
+                             " is compressed, so it cannot be turned or converted to go with the ",
+                             "other files. Save it with np.savez, or pass as_stored=True."));
+  }
+  const DType type = stored.packing ? stored.packing->unpacked : *info.dtype;
+  info.dtype = type;
+  info.item_size = size_of(type);
+  info.big_endian = false;
+  info.offset = 0;
+  return info;
+}
+
+void add_chunks(Segment& segment, const std::vector<FileInfo>& files, FileArray stored, DType type) {
+  chunks::Description& description = stored.description;
+  std::vector<std::int64_t> sizes{files[stored.file].stamp.size};
+  for (const FileInfo& part : std::span(files).subspan(stored.first_part, description.parts.size()))
+    sizes.push_back(part.stamp.size);
+  segment.strides = dense_strides(segment.shape, size_of(type));
+  segment.c_order = true;
+  if (description.info.shape.empty()) segment.sample_axis = 0;
+  segment.first_part = stored.first_part;
+  segment.parts = std::ssize(description.parts);
+  segment.chunks = std::make_shared<const chunks::ChunkedArray>(std::move(description), std::move(sizes));
+}
+
+}  // namespace
+
+Segment* append_segment(Array& array, const std::vector<FileInfo>& files, std::int64_t file,
+                        const ArrayInfo& info, std::optional<int> sample_axis) {
+  if (!info.dtype) throw FormatError(concat(place_of(files[file], info), ": ", info.problem, '.'));
+  // A file without rows says nothing about the others: np.array([]) is float64 of shape (0,).
+  if (sample_axis && info.shape == Shape{0}) return nullptr;
+  Segment segment = segment_of(files[file], info, sample_axis);
+  const Shape row_shape(segment.shape.begin() + 1, segment.shape.end());
+  if (array.segments.empty()) {
+    array.dtype = *info.dtype;
+    array.dates = info.dates;
+    array.row_shape = row_shape;
+  }
+  if (segment.shape[0] == 0) return nullptr;
+  if (element_count(row_shape) == 0) {
+    throw FormatError(
+        concat(place_of(files[file], info), " has empty rows, of shape ", row_shape, ". Check sample_axis."));
+  }
+  const auto difference = [&] {
+    return concat(place_of(files[file], info), " has ", name_of(*info.dtype), " rows of shape ", row_shape,
+                  ", but ", files[array.segments[0].file].path, " has ", name_of(array.dtype),
+                  " rows of shape ", array.row_shape);
+  };
+  if (array.dtype != *info.dtype || array.row_shape.size() != row_shape.size()) {
+    throw FormatError(difference() +
+                      ". All files of an array need one dtype and row shape: narrow the source, or name "
+                      "different arrays in a dict.");
+  }
+  if (array.dates != info.dates) {
+    throw FormatError(concat(place_of(files[file], info), " and ", files[array.segments[0].file].path,
+                             " count time in different units. Save them with one type."));
+  }
+  if (array.uneven.empty() && array.row_shape != row_shape) array.uneven = difference();
+  segment.file = file;
+  array.interleaved = array.interleaved || row_extent(segment, info.item_size) > segment.strides[0];
+  array.deflated = array.deflated || info.deflated;
+  array.c_order = array.c_order && segment.c_order;
+  array.rows.append(segment.shape[0]);
+  return &array.segments.emplace_back(std::move(segment));
+}
+
+void fill_array(Array& array, const std::vector<FileInfo>& files, std::vector<FileArray> stored,
+                std::span<const FileReading> readings) {
+  if (!readings.empty() && readings.size() != stored.size())
+    refuse("The array '", array.name, "' needs a reading for each of its ", stored.size(), " files.");
+  for (std::size_t i = 0; i < readings.size(); ++i) {
+    stored[i].description.turn = readings[i].turn;
+    stored[i].description.packing = readings[i].packing;
+    stored[i].description.info.dates.clear();
+  }
+  const auto in_memory = [](const FileArray& each) { return each.description.memory != nullptr; };
+  const auto decoded = [](const FileArray& each) {
+    return each.description.chunking || each.description.packing || each.description.turn.reversed != 0;
+  };
+  array.in_memory = std::ranges::all_of(stored, in_memory);
+  array.chunked =
+      std::ranges::any_of(stored, decoded) || (!array.in_memory && std::ranges::any_of(stored, in_memory));
+  for (std::size_t i = 0; i < stored.size(); ++i) {
+    const chunks::Description& each = stored[i].description;
+    if (each.info.dtype && !each.info.deflated) chunks::check_extent(each, files[stored[i].file].stamp.size);
+    Segment* segment = append_segment(array, files, stored[i].file, as_delivered(each, array.chunked),
+                                      stored[i].sample_axis);
+    if (segment == nullptr) continue;
+    segment->memory = each.memory;
+    if (!readings.empty())
+      segment->spacing = with_rows_first(turned(readings[i].spacing, each.turn), segment->sample_axis);
+    if (array.chunked) add_chunks(*segment, files, std::move(stored[i]), array.dtype);
+  }
+  if (!array.chunked) return;
+  array.c_order = true;
+  array.interleaved = false;
+}
+
+}  // namespace fastshard

@@ -1,0 +1,181 @@
+#include "fastshard/files/shard_set.hpp"
+
+#include <map>
+
+#include "fastshard/files/described_files.hpp"
+#include "fastshard/files/remote.hpp"
+#include "fastshard/files/segments.hpp"
+
+namespace fastshard {
+namespace {
+
+std::optional<int> sample_axis_of(const ScannedFile& file, const ArrayInfo& info, const Source& source,
+                                  const std::optional<RawFormat>& raw, bool is_static) {
+  if (!file.headerless) return is_static ? std::nullopt : source.sample_axis;
+  if (source.sample_axis.value_or(0) != 0) refuse("Files without a header need sample_axis=0 or None.");
+  if (source.sample_axis || !raw || !raw->shape) return source.sample_axis;
+  if (info.shape[0] != 1) {
+    throw FormatError(concat(
+        file.file.path, " holds ", info.shape[0],
+        " rows of raw_shape, and sample_axis=None expects one. Check raw_shape, or use sample_axis=0."));
+  }
+  return 0;
+}
+
+// An empty name stands for the only array.
+bool is_static(const Source& source, const Array& array) {
+  return source.statics.contains(array.name) || source.statics.contains("");
+}
+
+std::string names_in(const ScannedFile& file) {
+  std::vector<std::string> names;
+  names.reserve(file.arrays.size());
+  for (const ArrayInfo& info : file.arrays) names.push_back(info.name);
+  std::ranges::sort(names);
+  std::string text;
+  for (const std::string& name : names) text += concat(text.empty() ? "'" : ", '", name, "'");
+  return text == "''" ? "one unnamed array" : concat("the arrays ", text);
+}
+
+// A damaged .npy must not pass for raw data.
+void check_headers_alike(const std::vector<ScannedFile>& files) {
+  const auto find = [&](bool headerless) {
+    return std::ranges::find_if(files, [&](const ScannedFile& file) {
+      return file.headerless == headerless && has_npy_suffix(file.file.path);
+    });
+  };
+  const auto with = find(false);
+  const auto without = find(true);
+  if (with == files.end() || without == files.end()) return;
+  throw FormatError(concat(without->file.path, " has no .npy header, but ", with->file.path,
+                           " has. It may be damaged: copy it again, or open the two kinds apart."));
+}
+
+}  // namespace
+
+ShardSet::ShardSet(const Source& source, const Poll& poll) {
+  if (source.arrays.empty()) refuse("source names no arrays.");
+  if (source.objects) traffic_ = source.objects->traffic;
+  for (const Source::Files& group : source.arrays) {
+    if (group.described) {
+      add_described(source, group.name, *group.described, poll);
+    } else {
+      add_files(source, group, poll);
+    }
+  }
+  if (arrays_.empty()) refuse("source holds none of the arrays that are named.");
+  for (const Array& array : arrays_) {
+    if (!numbers_.try_emplace(array.name, numbers_.size()).second)
+      refuse("source names two arrays '", array.name, "'. Rename one in a dict.");
+  }
+}
+
+const Array* ShardSet::find(const std::string& name) const {
+  const auto found = numbers_.find(name);
+  return found == numbers_.end() ? nullptr : &arrays_[found->second];
+}
+
+const Array* ShardSet::reading(const std::string& key) const {
+  const auto found = readings_.find(key);
+  return found == readings_.end() ? nullptr : &found->second;
+}
+
+std::vector<const Array*> ShardSet::readings_of(const std::string& name) const {
+  std::vector<const Array*> found;
+  for (auto at = readings_.lower_bound(name); at != readings_.end() && at->second.name == name; ++at) {
+    if (at->second.problem.empty()) found.push_back(&at->second);
+  }
+  return found;
+}
+
+// A problem matters only if a field asks for this array.
+void ShardSet::fill(Array& array, const Source& source, std::vector<FileArray> stored) {
+  const auto attempt = [&](Array& target, std::vector<FileArray> own, std::span<const FileReading> readings) {
+    try {
+      fill_array(target, files_, std::move(own), readings);
+    } catch (const FormatError& error) {
+      target.problem = error.what();
+    }
+  };
+  const auto found = source.readings.find(array.name);
+  if (found == source.readings.end()) return attempt(array, std::move(stored), {});
+  for (const Reading& further : std::span(found->second).subspan(1)) {
+    Array& other = readings_[further.key] = array;
+    other.key = further.key;
+    attempt(other, stored, further.files);
+  }
+  attempt(array, std::move(stored), found->second[0].files);
+}
+
+void ShardSet::add_described(const Source& source, const std::string& name,
+                             const std::vector<DescribedArray>& arrays, const Poll& poll) {
+  const std::int64_t first_file = std::ssize(files_);
+  const DescribedFiles found(arrays, files_, poll, source.objects);
+  for (const FileInfo& file : std::span(files_).subspan(first_file)) bytes_ += file.stamp.size;
+  const auto contents = found.contents(arrays, files_, poll);
+  for (const DescribedArray& described : arrays) {
+    Array& array = arrays_.emplace_back();
+    if (std::ranges::any_of(described.files, [](const auto& each) { return !each->memory; }))
+      array.content = contents[&described - arrays.data()];
+    array.name = described.name;
+    array.problem = described.problem;
+    array.first_file = first_file;
+    fill(array, source, found.take(described, is_static(source, array) ? std::nullopt : source.sample_axis));
+  }
+  fingerprint_ += digest_of(name, found.digest());
+}
+
+void ShardSet::add_files(const Source& source, const Source::Files& group, const Poll& poll) {
+  if (group.paths.empty()) refuse("source lists no files.");
+  const std::optional<RawFormat>& raw = group.raw ? group.raw : source.raw;
+  const std::vector<ScannedFile> scanned =
+      scan_files(group.paths, raw, poll, ScanDepth::arrays, source.objects);
+  check_headers_alike(scanned);
+  const std::vector<ArrayInfo>& first = scanned[0].arrays;
+  const std::string expected = names_in(scanned[0]);
+  std::map<std::string, std::size_t> members;
+  for (const ArrayInfo& info : first) {
+    members[info.name] = arrays_.size();
+    std::string& name = arrays_.emplace_back().name;
+    arrays_.back().first_file = std::ssize(files_);
+    name = group.name.empty() ? info.name : group.name;
+    if (!group.name.empty() && first.size() > 1) name += concat('.', info.name);
+  }
+  std::uint64_t digest = digest_of(group.name);
+  std::map<Array*, std::vector<FileArray>> to_be_read;
+  for (const ScannedFile& file : scanned) {
+    if (const std::string names = names_in(file); names != expected) {
+      throw FormatError(concat(file.file.path, " holds ", names, ", but ", scanned[0].file.path, " holds ",
+                               expected, ". All files need the same arrays: narrow the source."));
+    }
+    if (!file.warning.empty()) warnings_.push_back(file.warning);
+    files_.push_back(file.file);
+    bytes_ += file.file.stamp.size;
+    digest = digest_of(concat(file.digest, ' ', file.file.stamp.size), digest);
+    for (const ArrayInfo& info : file.arrays) {
+      Array& array = arrays_[members[info.name]];
+      try {
+        if (!array.problem.empty()) continue;
+        const std::int64_t number = std::ssize(files_) - 1;
+        const std::optional<int> axis = sample_axis_of(file, info, source, raw, is_static(source, array));
+        if (source.readings.contains(array.name)) {
+          to_be_read[&array].push_back({{.path = file.file.path, .info = info}, number, 0, axis});
+        } else {
+          append_segment(array, files_, number, info, axis);
+        }
+      } catch (const FormatError& error) {
+        array.problem = error.what();  // It matters only if a field asks for this array.
+      }
+    }
+  }
+  for (auto& [array, stored] : to_be_read) {
+    if (array->problem.empty()) fill(*array, source, std::move(stored));
+  }
+  const std::int64_t given = raw ? raw->offset.value_or(0) : 0;
+  // A header that is skipped gives the same data whether or not its length was given.
+  if (const std::int64_t skipped = scanned[0].headerless ? first[0].offset : given; skipped > 0)
+    digest = digest_of(concat(skipped), digest);
+  fingerprint_ += digest;  // A sum, since the order of a dict's entries means nothing.
+}
+
+}  // namespace fastshard

@@ -1,0 +1,161 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "fastshard/chunks/description.hpp"
+#include "fastshard/files/scan.hpp"
+
+namespace fastshard {
+
+namespace chunks {
+class ChunkedArray;
+}  // namespace chunks
+
+struct Traffic;
+
+// Finds which of several consecutive ranges holds a number.
+class RangeIndex {
+ public:
+  void append(std::int64_t length) {
+    even_ = size() == 0 || (even_ && starts_.back() == size() * starts_[1] && length <= starts_[1]);
+    starts_.push_back(starts_.back() + length);
+    if (size() == 1) per_length_ = 1 / static_cast<double>(std::max<std::int64_t>(length, 1));
+  }
+  std::int64_t size() const { return std::ssize(starts_) - 1; }
+  std::int64_t total() const { return starts_.back(); }
+  std::int64_t start(std::int64_t range) const { return starts_[range]; }
+
+  std::int64_t find(std::int64_t number) const {
+    if (starts_.size() == 2) return 0;
+    if (even_) {  // A division takes as long as all the rest of finding a row. This is off by at most one.
+      const auto near =
+          std::min(static_cast<std::int64_t>(static_cast<double>(number) * per_length_), size() - 1);
+      return near + (number >= starts_[near + 1] ? 1 : 0) - (number < starts_[near] ? 1 : 0);
+    }
+    return std::upper_bound(starts_.begin(), starts_.end(), number) - starts_.begin() - 1;
+  }
+
+ private:
+  std::vector<std::int64_t> starts_{0};
+  double per_length_ = 0;
+  bool even_ = true;  // All but the last are of one length.
+};
+
+// The rows of one array that lie in one file.
+struct Segment {
+  std::int64_t file = 0;
+  std::int64_t offset = 0;
+  Shape shape;    // The number of rows, and then a row's shape.
+  Shape strides;  // In bytes, for the same axes.
+  bool big_endian = false;
+  bool c_order = false;  // Within a row, with no gaps.
+  std::optional<Deflated> deflated;
+  int sample_axis = -1;  // Where the rows' axis is in the stored array; -1 if that is one row.
+  std::shared_ptr<const std::byte> memory = {};  // In place of the file, which then only has a name.
+  // If the array is chunked. The members above then describe its elements as the store delivers them.
+  std::shared_ptr<const chunks::ChunkedArray> chunks = {};
+  std::int64_t first_part = 0;  // Further files that hold chunks.
+  std::int64_t parts = 0;
+  // The distance between elements along each axis of `shape`, in one unit, and 0 along an axis that is not
+  // in space. Empty if the file does not say.
+  std::vector<double> spacing = {};
+};
+
+struct Array {
+  std::string name;  // Empty for the only array of an unnamed source.
+  std::string key;   // That of its Reading.
+  DType dtype = DType::uint8;
+  std::string dates;   // As an ArrayInfo's.
+  Shape row_shape;     // In the first file.
+  std::string uneven;  // Which two files differ in row shape; empty if none do.
+  std::int64_t first_file = 0;
+  std::string problem;  // Why it cannot be loaded; empty if it can.
+  std::vector<Segment> segments;
+  RangeIndex rows;
+  bool interleaved = false;  // A row is spread among other rows, so no read can fetch it alone.
+  bool deflated = false;
+  bool chunked = false;  // Its elements must be decoded or unpacked.
+  bool in_memory = false;
+  bool c_order = true;                   // All segments are.
+  std::optional<std::uint64_t> content;  // Of an array in files other than NumPy's: see content.hpp.
+
+  std::int64_t row_bytes() const { return element_count(row_shape) * size_of(dtype); }
+};
+
+// An array of a format other than NumPy's, with a description for each of its files.
+struct DescribedArray {
+  std::string name;
+  std::string problem = {};
+  std::vector<std::shared_ptr<chunks::Description>> files = {};  // Opening uses these up.
+};
+
+// What is done to an array of one file on the way to a box.
+struct FileReading {
+  chunks::Turn turn = {};
+  std::optional<chunks::Packing> packing = {};
+  std::vector<double> spacing = {};  // As a Segment's, along the stored axes.
+};
+
+// One way to read an array. Fields may need several: one its stored labels, another NaN for what is missing.
+struct Reading {
+  // What fields call it: the array's name, a NUL and a number. They call the first by the name alone.
+  std::string key;
+  std::vector<FileReading> files;
+};
+
+struct FileArray;
+
+struct Source {
+  struct Files {
+    std::string name;  // May be empty if this is the only entry.
+    std::vector<std::string> paths;
+    std::optional<RawFormat> raw = {};                          // In place of the source's.
+    std::optional<std::vector<DescribedArray>> described = {};  // In place of `paths`.
+  };
+  std::vector<Files> arrays;
+  std::optional<int> sample_axis = 0;  // Without one, each file is one row.
+  std::optional<RawFormat> raw = {};
+  Objects objects = {};
+  std::map<std::string, std::vector<Reading>> readings = {};  // By array. Others are read as they are stored.
+  std::set<std::string> statics = {};  // Arrays without a sample axis, which may then be scalars.
+};
+
+// Named arrays, each cut into files in its own way. Immutable.
+class ShardSet {
+ public:
+  explicit ShardSet(const Source& source, const Poll& poll = {});
+
+  const std::vector<FileInfo>& files() const { return files_; }
+  const std::vector<Array>& arrays() const { return arrays_; }
+  const Array* find(const std::string& name) const;  // Null if there is none.
+  // The array that a further reading gives; null if there is none of that key.
+  const Array* reading(const std::string& key) const;
+  // All that further readings give of one array.
+  std::vector<const Array*> readings_of(const std::string& name) const;
+  const std::vector<std::string>& warnings() const { return warnings_; }
+  std::int64_t bytes() const { return bytes_; }
+  // Of the files' sizes and first bytes, in order. Moving or renaming them keeps it.
+  std::uint64_t fingerprint() const { return fingerprint_; }
+  // Whether any file lies in an object store, and then what this process has asked of that.
+  bool is_remote() const { return traffic_ != nullptr; }
+  const std::shared_ptr<Traffic>& traffic() const { return traffic_; }
+
+ private:
+  void add_files(const Source& source, const Source::Files& group, const Poll& poll);
+  void add_described(const Source& source, const std::string& name, const std::vector<DescribedArray>& arrays,
+                     const Poll& poll);
+  void fill(Array& array, const Source& source, std::vector<FileArray> stored);
+
+  std::vector<FileInfo> files_;
+  std::map<std::string, Array> readings_;
+  std::vector<Array> arrays_;
+  std::map<std::string, std::size_t> numbers_;  // Of the arrays, by name.
+  std::vector<std::string> warnings_;
+  std::int64_t bytes_ = 0;
+  std::uint64_t fingerprint_ = 0;
+  std::shared_ptr<Traffic> traffic_;
+};
+
+}  // namespace fastshard

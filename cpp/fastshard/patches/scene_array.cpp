@@ -1,0 +1,67 @@
+#include "fastshard/patches/scene_array.hpp"
+
+#include "fastshard/cpu/pass.hpp"
+#include "fastshard/files/fault_guard.hpp"
+#include "fastshard/kernels/dispatch.hpp"
+#include "fastshard/kernels/float_mode.hpp"
+#include "fastshard/patches/scan_cache.hpp"
+#include "fastshard/store/box_copy.hpp"
+
+namespace fastshard {
+namespace {
+
+const Array& find_usable(const FieldArrays& arrays, const std::string& name, std::string_view argument) {
+  const Array& array = arrays.find(name, argument);
+  if (!array.problem.empty()) throw FormatError(array.problem);
+  return array;
+}
+
+}  // namespace
+
+SceneArray::SceneArray(const Scenes& scenes, const std::string& name, std::string_view argument)
+    : scenes_(scenes),
+      array_(find_usable(scenes.arrays(), name, argument)),
+      is_static_(scenes.arrays().is_static(array_)),
+      axes_(scenes.layouts().of(array_)) {
+  scenes.check(array_);
+  if (is_complex(array_.dtype)) refuse(argument, " needs real numbers, not ", name_of(array_.dtype), '.');
+  StoreContext context{std::make_shared<PerProcess<DecodedCache>>(), ScanCache(scenes, array_).bytes, true};
+  store_ = open_store(scenes.files(), array_, context);
+}
+
+Shape SceneArray::row_shape(std::int64_t scene) const {
+  const Shape& shape = scenes_.place(array_, scene).segment->shape;
+  return {shape.begin() + 1, shape.end()};
+}
+
+void SceneArray::read(std::int64_t scene, const Shape& start, const Shape& extent, double* values,
+                      std::int64_t step) const {
+  const RowPlace place = scenes_.place(array_, scene);
+  Box box{nullptr, place.segment, is_static_ ? 0 : place.row + step, {}};
+  std::vector<Region::Axis> axes{{{0, 1}, {}}};
+  int moving = 0;
+  for (std::size_t axis = 0; axis < extent.size(); ++axis) {
+    const bool cut = axes_.cut[axis] >= 0;
+    axes.push_back({{cut ? 0 : start[axis], extent[axis]}, {}, cut ? moving : -1});
+    if (cut) box.moved[moving++] = {start[axis], extent[axis]};
+  }
+  const Region region(array_, std::move(axes));
+  box.region = &region;
+  const auto dense = std::make_unique_for_overwrite<std::byte[]>(region.bytes);
+  arm_fault_guard();
+  repeat_until_settled([&] {
+    Lease lease;
+    Loan loan;
+    loan.renew(&lease);
+    const BoxView view = store_->view(box, loan);
+    if (const void* fault = run_guarded([&] { copy_dense(box, view, dense.get()); }))
+      lease.report_fault(fault);
+    lease.verify();
+  });
+  const DefaultFloatMode mode;
+  const Pass pass = Pass::cast(element_count(extent), array_.dtype, DType::float64, select_kernels());
+  std::vector<std::byte> scratch(pass.scratch_bytes());
+  pass.run({dense.get(), reinterpret_cast<std::byte*>(values), scratch.data()});
+}
+
+}  // namespace fastshard

@@ -1,0 +1,98 @@
+#include "fastshard/recipe/amounts.hpp"
+
+#include <cmath>
+
+#include "fastshard/base/portable_math.hpp"
+
+namespace fastshard {
+namespace {
+
+constexpr Range default_area{0.08, 1};
+constexpr Range default_aspect{3.0 / 4, 4.0 / 3};
+
+double uniform(std::uint64_t key, std::uint64_t which) {
+  return static_cast<double>(derive_key(key, which) >> 11) * 0x1p-53;
+}
+
+double between(double low, double high, double share) { return low + (high - low) * share; }
+
+// Ranges that share a key are applied together, as far as their chances allow.
+std::optional<double> amount(const std::optional<Range>& range, std::uint64_t key, std::uint64_t which = 0) {
+  if (!range || uniform(key, 0) >= range->chance) return std::nullopt;
+  return between(range->low, range->high, uniform(key, 1 + which));
+}
+
+void check(const std::optional<Range>& range, std::string_view name, double lowest, double highest,
+           std::string_view limits) {
+  if (!range) return;
+  if (!(range->low >= lowest && range->low <= range->high && range->high <= highest))
+    refuse(name, " must be a range from low to high, within ", limits, "; got ", range->low, " to ",
+           range->high, '.');
+  if (!(range->chance >= 0 && range->chance <= 1))
+    refuse(name, "'s chance must be from 0 to 1, got ", range->chance, '.');
+}
+
+}  // namespace
+
+void check_ranges(const Augment& augment) {
+  if (augment.rotate.size() == 2 || augment.rotate.size() > 3)
+    refuse("rotate needs one range, or for volumes three: about D, H and W.");
+  for (const Range& range : augment.rotate) check(range, "rotate", -3600, 3600, "-3600 and 3600 degrees");
+  check(augment.scale, "scale", 1e-3, 1e3, "0.001 and 1000");
+  check(augment.area, "area", 1e-9, 1, "a little above 0 and 1");
+  check(augment.aspect, "aspect", 1e-3, 1e3, "0.001 and 1000");
+  if (augment.resizes() && (!augment.crop || augment.crop->height == 0))
+    refuse(
+        "area and aspect draw a window that is resized to the crop, so give crop: one number, or (height, "
+        "width).");
+  if (!augment.jitter) return;
+  check(augment.jitter->noise, "noise", 0, 1e30, "0 and 1e30");
+  check(augment.jitter->blur, "blur", 0, 100, "0 and 100 pixels");
+  check(augment.jitter->brightness, "brightness", -1e30, 1e30, "-1e30 and 1e30");
+  check(augment.jitter->contrast, "contrast", 0, 1e30, "0 and 1e30");
+  check(augment.jitter->coarsen, "coarsen", 1e-3, 1, "0.001 and 1");
+  check(augment.jitter->gamma, "gamma", 0.01, 100, "0.01 and 100");
+}
+
+Warp draw_warp(const Augment& augment, const Draw& draw) {
+  Warp warp{.scale = amount(augment.scale, draw.retried_key_for(Choice::scale)).value_or(1)};
+  for (std::size_t axis = 0; axis < augment.rotate.size(); ++axis)
+    warp.degrees[axis] =
+        amount(augment.rotate[axis], draw.retried_key_for(Choice::rotation), axis).value_or(0);
+  return warp;
+}
+
+// As torchvision's RandomResizedCrop: ten tries, and then the largest window in the middle.
+Window draw_window(const Augment& augment, const Draw& draw, std::int64_t height, std::int64_t width) {
+  const std::uint64_t key = draw.retried_key_for(Choice::window);
+  const Range area = augment.area.value_or(default_area);
+  Range aspect = augment.aspect.value_or(default_aspect);
+  if (uniform(key, 0) >= area.chance) return {0, 0, height, width};
+  if (uniform(key, 1) >= aspect.chance) aspect = {1, 1};
+  const auto rounded = [](double length) { return static_cast<std::int64_t>(std::llrint(length)); };
+  for (std::uint64_t attempt = 0; attempt < 10; ++attempt) {
+    const std::uint64_t own = derive_key(key, 2 + attempt);
+    const double pixels = static_cast<double>(height) * width * between(area.low, area.high, uniform(own, 0));
+    const double ratio =
+        portable_exp(between(portable_log(aspect.low), portable_log(aspect.high), uniform(own, 1)));
+    const std::int64_t rows = rounded(std::sqrt(pixels / ratio));
+    const std::int64_t columns = rounded(std::sqrt(pixels * ratio));
+    if (rows < 1 || rows > height || columns < 1 || columns > width) continue;
+    return {static_cast<std::int64_t>(derive_key(own, 2) % (height - rows + 1)),
+            static_cast<std::int64_t>(derive_key(own, 3) % (width - columns + 1)), rows, columns};
+  }
+  const std::int64_t rows = std::clamp<std::int64_t>(rounded(width / aspect.low), 1, height);
+  const std::int64_t columns = std::clamp<std::int64_t>(rounded(height * aspect.high), 1, width);
+  return {(height - rows) / 2, (width - columns) / 2, rows, columns};
+}
+
+JitterOf<double> draw_jitter(const Jitter& jitter, const Draw& draw) {
+  const auto drawn = [key = draw.key_for(Choice::jitter)](const std::optional<Range>& range,
+                                                          std::uint64_t which) {
+    return amount(range, derive_key(key, which));
+  };
+  return {drawn(jitter.noise, 0),    drawn(jitter.blur, 1),    drawn(jitter.brightness, 2),
+          drawn(jitter.contrast, 3), drawn(jitter.coarsen, 4), drawn(jitter.gamma, 5)};
+}
+
+}  // namespace fastshard

@@ -1,0 +1,215 @@
+#include "fastshard/recipe/augmented_layout.hpp"
+
+#include "fastshard/dataset/stack.hpp"
+#include "fastshard/recipe/amounts.hpp"
+
+namespace fastshard {
+namespace {
+
+// How many axes the crop and its padding have.
+int crop_axes(const Augment& augment) {
+  if (!augment.crop) return augment.pad.size() == 3 ? 3 : 2;
+  return augment.crop->depth > 0 ? 3 : (augment.crop->height > 0 ? 2 : 1);
+}
+
+std::string text_of(const PerRole& size) {
+  std::string text;
+  for (const int role : {along_depth, along_height, along_width}) {
+    if (size[role] > 0) text += concat(text.empty() ? "" : "x", size[role]);
+  }
+  return text;
+}
+
+PerRole size_of(const FieldLayout& field) {
+  PerRole size{};
+  for (const Axis& axis : field.axes) {
+    if (axis.role >= 0) size[axis.role] = axis.extent;
+  }
+  return size;
+}
+
+bool needs_pictures(const Augment& augment) {
+  return augment.hflip || augment.vflip || augment.rot90 || !augment.rotate.empty();
+}
+
+bool needs_volumes(const Augment& augment) {
+  return augment.dflip || (augment.crops() && crop_axes(augment) == 3) || augment.rotate.size() == 3;
+}
+
+// `scales_depth` says that some field has a D that is scaled.
+void assign_roles(const Augment& augment, bool scales_depth, FieldLayout& field) {
+  const bool signal = augment.crop && crop_axes(augment) == 1;
+  if (signal) {
+    if (Axis* axis = field.signal_axis()) axis->role = along_width;
+  }
+  if (!field.is_picture() || (signal && !needs_pictures(augment) && !augment.dflip)) return;
+  if (signal && field.find('W')->role != along_width)
+    refuse("augment's crop of one size cuts the last axis of ", field.label,
+           ", which is not the W that it flips. Use one of the two.");
+  field.find('H')->role = along_height;
+  field.find('W')->role = along_width;
+  Axis* const depth = field.depth_axis();
+  if (depth != nullptr &&
+      (needs_volumes(augment) || (scales_depth && (depth->name == 'D' || depth->name == 'C'))))
+    depth->role = along_depth;
+}
+
+void check_default_layout(const FieldLayout& field, std::span<FieldLayout* const> pictures) {
+  const bool added = field.stack != nullptr && field.stack->adds_axis();
+  const Shape shape(field.row_shape.begin() + (added ? 1 : 0), field.row_shape.end());
+  const std::int64_t height = shape.end()[-2];
+  const std::int64_t width = shape.back();
+  bool doubtful = false;
+  if (shape.size() >= 3) {
+    const std::int64_t before = shape.end()[-3];
+    const bool looks_like_volume = (shape.size() > 3 || size_of(field)[along_depth] > 0) && width > 4;
+    doubtful = !looks_like_volume &&
+               ((width < height && width < before) || (before == height && height != width && height > 4));
+  }
+  for (const FieldLayout* other : pictures) {
+    if (!other->is_picture()) continue;
+    const Size size = other->picture();
+    const bool same = size == field.picture();
+    const bool scaled = height * size.width == width * size.height && width > 5;
+    if (shape.size() == 2 && !same && !scaled && height * width <= size.height * size.width) doubtful = true;
+    const std::int64_t depth = size_of(*other)[along_depth];
+    if (shape.size() == 3 && depth > 0 && size_of(field)[along_depth] > 0 && depth != shape[0])
+      doubtful = true;
+  }
+  if (doubtful) {
+    refuse(
+        field.label, " has rows of shape ", shape,
+        ", whose last two axes may not be a picture's H and W. "
+        "Name its axes with layout (such as 'HWC' or 'CHW'), or leave it alone with Field(augment=False).");
+  }
+}
+
+void check_axes_exist(const Augment& augment, std::span<FieldLayout* const> fields) {
+  const auto any_with = [&](Role role) {
+    return std::ranges::any_of(fields, [&](const FieldLayout* field) { return size_of(*field)[role] > 0; });
+  };
+  const int axes = augment.crops() ? crop_axes(augment) : 0;
+  if ((needs_pictures(augment) || axes > 1 || (augment.scale && axes == 0)) && !any_with(along_height))
+    refuse("augment needs a field with H and W axes, and there is none. Check layout, or remove augment.");
+  if ((augment.dflip || axes == 3) && !any_with(along_depth))
+    refuse(
+        "augment's dflip or crop of three sizes needs a field with D, H and W axes, and there is none. Check "
+        "layout.");
+  if (augment.rotate.size() == 3 && !any_with(along_depth))
+    refuse(
+        "rotate with three ranges turns volumes, and the fields have no D axis. Check layout, or give one "
+        "range.");
+  if (axes == 1 && !any_with(along_width))
+    refuse(
+        "augment's crop of one size needs rows with an axis other than C, and there are none. Check layout.");
+}
+
+constexpr int place_from_end[] = {2, 1, 3};  // By role.
+
+std::int64_t pad_along(const Augment& augment, int role) {
+  if (augment.pad.empty()) return 0;
+  return augment.pad.end()[-std::min<std::int64_t>(place_from_end[role], std::ssize(augment.pad))];
+}
+
+// Returns how much larger the padded picture is than the crop. `size` is the field's before any.
+std::int64_t crop_axis(const Augment& augment, const FieldLayout& field, const PerRole& size, Axis& axis) {
+  const PerRole crop =
+      augment.crop ? PerRole{augment.crop->height, augment.crop->width, augment.crop->depth} : PerRole{};
+  const std::int64_t pad = pad_along(augment, axis.role);
+  const std::int64_t extent = augment.crop ? crop[axis.role] : axis.extent;
+  const bool any_window = augment.resizes() && axis.role != along_depth;
+  const std::int64_t slack = any_window ? 0 : axis.extent + 2 * pad - extent;
+  if (extent < 1 || pad < 0 || slack < 0) {
+    refuse("augment's crop ", text_of(crop), " does not fit ", field.label, ", which is ", text_of(size),
+           ". Choose a smaller crop.");
+  }
+  if (slack == 0 && pad == 0 && !any_window) return 0;
+  if (!axis.picks.empty())
+    refuse(field.label, ": a random crop needs adjacent entries of ", axis.name,
+           ", and take picks them by a list or a step.");
+  axis.random_crop = {std::exchange(axis.extent, extent), pad};
+  return slack;
+}
+
+// The padding and the crop's extent on each axis that is cropped.
+PerRole crop_fields(const Augment& augment, std::span<FieldLayout* const> fields) {
+  const int axes = crop_axes(augment);
+  if (augment.pad.size() > 1 && std::ssize(augment.pad) != axes)
+    refuse("augment's pad has ", augment.pad.size(), " sizes and its crop ", axes,
+           ". Give one number, or one for each axis.");
+  PerRole slack{};
+  std::array<const FieldLayout*, roles> first{};
+  PerRole picture{};
+  for (FieldLayout* field : fields) {
+    const PerRole size = size_of(*field);
+    for (Axis& axis : field->axes) {
+      if (axis.role < 0 || place_from_end[axis.role] > axes) continue;
+      if (first[axis.role] == nullptr) {
+        first[axis.role] = field;
+        picture[axis.role] = axis.extent;
+      }
+      if (axis.extent != picture[axis.role]) {
+        refuse(
+            "One random crop serves all fields, but ", field->label, " is ", text_of(size), " and ",
+            first[axis.role]->label,
+            " is not. Give them one size with Field(crop=) or Field(resize=), or use Field(augment=False).");
+      }
+      slack[axis.role] = crop_axis(augment, *field, size, axis);
+    }
+  }
+  return slack;
+}
+
+void prepare_resampling(const Augment& augment, FieldLayout& field) {
+  field.resized = field.resized || augment.resizes();
+  if (!field.resized && !augment.warps()) return;
+  for (Axis& axis : field.axes) {
+    if (axis.role >= 0) field.add_to_grid(axis, grid_of(axis.role));
+  }
+  if (!augment.tilts()) return;
+  if (size_of(field)[along_depth] == 0)
+    refuse(
+        field.label,
+        " has no D axis, and cannot follow a turn about H or W. Check layout, or use Field(augment=False).");
+  if (!field.vectors.empty())
+    refuse(field.label,
+           ": vectors have no component along D, so they can turn only about it. Give rotate one range.");
+}
+
+}  // namespace
+
+PerRole apply_augment(const Augment& augment, std::span<FieldLayout* const> fields) {
+  check_ranges(augment);
+  if (augment.jitters() && std::ranges::none_of(fields, &FieldLayout::jitter))
+    refuse("augment has jitter, and no field takes it. Give the images Field(jitter=True).");
+  if (!augment.moves()) return {};
+  const bool scales_depth = augment.scale && std::ranges::any_of(fields, [](const FieldLayout* field) {
+                              return field->augment && field->find('D') != nullptr;
+                            });
+  for (FieldLayout* field : fields) assign_roles(augment, scales_depth, *field);
+  check_axes_exist(augment, fields);
+  std::vector<FieldLayout*> augmented;
+  for (FieldLayout* field : fields) {
+    for (Axis& axis : field->axes) axis.role = field->augment ? axis.role : -1;
+    if (field->is_augmented()) augmented.push_back(field);
+  }
+  for (const FieldLayout* field : augmented) {
+    if (!field->layout_certain && size_of(*field)[along_height] > 0) check_default_layout(*field, augmented);
+  }
+  const PerRole slack = augment.crops() ? crop_fields(augment, augmented) : PerRole{};
+  for (FieldLayout* field : augmented) {
+    prepare_resampling(augment, *field);
+    const PerRole size = size_of(*field);
+    if (size[along_height] == 0 && needs_pictures(augment))
+      refuse(field->label,
+             " is cropped as a signal, and has no H and W to flip. Name its axes with layout, or use "
+             "Field(augment=False).");
+    if (augment.rot90 && size[along_height] != size[along_width]) {
+      refuse("Quarter turns need square samples, and ", field->label, " is ", text_of(size),
+             ". Use augment='flips', or crop to a square.");
+    }
+  }
+  return slack;
+}
+
+}  // namespace fastshard

@@ -1,0 +1,114 @@
+// Every random choice about a sample is a pure function of its pick. Saved states depend on these values,
+// so they may never change: a new choice takes a new `Choice`.
+#pragma once
+
+#include <utility>
+
+#include "fastshard/dataset/augment.hpp"
+#include "fastshard/dataset/dataset.hpp"
+#include "fastshard/sampling/random.hpp"
+
+namespace fastshard {
+
+// A symmetry of a box: a transposition of H and W, then flips of the result.
+enum Orientation : std::uint8_t { upright = 0, flip_x = 1, flip_y = 2, transposed = 4, flip_z = 8 };
+inline constexpr int orientations = 16;
+inline constexpr std::uint64_t orientation_bits = 5;
+
+// Flips, then quarter turns counter-clockwise, from the low bits of a key.
+constexpr int orientation_of(const Augment& augment, std::uint64_t bits) {
+  bool x = augment.hflip && (bits & 1) != 0;
+  bool y = augment.vflip && (bits & 2) != 0;
+  const bool z = augment.dflip && (bits & 16) != 0;
+  const std::uint64_t turns = augment.rot90 ? (bits >> 2) & 3 : 0;
+  if (turns % 2 == 1) std::swap(x, y);
+  x = x != (turns >= 2);
+  y = y != (turns == 1 || turns == 2);
+  return (x ? flip_x : 0) | (y ? flip_y : 0) | (z ? flip_z : 0) | (turns % 2 == 1 ? transposed : 0);
+}
+
+// The axes that augmentation acts on. A signal has only `along_width`.
+enum Role : std::uint8_t { along_height, along_width, along_depth };
+inline constexpr int roles = 3;
+using PerRole = std::array<std::int64_t, roles>;
+constexpr int grid_of(int role) { return (role + 1) % roles; }  // Its place among z, y and x.
+
+// What a key is derived for. The first three are the crop's offsets, by Role.
+enum class Choice : std::uint8_t {
+  patch = roles,
+  seed,
+  rotation,
+  scale,
+  window,
+  jitter,
+  noise,
+  step,
+  retry,
+  shift
+};
+
+// What serves all fields of a sample.
+struct Draw {
+  std::uint64_t key = 0;
+  std::uint64_t own_key = 0;  // For what the dataset draws without augmentation: patch, steps and seed.
+  int orientation = upright;
+  bool warped = false;  // The amounts themselves follow from the key.
+  bool jittered = false;
+  std::uint16_t retry = 0;           // How often Avoid has had the crop and the warp drawn again.
+  PerRole crop = {};                 // Where the random crop starts in the padded picture.
+  Patch patch = {};                  // Without a cutter, the scene is the sample.
+  std::array<double, 3> shift = {};  // Of a warp's centre along z, y and x, for Focus and Avoid.
+
+  std::uint64_t key_for(Choice choice) const { return derive_key(key, static_cast<std::uint64_t>(choice)); }
+  std::uint64_t own_key_for(Choice choice) const {
+    return derive_key(own_key, static_cast<std::uint64_t>(choice));
+  }
+  // For the choices that a retry draws again.
+  std::uint64_t retried_key_for(Choice choice) const {
+    if (retry == 0) return key_for(choice);
+    return derive_key(derive_key(key_for(Choice::retry), retry), static_cast<std::uint64_t>(choice));
+  }
+  // Equal ranges draw the same, and others independently.
+  std::int64_t step(const StepRange& range) const {
+    const std::uint64_t bits = derive_key(derive_key(own_key_for(Choice::step), range.low), range.high);
+    return range.low + static_cast<std::int64_t>(bits % (range.high - range.low + 1));
+  }
+};
+
+// What one dataset's samples draw, under one augmentation.
+struct DrawRule {
+  Augment augment;
+  PerRole slack = {};  // How much larger the padded picture is than the crop.
+  const Cutter* cutter = nullptr;
+  bool random = false;  // Whether anything uses the key.
+  bool fixed = false;   // The dataset's own draws are those of seed 0 and epoch 0, on every visit.
+
+  // `epoch_key` stands for the seed and the epoch.
+  Draw operator()(const Pick& pick, std::uint64_t epoch_key) const {
+    Draw draw{.patch = {pick.sample, {}}};
+    if (!random) return draw;
+    draw.key = derive_key(epoch_key, pick.number);
+    if (pick.visit) draw.key = derive_key(draw.key, *pick.visit);
+    draw.orientation = orientation_of(augment, draw.key);
+    for (int role = 0; role < roles; ++role) {
+      if (slack[role] > 0)
+        draw.crop[role] = static_cast<std::int64_t>(derive_key(draw.key, role) % (slack[role] + 1));
+    }
+    epoch_key = own_epoch(epoch_key);
+    draw.own_key = fixed ? derive_key(epoch_key, pick.sample) : draw.key;
+    if (cutter != nullptr)
+      draw.patch = cutter->patch(pick.sample, epoch_key, draw.own_key_for(Choice::patch));
+    return draw;
+  }
+
+  // The element that the draw's patch is centred on, if it is.
+  std::optional<PerCut> focused(const Draw& draw, std::int64_t sample, std::uint64_t epoch_key) const {
+    return cutter->focused(sample, own_epoch(epoch_key), draw.own_key_for(Choice::patch));
+  }
+
+  std::uint64_t own_epoch(std::uint64_t epoch_key) const {
+    return fixed ? fastshard::epoch_key(0, 0, Purpose::augmentation) : epoch_key;
+  }
+};
+
+}  // namespace fastshard

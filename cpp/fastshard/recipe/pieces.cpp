@@ -1,0 +1,104 @@
+#include "fastshard/recipe/pieces.hpp"
+
+namespace fastshard {
+namespace {
+
+// Shorter ones cost more in calls than the copy that they spare.
+constexpr std::int64_t min_channel_bytes = 512;
+constexpr std::int64_t max_pieces = 2048;
+
+// Adjacent channels of the output.
+struct ChannelRun {
+  const Stack::Member* member;  // Null if they are copied together.
+  std::int64_t first;
+  std::int64_t count;
+};
+
+// Whether reading a member in its own type gives the bits that the stack's type would.
+bool converts_alike(const FieldLayout& field, DType stored) {
+  if (stored == field.stored) return true;
+  return field.stored == DType::float32 && is_floating(field.output) && field.rules.nodata.empty() &&
+         field.pad.value == 0 &&
+         std::ranges::all_of(field.axes, [](const Axis& axis) { return axis.grid < 0; });
+}
+
+std::vector<ChannelRun> runs_of(const FieldLayout& field, const Augment& augment) {
+  const bool turns = field.resized || (field.is_augmented() &&
+                                       (augment.hflip || augment.vflip || augment.rot90 || augment.warps()));
+  const Axis& channels = *field.find('C');
+  std::vector<ChannelRun> runs;
+  for (std::int64_t i = 0; i < channels.extent; ++i) {
+    const std::int64_t channel = channels.stored_index(i);
+    const auto holds_it = [&](const VectorChannels& pair) { return channel == pair.y || channel == pair.x; };
+    const Stack::Member* member = &field.stack->member_of(channel);
+    if ((turns && std::ranges::any_of(field.vectors, holds_it)) ||
+        !converts_alike(field, member->array->dtype))
+      member = nullptr;
+    if (runs.empty() || runs.back().member != member || (member != nullptr && member->channel_axis < 0))
+      runs.push_back({member, i, 0});
+    ++runs.back().count;
+  }
+  return runs;
+}
+
+void narrow(Axis& axis, std::int64_t first, std::int64_t count) {
+  Shape picks(count);
+  for (std::int64_t i = 0; i < count; ++i) picks[i] = axis.stored_index(first + i);
+  axis.picks = std::move(picks);
+  axis.extent = count;
+}
+
+FieldLayout piece_of(FieldLayout field, const ChannelRun& run) {
+  narrow(*field.find('C'), run.first, run.count);
+  if (field.scaling.size() > 1) {
+    const auto first = field.scaling.begin() + run.first;
+    field.scaling = std::vector(first, first + run.count);
+  }
+  if (run.member == nullptr) return field;
+  return member_layout(field, *run.member, field.find('C')->picks);
+}
+
+}  // namespace
+
+std::vector<FieldLayout> pieces_of(const FieldLayout& field, const Augment& augment) {
+  if (field.stack == nullptr || (field.jitter && augment.jitters())) return {field};
+  const auto channels = std::ranges::find(field.axes, 'C', &Axis::name);
+  const auto window = std::ranges::find(field.axes.begin(), channels, 0, &Axis::stored);
+  const std::int64_t steps = window != channels ? window->extent : 1;
+  std::int64_t channel_bytes = size_of(field.output);
+  for (const Axis& inner : std::span(channels + 1, field.axes.end())) channel_bytes *= inner.extent;
+  const std::vector<ChannelRun> runs = runs_of(field, augment);
+  if (runs.size() == 1) return {piece_of(field, runs[0])};
+  const bool in_planes = steps * channels->extent * channel_bytes == field.type().bytes();
+  if (!in_planes || channel_bytes < min_channel_bytes || steps * std::ssize(runs) > max_pieces)
+    return {field};
+
+  std::vector<FieldLayout> pieces;
+  for (std::int64_t step = 0; step < steps; ++step) {
+    FieldLayout frame = field;
+    if (steps > 1) narrow(frame.axes[window - field.axes.begin()], step, 1);
+    for (const ChannelRun& run : runs) pieces.push_back(piece_of(frame, run));
+  }
+  return pieces;
+}
+
+FieldLayout member_layout(FieldLayout field, const Stack::Member& member, const Shape& channels) {
+  const Stack& stack = *std::exchange(field.stack, nullptr);
+  field.array = member.array;
+  field.row_shape = member.row_shape;
+  field.vectors.clear();
+  if (field.stored != member.array->dtype) {
+    field.padded_type = field.stored = member.array->dtype;
+    for (Scaling& each : field.scaling) each.fill = is_floating(field.stored) ? each.fill : std::nullopt;
+  }
+  for (Axis& axis : field.axes)
+    axis.stored = axis.name == 'C' ? member.channel_axis : stack.axis_in(member, axis.stored);
+  Axis& own = *field.find('C');
+  own.picks = channels;
+  for (std::int64_t& channel : own.picks) channel -= member.first;
+  own.extent = std::ssize(channels);
+  std::erase_if(field.axes, [](const Axis& axis) { return axis.stored < 0; });
+  return field;
+}
+
+}  // namespace fastshard
