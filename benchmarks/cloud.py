@@ -103,7 +103,7 @@ def fetched_per_byte(args, source):
 
     order = {"batch_size": BATCH, "shuffle": True, "block_size": BLOCK, "world_size": 4}
     samples = Samples(source, storage_options=s3_options(args.endpoint))
-    loader = _native.Loader(samples.view, native_augment(None), threads=2, memory=2 << 30, **order)
+    loader = _native.Loader(samples.collection, native_augment(None), threads=2, memory=2 << 30, **order)
     plan = _native.Plan(samples=args.rows, chunk_samples=samples.native.chunk_samples, **order)
     stream, rows = loader.start(plan), 0
     while batch := stream.next(True):

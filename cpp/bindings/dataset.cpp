@@ -108,7 +108,7 @@ void bind_shards(py::module_& module) {
           "array"_a)
       .def("touched",
            [](const ShardSet& shards) {
-             const auto found = std::ranges::find_if(shards.files(), &FileInfo::accepted_on_pieces);
+             const auto found = std::ranges::find_if(shards.files(), &FileInfo::accepted_on_probes);
              return decode(found == shards.files().end() ? "" : found->path);
            })
       .def("contents",
@@ -135,7 +135,8 @@ void bind_shards(py::module_& module) {
       });
 }
 
-// `lap` is the epoch of the view's mixes, and `first_number` that of its first sample in a larger dataset.
+// `lap` is the epoch of the collection's mixes, and `first_number` that of its first sample in a larger
+// dataset.
 py::list read_samples(const Assembler& assembler, std::vector<std::int64_t> indices, std::uint64_t seed,
                       std::int64_t epoch, std::int64_t lap, std::int64_t first_number,
                       const std::vector<std::int64_t>& visits) {
@@ -154,8 +155,8 @@ py::list read_samples(const Assembler& assembler, std::vector<std::int64_t> indi
   const WithoutGil unlocked;
   Picks picks{indices, epoch_key(seed, epoch, Purpose::augmentation)};
   for (std::size_t at = 0; at < indices.size(); ++at) {
-    indices[at] = assembler.view().checked(indices[at]);
-    Pick& pick = picks.drawn.emplace_back(assembler.view().pick(indices[at], lap));
+    indices[at] = assembler.collection().checked(indices[at]);
+    Pick& pick = picks.drawn.emplace_back(assembler.collection().pick(indices[at], lap));
     pick.number += first_number;
     if (!visits.empty()) pick.visit = visits[at];
   }
@@ -202,21 +203,24 @@ void bind_dataset(py::module_& module) {
                         "staged_bytes"_a = progress.staged_bytes, "copied_bytes"_a = progress.copied_bytes,
                         "finished"_a = progress.finished, "problem"_a = decode(progress.problem));
       });
-  py::class_<View>(module, "View")
+  py::class_<Collection>(module, "Collection")
       .def(py::init<std::shared_ptr<Dataset>>(), "dataset"_a)
-      .def_static("join", &View::join, "views"_a)
+      .def_static("join", &Collection::join, "collections"_a)
       .def(
-          "subset", [](const View& view, const Indices& indices) { return view.subset(to_span(indices)); },
+          "subset",
+          [](const Collection& collection, const Indices& indices) {
+            return collection.subset(to_span(indices));
+          },
           "indices"_a)
-      .def("slice", &View::slice, "first"_a, "step"_a, "count"_a)
-      .def("__len__", &View::size)
-      .def("full_fingerprint", &View::full_fingerprint)
-      .def("fingerprint", &View::fingerprint);
+      .def("slice", &Collection::slice, "first"_a, "step"_a, "count"_a)
+      .def("__len__", &Collection::size)
+      .def("full_fingerprint", &Collection::full_fingerprint)
+      .def("fingerprint", &Collection::fingerprint);
   py::class_<Assembler>(module, "Assembler")
-      .def(py::init([](const View& view, const Augment& augment) {
-             return std::make_unique<Assembler>(view, augment, select_kernels());
+      .def(py::init([](const Collection& collection, const Augment& augment) {
+             return std::make_unique<Assembler>(collection, augment, select_kernels());
            }),
-           "view"_a, "augment"_a)
+           "collection"_a, "augment"_a)
       .def("read", read_samples, "indices"_a, "seed"_a = 0, "epoch"_a = 0, "lap"_a = 0, "first_number"_a = 0,
            "visits"_a = std::vector<std::int64_t>{});
   bind_mixes(module);

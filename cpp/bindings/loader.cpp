@@ -63,9 +63,9 @@ py::dict describe_loader(const Loader& loader) {
   const MemoryPlan& memory = pipeline.memory;
   py::list scalar_work;
   bool random = false;
-  for (const auto& part : pipeline.assembler.parts()) {
-    for (const std::string& work : part->scalar_work) scalar_work.append(decode(work));
-    random = random || part->regions.is_random();
+  for (const auto& prepared : pipeline.assembler.prepared_datasets()) {
+    for (const std::string& work : prepared->scalar_work) scalar_work.append(decode(work));
+    random = random || prepared->regions.is_random();
   }
   const ReadCost cost = loader.read_cost();
   return py::dict(
@@ -121,8 +121,8 @@ void bind_loader(py::module_& module) {
       });
   py::class_<EpochPlan, std::shared_ptr<EpochPlan>> plan_class(module, "Plan");
   py::class_<Loader>(module, "Loader")
-      .def(py::init([](const View& view, const Augment& augment, std::int64_t batch_size, bool shuffle,
-                       std::uint64_t seed, std::int64_t block_size, const std::string& tail,
+      .def(py::init([](const Collection& collection, const Augment& augment, std::int64_t batch_size,
+                       bool shuffle, std::uint64_t seed, std::int64_t block_size, const std::string& tail,
                        std::int64_t rank, std::int64_t world_size, int threads, std::int64_t prefetch,
                        std::int64_t memory, std::int64_t extra_batches, double timeout,
                        const std::shared_ptr<Meter>& meter, const std::optional<Drawing>& drawing) {
@@ -130,9 +130,9 @@ void bind_loader(py::module_& module) {
                                    to_tail(tail), rank,          world_size, threads,    prefetch,
                                    memory,        extra_batches, timeout};
              options.drawing = drawing;
-             return std::make_unique<Loader>(view, options, meter);
+             return std::make_unique<Loader>(collection, options, meter);
            }),
-           "view"_a, "augment"_a, py::kw_only(), "batch_size"_a, "shuffle"_a = false, "seed"_a = 0,
+           "collection"_a, "augment"_a, py::kw_only(), "batch_size"_a, "shuffle"_a = false, "seed"_a = 0,
            "block_size"_a = 0, "tail"_a = "exact", "rank"_a = 0, "world_size"_a = 1, "threads"_a,
            "prefetch"_a = 0, "memory"_a, "extra_batches"_a = 0, "timeout"_a = 0.0, "meter"_a = py::none(),
            "drawing"_a = py::none())

@@ -1,5 +1,5 @@
 #include "common.hpp"
-#include "fastshard/dataset/view.hpp"
+#include "fastshard/dataset/collection.hpp"
 #include "fastshard/sampling/mixture.hpp"
 #include "fastshard/sampling/weighting.hpp"
 
@@ -75,7 +75,7 @@ void bind_mixes(py::module_& module) {
       .def(
           "seed_of_member",
           [](const Drawing& drawing, std::int64_t member) {
-            return View::seed_of_member(drawing.seed, member);
+            return Collection::seed_of_member(drawing.seed, member);
           },
           "member"_a);
   py::class_<Mixture>(module, "Mixture")
@@ -103,21 +103,20 @@ void bind_mixes(py::module_& module) {
             return py::make_tuple(0, weighting.sample_at(place, epoch), epoch);
           },
           "place"_a, "epoch"_a);
-  py::reinterpret_borrow<py::class_<View>>(module.attr("View"))
+  py::reinterpret_borrow<py::class_<Collection>>(module.attr("Collection"))
       .def_static(
           "mix",
-          [](std::vector<View> views, const std::shared_ptr<Shares>& shares, std::int64_t length) {
-            return View::mix(std::move(views), shares, length);
-          },
-          "views"_a, "shares"_a, "length"_a)
+          [](std::vector<Collection> collections, const std::shared_ptr<Shares>& shares,
+             std::int64_t length) { return Collection::mix(std::move(collections), shares, length); },
+          "collections"_a, "shares"_a, "length"_a)
       .def(
           "weighted",
-          [](const View& view, const std::shared_ptr<Shares>& shares, std::int64_t length) {
-            return view.weighted(shares, length);
+          [](const Collection& collection, const std::shared_ptr<Shares>& shares, std::int64_t length) {
+            return collection.weighted(shares, length);
           },
           "shares"_a, "length"_a)
-      .def("drawn", &View::drawn, "drawing"_a)
-      .def_property_readonly("changes_with_epoch", &View::changes_with_epoch);
+      .def("drawn", &Collection::drawn, "drawing"_a)
+      .def_property_readonly("changes_with_epoch", &Collection::changes_with_epoch);
 }
 
 }  // namespace fastshard::bindings

@@ -30,14 +30,15 @@ MomentRows merge_rows(const MomentRows& rows, py::ssize_t channels) {
   return to_rows(merge_sections(moments, channels));
 }
 
-py::tuple summarise_view(const View& view, const std::vector<std::pair<double, bool>>& fields, int threads,
-                         std::int64_t memory, std::int64_t rank, std::int64_t world_size, bool joint,
-                         const py::function& progress) {
+py::tuple summarise_collection(const Collection& collection,
+                               const std::vector<std::pair<double, bool>>& fields, int threads,
+                               std::int64_t memory, std::int64_t rank, std::int64_t world_size, bool joint,
+                               const py::function& progress) {
   StatisticsOptions options{{}, threads, memory, rank, world_size, joint};
   for (const auto& [nodata, count_labels] : fields) options.fields.push_back({nodata, count_labels});
   const PartialStatistics partial = [&] {
     WithoutGil unlocked;
-    return summarise(view, options, [&](std::int64_t samples) {
+    return summarise(collection, options, [&](std::int64_t samples) {
       unlocked.with_gil([&] { progress(samples); });  // Running Python code also lets Ctrl-C through.
     });
   }();
@@ -57,7 +58,7 @@ std::uint32_t checksum(const py::buffer& data, std::uint32_t crc) {
 void bind_prepare(py::module_& module) {
   module.def("has_fast_crc32", has_fast_crc32);
   module.def("crc32", checksum, "data"_a, "crc"_a);
-  module.def("summarise", summarise_view, "view"_a, "fields"_a, "threads"_a, "memory"_a, "rank"_a,
+  module.def("summarise", summarise_collection, "collection"_a, "fields"_a, "threads"_a, "memory"_a, "rank"_a,
              "world_size"_a, "joint"_a, "progress"_a);
   module.def("merge_sections", merge_rows, "moments"_a, "channels"_a);
 }

@@ -17,7 +17,7 @@ void fill_rows(std::vector<std::int32_t>& values, std::int64_t first, std::int64
     std::fill_n(values.begin() + row * columns, columns, base + static_cast<std::int32_t>(row));
 }
 
-View view_of(const Values& values) {
+Collection collection_of(const Values& values) {
   const auto array = std::make_shared<chunks::Description>();
   array->path = "The array in memory";
   array->info.dtype = DType::int32;
@@ -42,7 +42,7 @@ TEST_CASE("Memory is held while batches are in flight, and freed with the last s
     values = std::make_shared<std::vector<std::int32_t>>(rows * columns);
     fill_rows(*values, 0, rows, round);
     const std::weak_ptr<void> held = values;
-    auto stream = Loader(view_of(values), options).read_epoch(0);
+    auto stream = Loader(collection_of(values), options).read_epoch(0);
     for (std::int64_t step = 0; step < round % 8; ++step) {
       require_rows(stream->next().value_or(Batch{}), round + step * 50);
       values = std::make_shared<std::vector<std::int32_t>>(step * columns, -1);  // As a resize replaces it.
@@ -58,7 +58,7 @@ TEST_CASE("Memory is held while batches are in flight, and freed with the last s
 TEST_CASE("Rows that are edited while later ones are in flight show in the next epoch") {
   const auto values = std::make_shared<std::vector<std::int32_t>>(rows * columns);
   fill_rows(*values, 0, rows, 0);
-  const Loader loader(view_of(values), {.batch_size = 50, .threads = 3});
+  const Loader loader(collection_of(values), {.batch_size = 50, .threads = 3});
   for (std::int32_t epoch = 0; epoch < 3; ++epoch) {
     for (auto stream = loader.read_epoch(epoch); const auto batch = stream->next();) {
       require_rows(*batch, 1000 * epoch + batch->step * 50);

@@ -108,7 +108,7 @@ struct Grid {
 
   bool reads_random_boxes(unsigned seed, bool keep) {
     std::mt19937 random(seed);
-    const std::array<std::int64_t, 3> picks{0, 1, 4};
+    const std::array<std::int64_t, 3> indices{0, 1, 4};
     bool right = true;
     for (int trial = 0; trial < 100; ++trial) {
       const auto row = static_cast<std::int64_t>(random() % rows);
@@ -116,7 +116,7 @@ struct Grid {
       const bool up = random() % 2 == 0;
       const bool left = random() % 2 == 0;
       const std::array<Selection, 2> box{
-          {{row, count, nullptr, 3, up}, {trial % 4, 3, trial % 3 == 0 ? picks.data() : nullptr, 1, left}}};
+          {{row, count, nullptr, 3, up}, {trial % 4, 3, trial % 3 == 0 ? indices.data() : nullptr, 1, left}}};
       const ChunkFetcher source{array, shared, read};
       const std::int64_t ahead = trial % 9;
       source.read_ahead({&ahead, 1});
@@ -127,7 +127,7 @@ struct Grid {
       for (int i = 0; i < 3 * count; ++i) {
         const std::int64_t y = up ? count - 1 - i / 3 : i / 3;
         const std::int64_t x = left ? 2 - i % 3 : i % 3;
-        right = right && out[i] == 100 * (row + y) + trial % 4 + (trial % 3 == 0 ? picks[x] : x);
+        right = right && out[i] == 100 * (row + y) + trial % 4 + (trial % 3 == 0 ? indices[x] : x);
       }
     }
     return right;
@@ -210,8 +210,8 @@ TEST_CASE("Unpacked integers are rounded and saturated, and what is missing need
 
 TEST_CASE("Each band has its own scale, also if bands are picked and reversed") {
   const Packing packing{.bands = {{1, 0}, {2, 0}, {3, 0}, {4, 1}}, .band_axis = 1};
-  const std::array<std::int64_t, 2> picks{0, 2};
-  const std::vector<Selection> box{{0, 2, nullptr, 4}, {1, 2, picks.data(), 2, true}, {0, 2, nullptr, 1}};
+  const std::array<std::int64_t, 2> indices{0, 2};
+  const std::vector<Selection> box{{0, 2, nullptr, 4}, {1, 2, indices.data(), 2, true}, {0, 2, nullptr, 1}};
   CHECK(unpacked<float>(packing, DType::uint8, std::vector<std::uint8_t>(8, 1), box) ==
         std::vector<float>{5, 5, 2, 2, 5, 5, 2, 2});
 }

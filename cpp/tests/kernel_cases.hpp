@@ -7,7 +7,7 @@
 #include <xtensor/containers/xtensor.hpp>
 #include <xtensor/misc/xmanipulation.hpp>
 
-#include "fastshard/cpu/passes.hpp"
+#include "fastshard/cpu/sweeps.hpp"
 #include "fastshard/kernels/dispatch.hpp"
 
 namespace fastshard::testing {
@@ -60,7 +60,7 @@ inline std::vector<std::byte> encode(const Picture& planar, DType type, bool cha
 }
 
 // For whole rows. The loader refuses to turn what is not square, but the kernels can.
-inline Passes passes_for(const Field& field, const Array& array, const std::string& letters, int orientation,
+inline Sweeps sweeps_for(const Field& field, const Array& array, const std::string& letters, int orientation,
                          const Kernels& kernels) {
   FieldLayout layout(field, array, {letters, true, array.row_shape, {-1, -1, -1}}, 0, "field");
   layout.find('H')->role = along_height;
@@ -102,7 +102,7 @@ struct Case {
     return options.begin()[(key = mix(key + 1)) % options.size()];
   }
 
-  Passes passes(int orientation, const Kernels& kernels) const {
+  Sweeps sweeps(int orientation, const Kernels& kernels) const {
     const auto channels = static_cast<std::int64_t>(picture.shape(0));
     const auto height = static_cast<std::int64_t>(picture.shape(1));
     const auto width = static_cast<std::int64_t>(picture.shape(2));
@@ -114,7 +114,7 @@ struct Case {
       field.mean.push_back(static_cast<double>(c));
       field.std.push_back(1 << c % 3);
     }
-    return passes_for(field, array, stored_last ? "HWC" : "CHW", orientation, kernels);
+    return sweeps_for(field, array, stored_last ? "HWC" : "CHW", orientation, kernels);
   }
 
   Picture expected(int orientation) const {
@@ -138,21 +138,20 @@ struct Case {
   Picture picture;
 };
 
-// By `seed`: in one to three parts, in order or not, and past the caches or not.
-inline std::vector<std::byte> produce(const Passes& passes, const Kernels& kernels, const std::byte* source,
+// By `seed`: in one to three portions, in order or not, and past the caches or not.
+inline std::vector<std::byte> produce(const Sweeps& sweeps, const Kernels& kernels, const std::byte* source,
                                       std::size_t size, std::size_t lead, std::uint64_t seed) {
-  const auto parts = static_cast<std::int64_t>(seed % 3 + 1);
-  std::vector<std::byte> scratch(passes.scratch_bytes());
+  const auto portions = static_cast<std::int64_t>(seed % 3 + 1);
+  std::vector<std::byte> scratch(sweeps.scratch_bytes());
   std::vector<std::byte> target(size);
   Seam seam{};
-  for (std::int64_t part = 0; part < parts; ++part) {
-    passes.run({source,
+  for (std::int64_t portion = 0; portion < portions; ++portion) {
+    sweeps.run({source,
                 &target[lead],
                 scratch.data(),
-                {source, &passes.first()},
+                {source, &sweeps.first()},
                 seed % 7 < 4 ? &seam : nullptr,
-                seed % 2 == 0 ? part : parts - 1 - part,
-                parts});
+                {seed % 2 == 0 ? portion : portions - 1 - portion, portions}});
   }
   kernels.finish(seam);
   return target;
@@ -170,7 +169,7 @@ inline std::string disagreements(std::uint64_t seed) {
     const std::vector<std::byte> expected =
         encode(given.expected(orientation), given.to, given.output_last, target_lead);
     for (const Kernels* kernels : supported_kernels()) {
-      if (produce(given.passes(orientation, *kernels), *kernels, &source[lead], expected.size(), target_lead,
+      if (produce(given.sweeps(orientation, *kernels), *kernels, &source[lead], expected.size(), target_lead,
                   seed) != expected)
         found += concat("seed ", seed, ", ", kernels->name, ", orientation ", orientation, '\n');
     }

@@ -56,7 +56,7 @@ bool is_ever_scalar(DType type, std::int64_t channels, std::int64_t side, int la
   Field field{.mean = std::vector<double>(channels), .to_layout = layouts % 2 == 0 ? "CHW" : "HWC"};
   field.mean[0] = 1;
   for (int orientation = 0; orientation < flip_z; ++orientation) {
-    if (testing::passes_for(field, array, layouts < 2 ? "CHW" : "HWC", orientation, kernels).scalar())
+    if (testing::sweeps_for(field, array, layouts < 2 ? "CHW" : "HWC", orientation, kernels).scalar())
       return true;
   }
   return false;

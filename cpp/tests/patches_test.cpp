@@ -10,14 +10,14 @@ namespace fastshard::testing {
 namespace {
 
 // Two scenes, of 300 and 40 rows, in which each element is its row's number in the whole.
-View open_scenes(const NumberedShards& files, Cutting cutting) {
+Collection open_scenes(const NumberedShards& files, Cutting cutting) {
   const auto shards = std::make_shared<ShardSet>(Source{{{"", files.paths}}, std::nullopt});
   return {std::make_shared<Dataset>(shards, DatasetOptions{.patches = std::move(cutting)})};
 }
 
 // The first element of each 4x6 patch.
-std::vector<std::int32_t> top_rows(const View& view, std::int64_t epoch = 0) {
-  const Loader loader(view, {.batch_size = 16, .threads = 2});
+std::vector<std::int32_t> top_rows(const Collection& collection, std::int64_t epoch = 0) {
+  const Loader loader(collection, {.batch_size = 16, .threads = 2});
   std::vector<std::int32_t> rows;
   for (auto stream = loader.read_epoch(epoch); auto batch = stream->next();) {
     const auto* patch = reinterpret_cast<const std::int32_t*>(batch->buffers[0].get());
@@ -60,9 +60,10 @@ TEST_CASE("Patches focus and avoid, whatever the threads and the cache") {
   REQUIRE(
       std::ranges::none_of(rows, [](int row) { return (row > 3 && row < 10) || (row > 316 && row < 321); }));
   for (int opening = 0; opening < 2; ++opening) {
-    const View view = open_scenes(files, cut(patches, {.threads = 3, .cache = {folder_beside(files)}}));
-    REQUIRE(top_rows(view) == rows);
-    REQUIRE(top_rows(view, 1) != rows);
+    const Collection collection =
+        open_scenes(files, cut(patches, {.threads = 3, .cache = {folder_beside(files)}}));
+    REQUIRE(top_rows(collection) == rows);
+    REQUIRE(top_rows(collection, 1) != rows);
   }
 }
 
@@ -87,8 +88,8 @@ TEST_CASE("Focus and Avoid bind warped patches") {
 TEST_CASE("Statistics count overlapping tiles once, and random patches as they come") {
   const NumberedShards files({10, 5}, 9);
   const auto moments = [&](Cutting cutting) {
-    const View view = open_scenes(files, std::move(cutting));
-    return merge_sections(summarise(view, {.fields = {{}}, .threads = 2, .joint = true}).moments, 1)[0];
+    const Collection collection = open_scenes(files, std::move(cutting));
+    return merge_sections(summarise(collection, {.fields = {{}}, .threads = 2, .joint = true}).moments, 1)[0];
   };
   const Moments tiled = moments(cut(Tiles{.size = {{4, 6}}, .stride = PatchSize{{2}}, .edge = Edge::pad}));
   REQUIRE(tiled.count == 15 * 9);

@@ -42,14 +42,14 @@ TEST_CASE("Narrow, padded boxes hold their own rows, from either store") {
   const NumberedShards shards({40, 40}, {3, 23, 29}, big_endian ? ">u4" : "<u4");
   const Padding pad{GENERATE(Padding::Mode::constant, Padding::Mode::reflect), -1};
   const Field picture{
-      .channels = Selection{{2, 0}}, .steps = Selection{{0, 2}}, .dtype = DType::int64, .pad = pad};
+      .channels = Selection{{2, 0}}, .steps = Selection{{0, 2}}, .pad = pad, .dtype = DType::int64};
   const DatasetOptions options{
-      .fields = {picture, {.index = true}}, .window = 3, .read = {.io = GENERATE(Io::mmap, Io::pread)}};
-  const View data(
+      .fields = {picture, {.info = Info::index}}, .window = 3, .read = {.io = GENERATE(Io::mmap, Io::pread)}};
+  const Collection data(
       std::make_shared<Dataset>(std::make_shared<ShardSet>(Source{{{"", shards.paths}}}), options));
-  const Augment augment{.hflip = true, .rot90 = true, .crop = Size{17, 17}, .pad = {5}};
+  const Augment augment{.hflip = true, .rot90 = true, .pad = {5}, .crop = Size{17, 17}};
   const Loader loader(
-      View::join({data, data.slice(70, -3, 20)}),
+      Collection::join({data, data.slice(70, -3, 20)}),
       {.batch_size = 50, .shuffle = true, .block_size = GENERATE(0, 64), .augment = augment, .threads = 3});
   constexpr std::int64_t per_step = 2 * 17 * 17;
   std::int64_t padding = 0;

@@ -199,7 +199,7 @@ class ResampleCase {
   }
 
   std::mt19937_64 random_;
-  Scene scene_;
+  SourcePlanes scene_;
   Mapping mapping_;
   Resample resample_;
   DType work_;

@@ -21,19 +21,19 @@ TEST_CASE("A stack holds its arrays' drawn rows, beside a static array and posit
   const Source source{
       {{"t", flat.paths}, {"z", levels.paths}, {"fixed", fixed.paths}, {"ids", tokens.paths}}};
   const Field later{.steps = Selection{.drawn = StepRange{1, 4}},
+                    .pad = {Padding::Mode::edge},
                     .dtype = DType::int64,
                     .to_layout = GENERATE("CHW", "HWC"),
-                    .pad = {Padding::Mode::edge},
                     .arrays = {"t", "z"}};
   const DatasetOptions options{.fields = {later,
                                           {.array = "fixed", .augment = false, .is_static = true},
                                           {.array = "ids", .positions_after = 7},
                                           {.info = Info::step},
-                                          {.index = true}},
+                                          {.info = Info::index}},
                                .window = 5,
                                .read = {.io = GENERATE(Io::mmap, Io::pread)}};
   const Augment augment{.rot90 = true, .pad = {2}, .rotate = {{-30, 30, 0.5}}};
-  const Loader loader(View(std::make_shared<Dataset>(std::make_shared<ShardSet>(source), options)),
+  const Loader loader(Collection(std::make_shared<Dataset>(std::make_shared<ShardSet>(source), options)),
                       {.batch_size = 8, .shuffle = true, .augment = augment, .threads = 2});
   std::int64_t samples = 0;
   for (auto stream = loader.read_epoch(0); auto batch = stream->next();) {

@@ -40,7 +40,7 @@ class NumberedShards {
     std::filesystem::remove_all(folder_, ignored);
   }
 
-  View open(Io io, bool staged = false) const {
+  Collection open(Io io, bool staged = false) const {
     const DatasetOptions options{
         .read = {.io = io, .staged_io = io, .stage = {.folder = staged ? folder_ : ""}}};
     return {std::make_shared<Dataset>(std::make_shared<ShardSet>(Source{{{"", paths}}}), options)};

@@ -30,7 +30,7 @@ TEST_CASE("Channels are picked from a file in any order and direction of its axe
   source.readings[""] = {{"", {{.turn = turn}}}};
   const DatasetOptions options{.fields = {{.channels = Selection{channels}}},
                                .read = {.io = reversed % 3 == 0 ? Io::mmap : Io::pread}};
-  const Loader loader(View(std::make_shared<Dataset>(std::make_shared<ShardSet>(source), options)),
+  const Loader loader(Collection(std::make_shared<Dataset>(std::make_shared<ShardSet>(source), options)),
                       {.batch_size = shape[order[0]], .threads = 2});
   const Batch batch = loader.read_epoch(0)->next().value_or(Batch{});
   REQUIRE(batch.size == shape[order[0]]);

@@ -33,7 +33,7 @@ void train(const std::vector<std::string>& paths, std::ofstream& dump) {
   const auto data = std::make_shared<fs::Dataset>(
       shards, fs::DatasetOptions{.fields = {normalised_pair(0), normalised_pair(2)}});
   const fs::Augment d4{.hflip = true, .vflip = true, .rot90 = true};
-  const fs::Loader loader(fs::View(data),
+  const fs::Loader loader(fs::Collection(data),
                           {.batch_size = 20, .shuffle = true, .seed = 7, .augment = d4, .threads = 2});
 
   torch::manual_seed(0);

@@ -100,7 +100,7 @@ def test_a_rank_fetches_its_share_in_runs(bucket, name):
     order = {"batch_size": 64, "shuffle": True, "block_size": 512, "rank": 1, "world_size": 2}
     # A DataLoader would run on into the next epoch.
     loader = _native.Loader(
-        remote(bucket, name)._samples.view, native_augment(None), threads=2, memory=32 << 20, **order
+        remote(bucket, name)._samples.collection, native_augment(None), threads=2, memory=32 << 20, **order
     )
     stream = loader.start(_native.Plan(samples=1024, **order))
     bucket.server.sent.clear()

@@ -108,7 +108,7 @@ def test_only_a_finished_epochs_state_goes_on_with_more_data(tmp_path, steps):
 def test_a_large_subset_takes_the_fingerprint_that_0_1_0_gave_it(tmp_path):
     data = Subset(fs.Dataset(save(tmp_path, np.zeros(2**20 + 9, np.uint8))), range(1, 2**20 + 5))
     loader = fs.DataLoader(data, 5)
-    old = f"{find_native(data).view.full_fingerprint():016x}"
+    old = f"{find_native(data).collection.full_fingerprint():016x}"
     assert old != saved(loader)["data"]
     loader.load_state_dict({**saved(loader), "data": old, "history": [[1, 5, "exact", 2]]})
     assert saved(loader)["history"] == [[1, 5, "exact", 2]]

@@ -11,8 +11,8 @@ namespace {
 constexpr std::int64_t max_round_inputs = 512;
 constexpr std::int64_t max_round_loan_bytes = 256 << 10;
 constexpr std::int64_t min_joined_samples = 4;
-// Pieces of this size take long enough to hide the fetching of the next.
-constexpr std::int64_t min_prefetching_piece_bytes = 16 << 10;
+// Fragments of this size take long enough to hide the fetching of the next.
+constexpr std::int64_t min_prefetching_fragment_bytes = 16 << 10;
 
 std::string describe(const std::vector<TensorType>& types) {
   std::string text;
@@ -35,7 +35,7 @@ struct Detour {
 // What is left to do for one route of one sample.
 struct Work {
   const std::byte* source = nullptr;
-  const Passes* passes = nullptr;
+  const Sweeps* sweeps = nullptr;
   const Detour* detour = nullptr;
   const Padder* padder = nullptr;
   const FieldRoute* route = nullptr;  // Null if nothing is.
@@ -97,7 +97,7 @@ class Assembler::Round {
     memory_.work.assign((most + distance) * routes_, {});
     std::int64_t count = 0;
     while (count < most && memory_.loan.allocated_bytes() < max_round_loan_bytes) prepare(count++, true);
-    if (assembly_.part == 0)
+    if (assembly_.portion.index == 0)
       bytes = {bytes.read + memory_.loan.bytes_read, bytes.needed + needed_bytes_,
                bytes.staged || memory_.loan.staged};
     const std::int64_t known = std::min(count + distance, std::ssize(assembly_.picks.indices) - first_);
@@ -111,7 +111,7 @@ class Assembler::Round {
     if (std::ssize(memory_.scratch) < copy_bytes_ + scratch_bytes_ + cache_line)
       memory_.scratch.resize(copy_bytes_ + scratch_bytes_ + cache_line);
     memory_.seams.assign(assembly_.stream ? outputs_ : 0, {});
-    memory_.sources.assign(known + Pass::joined_ahead, nullptr);
+    memory_.sources.assign(known + Sweep::joined_ahead, nullptr);
     const void* fault = run_guarded([&] {
       for (std::int64_t route = 0; route < routes_ && count >= min_joined_samples; ++route)
         write_joined(route, count);
@@ -134,7 +134,7 @@ class Assembler::Round {
     if (view.is_plain() || (resampled && !view.big_endian)) return detour;
     auto* strides = memory_.loan.allocate<std::int64_t>(std::ssize(box.region->axes));
     fill_dense_strides(box, strides);
-    detour->plain = {nullptr, strides, box.region->picked};
+    detour->plain = {nullptr, strides, box.region->indexed};
     copy_bytes_ = std::max(copy_bytes_, whole_lines(bytes_in(box)));
     return detour;
   }
@@ -142,47 +142,50 @@ class Assembler::Round {
   // A sample that is not `wanted` is only for prefetching, and is left out where that would cost a copy.
   void prepare(std::int64_t sample, bool wanted) {
     assembler_.with_draw(
-        assembly_.picks, first_ + sample, [&](const Part& part, const Pick& pick, const Draw& draw) {
+        assembly_.picks, first_ + sample,
+        [&](const PreparedDataset& prepared, const Pick& pick, const Draw& draw) {
           const BoxView* ready = assembly_.ready.empty()
                                      ? nullptr
                                      : &assembly_.ready[(first_ + sample) * assembler_.max_inputs_];
           ThreadMemory::Served* const served = memory_.served.data();
-          part.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool overhangs) {
+          prepared.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool overhangs) {
             BoxView& view = served[input].view;
             if (ready != nullptr && ready[input].data != nullptr) {
               view = ready[input];
-            } else if (wanted || part.stores[input]->serves_in_place()) {
-              new (&view)
-                  BoxView(part.stores[input]->view(box, memory_.loan));  // A copy would wait for its stores.
+            } else if (wanted || prepared.stores[input]->serves_in_place()) {
+              new (&view) BoxView(
+                  prepared.stores[input]->view(box, memory_.loan));  // A copy would wait for its stores.
               needed_bytes_ += bytes_in(box);
             } else {
               view = {};
             }
-            const Input& wanting = part.regions.inputs()[input];
+            const Input& wanting = prepared.regions.inputs()[input];
             const bool resampled = wanting.geometry.has_value();
             served[input].detour = (overhangs || resampled || !view.is_plain()) && !wanting.is_member
                                        ? plan_detour(box, view, draw, overhangs, resampled)
                                        : nullptr;
           });
-          plan_routes(part, draw, wanted, &memory_.work[sample * routes_]);
-          if (!part.has_info || !wanted || assembly_.part > 0) return;
+          plan_routes(prepared, draw, wanted, &memory_.work[sample * routes_]);
+          if (!prepared.has_info || !wanted || assembly_.portion.index > 0) return;
           for (std::int64_t output = 0; output < outputs_; ++output) {
-            const Info info = part.dataset.outputs()[output].info;
+            const Info info = prepared.dataset.outputs()[output].info;
             if (info != Info::none)
-              part.info.write(info, pick, info == Info::source ? assembler_.view_.source_of(pick) : 0, draw,
-                              target(sample, output));
+              prepared.info.write(info, pick,
+                                  info == Info::source ? assembler_.collection_.source_of(pick) : 0, draw,
+                                  target(sample, output));
           }
         });
   }
 
-  [[gnu::always_inline]] void plan_routes(const Part& part, const Draw& draw, bool wanted, Work* work) {
-    for (const FieldRoutes& routes : part.routes) {
+  [[gnu::always_inline]] void plan_routes(const PreparedDataset& prepared, const Draw& draw, bool wanted,
+                                          Work* work) {
+    for (const FieldRoutes& routes : prepared.routes) {
       const FieldRoute& route = routes[draw];
       if (route.stacker == nullptr) {
         const auto& [view, detour] = memory_.served[route.input];
         if (view.data != nullptr) *work = plan_work(route, view, detour, draw);
       } else if (wanted) {
-        *work = plan_stacking(route, part.dataset.scenes(), draw);
+        *work = plan_stacking(route, prepared.dataset.scenes(), draw);
       }
       ++work;
     }
@@ -208,9 +211,9 @@ class Assembler::Round {
     std::int64_t bytes = 0;
     if (const FieldProgram* program = route.program.get()) {
       if (detour != nullptr && detour->padded) work.padder = program->padder();
-      work.passes = work.padder != nullptr ? &program->passes(work.padder->layout(), draw, true)
-                                           : &program->passes(detour != nullptr ? detour->plain : view, draw);
-      bytes = work.passes->scratch_bytes() + (work.padder != nullptr ? work.padder->scratch_bytes() : 0);
+      work.sweeps = work.padder != nullptr ? &program->sweeps(work.padder->layout(), draw, true)
+                                           : &program->sweeps(detour != nullptr ? detour->plain : view, draw);
+      bytes = work.sweeps->scratch_bytes() + (work.padder != nullptr ? work.padder->scratch_bytes() : 0);
     }
     if (route.finisher) {
       work.draw = new (memory_.loan.allocate<Draw>(1)) Draw(draw);
@@ -223,23 +226,23 @@ class Assembler::Round {
   // Takes stretches of short rows that need the same work off the list. Runs under the fault guard.
   void write_joined(std::int64_t route, std::int64_t count) const {
     const auto work_of = [&](std::int64_t sample) -> Work& { return memory_.work[sample * routes_ + route]; };
-    const auto plain_passes = [&](std::int64_t sample) {
+    const auto plain_sweeps = [&](std::int64_t sample) {
       const Work& work = work_of(sample);
-      return work.detour == nullptr && work.draw == nullptr ? work.passes : nullptr;
+      return work.detour == nullptr && work.draw == nullptr ? work.sweeps : nullptr;
     };
     const std::span sources(memory_.sources);
     for (std::int64_t first = 0, end = 1; first < count; first = end++) {
-      const Passes* passes = plain_passes(first);
-      if (passes == nullptr || passes->joined_sample_bytes() == 0) return;
+      const Sweeps* sweeps = plain_sweeps(first);
+      if (sweeps == nullptr || sweeps->joined_sample_bytes() == 0) return;
       const auto output = static_cast<std::int64_t>(work_of(first).route->output);
-      if (passes->joined_sample_bytes() != assembler_.type_bytes_[output]) return;  // A piece of a stack.
-      while (end < count && plain_passes(end) == passes) ++end;
+      if (sweeps->joined_sample_bytes() != assembler_.type_bytes_[output]) return;  // A fragment of a stack.
+      while (end < count && plain_sweeps(end) == sweeps) ++end;
       if (end - first < min_joined_samples) continue;
       const std::int64_t known =
-          std::min(end + assembler_.prefetch_distance_, std::ssize(sources) - Pass::joined_ahead);
+          std::min(end + assembler_.prefetch_distance_, std::ssize(sources) - Sweep::joined_ahead);
       for (std::int64_t sample = first; sample < known; ++sample) sources[sample] = work_of(sample).source;
       for (std::int64_t sample = first; sample < end; ++sample) work_of(sample).route = nullptr;
-      passes->first().run_joined(&sources[first], end - first, target(first, output),
+      sweeps->first().run_joined(&sources[first], end - first, target(first, output),
                                  assembly_.stream ? &memory_.seams[output] : nullptr);
     }
   }
@@ -256,17 +259,13 @@ class Assembler::Round {
       for (const Work* const end = work + routes_; work != end; ++work) {
         if (work->route == nullptr) continue;
         const auto output = static_cast<std::int64_t>(work->route->output);
-        Transfer transfer{work->source,
-                          target(sample, output) + work->route->offset,
-                          copy + copy_bytes_,
-                          {},
-                          assembly_.stream ? &memory_.seams[output] : nullptr,
-                          assembly_.part,
-                          assembly_.parts};
-        if (const Work& later = work[ahead]; later.passes != nullptr && later.detour == nullptr)
-          transfer.upcoming = {later.source, &later.passes->first()};
+        Transfer transfer{
+            work->source, target(sample, output) + work->route->offset,        copy + copy_bytes_,
+            {},           assembly_.stream ? &memory_.seams[output] : nullptr, assembly_.portion};
+        if (const Work& later = work[ahead]; later.sweeps != nullptr && later.detour == nullptr)
+          transfer.upcoming = {later.source, &later.sweeps->first()};
         if (work->detour == nullptr && work->draw == nullptr) {
-          work->passes->run(transfer);
+          work->sweeps->run(transfer);
         } else {
           take_detour(*work, copy, copied, transfer);
         }
@@ -279,10 +278,10 @@ class Assembler::Round {
     const Finisher* const finisher = work.route->finisher.get();
     const Detour* const detour = work.detour;
     BoxView plain = detour != nullptr ? detour->plain : BoxView{transfer.source};
-    if (work.passes != nullptr || finisher != nullptr ||
+    if (work.sweeps != nullptr || finisher != nullptr ||
         plain.data == nullptr) {  // Threads cannot share these.
-      if (transfer.part > 0) return;
-      transfer.parts = 1;
+      if (transfer.portion.index > 0) return;
+      transfer.portion.count = 1;
     }
     if (plain.data == nullptr) {
       if (std::exchange(copied, detour) != detour) {
@@ -301,7 +300,7 @@ class Assembler::Round {
       work.padder->run(detour->box, plain, detour->draw, transfer.scratch);
       transfer.source = std::exchange(transfer.scratch, transfer.scratch + work.padder->scratch_bytes());
     }
-    work.passes != nullptr ? work.passes->run(transfer)
+    work.sweeps != nullptr ? work.sweeps->run(transfer)
                            : work.route->resampler->run(detour->box, plain, detour->draw, transfer);
     if (finisher != nullptr) finisher->run(*work.draw, transfer.target, last);
   }
@@ -317,50 +316,50 @@ class Assembler::Round {
   std::int64_t scratch_bytes_ = 0;
 };
 
-Assembler::Assembler(View view, const Augment& augment, const Kernels& kernels,
+Assembler::Assembler(Collection collection, const Augment& augment, const Kernels& kernels,
                      const std::optional<AccessPattern>& pattern)
-    : view_(std::move(view)),
+    : collection_(std::move(collection)),
       kernels_(kernels),
       context_{std::make_shared<PerProcess<DecodedCache>>(),
-               view_.datasets().at(0)->options().read.inflated_bytes, !pattern} {
+               collection_.datasets().at(0)->options().read.inflated_bytes, !pattern} {
   const DefaultFloatMode mode;
-  std::map<const Dataset*, const Part*> known;
-  for (const auto& dataset : view_.datasets()) {
-    const Part*& part = known[dataset.get()];
-    if (part == nullptr)
-      part = parts_
-                 .emplace_back(std::make_unique<Part>(*dataset, augment, kernels,
-                                                      pattern.value_or(AccessPattern{}), context_,
-                                                      parts_.empty() ? nullptr : parts_.back().get()))
-                 .get();
-    part_of_.push_back(part);
+  std::map<const Dataset*, const PreparedDataset*> known;
+  for (const auto& dataset : collection_.datasets()) {
+    const PreparedDataset*& prepared = known[dataset.get()];
+    if (prepared == nullptr)
+      prepared = prepared_
+                     .emplace_back(std::make_unique<PreparedDataset>(
+                         *dataset, augment, kernels, pattern.value_or(AccessPattern{}), context_,
+                         prepared_.empty() ? nullptr : prepared_.back().get()))
+                     .get();
+    prepared_of_.push_back(prepared);
   }
   std::int64_t sample_bytes = 0;
   std::int64_t needed_bytes = 1;
-  for (const auto& part : parts_) {
-    if (part->types != types()) {
+  for (const auto& prepared : prepared_) {
+    if (prepared->types != types()) {
       refuse("Joined datasets must give the same samples, but one gives ", describe(types()), " and another ",
-             describe(part->types), ". Make them agree with fields.");
+             describe(prepared->types), ". Make them agree with fields.");
     }
-    costs_ += part->costs;
+    costs_ += prepared->costs;
     // A chunked store, or a buffered one that follows staging, may come to read ahead later.
     reads_ahead_when_warm_ =
-        reads_ahead_when_warm_ || part->costs.buffered || context_.chunks ||
-        std::ranges::any_of(part->stores, [](const auto& store) { return store->reads_ahead(false); });
-    sample_bytes = std::max(sample_bytes, part->costs.sample_bytes);
-    needed_bytes = std::max(needed_bytes, part->needed_bytes);
-    scratch_bytes_ = std::max(scratch_bytes_, part->scratch_bytes);
-    max_inputs_ = std::max(max_inputs_, std::ssize(part->stores));
-    max_routes_ = std::max(max_routes_, std::ssize(part->routes));
+        reads_ahead_when_warm_ || prepared->costs.buffered || context_.chunks ||
+        std::ranges::any_of(prepared->stores, [](const auto& store) { return store->reads_ahead(false); });
+    sample_bytes = std::max(sample_bytes, prepared->costs.sample_bytes);
+    needed_bytes = std::max(needed_bytes, prepared->needed_bytes);
+    scratch_bytes_ = std::max(scratch_bytes_, prepared->scratch_bytes);
+    max_inputs_ = std::max(max_inputs_, std::ssize(prepared->stores));
+    max_routes_ = std::max(max_routes_, std::ssize(prepared->routes));
   }
   costs_.sample_bytes = sample_bytes;
   for (const TensorType& type : types()) output_bytes_ += type_bytes_.emplace_back(type.bytes());
   prefetch_distance_ = std::clamp<std::int64_t>(8192 / needed_bytes, 1, 16);
   // A whole sample of many variables would push itself out of the cache.
-  const auto is_later_piece = [](const Regions::FieldInput& field) { return field.offset > 0; };
-  prefetches_next_route_ = std::ranges::any_of(parts_[0]->regions.fields(), is_later_piece) &&
-                           needed_bytes / max_routes_ >= min_prefetching_piece_bytes;
-  fixed_rows_ = FixedRows::find(view_, part_of_, kernels);
+  const auto is_later_fragment = [](const Regions::FieldInput& field) { return field.offset > 0; };
+  prefetches_next_route_ = std::ranges::any_of(prepared_[0]->regions.fields(), is_later_fragment) &&
+                           needed_bytes / max_routes_ >= min_prefetching_fragment_bytes;
+  fixed_rows_ = FixedRows::find(collection_, prepared_of_, kernels);
 }
 
 std::int64_t Assembler::run_round(const Assembly& assembly, std::int64_t first, Lease& lease,
@@ -388,8 +387,9 @@ BytesRead Assembler::assemble(const Assembly& assembly, Lease& lease) const {
 void Assembler::read(std::span<const std::int64_t> indices, std::span<std::byte* const> batch,
                      std::uint64_t epoch_key, std::int64_t epoch) const {
   std::vector<std::int64_t> checked(indices.size());
-  std::ranges::transform(indices, checked.begin(), [&](std::int64_t index) { return view_.checked(index); });
-  read({checked, epoch_key, {}, view_.picks(checked, epoch)}, batch);
+  std::ranges::transform(indices, checked.begin(),
+                         [&](std::int64_t index) { return collection_.checked(index); });
+  read({checked, epoch_key, {}, collection_.picks(checked, epoch)}, batch);
 }
 
 void Assembler::read(const Picks& picks, std::span<std::byte* const> batch) const {

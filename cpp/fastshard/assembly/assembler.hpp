@@ -8,14 +8,14 @@ namespace fastshard {
 class Assembler {
  public:
   // Without a `pattern` it is for single samples.
-  Assembler(View view, const Augment& augment, const Kernels& kernels,
+  Assembler(Collection collection, const Augment& augment, const Kernels& kernels,
             const std::optional<AccessPattern>& pattern = {});
 
-  const View& view() const { return view_; }
+  const Collection& collection() const { return collection_; }
   const Kernels& kernels() const { return kernels_; }
-  const std::vector<TensorType>& types() const { return parts_[0]->types; }
+  const std::vector<TensorType>& types() const { return prepared_[0]->types; }
   // One for each distinct dataset.
-  const std::vector<std::unique_ptr<const Part>>& parts() const { return parts_; }
+  const std::vector<std::unique_ptr<const PreparedDataset>>& prepared_datasets() const { return prepared_; }
   // Of the costliest sample, with the cache of all.
   const StoreCosts& costs() const { return costs_; }
   // False if no store ever does. Asking each of a thousand takes longer than a batch.
@@ -31,13 +31,13 @@ class Assembler {
     return context_.lease_slots > ShardReader::max_mappings / 2 ? 0 : context_.lease_slots;
   }
 
-  // Calls visit(part, pick, draw) for one of the picks.
+  // Calls visit(prepared dataset, pick, draw) for one of the picks.
   template <class Visit>
   void with_draw(const Picks& picks, std::int64_t at, const Visit& visit) const {
-    Pick pick = picks.drawn.empty() ? view_.pick(picks.indices[at]) : picks.drawn[at];
+    Pick pick = picks.drawn.empty() ? collection_.pick(picks.indices[at]) : picks.drawn[at];
     if (picks.first_visit) pick.visit = *picks.first_visit + at;
-    const Part& part = *part_of_[pick.dataset];
-    visit(part, pick, part.regions.draw(pick, picks.epoch_key));
+    const PreparedDataset& prepared = *prepared_of_[pick.dataset];
+    visit(prepared, pick, prepared.regions.draw(pick, picks.epoch_key));
   }
 
   // A lease with slots is left for the caller to verify. Call arm_fault_guard first.
@@ -54,12 +54,12 @@ class Assembler {
   // Returns how many samples from `first` on it has written.
   std::int64_t run_round(const Assembly& assembly, std::int64_t first, Lease& lease, BytesRead& bytes) const;
 
-  View view_;
+  Collection collection_;
   const Kernels& kernels_;
   StoreContext context_;
-  std::vector<std::unique_ptr<const Part>> parts_;
-  std::vector<const Part*> part_of_;             // For each of the view's datasets.
-  std::unique_ptr<const FixedRows> fixed_rows_;  // If the data is like that.
+  std::vector<std::unique_ptr<const PreparedDataset>> prepared_;
+  std::vector<const PreparedDataset*> prepared_of_;  // For each of the collection's datasets.
+  std::unique_ptr<const FixedRows> fixed_rows_;      // If the data is like that.
   bool reads_ahead_when_warm_ = false;
   StoreCosts costs_;
   std::vector<std::int64_t> type_bytes_;

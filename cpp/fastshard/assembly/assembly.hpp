@@ -1,15 +1,16 @@
 #pragma once
 
-#include "fastshard/dataset/view.hpp"
+#include "fastshard/base/portion.hpp"
+#include "fastshard/dataset/collection.hpp"
 
 namespace fastshard {
 
 // Consecutive samples of a pass.
 struct Picks {
-  std::span<const std::int64_t> indices;  // Into the view, complemented for repeats.
+  std::span<const std::int64_t> indices;  // Into the collection, complemented for repeats.
   std::uint64_t epoch_key = 0;
   std::optional<std::int64_t> first_visit = {};  // Where each position in the pass is a visit of its own.
-  std::vector<Pick> drawn = {};                  // From View::picks.
+  std::vector<Pick> drawn = {};                  // From Collection::picks.
 };
 
 // Samples to write to consecutive places of a batch.
@@ -21,8 +22,7 @@ struct Assembly {
   // For each sample, `max_inputs` views that were read ahead. Empty, or null, where there are none.
   std::span<const BoxView> ready = {};
   bool stream = false;
-  std::int64_t part = 0;  // Threads can share a large sample.
-  std::int64_t parts = 1;
+  Portion portion = {};  // Of each sample.
 };
 
 // Of the boxes that had not been read ahead.

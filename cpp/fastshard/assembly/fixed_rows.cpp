@@ -29,67 +29,71 @@ struct FixedRows::Memory {
   std::vector<std::byte> scratch;
 };
 
-FixedRows::FixedRows(const View& view, const std::vector<const Part*>& parts, const Kernels& kernels)
-    : view_(view),
-      parts_(parts),
+FixedRows::FixedRows(const Collection& collection, const std::vector<const PreparedDataset*>& datasets,
+                     const Kernels& kernels)
+    : collection_(collection),
+      prepared_(datasets),
       kernels_(kernels),
-      inputs_(std::ssize(parts[0]->stores)),
+      inputs_(std::ssize(datasets[0]->stores)),
       round_samples_(max_located_inputs / inputs_ + 1),
-      distance_(std::clamp<std::int64_t>(8192 / parts[0]->needed_bytes, 1, Pass::joined_ahead)) {}
+      distance_(std::clamp<std::int64_t>(8192 / datasets[0]->needed_bytes, 1, Sweep::joined_ahead)) {}
 
-std::optional<std::vector<FixedRows::Route>> FixedRows::routes_of(const Part& part) {
-  if (part.regions.is_random() || part.has_info || part.needed_bytes == 0 ||
-      part.needed_bytes > max_fixed_sample_bytes)
+std::optional<std::vector<FixedRows::Route>> FixedRows::routes_of(const PreparedDataset& prepared) {
+  if (prepared.regions.is_random() || prepared.has_info || prepared.needed_bytes == 0 ||
+      prepared.needed_bytes > max_fixed_sample_bytes)
     return std::nullopt;
-  for (const Input& input : part.regions.inputs()) {
+  for (const Input& input : prepared.regions.inputs()) {
     if (input.region.moves || !has_one_layout(*input.region.array)) return std::nullopt;
   }
   std::vector<Route> routes;
   const Draw draw;
-  for (const FieldRoutes& field : part.routes) {
+  for (const FieldRoutes& field : prepared.routes) {
     const FieldRoute& route = field[draw];
     if (!route.program || route.stacker || route.finisher) return std::nullopt;
-    const BoxView view{nullptr, part.regions.inputs()[route.input].region.array->segments[0].strides.data()};
-    routes.push_back({route.input, route.output, route.offset, part.types[route.output].bytes(),
-                      &route.program->passes(view, draw)});
+    const BoxView view{nullptr,
+                       prepared.regions.inputs()[route.input].region.array->segments[0].strides.data()};
+    routes.push_back({route.input, route.output, route.offset, prepared.types[route.output].bytes(),
+                      &route.program->sweeps(view, draw)});
   }
   return routes;
 }
 
-std::unique_ptr<const FixedRows> FixedRows::find(const View& view, const std::vector<const Part*>& parts,
+std::unique_ptr<const FixedRows> FixedRows::find(const Collection& collection,
+                                                 const std::vector<const PreparedDataset*>& datasets,
                                                  const Kernels& kernels) {
-  std::optional<std::vector<Route>> routes = routes_of(*parts[0]);
-  const auto is_alike = [&](const Part* part) {
-    return part == parts[0] || (part->stores.size() == parts[0]->stores.size() &&
-                                part->needed_bytes == parts[0]->needed_bytes && routes_of(*part) == routes);
+  std::optional<std::vector<Route>> routes = routes_of(*datasets[0]);
+  const auto is_alike = [&](const PreparedDataset* prepared) {
+    return prepared == datasets[0] ||
+           (prepared->stores.size() == datasets[0]->stores.size() &&
+            prepared->needed_bytes == datasets[0]->needed_bytes && routes_of(*prepared) == routes);
   };
-  if (!routes || !std::ranges::all_of(parts, is_alike)) return nullptr;
-  std::unique_ptr<FixedRows> found(new FixedRows(view, parts, kernels));
+  if (!routes || !std::ranges::all_of(datasets, is_alike)) return nullptr;
+  std::unique_ptr<FixedRows> found(new FixedRows(collection, datasets, kernels));
   found->routes_ = std::move(*routes);
   for (const Route& route : found->routes_)
-    found->scratch_bytes_ = std::max(found->scratch_bytes_, route.passes->scratch_bytes());
+    found->scratch_bytes_ = std::max(found->scratch_bytes_, route.sweeps->scratch_bytes());
   return found;
 }
 
 bool FixedRows::locate(const Picks& picks, std::int64_t first, std::int64_t count, Lease& lease,
                        Memory& memory) const {
   const auto pick_at = [&](std::int64_t at) {
-    return picks.drawn.empty() ? view_.pick(picks.indices[first + at]) : picks.drawn[first + at];
+    return picks.drawn.empty() ? collection_.pick(picks.indices[first + at]) : picks.drawn[first + at];
   };
   std::int64_t* const rows = memory.rows.data();
   Pick pick = pick_at(0);
   for (std::int64_t start = 0, end = 0; start < count; start = end) {
     const std::int64_t dataset = pick.dataset;
-    const Part& part = *parts_[dataset];
-    const Scenes& scenes = part.dataset.scenes();
+    const PreparedDataset& prepared = *prepared_[dataset];
+    const Scenes& scenes = prepared.dataset.scenes();
     while (pick.dataset == dataset) {
       rows[end] = scenes.first_row(pick.sample);
       if (++end == count) break;
       pick = pick_at(end);
     }
     for (std::int64_t input = 0; input < inputs_; ++input) {
-      if (!part.stores[input]->locate(part.regions.inputs()[input].region, {rows + start, rows + end},
-                                      memory.sources_of(input) + start, lease))
+      if (!prepared.stores[input]->locate(prepared.regions.inputs()[input].region, {rows + start, rows + end},
+                                          memory.sources_of(input) + start, lease))
         return false;
     }
   }
@@ -110,7 +114,7 @@ void FixedRows::write(const Assembly& assembly, std::int64_t first, std::int64_t
   for (const Route& route : routes_) {
     all_joined = all_joined && route.is_joined();
     if (route.is_joined())
-      route.passes->first().run_joined(memory.sources_of(route.input), count, target(route, 0), seam(route));
+      route.sweeps->first().run_joined(memory.sources_of(route.input), count, target(route, 0), seam(route));
   }
   std::byte* const scratch =
       memory.scratch.data() + (-reinterpret_cast<std::uintptr_t>(memory.scratch.data()) % cache_line);
@@ -119,10 +123,10 @@ void FixedRows::write(const Assembly& assembly, std::int64_t first, std::int64_t
       if (route.is_joined()) continue;
       const std::byte* const* source = memory.sources_of(route.input) + sample;
       const std::byte* const later = source[distance_];
-      route.passes->run({*source,
+      route.sweeps->run({*source,
                          target(route, sample),
                          scratch,
-                         {later, later != nullptr ? &route.passes->first() : nullptr},
+                         {later, later != nullptr ? &route.sweeps->first() : nullptr},
                          seam(route)});
     }
   }
@@ -130,17 +134,17 @@ void FixedRows::write(const Assembly& assembly, std::int64_t first, std::int64_t
 
 std::int64_t FixedRows::run(const Assembly& assembly, std::int64_t first, Lease& lease,
                             BytesRead& bytes) const {
-  if (!assembly.ready.empty() || assembly.parts > 1) return 0;
+  if (!assembly.ready.empty() || assembly.portion.count > 1) return 0;
   thread_local Memory own;
   Memory& memory = own;
   const std::int64_t count = std::min(assembly.count - first, round_samples_);
   const std::int64_t known = std::min(count + distance_, std::ssize(assembly.picks.indices) - first);
-  memory.spacing = count + Pass::joined_ahead;
+  memory.spacing = count + Sweep::joined_ahead;
   memory.rows.resize(known);
   memory.sources.assign(inputs_ * memory.spacing, nullptr);
   if (!locate(assembly.picks, first, known, lease, memory)) return 0;
-  bytes.read += count * parts_[0]->needed_bytes;
-  bytes.needed += count * parts_[0]->needed_bytes;
+  bytes.read += count * prepared_[0]->needed_bytes;
+  bytes.needed += count * prepared_[0]->needed_bytes;
 
   memory.scratch.resize(std::max(std::ssize(memory.scratch), scratch_bytes_ + cache_line));
   memory.seams.assign(assembly.stream ? assembly.batch.size() : 0, {});

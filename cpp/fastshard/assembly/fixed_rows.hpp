@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fastshard/assembly/assembly.hpp"
-#include "fastshard/assembly/part.hpp"
+#include "fastshard/assembly/prepared_dataset.hpp"
 
 namespace fastshard {
 
@@ -10,8 +10,9 @@ namespace fastshard {
 // find many of those at once.
 class FixedRows {
  public:
-  // Null unless the data is like that. `parts` has one entry for each of the view's datasets.
-  static std::unique_ptr<const FixedRows> find(const View& view, const std::vector<const Part*>& parts,
+  // Null unless the data is like that. `datasets` has one entry for each of the collection's datasets.
+  static std::unique_ptr<const FixedRows> find(const Collection& collection,
+                                               const std::vector<const PreparedDataset*>& datasets,
                                                const Kernels& kernels);
 
   // Writes some samples from `first` on, and returns how many: 0 if the stores do not have them in place.
@@ -23,20 +24,21 @@ class FixedRows {
     std::size_t output;
     std::int64_t offset;        // In a sample's output.
     std::int64_t sample_bytes;  // Of that output.
-    const Passes* passes;
+    const Sweeps* sweeps;
 
-    bool is_joined() const { return passes->joined_sample_bytes() == sample_bytes; }
+    bool is_joined() const { return sweeps->joined_sample_bytes() == sample_bytes; }
     bool operator==(const Route&) const = default;
   };
   struct Memory;
 
-  FixedRows(const View& view, const std::vector<const Part*>& parts, const Kernels& kernels);
-  static std::optional<std::vector<Route>> routes_of(const Part& part);
+  FixedRows(const Collection& collection, const std::vector<const PreparedDataset*>& datasets,
+            const Kernels& kernels);
+  static std::optional<std::vector<Route>> routes_of(const PreparedDataset& prepared);
   bool locate(const Picks& picks, std::int64_t first, std::int64_t count, Lease& lease, Memory& memory) const;
   void write(const Assembly& assembly, std::int64_t first, std::int64_t count, Memory& memory) const;
 
-  const View& view_;
-  const std::vector<const Part*>& parts_;
+  const Collection& collection_;
+  const std::vector<const PreparedDataset*>& prepared_;
   const Kernels& kernels_;
   std::vector<Route> routes_;
   std::int64_t inputs_;

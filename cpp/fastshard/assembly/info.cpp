@@ -11,7 +11,9 @@ std::byte* put(std::byte* target, T value) {
   return target + sizeof value;
 }
 
-std::int64_t step_of(const Axis& axis) { return axis.picks.size() > 1 ? axis.picks[1] - axis.picks[0] : 1; }
+std::int64_t step_of(const Axis& axis) {
+  return axis.indices.size() > 1 ? axis.indices[1] - axis.indices[0] : 1;
+}
 
 }  // namespace
 
@@ -32,7 +34,7 @@ InfoWriter::InfoWriter(const Dataset& dataset, const Regions& regions) : dataset
     const auto is_uneven = [&](std::int64_t first, std::int64_t second) {
       return second - first != step_of(axis);
     };
-    if (std::ranges::adjacent_find(axis.picks, is_uneven) != axis.picks.end())
+    if (std::ranges::adjacent_find(axis.indices, is_uneven) != axis.indices.end())
       refuse("Info('matrix') cannot describe ", field.label, ", whose take picks uneven entries of ",
              axis.name, ". Use a slice.");
   }

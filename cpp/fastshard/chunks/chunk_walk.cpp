@@ -7,11 +7,11 @@ namespace {
 
 // How many from entry `i` on are evenly spaced and lie less than `room` after it, and their spacing.
 std::pair<std::int64_t, std::int64_t> even_run(const Selection& wanted, std::int64_t i, std::int64_t room) {
-  if (wanted.picks == nullptr) return {std::min(room, wanted.count - i), 1};
-  const std::int64_t* picks = wanted.picks + i;
-  const std::int64_t spacing = i + 1 < wanted.count ? picks[1] - picks[0] : 1;
+  if (wanted.indices == nullptr) return {std::min(room, wanted.count - i), 1};
+  const std::int64_t* indices = wanted.indices + i;
+  const std::int64_t spacing = i + 1 < wanted.count ? indices[1] - indices[0] : 1;
   std::int64_t count = 1;
-  while (i + count < wanted.count && picks[count] - picks[0] == count * spacing && count * spacing < room)
+  while (i + count < wanted.count && indices[count] - indices[0] == count * spacing && count * spacing < room)
     ++count;
   return {count, spacing};
 }

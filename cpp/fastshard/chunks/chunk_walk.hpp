@@ -9,11 +9,13 @@ namespace fastshard::chunks {
 struct Selection {
   std::int64_t start = 0;
   std::int64_t count = 0;
-  const std::int64_t* picks = nullptr;  // Rising offsets from the start; null for 0, 1, 2, ...
-  std::int64_t step = 0;                // Elements from each to the next, where they are put.
-  bool reversed = false;                // They are put from the last to the first.
+  const std::int64_t* indices = nullptr;  // Rising offsets from the start; null for 0, 1, 2, ...
+  std::int64_t step = 0;                  // Elements from each to the next, where they are put.
+  bool reversed = false;                  // They are put from the last to the first.
 
-  std::int64_t index(std::int64_t entry) const { return start + (picks != nullptr ? picks[entry] : entry); }
+  std::int64_t index(std::int64_t entry) const {
+    return start + (indices != nullptr ? indices[entry] : entry);
+  }
 };
 
 inline std::int64_t count_of(std::span<const Selection> box) {

@@ -15,7 +15,7 @@
 namespace fastshard {
 namespace {
 
-constexpr std::int64_t piece = 512;
+constexpr std::int64_t max_run_elements = 512;
 constexpr double no_fill = std::numeric_limits<double>::quiet_NaN();
 
 DType unsigned_of_size(std::int64_t size) {
@@ -43,29 +43,29 @@ bool has_bfloat16_ties(const std::vector<std::byte>& parameters) {
 
 }  // namespace
 
-// Each step adds the stages from `type` on, and leaves there what they give.
+// Each step adds the ops from `type` on, and leaves there what they give.
 struct Conversion::Builder {
-  Stage& add(ConvertKernel kernel, DType to) {
-    Stage& stage = conversion.stages_.emplace_back(Stage{kernel, size_of(type), size_of(to)});
+  Op& add(ConvertKernel kernel, DType to) {
+    Op& op = conversion.ops_.emplace_back(Op{kernel, size_of(type), size_of(to)});
     type = to;
-    return stage;
+    return op;
   }
 
   // `entries` gives a channel's parameters.
   template <class Number, class Entries>
-  void tabulate(Stage& stage, const std::vector<Scaling>& scaling, bool by_column, const Entries& entries) {
+  void tabulate(Op& op, const std::vector<Scaling>& scaling, bool by_column, const Entries& entries) {
     const std::int64_t count = std::ssize(entries(scaling[0]));
     const std::int64_t places = by_column ? std::ssize(column_channels) : std::ssize(scaling);
-    if (by_column) stage.spacing = places + 2 * cache_line;
-    stage.column_bytes = by_column ? sizeof(Number) : 0;
-    stage.channel_bytes = !by_column && places > 1 ? count * sizeof(Number) : 0;
-    stage.parameters.resize(count * (by_column ? stage.spacing : places) * sizeof(Number));
+    if (by_column) op.spacing = places + 2 * cache_line;
+    op.column_bytes = by_column ? sizeof(Number) : 0;
+    op.channel_bytes = !by_column && places > 1 ? count * sizeof(Number) : 0;
+    op.parameters.resize(count * (by_column ? op.spacing : places) * sizeof(Number));
     for (std::int64_t place = 0; place < places; ++place) {
       std::int64_t at = by_column ? place : place * count;
       for (const auto entry : entries(scaling[by_column ? column_channels[place] : place])) {
         const auto number = static_cast<Number>(entry);
-        std::memcpy(&stage.parameters[at * sizeof number], &number, sizeof number);
-        at += stage.spacing;
+        std::memcpy(&op.parameters[at * sizeof number], &number, sizeof number);
+        at += op.spacing;
       }
     }
   }
@@ -77,30 +77,30 @@ struct Conversion::Builder {
     const bool fills =
         std::ranges::any_of(scaling, [](const Scaling& each) { return each.fill.has_value(); });
     const bool saturates = std::ranges::any_of(scaling, &Scaling::saturates);
-    Stage& stage = add(nullptr, to);
+    Op& op = add(nullptr, to);
     if (saturates) {
-      stage.kernel = find_integer_vectors(from, to);
+      op.kernel = find_integer_vectors(from, to);
     } else if (plain && from == to) {
-      stage = {kernels.copy, 1, size_of(to), size_of(to)};
+      op = {kernels.copy, 1, size_of(to), size_of(to)};
       return;
     } else if (plain && is_integral(from) && is_integral(to)) {
-      stage.kernel = kernels.wrap(from, to);
+      op.kernel = kernels.wrap(from, to);
       return;
     } else if (is_integral(to)) {
-      stage.kernel = kernels.saturate(to);
-      stage.to_double = kernels.normalise(from, DType::float64, by_column, fills);
+      op.kernel = kernels.saturate(to);
+      op.to_double = kernels.normalise(from, DType::float64, by_column, fills);
     } else {
-      stage.units = is_complex(from) ? 2 : 1;
-      stage.column_stride /= stage.units;
-      stage.kernel = kernels.normalise(real_part(from), real_part(to), by_column, fills);
+      op.units = is_complex(from) ? 2 : 1;
+      op.column_stride /= op.units;
+      op.kernel = kernels.normalise(real_part(from), real_part(to), by_column, fills);
     }
     const auto entries = [](const Scaling& each) {
       return std::array{each.mean, each.scale, each.fill.value_or(each.saturates ? 0 : no_fill)};
     };
     const bool in_double =
         is_integral(to) || needs_double(real_part(from)) || real_part(to) == DType::float64;
-    in_double ? tabulate<double>(stage, scaling, by_column, entries)
-              : tabulate<float>(stage, scaling, by_column, entries);
+    in_double ? tabulate<double>(op, scaling, by_column, entries)
+              : tabulate<float>(op, scaling, by_column, entries);
   }
 
   void cast(DType to) {
@@ -124,7 +124,7 @@ struct Conversion::Builder {
     const LogKind log = rules.log == Log::none
                             ? LogKind::none
                             : (rules.log == Log::symmetric ? LogKind::symmetric : LogKind::plain);
-    Stage& stage = add(value_kernels(kernels).transform(real, log, conversion.per_column_), real);
+    Op& op = add(value_kernels(kernels).transform(real, log, conversion.per_column_), real);
     const auto entries = [&](const Scaling& each) {
       std::vector<double> table{each.mean,
                                 each.scale,
@@ -136,8 +136,8 @@ struct Conversion::Builder {
       table.insert(table.end(), rules.nodata.begin(), rules.nodata.end());
       return table;
     };
-    real == DType::float64 ? tabulate<double>(stage, scaling, conversion.per_column_, entries)
-                           : tabulate<float>(stage, scaling, conversion.per_column_, entries);
+    real == DType::float64 ? tabulate<double>(op, scaling, conversion.per_column_, entries)
+                           : tabulate<float>(op, scaling, conversion.per_column_, entries);
   }
 
   void transform_and_cast(DType to, std::vector<Scaling> scaling, ValueRules rules) {
@@ -179,71 +179,71 @@ Conversion::Conversion(DType from, DType to, const std::vector<Scaling>& scaling
   const bool plain = std::ranges::count(scaling, Scaling{}) == std::ssize(scaling);
   if (transforms) {
     builder.transform_and_cast(to, scaling, rules);
-  } else if (stages_.empty() || builder.type != to || !plain) {
+  } else if (ops_.empty() || builder.type != to || !plain) {
     builder.normalise(to, scaling);
   }
-  if (stages_.back().to_double != nullptr) stages_.back().nan_error = rules.nan_error;
+  if (ops_.back().to_double != nullptr) ops_.back().nan_error = rules.nan_error;
 }
 
 std::int64_t Conversion::table_bytes() const {
   std::int64_t bytes = labels_ ? labels_->table_bytes() : 0;
-  for (const Stage& stage : stages_) bytes += sizeof stage + stage.parameters.size();
+  for (const Op& op : ops_) bytes += sizeof op + op.parameters.size();
   return bytes;
 }
 
 bool Conversion::follow(std::int64_t stride, const Kernels& kernels) {
-  Stage& stage = stages_[0];
-  if (stages_.size() > 1 || labels_ || per_column_ || stage.to_double != nullptr || is_complex(from_))
-    return false;
+  Op& op = ops_[0];
+  if (ops_.size() > 1 || labels_ || per_column_ || op.to_double != nullptr || is_complex(from_)) return false;
   ConvertKernel kernel = nullptr;
   if (stride == -size_of(from_)) {
     const DType bits = unsigned_of_size(size_of(from_));
-    kernel = stage.kernel == kernels.copy ? kernels.wrap(bits, bits) : stage.kernel;
+    kernel = op.kernel == kernels.copy ? kernels.wrap(bits, bits) : op.kernel;
   } else if (from_ == DType::uint8 && std::abs(stride) >= 3 && std::abs(stride) <= 5) {
-    kernel = kernels.deinterleave(to_, stride, to_ == DType::bfloat16 && has_bfloat16_ties(stage.parameters));
+    kernel = kernels.deinterleave(to_, stride, to_ == DType::bfloat16 && has_bfloat16_ties(op.parameters));
   }
   if (kernel == nullptr) return false;
-  stage.kernel = kernel;
-  stage.column_stride = stride;
-  stage.units = 1;
+  op.kernel = kernel;
+  op.column_stride = stride;
+  op.units = 1;
   return true;
 }
 
 bool Conversion::follow_turned(std::int64_t stride, const Kernels& kernels) {
-  Stage& stage = stages_[0];
-  if (stages_.size() > 1 || size_of(from_) != 4) return false;
-  ConvertKernel kernel = kernels.turn(stage.kernel);
-  if (kernel == nullptr) kernel = value_kernels(kernels).turn(stage.kernel);
+  Op& op = ops_[0];
+  if (ops_.size() > 1 || size_of(from_) != 4) return false;
+  ConvertKernel kernel = kernels.turn(op.kernel);
+  if (kernel == nullptr) kernel = value_kernels(kernels).turn(op.kernel);
   if (kernel == nullptr) return false;
-  stage.kernel = kernel;
-  stage.column_stride = stride;
-  stage.units = 1;
+  op.kernel = kernel;
+  op.column_stride = stride;
+  op.units = 1;
   return true;
 }
 
-void Conversion::run_pieces(const ConvertArgs& args, std::int64_t channel) const {
-  alignas(cache_line) std::byte between[2][piece * sizeof(double)];
+void Conversion::run_chain(const ConvertArgs& args, std::int64_t channel) const {
+  alignas(cache_line) std::byte between[2][max_run_elements * sizeof(double)];
   Lookahead nothing;
-  const std::int64_t most_rows = std::max<std::int64_t>(1, piece / std::max<std::int64_t>(args.columns, 1));
+  const std::int64_t most_rows =
+      std::max<std::int64_t>(1, max_run_elements / std::max<std::int64_t>(args.columns, 1));
   for (std::int64_t row = 0; row < args.rows; row += most_rows) {
-    for (std::int64_t column = 0; column < args.columns; column += piece) {
+    for (std::int64_t column = 0; column < args.columns; column += max_run_elements) {
       std::int64_t rows = std::min(most_rows, args.rows - row);
-      std::int64_t columns = std::min(piece, args.columns - column);
-      const std::byte* source = args.source + row * args.row_stride + column * stages_[0].column_stride;
+      std::int64_t columns = std::min(max_run_elements, args.columns - column);
+      const std::byte* source = args.source + row * args.row_stride + column * ops_[0].column_stride;
       std::int64_t row_stride = args.row_stride;
-      for (std::size_t i = 0; i < stages_.size(); ++i) {
-        const Stage& stage = stages_[i];
+      for (std::size_t i = 0; i < ops_.size(); ++i) {
+        const Op& op = ops_[i];
         ConvertArgs step{source,  row_stride, 0,       between[i % 2], rows,    columns,
                          nullptr, 1,          nullptr, nullptr,        &nothing};
-        if (i + 1 == stages_.size()) {
-          step.target = args.target + (row * args.columns + column) * stage.to_size;
+        if (i + 1 == ops_.size()) {
+          step.target = args.target + (row * args.columns + column) * op.to_size;
           step.seam = args.seam;
           step.lookahead = args.lookahead;
         }
-        stage.run(step, channel, column);
+        op.run(step, channel, column);
         if (!per_column_) columns *= std::exchange(rows, 1);
         source = between[i % 2];
-        row_stride = columns * stage.to_size;
+        row_stride = columns * op.to_size;
       }
     }
   }

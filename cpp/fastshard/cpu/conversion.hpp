@@ -15,7 +15,7 @@ constexpr DType real_part(DType type) {
 }
 
 // The kernels that take elements from one type to another by way of a field's value transforms. Most fields
-// need one. Several hand on pieces that stay in the L1 cache.
+// need one. Several hand on runs that stay in the L1 cache.
 class Conversion {
  public:
   // `scaling` has one entry, or one per channel. `column_channels` is given if channels vary along a row.
@@ -24,11 +24,11 @@ class Conversion {
 
   bool per_column() const { return per_column_; }
   bool only_copies(const Kernels& kernels) const {
-    return stages_.size() == 1 && stages_[0].kernel == kernels.copy;
+    return ops_.size() == 1 && ops_[0].kernel == kernels.copy;
   }
   std::int64_t table_bytes() const;
   // The bytes that an element counts for in a Lookahead's rate.
-  std::int64_t paced_size() const { return stages_.back().to_double != nullptr ? 8 : stages_.back().to_size; }
+  std::int64_t paced_size() const { return ops_.back().to_double != nullptr ? 8 : ops_.back().to_size; }
   // Makes it read elements `stride` bytes apart in rows of a cache line or more, if a kernel can.
   bool follow(std::int64_t stride, const Kernels& kernels);
   // The same for a transposition, into rows of whole cache lines.
@@ -36,12 +36,12 @@ class Conversion {
 
   // Takes the source, row stride, target, rows, columns, seam and lookahead from `args`.
   void run(ConvertArgs& args, std::int64_t channel) const {
-    stages_.size() == 1 ? stages_[0].run(args, channel, 0) : run_pieces(args, channel);
+    ops_.size() == 1 ? ops_[0].run(args, channel, 0) : run_chain(args, channel);
   }
   bool operator==(const Conversion&) const = default;
 
  private:
-  struct Stage {
+  struct Op {
     ConvertKernel kernel;
     std::int64_t column_stride;
     std::int64_t to_size;
@@ -62,16 +62,16 @@ class Conversion {
       args.nan_error = nan_error.empty() ? nullptr : nan_error.c_str();
       kernel(args);
     }
-    bool operator==(const Stage&) const = default;
+    bool operator==(const Op&) const = default;
   };
   struct Builder;
 
-  void run_pieces(const ConvertArgs& args, std::int64_t channel) const;
+  void run_chain(const ConvertArgs& args, std::int64_t channel) const;
 
   DType from_;
   DType to_;
   bool per_column_;
-  std::vector<Stage> stages_;
+  std::vector<Op> ops_;
   std::shared_ptr<const LabelMap> labels_;
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fastshard/cpu/padder.hpp"
-#include "fastshard/cpu/passes.hpp"
+#include "fastshard/cpu/sweeps.hpp"
 
 namespace fastshard {
 
@@ -20,7 +20,7 @@ class FieldProgram {
   const Padder* padder() const { return padder_.get(); }         // Null if it never overhangs.
 
   // For a plain view, or with `padded` for the padder's. Valid until this thread's next `trim_cache`.
-  const Passes& passes(const BoxView& view, const Draw& draw, bool padded = false) const {
+  const Sweeps& sweeps(const BoxView& view, const Draw& draw, bool padded = false) const {
     const int orientation = augmented_ ? draw.orientation : upright;
     bool usual = !padded && view.packed == usual_packed_;
     for (const auto& [axis, stride] : usual_strides_) usual = usual && view.strides[axis] == stride;
@@ -29,7 +29,7 @@ class FieldProgram {
   static void trim_cache();
 
  private:
-  const Passes& cached(const BoxView& view, int orientation, bool padded) const;
+  const Sweeps& cached(const BoxView& view, int orientation, bool padded) const;
 
   FieldLayout layout_;
   const Region& region_;
@@ -41,7 +41,7 @@ class FieldProgram {
   std::uint64_t usual_packed_ = 0;
   std::vector<std::pair<int, std::int64_t>>
       usual_strides_;  // Of the axes on which a box has several entries.
-  std::array<std::shared_ptr<const Passes>, orientations> usual_;
+  std::array<std::shared_ptr<const Sweeps>, orientations> usual_;
   std::unique_ptr<const Padder> padder_;
 };
 

@@ -37,7 +37,7 @@ Finisher::Finisher(const FieldLayout& field, std::optional<Jitter> jitter, std::
       positions_after_(field.positions_after) {
   if (positions_after_) {
     planes_ = tokens_of(field);
-    const StridedAxis steps{'?', field.axes[0].extent, size_of(field.output), field.axes[0].picks};
+    const StridedAxis steps{'?', field.axes[0].extent, size_of(field.output), field.axes[0].indices};
     last_.emplace(std::vector{steps}, 0, field.output, field.output, std::vector{Scaling{}}, ValueRules{},
                   kernels);
     return;

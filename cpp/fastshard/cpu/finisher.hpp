@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fastshard/cpu/pass.hpp"
+#include "fastshard/cpu/sweep.hpp"
 #include "fastshard/dataset/field_layout.hpp"
 #include "fastshard/recipe/draw.hpp"
 #include "fastshard/recipe/mapping.hpp"
@@ -35,7 +35,7 @@ class Finisher {
   Triple size_{1, 1, 1};
   std::int64_t channels_ = 1;
   std::int64_t planes_per_channel_ = 1;
-  std::optional<Pass> last_;
+  std::optional<Sweep> last_;
   std::optional<std::int64_t> positions_after_;
 };
 

@@ -10,7 +10,7 @@ namespace {
 constexpr std::int64_t max_merged_bytes = 64 << 10;
 constexpr std::int64_t max_table_entries = 4096;
 
-bool is_regular(const StridedAxis& axis) { return axis.picks.empty(); }
+bool is_regular(const StridedAxis& axis) { return axis.indices.empty(); }
 bool is_scaled(const StridedAxis& axis) { return axis.name == 'C'; }
 
 // Leaves the fewest axes that say the same. Only the axis C keeps its name, and only `by_channel`.
@@ -20,12 +20,12 @@ std::vector<StridedAxis> simplify(std::vector<StridedAxis> axes, std::int64_t& o
     if (!by_channel || axis.name != 'C') axis.name = '?';
     const std::int64_t step = axis.extent > 1 ? axis.offset(1) - axis.offset(0) : 0;
     bool regular = true;
-    for (std::int64_t i = 2; i < std::ssize(axis.picks); ++i)
+    for (std::int64_t i = 2; i < std::ssize(axis.indices); ++i)
       regular = regular && axis.offset(i) - axis.offset(i - 1) == step;
     if (regular) {
       offset += axis.offset(0);
       axis.stride = step;
-      axis.picks.clear();
+      axis.indices.clear();
     }
     if (axis.extent > 1) simple.push_back(std::move(axis));
   }
@@ -139,7 +139,7 @@ void GatherPlan::plan_row(std::vector<StridedAxis>& axes, const Kernels& kernels
 }
 
 void GatherPlan::plan_shuffle(const Kernels& kernels) {
-  kernel_ = kernels.pick(element_size_);
+  kernel_ = kernels.by_element(element_size_);
   const std::int64_t width = columns * element_size_;
   scalar_ = element_size_ < 8 && width >= shuffle_bytes;
   if (kernels.shuffle == nullptr || !scalar_ || highest - lowest < shuffle_bytes) return;

@@ -10,10 +10,12 @@ namespace fastshard {
 struct StridedAxis {
   char name = '?';
   std::int64_t extent = 1;
-  std::int64_t stride = 0;          // In bytes.
-  std::vector<std::int64_t> picks;  // Multiples of the stride; empty for 0, 1, 2, ...
+  std::int64_t stride = 0;            // In bytes.
+  std::vector<std::int64_t> indices;  // Multiples of the stride; empty for 0, 1, 2, ...
 
-  std::int64_t offset(std::int64_t entry) const { return stride * (picks.empty() ? entry : picks[entry]); }
+  std::int64_t offset(std::int64_t entry) const {
+    return stride * (indices.empty() ? entry : indices[entry]);
+  }
 };
 
 // How to bring strided elements into order: the output is cut into planes of rows of columns, and

@@ -9,7 +9,7 @@
 namespace fastshard {
 namespace {
 
-constexpr std::int64_t piece = 4096;  // Values that stay in the L1 cache from one kernel to the next.
+constexpr std::int64_t at_once = 4096;  // Values that stay in the L1 cache from one kernel to the next.
 
 const std::byte* bytes_of(const float* values) { return reinterpret_cast<const std::byte*>(values); }
 
@@ -35,10 +35,10 @@ void change_gamma(double exponent, float* values, std::int64_t count, const Valu
   const float range = before.highest - before.lowest;
   if (!std::isnormal(range)) return;
   Summary after;
-  for (std::int64_t at = 0; at < count; at += piece) {
-    kernels.raise(values + at, std::min(piece, count - at), before.lowest, range,
+  for (std::int64_t at = 0; at < count; at += at_once) {
+    kernels.raise(values + at, std::min(at_once, count - at), before.lowest, range,
                   static_cast<float>(exponent));
-    kernels.summarise(values + at, std::min(piece, count - at), after);
+    kernels.summarise(values + at, std::min(at_once, count - at), after);
   }
   kernels.rescale(
       values, count,
@@ -54,7 +54,7 @@ void Jitterer::apply(const JitterOf<double>& amounts, std::uint64_t noise_key, f
   const ValueKernels& pointwise = value_kernels(kernels);
   const std::int64_t plane = size[0] * size[1] * size[2];
   const std::int64_t count = planes * plane;
-  if (amounts.noise) pointwise.add_noise(values, count, static_cast<float>(*amounts.noise), noise_key);
+  if (amounts.noise) pointwise.add_noise(values, 0, count, static_cast<float>(*amounts.noise), noise_key);
   for (std::int64_t at = 0; amounts.blur && at < count; at += plane) blur(*amounts.blur, values + at, size);
   if (amounts.brightness)
     pointwise.rescale(values, count, {.factor = static_cast<float>(*amounts.brightness)});
@@ -76,14 +76,15 @@ void Jitterer::blur_slice(const float* slice, const Triple& size, float* target)
   for (std::int64_t y = 0; y < height; ++y, slice += width) {
     std::memcpy(row + radius, slice, width * sizeof(float));
     for (std::int64_t i = 0; i < radius; ++i) {
-      row[i] = slice[picks_[2][i]];
-      row[radius + width + i] = slice[picks_[2][radius + width + i]];
+      row[i] = slice[indices_[2][i]];
+      row[radius + width + i] = slice[indices_[2][radius + width + i]];
     }
     blend(rows_.data(), weights_.data(), taps, width, across + y * width);
   }
   if (height == 1) std::memcpy(target, across, width * sizeof(float));
   for (std::int64_t y = 0; height > 1 && y < height; ++y) {
-    for (std::int64_t tap = 0; tap < taps; ++tap) rows_[tap] = bytes_of(across + picks_[1][y + tap] * width);
+    for (std::int64_t tap = 0; tap < taps; ++tap)
+      rows_[tap] = bytes_of(across + indices_[1][y + tap] * width);
     blend(rows_.data(), weights_.data(), taps, width, target + y * width);
   }
 }
@@ -101,9 +102,9 @@ void Jitterer::blur(double sigma, float* plane, const Triple& size) {
   rows_.resize(taps);
   for (std::int64_t tap = 0; tap < taps; ++tap) weights_[tap] = static_cast<float>(weight(tap) / total);
   for (int axis = 0; axis < 3; ++axis) {
-    picks_[axis].resize(size[axis] + 2 * radius);
-    for (std::int64_t i = 0; i < std::ssize(picks_[axis]); ++i)
-      picks_[axis][i] = padded_index(i - radius, size[axis], PadMode::reflect);
+    indices_[axis].resize(size[axis] + 2 * radius);
+    for (std::int64_t i = 0; i < std::ssize(indices_[axis]); ++i)
+      indices_[axis][i] = padded_index(i - radius, size[axis], PadMode::reflect);
   }
   if (size[0] == 1) return blur_slice(plane, size, plane);
 
@@ -117,7 +118,7 @@ void Jitterer::blur(double sigma, float* plane, const Triple& size) {
       blur_slice(plane + (z + radius) * area, size, ring + (z + radius) % held * pitch);
     if (z < 0) continue;
     for (std::int64_t tap = 0; tap < taps; ++tap)
-      rows_[tap] = bytes_of(ring + picks_[0][z + tap] % held * pitch);
+      rows_[tap] = bytes_of(ring + indices_[0][z + tap] % held * pitch);
     kernels_->blend(DType::float32)(rows_.data(), weights_.data(), taps, area, plane + z * area);
   }
 }
@@ -127,17 +128,17 @@ void Jitterer::coarsen(double share, float* plane, const Triple& size) {
   Triple small{};
   for (int axis = 0; axis < 3; ++axis) {
     small[axis] = std::max<std::int64_t>(1, std::llrint(size[axis] * share));
-    picks_[axis].resize(small[axis]);
+    indices_[axis].resize(small[axis]);
     for (std::int64_t i = 0; i < small[axis]; ++i)
-      picks_[axis][i] = (2 * i + 1) * size[axis] / (2 * small[axis]);
+      indices_[axis][i] = (2 * i + 1) * size[axis] / (2 * small[axis]);
   }
   if (small == size) return;
   auto* const coarse = slices_.reserve<float>(small[0] * small[1] * small[2]);
   float* next = coarse;
-  for (const std::int64_t z : picks_[0]) {
-    for (const std::int64_t y : picks_[1]) {
+  for (const std::int64_t z : indices_[0]) {
+    for (const std::int64_t y : indices_[1]) {
       const float* const row = plane + (z * size[1] + y) * size[2];
-      for (const std::int64_t x : picks_[2]) *next++ = row[x];
+      for (const std::int64_t x : indices_[2]) *next++ = row[x];
     }
   }
   constexpr std::int64_t element = sizeof(float);

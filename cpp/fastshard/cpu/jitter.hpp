@@ -21,7 +21,7 @@ class Jitterer {
   const ResampleKernels* kernels_ = nullptr;
   std::vector<float> weights_;
   std::vector<const std::byte*> rows_;
-  std::vector<std::int64_t> picks_[3];
+  std::vector<std::int64_t> indices_[3];
   Workspace row_, slice_, slices_;
   Resizer resizer_;
 };

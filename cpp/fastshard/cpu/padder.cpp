@@ -28,9 +28,9 @@ struct Padder::Copy {
     std::int64_t bytes = size;
     for (auto inner = static_cast<int>(region.axes.size()); inner-- > axis;
          bytes *= region.axes[inner].count()) {
-      const Region::Axis& part = region.axes[inner];
-      if (part.moving >= 0 ||
-          (part.count() > 1 && view.offset(region, inner, part.count() - 1) != (part.count() - 1) * bytes))
+      const Region::Axis& side = region.axes[inner];
+      if (side.moving >= 0 ||
+          (side.count() > 1 && view.offset(region, inner, side.count() - 1) != (side.count() - 1) * bytes))
         return false;
     }
     return true;
@@ -38,12 +38,13 @@ struct Padder::Copy {
 
   // `bytes` is the size of the output from this axis inwards.
   std::byte* run(int axis, std::int64_t bytes, const std::byte* from, std::byte* to) const {
-    const Region::Axis& part = region.axes[axis];
-    const std::int64_t count = part.count();
+    const Region::Axis& side = region.axes[axis];
+    const std::int64_t count = side.count();
     const std::int64_t inner = bytes / count;
     const bool innermost = is_piece(axis + 1);
-    const bool in_runs = innermost && part.picks.empty() && (from == nullptr || view.strides[axis] == inner);
-    const auto entry = [&](std::int64_t i) { return part.moving >= 0 ? entries[part.moving][i] : i; };
+    const bool in_runs =
+        innermost && side.indices.empty() && (from == nullptr || view.strides[axis] == inner);
+    const auto entry = [&](std::int64_t i) { return side.moving >= 0 ? entries[side.moving][i] : i; };
     for (std::int64_t i = 0, end = 0; i < count; i = end) {
       const std::int64_t first = entry(i);
       for (end = i + 1;
@@ -69,7 +70,7 @@ Padder::Padder(const FieldLayout& field, const Input& input, const Kernels& kern
   Shape shape;
   for (const Region::Axis& axis : input.region.axes) shape.push_back(axis.count());
   strides_ = dense_strides(shape, size_of(type_));
-  const Pass encode = Pass::cast(1, DType::float64, real_part(type_), kernels);
+  const Sweep encode = Sweep::cast(1, DType::float64, real_part(type_), kernels);
   std::vector<std::byte> scratch(encode.scratch_bytes());
   encode.run({reinterpret_cast<const std::byte*>(&field.pad.value), value_.data(), scratch.data()});
 
@@ -77,7 +78,7 @@ Padder::Padder(const FieldLayout& field, const Input& input, const Kernels& kern
   for (const Motion& motion : input.motions) narrow_at_ += whole_lines(motion.extent * 8);
   scratch_bytes_ = narrow_at_;
   if (type_ == field.stored) return;
-  widen_ = Pass::cast(element_count(shape), field.stored, type_, kernels);
+  widen_ = Sweep::cast(element_count(shape), field.stored, type_, kernels);
   scratch_bytes_ += whole_lines(input.region.bytes) + whole_lines(widen_->scratch_bytes());
 }
 

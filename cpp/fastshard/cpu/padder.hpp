@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fastshard/cpu/pass.hpp"
+#include "fastshard/cpu/sweep.hpp"
 #include "fastshard/recipe/regions.hpp"
 
 namespace fastshard {
@@ -12,7 +12,7 @@ class Padder {
 
   // The stored type, or a wider one if the padding needs that.
   DType type() const { return type_; }
-  BoxView layout() const { return {nullptr, strides_.data(), input_.region.picked}; }
+  BoxView layout() const { return {nullptr, strides_.data(), input_.region.indexed}; }
   std::int64_t scratch_bytes() const { return scratch_bytes_; }
   // The result starts at `scratch`. It owns nothing meanwhile.
   void run(const Box& box, const BoxView& view, const Draw& draw, std::byte* scratch) const;
@@ -24,7 +24,7 @@ class Padder {
   DType type_;
   Shape strides_;
   std::array<std::byte, 16> value_{};  // One element of `type_`.
-  std::optional<Pass> widen_;
+  std::optional<Sweep> widen_;
   std::int64_t tables_at_ = 0;
   std::int64_t narrow_at_ = 0;
   std::int64_t scratch_bytes_ = 0;

@@ -68,18 +68,18 @@ std::optional<std::int64_t> Resampler::offset_of(const Sample& sample, std::int6
                                                  std::int64_t stored_channel) const {
   std::int64_t offset = 0;
   for (auto axis = plane_axes_.rbegin(); axis != plane_axes_.rend(); plane /= axis->extent, ++axis) {
-    const Region::Axis& part = input_.region.axes[axis->stored];
+    const Region::Axis& side = input_.region.axes[axis->stored];
     std::int64_t index = plane % axis->extent;
-    if (part.moving >= 0) {
-      index = input_.motions[part.moving].source(index, sample.draw, sample.box.segment->shape[axis->stored],
+    if (side.moving >= 0) {
+      index = input_.motions[side.moving].source(index, sample.draw, sample.box.segment->shape[axis->stored],
                                                  input_.mode);
       if (index < 0) return std::nullopt;
-      index -= sample.box.moved[part.moving].start;
+      index -= sample.box.moved[side.moving].start;
     } else {
       index = (axis->name == 'C' && stored_channel >= 0 ? stored_channel : axis->stored_index(index)) -
-              part.span.start;
-      if (!part.picks.empty() && (sample.view.packed >> axis->stored & 1) != 0)
-        index = std::ranges::lower_bound(part.picks, index) - part.picks.begin();
+              side.span.start;
+      if (!side.indices.empty() && (sample.view.packed >> axis->stored & 1) != 0)
+        index = std::ranges::lower_bound(side.indices, index) - side.indices.begin();
     }
     offset += index * sample.view.strides[axis->stored];
   }
@@ -127,8 +127,8 @@ bool Resampler::add_plane(const Sample& sample, std::int64_t plane, Group& group
 template <class Maker>
 void Resampler::make(Maker& maker, const Group& group, const Triple& size, const Transfer& transfer) const {
   Lookahead nothing;
-  const std::int64_t end = maker.bands() * (transfer.part + 1) / transfer.parts;
-  for (std::int64_t number = maker.bands() * transfer.part / transfer.parts; number < end; ++number) {
+  const std::int64_t end = transfer.portion.end(maker.bands());
+  for (std::int64_t number = transfer.portion.first(maker.bands()); number < end; ++number) {
     const OutputBand band = maker.make(group.planes, number);
     for (const Output& output : std::span(group.outputs).first(group.count)) {
       for (std::int64_t z = 0; z < band.depth; ++z) {
@@ -162,29 +162,29 @@ void Resampler::make(Maker& maker, const Group& group, const Triple& size, const
 
 void Resampler::run(const Box& box, const BoxView& view, const Draw& draw, const Transfer& transfer) const {
   const auto [mapping, spans] = geometry_.place(draw, *box.segment);
-  Scene scene{.data = view.data,
-              .type = field_.stored,
-              .pad_mode = field_.pad.mode,
-              .pad = field_.pad.value,
-              .fills = fills_,
-              .nodata = field_.rules.nodata};
+  SourcePlanes source{.data = view.data,
+                      .type = field_.stored,
+                      .pad_mode = field_.pad.mode,
+                      .pad = field_.pad.value,
+                      .fills = fills_,
+                      .nodata = field_.rules.nodata};
   for (int axis = 0; axis < 3; ++axis) {
     const int stored = geometry_.stored_axis(axis);
     if (stored < 0) continue;
-    scene.strides[axis] = view.strides[stored];
-    scene.first[axis] = box.span(stored).start - spans[axis].start;
-    scene.extent[axis] = spans[axis].extent;
+    source.strides[axis] = view.strides[stored];
+    source.first[axis] = box.span(stored).start - spans[axis].start;
+    source.extent[axis] = spans[axis].extent;
   }
-  const Scene inside = scene;
+  const SourcePlanes inside = source;
   const bool filtered = mapping.separable && field_.resample == Resample::linear;
   std::optional<bool> prepared_outside;
   for (std::int64_t plane = 0; plane < planes_;) {
     Group group;
     while (plane < planes_ && add_plane({box, view, draw, mapping}, plane, group)) ++plane;
     if (std::exchange(prepared_outside, group.outside) != group.outside) {
-      scene.extent = group.outside ? Triple{} : inside.extent;
-      filtered ? resizer.prepare(mapping, scene, kernels_)
-               : warper.prepare(mapping, scene, field_.resample, work_, kernels_);
+      source.extent = group.outside ? Triple{} : inside.extent;
+      filtered ? resizer.prepare(mapping, source, kernels_)
+               : warper.prepare(mapping, source, field_.resample, work_, kernels_);
     }
     filtered ? make(resizer, group, mapping.size, transfer) : make(warper, group, mapping.size, transfer);
   }

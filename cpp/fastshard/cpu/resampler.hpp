@@ -1,7 +1,7 @@
 #pragma once
 
-#include "fastshard/cpu/pass.hpp"
-#include "fastshard/cpu/scene.hpp"
+#include "fastshard/cpu/source_planes.hpp"
+#include "fastshard/cpu/sweep.hpp"
 #include "fastshard/recipe/regions.hpp"
 
 namespace fastshard {

@@ -53,19 +53,19 @@ void Resizer::Filter::prepare(const Mapping& mapping, int axis, bool counted) {
   }
 }
 
-void Resizer::prepare(const Mapping& mapping, const Scene& scene, const ResampleKernels& kernels) {
-  scene_ = scene;
-  reader_.prepare(scene, DType::float32, kernels);
+void Resizer::prepare(const Mapping& mapping, const SourcePlanes& source, const ResampleKernels& kernels) {
+  source_ = source;
+  reader_.prepare(source, DType::float32, kernels);
   kernels_ = &kernels;
   transposed_ = mapping.matrix[2][2] == 0;
-  finite_ = is_integral(scene.type) && !scene.fills && std::isfinite(static_cast<float>(scene.pad));
+  finite_ = is_integral(source.type) && !source.fills && std::isfinite(static_cast<float>(source.pad));
   Bounds reach;
   for (int axis = 0; axis < 3; ++axis) {
     filters_[axis].prepare(mapping, axis, axis < 2 || !finite_);
     reach.first[axis] = filters_[axis].begin;
     reach.end[axis] = filters_[axis].end;
   }
-  in_place_ = scene.holds(reach) && !scene.fills ? kernels.blend(scene.type) : nullptr;
+  in_place_ = source.holds(reach) && !source.fills ? kernels.blend(source.type) : nullptr;
   band_rows_ = transposed_ ? filters_[1].size : resample_lanes;
   bands_per_slice_ = (filters_[1].size - 1) / band_rows_ + 1;
   tap_rows_.resize(filters_[0].taps * filters_[1].taps);
@@ -75,7 +75,7 @@ void Resizer::prepare(const Mapping& mapping, const Scene& scene, const Resample
 void Resizer::blend_row(const RowReader::Pixels& pixels, std::int64_t z, std::int64_t y, float* target) {
   const auto& [slices, rows, columns] = filters_;
   const std::int64_t count = (columns.end - columns.begin - 1) * pixels.step + pixels.used;
-  const bool in_place = in_place_ != nullptr && scene_.strides[2] == pixels.step * size_of(scene_.type);
+  const bool in_place = in_place_ != nullptr && source_.strides[2] == pixels.step * size_of(source_.type);
   const std::int64_t pitch = round_up((count + pixels.step) * sizeof(float), cache_line);
   std::byte* const loaded = in_place ? nullptr : loaded_.reserve(pitch * std::ssize(loaded_rows_));
   std::int64_t taps = 0;
@@ -92,7 +92,7 @@ void Resizer::blend_row(const RowReader::Pixels& pixels, std::int64_t z, std::in
       const std::int64_t row = rows.first[y] + j;
       tap_weights_[taps] = slices.weights[z * slices.taps + i] * rows.weights[y * rows.taps + j];
       if (in_place) {
-        tap_rows_[taps] = scene_.at(slice, rows.begin + row, columns.begin) + pixels.offset;
+        tap_rows_[taps] = source_.at(slice, rows.begin + row, columns.begin) + pixels.offset;
         continue;
       }
       const std::int64_t slot = i * rows.taps + row % rows.taps;
@@ -134,7 +134,7 @@ OutputBand Resizer::make(const PlaneGroup& group, std::int64_t band_number) {
         blend_row(pixels, band.z, y + i, rows + i * row_pitch);
       kernels_->transpose(rows, row_pitch, width, transposed);
       for (int i = plane; i < plane + at_once; ++i) {
-        const std::int64_t slot = (group.offsets[i] - pixels.offset) / size_of(scene_.type);
+        const std::int64_t slot = (group.offsets[i] - pixels.offset) / size_of(source_.type);
         kernels_->filter_columns({transposed + slot * resample_lanes, pixels.step, columns.first.data(),
                                   columns.weights.data(), finite_ ? nullptr : columns.counts.data(),
                                   columns.taps, columns.size, planes + i * plane_pitch + (y - top), pitch,

@@ -5,7 +5,7 @@
 // along x is plain multiplying and adding of vectors at any scale.
 #pragma once
 
-#include "fastshard/cpu/scene.hpp"
+#include "fastshard/cpu/source_planes.hpp"
 
 namespace fastshard {
 
@@ -13,7 +13,7 @@ namespace fastshard {
 class Resizer {
  public:
   // The mapping must be separable. The working type is float32.
-  void prepare(const Mapping& mapping, const Scene& scene, const ResampleKernels& kernels);
+  void prepare(const Mapping& mapping, const SourcePlanes& source, const ResampleKernels& kernels);
   std::int64_t bands() const { return filters_[0].size * bands_per_slice_; }
   OutputBand make(const PlaneGroup& group, std::int64_t band_number);
 
@@ -33,7 +33,7 @@ class Resizer {
 
   void blend_row(const RowReader::Pixels& pixels, std::int64_t z, std::int64_t y, float* target);
 
-  Scene scene_;
+  SourcePlanes source_;
   RowReader reader_;
   const ResampleKernels* kernels_ = nullptr;
   BlendKernel in_place_ = nullptr;

@@ -52,7 +52,7 @@ BoxView Stacker::view_of(const Box& box, Loan& loan) const {
   auto* const counts = loan.allocate<std::int64_t>(2L * axes);
   for (int axis = 0; axis < axes; ++axis) counts[axis] = box.count(axis);
   fill_stacked_strides({counts, counts + axes}, field_, counts + axes);
-  return {nullptr, counts + axes, input_.region.picked};
+  return {nullptr, counts + axes, input_.region.indexed};
 }
 
 void Stacker::run(const Box& box, const BoxView* views, std::byte* target) const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fastshard/cpu/pass.hpp"
+#include "fastshard/cpu/sweep.hpp"
 #include "fastshard/recipe/regions.hpp"
 
 namespace fastshard {

@@ -25,10 +25,10 @@ std::int64_t stopped_at(std::int64_t place, std::int64_t first, std::int64_t end
 
 }  // namespace
 
-void Warper::prepare(const Mapping& mapping, const Scene& scene, Resample resample, DType work,
+void Warper::prepare(const Mapping& mapping, const SourcePlanes& source, Resample resample, DType work,
                      const ResampleKernels& kernels) {
-  scene_ = scene;
-  reader_.prepare(scene, work, kernels);
+  source_ = source;
+  reader_.prepare(source, work, kernels);
   kernels_ = &kernels;
   linear_ = resample == Resample::linear;
   flat_ = mapping.flat;
@@ -38,12 +38,12 @@ void Warper::prepare(const Mapping& mapping, const Scene& scene, Resample resamp
   inverse_ = inverse_of(mapping.matrix);
   if (resample == Resample::nearest) {
     kernel_ = kernels.nearest(work, work);
-    in_place_kernel_ = kernels.nearest(scene.type, work);
+    in_place_kernel_ = kernels.nearest(source.type, work);
   } else {
     kernel_ = linear_ ? kernels.linear[flat_ ? 0 : 1] : kernels.vote(size_of(work), flat_ ? 2 : 3);
-    in_place_kernel_ = scene.type == work && scene.strides[2] == work_size_ ? kernel_ : nullptr;
+    in_place_kernel_ = source.type == work && source.strides[2] == work_size_ ? kernel_ : nullptr;
   }
-  if (flat_ || scene.fills) in_place_kernel_ = nullptr;
+  if (flat_ || source.fills) in_place_kernel_ = nullptr;
   next_.number = -1;
   tabulate(mapping);
   choose_tiles(mapping);
@@ -152,18 +152,18 @@ void Warper::aim(const Footprint& footprint) {
 
 bool Warper::in_place(const Footprint& footprint) const {
   std::int64_t span = 0;
-  for (int axis = 0; axis < 3; ++axis) span += footprint.extent[axis] * std::abs(scene_.strides[axis]);
-  return span < INT_MAX && scene_.holds(footprint.box);
+  for (int axis = 0; axis < 3; ++axis) span += footprint.extent[axis] * std::abs(source_.strides[axis]);
+  return span < INT_MAX && source_.holds(footprint.box);
 }
 
 // Has the kernel prefetch what the scene holds of a footprint.
 void Warper::list_lines(const Footprint& footprint, std::int64_t offset) {
-  const auto [slice_stride, row_stride, stride] = scene_.strides;
+  const auto [slice_stride, row_stride, stride] = source_.strides;
   Triple first{};
   Triple end{};
   for (int axis = 0; axis < 3; ++axis) {
     first[axis] = std::max<std::int64_t>(0, -footprint.box.first[axis]);
-    end[axis] = std::min(footprint.extent[axis], scene_.extent[axis] - footprint.box.first[axis]);
+    end[axis] = std::min(footprint.extent[axis], source_.extent[axis] - footprint.box.first[axis]);
     if (first[axis] >= end[axis]) return;
   }
   if (stride <= 0 || stride > cache_line) return;
@@ -171,8 +171,8 @@ void Warper::list_lines(const Footprint& footprint, std::int64_t offset) {
   auto* const lines = lines_.reserve<std::int32_t>(
       std::ssize(footprint.begins) * (end[2] * stride / cache_line + 2) + rows + 4);
   const std::byte* const corner =
-      scene_.at(footprint.box.first[0] + first[0], footprint.box.first[1] + first[1],
-                footprint.box.first[2] + first[2]) +
+      source_.at(footprint.box.first[0] + first[0], footprint.box.first[1] + first[1],
+                 footprint.box.first[2] + first[2]) +
       offset;
   const std::int64_t misalignment = reinterpret_cast<std::uintptr_t>(corner) % cache_line;
   std::int32_t* line = lines;
@@ -243,17 +243,17 @@ void Warper::load_four(const PlaneGroup& group) {
   const auto [z, top, left] = now_.box.first;
   const std::int64_t row_bytes = now_.extent[2] * sizeof(float);
   std::byte* const copies = rows_.reserve(4 * row_bytes);
-  const bool direct = scene_.type == DType::float32 && scene_.strides[2] == sizeof(float) && !scene_.fills;
+  const bool direct = source_.type == DType::float32 && source_.strides[2] == sizeof(float) && !source_.fills;
   for (std::int64_t y = -rows_ahead; y < now_.extent[1]; ++y) {
     const std::int64_t later = y + rows_ahead;
     for (int i = 0; i < group.count && later < now_.extent[1]; ++i)
       reader_.prefetch(group.offsets[i], z, top + later, left + now_.begins[later], left + now_.ends[later]);
     if (y < 0 || now_.begins[y] >= now_.ends[y]) continue;
     const Bounds run{{z, top + y, left + now_.begins[y]}, {z + 1, top + y + 1, left + now_.ends[y]}};
-    const bool stored = direct && scene_.holds(run);
+    const bool stored = direct && source_.holds(run);
     const std::byte* rows[4];
     for (int i = 0; i < group.count; ++i) {
-      rows[i] = stored ? scene_.at(z, top + y, run.first[2]) + group.offsets[i] : copies + i * row_bytes;
+      rows[i] = stored ? source_.at(z, top + y, run.first[2]) + group.offsets[i] : copies + i * row_bytes;
       if (!stored)
         reader_.read({group.offsets[i], 1, 1, group.fills[i]}, z, top + y, run.first[2], run.end[2],
                      copies + i * row_bytes);
@@ -269,8 +269,8 @@ void Warper::warp_plane(const PlaneGroup& group, int plane) {
     load({group.offsets[plane], 1, 1, group.fills[plane]});
     return kernel_(tile_);
   }
-  tile_.source = scene_.at(now_.box.first[0], now_.box.first[1], now_.box.first[2]) + group.offsets[plane];
-  for (int axis = 0; axis < 3; ++axis) tile_.strides[axis] = static_cast<std::int32_t>(scene_.strides[axis]);
+  tile_.source = source_.at(now_.box.first[0], now_.box.first[1], now_.box.first[2]) + group.offsets[plane];
+  for (int axis = 0; axis < 3; ++axis) tile_.strides[axis] = static_cast<std::int32_t>(source_.strides[axis]);
   in_place_kernel_(tile_);
 }
 
@@ -287,7 +287,8 @@ OutputBand Warper::make(const PlaneGroup& group, std::int64_t band_number) {
   const bool together = packed.step > 1 || (flat_ && linear_ && group.count > 2);
   std::byte* const planes = band_.reserve(tile_.plane_pitch * (together ? 4 : group.count));
   for (int i = 0; i < group.count; ++i) {
-    const std::int64_t slot = packed.step > 1 ? (group.offsets[i] - packed.offset) / size_of(scene_.type) : i;
+    const std::int64_t slot =
+        packed.step > 1 ? (group.offsets[i] - packed.offset) / size_of(source_.type) : i;
     band.planes[i] = planes + slot * tile_.plane_pitch;
   }
   const std::int64_t first = band_number * tiles_[2];

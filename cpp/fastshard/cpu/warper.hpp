@@ -6,14 +6,14 @@
 // they can be.
 #pragma once
 
-#include "fastshard/cpu/scene.hpp"
+#include "fastshard/cpu/source_planes.hpp"
 
 namespace fastshard {
 
 // Holds one thread's scratch memory.
 class Warper {
  public:
-  void prepare(const Mapping& mapping, const Scene& scene, Resample resample, DType work,
+  void prepare(const Mapping& mapping, const SourcePlanes& source, Resample resample, DType work,
                const ResampleKernels& kernels);
   std::int64_t bands() const { return tiles_[0] * tiles_[1]; }
   OutputBand make(const PlaneGroup& group, std::int64_t band_number);
@@ -41,7 +41,7 @@ class Warper {
   void warp_plane(const PlaneGroup& group, int plane);
   void advance(std::int64_t number, std::int64_t then, std::int64_t offset_then);
 
-  Scene scene_;
+  SourcePlanes source_;
   RowReader reader_;
   const ResampleKernels* kernels_ = nullptr;
   TileKernel kernel_ = nullptr;

@@ -17,14 +17,14 @@ using Jitter = JitterOf<Range>;
 #define FASTSHARD_AUGMENT_OPTIONS(OPTION)                                                                  \
   OPTION(bool, hflip, false)                                                                               \
   OPTION(bool, vflip, false)                                                                               \
-  OPTION(bool, rot90, false)                                                                               \
-  OPTION(std::optional<Size>, crop, {})                                                                    \
   OPTION(bool, dflip, false)                                                                               \
+  OPTION(bool, rot90, false)                                                                               \
   OPTION(std::vector<std::int64_t>, pad, {}) /* Before the crop: one for all its axes, or one for each. */ \
-  OPTION(std::vector<Range>, rotate, {})     /* Degrees about D, and then perhaps about H and W. */        \
-  OPTION(std::optional<Range>, scale, {})                                                                  \
+  OPTION(std::optional<Size>, crop, {})                                                                    \
   OPTION(std::optional<Range>, area, {})                                                                   \
   OPTION(std::optional<Range>, aspect, {})                                                                 \
+  OPTION(std::vector<Range>, rotate, {}) /* Degrees about D, and then perhaps about H and W. */            \
+  OPTION(std::optional<Range>, scale, {})                                                                  \
   OPTION(std::optional<Jitter>, jitter, {})
 
 struct Augment {

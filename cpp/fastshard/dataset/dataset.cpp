@@ -17,7 +17,6 @@ DatasetOptions completed(DatasetOptions options, const ShardSet& shards) {
     for (const Array& array : shards.arrays()) options.fields.push_back({.array = array.name});
   }
   for (Field& field : options.fields) {
-    if (field.index) field.info = Info::index;
     if (field.positions_after) {
       field = {.array = field.array,
                .steps = field.steps,

@@ -87,37 +87,35 @@ using Remap = std::map<std::int64_t, std::int64_t>;
 enum class Info : std::uint8_t { none, index, place, matrix, source, seed, step };
 
 // Each OPTION(type, name, default) is a member of Field, and is read from Python's attribute of that name.
-// New ones go last, since designated initialisers follow this order. docs/api.md has the order they apply in.
+// They stand in the order in which they apply.
 #define FASTSHARD_FIELD_OPTIONS(OPTION)                                             \
   OPTION(std::string, array, {}) /* May be empty if there is only one. */           \
   OPTION(std::optional<Selection>, channels, {})                                    \
   OPTION(std::optional<Selection>, steps, {})                                       \
-  OPTION(std::optional<Size>, crop, {})                                             \
-  OPTION(std::vector<VectorChannels>, vectors, {})                                  \
-  OPTION(std::optional<PerChannel>, fill_nan, {})                                   \
-  OPTION(std::vector<double>, mean, {}) /* None, one, or one per output channel. */ \
-  OPTION(std::vector<double>, std, {})                                              \
-  OPTION(std::optional<DType>, dtype, {})                                           \
-  OPTION(std::string, to_layout, {})                                                \
-  OPTION(bool, augment, true)                                                       \
-  OPTION(Padding, pad, {})                                                          \
   OPTION(Selections, take, {})                                                      \
-  OPTION(std::vector<double>, nodata, {})                                           \
+  OPTION(std::optional<Size>, crop, {})                                             \
   OPTION(std::optional<Size>, resize, {})                                           \
   OPTION(std::optional<Resample>, resample, {})                                     \
+  OPTION(Padding, pad, {})                                                          \
+  OPTION(bool, augment, true)                                                       \
+  OPTION(std::vector<VectorChannels>, vectors, {})                                  \
+  OPTION(std::vector<double>, nodata, {})                                           \
+  OPTION(std::optional<PerChannel>, fill_nan, {})                                   \
   OPTION(Remap, remap, {})                                                          \
   OPTION(Log, log, Log::none)                                                       \
   OPTION(std::optional<Clip>, clip, {})                                             \
-  OPTION(bool, jitter, false)
+  OPTION(std::vector<double>, mean, {}) /* None, one, or one per output channel. */ \
+  OPTION(std::vector<double>, std, {})                                              \
+  OPTION(bool, jitter, false)                                                       \
+  OPTION(std::optional<DType>, dtype, {})                                           \
+  OPTION(std::string, to_layout, {})
 
 #define FASTSHARD_DECLARE_OPTION(Type, name, value) Type name = value;  // NOLINT(bugprone-macro-parentheses)
 
 // One output tensor.
 struct Field {
   FASTSHARD_FIELD_OPTIONS(FASTSHARD_DECLARE_OPTION)
-  // With either of these, no other option applies.
-  bool index = false;  // The sample's number as int64, or -1 for a repeat.
-  Info info = Info::none;
+  Info info = Info::none;                // With it, no other option applies.
   std::vector<std::string> arrays = {};  // In place of `array`: several, stacked along C.
   bool is_static =
       false;  // The array has no sample axis. There is one for the dataset, or one for each file.

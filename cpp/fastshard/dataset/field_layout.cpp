@@ -48,8 +48,8 @@ void select(Axis& axis, const Selection& selection, const std::string& label, co
   if (indices.empty() || (selection.drop_axis && indices.size() != 1)) {
     refuse(what, "s selects nothing. Choose at least one of the ", axis.extent, '.');
   }
-  for (const std::int64_t index : indices) axis.picks.push_back(checked_index(index, axis.extent, what));
-  axis.extent = std::ssize(axis.picks);
+  for (const std::int64_t index : indices) axis.indices.push_back(checked_index(index, axis.extent, what));
+  axis.extent = std::ssize(axis.indices);
   axis.dropped = selection.drop_axis;
 }
 
@@ -80,10 +80,10 @@ void crop_centre(FieldLayout& field, Size crop) {
   for (const auto& [name, extent] : {std::pair{'H', crop.height}, std::pair{'W', crop.width}}) {
     Axis& axis = *field.find(name);
     const std::int64_t margin = (axis.extent - extent) / 2;
-    if (axis.picks.empty()) {
+    if (axis.indices.empty()) {
       axis.start += margin;
     } else {
-      axis.picks = Shape(axis.picks.begin() + margin, axis.picks.begin() + margin + extent);
+      axis.indices = Shape(axis.indices.begin() + margin, axis.indices.begin() + margin + extent);
     }
     axis.extent = extent;
   }
@@ -120,7 +120,7 @@ void add_vectors(FieldLayout& field, const std::vector<VectorChannels>& vectors)
 // as channels, an augmentation that needs that axis takes it.
 Axis* spare_channel_axis(FieldLayout& field, std::size_t row_axes) {
   Axis* axis = field.find('C');
-  const bool spare = !field.layout_certain && field.row_shape.size() == row_axes && axis->picks.empty() &&
+  const bool spare = !field.layout_certain && field.row_shape.size() == row_axes && axis->indices.empty() &&
                      field.vectors.empty() && field.scaling.size() == 1 && field.stack == nullptr;
   return spare ? axis : nullptr;
 }
@@ -130,12 +130,12 @@ void take(FieldLayout& field, char name, const Selection& selection) {
   if (axis == nullptr)
     refuse(field.label, ": take names the axis ", name, ", and there are only '", field.axis_names(),
            "'. Check layout.");
-  if (!axis->picks.empty())
+  if (!axis->indices.empty())
     refuse(field.label, ": take selects along ", name, ", as channels or steps does. Use one of the two.");
   select(*axis, selection, field.label, concat("take's ", name, " position"));
   const auto apart = [](std::int64_t first, std::int64_t second) { return second != first + 1; };
-  if (name == 'C' || std::ranges::adjacent_find(axis->picks, apart) != axis->picks.end()) return;
-  axis->start = std::exchange(axis->picks, {})[0];
+  if (name == 'C' || std::ranges::adjacent_find(axis->indices, apart) != axis->indices.end()) return;
+  axis->start = std::exchange(axis->indices, {})[0];
   axis->taken = {axis->start, axis->extent};
 }
 
@@ -221,7 +221,7 @@ FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const Ro
   }
   if (!vectors.empty() && !is_picture()) refuse(label, ": vectors need H and W, and take drops one.");
   if (std::ranges::any_of(vectors, &VectorChannels::pixels) &&
-      !(find('H')->picks.empty() && find('W')->picks.empty()))
+      !(find('H')->indices.empty() && find('W')->indices.empty()))
     refuse(label, ": vectors in pixels cannot follow a take that picks by a list or a step. Use resize.");
   if (field.crop) crop_centre(*this, *field.crop);
   resolve_values(field, *this);
@@ -255,7 +255,7 @@ void FieldLayout::add_to_grid(Axis& axis, int place) {
     refuse(label, ": complex numbers cannot be resampled. Store the real and imaginary parts as channels.");
   if (!vectors.empty() && resample != Resample::linear)
     refuse(label, ": vectors are resampled linearly. Leave resample out.");
-  if (!axis.picks.empty())
+  if (!axis.indices.empty())
     refuse(label, ": resampling needs adjacent entries of ", axis.name,
            ", and take picks them by a list or a step.");
   if (axis.grid != place && (axis.grid >= 0 || std::ranges::count(axes, place, &Axis::grid) > 0))

@@ -21,11 +21,11 @@ struct Axis {
   char name = '?';
   int stored = 0;  // Its place in a segment's shape, where 0 is the window.
   std::int64_t extent = 1;
-  int cut = -1;                          // Its place among the axes that patches cut.
-  std::int64_t start = 0;                // In the row or the patch.
-  std::vector<std::int64_t> picks = {};  // Stored indices, in place of start, start + 1, ...
-  bool dropped = false;                  // Of extent 1, and absent from the output's shape.
-  int role = -1;                         // In the augmentation.
+  int cut = -1;                            // Its place among the axes that patches cut.
+  std::int64_t start = 0;                  // In the row or the patch.
+  std::vector<std::int64_t> indices = {};  // Stored indices, in place of start, start + 1, ...
+  bool dropped = false;                    // Of extent 1, and absent from the output's shape.
+  int role = -1;                           // In the augmentation.
   std::optional<RandomCrop> random_crop = {};
   std::optional<Interval> taken = {};  // The stored indices that count as the scene, if not all do.
   std::optional<std::int64_t> resized_from = {};
@@ -39,7 +39,9 @@ struct Axis {
     return static_cast<double>(stored_extent()) / static_cast<double>(picture_extent());
   }
   bool moves() const { return cut >= 0 || random_crop; }
-  std::int64_t stored_index(std::int64_t entry) const { return picks.empty() ? start + entry : picks[entry]; }
+  std::int64_t stored_index(std::int64_t entry) const {
+    return indices.empty() ? start + entry : indices[entry];
+  }
   bool operator==(const Axis&) const = default;
 };
 

@@ -22,7 +22,7 @@ void check_positions(const FieldLayout& field) {
 
 FieldLayout tokens_of(FieldLayout field) {
   Axis& axis = field.axes[0];
-  if (!axis.picks.empty()) axis.extent = std::ranges::max(std::exchange(axis.picks, {})) + 1;
+  if (!axis.indices.empty()) axis.extent = std::ranges::max(std::exchange(axis.indices, {})) + 1;
   axis.dropped = false;
   field.positions_after.reset();
   return field;

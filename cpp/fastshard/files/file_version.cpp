@@ -21,9 +21,9 @@ bool looks_written(const Stamp& stamp) {
 std::string ContentCheck::read(const Descriptor& file, std::int64_t size) {
   if (size <= whole_bytes) return file.read_text(0, size);
   std::string content;
-  for (std::int64_t piece = 0; piece + 1 < pieces; ++piece)
-    content += file.read_text(size / (pieces - 1) * piece / piece_bytes * piece_bytes, piece_bytes);
-  return content + file.read_text(size - piece_bytes, piece_bytes);
+  for (std::int64_t probe = 0; probe + 1 < probes; ++probe)
+    content += file.read_text(size / (probes - 1) * probe / probe_bytes * probe_bytes, probe_bytes);
+  return content + file.read_text(size - probe_bytes, probe_bytes);
 }
 
 ContentCheck::ContentCheck(std::string_view content, const Stamp& stamp)

@@ -1,7 +1,7 @@
 // Whether a file still holds the data that the dataset was opened on.
 //
 // Size, inode and modification time settle it, unless the time alone has moved, as jobs against purging
-// make it do. Then the content decides: all of a small file, and pieces spread over a large one.
+// make it do. Then the content decides: all of a small file, and probes spread over a large one.
 #pragma once
 
 #include <atomic>
@@ -13,10 +13,10 @@ namespace fastshard {
 
 struct ContentCheck {
   static constexpr std::int64_t whole_bytes = 64 << 10;
-  static constexpr std::int64_t pieces = 8;
-  static constexpr std::int64_t piece_bytes = 4096;
+  static constexpr std::int64_t probes = 8;
+  static constexpr std::int64_t probe_bytes = 4096;
 
-  // All of a file of up to `whole_bytes`. Else the pieces, the first and last at its ends.
+  // All of a file of up to `whole_bytes`. Else the probes, the first and last at its ends.
   static std::string read(const Descriptor& file, std::int64_t size);
   ContentCheck(std::string_view content, const Stamp& stamp);
 
@@ -37,7 +37,7 @@ struct FileInfo {
   std::shared_ptr<const RemoteObject> remote = {};  // If it lies in an object store.
 
   // Whether its time has moved, and not all of its content could be compared.
-  bool accepted_on_pieces() const {
+  bool accepted_on_probes() const {
     return check && check->modified_ns != stamp.modified_ns && stamp.size > ContentCheck::whole_bytes;
   }
 };

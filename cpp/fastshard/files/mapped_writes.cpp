@@ -77,12 +77,12 @@ bool is_on_ram_disk(const FileInfo& file) {
 
 std::uint64_t whole_digest(const std::string& path) {
   const Descriptor file = Descriptor::for_data(path);
-  std::string piece(1 << 18, '\0');
+  std::string run(1 << 18, '\0');
   std::uint64_t digest = 0;
-  for (std::int64_t at = 0;; at += std::ssize(piece)) {
-    const auto count = static_cast<std::size_t>(file.read(at, std::as_writable_bytes(std::span(piece))));
+  for (std::int64_t at = 0;; at += std::ssize(run)) {
+    const auto count = static_cast<std::size_t>(file.read(at, std::as_writable_bytes(std::span(run))));
     if (count == 0) return digest;
-    digest = derive_key(digest, std::hash<std::string_view>()({piece.data(), count}));
+    digest = derive_key(digest, std::hash<std::string_view>()({run.data(), count}));
   }
 }
 

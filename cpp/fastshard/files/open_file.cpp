@@ -123,9 +123,9 @@ bool OpenFile::is_cached(std::int64_t offset) const {
 }
 
 void OpenFile::request(std::int64_t offset, std::int64_t size) const {
-  constexpr std::int64_t piece = 128 << 10;  // The kernel cuts longer advice to the device's read-ahead.
-  for (std::int64_t at = page_start(offset); at < offset + size; at += piece) {
-    madvise(data_ + at, std::min(piece, offset + size - at), MADV_WILLNEED);
+  constexpr std::int64_t at_once = 128 << 10;  // The kernel cuts longer advice to the device's read-ahead.
+  for (std::int64_t at = page_start(offset); at < offset + size; at += at_once) {
+    madvise(data_ + at, std::min(at_once, offset + size - at), MADV_WILLNEED);
   }
 }
 

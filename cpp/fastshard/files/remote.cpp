@@ -148,7 +148,7 @@ class Answer {
     return count;
   }
 
-  // Short pieces pass through a buffer, which spares a system call for each.
+  // Short runs pass through a buffer, which spares a system call for each.
   void hold_more() {
     constexpr std::int64_t buffer_bytes = 4 * small_read_bytes;
     if (!buffer_) buffer_ = std::make_unique_for_overwrite<std::byte[]>(buffer_bytes);
@@ -171,15 +171,15 @@ struct JoinedExtents {
 
 // Longer ones are cut up, and ones that overlap may come out of order by that.
 std::vector<Extent> within_limit(std::span<const Extent> extents, std::int64_t limit) {
-  std::vector<Extent> pieces;
-  pieces.reserve(extents.size());
+  std::vector<Extent> runs;
+  runs.reserve(extents.size());
   for (const Extent& extent : extents) {
     for (std::int64_t at = 0; at < extent.size; at += limit)
-      pieces.push_back(
+      runs.push_back(
           {extent.offset + at, std::min(limit, extent.size - at), extent.target + at, extent.row_bytes});
   }
-  if (!std::ranges::is_sorted(pieces, {}, &Extent::offset)) std::ranges::sort(pieces, {}, &Extent::offset);
-  return pieces;
+  if (!std::ranges::is_sorted(runs, {}, &Extent::offset)) std::ranges::sort(runs, {}, &Extent::offset);
+  return runs;
 }
 
 // A gap as long as a row could be another rank's, so it is fetched only if it is small beside the rest.
@@ -226,10 +226,10 @@ ObjectChannel::~ObjectChannel() { close(socket_); }
 void read_object(const FileInfo& file, std::span<const Extent> extents, std::int64_t max_request_bytes) {
   const Traffic& traffic = *file.remote->traffic;
   max_request_bytes = AnswerRoom::request_bytes(traffic, max_request_bytes);
-  const std::vector<Extent> pieces = within_limit(extents, max_request_bytes);
-  if (std::ranges::any_of(pieces, [&](const Extent& piece) { return piece.end() > file.stamp.size; }))
+  const std::vector<Extent> runs = within_limit(extents, max_request_bytes);
+  if (std::ranges::any_of(runs, [&](const Extent& run) { return run.end() > file.stamp.size; }))
     throw FormatError(concat(file.path, " is truncated: it ends at byte ", file.stamp.size, '.'));
-  const std::vector<JoinedExtents> requests = join_extents(pieces, max_request_bytes);
+  const std::vector<JoinedExtents> requests = join_extents(runs, max_request_bytes);
   std::deque<Answer> answers;
   std::int64_t awaited = 0;
   auto next = requests.begin();

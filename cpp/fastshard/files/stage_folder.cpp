@@ -73,15 +73,15 @@ void write_total(const Descriptor& ledger, std::int64_t total) {
 
 bool remove_if_abandoned(const std::string& path) {
   try {
-    const Descriptor part(path, O_RDWR | O_NOFOLLOW);
-    const FileLock lock(part, LOCK_NB);
+    const Descriptor partial(path, O_RDWR | O_NOFOLLOW);
+    const FileLock lock(partial, LOCK_NB);
     return lock.held() && unlink(path.c_str()) == 0;
   } catch (const IoError&) {
     return false;  // Its owner has just finished it.
   }
 }
 
-bool copy_bytes(const FileInfo& source, const Descriptor& part, const std::atomic<bool>& stop,
+bool copy_bytes(const FileInfo& source, const Descriptor& partial, const std::atomic<bool>& stop,
                 std::atomic<std::int64_t>& copied) {
   std::vector<std::byte> buffer(std::min<std::int64_t>(source.stamp.size, 4 << 20));
   // A write within the clock's tick of the one before would keep the file's times.
@@ -93,17 +93,17 @@ bool copy_bytes(const FileInfo& source, const Descriptor& part, const std::atomi
   Descriptor file(source.path, O_RDONLY);
   const std::int64_t modified_ns = file.stamp().modified_ns;
   for (std::int64_t at = 0; at < source.stamp.size && !stop;) {
-    const auto piece = std::span(buffer).first(std::min(std::ssize(buffer), source.stamp.size - at));
+    const auto run = std::span(buffer).first(std::min(std::ssize(buffer), source.stamp.size - at));
     int attempts = 0;
     retry_transient([&] {
       if (attempts++ > 0) file = Descriptor(source.path, O_RDONLY);
-      if (file.read(at, piece) == std::ssize(piece)) return;
+      if (file.read(at, run) == std::ssize(run)) return;
       require_unchanged(source, file.stamp());
       throw_io_error(EIO, "read all of", source.path);
     });
-    part.write(at, piece);
-    at += std::ssize(piece);
-    copied += std::ssize(piece);
+    partial.write(at, run);
+    at += std::ssize(run);
+    copied += std::ssize(run);
   }
   if (stop) return false;
   const Stamp now = file.stamp();
@@ -114,15 +114,15 @@ bool copy_bytes(const FileInfo& source, const Descriptor& part, const std::atomi
   return true;
 }
 
-bool copy_object(const FileInfo& source, const Descriptor& part, const std::atomic<bool>& stop,
+bool copy_object(const FileInfo& source, const Descriptor& partial, const std::atomic<bool>& stop,
                  std::atomic<std::int64_t>& copied, std::int64_t requests) {
   constexpr std::int64_t request_bytes = 4 << 20;
   std::vector<std::byte> buffer(std::min(source.stamp.size, requests * request_bytes));
   for (std::int64_t at = 0; at < source.stamp.size && !stop; at += std::ssize(buffer)) {
-    const Extent piece{at, std::min(std::ssize(buffer), source.stamp.size - at), buffer.data()};
-    read_object(source, {&piece, 1}, request_bytes);
-    part.write(at, std::span(buffer).first(piece.size));
-    copied += piece.size;
+    const Extent run{at, std::min(std::ssize(buffer), source.stamp.size - at), buffer.data()};
+    read_object(source, {&run, 1}, request_bytes);
+    partial.write(at, std::span(buffer).first(run.size));
+    copied += run.size;
   }
   return !stop;
 }
@@ -182,20 +182,20 @@ void StageFolder::tidy(const std::vector<FileInfo>& files) const {
   write_total(ledger, total);
 }
 
-bool StageFolder::reserve(const Descriptor& part, std::int64_t size) const {
+bool StageFolder::reserve(const Descriptor& partial, std::int64_t size) const {
   const Descriptor ledger = open_ledger();
   const FileLock lock(ledger, 0);
   std::int64_t total = 0;
   ledger.read(0, std::as_writable_bytes(std::span(&total, 1)));
-  const std::int64_t more = size - part.stamp().size;  // A part taken over is counted already.
+  const std::int64_t more = size - partial.stamp().size;  // A partial taken over is counted already.
   struct statvfs disk{};
-  if (fstatvfs(part.number(), &disk) != 0) throw_io_error(errno, "examine", folder_);
+  if (fstatvfs(partial.number(), &disk) != 0) throw_io_error(errno, "examine", folder_);
   const auto capacity = static_cast<std::int64_t>(disk.f_blocks * disk.f_frsize);
   const std::int64_t spare = std::min<std::int64_t>(capacity / 20, std::int64_t{8} << 30);
   if (total + more > limit_ || static_cast<std::int64_t>(disk.f_bavail * disk.f_frsize) - more < spare)
     return false;
-  if (size > 0 && fallocate(part.number(), 0, 0, size) != 0) {
-    if (errno != EOPNOTSUPP || ftruncate(part.number(), size) != 0) return false;
+  if (size > 0 && fallocate(partial.number(), 0, 0, size) != 0) {
+    if (errno != EOPNOTSUPP || ftruncate(partial.number(), size) != 0) return false;
   }
   write_total(ledger, total + more);
   return true;
@@ -204,37 +204,37 @@ bool StageFolder::reserve(const Descriptor& part, std::int64_t size) const {
 StageFolder::Outcome StageFolder::copy(const FileInfo& source, const std::atomic<bool>& stop,
                                        std::atomic<std::int64_t>& copied, std::int64_t requests) const {
   const std::string path = path_of(source);
-  const std::string part_path = path + ".part";
+  const std::string partial_path = path + ".part";
   if (is_on_ram_disk(source)) {  // Its times say too little, and it is quick to read.
     if (is_open_for_writing(source))
       throw IoError(ETXTBSY, concat(source.path, " is on a RAM disk and open for writing."));
     if (holds(source) && whole_digest(path) != whole_digest(source.path)) unlink(path.c_str());
   }
   if (size_at(path) == source.stamp.size) return Outcome::present;
-  const Descriptor part(part_path, O_RDWR | O_CREAT | O_NOFOLLOW);
-  const FileLock lock(part, LOCK_NB);
+  const Descriptor partial(partial_path, O_RDWR | O_CREAT | O_NOFOLLOW);
+  const FileLock lock(partial, LOCK_NB);
   struct stat named{};
-  // Between the open and the lock, the part's owner may have renamed or removed it.
-  if (!lock.held() || lstat(part_path.c_str(), &named) != 0 || named.st_ino != part.stamp().inode) {
+  // Between the open and the lock, the partial's owner may have renamed or removed it.
+  if (!lock.held() || lstat(partial_path.c_str(), &named) != 0 || named.st_ino != partial.stamp().inode) {
     return Outcome::in_progress_elsewhere;
   }
   Outcome outcome = Outcome::present;
   try {
     if (size_at(path) != source.stamp.size) {
-      outcome = reserve(part, source.stamp.size) ? Outcome::stopped : Outcome::no_room;
+      outcome = reserve(partial, source.stamp.size) ? Outcome::stopped : Outcome::no_room;
     }
-    if (outcome == Outcome::stopped && (source.remote ? copy_object(source, part, stop, copied, requests)
-                                                      : copy_bytes(source, part, stop, copied))) {
+    if (outcome == Outcome::stopped && (source.remote ? copy_object(source, partial, stop, copied, requests)
+                                                      : copy_bytes(source, partial, stop, copied))) {
       // After a power cut, a whole-looking name must not hold a hole.
-      if (fdatasync(part.number()) != 0) throw_io_error(errno, "write a copy of", source.path);
-      if (rename(part_path.c_str(), path.c_str()) != 0) throw_io_error(errno, "create", path);
+      if (fdatasync(partial.number()) != 0) throw_io_error(errno, "write a copy of", source.path);
+      if (rename(partial_path.c_str(), path.c_str()) != 0) throw_io_error(errno, "create", path);
       return Outcome::present;
     }
   } catch (...) {
-    unlink(part_path.c_str());
+    unlink(partial_path.c_str());
     throw;
   }
-  unlink(part_path.c_str());
+  unlink(partial_path.c_str());
   return outcome;
 }
 

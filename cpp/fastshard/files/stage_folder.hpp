@@ -2,7 +2,7 @@
 //
 // A copy is named after its source's path and version, so a changed source never matches an old copy.
 // It is built as NAME.part under flock and renamed when whole. A killed process releases its lock, and
-// whoever comes next takes the part over or removes it.
+// whoever comes next takes the partial over or removes it.
 #pragma once
 
 #include <atomic>
@@ -19,7 +19,7 @@ class StageFolder {
   // Makes a private folder in `parent`, whose copies may total `limit` bytes.
   StageFolder(const std::string& parent, std::int64_t limit);
 
-  // Removes abandoned parts, and copies of earlier versions of `files`.
+  // Removes abandoned partials, and copies of earlier versions of `files`.
   void tidy(const std::vector<FileInfo>& files) const;
   std::string path_of(const FileInfo& source) const;
   bool holds(const FileInfo& source) const;
@@ -29,7 +29,7 @@ class StageFolder {
 
  private:
   Descriptor open_ledger() const;
-  bool reserve(const Descriptor& part, std::int64_t size) const;
+  bool reserve(const Descriptor& partial, std::int64_t size) const;
 
   std::string folder_;
   std::int64_t limit_;

@@ -118,7 +118,7 @@ void decode(const ReadBytes& read, const Deflated& member, std::span<char> out, 
             std::int64_t consumed = 0) {
   static const Decoder decoder;
   static auto* const crc32 = zlib().function<unsigned long(unsigned long, const char*, unsigned)>("crc32");
-  constexpr std::int64_t piece = 4 << 20;
+  constexpr std::int64_t at_once = 4 << 20;
 
   typename Decoder::Stream stream{};
   if (decoder.begin(&stream) != 0) throw std::bad_alloc();
@@ -130,14 +130,14 @@ void decode(const ReadBytes& read, const Deflated& member, std::span<char> out, 
   for (std::int64_t done = 0; done < size;) {
     if (stream.avail_in == 0 && consumed < member.size) {
       input = read(member.offset + consumed,
-                   std::min({piece, std::max(size + 1024, consumed), member.size - consumed}));
+                   std::min({at_once, std::max(size + 1024, consumed), member.size - consumed}));
       consumed += std::ssize(input);
       stream.next_in = input.data();
       stream.avail_in = input.size();
     }
     const bool starved = stream.avail_in == 0;
     char* const target = stream.next_out = out.data() + done;
-    stream.avail_out = std::min(piece, size - done);
+    stream.avail_out = std::min(at_once, size - done);
     const int status = decoder.advance(&stream);
     crc = crc32(crc, target, stream.next_out - target);
     done += stream.next_out - target;

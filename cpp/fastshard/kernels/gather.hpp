@@ -202,7 +202,7 @@ inline GatherKernel find_transpose(int size) {
   return with_size(size, []<class T>(T) -> GatherKernel { return transpose<T>; });
 }
 
-inline GatherKernel find_pick(int size) {
+inline GatherKernel find_by_element(int size) {
   if (size == 16) return pick_elements<Bytes16>;
   return with_size(size, []<class T>(T) -> GatherKernel { return pick_elements<T>; });
 }

@@ -33,14 +33,14 @@ inline constexpr std::int64_t turned_rows = 4;
 }
 
 // Memory that will be read soon. Conversions prefetch it while they write, so that reading and writing
-// overlap. It is walked as several parts side by side, which keeps more of the memory system busy.
+// overlap. It is walked as several strands side by side, which keeps more of the memory system busy.
 struct Lookahead {
-  static constexpr std::int64_t parts = 4;
+  static constexpr std::int64_t strands = 4;
   static constexpr int fraction_bits = 16;
   std::uintptr_t start = 0;
-  std::int64_t part_bytes = 0;
-  std::int64_t rate = 0;  // Bytes of each part to fetch per byte written, in fixed point.
-  std::int64_t owed = 0;  // Bytes of each part that are due and not yet fetched, in fixed point.
+  std::int64_t strand_bytes = 0;
+  std::int64_t rate = 0;  // Bytes of each strand to fetch per byte written, in fixed point.
+  std::int64_t owed = 0;  // Bytes of each strand that are due and not yet fetched, in fixed point.
 };
 
 // Only whole cache lines can be written past the caches, so a row's ragged end waits here for the start
@@ -118,11 +118,11 @@ struct Kernels {
   ConvertKernel (*wrap)(DType from, DType to);  // Between integers, as NumPy casts.
   ConvertKernel (*saturate)(DType to);          // To integers; NaN gives 0.
   GatherKernel gather_rows;
-  GatherKernel (*reverse)(int element_size);    // Rows of at least 16 bytes.
-  GatherKernel (*transpose)(int element_size);  // At least 16 bytes each way.
-  GatherKernel shuffle;                         // Null without a byte shuffle instruction.
-  GatherKernel (*pick)(int element_size);       // Scalar.
-  void (*finish)(Seam&);                        // Writes what waits, and publishes streamed writes.
+  GatherKernel (*reverse)(int element_size);     // Rows of at least 16 bytes.
+  GatherKernel (*transpose)(int element_size);   // At least 16 bytes each way.
+  GatherKernel shuffle;                          // Null without a byte shuffle instruction.
+  GatherKernel (*by_element)(int element_size);  // Scalar.
+  void (*finish)(Seam&);                         // Writes what waits, and publishes streamed writes.
   void (*collect)(const CollectArgs&);
   Scrambler scramble;
 };

@@ -15,8 +15,8 @@ void scramble(const Feistel& network, std::int64_t* values, std::int64_t count) 
 }  // namespace
 
 extern constinit const Kernels FASTSHARD_TABLE{
-    FASTSHARD_TARGET, copy_kernel,   find_normalise,   find_deinterleave, find_turn,
-    find_wrap,        find_saturate, gather_rows<>,    find_reverse,      find_transpose,
-    shuffle_kernel,   find_pick,     finish_streaming, collect_rows<>,    scramble};
+    FASTSHARD_TARGET, copy_kernel,     find_normalise,   find_deinterleave, find_turn,
+    find_wrap,        find_saturate,   gather_rows<>,    find_reverse,      find_transpose,
+    shuffle_kernel,   find_by_element, finish_streaming, collect_rows<>,    scramble};
 
 }  // namespace fastshard

@@ -51,7 +51,9 @@ struct ValueKernels {
   void (*rescale)(float* values, std::int64_t count, const Rescaling& rescaling);
   // out = ((in - low) / range) ^ exponent, for finite values from low to low + range. Others stay.
   void (*raise)(float* values, std::int64_t count, float low, float range, float exponent);
-  void (*add_noise)(float* values, std::int64_t count, float deviation, std::uint64_t key);
+  // `first` is the place of the first value in its channel, and a multiple of 32.
+  void (*add_noise)(float* values, std::int64_t first, std::int64_t count, float deviation,
+                    std::uint64_t key);
 };
 
 // Those for the instruction set of `kernels`.

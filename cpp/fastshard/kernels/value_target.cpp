@@ -193,10 +193,11 @@ FASTSHARD_INLINE Words scrambled(Words bits) {
 }
 
 // The Box-Muller transform of hashes of the key and the index. A pair of results serves two lines.
-void add_noise(float* values, std::int64_t count, float deviation, std::uint64_t key) {
+void add_noise(float* values, std::int64_t first, std::int64_t count, float deviation, std::uint64_t key) {
   Words lanes;
   for (int lane = 0; lane < float_lanes; ++lane) lanes[lane] = lane;
   for_pieces<2 * line_floats>(values, count, [=](float* lines, std::int64_t index) {
+    index += first;
     for (int i = 0; i < line_floats; i += float_lanes) {
       const Words place = lanes + static_cast<std::uint32_t>(key + index + i);
       const Words first = scrambled(scrambled(place) ^ static_cast<std::uint32_t>(key >> 32));

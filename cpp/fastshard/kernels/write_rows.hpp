@@ -20,8 +20,8 @@ FASTSHARD_INLINE void prefetch_for(std::int64_t written, Lookahead& ahead) {
   for (ahead.owed += written * ahead.rate; ahead.owed > 0;
        ahead.owed -= cache_line << Lookahead::fraction_bits) {
 #pragma GCC unroll 4
-    for (std::int64_t part = 0; part < Lookahead::parts; ++part)
-      prefetch_line(ahead.start + part * ahead.part_bytes);
+    for (std::int64_t strand = 0; strand < Lookahead::strands; ++strand)
+      prefetch_line(ahead.start + strand * ahead.strand_bytes);
     ahead.start += cache_line;
   }
 }

@@ -48,8 +48,8 @@ bool is_allowed(const Search& search, const Patch& patch, const PerAxis& extent,
   std::vector<double> buffer;
   return std::ranges::none_of(search.limits, [&](const Limit& limit) {
     std::int64_t count = 0;
-    for_each_piece(inside, limit.reader, [&](const Area& part, std::int64_t, std::int64_t positions) {
-      limit.reader.read(part, buffer, [&](const Line& line) {
+    for_each_subarea(inside, limit.reader, [&](const Area& subarea, std::int64_t, std::int64_t positions) {
+      limit.reader.read(subarea, buffer, [&](const Line& line) {
         for (const double element : std::span(line.elements, line.length * line.depth))
           count += limit.reader.find(element) >= 0 ? 1 : 0;
       });

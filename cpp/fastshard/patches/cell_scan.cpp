@@ -82,9 +82,9 @@ ScenePlaces scan_cells(const Limit& limit, int axes, const Band& band, const Rea
   CellBuilder builder(axes, band, reader.depth());
   std::vector<double> buffer;
   std::vector<std::int64_t> counts;
-  const auto scan = [&](const Area& piece, std::int64_t position, std::int64_t length) {
+  const auto scan = [&](const Area& subarea, std::int64_t position, std::int64_t length) {
     counts.assign(length, 0);
-    reader.read(piece, buffer, [&](const Line& line) { reader.count(line, &counts[line.position]); });
+    reader.read(subarea, buffer, [&](const Line& line) { reader.count(line, &counts[line.position]); });
     // Without a share, any count is too many, and equal ones make longer runs.
     const auto count_at = [&](std::int64_t i) {
       return limit.share == 0 && counts[i] > 0 ? reader.depth() : counts[i];
@@ -98,7 +98,7 @@ ScenePlaces scan_cells(const Limit& limit, int axes, const Band& band, const Rea
     }
     report(length);
   };
-  for_each_piece({band.scene, {}, band.extent}, reader, scan);
+  for_each_subarea({band.scene, {}, band.extent}, reader, scan);
   return builder.finish();
 }
 

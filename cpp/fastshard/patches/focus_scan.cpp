@@ -30,7 +30,7 @@ void for_each_stretch(const ValueReader& reader, const Line& line, std::int64_t 
 }
 
 // Whether a slab is too large to read at once, and each of its lines would span it.
-bool is_read_in_pieces(const ValueReader& reader, const Band& band) {
+bool is_read_in_subareas(const ValueReader& reader, const Band& band) {
   if (slab_of(band.extent) * reader.depth() <= elements_per_read) return false;
   Area corner{band.scene};
   for (int axis = 1; axis < max_cut_axes; ++axis)
@@ -44,16 +44,16 @@ bool is_read_in_pieces(const ValueReader& reader, const Band& band) {
 
 // The stretches that such a slab would give if it were read at once: layer by layer, and unbroken.
 template <class Take>
-void for_each_stretch_of_pieces(const ValueReader& reader, const Area& slab, std::vector<double>& buffer,
-                                const Take& take) {
+void for_each_stretch_of_subareas(const ValueReader& reader, const Area& slab, std::vector<double>& buffer,
+                                  const Take& take) {
   struct Layer {
     std::vector<Stretch> held;
     double last = NAN;
   };
   std::vector<Layer> layers(reader.depth());
-  for_each_piece(slab, reader, [&](const Area& piece, std::int64_t first, std::int64_t) {
+  for_each_subarea(slab, reader, [&](const Area& subarea, std::int64_t first, std::int64_t) {
     Layer* layer = layers.data();
-    reader.read(piece, buffer, [&](const Line& line) {
+    reader.read(subarea, buffer, [&](const Line& line) {
       for (std::int64_t i = 0; i < line.depth; ++i, ++layer) {
         const double last = std::exchange(layer->last, line.elements[(line.length - 1) * line.depth + i]);
         for_each_stretch(reader, line, i, [&](const Stretch& found) {
@@ -127,7 +127,7 @@ std::vector<PlaceSet> find_focus(const ValueReader& reader, const Tiling& tiling
   const bool is_last = band.end == tiling.over(band.extent).along[0].count;
   const std::int64_t end = is_last ? band.extent[0] : band.end + tiling.size[0] / 2;
   const std::int64_t per_read = slabs_per_read(reader, band.extent);
-  const bool in_pieces = is_read_in_pieces(reader, band);
+  const bool in_subareas = is_read_in_subareas(reader, band);
   std::vector<double> buffer;
   for (std::int64_t first = band.first == 0 ? 0 : band.first + tiling.size[0] / 2; first < end;
        first += per_read) {
@@ -138,8 +138,8 @@ std::vector<PlaceSet> find_focus(const ValueReader& reader, const Tiling& tiling
       allowed.empty() ? builders[found.value].add(position, found.length)
                       : parts.add(builders[found.value], position, position + found.length);
     };
-    if (in_pieces) {
-      for_each_stretch_of_pieces(reader, slabs, buffer, take);
+    if (in_subareas) {
+      for_each_stretch_of_subareas(reader, slabs, buffer, take);
     } else {
       reader.read(slabs, buffer, [&](const Line& line) {
         for (std::int64_t layer = 0; layer < line.depth; ++layer) for_each_stretch(reader, line, layer, take);

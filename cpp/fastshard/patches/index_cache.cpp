@@ -80,12 +80,12 @@ void evict(const std::string& folder, std::int64_t room) {
 // No sync is needed: a file that a crash leaves incomplete fails its digest.
 void save(const std::string& path, const std::string& bytes) {
   const std::uint64_t unique = derive_key(getpid(), Clock::now().time_since_epoch().count());
-  const std::string part = concat(path, '.', hex(unique));
+  const std::string partial = concat(path, '.', hex(unique));
   try {
-    Descriptor(part, O_WRONLY | O_CREAT | O_EXCL).write(0, std::as_bytes(std::span(bytes)));
-    if (rename(part.c_str(), path.c_str()) != 0) unlink(part.c_str());
+    Descriptor(partial, O_WRONLY | O_CREAT | O_EXCL).write(0, std::as_bytes(std::span(bytes)));
+    if (rename(partial.c_str(), path.c_str()) != 0) unlink(partial.c_str());
   } catch (const IoError&) {
-    unlink(part.c_str());
+    unlink(partial.c_str());
   }
 }
 

@@ -76,8 +76,8 @@ class SlidingSums {
     Area slabs = area_;
     slabs.start[0] = first;
     slabs.extent[0] = read_end_ - first;
-    for_each_piece(slabs, reader_, [&](const Area& piece, std::int64_t position, std::int64_t) {
-      reader_.read(piece, buffer_,
+    for_each_subarea(slabs, reader_, [&](const Area& subarea, std::int64_t position, std::int64_t) {
+      reader_.read(subarea, buffer_,
                    [&](const Line& line) { reader_.count(line, &counts_[position + line.position]); });
     });
     report_(std::ssize(counts_));

@@ -18,40 +18,41 @@ std::int64_t PlaceSet::at(std::int64_t rank) const {
 void PlaceSetBuilder::add(const PlaceSet& set) {
   std::int64_t rank = 0;
   for (const PlaceSet::Run& run : set.runs())
-    add_piece({run.start, run.length, run.end_rank - std::exchange(rank, run.end_rank)});
+    add_stretch({run.start, run.length, run.end_rank - std::exchange(rank, run.end_rank)});
 }
 
-void PlaceSetBuilder::add_piece(const Piece& piece) {
-  append(piece);
-  while (std::ssize(pieces_) > max_runs_) {
+void PlaceSetBuilder::add_stretch(const Stretch& stretch) {
+  append(stretch);
+  while (std::ssize(stretches_) > max_runs_) {
     least_weight_ *= 2;
-    for (const Piece& old : std::exchange(pieces_, {})) append(old);
+    for (const Stretch& old : std::exchange(stretches_, {})) append(old);
   }
 }
 
-void PlaceSetBuilder::append(const Piece& piece) {
-  if (!pieces_.empty()) {
-    Piece& last = pieces_.back();
-    const std::int64_t weight = last.weight + piece.weight;
-    if (last.start + last.length == piece.start && last.length + piece.length == weight) {
+void PlaceSetBuilder::append(const Stretch& stretch) {
+  if (!stretches_.empty()) {
+    Stretch& last = stretches_.back();
+    const std::int64_t weight = last.weight + stretch.weight;
+    if (last.start + last.length == stretch.start && last.length + stretch.length == weight) {
       last = {last.start, weight, weight};
       return;
     }
     if (last.weight < least_weight_) {
-      const std::uint64_t coin = derive_key(derive_key(key_, piece.start), weight);
-      if (static_cast<std::int64_t>(coin % weight) < piece.weight) last = piece;
+      const std::uint64_t coin = derive_key(derive_key(key_, stretch.start), weight);
+      if (static_cast<std::int64_t>(coin % weight) < stretch.weight) last = stretch;
       last.weight = weight;
       return;
     }
   }
-  pieces_.push_back(piece);
+  stretches_.push_back(stretch);
 }
 
 PlaceSet PlaceSetBuilder::finish() const {
   std::vector<PlaceSet::Run> runs;
-  runs.reserve(pieces_.size());
+  runs.reserve(stretches_.size());
   std::int64_t rank = 0;
-  for (const Piece& piece : pieces_) runs.push_back({piece.start, piece.length, rank += piece.weight});
+  for (const Stretch& stretch : stretches_)
+    runs.push_back({stretch.start, stretch.length, rank += stretch.weight});
   return PlaceSet(std::move(runs));
 }
 

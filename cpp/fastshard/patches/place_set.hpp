@@ -36,24 +36,24 @@ class PlaceSetBuilder {
   // `key` decides the coins.
   PlaceSetBuilder(std::int64_t max_runs, std::uint64_t key) : max_runs_(max_runs), key_(key) {}
 
-  void add(std::int64_t start, std::int64_t length) { add_piece({start, length, length}); }
+  void add(std::int64_t start, std::int64_t length) { add_stretch({start, length, length}); }
   void add(const PlaceSet& set);
   PlaceSet finish() const;
 
  private:
-  struct Piece {
+  struct Stretch {
     std::int64_t start;
     std::int64_t length;
     std::int64_t weight;
   };
 
-  void add_piece(const Piece& piece);
-  void append(const Piece& piece);
+  void add_stretch(const Stretch& stretch);
+  void append(const Stretch& stretch);
 
   std::int64_t max_runs_;
   std::uint64_t key_;
-  std::int64_t least_weight_ = 1;  // A lighter piece is merged with the next.
-  std::vector<Piece> pieces_;
+  std::int64_t least_weight_ = 1;  // A lighter stretch is merged with the next.
+  std::vector<Stretch> stretches_;
 };
 
 }  // namespace fastshard

@@ -1,6 +1,6 @@
 #include "fastshard/patches/scene_array.hpp"
 
-#include "fastshard/cpu/pass.hpp"
+#include "fastshard/cpu/sweep.hpp"
 #include "fastshard/files/fault_guard.hpp"
 #include "fastshard/kernels/dispatch.hpp"
 #include "fastshard/kernels/float_mode.hpp"
@@ -59,9 +59,9 @@ void SceneArray::read(std::int64_t scene, const Shape& start, const Shape& exten
     lease.verify();
   });
   const DefaultFloatMode mode;
-  const Pass pass = Pass::cast(element_count(extent), array_.dtype, DType::float64, select_kernels());
-  std::vector<std::byte> scratch(pass.scratch_bytes());
-  pass.run({dense.get(), reinterpret_cast<std::byte*>(values), scratch.data()});
+  const Sweep sweep = Sweep::cast(element_count(extent), array_.dtype, DType::float64, select_kernels());
+  std::vector<std::byte> scratch(sweep.scratch_bytes());
+  sweep.run({dense.get(), reinterpret_cast<std::byte*>(values), scratch.data()});
 }
 
 }  // namespace fastshard

@@ -17,23 +17,23 @@ inline std::int64_t slabs_per_read(const ValueReader& reader, const PerAxis& ext
 // Cuts an area into boxes of consecutive positions, each for one read. Calls visit(box, its first position
 // in the area, its number of positions) in order.
 template <class Visit>
-void for_each_piece(const Area& area, const ValueReader& reader, const Visit& visit) {
+void for_each_subarea(const Area& area, const ValueReader& reader, const Visit& visit) {
   const std::int64_t most =
       std::max<std::int64_t>(elements_per_read / std::max<std::int64_t>(reader.depth(), 1), 1024);
-  int axis = max_cut_axes - 1;  // Those after it are whole in a piece, and those before it single.
+  int axis = max_cut_axes - 1;  // Those after it are whole in a subarea, and those before it single.
   std::int64_t inner = 1;
   for (; axis > 0 && inner * area.extent[axis] <= most; --axis) inner *= area.extent[axis];
   const std::int64_t positions = area.extent[0] * slab_of(area.extent);
   for (std::int64_t position = 0; position < positions;) {
-    Area piece = area;
+    Area subarea = area;
     std::int64_t rest = position / inner;
     const std::int64_t count =
         std::clamp<std::int64_t>(most / inner, 1, area.extent[axis] - rest % area.extent[axis]);
     for (int outer = axis; outer >= 0; rest /= area.extent[outer--]) {
-      piece.start[outer] += rest % area.extent[outer];
-      piece.extent[outer] = outer == axis ? count : 1;
+      subarea.start[outer] += rest % area.extent[outer];
+      subarea.extent[outer] = outer == axis ? count : 1;
     }
-    visit(piece, position, count * inner);
+    visit(subarea, position, count * inner);
     position += count * inner;
   }
 }

@@ -27,9 +27,9 @@ std::int64_t share_of(std::int64_t bytes, const Span& group, std::int64_t offset
 
 BatchMaker::BatchMaker(Pipeline& pipeline, const Route& route)
     : pipeline_(pipeline), reader_(pipeline, route), lease_(pipeline.assembler.lease_slots()) {
-  for (const auto& part : pipeline.assembler.parts()) {
-    if (part->dataset.shards().bytes() > part->dataset.options().read.mapped_bytes)
-      remapped_.push_back(&part->dataset);
+  for (const auto& prepared : pipeline.assembler.prepared_datasets()) {
+    if (prepared->dataset.shards().bytes() > prepared->dataset.options().read.mapped_bytes)
+      remapped_.push_back(&prepared->dataset);
   }
 }
 
@@ -47,11 +47,14 @@ std::vector<BatchMaker::Task> BatchMaker::cut(const std::vector<Request>& reques
       const std::int64_t bytes = std::max((to - at) * sample_bytes / (2 * threads), min_task_bytes);
       const std::int64_t count =
           std::min(std::clamp<std::int64_t>(bytes / sample_bytes, 1, max_task_samples), end - at);
-      const std::int64_t parts =
+      const std::int64_t portions =
           threads > 1 && !assembler.costs().copies ? std::max<std::int64_t>(sample_bytes / bytes, 1) : 1;
-      for (std::int64_t part = 0; part < parts; ++part) {
-        tasks.push_back({&request, at - request.span.offset, count,
-                         std::min(count + assembler.prefetch_distance(), end - at), part, parts});
+      for (std::int64_t portion = 0; portion < portions; ++portion) {
+        tasks.push_back({&request,
+                         at - request.span.offset,
+                         count,
+                         std::min(count + assembler.prefetch_distance(), end - at),
+                         {portion, portions}});
       }
       at += count;
     }
@@ -70,8 +73,7 @@ BytesRead BatchMaker::run(const Task& task, const ReadGroup& group) {
                              .first_slot = task.first,
                              .ready = group.ready(span.offset + task.first - group.span.offset),
                              .stream = span.count * assembler.output_bytes() >= min_streamed_bytes,
-                             .part = task.part,
-                             .parts = task.parts},
+                             .portion = task.portion},
                             lease_);
 }
 
@@ -94,8 +96,8 @@ std::vector<BytesRead> BatchMaker::assemble(const std::vector<Task>& tasks, cons
   lease_.start_round();
   std::vector<BytesRead> counts(tasks.size());
   share_out(std::ssize(tasks), [&](std::int64_t i) { counts[i] = run(tasks[i], group); });
-  const std::int64_t parts = lease_.used() / files_per_verifying_task + 1;
-  share_out(parts, [&](std::int64_t part) { lease_.verify(part, parts); });
+  const std::int64_t portions = lease_.used() / files_per_verifying_task + 1;
+  share_out(portions, [&](std::int64_t portion) { lease_.verify(portion, portions); });
 
   BytesRead all{.staged = lease_.any_staged()};
   for (const BytesRead& bytes : counts)
@@ -144,7 +146,7 @@ std::vector<Batch> BatchMaker::make(std::vector<Request> requests, bool alone, c
       const Task& task = tasks[i];
       Batch& batch = batches[task.request - requests.data()];
       const std::int64_t offset = task.request->span.offset + task.first;
-      const std::int64_t count = task.part == 0 ? task.count : 0;
+      const std::int64_t count = task.portion.index == 0 ? task.count : 0;
       batch.read_bytes += counts[i].read + share_of(group.read_bytes, group.span, offset, count);
       batch.needed_bytes += counts[i].needed + share_of(group.ready_bytes(), group.span, offset, count);
     }
@@ -158,8 +160,8 @@ std::vector<Batch> BatchMaker::make(std::vector<Request> requests, bool alone, c
 
 const FileInfo* BatchMaker::slowest_file() {
   const FileInfo* file = reader_.oldest_read();
-  for (const auto& part : pipeline_.assembler.parts())
-    file = file != nullptr ? file : part->dataset.reader().opening();
+  for (const auto& prepared : pipeline_.assembler.prepared_datasets())
+    file = file != nullptr ? file : prepared->dataset.reader().opening();
   return file;
 }
 

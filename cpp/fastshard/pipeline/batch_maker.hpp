@@ -37,8 +37,7 @@ class BatchMaker {
     std::int64_t first;
     std::int64_t count;
     std::int64_t known;  // Samples from `first` on that this group covers.
-    std::int64_t part;
-    std::int64_t parts;
+    Portion portion;
   };
 
   std::vector<Task> cut(const std::vector<Request>& requests, std::int64_t from, std::int64_t to) const;

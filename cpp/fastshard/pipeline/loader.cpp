@@ -5,8 +5,8 @@
 
 namespace fastshard {
 
-Loader::Loader(View view, const LoaderOptions& options, std::shared_ptr<Meter> meter)
-    : pipeline_(std::make_shared<Pipeline>(std::move(view), options, std::move(meter))) {}
+Loader::Loader(Collection collection, const LoaderOptions& options, std::shared_ptr<Meter> meter)
+    : pipeline_(std::make_shared<Pipeline>(std::move(collection), options, std::move(meter))) {}
 
 Loader::~Loader() {
   if (depth_ != fork_depth()) leak(std::move(pipeline_));
@@ -14,13 +14,13 @@ Loader::~Loader() {
 
 std::shared_ptr<const EpochPlan> Loader::plan(std::int64_t epoch, std::span<const Progress> history) const {
   const LoaderOptions& options = pipeline_->options;
-  const Order order{pipeline_->assembler.view().size(),
+  const Order order{pipeline_->assembler.collection().size(),
                     options.seed,
                     options.shuffle,
                     options.block_size,
-                    pipeline_->assembler.view().neighbours(),
-                    pipeline_->assembler.view().chunk_samples(),
-                    pipeline_->assembler.view().is_mix()};
+                    pipeline_->assembler.collection().neighbours(),
+                    pipeline_->assembler.collection().chunk_samples(),
+                    pipeline_->assembler.collection().is_mix()};
   return std::make_shared<EpochPlan>(
       order, epoch, Batching{options.world_size, options.batch_size, options.tail}, options.rank, history);
 }
@@ -37,9 +37,9 @@ std::map<std::string, double> Loader::counters() const {
   const auto add = [&](const char* name, std::int64_t value) {
     counters[name] += static_cast<double>(value);
   };
-  for (const auto& part : pipeline.assembler.parts()) {
-    add("files", std::ssize(part->dataset.files().used()));
-    add("staged_files", part->dataset.reader().stage_progress().staged_files);
+  for (const auto& prepared : pipeline.assembler.prepared_datasets()) {
+    add("files", std::ssize(prepared->dataset.files().used()));
+    add("staged_files", prepared->dataset.reader().stage_progress().staged_files);
   }
   add("threads", pipeline.options.threads);
   add("queue_capacity", pipeline.memory.queue);
@@ -51,13 +51,13 @@ std::map<std::string, double> Loader::counters() const {
 
 ReadCost Loader::read_cost() const {
   const Assembler& assembler = pipeline_->assembler;
-  const std::int64_t index = assembler.view().size() / 2;
+  const std::int64_t index = assembler.collection().size() / 2;
   ReadCost cost;
-  if (assembler.view().size() == 0) return cost;
-  assembler.with_draw({{&index, 1}}, 0, [&](const Part& part, const Pick&, const Draw& draw) {
-    cost.needed = part.needed_bytes;
-    part.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
-      cost.read += part.stores[input]->read_bytes(box);
+  if (assembler.collection().size() == 0) return cost;
+  assembler.with_draw({{&index, 1}}, 0, [&](const PreparedDataset& prepared, const Pick&, const Draw& draw) {
+    cost.needed = prepared.needed_bytes;
+    prepared.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
+      cost.read += prepared.stores[input]->read_bytes(box);
     });
   });
   return cost;
@@ -67,18 +67,20 @@ Decoding Loader::decoding() const {
   constexpr std::int64_t probes = 64;
   const Assembler& assembler = pipeline_->assembler;
   Decoding found;
-  if (assembler.chunk_memory() == nullptr || assembler.view().size() == 0) return found;
+  if (assembler.chunk_memory() == nullptr || assembler.collection().size() == 0) return found;
   found.bytes = assembler.chunk_memory()->decoded_bytes();
   double decoded = 0;
   double needed = 0;
   for (std::int64_t probe = 0; probe < probes; ++probe) {
-    const auto index = static_cast<std::int64_t>(derive_key(0, probe) % assembler.view().size());
-    assembler.with_draw({{&index, 1}}, 0, [&](const Part& part, const Pick&, const Draw& draw) {
-      needed += static_cast<double>(part.needed_bytes);
-      part.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
-        if (box.region->array->chunked) decoded += static_cast<double>(part.stores[input]->read_bytes(box));
-      });
-    });
+    const auto index = static_cast<std::int64_t>(derive_key(0, probe) % assembler.collection().size());
+    assembler.with_draw({{&index, 1}}, 0,
+                        [&](const PreparedDataset& prepared, const Pick&, const Draw& draw) {
+                          needed += static_cast<double>(prepared.needed_bytes);
+                          prepared.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
+                            if (box.region->array->chunked)
+                              decoded += static_cast<double>(prepared.stores[input]->read_bytes(box));
+                          });
+                        });
   }
   const ChunkCosts& costs = assembler.costs().chunks;
   found.lacking_bytes = std::max<std::int64_t>(costs.shared - pipeline_->memory.chunks.decoded, 0);
@@ -89,7 +91,7 @@ Decoding Loader::decoding() const {
 }
 
 bool Loader::files_may_be_changing(bool network) const {
-  const auto& datasets = pipeline_->assembler.view().datasets();
+  const auto& datasets = pipeline_->assembler.collection().datasets();
   std::size_t total = 0;
   for (const auto& dataset : datasets) total += dataset->files().used().size();
   const std::size_t stride = total / (network ? 32 : 256) + 1;
@@ -115,7 +117,7 @@ void Loader::close() {
   for (BufferPool& pool : pipeline_->batch_pools) pool.close();
   pipeline_->read_pool.close();
   forget_decoded();
-  for (const auto& dataset : pipeline_->assembler.view().datasets()) dataset->reader().close_files();
+  for (const auto& dataset : pipeline_->assembler.collection().datasets()) dataset->reader().close_files();
 }
 
 }  // namespace fastshard

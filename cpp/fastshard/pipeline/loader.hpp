@@ -20,11 +20,11 @@ struct Decoding {
 // Order, partition, augmentation and prefetch over a dataset.
 //
 //   auto shards = std::make_shared<ShardSet>(Source{{{"", paths}}});
-//   Loader loader(View(std::make_shared<Dataset>(shards, DatasetOptions{})), {.batch_size = 256});
+//   Loader loader(Collection(std::make_shared<Dataset>(shards, DatasetOptions{})), {.batch_size = 256});
 //   for (auto stream = loader.read_epoch(0); auto batch = stream->next();) use(*batch);
 class Loader {
  public:
-  Loader(View view, const LoaderOptions& options, std::shared_ptr<Meter> meter = nullptr);
+  Loader(Collection collection, const LoaderOptions& options, std::shared_ptr<Meter> meter = nullptr);
   Loader(const Loader&) = delete;
   Loader& operator=(const Loader&) = delete;
   ~Loader();

@@ -20,8 +20,8 @@ constexpr std::int64_t bookkeeping_bytes = 112;
 // the margins of its runs.
 std::int64_t likely_block_bytes(const Assembler& assembler, std::int64_t samples) {
   double most = 0;
-  for (const auto& part : assembler.parts()) {
-    const Dataset& dataset = part->dataset;
+  for (const auto& prepared : assembler.prepared_datasets()) {
+    const Dataset& dataset = prepared->dataset;
     const auto share =
         static_cast<double>(samples + 8 * dataset.neighbours()) / static_cast<double>(dataset.size());
     most = std::max(most, 1.5 * share * static_cast<double>(dataset.shards().bytes()));
@@ -53,13 +53,13 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
     : held(2 + options.extra_batches),
       buffered(assembler.costs().buffered),
       blocks(options.block_size > 0),
-      remote(std::ranges::any_of(assembler.parts(),
-                                 [](const auto& part) { return fetches_objects(part->dataset); })),
+      remote(std::ranges::any_of(assembler.prepared_datasets(),
+                                 [](const auto& prepared) { return fetches_objects(prepared->dataset); })),
       fixed_bytes(order_bytes + std::max(options.threads, 1) * assembler.scratch_bytes()),
       limit(options.memory) {
   const StoreCosts& costs = assembler.costs();
-  const std::int64_t samples =
-      std::max<std::int64_t>(1, (assembler.view().size() + options.world_size - 1) / options.world_size);
+  const std::int64_t samples = std::max<std::int64_t>(
+      1, (assembler.collection().size() + options.world_size - 1) / options.world_size);
   const std::int64_t batch =
       options.tail == Tail::pad ? options.batch_size : std::min(options.batch_size, samples);
   batch_bytes = checked_product(batch, assembler.output_bytes());
@@ -81,8 +81,9 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
     answer_bytes =
         std::clamp((limit - total() + read_buffer_bytes) / 16, least_answer_bytes, max_answer_bytes);
   // Whatever finds no room is read when it is needed, so a block of patches takes what there is.
-  if (blocks && std::ranges::all_of(assembler.parts(),
-                                    [](const auto& part) { return part->dataset.cutter() != nullptr; })) {
+  if (blocks && std::ranges::all_of(assembler.prepared_datasets(), [](const auto& prepared) {
+        return prepared->dataset.cutter() != nullptr;
+      })) {
     const std::int64_t room = limit - total() + read_buffer_bytes - costs.least_cache_bytes;
     set_read_buffer(std::min({read_buffer_bytes, likely_block_bytes(assembler, read_group_samples),
                               std::max<std::int64_t>(room, 0)}));

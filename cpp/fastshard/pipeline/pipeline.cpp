@@ -15,26 +15,28 @@ LoaderOptions checked(LoaderOptions options) {
   return options;
 }
 
-View drawn(View view, const LoaderOptions& options) {
-  if (!view.changes_with_epoch()) return view;
-  return view.drawn(
-      options.drawing.value_or(view.drawing_for(options.seed, options.shuffle, options.block_size)));
+Collection drawn(Collection collection, const LoaderOptions& options) {
+  if (!collection.changes_with_epoch()) return collection;
+  return collection.drawn(
+      options.drawing.value_or(collection.drawing_for(options.seed, options.shuffle, options.block_size)));
 }
 
 }  // namespace
 
-Pipeline::Pipeline(View view, const LoaderOptions& given, std::shared_ptr<Meter> given_meter)
+Pipeline::Pipeline(Collection collection, const LoaderOptions& given, std::shared_ptr<Meter> given_meter)
     : options(checked(given)),
-      assembler(drawn(std::move(view), options), options.augment, select_kernels(), access_pattern(options)),
-      stored_order(options.block_size > 0 ? assembler.view().stored_order() : std::vector<std::int64_t>{}),
+      assembler(drawn(std::move(collection), options), options.augment, select_kernels(),
+                access_pattern(options)),
+      stored_order(options.block_size > 0 ? assembler.collection().stored_order()
+                                          : std::vector<std::int64_t>{}),
       memory(assembler, options, std::ssize(stored_order) * 8),
       meter(given_meter ? std::move(given_meter) : std::make_shared<Meter>()),
       executor(options.threads),
       read_pool(memory.read_buffer_bytes, memory.read_groups * options.streams) {
-  for (const auto& part : assembler.parts()) {
-    if (!part->dataset.shards().is_remote()) continue;
-    meter->watch(part->dataset.shards().traffic());
-    answers.watch(part->dataset.shards().traffic());
+  for (const auto& prepared : assembler.prepared_datasets()) {
+    if (!prepared->dataset.shards().is_remote()) continue;
+    meter->watch(prepared->dataset.shards().traffic());
+    answers.watch(prepared->dataset.shards().traffic());
   }
   assembler.cache().set_capacity(memory.cache_bytes);
   if (ChunkMemory* chunks = assembler.chunk_memory()) chunks->budget = memory.chunks;
@@ -57,7 +59,7 @@ Picks Pipeline::picks(const Span& span, std::int64_t first, std::span<std::int64
   fill_indices(span, first, indices);
   return {indices, epoch_key(options.seed, span.epoch, Purpose::augmentation),
           span.given && span.position >= 0 ? std::optional(span.position + first) : std::nullopt,
-          assembler.view().picks(indices, span.epoch)};
+          assembler.collection().picks(indices, span.epoch)};
 }
 
 std::int64_t Pipeline::allocated_bytes() const {

@@ -11,9 +11,9 @@ namespace fastshard {
 
 // What all of a loader's streams and threads share. It lives until the last of them has gone.
 struct Pipeline {
-  Pipeline(View view, const LoaderOptions& given, std::shared_ptr<Meter> given_meter);
+  Pipeline(Collection collection, const LoaderOptions& given, std::shared_ptr<Meter> given_meter);
 
-  // The view's indices of the span's samples from `first` on, complemented for repeats.
+  // The collection's indices of the span's samples from `first` on, complemented for repeats.
   void fill_indices(const Span& span, std::int64_t first, std::span<std::int64_t> indices) const;
   // The same, with what their draws depend on.
   Picks picks(const Span& span, std::int64_t first, std::span<std::int64_t> indices) const;

@@ -107,7 +107,8 @@ void ReadAhead::plan_next(std::unique_lock<std::mutex>& lock) {
   std::exception_ptr error;
   try {
     if (new_pass) {
-      for (const auto& part : pipeline_.assembler.parts()) part->dataset.reader().start_pass();
+      for (const auto& prepared : pipeline_.assembler.prepared_datasets())
+        prepared->dataset.reader().start_pass();
     }
     bool looks_cached = true;
     repeat_until_settled([&] { looks_cached = entry.group.looks_cached(); });

@@ -31,15 +31,16 @@ bool ReadGroup::looks_cached() const {
     const std::uint64_t bits = derive_key(span.offset, probe);
     std::int64_t index = 0;
     const Picks picks = pipeline_.picks(span, static_cast<std::int64_t>(bits % span.count), {&index, 1});
-    pipeline_.assembler.with_draw(picks, 0, [&](const Part& part, const Pick&, const Draw& draw) {
-      const std::size_t inputs = part.stores.size();
-      const std::size_t stride = std::max(std::min(inputs, probes), inputs / most_inputs);
-      const std::size_t turn = stride > probes ? bits >> 32 : probe;
-      part.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
-        if (cached && input % stride == turn % stride)
-          cached = part.stores[input]->looks_cached(box, mix(bits));
-      });
-    });
+    pipeline_.assembler.with_draw(
+        picks, 0, [&](const PreparedDataset& prepared, const Pick&, const Draw& draw) {
+          const std::size_t inputs = prepared.stores.size();
+          const std::size_t stride = std::max(std::min(inputs, probes), inputs / most_inputs);
+          const std::size_t turn = stride > probes ? bits >> 32 : probe;
+          prepared.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
+            if (cached && input % stride == turn % stride)
+              cached = prepared.stores[input]->looks_cached(box, mix(bits));
+          });
+        });
   }
   return cached;
 }
@@ -48,27 +49,28 @@ void ReadGroup::plan(bool cold, std::int64_t readers) {
   const Assembler& assembler = pipeline_.assembler;
   if (!cold && !assembler.reads_ahead_when_warm()) return;
   const auto reads_ahead = [&](const auto& store) { return store->reads_ahead(cold); };
-  if (std::ranges::none_of(assembler.parts(),
-                           [&](const auto& part) { return std::ranges::any_of(part->stores, reads_ahead); }))
+  if (std::ranges::none_of(assembler.prepared_datasets(), [&](const auto& prepared) {
+        return std::ranges::any_of(prepared->stores, reads_ahead);
+      }))
     return;
 
   views_.resize(span.count * assembler.max_inputs());
-  std::map<const Part*, std::vector<std::vector<Need>>> needs;  // For each input.
+  std::map<const PreparedDataset*, std::vector<std::vector<Need>>> needs;  // For each input.
   std::vector<std::int64_t> indices(span.count);
   const Picks picks = pipeline_.picks(span, 0, indices);
   for (std::int64_t sample = 0; sample < span.count; ++sample) {
-    assembler.with_draw(picks, sample, [&](const Part& part, const Pick&, const Draw& draw) {
-      std::vector<std::vector<Need>>& lists = needs[&part];
-      lists.resize(part.stores.size());
-      part.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
-        lists[input].reserve(span.count / assembler.parts().size());
+    assembler.with_draw(picks, sample, [&](const PreparedDataset& prepared, const Pick&, const Draw& draw) {
+      std::vector<std::vector<Need>>& lists = needs[&prepared];
+      lists.resize(prepared.stores.size());
+      prepared.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
+        lists[input].reserve(span.count / assembler.prepared_datasets().size());
         lists[input].push_back({box, &views_[sample * assembler.max_inputs() + input]});
       });
     });
   }
-  for (auto& [part, lists] : needs) {
+  for (auto& [prepared, lists] : needs) {
     for (std::size_t input = 0; input < lists.size(); ++input) {
-      if (reads_ahead(part->stores[input])) part->stores[input]->plan(lists[input], fetch_);
+      if (reads_ahead(prepared->stores[input])) prepared->stores[input]->plan(lists[input], fetch_);
       for (const Need& need : lists[input])
         ready_bytes_ += need.view->data != nullptr ? need.box.region->bytes : 0;
     }

@@ -94,7 +94,7 @@ struct Stream::State {
     const std::string path =
         file != nullptr
             ? file->path
-            : pipeline->assembler.view().datasets()[0]->shards().files()[0].path + " or its neighbours";
+            : pipeline->assembler.collection().datasets()[0]->shards().files()[0].path + " or its neighbours";
     throw IoError(ETIMEDOUT, concat("No batch came within the timeout of ",
                                     std::llround(pipeline->options.timeout_seconds * 1000), " ms: reading ",
                                     path, " stalls. Check its file system, or raise timeout."));
@@ -122,9 +122,9 @@ struct Stream::State {
 
 Stream::Stream(const std::shared_ptr<Pipeline>& pipeline, const Route& route, bool supplied_buffers)
     : state_(std::make_shared<State>(pipeline, route, supplied_buffers)) {
-  if (route.plan && route.plan->order().samples != pipeline->assembler.view().size()) {
+  if (route.plan && route.plan->order().samples != pipeline->assembler.collection().size()) {
     refuse("The plan is for ", route.plan->order().samples, " samples, and the data has ",
-           pipeline->assembler.view().size(), '.');
+           pipeline->assembler.collection().size(), '.');
   }
   if (pipeline->options.threads > 0)
     producer_ = start_thread("fs-assemble", [state = state_] { state->run_producer(); });
@@ -144,7 +144,7 @@ void Stream::feed(std::vector<std::int64_t> indices, std::int64_t epoch, std::in
   State& state = this->state();
   const Pipeline& pipeline = *state.pipeline;
   const std::int64_t count = std::ssize(indices);
-  for (const std::int64_t index : indices) pipeline.assembler.view().checked(index_of(index));
+  for (const std::int64_t index : indices) pipeline.assembler.collection().checked(index_of(index));
   if (const std::int64_t bytes = count * pipeline.assembler.output_bytes();
       bytes >
       pipeline.memory.limit / (pipeline.memory.held + std::min<std::int64_t>(pipeline.memory.queue, 1))) {

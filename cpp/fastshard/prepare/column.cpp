@@ -75,10 +75,10 @@ std::span<T> Column::gathered_beside(std::span<T> values) {
   return gathered;
 }
 
-void Column::keep(std::int64_t sample, const Footprint& footprint, const Portion& portion) {
-  if (portion.whole) return add({false, sample * per_sample_, per_sample_, footprint.inner()});
+void Column::keep(std::int64_t sample, const Footprint& footprint, const Contribution& contribution) {
+  if (contribution.whole) return add({false, sample * per_sample_, per_sample_, footprint.inner()});
   const auto gather = [&](auto values) {
-    for (const Block& block : portion.blocks) {
+    for (const Block& block : contribution.blocks) {
       const auto [size, inner] =
           footprint.gather(block, &values[sample * per_sample_], &gathered_beside(values)[gathered_]);
       if (size > 0) add({true, std::exchange(gathered_, gathered_ + size), size, inner});

@@ -12,7 +12,7 @@ class Column {
   void load(std::byte* data, DType dtype, std::int64_t samples, std::int64_t values_per_sample);
   Values samples(std::int64_t first, std::int64_t count) const;
   // Adds what counts of a sample to the stretches.
-  void keep(std::int64_t sample, const Footprint& footprint, const Portion& portion);
+  void keep(std::int64_t sample, const Footprint& footprint, const Contribution& contribution);
 
   // Shaped (any, channels, inner). Whole samples stay in place, so a batch of them is one stretch.
   struct Stretch {

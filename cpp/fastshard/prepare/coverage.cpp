@@ -16,9 +16,10 @@ std::int64_t first_row_served(const FieldLayout& field, std::int64_t row) {
 }
 
 // All that lies inside the scene.
-void start_portion(const Footprint& footprint, const Scenes& scenes, const Patch& patch, Portion& portion) {
-  portion.whole = !footprint.repeats();
-  portion.blocks.clear();
+void start_contribution(const Footprint& footprint, const Scenes& scenes, const Patch& patch,
+                        Contribution& contribution) {
+  contribution.whole = !footprint.repeats();
+  contribution.blocks.clear();
   Block block;
   block.fill({0, 1});
   for (int axis = 0; axis < scenes.axes(); ++axis) {
@@ -26,13 +27,13 @@ void start_portion(const Footprint& footprint, const Scenes& scenes, const Patch
     if (span.extent == 0) continue;
     const std::int64_t first = std::max(span.start, -patch.origin[axis]);
     const std::int64_t end = std::min(span.end(), scenes.extent(patch.scene, axis) - patch.origin[axis]);
-    portion.whole = portion.whole && end - first == span.extent;
+    contribution.whole = contribution.whole && end - first == span.extent;
     if (end <= first) return;
     block[1 + axis] = {first, end - first};
   }
   for (const Interval& steps : footprint.steps()) {
     block[0] = steps;
-    portion.blocks.push_back(block);
+    contribution.blocks.push_back(block);
   }
 }
 
@@ -45,21 +46,21 @@ std::vector<Footprint> footprints_of(const Dataset& dataset) {
   return footprints;
 }
 
-Coverage::Coverage(const View& view) : view_(view.drawn({})) {
+Coverage::Coverage(const Collection& collection) : collection_(collection.drawn({})) {
   std::map<const Dataset*, std::int64_t> firsts;
-  for (const auto& dataset : view.datasets()) {
+  for (const auto& dataset : collection.datasets()) {
     const std::int64_t first = firsts.try_emplace(dataset.get(), std::ssize(members_)).first->second;
     const bool drawn = dataset->cutter() != nullptr && dataset->cutter()->is_random();
     members_.push_back({dataset.get(), first, drawn, footprints_of(*dataset)});
   }
 }
 
-std::unique_ptr<const Coverage> Coverage::of(const View& view) {
-  std::unique_ptr<Coverage> coverage(new Coverage(view));
+std::unique_ptr<const Coverage> Coverage::of(const Collection& collection) {
+  std::unique_ptr<Coverage> coverage(new Coverage(collection));
   if (!coverage->may_lose(false)) return nullptr;
   const bool in_order = coverage->find_order();
   if (!coverage->may_lose(in_order)) return nullptr;
-  coverage->assembler_.emplace(coverage->view_, Augment{}, select_kernels());
+  coverage->assembler_.emplace(coverage->collection_, Augment{}, select_kernels());
   return coverage;
 }
 
@@ -71,7 +72,7 @@ bool Coverage::may_lose(bool in_order) const {
       const std::optional<FieldLayout>& layout = dataset.outputs()[field].layout;
       const Footprint& footprint = member.footprints[field];
       if (footprint.repeats()) return true;
-      if (!layout || view_.is_mix()) continue;
+      if (!layout || collection_.is_mix()) continue;
       const std::int64_t reach = footprint.steps().back().end() - footprint.steps().front().start;
       const bool overlaps = dataset.options().window > 0 && (!in_order || reach > dataset.options().stride);
       if (layout->is_static || overlaps) return true;
@@ -95,11 +96,11 @@ Coverage::Place Coverage::place_of(const Pick& pick, const Patch& patch) const {
 
 // Returns whether the samples are in order as they come, and all differ.
 bool Coverage::find_order() {
-  has_drawn_samples_ = view_.changes_with_epoch() || std::ranges::any_of(members_, &Member::drawn);
-  if (view_.is_mix() || std::ranges::all_of(members_, &Member::drawn)) return true;
+  has_drawn_samples_ = collection_.changes_with_epoch() || std::ranges::any_of(members_, &Member::drawn);
+  if (collection_.is_mix() || std::ranges::all_of(members_, &Member::drawn)) return true;
   bool in_order = !has_drawn_samples_;
   Place last{-1};
-  for (std::int64_t index = 0; in_order && index < view_.size(); ++index) {
+  for (std::int64_t index = 0; in_order && index < collection_.size(); ++index) {
     const Place place = place_at(index);
     in_order = std::exchange(last, place) < place;
   }
@@ -112,31 +113,32 @@ void Coverage::sort() {
   std::vector<std::int64_t> starts{0};
   for (const Member& member : members_) starts.push_back(starts.back() + member.dataset->size());
   std::vector<std::pair<std::int64_t, std::int64_t>> numbered;
-  for (std::int64_t index = 0; index < view_.size(); ++index) {
-    const Pick pick = view_.pick(index);
+  for (std::int64_t index = 0; index < collection_.size(); ++index) {
+    const Pick pick = collection_.pick(index);
     if (!is_drawn(pick)) numbered.emplace_back(starts[members_[pick.dataset].first] + pick.sample, index);
   }
   if (numbered.empty()) return;
   std::ranges::sort(numbered);
   order_.reserve(numbered.size());
   for (const auto& each : std::exchange(numbered, {})) order_.push_back(each.second);
-  const auto place = [&](std::int64_t index) { return place_of(view_.pick(index)); };
+  const auto place = [&](std::int64_t index) { return place_of(collection_.pick(index)); };
   const auto is_cut = [](const Member& member) { return member.dataset->cutter() != nullptr; };
   if (std::ranges::any_of(members_, is_cut) && !std::ranges::is_sorted(order_, {}, place))
     std::ranges::stable_sort(order_, {}, place);
-  positions_.resize(view_.size());
+  positions_.resize(collection_.size());
   for (std::int64_t position = 0; position < std::ssize(order_); ++position)
     positions_[order_[position]] = position;
 }
 
 std::int64_t CoverageCursor::move_to(std::int64_t index) {
-  const Pick pick = coverage_.view_.pick(index);
+  const Pick pick = coverage_.collection_.pick(index);
   const Coverage::Member& member = coverage_.members_[pick.dataset];
   const Scenes& scenes = member.dataset->scenes();
   Patch patch{pick.sample};
   if (member.dataset->cutter() != nullptr) {
-    coverage_.assembler().with_draw({{&index, 1}, epoch_key(0, 0, Purpose::augmentation)}, 0,
-                                    [&](const Part&, const Pick&, const Draw& draw) { patch = draw.patch; });
+    coverage_.assembler().with_draw(
+        {{&index, 1}, epoch_key(0, 0, Purpose::augmentation)}, 0,
+        [&](const PreparedDataset&, const Pick&, const Draw& draw) { patch = draw.patch; });
   }
   const bool drawn = coverage_.is_drawn(pick);
   const std::int64_t position = coverage_.order_.empty() ? index : coverage_.positions_[index];
@@ -145,18 +147,18 @@ std::int64_t CoverageCursor::move_to(std::int64_t index) {
     places_[position & (std::ssize(places_) - 1)] = {position, place_};
   }
   const bool whole_rows = scenes.window() == 0 && scenes.axes() == 0;
-  portions_.resize(member.footprints.size());
-  for (std::size_t field = 0; field < portions_.size(); ++field) {
+  contributions_.resize(member.footprints.size());
+  for (std::size_t field = 0; field < contributions_.size(); ++field) {
     const std::optional<FieldLayout>& layout = member.dataset->outputs()[field].layout;
-    start_portion(member.footprints[field], scenes, patch, portions_[field]);
+    start_contribution(member.footprints[field], scenes, patch, contributions_[field]);
     if (drawn || !layout || layout->positions_after || (whole_rows && !layout->is_static)) continue;
-    if (scenes.axes() == 0 && !layout->is_static && portions_[field].blocks.size() == 1) {
-      remove_rows_covered(position - 1, portions_[field]);
+    if (scenes.axes() == 0 && !layout->is_static && contributions_[field].blocks.size() == 1) {
+      remove_rows_covered(position - 1, contributions_[field]);
       continue;
     }
     Search search{member.footprints[field], std::nullopt};
     if (layout->is_static) search.static_from = first_row_served(*layout, place_.at[0]);
-    remove_covered(search, position - 1, portions_[field]);
+    remove_covered(search, position - 1, contributions_[field]);
   }
   return pick.dataset;
 }
@@ -216,29 +218,29 @@ std::optional<Block> CoverageCursor::find_cover(const Search& search, const Bloc
 }
 
 // For adjacent steps of whole rows, the window before covers all that any does. Such windows may be tiny.
-void CoverageCursor::remove_rows_covered(std::int64_t position, Portion& portion) {
+void CoverageCursor::remove_rows_covered(std::int64_t position, Contribution& contribution) {
   if (position < 0) return;
   const Place& before = place_at(position);
   const std::int64_t added = place_.at[0] - before.at[0];
-  Interval& steps = portion.blocks[0][0];
+  Interval& steps = contribution.blocks[0][0];
   if (before.dataset != place_.dataset || added >= steps.extent) return;
-  portion.whole = false;
+  contribution.whole = false;
   steps = {steps.end() - added, added};
-  if (added == 0) portion.blocks.clear();
+  if (added == 0) contribution.blocks.clear();
 }
 
-void CoverageCursor::remove_covered(const Search& search, std::int64_t position, Portion& portion) {
-  for (const Block& block : portion.blocks) open_.emplace_back(block, position);
-  portion.blocks.clear();
+void CoverageCursor::remove_covered(const Search& search, std::int64_t position, Contribution& contribution) {
+  for (const Block& block : contribution.blocks) open_.emplace_back(block, position);
+  contribution.blocks.clear();
   while (!open_.empty()) {
     auto [block, from] = open_.back();
     open_.pop_back();
     const std::optional<Block> cover = find_cover(search, block, from);
     if (!cover) {
-      portion.blocks.push_back(block);
+      contribution.blocks.push_back(block);
       continue;
     }
-    portion.whole = false;
+    contribution.whole = false;
     for (int axis = 0; axis < block_axes; ++axis) {
       const Interval span = block[axis];
       const std::int64_t first = std::max(span.start, (*cover)[axis].start);

@@ -11,7 +11,7 @@ Shape shown_by(const Axis& axis) {
   for (std::int64_t i = 0; axis.resized_from && i < axis.extent; ++i)
     shown.push_back(axis.start + (2 * i + 1) * *axis.resized_from / (2 * axis.extent));
   std::set<std::int64_t> seen;
-  for (const std::int64_t pick : axis.picks) shown.push_back(seen.insert(pick).second ? pick : -1);
+  for (const std::int64_t index : axis.indices) shown.push_back(seen.insert(index).second ? index : -1);
   return shown;
 }
 
@@ -34,14 +34,15 @@ Footprint::Footprint(const FieldLayout& field) : steps_{{0, 1}} {
     Line& line = lines_.emplace_back(Line{moving, axis.start, axis.extent});
     if (moving > 0) spans_[moving] = {axis.start, axis.resized_from.value_or(axis.extent)};
     if (moving == 0)
-      steps_ = axis.picks.empty() ? std::vector{Interval{axis.start, axis.extent}} : intervals_of(axis.picks);
+      steps_ =
+          axis.indices.empty() ? std::vector{Interval{axis.start, axis.extent}} : intervals_of(axis.indices);
     if (axis.name == 'C') channels_ = lines_.size() - 1;
     if (moving < 0 && axis.name == 'C') continue;  // A channel that is picked twice has figures twice.
     line.shown = shown_by(axis);
     const bool repeats = std::ranges::count(line.shown, -1) > 0;
     repeats_ = repeats_ || repeats;
     const auto apart = [](std::int64_t first, std::int64_t second) { return second != first + 1; };
-    if (!axis.picks.empty() && std::ranges::adjacent_find(line.shown, apart) == line.shown.end())
+    if (!axis.indices.empty() && std::ranges::adjacent_find(line.shown, apart) == line.shown.end())
       line.start = std::exchange(line.shown, {})[0];
     if (moving < 0 && !repeats) line.shown.clear();
   }

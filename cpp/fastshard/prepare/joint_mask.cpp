@@ -63,7 +63,7 @@ void check_lined_up(const FieldLayout& mask, const FieldLayout& field) {
 // A default layout takes the depth of a volume's labels, or the length of a signal's, for channels.
 void check_channels(const Dataset& dataset, const FieldLayout& field, const FieldLayout& other) {
   const Axis* channels = field.find('C');
-  if (channels == nullptr || !channels->picks.empty() || channels->extent == 1 || field.stack != nullptr ||
+  if (channels == nullptr || !channels->indices.empty() || channels->extent == 1 || field.stack != nullptr ||
       dataset.options().layouts.contains(field.array->name) ||
       field.row_shape.size() + 1 < other.row_shape.size())
     return;

@@ -38,32 +38,32 @@ using Doubles4 = double __attribute__((vector_size(32)));
 template <class Vector, bool skip, class T>
 [[gnu::always_inline]] inline void sum_lanes(Strip<T> strip, double nodata, Sums& sums) {
   constexpr std::size_t width = sizeof(Vector) / sizeof(double);
-  struct Part {
+  struct Half {
     Vector pivot{}, count{}, sum{}, squares{}, min = Vector{} + infinity, max = Vector{} - infinity;
   };
   // Two vectors at a time fill the registers, and hide the latency of an addition.
   for (std::size_t first = 0; first < lanes; first += 2 * width) {
-    const auto add = [nodata](Part& part, const T* at) __attribute__((always_inline)) {
+    const auto add = [nodata](Half& half, const T* at) __attribute__((always_inline)) {
       Vector value{};
       if constexpr (width == 2) {
         value = Vector{at[0], at[1]};
       } else {
         value = Vector{at[0], at[1], at[2], at[3]};
       }
-      Vector distance = value - part.pivot;
+      Vector distance = value - half.pivot;
       if constexpr (skip) {
         value = value == nodata ? Vector{} + std::numeric_limits<double>::quiet_NaN() : value;
         const auto valid = value == value;  // NOLINT(misc-redundant-expression)
         distance = valid ? distance : Vector{};
-        part.count += valid ? Vector{} + 1 : Vector{};
+        half.count += valid ? Vector{} + 1 : Vector{};
       }
-      part.min = value < part.min ? value : part.min;
-      part.max = value > part.max ? value : part.max;
-      part.sum += distance;
-      part.squares += distance * distance;
+      half.min = value < half.min ? value : half.min;
+      half.max = value > half.max ? value : half.max;
+      half.sum += distance;
+      half.squares += distance * distance;
     };
-    Part low;
-    Part high;
+    Half low;
+    Half high;
     __builtin_memcpy(&low.pivot, &sums.pivot[first], sizeof(Vector));
     __builtin_memcpy(&high.pivot, &sums.pivot[first + width], sizeof(Vector));
     for (std::size_t step = 0; step < strip.steps; ++step) {
@@ -109,8 +109,8 @@ class Accumulator {
       Sums sums{};
       sums.pivot.fill(pivot(channel, {strip.values, strip.steps * lanes, 1}));
       sum(strip, sums);
-      const auto total = [](const PerLane<double>& part) {
-        return std::accumulate(part.begin(), part.end(), 0.0);
+      const auto total = [](const PerLane<double>& half) {
+        return std::accumulate(half.begin(), half.end(), 0.0);
       };
       channel.merge(moments_of(sums.pivot[0], total(sums.count), total(sums.sum), total(sums.squares),
                                std::ranges::min(sums.min), std::ranges::max(sums.max)));

@@ -48,8 +48,8 @@ double values_of(const Dataset& dataset, const Steps& kept) {
 
 // The values read for a typical sample. One that needs other steps is read again, whole.
 double cost_of(const Coverage& coverage, std::int64_t depth) {
-  const View& view = coverage.assembler().view();
-  const std::int64_t probes = std::min(view.size(), most_probes);
+  const Collection& collection = coverage.assembler().collection();
+  const std::int64_t probes = std::min(collection.size(), most_probes);
   struct Trial {
     double values;
     std::vector<std::vector<Interval>> steps;
@@ -58,8 +58,9 @@ double cost_of(const Coverage& coverage, std::int64_t depth) {
   CoverageCursor cursor(coverage);
   double cost = 0;
   for (std::int64_t probe = 0; probe < probes; ++probe) {
-    const std::int64_t number = cursor.move_to(static_cast<std::int64_t>(derive_key(0, probe) % view.size()));
-    const Dataset& dataset = *view.datasets()[number];
+    const std::int64_t number =
+        cursor.move_to(static_cast<std::int64_t>(derive_key(0, probe) % collection.size()));
+    const Dataset& dataset = *collection.datasets()[number];
     const auto [entry, is_new] = trials.try_emplace(number);
     Trial& trial = entry->second;
     if (is_new) {
@@ -67,11 +68,11 @@ double cost_of(const Coverage& coverage, std::int64_t depth) {
       trial.values = values_of(dataset, kept);
       for (const Shape& steps : kept) trial.steps.push_back(intervals_of(steps));
     }
-    const auto fits = [](const auto& steps, const Portion& portion) {
-      return steps.empty() || holds(steps, portion);
+    const auto fits = [](const auto& steps, const Contribution& contribution) {
+      return steps.empty() || holds(steps, contribution);
     };
     cost += trial.values;
-    if (!std::ranges::equal(trial.steps, cursor.portions(), fits))
+    if (!std::ranges::equal(trial.steps, cursor.contributions(), fits))
       cost += values_of(dataset, {}) + lone_read_values;
   }
   return cost / static_cast<double>(probes);
@@ -94,15 +95,15 @@ std::shared_ptr<const Dataset> with_steps(const std::shared_ptr<const Dataset>& 
 
 }  // namespace
 
-bool holds(std::span<const Interval> steps, const Portion& portion) {
-  return std::ranges::all_of(portion.blocks, [&](const Block& block) {
+bool holds(std::span<const Interval> steps, const Contribution& contribution) {
+  return std::ranges::all_of(contribution.blocks, [&](const Block& block) {
     const auto run = std::ranges::upper_bound(steps, block[0].start, {}, &Interval::end);
     return run != steps.end() && run->start <= block[0].start && run->end() >= block[0].end();
   });
 }
 
-std::optional<View> narrowed(const Coverage& coverage) {
-  const std::vector<std::shared_ptr<const Dataset>>& datasets = coverage.assembler().view().datasets();
+std::optional<Collection> narrowed(const Coverage& coverage) {
+  const std::vector<std::shared_ptr<const Dataset>>& datasets = coverage.assembler().collection().datasets();
   const auto stays = [](const std::shared_ptr<const Dataset>& dataset) {
     return 2 * dataset->options().stride > dataset->options().window ||
            std::ranges::count(dataset->outputs(), Info::source, &Dataset::Output::info) > 0;
@@ -120,14 +121,14 @@ std::optional<View> narrowed(const Coverage& coverage) {
   }
   if (best == 0) return std::nullopt;
   std::map<const Dataset*, std::shared_ptr<const Dataset>> copies;
-  std::vector<View> views;
+  std::vector<Collection> collections;
   for (const auto& dataset : datasets) {
     std::shared_ptr<const Dataset>& copy = copies[dataset.get()];
     if (!copy) copy = with_steps(dataset, last_steps(*dataset, best));
     if (copy->types() != copies[&first]->types()) return std::nullopt;
-    views.emplace_back(copy);
+    collections.emplace_back(copy);
   }
-  return View::join(views);
+  return Collection::join(collections);
 }
 
 }  // namespace fastshard

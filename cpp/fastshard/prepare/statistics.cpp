@@ -47,10 +47,11 @@ std::vector<Channels> channels_of(const Dataset& dataset) {
   return fields;
 }
 
-// How a view's samples come.
+// How a collection's samples come.
 struct Form {
-  Form(const View& view, const StatisticsOptions& options) : fields(channels_of(*view.datasets().at(0))) {
-    for (const auto& dataset : view.datasets()) {
+  Form(const Collection& collection, const StatisticsOptions& options)
+      : fields(channels_of(*collection.datasets().at(0))) {
+    for (const auto& dataset : collection.datasets()) {
       is_even = is_even && channels_of(*dataset) == fields;
       footprints.push_back(footprints_of(*dataset));
       if (options.joint) joint_masks.emplace_back(*dataset);
@@ -67,30 +68,30 @@ struct Form {
 
 // What all threads share.
 struct Job {
-  Job(const View& given, const StatisticsOptions& wanted, Form form)
-      : view(given.drawn({})),
+  Job(const Collection& given, const StatisticsOptions& wanted, Form form)
+      : collection(given.drawn({})),
         options(wanted),
         whole(std::move(form)),
         coverage(Coverage::of(given)),
-        narrow_view(coverage ? narrowed(*coverage) : std::nullopt) {
-    if (narrow_view) narrow.emplace(*narrow_view, options);
+        narrow_collection(coverage ? narrowed(*coverage) : std::nullopt) {
+    if (narrow_collection) narrow.emplace(*narrow_collection, options);
     if (narrow && !narrow->is_even) {
       narrow.reset();
-      narrow_view.reset();
+      narrow_collection.reset();
     }
   }
 
-  View view;
+  Collection collection;
   const StatisticsOptions& options;
   Form whole;
-  std::unique_ptr<const Coverage> coverage;  // Null if everything counts.
-  std::optional<View> narrow_view;           // Read in place of `view`, by the samples' numbers.
+  std::unique_ptr<const Coverage> coverage;     // Null if everything counts.
+  std::optional<Collection> narrow_collection;  // Read in place of `collection`, by the samples' numbers.
   std::optional<Form> narrow;
 };
 
 // Every thread may be in another compressed member, and all of those must stay inflated.
 std::int64_t threads_that_fit(const Job& job) {
-  const Assembler assembler(job.view, {}, select_kernels(), AccessPattern{});
+  const Assembler assembler(job.collection, {}, select_kernels(), AccessPattern{});
   const std::int64_t masked = job.coverage || job.options.joint ? job.whole.values * 8 : 0;
   const std::int64_t each =
       (32 << 20) + 4 * assembler.costs().sample_bytes + assembler.costs().least_cache_bytes + masked;
@@ -107,7 +108,7 @@ class Worker {
 
   const std::vector<LabelCounts>& labels() const { return labels_; }
 
-  // The batch holds the view's samples from `first` on.
+  // The batch holds the collection's samples from `first` on.
   void add(const Batch& batch, std::int64_t first, std::span<Moments> moments) {
     data_.clear();
     for (const Buffer& buffer : batch.buffers) data_.push_back(buffer.get());
@@ -133,7 +134,7 @@ class Worker {
       columns_[field].load(data_[field], form.fields[field].dtype, count, form.fields[field].values);
     if (job_.options.joint) mask_jointly(form, first, count);
     for (std::int64_t sample = 0; cursor_ && sample < count; ++sample)
-      keep_portions(form, first + sample, sample);
+      keep_contributions(form, first + sample, sample);
     for (std::size_t field = 0; field < columns_.size(); ++field) {
       const Channels& channels = form.fields[field];
       Column& column = columns_[field];
@@ -152,7 +153,7 @@ class Worker {
 
   void mask_jointly(const Form& form, std::int64_t first, std::int64_t count) {
     const auto dataset_at = [&](std::int64_t at) {
-      return form.joint_masks.size() == 1 ? 0 : job_.view.pick(first + at).dataset;
+      return form.joint_masks.size() == 1 ? 0 : job_.collection.pick(first + at).dataset;
     };
     std::vector<Values> values(columns_.size());
     for (std::int64_t start = 0, end = 0; start < count; start = end) {
@@ -164,18 +165,18 @@ class Worker {
     }
   }
 
-  void keep_portions(const Form& form, std::int64_t index, std::int64_t sample) {
+  void keep_contributions(const Form& form, std::int64_t index, std::int64_t sample) {
     const std::vector<Footprint>& footprints = form.footprints[cursor_->move_to(index)];
-    const std::vector<Portion>& portions = cursor_->portions();
-    const auto shows = [](const Footprint& footprint, const Portion& portion) {
-      return holds(footprint.steps(), portion);
+    const std::vector<Contribution>& contributions = cursor_->contributions();
+    const auto shows = [](const Footprint& footprint, const Contribution& contribution) {
+      return holds(footprint.steps(), contribution);
     };
-    if (&form != &job_.whole && !std::ranges::equal(footprints, portions, shows)) {
+    if (&form != &job_.whole && !std::ranges::equal(footprints, contributions, shows)) {
       lacking_.push_back(index);
       return;
     }
     for (std::size_t field = 0; field < columns_.size(); ++field)
-      columns_[field].keep(sample, footprints[field], portions[field]);
+      columns_[field].keep(sample, footprints[field], contributions[field]);
   }
 
   const Job& job_;
@@ -205,7 +206,7 @@ class Section {
          ++fed_) {
       std::vector<std::int64_t> numbers;
       for (std::int64_t index = plan.start_of(fed_), end = plan.start_of(fed_ + 1); index < end; ++index)
-        numbers.push_back(job_.view.pick(index).number);
+        numbers.push_back(job_.collection.pick(index).number);
       stream_->feed(std::move(numbers), 0, fed_, -1);
     }
     std::optional<Batch> batch = stream_->next();
@@ -222,9 +223,9 @@ class Section {
 
 }  // namespace
 
-PartialStatistics summarise(const View& view, const StatisticsOptions& options,
+PartialStatistics summarise(const Collection& collection, const StatisticsOptions& options,
                             const std::function<void(std::int64_t)>& progress) {
-  Form form(view, options);
+  Form form(collection, options);
   const std::vector<Channels> fields = form.fields;
   if (!form.is_even) refuse("Joined datasets must agree in their fields' types, shapes and layouts.");
   if (options.fields.size() != fields.size() || options.rank < 0 || options.rank >= options.world_size) {
@@ -237,16 +238,16 @@ PartialStatistics summarise(const View& view, const StatisticsOptions& options,
     result.channels.push_back(field.count);
     channels += field.count;
   }
-  if (view.size() == 0) return result;
-  const Job job(view, options, std::move(form));
+  if (collection.size() == 0) return result;
+  const Job job(collection, options, std::move(form));
   const std::int64_t values = (job.narrow ? *job.narrow : job.whole).values;
   const LoaderOptions reading{.batch_size = std::max<std::int64_t>(1, batch_values / values),
                               .threads = 0,
                               .memory = options.memory,
                               .streams = static_cast<int>(threads_that_fit(job))};
-  const Loader loader(job.narrow_view.value_or(view), reading);
+  const Loader loader(job.narrow_collection.value_or(collection), reading);
   const auto plan =
-      job.narrow ? std::make_shared<const EpochPlan>(Order{.samples = view.size(), .shuffle = false}, 0,
+      job.narrow ? std::make_shared<const EpochPlan>(Order{.samples = collection.size(), .shuffle = false}, 0,
                                                      Batching{1, reading.batch_size, reading.tail}, 0)
                  : loader.plan(0);
   const std::int64_t sections = std::clamp<std::int64_t>(

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "fastshard/dataset/view.hpp"
+#include "fastshard/dataset/collection.hpp"
 #include "fastshard/prepare/moments.hpp"
 
 namespace fastshard {
@@ -12,7 +12,7 @@ struct StatisticsOptions {
     double nodata = std::numeric_limits<double>::quiet_NaN();
     bool count_labels = false;
   };
-  std::vector<PerField> fields;  // One for each of the view's outputs.
+  std::vector<PerField> fields;  // One for each of the collection's outputs.
   int threads = 1;
   std::int64_t memory = std::numeric_limits<std::int64_t>::max();
   std::int64_t rank = 0;
@@ -30,7 +30,7 @@ struct PartialStatistics {
 
 // A stored element counts once for each field, however tiles and windows overlap, and padding never.
 // `progress` is called on the calling thread with the number of samples done, and may throw.
-PartialStatistics summarise(const View& view, const StatisticsOptions& options,
+PartialStatistics summarise(const Collection& collection, const StatisticsOptions& options,
                             const std::function<void(std::int64_t)>& progress = {});
 
 // The sections of all ranks, in order, to one entry for each of `channels`.

@@ -124,7 +124,7 @@ std::int64_t crop_axis(const Augment& augment, const FieldLayout& field, const P
            ". Choose a smaller crop.");
   }
   if (slack == 0 && pad == 0 && !any_window) return 0;
-  if (!axis.picks.empty())
+  if (!axis.indices.empty())
     refuse(field.label, ": a random crop needs adjacent entries of ", axis.name,
            ", and take picks them by a list or a step.");
   axis.random_crop = {std::exchange(axis.extent, extent), pad};

@@ -1,4 +1,4 @@
-// The output is halved until a part reads no avoided value, or is small enough to look at each of its
+// The output is halved until a tile reads no avoided value, or is small enough to look at each of its
 // elements. So the work follows the avoided values' outline. Coordinates are the warper's own, to the bit.
 
 #include "fastshard/recipe/avoided.hpp"
@@ -6,8 +6,8 @@
 namespace fastshard {
 namespace {
 
-constexpr std::int64_t max_part_outputs = 512;
-constexpr std::int64_t max_part_side = 128;                 // In the scene.
+constexpr std::int64_t max_tile_outputs = 512;
+constexpr std::int64_t max_tile_side = 128;                 // In the scene.
 constexpr std::int64_t outside = -(std::int64_t{1} << 60);  // Any sum with it is negative.
 
 using Cuts = std::array<Interval, max_cut_axes>;
@@ -23,7 +23,7 @@ Runs from(Runs runs, std::int64_t cell) {
 
 struct Scratch {
   std::vector<std::int64_t> terms[3][3];
-  std::vector<std::int64_t> offsets[3];  // In `counts`, of each index that a part reads.
+  std::vector<std::int64_t> offsets[3];  // In `counts`, of each index that a tile reads.
   std::vector<std::int64_t> planes;      // The same for the positions along the other cut axes.
   std::vector<std::int64_t> counts;
 };
@@ -111,7 +111,7 @@ class Tally {
     return all_runs(box, [](auto...) { return false; });
   }
 
-  void add(const Bounds& part) {
+  void add(const Bounds& tile) {
     Bounds read;
     Triple sides{};
     std::int64_t longest_read = 0;
@@ -121,12 +121,12 @@ class Tally {
       std::int64_t high = up_;
       for (int along = 0; along < 3; ++along) {  // Terms only rise or only fall.
         const std::vector<std::int64_t>& terms = scratch_.terms[axis][along];
-        low += std::min(terms[part.first[along]], terms[part.end[along] - 1]);
-        high += std::max(terms[part.first[along]], terms[part.end[along] - 1]);
+        low += std::min(terms[tile.first[along]], terms[tile.end[along] - 1]);
+        high += std::max(terms[tile.first[along]], terms[tile.end[along] - 1]);
       }
       read.first[axis] = low >> coordinate_bits;
       read.end[axis] = (high >> coordinate_bits) + 1;
-      sides[axis] = part.end[axis] - part.first[axis];
+      sides[axis] = tile.end[axis] - tile.first[axis];
       longest_read = std::max(longest_read, read.end[axis] - read.first[axis]);
       overhangs = overhangs || read.first[axis] < 0 || read.end[axis] > scene_extent(axis);
     }
@@ -134,15 +134,15 @@ class Tally {
     const bool loses_outputs =
         overhangs && rule_.share > 0 && footprint_.geometry.mode() == PadMode::constant;
     if (!loses_outputs && is_clear(box)) return;
-    if (sides[0] * sides[1] * sides[2] <= max_part_outputs && longest_read <= max_part_side) {
+    if (sides[0] * sides[1] * sides[2] <= max_tile_outputs && longest_read <= max_tile_side) {
       paint(box, read);
-      add_elements(part, read.first);
+      add_elements(tile, read.first);
       return;
     }
     const auto longest = std::ranges::max_element(sides) - sides.begin();
-    Bounds first = part;
-    Bounds second = part;
-    first.end[longest] = second.first[longest] = part.first[longest] + sides[longest] / 2;
+    Bounds first = tile;
+    Bounds second = tile;
+    first.end[longest] = second.first[longest] = tile.first[longest] + sides[longest] / 2;
     add(first);
     if (is_within_share()) add(second);
   }
@@ -175,13 +175,13 @@ class Tally {
     }
   }
 
-  void add_elements(const Bounds& part, const Triple& corner) {
-    for (std::int64_t z = part.first[0]; z < part.end[0]; ++z) {
-      for (std::int64_t y = part.first[1]; y < part.end[1]; ++y) {
+  void add_elements(const Bounds& tile, const Triple& corner) {
+    for (std::int64_t z = tile.first[0]; z < tile.end[0]; ++z) {
+      for (std::int64_t y = tile.first[1]; y < tile.end[1]; ++y) {
         Triple row{};
         for (int axis = 0; axis < 3; ++axis)
           row[axis] = scratch_.terms[axis][0][z] + scratch_.terms[axis][1][y] - corner[axis] * whole_pixel;
-        for (std::int64_t x = part.first[2]; x < part.end[2]; ++x)
+        for (std::int64_t x = tile.first[2]; x < tile.end[2]; ++x)
           add_element({row[0] + scratch_.terms[0][2][x], row[1] + scratch_.terms[1][2][x],
                        row[2] + scratch_.terms[2][2][x]});
       }

@@ -103,7 +103,7 @@ const char* cause_of_padding(const FieldLayout& field, const Augment& augment, c
   for (const Axis& axis : field.axes) {
     if (axis.cut < 0 && axis.role < 0) continue;
     const auto room = static_cast<double>(room_along(field, axis, margins));
-    if (room < 0 && axis.picks.empty()) return "a patch overhangs its scene";
+    if (room < 0 && axis.indices.empty()) return "a patch overhangs its scene";
     const bool padded = axis.random_crop && axis.random_crop->pad > 0;
     // A warp reads the scene in place of that padding, but Avoid can take a warp away.
     if (padded && (!always_warps || (cutter != nullptr && !cutter->avoided()->empty())))

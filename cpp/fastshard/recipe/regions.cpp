@@ -3,8 +3,8 @@
 #include "fastshard/dataset/positions.hpp"
 #include "fastshard/recipe/amounts.hpp"
 #include "fastshard/recipe/augmented_layout.hpp"
+#include "fastshard/recipe/fragments.hpp"
 #include "fastshard/recipe/log_padding.hpp"
-#include "fastshard/recipe/pieces.hpp"
 #include "fastshard/recipe/space.hpp"
 #include "fastshard/recipe/warp_fit.hpp"
 
@@ -21,7 +21,7 @@ Region::Axis axis_of(Shape indices) {
 }
 
 Region::Axis united(const Region::Axis& first, const Region::Axis& second) {
-  if (first.picks.empty() && second.picks.empty() && first.span.start <= second.span.end() &&
+  if (first.indices.empty() && second.indices.empty() && first.span.start <= second.span.end() &&
       second.span.start <= first.span.end()) {
     const std::int64_t start = std::min(first.span.start, second.span.start);
     return {{start, std::max(first.span.end(), second.span.end()) - start}, {}, first.moving};
@@ -29,7 +29,7 @@ Region::Axis united(const Region::Axis& first, const Region::Axis& second) {
   Shape indices;
   for (const Region::Axis* axis : {&first, &second}) {
     for (std::int64_t i = 0; i < axis->count(); ++i)
-      indices.push_back(axis->span.start + (axis->picks.empty() ? i : axis->picks[i]));
+      indices.push_back(axis->span.start + (axis->indices.empty() ? i : axis->indices[i]));
   }
   return axis_of(std::move(indices));
 }
@@ -47,21 +47,21 @@ Input input_of(const FieldLayout& field, const Augment& augment, bool resampled)
   const bool turns = augment.rot90 || (resampled && !augment.rotate.empty());
   std::vector<const Axis*> stored(field.row_shape.size() + 1);
   for (const Axis& axis : field.axes) stored[axis.stored] = &axis;
-  std::vector<Region::Axis> parts;
+  std::vector<Region::Axis> sides;
   std::vector<Motion> motions;
   for (const Axis* axis : stored) {
     if (axis == nullptr || (resampled && axis->grid >= 0)) {  // A single row, or one that is set below.
-      parts.push_back({{0, 1}, {}});
+      sides.push_back({{0, 1}, {}});
     } else if (axis->moves()) {
-      parts.push_back({{0, axis->extent}, {}, static_cast<int>(motions.size())});
+      sides.push_back({{0, axis->extent}, {}, static_cast<int>(motions.size())});
       motions.push_back({axis->stored, axis->cut, axis->random_crop ? axis->role : -1, axis->start,
                          axis->random_crop.value_or(RandomCrop{axis->extent, 0}), axis->extent});
-    } else if (axis->picks.empty()) {
-      parts.push_back({{axis->start, axis->extent}, {}});
+    } else if (axis->indices.empty()) {
+      sides.push_back({{axis->start, axis->extent}, {}});
     } else {
-      parts.push_back(axis_of(axis->name == 'C' && turns && field.is_augmented()
-                                  ? with_partners(axis->picks, field.vectors)
-                                  : axis->picks));
+      sides.push_back(axis_of(axis->name == 'C' && turns && field.is_augmented()
+                                  ? with_partners(axis->indices, field.vectors)
+                                  : axis->indices));
     }
   }
   std::optional<Geometry> geometry;
@@ -70,14 +70,14 @@ Input input_of(const FieldLayout& field, const Augment& augment, bool resampled)
     geometry.emplace(field, augment);
     for (int axis = 0; axis < 3; ++axis) {
       const int place = geometry->stored_axis(axis);
-      if (place >= 0) parts[place] = {{0, geometry->largest(axis, *field.array)}, {}, moving++};
+      if (place >= 0) sides[place] = {{0, geometry->largest(axis, *field.array)}, {}, moving++};
     }
   }
   if (moving > max_moving_axes)
     refuse(field.label, " is cut, cropped and resampled along ", moving, " axes, and the limit is ",
            max_moving_axes, '.');
   const Padding::Mode mode = moving == 0 ? Padding::Mode::constant : field.pad.mode;
-  return {Region(*field.array, std::move(parts)),
+  return {Region(*field.array, std::move(sides)),
           std::move(motions),
           mode,
           std::move(geometry),
@@ -159,8 +159,8 @@ Regions::Regions(const Dataset& dataset, const Augment& augment)
     if (!layout) continue;
     types_[number] = layout->type();
     std::int64_t offset = 0;
-    for (const FieldLayout& piece : pieces_of(*layout, augment))
-      add_field(number, piece, std::exchange(offset, offset + piece.type().bytes()));
+    for (const FieldLayout& fragment : fragments_of(*layout, augment))
+      add_field(number, fragment, std::exchange(offset, offset + fragment.type().bytes()));
   }
   // Their boxes are not at the sample's own row, and other samples need them too.
   for (std::vector<Input>* list : {&inputs_, &stack_inputs_}) {
@@ -203,14 +203,14 @@ std::size_t Regions::add_input(const FieldLayout& field, bool resampled, std::op
 }
 
 std::size_t Regions::add_stack_input(const FieldLayout& field, Input own) {
-  const Region::Axis& part = own.region.axes[field.stack->channel_axis()];
+  const Region::Axis& side = own.region.axes[field.stack->channel_axis()];
   const auto channel = [&](std::int64_t i) {
-    return part.span.start + (part.picks.empty() ? i : part.picks[i]);
+    return side.span.start + (side.indices.empty() ? i : side.indices[i]);
   };
-  for (std::int64_t i = 0; i < part.count();) {
+  for (std::int64_t i = 0; i < side.count();) {
     const Stack::Member& member = field.stack->member_of(channel(i));
     Shape channels;
-    for (; i < part.count() && channel(i) < member.first + member.count; ++i) channels.push_back(channel(i));
+    for (; i < side.count() && channel(i) < member.first + member.count; ++i) channels.push_back(channel(i));
     own.members.push_back({inputs_.size(), member.channel_axis});
     Input& added = inputs_.emplace_back(
         input_of(member_layout(field, member, channels), rule_.augment, own.geometry.has_value()));

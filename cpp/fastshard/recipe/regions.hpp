@@ -81,7 +81,7 @@ class Regions {
     }
   }
 
-  // For each of the dataset's outputs that holds stored data, or each piece of a stacked one.
+  // For each of the dataset's outputs that holds stored data, or each fragment of a stacked one.
   struct FieldInput {
     std::size_t output;
     std::size_t input;

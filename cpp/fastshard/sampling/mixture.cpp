@@ -160,10 +160,10 @@ void Mixture::find_leaves(const Epoch& epoch, std::span<Drawn> drawn) const {
     return;
   }
   // All go down a level together and without branches, so that their steps overlap in the CPU.
-  constexpr std::size_t piece = 64;
-  std::array<Drawn*, piece> pending;
-  for (std::size_t start = 0; start < drawn.size(); start += piece) {
-    std::size_t left = std::min(piece, drawn.size() - start);
+  constexpr std::size_t at_once = 64;
+  std::array<Drawn*, at_once> pending;
+  for (std::size_t start = 0; start < drawn.size(); start += at_once) {
+    std::size_t left = std::min(at_once, drawn.size() - start);
     for (std::size_t i = 0; i < left; ++i) pending[i] = &drawn[start + i];
     while (left > 0) {
       std::size_t kept = 0;

@@ -56,9 +56,9 @@ class Permutation {
 
   // The same for many values in place. No branch depends on a value, which makes it several times faster.
   void apply(std::int64_t* values, std::int64_t count, Scrambler scramble = scramble_scalars) const {
-    constexpr std::int64_t piece = 512;
-    std::array<std::int64_t, piece> pending;
-    std::array<std::int64_t*, piece> places;
+    constexpr std::int64_t at_once = 512;
+    std::array<std::int64_t, at_once> pending;
+    std::array<std::int64_t*, at_once> places;
     const std::int64_t size = size_;
     for (std::int64_t* const end = values + count; values != end;) {
       std::int64_t left = 0;
@@ -67,7 +67,7 @@ class Permutation {
         places[left] = place;
         left += static_cast<std::int64_t>(value >= size);
       };
-      const std::int64_t taken = std::min(piece, end - values);
+      const std::int64_t taken = std::min(at_once, end - values);
       scramble(network_, values, taken);
       for (std::int64_t i = 0; i < taken; ++i, ++values) keep_if_outside(*values, values);
       while (const std::int64_t tried = std::exchange(left, 0)) {

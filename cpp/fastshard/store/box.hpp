@@ -22,20 +22,20 @@ struct Interval {
 // What all boxes of one input have in common.
 struct Region {
   struct Axis {
-    Interval span;                    // On a moving axis, 0 and the largest extent that a box may have.
-    std::vector<std::int64_t> picks;  // Rising offsets from the span's start, 0 first. Empty for all of it.
-    int moving = -1;                  // Its place in a box's `moved`, if the draw places it.
+    Interval span;                      // On a moving axis, 0 and the largest extent that a box may have.
+    std::vector<std::int64_t> indices;  // Rising offsets from the span's start, 0 first. Empty for all of it.
+    int moving = -1;                    // Its place in a box's `moved`, if the draw places it.
 
-    std::int64_t count() const { return picks.empty() ? span.extent : std::ssize(picks); }
+    std::int64_t count() const { return indices.empty() ? span.extent : std::ssize(indices); }
   };
 
-  Region(const Array& whole, std::vector<Axis> parts) : array(&whole), axes(std::move(parts)) {
+  Region(const Array& whole, std::vector<Axis> sides) : array(&whole), axes(std::move(sides)) {
     for (int axis = 0; axis < std::ssize(axes); ++axis) {
       bytes = checked_product(bytes, axes[axis].count());
       moves = moves || axes[axis].moving >= 0;
       if (axes[axis].moving >= 0) moving_axes.push_back(axis);
       if (axes[axis].moving < 0 && axes[axis].span.start != 0) shifted_axes.push_back(axis);
-      if (!axes[axis].picks.empty()) picked |= std::uint64_t{1} << axis;
+      if (!axes[axis].indices.empty()) indexed |= std::uint64_t{1} << axis;
     }
   }
 
@@ -45,7 +45,7 @@ struct Region {
   bool moves = false;
   std::vector<int> moving_axes;
   std::vector<int> shifted_axes;  // Of the others, those on which boxes do not start at 0.
-  std::uint64_t picked = 0;       // A bit for each axis with picks.
+  std::uint64_t indexed = 0;      // A bit for each axis with indices.
 };
 
 // It is never empty, and lies inside one segment.
@@ -57,13 +57,13 @@ struct Box {
 
   // In the segment's own indices.
   Interval span(int axis) const {
-    const Region::Axis& part = region->axes[axis];
-    if (part.moving >= 0) return moved[part.moving];
-    return {part.span.start + (axis == 0 ? row : 0), part.span.extent};
+    const Region::Axis& side = region->axes[axis];
+    if (side.moving >= 0) return moved[side.moving];
+    return {side.span.start + (axis == 0 ? row : 0), side.span.extent};
   }
   std::int64_t count(int axis) const {
-    const Region::Axis& part = region->axes[axis];
-    return part.moving >= 0 ? moved[part.moving].extent : part.count();
+    const Region::Axis& side = region->axes[axis];
+    return side.moving >= 0 ? moved[side.moving].extent : side.count();
   }
   std::int64_t segment_index() const { return segment - region->array->segments.data(); }
   // Of its first element, in the segment's file or inflated member.
@@ -85,7 +85,7 @@ struct Box {
 struct BoxView {
   const std::byte* data = nullptr;        // The first.
   const std::int64_t* strides = nullptr;  // In bytes, for each axis.
-  std::uint64_t packed = 0;  // A bit for each axis whose picks lie side by side, not at their offsets.
+  std::uint64_t packed = 0;  // A bit for each axis whose indices lie side by side, not at their offsets.
   bool c_order = true;       // Strides fall from axis to axis, and the last is one element.
   bool big_endian = false;
 
@@ -97,8 +97,8 @@ struct BoxView {
   bool is_plain() const { return c_order && !big_endian; }
   // Of a box's `entry`th index along an axis.
   std::int64_t offset(const Region& region, int axis, std::int64_t entry) const {
-    const std::vector<std::int64_t>& picks = region.axes[axis].picks;
-    return strides[axis] * (picks.empty() || (packed >> axis & 1) != 0 ? entry : picks[entry]);
+    const std::vector<std::int64_t>& indices = region.axes[axis].indices;
+    return strides[axis] * (indices.empty() || (packed >> axis & 1) != 0 ? entry : indices[entry]);
   }
 };
 

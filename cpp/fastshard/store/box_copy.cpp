@@ -18,7 +18,7 @@ std::byte* copy_axes(const Box& box, const BoxView& view, int axis, const std::b
       to = copy_axes<size>(box, view, axis + 1, from + view.offset(region, axis, i), to);
     return to;
   }
-  if (!region.axes[axis].picks.empty()) {
+  if (!region.axes[axis].indices.empty()) {
     for (std::int64_t i = 0; i < count; ++i)
       std::memcpy(to + i * size, from + view.offset(region, axis, i), size);
   } else if (stride == size) {

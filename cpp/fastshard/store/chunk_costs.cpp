@@ -28,14 +28,14 @@ Cover cover_of(const Region& region, const Segment& segment) {
   for (int axis = 0; axis < std::ssize(region.axes); ++axis) {
     const int stored = stored_axis(segment, axis);
     if (stored < 0) continue;
-    const Region::Axis& part = region.axes[axis];
+    const Region::Axis& side = region.axes[axis];
     const std::int64_t each = std::min(array.chunking().chunk[stored], segment.shape[axis]);
     const auto all = static_cast<double>(array.pieces()[stored] * array.chunks()[stored]);
-    const bool anywhere = axis == 0 || part.moving >= 0 || array.chunking().piece[stored] % each != 0;
-    const std::int64_t spanned = (part.span.end() - 1) / each - part.span.start / each + 1;
+    const bool anywhere = axis == 0 || side.moving >= 0 || array.chunking().piece[stored] % each != 0;
+    const std::int64_t spanned = (side.span.end() - 1) / each - side.span.start / each + 1;
     const double touched =
-        std::min({all, static_cast<double>(part.count()),
-                  anywhere ? 1 + static_cast<double>(part.span.extent - 1) / static_cast<double>(each)
+        std::min({all, static_cast<double>(side.count()),
+                  anywhere ? 1 + static_cast<double>(side.span.extent - 1) / static_cast<double>(each)
                            : static_cast<double>(spanned)});
     cover.sample *= touched;
     if (axis > 0) {

@@ -15,13 +15,14 @@ constexpr std::int64_t jobs_per_plan = 64;
 // One job makes several requests to an object at once, and joins those that it can.
 constexpr std::int64_t jobs_per_plan_of_objects = 16;
 
-// The same elements of an axis of `extent` that runs the other way. `picks` is room for its own.
-chunks::Selection mirrored(chunks::Selection wanted, std::int64_t extent, std::vector<std::int64_t>& picks) {
+// The same elements of an axis of `extent` that runs the other way. `indices` is room for its own.
+chunks::Selection mirrored(chunks::Selection wanted, std::int64_t extent,
+                           std::vector<std::int64_t>& indices) {
   const std::int64_t last = wanted.index(wanted.count - 1);
-  if (wanted.picks != nullptr) {
-    picks.clear();
-    for (std::int64_t i = wanted.count; i-- > 0;) picks.push_back(last - wanted.index(i));
-    wanted.picks = picks.data();
+  if (wanted.indices != nullptr) {
+    indices.clear();
+    for (std::int64_t i = wanted.count; i-- > 0;) indices.push_back(last - wanted.index(i));
+    wanted.indices = indices.data();
   }
   wanted.start = extent - 1 - last;
   wanted.reversed = true;
@@ -31,17 +32,17 @@ chunks::Selection mirrored(chunks::Selection wanted, std::int64_t extent, std::v
 // A box in the axes of its chunked array, to be put in the box's own C order. Valid until the next call.
 std::span<const chunks::Selection> select(const Box& box) {
   thread_local std::vector<chunks::Selection> axes;
-  thread_local std::array<std::vector<std::int64_t>, chunks::ChunkedArray::max_axes> mirrored_picks;
+  thread_local std::array<std::vector<std::int64_t>, chunks::ChunkedArray::max_axes> mirrored_indices;
   const chunks::Description& array = box.segment->chunks->description();
   axes.resize(array.info.shape.size());
   std::int64_t step = 1;
   for (auto axis = static_cast<int>(box.region->axes.size()); axis-- > 0; step *= box.count(axis)) {
     const int stored = stored_axis(*box.segment, axis);
     if (stored < 0) continue;
-    const std::vector<std::int64_t>& picks = box.region->axes[axis].picks;
-    axes[stored] = {box.span(axis).start, box.count(axis), picks.empty() ? nullptr : picks.data(), step};
+    const std::vector<std::int64_t>& indices = box.region->axes[axis].indices;
+    axes[stored] = {box.span(axis).start, box.count(axis), indices.empty() ? nullptr : indices.data(), step};
     if (array.turn.reverses(stored))
-      axes[stored] = mirrored(axes[stored], array.info.shape[stored], mirrored_picks[stored]);
+      axes[stored] = mirrored(axes[stored], array.info.shape[stored], mirrored_indices[stored]);
   }
   return axes;
 }
@@ -101,7 +102,7 @@ class ChunkedStore : public Store {
       std::byte* const copy = loan.allocate(region.bytes);
       reader.read(axes, copy);
       fill_dense_strides(box, strides);
-      view = {copy, strides, region.picked};
+      view = {copy, strides, region.indexed};
     }
     loan.bytes_read += parts.done.bytes;
     loan.staged = loan.staged || parts.done.staged;

@@ -9,7 +9,7 @@ namespace {
 constexpr std::int64_t max_job_bytes = 8 << 20;
 // Loads that lie among each other stay together longer, or each job would read their bytes again.
 constexpr std::int64_t max_overlapping_job_bytes = 32 << 20;
-constexpr std::int64_t max_job_pieces = 1 << 17;
+constexpr std::int64_t max_job_runs = 1 << 17;
 
 void list_extents(Extent extent, std::span<const Load::Step> steps, std::vector<Extent>& extents) {
   if (steps.empty()) {
@@ -46,23 +46,23 @@ const std::int64_t* Fetch::keep_strides(const Shape& strides) {
 }
 
 void Fetch::add(const Load& load, std::span<const Load::Step> steps) {
-  std::int64_t bytes = load.piece_bytes;
-  std::int64_t end = load.offset + load.piece_bytes;
+  std::int64_t bytes = load.run_bytes;
+  std::int64_t end = load.offset + load.run_bytes;
   for (const Load::Step& step : steps) {
     bytes *= step.count;
     end += step.offset(step.count - 1);
   }
-  if (bytes <= max_job_bytes && bytes / load.piece_bytes <= max_job_pieces) {
+  if (bytes <= max_job_bytes && bytes / load.run_bytes <= max_job_runs) {
     entries_.push_back({load, end, bytes, static_cast<std::int32_t>(steps_.size()),
                         static_cast<std::int32_t>(steps.size())});
     steps_.insert(steps_.end(), steps.begin(), steps.end());
   } else if (steps.empty()) {
     for (std::int64_t done = 0; done < bytes; done += max_job_bytes) {
-      Load part = advanced(load, done, done);
-      part.piece_bytes = std::min(max_job_bytes, bytes - done);
-      add(part, {});
+      Load shorter = advanced(load, done, done);
+      shorter.run_bytes = std::min(max_job_bytes, bytes - done);
+      add(shorter, {});
     }
-  } else if (steps[0].picks != nullptr || steps[0].count == 1) {
+  } else if (steps[0].indices != nullptr || steps[0].count == 1) {
     for (std::int64_t i = 0; i < steps[0].count; ++i)
       add(advanced(load, steps[0].offset(i), bytes / steps[0].count * i), steps.subspan(1));
   } else {
@@ -83,18 +83,18 @@ std::span<const Fetch::Job> Fetch::make_jobs(std::int64_t threads) {
   const std::int64_t most_apart = std::ssize(entries_) / (2 * threads) + 1;
   for (auto first = entries_.begin(); first != entries_.end();) {
     std::int64_t bytes = 0;
-    std::int64_t pieces = 0;
+    std::int64_t runs = 0;
     std::int64_t end = 0;
     auto next = first;
     const auto joins = [&](const Entry& entry) {
-      if (place(entry) != place(*first) || pieces >= max_job_pieces) return false;
+      if (place(entry) != place(*first) || runs >= max_job_runs) return false;
       if (entry.load.offset < end) return bytes + entry.bytes <= max_overlapping_job_bytes;
       const bool small = next - first < most_apart && entry.bytes < (1 << 20);
       return bytes + entry.bytes <= max_job_bytes && (small || entry.load.offset - end < Extent::free_gap);
     };
     do {
       bytes += next->bytes;
-      pieces += next->bytes / next->load.piece_bytes;
+      runs += next->bytes / next->load.run_bytes;
       end = std::max(end, next->end);
       ++next;
     } while (next != entries_.end() && joins(*next));
@@ -110,7 +110,7 @@ std::vector<Extent> Fetch::extents_of(std::span<const Entry> entries) const {
   extents.reserve(entries.size());
   for (const Entry& entry : entries) {
     const Load& load = entry.load;
-    list_extents({load.offset, load.piece_bytes, load.target, load.row_bytes},
+    list_extents({load.offset, load.run_bytes, load.target, load.row_bytes},
                  std::span(steps_).subspan(entry.first_step, entry.steps), extents);
   }
   if (!std::ranges::is_sorted(extents, {}, &Extent::offset)) std::ranges::sort(extents, {}, &Extent::offset);

@@ -6,22 +6,22 @@
 
 namespace fastshard {
 
-// Equal pieces of one file, at the points of a grid, to be put side by side in memory.
+// Equal runs of one file, at the points of a grid, to be put side by side in memory.
 struct Load {
   struct Step {
     std::int64_t count;
     std::int64_t stride;
-    const std::int64_t* picks;  // Multiples of the stride; null for 0, 1, 2, ...
+    const std::int64_t* indices;  // Multiples of the stride; null for 0, 1, 2, ...
 
     std::int64_t offset(std::int64_t entry) const {
-      return stride * (picks != nullptr ? picks[entry] : entry);
+      return stride * (indices != nullptr ? indices[entry] : entry);
     }
   };
 
   const Files* files;
   std::int64_t file;
   std::int64_t offset;
-  std::int64_t piece_bytes;
+  std::int64_t run_bytes;
   std::int64_t row_bytes;
   std::byte* target;  // Null to bring them only as far as the page cache.
 };

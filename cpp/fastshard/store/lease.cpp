@@ -51,9 +51,9 @@ void Lease::check(const Slot& slot, const void* fault) {
   }
 }
 
-void Lease::verify(std::int64_t part, std::int64_t parts) {
-  const std::int64_t first = used_count_ * part / parts;
-  const std::int64_t end = used_count_ * (part + 1) / parts;
+void Lease::verify(std::int64_t portion, std::int64_t portions) {
+  const std::int64_t first = used_count_ * portion / portions;
+  const std::int64_t end = used_count_ * (portion + 1) / portions;
   for (Slot* slot : std::span(used_).subspan(first, end - first)) {
     check(*slot, nullptr);
     slot->data.store(nullptr, std::memory_order_relaxed);
@@ -62,7 +62,7 @@ void Lease::verify(std::int64_t part, std::int64_t parts) {
       slot->open = nullptr;
   }
   verified_count_ += end - first;
-  if (part > 0) return;
+  if (portion > 0) return;
   for (const auto& [segment, slot] : others_) check(slot, nullptr);
   others_.clear();
 }

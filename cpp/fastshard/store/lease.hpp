@@ -25,8 +25,8 @@ class Lease {
   bool has_slots() const { return !slots_.empty(); }
   std::int64_t used() const { return used_count_; }
   bool any_staged() const { return any_staged_; }
-  // Ends the round for a share of the files. Throws unless all that was read was their original content.
-  void verify(std::int64_t part = 0, std::int64_t parts = 1);
+  // Ends the round for a portion of the files. Throws unless all that was read was their original content.
+  void verify(std::int64_t portion = 0, std::int64_t portions = 1);
   [[noreturn]] void report_fault(const void* address);
 
  private:

@@ -6,7 +6,7 @@ namespace fastshard {
 namespace {
 
 // Picking out anything shorter costs more than taking what lies between, which storage reads anyway.
-constexpr std::int64_t min_piece_bytes = 256;
+constexpr std::int64_t min_run_bytes = 256;
 
 std::int64_t with_slack(std::int64_t bytes) { return bytes + bytes / 4; }
 
@@ -22,9 +22,9 @@ void order_axes(const Segment& segment, std::vector<int>& order) {
 // What is held of one axis.
 struct Held {
   Interval span;
-  const std::vector<std::int64_t>* picks = nullptr;
+  const std::vector<std::int64_t>* indices = nullptr;
 
-  std::int64_t count() const { return picks != nullptr ? std::ssize(*picks) : span.extent; }
+  std::int64_t count() const { return indices != nullptr ? std::ssize(*indices) : span.extent; }
 };
 
 std::int64_t volume_of(const std::vector<Held>& held, std::int64_t element_bytes) {
@@ -32,18 +32,18 @@ std::int64_t volume_of(const std::vector<Held>& held, std::int64_t element_bytes
   return element_bytes;
 }
 
-// A box of the region with its inner axes made whole, as far as their pieces would be too short.
+// A box of the region with its inner axes made whole, as far as their runs would be too short.
 std::vector<Held> least_held(const Region& region, const Segment& segment, const std::vector<int>& order) {
   std::vector<Held> held;
   held.reserve(region.axes.size());
   for (const Region::Axis& axis : region.axes)
-    held.push_back({axis.span, axis.picks.empty() ? nullptr : &axis.picks});
-  std::int64_t piece = size_of(region.array->dtype);
+    held.push_back({axis.span, axis.indices.empty() ? nullptr : &axis.indices});
+  std::int64_t run = size_of(region.array->dtype);
   for (const int axis : order) {
-    const std::int64_t run = held[axis].picks != nullptr ? 1 : held[axis].span.extent;
-    if (region.axes[axis].moving >= 0 || piece * run >= min_piece_bytes) break;
+    const std::int64_t adjacent = held[axis].indices != nullptr ? 1 : held[axis].span.extent;
+    if (region.axes[axis].moving >= 0 || run * adjacent >= min_run_bytes) break;
     held[axis] = {axis == 0 ? held[0].span : Interval{0, segment.shape[axis]}};
-    piece *= held[axis].span.extent;
+    run *= held[axis].span.extent;
   }
   return held;
 }
@@ -51,8 +51,8 @@ std::vector<Held> least_held(const Region& region, const Segment& segment, const
 // Whether boxes of the region may be widened beyond that.
 bool is_cropped(const Region& region) {
   for (std::size_t axis = 1; axis < region.axes.size(); ++axis) {
-    const Region::Axis& part = region.axes[axis];
-    if (part.moving >= 0 || part.span.extent < region.array->row_shape[axis - 1]) return true;
+    const Region::Axis& side = region.axes[axis];
+    if (side.moving >= 0 || side.span.extent < region.array->row_shape[axis - 1]) return true;
   }
   return false;
 }
@@ -71,7 +71,7 @@ class Planner {
     }
     segment_ = &segment;
     // Picked rows seldom coincide, and the job reads those that do only once.
-    const std::int64_t reach = least_[0].picks != nullptr ? -1 : least_[0].span.extent;
+    const std::int64_t reach = least_[0].indices != nullptr ? -1 : least_[0].span.extent;
     while (!needs.empty()) {
       std::size_t count = 1;
       while (count < needs.size() && needs[count]->box.row - needs[count - 1]->box.row <= reach) ++count;
@@ -119,16 +119,16 @@ class Planner {
     return same.end() != needs.end() ? same.end() - needs.begin() : middle;
   }
 
-  // Whole lines make one piece of a plane. Only the innermost cut gains, and only by what a read would join.
+  // Whole lines make one run of a plane. Only the innermost cut gains, and only by what a read would join.
   void widen(std::int64_t allowed) {
     for (const int axis : order_) {
-      Held& part = held_[axis];
+      Held& side = held_[axis];
       const std::int64_t whole = segment_->shape[axis];
-      if (axis == 0 || part.picks != nullptr) return;
-      if (part.span.extent == whole) continue;
-      const bool joined_anyway = (whole - part.span.extent) * segment_->strides[axis] < Extent::free_gap;
-      if (joined_anyway && volume_of(held_, element_bytes_) / part.span.extent * whole <= allowed)
-        part.span = {0, whole};
+      if (axis == 0 || side.indices != nullptr) return;
+      if (side.span.extent == whole) continue;
+      const bool joined_anyway = (whole - side.span.extent) * segment_->strides[axis] < Extent::free_gap;
+      if (joined_anyway && volume_of(held_, element_bytes_) / side.span.extent * whole <= allowed)
+        side.span = {0, whole};
       return;
     }
   }
@@ -141,16 +141,16 @@ class Planner {
     strides_.resize(held_.size());
     steps_.clear();
     for (const int axis : order_) {
-      const Held& part = held_[axis];
+      const Held& side = held_[axis];
       const std::int64_t stride = segment.strides[axis];
-      load.offset += part.span.start * stride;
-      strides_[axis] = std::exchange(bytes, bytes * part.count());
-      if (part.picks != nullptr) packed |= std::uint64_t{1} << axis;
-      if (steps_.empty() && part.picks == nullptr && stride == load.piece_bytes) {
-        load.piece_bytes *= part.count();
-      } else if (part.count() > 1) {
+      load.offset += side.span.start * stride;
+      strides_[axis] = std::exchange(bytes, bytes * side.count());
+      if (side.indices != nullptr) packed |= std::uint64_t{1} << axis;
+      if (steps_.empty() && side.indices == nullptr && stride == load.run_bytes) {
+        load.run_bytes *= side.count();
+      } else if (side.count() > 1) {
         steps_.insert(steps_.begin(),
-                      {part.count(), stride, part.picks != nullptr ? part.picks->data() : nullptr});
+                      {side.count(), stride, side.indices != nullptr ? side.indices->data() : nullptr});
       }
     }
     if (buffered_) {

@@ -1,5 +1,5 @@
 // From boxes to loads. Boxes that overlap are held as one larger box, and a box is widened where that
-// makes its pieces much longer for little more memory.
+// makes its runs much longer for little more memory.
 #pragma once
 
 #include "fastshard/store/fetch.hpp"

@@ -31,7 +31,7 @@ struct Counting {
     const auto shards = std::make_shared<fastshard::ShardSet>(fastshard::Source{.arrays = {{"", {path}}}});
     const auto data =
         std::make_shared<fastshard::Dataset>(shards, fastshard::DatasetOptions{.fields = std::move(fields)});
-    return Loader(fastshard::View(data), {.batch_size = 10});
+    return Loader(fastshard::Collection(data), {.batch_size = 10});
   }
 
   std::string path =
@@ -82,7 +82,7 @@ TEST_CASE_METHOD(Counting, "A pass can start at any step") {
 }
 
 TEST_CASE_METHOD(Counting, "xtensor views share a batch's memory and check its type") {
-  const Loader loader = open({Field{}, Field{.index = true}});
+  const Loader loader = open({Field{}, Field{.info = fastshard::Info::index}});
   const auto stream = loader.read_epoch(0);
   auto batch = stream->next().value_or(fastshard::Batch{});
   const auto rows = fastshard::batch_view<float>(loader, batch);

@@ -18,7 +18,7 @@ from .._base.assignment import refuse_idle_assignment
 from .dataset import is_index_list, to_tensors
 from .frozen import note_frozen
 from .holders import starts_of
-from .native_data import Composite, NativeData, parts_within, within
+from .native_data import Composite, NativeData, leaves_within, within
 from .samples import native_augment
 from .splits import refuse_random_split
 from .structure import nest
@@ -91,10 +91,10 @@ class Drawn(Composite):
             numbers = visit.numbers or places
             samples = [self._fetch(reader, visit, *each) for each in zip(places, numbers)]
             return _stacked(samples) if several else samples[0]
-        part = reader.data.parts[0]
-        arrays = visit.read(reader.native, part, places)
+        leaf = reader.data.leaves[0]
+        arrays = visit.read(reader.native, leaf, places)
         arrays = arrays if several else [array[0, ...] for array in arrays]
-        return nest(part.structure, to_tensors(arrays, part.types))
+        return nest(leaf.structure, to_tensors(arrays, leaf.types))
 
     def __getstate__(self) -> dict[str, Any]:
         attributes = {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
@@ -128,16 +128,16 @@ class Drawn(Composite):
     @cached_property
     def _frozen(self) -> str | None:
         """If repeating one epoch loses something against the user's word, how to give that word."""
-        parts = parts_within(self)
-        is_told = parts and all(part.fixed or getattr(part.patches, "fixed", False) for part in parts)
+        leaves = leaves_within(self)
+        is_told = leaves and all(leaf.fixed or getattr(leaf.patches, "fixed", False) for leaf in leaves)
         partial = any(isinstance(each, Drawn) and each._leaves_samples_out() for each in within(self))
-        if not (any(part.drawn for part in parts) or (partial and not is_told)):
+        if not (any(leaf.drawn for leaf in leaves) or (partial and not is_told)):
             return None
-        return "give each Dataset in it fixed=True" if parts else "call that loader's set_epoch(0) once"
+        return "give each Dataset in it fixed=True" if leaves else "call that loader's set_epoch(0) once"
 
     def _reader_for(self, visit: Visit, *, afresh: bool) -> _Reader:
         """A Subset within may change between passes, and outside a loader at any time. Asking it for each
-        sample is then cheaper than the core's view of it."""
+        sample is then cheaper than the core's collection of it."""
         self._follow()
         settled, during = self._is_settled, visit.during
         if not settled and during is None:
@@ -151,7 +151,9 @@ class Drawn(Composite):
             starts = (start.numbers for start in starts_of(self._members()))
             kept = _Reader(key, None, self._locator(native), dict(zip(self._sources(), starts)))
         else:
-            kept = _Reader(key, data, _native.Assembler(data.view.drawn(native), native_augment(None)), {})
+            kept = _Reader(
+                key, data, _native.Assembler(data.collection.drawn(native), native_augment(None)), {}
+            )
         self._reader = kept
         return kept
 

@@ -19,7 +19,7 @@ _CONCAT_READ = ConcatDataset.__getitem__.__code__
 
 
 class Extent(NamedTuple):
-    """What a dataset takes up in the core's view of a larger one."""
+    """What a dataset takes up in the core's collection of a larger one."""
 
     numbers: int = 0  # Stored samples, whether or not a Subset takes them.
     members: int = 0  # Datasets and mixes.

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from .. import _native
 from .._base import arguments as check
 from .drawn import Drawn
-from .native_data import NativeData, find_native, parts_within, read_together, within
+from .native_data import NativeData, find_native, leaves_within, read_together, within
 from .samples import Samples
 from .structure import nest
 from .weights import describe, to_shares
@@ -32,9 +32,9 @@ def _size_of(dataset: Any, name: str) -> int:
     return len(dataset)
 
 
-def _what_it_gives(source: int, part: Samples) -> str:
-    outputs = nest(part.structure, [f"{dtype}{list(shape)}" for dtype, shape in part.types])
-    return f"source {source} ({part.paths[0] if part.paths else 'in memory'}) gives {outputs}"
+def _what_it_gives(source: int, leaf: Samples) -> str:
+    outputs = nest(leaf.structure, [f"{dtype}{list(shape)}" for dtype, shape in leaf.types])
+    return f"source {source} ({leaf.paths[0] if leaf.paths else 'in memory'}) gives {outputs}"
 
 
 class Mix(Drawn):
@@ -100,29 +100,31 @@ class Mix(Drawn):
 
     def _native_data(self, substitutes: Mapping[Samples, Samples] | None = None) -> NativeData | None:
         if substitutes is None:
-            substitutes = read_together(parts_within(self))
+            substitutes = read_together(leaves_within(self))
         found = {source: find_native(self._datasets[source], substitutes) for source in self._sources()}
         self._refuse_other_outputs(found)
         members = {source: data for source, data in found.items() if data}
         if len(members) < len(found):
             return None
-        unused = next(iter(members.values())).view  # The core ignores what has no weight.
-        views = [members[at].view if at in members else unused for at in range(len(self._datasets))]
-        parts = [part for member in members.values() for part in member.parts]
+        unused = next(iter(members.values())).collection  # The core ignores what has no weight.
+        collections = [
+            members[at].collection if at in members else unused for at in range(len(self._datasets))
+        ]
+        leaves = [leaf for member in members.values() for leaf in member.leaves]
         return NativeData(
-            _native.View.mix(views, self._shares, self._length),
-            parts,
+            _native.Collection.mix(collections, self._shares, self._length),
+            leaves,
             [member.shape for member in members.values()],
         )
 
     def _refuse_other_outputs(self, found: Mapping[int, NativeData | None]) -> None:
-        parts = [(source, data.parts[0]) for source, data in found.items() if data]
-        for source, part in parts[1:]:
-            first, model = parts[0]
-            if (part.structure, part.types) != (model.structure, model.types):
+        leaves = [(source, data.leaves[0]) for source, data in found.items() if data]
+        for source, leaf in leaves[1:]:
+            first, model = leaves[0]
+            if (leaf.structure, leaf.types) != (model.structure, model.types):
                 raise ValueError(
                     "Mixed datasets must give the same outputs in the same order, but "
-                    f"{_what_it_gives(first, model)} and {_what_it_gives(source, part)}. Make them agree "
+                    f"{_what_it_gives(first, model)} and {_what_it_gives(source, leaf)}. Make them agree "
                     "with fields, as in Field(dtype=..., crop=...)."
                 )
 
@@ -174,7 +176,9 @@ class Weighted(Drawn):
 
     def _native_data(self, substitutes: Mapping[Samples, Samples] | None = None) -> NativeData | None:
         data = find_native(self._dataset, substitutes)
-        return data and NativeData(data.view.weighted(self._shares, self._length), data.parts, data.shape)
+        return data and NativeData(
+            data.collection.weighted(self._shares, self._length), data.leaves, data.shape
+        )
 
 
 def describe_weights(dataset: Any) -> str | None:

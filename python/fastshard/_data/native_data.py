@@ -23,21 +23,25 @@ _reading_copies: weakref.WeakKeyDictionary[Samples, Samples] = weakref.WeakKeyDi
 
 @dataclass(frozen=True)
 class NativeData:
-    view: _native.View
-    parts: list[Samples]
-    shape: object = None  # How the parts are nested.
+    collection: _native.Collection
+    leaves: list[Samples]
+    shape: object = None  # How the leaves are nested.
 
     @cached_property
     def fingerprint(self) -> int:
-        return self.view.fingerprint()
+        return self.collection.fingerprint()
 
     def is_like(self, other: NativeData) -> bool:
         """What a fingerprint leaves out: fields, arrays in memory, and which is which source."""
-        return self.parts == other.parts and len(self.view) == len(other.view) and self.shape == other.shape
+        return (
+            self.leaves == other.leaves
+            and len(self.collection) == len(other.collection)
+            and self.shape == other.shape
+        )
 
 
 class Composite(Numbered, Following):
-    """One of our datasets that is made of others, and has the core's view of them built."""
+    """One of our datasets that is made of others, and has the core's collection of them built."""
 
     def _members(self) -> list[Any]:
         raise NotImplementedError
@@ -56,7 +60,7 @@ class Composite(Numbered, Following):
     def _in_memory(self) -> list[tuple[Dataset, Samples]]:
         """Those within that a move or an edit may open anew, with the samples that `_data` has of them."""
         found = ((each, each._samples) for each in (_opened_within(self) if self._is_settled else ()))
-        return [(each, part) for each, part in found if part.tensors or (part.source.memory and part.patches)]
+        return [(each, leaf) for each, leaf in found if leaf.tensors or (leaf.source.memory and leaf.patches)]
 
     def _follow_moves(self) -> None:
         """Call it before using `_data`."""
@@ -125,7 +129,7 @@ def _opened_within(dataset: Any) -> list[Dataset]:
     return [each for each in within(dataset) if isinstance(each, Dataset) and hasattr(each, "_samples")]
 
 
-def parts_within(dataset: Any) -> list[Samples]:
+def leaves_within(dataset: Any) -> list[Samples]:
     return [each._samples for each in _opened_within(dataset)]
 
 
@@ -135,18 +139,18 @@ def follow_edits(dataset: Any) -> None:
         each._follow_edits()
 
 
-def read_together(parts: list[Samples]) -> dict[Samples, Samples]:
+def read_together(leaves: list[Samples]) -> dict[Samples, Samples]:
     """Copies that use pread, of those that chose to be mapped and are together too large for that."""
-    mapped = [part for part in dict.fromkeys(parts) if part.io == "auto" and part.native.io() == "mmap"]
-    files, size = sum(len(part.paths) for part in mapped), sum(part.shards.bytes for part in mapped)
+    mapped = [leaf for leaf in dict.fromkeys(leaves) if leaf.io == "auto" and leaf.native.io() == "mmap"]
+    files, size = sum(len(leaf.paths) for leaf in mapped), sum(leaf.shards.bytes for leaf in mapped)
     if reading.choose_io("auto", network=False, files=files, size=size) == "mmap":
         return {}
-    _reading_copies.update({part: part.variant(io="pread") for part in mapped if part not in _reading_copies})
-    return {part: _reading_copies[part] for part in mapped}
+    _reading_copies.update({leaf: leaf.variant(io="pread") for leaf in mapped if leaf not in _reading_copies})
+    return {leaf: _reading_copies[leaf] for leaf in mapped}
 
 
 def neighbours(dataset: Any, kind: str = "neighbours") -> int:
-    """How many consecutive samples share stored data, as the core's view would say without building it.
+    """How many consecutive samples share stored data, as its collection would say without being built.
 
     With the `kind` "chunk_samples", how many share chunks.
     """
@@ -161,23 +165,28 @@ def neighbours(dataset: Any, kind: str = "neighbours") -> int:
     return max((neighbours(member, kind) for member in members), default=1)
 
 
-def _as_counted(concat: ConcatDataset[Any], members: list[NativeData]) -> list[_native.View]:
+def _as_counted(concat: ConcatDataset[Any], members: list[NativeData]) -> list[_native.Collection]:
     """torch goes by the lengths that it noted at first, also after `datasets` has been changed."""
     sizes = np.diff(concat.cumulative_sizes, prepend=0).tolist()
-    views = [member.view for member in members]
-    if len(views) < len(sizes) or any(len(view) < size for view, size in zip(views, sizes)):
+    collections = [member.collection for member in members]
+    if len(collections) < len(sizes) or any(
+        len(collection) < size for collection, size in zip(collections, sizes)
+    ):
         raise ValueError(
             "A ConcatDataset's datasets have become shorter than its cumulative_sizes say. Make a new "
             "ConcatDataset, or set concat.cumulative_sizes = concat.cumsum(concat.datasets)."
         )
-    return [view if len(view) == size else view.slice(0, 1, size) for view, size in zip(views, sizes)]
+    return [
+        collection if len(collection) == size else collection.slice(0, 1, size)
+        for collection, size in zip(collections, sizes)
+    ]
 
 
 def find_native(dataset: Any, substitutes: Mapping[Samples, Samples] | None = None) -> NativeData | None:
     if _is_plain(dataset, Dataset):
         dataset._follow_moves()
         samples = (substitutes or {}).get(dataset._samples, dataset._samples)
-        return NativeData(samples.view, [samples])
+        return NativeData(samples.collection, [samples])
     if _is_plain_composite(dataset):
         dataset._follow_moves()
         kept = dataset._is_settled and substitutes is None
@@ -186,18 +195,20 @@ def find_native(dataset: Any, substitutes: Mapping[Samples, Samples] | None = No
     if _is_plain(dataset, Subset) and (whole := find_native(dataset.dataset, substitutes)):
         if isinstance(chosen := dataset.indices, range):
             step = chosen.step if len(chosen) > 1 else 1
-            return NativeData(whole.view.slice(chosen.start, step, len(chosen)), whole.parts, whole.shape)
+            return NativeData(
+                whole.collection.slice(chosen.start, step, len(chosen)), whole.leaves, whole.shape
+            )
         indices = np.asarray(dataset.indices)
         if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
             raise TypeError(
                 f"A Subset's indices must be a list of integers, got {indices.dtype} {indices.shape}."
             )
-        return NativeData(whole.view.subset(indices), whole.parts, whole.shape)
+        return NativeData(whole.collection.subset(indices), whole.leaves, whole.shape)
     if _is_plain(dataset, ConcatDataset):
         members = [found for member in dataset.datasets if (found := find_native(member, substitutes))]
-        parts = [part for member in members for part in member.parts]
-        alike = all((part.structure, part.types) == (parts[0].structure, parts[0].types) for part in parts)
+        leaves = [leaf for member in members for leaf in member.leaves]
+        alike = all((leaf.structure, leaf.types) == (leaves[0].structure, leaves[0].types) for leaf in leaves)
         if len(members) == len(dataset.datasets) and alike:
-            shape = [(len(member.view), member.shape) for member in members]
-            return NativeData(_native.View.join(_as_counted(dataset, members)), parts, shape)
+            shape = [(len(member.collection), member.shape) for member in members]
+            return NativeData(_native.Collection.join(_as_counted(dataset, members)), leaves, shape)
     return None

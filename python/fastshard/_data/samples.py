@@ -113,19 +113,19 @@ class Samples(Definition):
         return None if self.patches is None else list(map(tuple, _native.scene_shapes(self.native).tolist()))
 
     @cached_property
-    def view(self) -> _native.View:
-        return _native.View(self.native)
+    def collection(self) -> _native.Collection:
+        return _native.Collection(self.native)
 
     @cached_property
     def assembler(self) -> _native.Assembler:
-        return _native.Assembler(self.view, native_augment(None))
+        return _native.Assembler(self.collection, native_augment(None))
 
     def read(
         self, indices: Sequence[int], augment: Augment | str | None = None, seed: int = 0
     ) -> list[NDArray[Any]]:
         """One array per field, with a row per index. bfloat16 comes as int16."""
         assembler = (
-            self.assembler if augment is None else _native.Assembler(self.view, native_augment(augment))
+            self.assembler if augment is None else _native.Assembler(self.collection, native_augment(augment))
         )
         return assembler.read(indices, seed)
 
@@ -135,7 +135,7 @@ class Samples(Definition):
         """Every sample in stored order, read ahead."""
         memory = memory or reading.default_memory()
         loader = _native.Loader(
-            self.view, native_augment(None), batch_size=batch_size, threads=threads, memory=memory
+            self.collection, native_augment(None), batch_size=batch_size, threads=threads, memory=memory
         )
         stream = loader.start(_native.Plan(samples=len(self), batch_size=batch_size))
         try:

@@ -11,17 +11,17 @@ Fields = Union[AnyField, Sequence[Any], Mapping[Any, Any]]
 _MAX_DEPTH = 16
 
 
-def flatten(fields: Any, leaves: list[AnyField], depth: int = 0) -> Any:
-    """Appends the fields to `leaves`, and returns their nesting with each replaced by its position."""
+def flatten(fields: Any, flat: list[AnyField], depth: int = 0) -> Any:
+    """Appends the fields to `flat`, and returns their nesting with each replaced by its position."""
     if isinstance(fields, (Field, Index, Info, Positions)):
-        leaves.append(fields)
-        return len(leaves) - 1
+        flat.append(fields)
+        return len(flat) - 1
     if depth == _MAX_DEPTH:
         raise ValueError(f"fields is nested more than {_MAX_DEPTH} deep. Flatten it.")
     if isinstance(fields, Mapping) and fields:
-        return {key: flatten(value, leaves, depth + 1) for key, value in fields.items()}
+        return {key: flatten(value, flat, depth + 1) for key, value in fields.items()}
     if isinstance(fields, (list, tuple)) and fields:
-        items = [flatten(item, leaves, depth + 1) for item in fields]
+        items = [flatten(item, flat, depth + 1) for item in fields]
         return type(fields)(*items) if hasattr(fields, "_fields") else tuple(items)
     raise TypeError(
         "fields must be a Field, Index, Info or Positions, or a non-empty sequence or dict of those, "

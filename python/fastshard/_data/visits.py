@@ -1,7 +1,7 @@
 """What a dataset draws for when other code reads it under a loader: the seed, the epoch and the visit.
 
 A loader calls that code within a Scope. One of our datasets finds the scope when it is indexed, and adds
-what the datasets in between would add in the core's view of them. So it draws as on the native path.
+what the datasets in between would add in a collection of them. So it draws as on the native path.
 """
 
 from __future__ import annotations

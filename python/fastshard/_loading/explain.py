@@ -72,18 +72,18 @@ def _share_lines(dataset: Any) -> Iterator[tuple[str, str]]:
             yield f"source {source}", f"{100 * share:.4g}%: {used if share else 'left out'}"
 
 
-def _reader_lines(parts: list[Samples]) -> Iterator[tuple[str, str]]:
+def _reader_lines(leaves: list[Samples]) -> Iterator[tuple[str, str]]:
     """A line for each dataset or, if there are many, for each way of reading them."""
     groups: dict[object, list[Samples]] = {}
-    for at, part in enumerate(parts):
-        way = part.native.io(), part.file_system.name, part.stage
-        groups.setdefault(way if len(parts) > _MOST_READERS_LISTED else at, []).append(part)
+    for at, leaf in enumerate(leaves):
+        way = leaf.native.io(), leaf.file_system.name, leaf.stage
+        groups.setdefault(way if len(leaves) > _MOST_READERS_LISTED else at, []).append(leaf)
     for group in groups.values():
-        first, size = group[0], sum(part.shards.bytes for part in group)
-        files = f"{sum(len(part.paths) for part in group):,} files, {format_size(size)}"
+        first, size = group[0], sum(leaf.shards.bytes for leaf in group)
+        files = f"{sum(len(leaf.paths) for leaf in group):,} files, {format_size(size)}"
         yield "reader", f"{first.native.io()}: {files} on {first.file_system.name}"
         if first.stage:
-            progress = [part.native.stage_progress() for part in group]
+            progress = [leaf.native.stage_progress() for leaf in group]
             done, wanted = (
                 sum(each["staged_files"] for each in progress),
                 sum(each["files"] for each in progress),
@@ -95,7 +95,7 @@ def _reader_lines(parts: list[Samples]) -> Iterator[tuple[str, str]]:
 def _native_lines(cursor: Cursor, native: NativeLoader) -> list[tuple[str, str]]:
     order, facts = cursor.order, native.loader.describe()
     lines = [("threads", f"{facts['threads']} ({facts['executor']}), {facts['instruction_set']} kernels")]
-    lines += _reader_lines(native.data.parts)
+    lines += _reader_lines(native.data.leaves)
     run = facts["read_group_samples"]
     if order.shuffle or not order.own:
         run = order.plan(order.placement()).run_length
@@ -107,7 +107,7 @@ def _native_lines(cursor: Cursor, native: NativeLoader) -> list[tuple[str, str]]
             f"{format_size(run * facts['read_bytes'])} at a time, up to {ahead:,} samples ahead",
         ),
         ("read cost", f"{ratio:.2f} bytes read per byte delivered, for a sample on its own"),
-        *request_lines(native.data.parts, native.loader.counters()),
+        *request_lines(native.data.leaves, native.loader.counters()),
         ("memory", facts["memory"]),
         *(("slow", work) for work in facts["scalar_work"]),
     ]
@@ -117,23 +117,26 @@ def _native_lines(cursor: Cursor, native: NativeLoader) -> list[tuple[str, str]]
 def warnings_for(order: Order, data: NativeData) -> list[str]:
     """What makes this order a poor one for this data."""
     found: list[str | None] = []
-    remote = [part for part in data.parts if part.file_system.network and not part.stage]
-    remote = [part for part in remote if not part.source.is_remote]
+    remote = [leaf for leaf in data.leaves if leaf.file_system.network and not leaf.stage]
+    remote = [leaf for leaf in remote if not leaf.source.is_remote]
     if order.shuffle:
-        found.append(tiny_request_warning(data.parts, order.block_size))
+        found.append(tiny_request_warning(data.leaves, order.block_size))
     if remote and order.shuffle and not order.block_size:
         found.append(
             "A full shuffle makes one small random read per sample, which is slow on a network file system "
             f"such as {remote[0].file_system.name}. Give the loader block_size=, or the dataset stage=."
         )
-    if order.block_size and len(data.view):
-        parts = {id(part): part for part in data.parts}.values()
-        thinning = max(sum(map(len, parts)) / len(data.view), 1)  # A subset may have every nth window.
-        densest = max(parts, key=lambda part: part.window / part.stride)
+    if order.block_size and len(data.collection):
+        leaves = {id(leaf): leaf for leaf in data.leaves}.values()
+        thinning = max(sum(map(len, leaves)) / len(data.collection), 1)  # A subset may have every nth window.
+        densest = max(leaves, key=lambda leaf: leaf.window / leaf.stride)
         options = {"block_size": order.block_size, "batch_size": order.batch_size}
         found.append(
             overlap_warning(
-                samples=len(data.view), window=densest.window, stride=densest.stride * thinning, **options
+                samples=len(data.collection),
+                window=densest.window,
+                stride=densest.stride * thinning,
+                **options,
             )
         )
     return [warning for warning in found if warning]

@@ -88,7 +88,7 @@ class FetcherChoice:
         return MovingFetcher(fetcher, pin, self.device) if pin or self.device else fetcher
 
     def _core_fetcher(self, native: NativeLoader, current: Pass) -> Fetcher:
-        order, structure, collate = self.cursor.order, native.data.parts[0].structure, self._collate
+        order, structure, collate = self.cursor.order, native.data.leaves[0].structure, self._collate
         if order.own:
             pack = (
                 batch_packer(structure, collate)
@@ -96,7 +96,9 @@ class FetcherChoice:
                 else item_packer(structure, collate, single=True)
             )
             same_each_epoch = not (
-                order.shuffle or native.loader.describe()["random"] or native.data.view.changes_with_epoch
+                order.shuffle
+                or native.loader.describe()["random"]
+                or native.data.collection.changes_with_epoch
             )
             return PlanFetcher(native, current, pack, any_epoch=same_each_epoch)
         sampler = self.loader._index_sampler

@@ -118,7 +118,7 @@ class SamplerFetcher(_CoreFetcher):
         vary_repeats: bool,
     ) -> None:
         super().__init__(native, current)
-        structure = native.data.parts[0].structure
+        structure = native.data.leaves[0].structure
         self._pack_list = (
             batch_packer(structure, collate) if batched else item_packer(structure, collate, single=False)
         )
@@ -130,7 +130,7 @@ class SamplerFetcher(_CoreFetcher):
         self._room = (
             native.loader.counters()["memory_limit_bytes"] * self._planned_size / facts["batch_bytes"]
         )
-        samples = len(native.data.view)
+        samples = len(native.data.collection)
         self._batches = GivenBatches(
             sampler, current.step, lambda given: _checked(given, samples, batched=batched)
         )

@@ -217,10 +217,10 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
         return order, placement
 
     def _identity(self, order: Order, placement: Placement) -> Identity:
-        view = self._data().view
-        fingerprint = f"{view.fingerprint():016x}"
+        collection = self._data().collection
+        fingerprint = f"{collection.fingerprint():016x}"
         seed, weights = order.seed(placement), describe_weights(self.dataset)
-        known = Identity(len(view), fingerprint, seed, order.shuffle, order.block_size, True, weights)
+        known = Identity(len(collection), fingerprint, seed, order.shuffle, order.block_size, True, weights)
         return with_content(known, order)
 
     def _data(self) -> NativeData:
@@ -255,12 +255,12 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
             types = loader.types()
             try:
                 while batch := stream.next(True):
-                    tensors = nest(data.parts[0].structure, to_tensors(batch[1], types), list)
+                    tensors = nest(data.leaves[0].structure, to_tensors(batch[1], types), list)
                     position.steps += 1
                     yield tensors
             finally:
                 stream.close()
         if worker == 0:
             self._epoch.in_workers = False
-        for part in data.parts:
-            part.warn_after_pass()
+        for leaf in data.leaves:
+            leaf.warn_after_pass()

@@ -52,7 +52,7 @@ def build_loader(
 ) -> _native.Loader:
     share = resources.cpu_share(placement) if settings.threads != 0 else 0
     loader = _native.Loader(
-        data.view,
+        data.collection,
         native_augment(settings.augment),
         batch_size=order.batch_size,
         shuffle=order.shuffle or not order.own,
@@ -67,7 +67,7 @@ def build_loader(
         extra_batches=int(settings.device is not None),
         timeout=settings.timeout,
         meter=meter,
-        drawing=order.drawing(placement).native() if data.view.changes_with_epoch else None,
+        drawing=order.drawing(placement).native() if data.collection.changes_with_epoch else None,
     )
     if order.shuffle or not order.own:
         _warn_of_repeated_decoding(loader.decoding(), blocks=bool(order.block_size))
@@ -83,11 +83,13 @@ class NativeLoader:
         self.settings = settings
         self.loader = build_loader(data, order, placement, settings, meter)
         self.closed = False
-        self._batch_size = order.batch_size if order.tail == "pad" else min(order.batch_size, len(data.view))
+        self._batch_size = (
+            order.batch_size if order.tail == "pad" else min(order.batch_size, len(data.collection))
+        )
         self._streams: weakref.WeakSet[TensorStream] = weakref.WeakSet()
         self._parked: tuple[int, TensorStream] | None = None
-        self._in_memory = any(part.source.memory for part in data.parts)
-        self._on_network = any(part.file_system.network for part in data.parts)
+        self._in_memory = any(leaf.source.memory for leaf in data.leaves)
+        self._on_network = any(leaf.file_system.network for leaf in data.leaves)
         self._changing = False  # Whether its files may have been, when the latest pass began.
 
     @staticmethod

@@ -61,8 +61,8 @@ class PerProcess:
     def report_pass(self) -> None:
         if self._monitor is not None:
             self._monitor.end_pass()
-        for part in self._native.data.parts if self._native else ():
-            part.warn_after_pass()
+        for leaf in self._native.data.leaves if self._native else ():
+            leaf.warn_after_pass()
 
     def close(self) -> None:
         self.closed, self._torch_loader = True, None

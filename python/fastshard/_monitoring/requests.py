@@ -14,25 +14,25 @@ _TINY_BYTES = 128 << 10
 _GOOD_BYTES = 1 << 20
 
 
-def request_lines(parts: Iterable[Samples], counters: Mapping[str, float]) -> list[tuple[str, str]]:
-    if not any(part.source.is_remote for part in parts):
+def request_lines(leaves: Iterable[Samples], counters: Mapping[str, float]) -> list[tuple[str, str]]:
+    if not any(leaf.source.is_remote for leaf in leaves):
         return []
     counts = (int(counters[name]) for name in ("requests", "retries", "bytes_fetched"))
     return [("requests", f"so far {describe_requests(*counts)}")]
 
 
-def tiny_request_warning(parts: Iterable[Samples], block_size: int | None) -> str | None:
+def tiny_request_warning(leaves: Iterable[Samples], block_size: int | None) -> str | None:
     """For a shuffle. There is none if the objects themselves are small, since no block_size would help."""
-    for part in parts:
-        if not part.source.is_remote or part.stage or (block_size or 0) >= len(part):
+    for leaf in leaves:
+        if not leaf.source.is_remote or leaf.stage or (block_size or 0) >= len(leaf):
             continue
-        sample_bytes = part.shards.bytes / len(part)
-        run = max((block_size or 0) // RUNS_PER_BLOCK, part.native.chunk_samples)
+        sample_bytes = leaf.shards.bytes / len(leaf)
+        run = max((block_size or 0) // RUNS_PER_BLOCK, leaf.native.chunk_samples)
         request = run * sample_bytes
-        if request < _TINY_BYTES and 4 * request <= part.shards.bytes / len(part.paths):
-            better = min(RUNS_PER_BLOCK << int(_GOOD_BYTES / sample_bytes - 1).bit_length(), len(part))
+        if request < _TINY_BYTES and 4 * request <= leaf.shards.bytes / len(leaf.paths):
+            better = min(RUNS_PER_BLOCK << int(_GOOD_BYTES / sample_bytes - 1).bit_length(), len(leaf))
             return (
-                f"This shuffle asks {part.file_system.name} for about {format_size(max(int(request), 1))} "
+                f"This shuffle asks {leaf.file_system.name} for about {format_size(max(int(request), 1))} "
                 f"at a time, which is slow and is billed by the request. Give the loader "
                 f"block_size={better}, or the dataset stage=."
             )

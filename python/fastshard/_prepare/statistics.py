@@ -59,14 +59,14 @@ def _nodata_as_stored(value: Any, dtype: str) -> float:
     return float(stored[0] if "float" in dtype or wanted[0].is_integer() else math.nan)
 
 
-def _skipped(parts: list[Samples], names: list[str], nodata: Any) -> dict[int, Any]:
-    stored = [n for n, field in enumerate(parts[0].fields) if isinstance(field, Field)]
+def _skipped(leaves: list[Samples], names: list[str], nodata: Any) -> dict[int, Any]:
+    stored = [n for n, field in enumerate(leaves[0].fields) if isinstance(field, Field)]
     if isinstance(nodata, Mapping):
         skipped = dict(zip(_by_field(nodata, names, "nodata"), nodata.values()))
     else:
         skipped = dict.fromkeys(() if nodata is None else stored, nodata)
     for position in skipped:
-        for field in (part.fields[position] for part in parts):
+        for field in (leaf.fields[position] for leaf in leaves):
             if isinstance(field, Field) and (field.mean or field.std):
                 raise ValueError(
                     f"the field {names[position]!r} is normalised, which changes its nodata value; "
@@ -80,22 +80,22 @@ def _skipped(parts: list[Samples], names: list[str], nodata: Any) -> dict[int, A
     return skipped
 
 
-def _labelled(part: Samples, names: list[str], labels: Any) -> list[int]:
+def _labelled(leaf: Samples, names: list[str], labels: Any) -> list[int]:
     if labels is True:
-        stored = [n for n, field in enumerate(part.fields) if isinstance(field, Field)]
-        return [n for n in stored if "float" not in part.types[n][0]] or stored
+        stored = [n for n, field in enumerate(leaf.fields) if isinstance(field, Field)]
+        return [n for n in stored if "float" not in leaf.types[n][0]] or stored
     if labels is False or labels is None:
         return []
     return _by_field([labels] if isinstance(labels, (str, int)) else labels, names, "labels")
 
 
-def _with_nan(parts: list[Samples], labelled: list[int]) -> dict[Samples, Samples]:
+def _with_nan(leaves: list[Samples], labelled: list[int]) -> dict[Samples, Samples]:
     """For each part, one in which nothing that is missing is a number. Labels are all counted."""
-    places = {part: part.hiding_missing() - set(labelled) for part in parts}
-    found = {part: part.with_nan(places[part]) for part in parts}
-    types = zip(*(part.types for part in found.values()))
+    places = {leaf: leaf.hiding_missing() - set(labelled) for leaf in leaves}
+    found = {leaf: leaf.with_nan(places[leaf]) for leaf in leaves}
+    types = zip(*(leaf.types for leaf in found.values()))
     unlike = [n for n, own in enumerate(types) if len({dtype for dtype, _ in own}) > 1]
-    return {part: part.with_nan(places[part], unlike) for part in parts} if unlike else found
+    return {leaf: leaf.with_nan(places[leaf], unlike) for leaf in leaves} if unlike else found
 
 
 def _finish(moments: NDArray[np.float64], labels: dict[int, int] | None) -> FieldStatistics:
@@ -126,8 +126,8 @@ def _exchange(compute: Callable[[], Any], placement: Placement) -> list[Any]:
 
 
 def summarise(
-    parts: list[Samples],
-    view_of: Callable[[dict[Samples, Samples]], _native.View],
+    leaves: list[Samples],
+    collection_of: Callable[[dict[Samples, Samples]], _native.Collection],
     *,
     nodata: Any = None,
     labels: Any = False,
@@ -136,16 +136,16 @@ def summarise(
     distributed: bool = False,
     progress: Callable[[int], object] = lambda _: None,
 ) -> Statistics:
-    """`view_of` gives the samples to count, with substitutes for the parts."""
-    names = list(_names(parts[0].structure))
+    """`collection_of` gives the samples to count, with substitutes for the leaves."""
+    names = list(_names(leaves[0].structure))
     if len(set(names)) < len(names):
         raise ValueError(f"the fields' keys must differ as text, got {names}")
-    skipped, labelled = _skipped(parts, names, nodata), _labelled(parts[0], names, labels)
-    substitutes = _with_nan(parts, labelled)
-    view, parts = view_of(substitutes), [substitutes[part] for part in parts]
+    skipped, labelled = _skipped(leaves, names, nodata), _labelled(leaves[0], names, labels)
+    substitutes = _with_nan(leaves, labelled)
+    collection, leaves = collection_of(substitutes), [substitutes[leaf] for leaf in leaves]
     fields = [
         (_nodata_as_stored(skipped.get(n, math.nan), dtype), n in labelled)
-        for n, (dtype, _) in enumerate(parts[0].types)
+        for n, (dtype, _) in enumerate(leaves[0].types)
     ]
     placement = find_placement() if distributed else find_placement(0, 1)
     threads = resources.cpu_share(placement) if distributed else resources.usable_cpus()
@@ -155,7 +155,7 @@ def summarise(
     def compute() -> Any:
         memory = default_memory(placement.local_size)
         return _native.summarise(
-            view, fields, threads, memory, placement.rank, placement.world_size, joint, progress
+            collection, fields, threads, memory, placement.rank, placement.world_size, joint, progress
         )
 
     if placement.world_size == 1:
@@ -165,7 +165,11 @@ def summarise(
             "distributed=True needs torch.distributed.init_process_group() or hvd.init() first"
         )
     else:
-        facts = {"data": view.fingerprint(), "fields": repr(parts[0].fields), "nodata and labels": fields}
+        facts = {
+            "data": collection.fingerprint(),
+            "fields": repr(leaves[0].fields),
+            "nodata and labels": fields,
+        }
         agreement.check_agreement({**facts, "joint": joint}, placement)
         shares = _exchange(compute, placement)
 
@@ -178,7 +182,7 @@ def summarise(
         for _, _, counts in shares:
             totals.update({int(label): times for label, times in counts[n].items()})
         results[name] = _finish(merged[n], dict(sorted(totals.items())) if fields[n][1] else None)
-    return Statistics(results, len(view))
+    return Statistics(results, len(collection))
 
 
 def statistics(
@@ -215,8 +219,8 @@ def statistics(
             f"ConcatDataset of alike ones, or a Mix or Weighted of those; got {type(dataset).__name__}"
         )
     return summarise(
-        data.parts,
-        lambda substitutes: (find_native(dataset, substitutes) or data).view,
+        data.leaves,
+        lambda substitutes: (find_native(dataset, substitutes) or data).collection,
         nodata=nodata,
         labels=labels,
         joint=check.flag(joint, "joint"),

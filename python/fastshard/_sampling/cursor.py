@@ -263,7 +263,11 @@ class Cursor:
         if _is_iterable(self.order.dataset):
             return replace(ours, samples=saved.samples)
         data = find_native(self.order.dataset) if saved.data not in (None, ours.data) else None
-        if data and saved.samples == ours.samples and saved.data == f"{data.view.full_fingerprint():016x}":
+        if (
+            data
+            and saved.samples == ours.samples
+            and saved.data == f"{data.collection.full_fingerprint():016x}"
+        ):
             return replace(ours, data=saved.data)
         return ours
 

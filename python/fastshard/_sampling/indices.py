@@ -55,7 +55,7 @@ class PlannedBatches:
         if order.block_size and self._plan and self._plan.steps and (data := find_native(order.dataset)):
             # Only the core knows the stored order in which block shuffle takes a subset.
             self._reader = _native.Loader(
-                data.view,
+                data.collection,
                 native_augment(None),
                 batch_size=1,
                 shuffle=True,

@@ -69,7 +69,7 @@ def _summarise(args: argparse.Namespace, samples: Samples, nodata: Any, labels: 
     with output.progress("samples", len(samples), "sample") as bar:
         return summarise(
             [samples],
-            lambda substitutes: substitutes[samples].view,
+            lambda substitutes: substitutes[samples].collection,
             nodata=nodata,
             labels=labels,
             joint=args.joint,

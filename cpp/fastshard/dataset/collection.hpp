@@ -8,29 +8,29 @@ namespace fastshard {
 
 class Shares;
 
-// Datasets joined, subsetted, mixed and weighted. A sample has an index in the view, and a number: its place
-// in all the view's datasets laid end to end. Augmentation follows the number.
+// Datasets joined, subsetted, mixed and weighted. A sample has an index in the collection, and a number: its
+// place in all the collection's datasets laid end to end. Augmentation follows the number.
 //
 // An index leads first to a slot in the members laid end to end. A member is a dataset, or the places of a
 // mixed or weighted epoch. Without those, a slot is a number.
-class View {
+class Collection {
  public:
-  View(std::shared_ptr<const Dataset> dataset);  // Implicit: a dataset is a view of itself.
-  static View join(const std::vector<View>& views);
-  View subset(std::span<const std::int64_t> indices) const;
+  Collection(std::shared_ptr<const Dataset> dataset);  // Implicit: a dataset is a collection of itself.
+  static Collection join(const std::vector<Collection>& collections);
+  Collection subset(std::span<const std::int64_t> indices) const;
   // The subset first, first + step, ..., in constant memory.
-  View slice(std::int64_t first, std::int64_t step, std::int64_t count) const;
-  // An epoch of `length` samples, by default as many as the views hold, which they share by weight.
-  static View mix(const std::vector<View>& views, const std::vector<double>& weights = {},
-                  std::optional<std::int64_t> length = {});
-  static View mix(std::vector<View> views, std::shared_ptr<const Shares> shares,
-                  std::optional<std::int64_t> length);
-  // The same with a weight for each of this view's samples.
-  View weighted(std::span<const double> weights, std::optional<std::int64_t> length = {}) const;
-  View weighted(std::shared_ptr<const Shares> shares, std::optional<std::int64_t> length) const;
+  Collection slice(std::int64_t first, std::int64_t step, std::int64_t count) const;
+  // An epoch of `length` samples, by default as many as the collections hold, which they share by weight.
+  static Collection mix(const std::vector<Collection>& collections, const std::vector<double>& weights = {},
+                        std::optional<std::int64_t> length = {});
+  static Collection mix(std::vector<Collection> collections, std::shared_ptr<const Shares> shares,
+                        std::optional<std::int64_t> length);
+  // The same with a weight for each of this collection's samples.
+  Collection weighted(std::span<const double> weights, std::optional<std::int64_t> length = {}) const;
+  Collection weighted(std::shared_ptr<const Shares> shares, std::optional<std::int64_t> length) const;
   // With its mixes drawing so.
-  View drawn(const Drawing& drawing) const;
-  // The drawing's seed for the mix that is this member of a view.
+  Collection drawn(const Drawing& drawing) const;
+  // The drawing's seed for the mix that is this member of a collection.
   static std::uint64_t seed_of_member(std::uint64_t seed, std::int64_t member) {
     return member == 0 ? seed : derive_key(~seed, member);
   }
@@ -39,7 +39,7 @@ class View {
 
   bool is_mix() const { return is_mix_; }
   bool changes_with_epoch() const { return changes_with_epoch_; }  // Whether an index's sample does.
-  std::int64_t size() const { return piece_starts_.total(); }
+  std::int64_t size() const { return run_starts_.total(); }
   const std::vector<std::shared_ptr<const Dataset>>& datasets() const { return datasets_; }
   std::uint64_t fingerprint() const { return digest(1 << 20); }
   // As in the states of 0.1.0, which spelled out long ranges too.
@@ -54,9 +54,9 @@ class View {
     const std::int64_t dataset = dataset_starts_.find(number);
     return {dataset, number - dataset_starts_.start(dataset), number, std::nullopt, planned < 0};
   }
-  // The same for many, where that saves time: it is empty unless the view changes with the epoch.
+  // The same for many, where that saves time: it is empty unless the collection changes with the epoch.
   std::vector<Pick> picks(std::span<const std::int64_t> planned, std::int64_t epoch) const;
-  // Which of the views that were last joined or mixed it comes from.
+  // Which of the collections that were last joined or mixed it comes from.
   std::int64_t source_of(const Pick& pick) const {
     return source_starts_.find(dataset_starts_.start(pick.dataset) + pick.sample);
   }
@@ -67,7 +67,7 @@ class View {
   std::int64_t checked(std::int64_t index) const;
 
  private:
-  struct Piece {
+  struct Run {
     std::int64_t base;
     std::shared_ptr<const std::vector<std::int64_t>> numbers;  // Null for 0, 1, 2, ...
     std::int64_t first = 0;                                    // Which of those numbers it takes.
@@ -87,17 +87,17 @@ class View {
     bool whole = true;  // No subset chooses among its places, so their order is free.
   };
 
-  View() = default;
-  View blended(std::shared_ptr<const Blend> blend) const;
+  Collection() = default;
+  Collection blended(std::shared_ptr<const Blend> blend) const;
   std::int64_t slot_of(std::int64_t index) const {
-    const std::int64_t at = piece_starts_.find(index);
-    return pieces_[at].number(index - piece_starts_.start(at));
+    const std::int64_t at = run_starts_.find(index);
+    return runs_[at].number(index - run_starts_.start(at));
   }
   Pick pick_in_epoch(std::int64_t planned, std::int64_t epoch) const;
   std::uint64_t with_blends(std::uint64_t digest) const;
-  View without_samples() const;
-  std::int64_t length_of(std::int64_t piece) const {
-    return piece_starts_.start(piece + 1) - piece_starts_.start(piece);
+  Collection without_samples() const;
+  std::int64_t length_of(std::int64_t run) const {
+    return run_starts_.start(run + 1) - run_starts_.start(run);
   }
   std::uint64_t digest(std::int64_t longest_spelled_out) const;
   bool is_in_stored_order() const;
@@ -105,8 +105,8 @@ class View {
   std::vector<std::shared_ptr<const Dataset>> datasets_;
   RangeIndex dataset_starts_;
   RangeIndex source_starts_;
-  std::vector<Piece> pieces_;
-  RangeIndex piece_starts_;
+  std::vector<Run> runs_;
+  RangeIndex run_starts_;
   std::vector<Member> members_;
   RangeIndex member_starts_;
   bool is_mix_ = false;

@@ -1,11 +1,11 @@
-#include "fastshard/recipe/pieces.hpp"
+#include "fastshard/recipe/fragments.hpp"
 
 namespace fastshard {
 namespace {
 
 // Shorter ones cost more in calls than the copy that they spare.
 constexpr std::int64_t min_channel_bytes = 512;
-constexpr std::int64_t max_pieces = 2048;
+constexpr std::int64_t max_fragments = 2048;
 
 // Adjacent channels of the output.
 struct ChannelRun {
@@ -42,25 +42,25 @@ std::vector<ChannelRun> runs_of(const FieldLayout& field, const Augment& augment
 }
 
 void narrow(Axis& axis, std::int64_t first, std::int64_t count) {
-  Shape picks(count);
-  for (std::int64_t i = 0; i < count; ++i) picks[i] = axis.stored_index(first + i);
-  axis.picks = std::move(picks);
+  Shape indices(count);
+  for (std::int64_t i = 0; i < count; ++i) indices[i] = axis.stored_index(first + i);
+  axis.indices = std::move(indices);
   axis.extent = count;
 }
 
-FieldLayout piece_of(FieldLayout field, const ChannelRun& run) {
+FieldLayout fragment_of(FieldLayout field, const ChannelRun& run) {
   narrow(*field.find('C'), run.first, run.count);
   if (field.scaling.size() > 1) {
     const auto first = field.scaling.begin() + run.first;
     field.scaling = std::vector(first, first + run.count);
   }
   if (run.member == nullptr) return field;
-  return member_layout(field, *run.member, field.find('C')->picks);
+  return member_layout(field, *run.member, field.find('C')->indices);
 }
 
 }  // namespace
 
-std::vector<FieldLayout> pieces_of(const FieldLayout& field, const Augment& augment) {
+std::vector<FieldLayout> fragments_of(const FieldLayout& field, const Augment& augment) {
   if (field.stack == nullptr || (field.jitter && augment.jitters())) return {field};
   const auto channels = std::ranges::find(field.axes, 'C', &Axis::name);
   const auto window = std::ranges::find(field.axes.begin(), channels, 0, &Axis::stored);
@@ -68,18 +68,18 @@ std::vector<FieldLayout> pieces_of(const FieldLayout& field, const Augment& augm
   std::int64_t channel_bytes = size_of(field.output);
   for (const Axis& inner : std::span(channels + 1, field.axes.end())) channel_bytes *= inner.extent;
   const std::vector<ChannelRun> runs = runs_of(field, augment);
-  if (runs.size() == 1) return {piece_of(field, runs[0])};
+  if (runs.size() == 1) return {fragment_of(field, runs[0])};
   const bool in_planes = steps * channels->extent * channel_bytes == field.type().bytes();
-  if (!in_planes || channel_bytes < min_channel_bytes || steps * std::ssize(runs) > max_pieces)
+  if (!in_planes || channel_bytes < min_channel_bytes || steps * std::ssize(runs) > max_fragments)
     return {field};
 
-  std::vector<FieldLayout> pieces;
+  std::vector<FieldLayout> fragments;
   for (std::int64_t step = 0; step < steps; ++step) {
     FieldLayout frame = field;
     if (steps > 1) narrow(frame.axes[window - field.axes.begin()], step, 1);
-    for (const ChannelRun& run : runs) pieces.push_back(piece_of(frame, run));
+    for (const ChannelRun& run : runs) fragments.push_back(fragment_of(frame, run));
   }
-  return pieces;
+  return fragments;
 }
 
 FieldLayout member_layout(FieldLayout field, const Stack::Member& member, const Shape& channels) {
@@ -94,8 +94,8 @@ FieldLayout member_layout(FieldLayout field, const Stack::Member& member, const 
   for (Axis& axis : field.axes)
     axis.stored = axis.name == 'C' ? member.channel_axis : stack.axis_in(member, axis.stored);
   Axis& own = *field.find('C');
-  own.picks = channels;
-  for (std::int64_t& channel : own.picks) channel -= member.first;
+  own.indices = channels;
+  for (std::int64_t& channel : own.indices) channel -= member.first;
   own.extent = std::ssize(channels);
   std::erase_if(field.axes, [](const Axis& axis) { return axis.stored < 0; });
   return field;

@@ -1,4 +1,4 @@
-#include "fastshard/assembly/part.hpp"
+#include "fastshard/assembly/prepared_dataset.hpp"
 
 namespace fastshard {
 namespace {
@@ -62,8 +62,9 @@ AccessPattern pattern_for(const Input& input, const Dataset& dataset, AccessPatt
 
 }  // namespace
 
-Part::Part(const Dataset& dataset, const Augment& augment, const Kernels& kernels,
-           const AccessPattern& pattern, StoreContext& context, const Part* earlier)
+PreparedDataset::PreparedDataset(const Dataset& dataset, const Augment& augment, const Kernels& kernels,
+                                 const AccessPattern& pattern, StoreContext& context,
+                                 const PreparedDataset* earlier)
     : dataset(dataset), regions(dataset, augment), info(dataset, regions), types(regions.types()) {
   std::map<const Array*, SharedStore> by_array;
   std::int64_t copied_bytes = 0;

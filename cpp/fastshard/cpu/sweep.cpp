@@ -1,4 +1,4 @@
-#include "fastshard/cpu/pass.hpp"
+#include "fastshard/cpu/sweep.hpp"
 
 #include <algorithm>
 
@@ -26,8 +26,8 @@ std::int64_t divide_up(std::int64_t value, std::int64_t divisor) { return (value
 
 }  // namespace
 
-Pass::Pass(const std::vector<StridedAxis>& axes, std::int64_t offset, DType from, DType to,
-           const std::vector<Scaling>& scaling, const ValueRules& rules, const Kernels& kernels)
+Sweep::Sweep(const std::vector<StridedAxis>& axes, std::int64_t offset, DType from, DType to,
+             const std::vector<Scaling>& scaling, const ValueRules& rules, const Kernels& kernels)
     : kernels_(&kernels),
       gather_(axes, offset, size_of(from), !is_uniform(scaling), kernels),
       conversion_(from, to, scaling, rules, gather_.column_channels, kernels),
@@ -54,11 +54,11 @@ Pass::Pass(const std::vector<StridedAxis>& axes, std::int64_t offset, DType from
   joined_ = std::make_shared<Conversion>(from, to, scaling, rules, channels, kernels);
 }
 
-Pass Pass::cast(std::int64_t count, DType from, DType to, const Kernels& kernels) {
+Sweep Sweep::cast(std::int64_t count, DType from, DType to, const Kernels& kernels) {
   return {{{'?', count, size_of(from), {}}}, 0, from, to, {Scaling{}}, {}, kernels};
 }
 
-void Pass::plan_strips() {
+void Sweep::plan_strips() {
   strip_rows_ = divide_up(strip_bytes, gather_.columns * from_size_);
   if (gather_.shuffles())
     strip_rows_ = std::max<std::int64_t>(strip_rows_, 8);  // Masks are loaded per strip.
@@ -73,7 +73,7 @@ void Pass::plan_strips() {
 }
 
 // A small sample prefetches the same plane of an upcoming sample, a large one its own next plane.
-void Pass::plan_prefetch() {
+void Sweep::plan_prefetch() {
   const std::vector<GatherPlan::Plane>& planes = gather_.planes;
   const std::int64_t count = std::ssize(planes);
   const auto [first, last] = std::ranges::minmax(planes, {}, &GatherPlan::Plane::offset);
@@ -89,7 +89,7 @@ void Pass::plan_prefetch() {
   if (lines_.count > 0 || bytes > max_prefetch_bytes || (large && overlapping) ||
       bytes > 4 * elements * from_size_)
     return;
-  const std::int64_t lines = divide_up(bytes, cache_line * Lookahead::parts);
+  const std::int64_t lines = divide_up(bytes, cache_line * Lookahead::strands);
   const std::int64_t rate = (lines * cache_line << Lookahead::fraction_bits) /
                             std::max<std::int64_t>(1, elements * conversion_.paced_size());
   for (std::int64_t i = 0; i < count; ++i) {
@@ -99,7 +99,7 @@ void Pass::plan_prefetch() {
   }
 }
 
-void Pass::plan_lines() {
+void Sweep::plan_lines() {
   const bool across = std::abs(gather_.column_stride()) > std::abs(gather_.row_stride);
   Lines lines{across ? gather_.columns : gather_.rows, across ? gather_.column_stride() : gather_.row_stride};
   const std::int64_t reach = (lines.count - 1) * lines.stride;
@@ -111,13 +111,13 @@ void Pass::plan_lines() {
       across ? lines.count : std::clamp<std::int64_t>(line_distance_bytes / lines.bytes, 1, lines.count);
   if (direct_ && !across && conversion_.paced_size() == to_size_) {
     lines.rate = (whole_lines(lines.bytes) << Lookahead::fraction_bits) /
-                 (Lookahead::parts * gather_.columns * to_size_);
+                 (Lookahead::strands * gather_.columns * to_size_);
   }
   lines_ = lines;
 }
 
 // Lines are numbered through all planes.
-void Pass::prefetch_lines(const std::byte* source, std::int64_t first, std::int64_t end) const {
+void Sweep::prefetch_lines(const std::byte* source, std::int64_t first, std::int64_t end) const {
   end = std::min(end, std::ssize(gather_.planes) * lines_.count);
   while (first < end) {
     const std::int64_t plane = first / lines_.count;
@@ -129,22 +129,23 @@ void Pass::prefetch_lines(const std::byte* source, std::int64_t first, std::int6
   }
 }
 
-inline Lookahead Pass::lookahead_for(const Transfer& transfer, std::int64_t plane) const {
+inline Lookahead Sweep::lookahead_for(const Transfer& transfer, std::int64_t plane) const {
   const Ahead& ahead = ahead_[plane];
   Lookahead lookahead;
   if (const std::byte* base = ahead.same_sample ? transfer.source : transfer.upcoming.source) {
     const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(base) + ahead.offset;
-    lookahead = {start, ahead.part_bytes, ahead.rate, 0};
-    // A short plane that starts within a line ends in one more than its parts cover.
-    const std::uintptr_t last = start + Lookahead::parts * ahead.part_bytes - 1;
-    if (ahead.part_bytes > 0 && Lookahead::parts * ahead.part_bytes < min_plane_bytes) prefetch_line(last);
+    lookahead = {start, ahead.strand_bytes, ahead.rate, 0};
+    // A short plane that starts within a line ends in one more than its strands cover.
+    const std::uintptr_t last = start + Lookahead::strands * ahead.strand_bytes - 1;
+    if (ahead.strand_bytes > 0 && Lookahead::strands * ahead.strand_bytes < min_plane_bytes)
+      prefetch_line(last);
   }
   return lookahead;
 }
 
 // Copying `lookahead` would load in one piece what was stored in several, and so wait for all earlier stores.
-inline void Pass::run_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
-                            std::int64_t end_row, Lookahead&& lookahead) const {
+inline void Sweep::run_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
+                             std::int64_t end_row, Lookahead&& lookahead) const {
   const std::int64_t row_bytes = gather_.columns * to_size_;
   const std::int64_t channel = gather_.planes[plane].channel;
   const std::byte* source = transfer.source + gather_.planes[plane].offset + first_row * gather_.row_stride;
@@ -175,11 +176,11 @@ inline void Pass::run_plane(const Transfer& transfer, std::int64_t plane, std::i
   }
 }
 
-// Each part of the conversion's own lookahead is a later line, so that reading and writing overlap. Returns
+// Each strand of the conversion's own lookahead is a later line, so that reading and writing overlap. Returns
 // the row at which that has to end, since the next sample's lines are wanted in another way.
-std::int64_t Pass::run_rows_by_lines(const Transfer& transfer, std::int64_t plane, std::int64_t row,
-                                     std::int64_t end_row) const {
-  for (; row < end_row; row += Lookahead::parts) {
+std::int64_t Sweep::run_rows_by_lines(const Transfer& transfer, std::int64_t plane, std::int64_t row,
+                                      std::int64_t end_row) const {
+  for (; row < end_row; row += Lookahead::strands) {
     Transfer::Upcoming later{transfer.source, this};
     std::int64_t line = row + lines_.distance;
     std::int64_t later_plane = plane;
@@ -188,28 +189,28 @@ std::int64_t Pass::run_rows_by_lines(const Transfer& transfer, std::int64_t plan
       if (++later_plane == std::ssize(gather_.planes)) {
         later = transfer.upcoming;
         later_plane = 0;
-        if (later.pass == nullptr || later.pass->lines_.distance != lines_.distance) return row;
+        if (later.sweep == nullptr || later.sweep->lines_.distance != lines_.distance) return row;
       }
     }
-    const Lines& lines = later.pass->lines_;
+    const Lines& lines = later.sweep->lines_;
     const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(later.source) +
-                                 later.pass->gather_.planes[later_plane].offset + lines.offset +
+                                 later.sweep->gather_.planes[later_plane].offset + lines.offset +
                                  line * lines.stride;
-    run_plane(transfer, plane, row, std::min(row + Lookahead::parts, end_row),
+    run_plane(transfer, plane, row, std::min(row + Lookahead::strands, end_row),
               {start, lines.stride, lines_.rate, 0});
   }
   return end_row;
 }
 
 // Before each strip, it prefetches as many later lines as the strip uses up.
-void Pass::run_sparse_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
-                            std::int64_t end_row) const {
+void Sweep::run_sparse_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
+                             std::int64_t end_row) const {
   if (lines_.rate > 0) first_row = run_rows_by_lines(transfer, plane, first_row, end_row);
   const std::int64_t total = std::ssize(gather_.planes) * lines_.count;
   const auto line_at = [&](std::int64_t row) {
     return plane * lines_.count + row * lines_.count / gather_.rows + lines_.distance;
   };
-  const Pass* next = transfer.upcoming.pass;
+  const Sweep* next = transfer.upcoming.sweep;
   for (std::int64_t row = first_row, stop = 0, first = line_at(row); row < end_row; row = stop) {
     stop = end_row - row < 2 * strip_rows_ ? end_row : row + strip_rows_;
     const std::int64_t end = line_at(stop);
@@ -225,8 +226,8 @@ void Pass::run_sparse_plane(const Transfer& transfer, std::int64_t plane, std::i
   }
 }
 
-void Pass::run_joined(const std::byte* const* sources, std::int64_t count, std::byte* target,
-                      Seam* seam) const {
+void Sweep::run_joined(const std::byte* const* sources, std::int64_t count, std::byte* target,
+                       Seam* seam) const {
   const std::int64_t offset = gather_.planes[0].offset;
   const std::int64_t row_bytes = gather_.columns * from_size_;
   const std::int64_t ahead =
@@ -257,16 +258,16 @@ void Pass::run_joined(const std::byte* const* sources, std::int64_t count, std::
   }
 }
 
-void Pass::run(const Transfer& transfer) const {
+void Sweep::run(const Transfer& transfer) const {
   const std::int64_t planes = std::ssize(gather_.planes);
-  if (transfer.parts == 1 && lines_.count == 0) {
+  if (transfer.portion.count == 1 && lines_.count == 0) {
     for (std::int64_t plane = 0; plane < planes; ++plane)
       run_plane(transfer, plane, 0, gather_.rows, lookahead_for(transfer, plane));
     return;
   }
   const std::int64_t strips = gather_.rows / strip_rows_;
-  const std::int64_t end = planes * strips * (transfer.part + 1) / transfer.parts;
-  for (std::int64_t at = planes * strips * transfer.part / transfer.parts; at < end;) {
+  const std::int64_t end = transfer.portion.end(planes * strips);
+  for (std::int64_t at = transfer.portion.first(planes * strips); at < end;) {
     const std::int64_t plane = at / strips;
     const std::int64_t stop = std::min(end - plane * strips, strips);
     const std::int64_t first_row = at % strips * strip_rows_;

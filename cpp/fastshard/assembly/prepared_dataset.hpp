@@ -5,13 +5,13 @@
 
 namespace fastshard {
 
-// One dataset of a view, made ready for one loader: its regions, their stores and its fields' programs.
-struct Part {
-  // `earlier` is a part that is likely to be alike, or null.
-  Part(const Dataset& dataset, const Augment& augment, const Kernels& kernels, const AccessPattern& pattern,
-       StoreContext& context, const Part* earlier);
-  Part(const Part&) = delete;
-  Part& operator=(const Part&) = delete;
+// One dataset of a collection, made ready for one loader: its regions, their stores and its fields' programs.
+struct PreparedDataset {
+  // `earlier` is one that is likely to be alike, or null.
+  PreparedDataset(const Dataset& dataset, const Augment& augment, const Kernels& kernels,
+                  const AccessPattern& pattern, StoreContext& context, const PreparedDataset* earlier);
+  PreparedDataset(const PreparedDataset&) = delete;
+  PreparedDataset& operator=(const PreparedDataset&) = delete;
 
   const Dataset& dataset;
   const Regions regions;

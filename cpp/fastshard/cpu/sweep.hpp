@@ -1,11 +1,12 @@
 #pragma once
 
+#include "fastshard/base/portion.hpp"
 #include "fastshard/cpu/conversion.hpp"
 #include "fastshard/cpu/gather_plan.hpp"
 
 namespace fastshard {
 
-class Pass;
+class Sweep;
 
 constexpr std::int64_t whole_lines(std::int64_t bytes) { return (bytes / cache_line + 1) * cache_line; }
 
@@ -13,7 +14,7 @@ constexpr std::int64_t whole_lines(std::int64_t bytes) { return (bytes / cache_l
 struct Transfer {
   struct Upcoming {
     const std::byte* source = nullptr;
-    const Pass* pass = nullptr;
+    const Sweep* sweep = nullptr;
   };
 
   const std::byte* source;
@@ -22,28 +23,27 @@ struct Transfer {
   Upcoming upcoming = {};  // A later sample, to prefetch.
   Seam* seam =
       nullptr;  // If given, the target may be written past the caches, and is whole once this is finished.
-  std::int64_t part = 0;  // Threads can share a large sample.
-  std::int64_t parts = 1;
+  Portion portion = {};
 };
 
 // One sweep over a sample: gathers a strip of rows into scratch memory, converts it, and goes on.
-class Pass {
+class Sweep {
  public:
-  Pass(const std::vector<StridedAxis>& axes, std::int64_t offset, DType from, DType to,
-       const std::vector<Scaling>& scaling, const ValueRules& rules, const Kernels& kernels);
+  Sweep(const std::vector<StridedAxis>& axes, std::int64_t offset, DType from, DType to,
+        const std::vector<Scaling>& scaling, const ValueRules& rules, const Kernels& kernels);
 
   // Of `count` adjacent elements.
-  static Pass cast(std::int64_t count, DType from, DType to, const Kernels& kernels);
+  static Sweep cast(std::int64_t count, DType from, DType to, const Kernels& kernels);
 
   std::int64_t table_bytes() const {
-    return sizeof(Pass) + 3 * gather_.table_bytes() + conversion_.table_bytes() +
+    return sizeof(Sweep) + 3 * gather_.table_bytes() + conversion_.table_bytes() +
            (joined_ ? joined_->table_bytes() : 0);
   }
   bool scalar() const { return !direct_ && gather_.scalar(); }
   std::int64_t scratch_bytes() const { return direct_ ? 0 : 2 * strip_rows_ * gather_.columns * from_size_; }
   void run(const Transfer& transfer) const;
   // All else follows from these two.
-  bool operator==(const Pass& other) const {
+  bool operator==(const Sweep& other) const {
     return gather_ == other.gather_ && conversion_ == other.conversion_;
   }
 
@@ -58,7 +58,7 @@ class Pass {
   // What to prefetch while a plane is converted.
   struct Ahead {
     std::int64_t offset = 0;
-    std::int64_t part_bytes = 0;
+    std::int64_t strand_bytes = 0;
     std::int64_t rate = 0;
     bool same_sample = false;
   };

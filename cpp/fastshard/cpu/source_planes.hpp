@@ -11,7 +11,7 @@
 namespace fastshard {
 
 // A view of a stored scene, which holds all that a mapping reaches within it or by its padding.
-struct Scene {
+struct SourcePlanes {
   const std::byte* data = nullptr;
   DType type = DType::float32;
   Triple strides{};  // In bytes.
@@ -80,7 +80,7 @@ class RowReader {
     float fill = 0;
   };
 
-  void prepare(const Scene& scene, DType work, const ResampleKernels& kernels);
+  void prepare(const SourcePlanes& source, DType work, const ResampleKernels& kernels);
   // Has a `step` of 1 if the planes are not interleaved.
   Pixels interleaved(const PlaneGroup& group) const;
   void read(const Pixels& pixels, std::int64_t z, std::int64_t y, std::int64_t begin, std::int64_t end,
@@ -92,7 +92,7 @@ class RowReader {
   void copy(const Pixels& pixels, const std::byte* from, std::int64_t count, std::byte* target) const;
   void pad(const Pixels& pixels, std::int64_t count, std::byte* target) const;
 
-  Scene scene_;
+  SourcePlanes source_;
   const ResampleKernels* kernels_ = nullptr;
   LoadKernel load_ = nullptr;
   LoadKernel load_exactly_ = nullptr;  // Where float32 could mistake a value for nodata.

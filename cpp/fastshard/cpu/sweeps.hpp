@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fastshard/cpu/pass.hpp"
+#include "fastshard/cpu/sweep.hpp"
 #include "fastshard/dataset/field_layout.hpp"
 #include "fastshard/recipe/draw.hpp"
 #include "fastshard/store/box.hpp"
@@ -8,25 +8,25 @@
 namespace fastshard {
 
 // The kernel calls that make a field in one orientation, from views with certain strides.
-class Passes {
+class Sweeps {
  public:
   // `from` is the type of the view's elements.
-  Passes(FieldLayout field, int orientation, const Region& region, const BoxView& view, DType from,
+  Sweeps(FieldLayout field, int orientation, const Region& region, const BoxView& view, DType from,
          const Kernels& kernels);
 
   bool scalar() const { return first_.scalar() || (second_ && second_->scalar()); }
   std::int64_t scratch_bytes() const { return scratch_bytes_; }
   std::int64_t table_bytes() const { return first_.table_bytes() + (second_ ? second_->table_bytes() : 0); }
   std::int64_t joined_sample_bytes() const { return second_ ? 0 : first_.joined_sample_bytes(); }
-  const Pass& first() const { return first_; }
+  const Sweep& first() const { return first_; }
   void run(const Transfer& transfer) const { second_ ? run_both(*second_, transfer) : first_.run(transfer); }
-  bool operator==(const Passes&) const = default;
+  bool operator==(const Sweeps&) const = default;
 
  private:
-  void run_both(const Pass& second, const Transfer& transfer) const;
+  void run_both(const Sweep& second, const Transfer& transfer) const;
 
-  std::optional<Pass> second_;  // Where two steps avoid scalar work.
-  Pass first_;
+  std::optional<Sweep> second_;  // Where two steps avoid scalar work.
+  Sweep first_;
   std::int64_t planar_bytes_ = 0;
   std::int64_t scratch_bytes_ = 0;
 };

@@ -1,30 +1,30 @@
-// The views whose samples change with the epoch: mixes and weighted ones.
-#include "fastshard/dataset/view.hpp"
+// The collections whose samples change with the epoch: mixes and weighted ones.
+#include "fastshard/dataset/collection.hpp"
 #include "fastshard/sampling/epoch_plan.hpp"
 #include "fastshard/sampling/mixture.hpp"
 #include "fastshard/sampling/weighting.hpp"
 
 namespace fastshard {
 
-// A mix of several views, or one view with a weight for each sample.
-struct View::Blend {
-  // Apart from the views, so that a place among many plain datasets touches little memory.
+// A mix of several collections, or one collection with a weight for each sample.
+struct Collection::Blend {
+  // Apart from the collections, so that a place among many plain datasets touches little memory.
   struct Entry {
     std::int64_t first_dataset;
     bool plain;  // It is one whole dataset.
   };
 
-  Blend(std::vector<View> given, std::shared_ptr<const Shares> given_shares, std::int64_t given_length,
+  Blend(std::vector<Collection> given, std::shared_ptr<const Shares> given_shares, std::int64_t given_length,
         bool by_sample, const Drawing& drawing)
-      : views(std::move(given)), shares(std::move(given_shares)), length(given_length) {
+      : collections(std::move(given)), shares(std::move(given_shares)), length(given_length) {
     std::vector<Mixture::Source> sources;
     std::int64_t datasets = 0;
-    for (const View& view : views) {
-      const bool plain = view.pieces_.size() == 1 && !view.pieces_[0].chosen && view.datasets_.size() == 1 &&
-                         !view.changes_with_epoch();
+    for (const Collection& collection : collections) {
+      const bool plain = collection.runs_.size() == 1 && !collection.runs_[0].chosen &&
+                         collection.datasets_.size() == 1 && !collection.changes_with_epoch();
       entries.push_back({datasets, plain});
-      datasets += std::ssize(view.datasets_);
-      sources.push_back({view.size(), view.is_mix()});
+      datasets += std::ssize(collection.datasets_);
+      sources.push_back({collection.size(), collection.is_mix()});
     }
     if (by_sample) {
       weighting.emplace(shares, length, drawing);
@@ -34,19 +34,20 @@ struct View::Blend {
   }
 
   std::shared_ptr<const Blend> drawn(const Drawing& drawing) const {
-    std::vector<View> others = views;
+    std::vector<Collection> others = collections;
     std::shared_ptr<const Shares> their_shares = shares;
     for (std::int64_t source = 0; source < std::ssize(others); ++source) {
-      View& view = others[source];
+      Collection& collection = others[source];
       // Block shuffle walks a subset in stored order, so that its reads stay close together.
       const std::vector<std::int64_t> order =
-          drawing.run_length > 0 ? view.stored_order() : std::vector<std::int64_t>{};
-      if (!order.empty()) view = view.subset(order);
+          drawing.run_length > 0 ? collection.stored_order() : std::vector<std::int64_t>{};
+      if (!order.empty()) collection = collection.subset(order);
       if (!order.empty() && weighting) {
         their_shares = std::make_shared<const Shares>(
             shares->size(), [&](std::int64_t at) { return shares->weight(order[at]); }, "sample");
       }
-      if (view.changes_with_epoch()) view = view.drawn(Mixture::drawing_within(drawing, source));
+      if (collection.changes_with_epoch())
+        collection = collection.drawn(Mixture::drawing_within(drawing, source));
     }
     return std::make_shared<const Blend>(std::move(others), their_shares, length, weighting.has_value(),
                                          drawing);
@@ -54,24 +55,24 @@ struct View::Blend {
 
   // With `dataset` counted from this blend's first, and no `number`.
   void locate(std::span<const std::int64_t> places, std::int64_t epoch, std::span<Pick> picks) const {
-    constexpr std::size_t piece = 64;
-    std::array<Drawn, piece> found;
-    for (std::size_t start = 0; start < places.size(); start += piece) {
-      const std::size_t count = std::min(piece, places.size() - start);
+    constexpr std::size_t run = 64;
+    std::array<Drawn, run> found;
+    for (std::size_t start = 0; start < places.size(); start += run) {
+      const std::size_t count = std::min(run, places.size() - start);
       if (mixture) mixture->locate(places.subspan(start, count), epoch, std::span(found).first(count));
       for (std::size_t i = 0; weighting && i < count; ++i)
         found[i] = {0, weighting->sample_at(places[start + i], epoch), epoch};
       for (std::size_t i = 0; i < count; ++i) {
         const auto [source, index, lap] = found[i];
         Pick& pick = picks[start + i];
-        pick = entries[source].plain ? Pick{0, index, 0} : views[source].pick(index, lap);
+        pick = entries[source].plain ? Pick{0, index, 0} : collections[source].pick(index, lap);
         pick.dataset += entries[source].first_dataset;
         pick.visit = places[start + i];
       }
     }
   }
 
-  std::vector<View> views;  // Empty ones for the sources that have no weight.
+  std::vector<Collection> collections;  // Empty ones for the sources that have no weight.
   std::vector<Entry> entries;
   std::shared_ptr<const Shares> shares;
   std::int64_t length;
@@ -90,82 +91,83 @@ std::string outputs_of(const Dataset& dataset) {
 
 }  // namespace
 
-View View::mix(const std::vector<View>& views, const std::vector<double>& weights,
-               std::optional<std::int64_t> length) {
-  if (views.empty()) refuse("There are no datasets to mix.");
+Collection Collection::mix(const std::vector<Collection>& collections, const std::vector<double>& weights,
+                           std::optional<std::int64_t> length) {
+  if (collections.empty()) refuse("There are no datasets to mix.");
   const auto weight = [&](std::int64_t source) { return weights.empty() ? 1 : weights[source]; };
   return mix(
-      views,
-      std::make_shared<const Shares>(weights.empty() ? views.size() : weights.size(), weight, "source"),
+      collections,
+      std::make_shared<const Shares>(weights.empty() ? collections.size() : weights.size(), weight, "source"),
       length);
 }
 
-View View::mix(std::vector<View> views, std::shared_ptr<const Shares> shares,
-               std::optional<std::int64_t> length) {
-  if (shares->size() != std::ssize(views))
-    refuse("A mix of ", views.size(), " sources needs as many weights, got ", shares->size(), '.');
+Collection Collection::mix(std::vector<Collection> collections, std::shared_ptr<const Shares> shares,
+                           std::optional<std::int64_t> length) {
+  if (shares->size() != std::ssize(collections))
+    refuse("A mix of ", collections.size(), " sources needs as many weights, got ", shares->size(), '.');
   std::int64_t held = 0;
   std::optional<std::int64_t> first;
   for (std::int64_t source = 0; source < shares->size(); ++source) {
-    held += views[source].size();
-    if (shares->length(source) == 0) views[source] = View();
-    for (const auto& dataset : views[source].datasets_) {
+    held += collections[source].size();
+    if (shares->length(source) == 0) collections[source] = Collection();
+    for (const auto& dataset : collections[source].datasets_) {
       first = first.value_or(source);
-      if (const Dataset& model = *views[*first].datasets_[0]; dataset->types() != model.types()) {
+      if (const Dataset& model = *collections[*first].datasets_[0]; dataset->types() != model.types()) {
         refuse("Mixed datasets must give the same samples, but source ", *first, " gives ", outputs_of(model),
                " and source ", source, ' ', outputs_of(*dataset), ". Make them agree with fields.");
       }
     }
   }
-  const View joined = join(views);
-  View mixed = joined.blended(std::make_shared<const Blend>(std::move(views), std::move(shares),
-                                                            length.value_or(std::max<std::int64_t>(held, 1)),
-                                                            false, Drawing{}));
+  const Collection joined = join(collections);
+  Collection mixed = joined.blended(
+      std::make_shared<const Blend>(std::move(collections), std::move(shares),
+                                    length.value_or(std::max<std::int64_t>(held, 1)), false, Drawing{}));
   mixed.is_mix_ = true;
   return mixed;
 }
 
-View View::weighted(std::span<const double> weights, std::optional<std::int64_t> length) const {
+Collection Collection::weighted(std::span<const double> weights, std::optional<std::int64_t> length) const {
   const auto weight = [&](std::int64_t sample) { return weights[sample]; };
   return weighted(std::make_shared<const Shares>(std::ssize(weights), weight, "sample"), length);
 }
 
-View View::weighted(std::shared_ptr<const Shares> shares, std::optional<std::int64_t> length) const {
+Collection Collection::weighted(std::shared_ptr<const Shares> shares,
+                                std::optional<std::int64_t> length) const {
   if (shares->size() != size())
     refuse("A dataset of ", size(), " samples needs as many weights, got ", shares->size(), '.');
   return blended(std::make_shared<const Blend>(std::vector{*this}, std::move(shares), length.value_or(size()),
                                                true, Drawing{}));
 }
 
-View View::blended(std::shared_ptr<const Blend> blend) const {
-  View view = without_samples();
-  view.member_starts_ = {};
-  view.member_starts_.append(blend->length);
-  view.pieces_ = {{0, nullptr}};
-  view.piece_starts_.append(blend->length);
-  view.members_ = {{std::move(blend), 0}};
-  view.changes_with_epoch_ = true;
-  return view;
+Collection Collection::blended(std::shared_ptr<const Blend> blend) const {
+  Collection collection = without_samples();
+  collection.member_starts_ = {};
+  collection.member_starts_.append(blend->length);
+  collection.runs_ = {{0, nullptr}};
+  collection.run_starts_.append(blend->length);
+  collection.members_ = {{std::move(blend), 0}};
+  collection.changes_with_epoch_ = true;
+  return collection;
 }
 
-View View::drawn(const Drawing& drawing) const {
-  View view = *this;
+Collection Collection::drawn(const Drawing& drawing) const {
+  Collection collection = *this;
   for (std::size_t at = 0; at < members_.size(); ++at) {
     const Member& member = members_[at];
     if (!member.blend) continue;
     const Drawing own{seed_of_member(drawing.seed, static_cast<std::int64_t>(at)), drawing.shuffle,
                       drawing.run_length, drawing.by_source && member.whole};
-    view.members_[at].blend = member.blend->drawn(own);
+    collection.members_[at].blend = member.blend->drawn(own);
   }
-  return view;
+  return collection;
 }
 
-Drawing View::drawing_for(std::uint64_t seed, bool shuffle, std::int64_t block_size) const {
+Drawing Collection::drawing_for(std::uint64_t seed, bool shuffle, std::int64_t block_size) const {
   const Order order{size(), seed, shuffle, block_size, neighbours(), chunk_samples()};
   return {seed, shuffle, block_size > 0 ? run_length_of(order) : 0, block_size > 0};
 }
 
-Pick View::pick_in_epoch(std::int64_t planned, std::int64_t epoch) const {
+Pick Collection::pick_in_epoch(std::int64_t planned, std::int64_t epoch) const {
   const std::int64_t slot = slot_of(index_of(planned));
   const std::int64_t at = member_starts_.find(slot);
   const std::int64_t within = slot - member_starts_.start(at);
@@ -177,7 +179,7 @@ Pick View::pick_in_epoch(std::int64_t planned, std::int64_t epoch) const {
   return pick;
 }
 
-std::vector<Pick> View::picks(std::span<const std::int64_t> planned, std::int64_t epoch) const {
+std::vector<Pick> Collection::picks(std::span<const std::int64_t> planned, std::int64_t epoch) const {
   if (!changes_with_epoch_) return {};
   std::vector<Pick> picks(planned.size());
   if (members_.size() > 1) {
@@ -194,14 +196,15 @@ std::vector<Pick> View::picks(std::span<const std::int64_t> planned, std::int64_
   return picks;
 }
 
-std::uint64_t View::with_blends(std::uint64_t digest) const {
+std::uint64_t Collection::with_blends(std::uint64_t digest) const {
   for (const Member& member : members_) {
     if (!member.blend) continue;
     const Blend& blend = *member.blend;
     for (const std::int64_t value : {member.first_dataset, blend.weighting ? ~blend.length : blend.length})
       digest = derive_key(digest, value);
     digest = derive_key(digest, blend.shares->fingerprint());
-    for (const View& view : blend.views) digest = derive_key(digest, view.fingerprint());
+    for (const Collection& collection : blend.collections)
+      digest = derive_key(digest, collection.fingerprint());
   }
   return digest;
 }
