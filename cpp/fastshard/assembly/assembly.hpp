@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fastshard/base/crew.hpp"
 #include "fastshard/base/portion.hpp"
 #include "fastshard/dataset/collection.hpp"
 
@@ -23,6 +24,8 @@ struct Assembly {
   std::span<const BoxView> ready = {};
   bool stream = false;
   Portion portion = {};  // Of each sample.
+  // The same for all portions of a single sample. Without it, the first makes what takes several steps.
+  Crew* crew = nullptr;
 };
 
 // Of the boxes that had not been read ahead.

@@ -49,12 +49,14 @@ std::vector<BatchMaker::Task> BatchMaker::cut(const std::vector<Request>& reques
           std::min(std::clamp<std::int64_t>(bytes / sample_bytes, 1, max_task_samples), end - at);
       const std::int64_t portions =
           threads > 1 && !assembler.costs().copies ? std::max<std::int64_t>(sample_bytes / bytes, 1) : 1;
+      const auto crew = portions > 1 ? std::make_shared<Crew>() : nullptr;
       for (std::int64_t portion = 0; portion < portions; ++portion) {
         tasks.push_back({&request,
                          at - request.span.offset,
                          count,
                          std::min(count + assembler.prefetch_distance(), end - at),
-                         {portion, portions}});
+                         {portion, portions},
+                         crew});
       }
       at += count;
     }
@@ -73,7 +75,8 @@ BytesRead BatchMaker::run(const Task& task, const ReadGroup& group) {
                              .first_slot = task.first,
                              .ready = group.ready(span.offset + task.first - group.span.offset),
                              .stream = span.count * assembler.output_bytes() >= min_streamed_bytes,
-                             .portion = task.portion},
+                             .portion = task.portion,
+                             .crew = task.crew.get()},
                             lease_);
 }
 
@@ -136,12 +139,17 @@ std::vector<Batch> BatchMaker::make(std::vector<Request> requests, bool alone, c
     const ReadGroup& group = reader_.await(from, poll);
     const std::int64_t start = monotonic_ns();
     const std::int64_t to = std::min(end, group.span.end());
-    const std::vector<Task> tasks = cut(requests, from, to);
+    std::vector<Task> tasks;
     std::vector<BytesRead> counts;
     allocating(
         assembler.costs().sample_bytes, [] { return "the working copies of a sample, on each thread"; },
         "Lower num_workers or the loader's memory",
-        [&] { repeat_until_settled([&] { counts = assemble(tasks, group, to - from, alone); }); });
+        [&] {
+          repeat_until_settled([&] {
+            tasks = cut(requests, from, to);
+            counts = assemble(tasks, group, to - from, alone);
+          });
+        });
     for (std::size_t i = 0; i < tasks.size(); ++i) {
       const Task& task = tasks[i];
       Batch& batch = batches[task.request - requests.data()];

@@ -38,6 +38,7 @@ class BatchMaker {
     std::int64_t count;
     std::int64_t known;  // Samples from `first` on that this group covers.
     Portion portion;
+    std::shared_ptr<Crew> crew;
   };
 
   std::vector<Task> cut(const std::vector<Request>& requests, std::int64_t from, std::int64_t to) const;
