@@ -134,3 +134,15 @@ def test_subsets_that_split_nothing_are_fine():
     assert [values(loader) for loader in loaders] == [[0, 1], [0, 1, 2, 3]]
     sides = [fs.DataLoader(fs.Mix([side], length=9), 9, True) for side in random_split(numbers(0), [4, 2])]
     assert not set(values(sides[0])) & set(values(sides[1]))
+
+
+def test_a_sampler_may_keep_its_epoch_to_itself():
+    class Sampler(list):
+        def set_epoch(self, epoch):
+            self._epoch = epoch
+
+    data, sampler, seeds = numbers(0, fields=fs.Info("seed")), Sampler([0, 1]), set()
+    for epoch in range(3):
+        sampler.set_epoch(epoch)
+        seeds.update(values(fs.DataLoader(data, sampler=sampler, seed=0)))
+    assert len(seeds) == 6

@@ -122,8 +122,9 @@ def test_a_subclass_that_applies_its_own_is_left_alone(dataset):
     assert rows(loader) == [list(range(0, 24, 2))]
 
 
+@pytest.mark.parametrize("sampler", [None, range(12)])
 @pytest.mark.parametrize("transform", [None, doubled])
-def test_ctrl_c_at_any_call_neither_hangs_nor_loses_a_batch(dataset, transform):
+def test_ctrl_c_at_any_call_neither_hangs_nor_loses_a_batch(dataset, transform, sampler):
     """Python runs a signal's handler as a function begins, and as one that is written in C returns."""
 
     def interrupt(frame, event, _):
@@ -135,7 +136,9 @@ def test_ctrl_c_at_any_call_neither_hangs_nor_loses_a_batch(dataset, transform):
 
     expected = list(range(0, 24, 2))
     for calls in itertools.count():
-        batches, left = iter(fs.DataLoader(dataset, 2, transform=transform)), calls
+        threads = None if sampler is None else 0  # So that the sampler is asked at each step.
+        loader = fs.DataLoader(dataset, 2, sampler=sampler, num_workers=threads, transform=transform)
+        batches, left = iter(loader), calls
         found = [next(batches)]
         try:
             sys.setprofile(interrupt)
@@ -148,3 +151,31 @@ def test_ctrl_c_at_any_call_neither_hangs_nor_loses_a_batch(dataset, transform):
         assert list(itertools.chain(*rows(found if transform else map(doubled, found)))) == expected
         if left >= 0:
             break
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_sampler_that_ctrl_c_has_ended_does_not_end_the_epoch_quietly(dataset, batched):
+    def indices():
+        yield from [[0, 1]] if batched else [0, 1]
+        raise KeyboardInterrupt
+
+    options = {"batch_sampler": indices()} if batched else {"batch_size": 2, "sampler": indices()}
+    batches = iter(fs.DataLoader(dataset, num_workers=0, **options))
+    next(batches)
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    with pytest.raises(RuntimeError, match="sampler was interrupted"):
+        next(batches)
+
+
+def test_ctrl_c_while_lasting_workers_begin_a_pass(monkeypatch):
+    def interrupted(_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    loader = fs.DataLoader(list(range(6)), 2, num_workers=1, persistent_workers=True)
+    list(loader)
+    monkeypatch.setattr(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "_get_data", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        next(batches := iter(loader))
+    assert torch.cat(list(batches)).tolist() == list(range(6))

@@ -169,7 +169,12 @@ def samplers_within(sampler: Any) -> list[Any]:
 
 def sampler_epoch(sampler: Any) -> int | None:
     """The epoch that a given sampler has been told, as a DistributedSampler keeps it."""
-    epochs = (check.plain(getattr(each, "epoch", None)) for each in samplers_within(sampler))
+    epochs = (
+        check.plain(
+            getattr(each, "epoch", getattr(each, "_epoch", None) if hasattr(each, "set_epoch") else None)
+        )
+        for each in samplers_within(sampler)
+    )
     return max((epoch for epoch in epochs if type(epoch) is int and 0 <= epoch < 2**62), default=None)
 
 

@@ -86,7 +86,7 @@ class NativeLoader:
         self._batch_size = (
             order.batch_size if order.tail == "pad" else min(order.batch_size, len(data.collection))
         )
-        self._streams: weakref.WeakSet[TensorStream] = weakref.WeakSet()
+        self._streams: list[weakref.ref[TensorStream]] = []  # A WeakSet's callback would swallow Ctrl-C.
         self._parked: tuple[int, TensorStream] | None = None
         self._in_memory = any(leaf.source.memory for leaf in data.leaves)
         self._on_network = any(leaf.file_system.network for leaf in data.leaves)
@@ -109,7 +109,7 @@ class NativeLoader:
             device=settings.device,
             endless=self._runs_on,
         )
-        self._streams.add(stream)
+        self._streams = [each for each in self._streams if each()] + [weakref.ref(stream)]
         return stream
 
     @property
@@ -150,8 +150,9 @@ class NativeLoader:
 
     def close(self) -> None:
         self.closed, self._parked = True, None
-        for stream in list(self._streams):
-            stream.close()
+        for each in self._streams:
+            if stream := each():
+                stream.close()
         self.loader.close()
 
 

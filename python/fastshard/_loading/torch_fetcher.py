@@ -84,7 +84,11 @@ class TorchFetcher:
         self._step = current.step  # That of the torch iterator's next batch.
         self._retries: float = 0
         self.torch_iterator: Any = None
-        self._start()
+        try:
+            self._start()
+        except BaseException:  # Lasting workers may have been told of this pass, and not yet have answered.
+            self._stop_workers()
+            raise
 
     def next(self) -> tuple[Any, int] | None:
         step, self._retries = self._pass.step, 0

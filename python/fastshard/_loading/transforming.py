@@ -60,8 +60,10 @@ class _Thread:
         _threads.add(self)
         try:
             threading.Thread(target=self._run, name="fastshard-transform", daemon=True).start()
-        except BaseException:
+        except BaseException as error:
             self.stop()
+            if isinstance(error.__context__, KeyboardInterrupt) and "unlocked lock" in str(error):
+                raise error.__context__ from None  # It struck within one of the locks of `start`.
             raise
 
     def _run(self) -> None:

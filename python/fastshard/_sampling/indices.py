@@ -5,9 +5,12 @@ A batch can be asked for again until it is released, so that a pass can pick up 
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from typing import Any
+
+from torch.utils.data import BatchSampler
 
 from .. import _native
 from .._data.native_data import find_native
@@ -76,13 +79,21 @@ class PlannedBatches:
 
 
 class GivenBatches:
-    """A sampler is iterated once in a pass: a second time it might draw another order."""
+    """A sampler is iterated once in a pass: a second time it might draw another order.
+
+    Ctrl-C ends any generator that it strikes in. So torch's BatchSampler is not run, and what a sampler gives
+    is stored by a call that is written in C.
+    """
 
     def __init__(self, sampler: Iterable[Any], first_step: int, read: Callable[[Any], Batch]) -> None:
-        self._source, self._read = iter(sampler), read
+        self._batching = sampler if type(sampler) is BatchSampler else None
+        self._sampler, self._read = sampler if self._batching is None else self._batching.sampler, read
+        self._source = None if self._batching is not None else iter(sampler)
+        self._given: list[Any] = []  # For the next batch.
         self._kept: deque[Batch] = deque()
         self._first = self._position = 0
         self._ended = False
+        self._interrupted = False  # Since the sampler last gave anything.
         while self._first < first_step and self.at(self._first):
             self.release_before(self._first + 1)
 
@@ -91,14 +102,42 @@ class GivenBatches:
             if self._ended:
                 return None
             try:
-                batch = self._read(next(self._source))
-                batch.position, self._position = self._position, self._position + batch.size
-                self._kept.append(batch)
-            except StopIteration:
-                self._ended = True
+                self._take()
             except Exception as error:
+                self._given = []
                 self._kept.append(Batch(None, 0, error))
         return self._kept[step - self._first]
+
+    def _take(self) -> None:
+        batching, given = self._batching, self._given
+        wanted = 1 if batching is None else batching.batch_size
+        try:
+            if self._source is None:
+                self._source = iter(self._sampler)
+            given.extend(itertools.islice(self._source, wanted - len(given)))
+        except BaseException as error:
+            self._interrupted = not isinstance(error, Exception)
+            self._ended = batching is not None and not self._interrupted  # As BatchSampler would.
+            raise
+        if len(given) < wanted and self._interrupted:
+            self._interrupted = False
+            self._refuse_early_end()
+        self._interrupted = False
+        if not given or (batching is not None and batching.drop_last and len(given) < wanted):
+            self._ended = True
+            return
+        batch = self._read(given[0] if batching is None else given)
+        batch.position, self._position = self._position, self._position + batch.size
+        self._given = []
+        self._kept.append(batch)
+
+    def _refuse_early_end(self) -> None:
+        count = self._first + len(self._kept) if self._batching is None else self._position + len(self._given)
+        if not isinstance(self._sampler, Sized) or count < len(self._sampler):
+            raise RuntimeError(
+                "The sampler was interrupted, as by Ctrl-C, and has not given the rest of this pass. Iterate "
+                "over the loader again."
+            )
 
     def release_before(self, step: int) -> None:
         while self._first < step and self._kept:
