@@ -13,9 +13,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import zarr
 from torch.utils.data import ConcatDataset, Subset
 
 import fastshard as fs
+from fastshard._files.formats import memory
 from fastshard._system import holding
 from wrappers import Holding, Own, Threaded
 
@@ -101,6 +103,7 @@ def test_a_shared_tensor_stays_shared_and_may_move_again():
     assert torch.cat([first, *batches]).equal(numbered())
 
 
+@pytest.mark.skipif(torch.__version__ < "2.2", reason="tensors are copied")
 def test_the_memory_that_a_tensor_has_left_is_given_up():
     values = np.arange(12.0)
     released = []
@@ -114,13 +117,51 @@ def test_the_memory_that_a_tensor_has_left_is_given_up():
     assert released
 
 
-def test_without_torchs_help_a_tensor_moves_at_the_start(monkeypatch):
+@pytest.mark.parametrize("move", MOVES)
+def test_without_torchs_help_a_tensor_is_copied(monkeypatch, move):
     monkeypatch.setattr(holding, "_storage_functions", lambda library: None)
-    data = fs.Dataset(tensor := numbered())
-    tensor.share_memory_().neg_()
-    assert whole(fs.DataLoader(data, 8)).equal(-numbered())
-    data = fs.Dataset((tensor := numbered()).numpy())  # Moving it would free the array's memory.
-    assert not tensor.is_shared()
+    loader = fs.DataLoader(data := fs.Dataset(tensor := numbered()), 4, prefetch_factor=1)
+    assert not tensor.is_shared()  # That would free the memory of the user's NumPy views.
+    first = next(batches := iter(loader))
+    MOVES[move](tensor)
+    assert torch.cat([first, *batches]).equal(numbered())
+    tensor.neg_()
+    assert data[3][0] == -3
+    tensor.numpy()[5] = 77
+    assert whole(loader).equal(tensor)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        fs.Dataset,
+        lambda parts: fs.Dataset([each for each in parts if len(each) == 2], sample_axis=None),
+        lambda parts: fs.Dataset(parts, window=2, stride=2),
+        lambda parts: fs.Dataset(
+            [each for each in parts if len(each)], sample_axis=1, patches=fs.Tiles((2, 2))
+        ),
+        lambda parts: fs.Dataset(parts, patches=fs.Patches(2, 90, fixed=True)),
+        lambda parts: fs.Dataset({"a": parts[:7], "b": parts[7:14]}, (fs.Index(), fs.Field("b"))),
+        lambda parts: fs.Mix([fs.Dataset(parts[:20]), fs.Dataset(parts[20:])]),
+        lambda parts: fs.Mix([fs.Dataset(part) for part in parts if len(part)]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Indexing a Mix")
+def test_a_read_checks_only_the_tensors_that_it_touches(make, monkeypatch):
+    generator = torch.Generator().manual_seed(0)
+    parts = [torch.rand([3, 2, 5, 0, 4, 2, 3][at % 7], 2, 2, generator=generator) for at in range(28)]
+    data = make(parts)
+    for index in range(-1, len(data), 3):
+        data[index]
+        for part in parts[index % 2 :: 2]:
+            part.data = part + 1
+        expected = make([part.numpy().copy() for part in parts])[index]
+        torch.testing.assert_close(data[index], expected, rtol=0, atol=0)
+    data[0]
+    checked, current = [], memory.current
+    monkeypatch.setattr(memory, "current", lambda array, **how: checked.append(1) or current(array, **how))
+    data[0]
+    assert len(checked) <= 8
 
 
 def test_lasting_spawned_workers_see_edits_to_a_shared_tensor():
@@ -225,6 +266,8 @@ def test_avoid_follows_edits_in_memory(patches):
         assert not whole(fs.DataLoader(pickle.loads(pickle.dumps(data)), 4)).any()
         assert not whole(loaders[top]).any()
         assert not whole(loaders[0]).any()
+        halves(mask, 1 - top)
+        assert not fs.statistics(data).max.any()
 
 
 @pytest.mark.parametrize("wrap", [Holding, Threaded, lambda data: Holding(fs.Mix([data]))])
@@ -326,3 +369,37 @@ def test_an_edited_mask_that_no_field_reads_is_refused(tmp_path):
     np.save(source["mask"], np.ones((1, 64, 64), "int8"))
     with pytest.raises(OSError, match=r"mask\.npy was modified"):
         list(loader)
+
+
+def aged(folder):
+    """So that the next write moves the times, however coarse they are."""
+    for each, _, _ in os.walk(folder):
+        os.utime(each, (1e9, 1e9))
+
+
+@pytest.mark.parametrize("options", [{}, {"shards": (8, 3)}, {"zarr_format": 2, "compressors": None}])
+def test_writes_to_a_zarr_store_show_in_the_next_pass(tmp_path, options):
+    array = zarr.create_array(tmp_path / "a.zarr", shape=(16, 3), chunks=(4, 3), dtype="f4", **options)
+    array[:] = 1
+    aged(tmp_path)
+    data = fs.Dataset(tmp_path / "a.zarr")
+    loaders = [
+        torch.utils.data.DataLoader(data, 4, num_workers=1),
+        *(fs.DataLoader(each, 4) for each in (Holding(data), fs.Mix([data]), data)),
+    ]
+    # As it is; a chunk is replaced; chunks go; one comes back into a folder that was left.
+    for rows, value in (slice(0), 0), (5, 2), (slice(8, 16), 0), (13, 3):
+        array[rows] = value
+        for loader in loaders:
+            assert np.array_equal(whole(loader), array[:])
+        aged(tmp_path)
+        list(loaders[-1])
+    assert np.array_equal(pickle.loads(pickle.dumps(data))[13], array[13])
+    array.append(np.ones((4, 3), "f4"))
+    with pytest.raises(OSError, match=r"a\.zarr .* now gives 20 samples"):
+        list(loaders[-1])
+
+
+def test_another_librarys_array_is_refused_with_advice():
+    with pytest.raises(TypeError, match=r"zarr.*Array. Give the path"):
+        fs.Dataset(zarr.ones((4, 3)))

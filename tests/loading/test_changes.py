@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import ConcatDataset, Subset, SubsetRandomSampler, random_split
+from torch.utils.data import ConcatDataset, StackDataset, Subset, SubsetRandomSampler, random_split
 
 import fastshard as fs
 from wrappers import Holding
@@ -111,6 +111,7 @@ def test_a_mix_cannot_be_split(make):
     mix, other = make(), make()
     for train, rest in (
         random_split(ConcatDataset([mix, numbers(10)]), [9, 3]),
+        random_split(StackDataset(numbers(10), make()), [4, 2]),
         (Subset(mix, range(4)), Subset(mix, range(4, 6))),
         (Subset(other, range(4)), Subset(other, [-1, 4])),
     ):
@@ -146,3 +147,13 @@ def test_a_sampler_may_keep_its_epoch_to_itself():
         sampler.set_epoch(epoch)
         seeds.update(values(fs.DataLoader(data, sampler=sampler, seed=0)))
     assert len(seeds) == 6
+
+
+@pytest.mark.parametrize("patched", ["dataset", "subset", "class"])
+def test_a_method_that_was_patched_in_is_called(patched, monkeypatch):
+    subset = Subset(numbers(0), [0, 1])
+    loader = fs.DataLoader(subset, 2, num_workers=0)
+    assert values(loader) == [0, 1]
+    target = {"dataset": subset.dataset, "subset": subset, "class": Subset}[patched]
+    monkeypatch.setattr(target, "__getitems__", lambda *given: [7] * len(given[-1]), raising=False)
+    assert values(loader) == values(torch.utils.data.DataLoader(subset, 2)) == [7, 7]

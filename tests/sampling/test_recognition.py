@@ -12,10 +12,14 @@ import numpy as np
 import pytest
 import torch
 import zarr
+from torch.utils.data import ConcatDataset, StackDataset, Subset
 
 import fastshard as fs
 from declaring import backwards, cube, save
 from fastshard._data.samples import Samples
+from fastshard._files.formats.declared import Values
+from fastshard._files.shards import _encoded_packing
+from wrappers import Holding
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -131,6 +135,40 @@ def test_arrays_in_memory_are_known_by_their_values(width):
     for others in ((first, third), (second, first)):
         with pytest.raises(ValueError, match="the content differs"):
             mixed(*others).load_state_dict(state)
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.parametrize(
+    "around",
+    [
+        Holding,
+        lambda data: StackDataset(a=range(8), b=data),
+        lambda data: fs.Mix([data, torch.arange(4)]),
+        lambda data: ConcatDataset([torch.arange(4), Holding(Holding(data))]),
+    ],
+)
+def test_our_datasets_are_known_within_others(tmp_path, around, on_disk):
+    def make(start):
+        np.save(path := tmp_path / f"{start}.npy", np.arange(8) + start)
+        return fs.DataLoader(around(fs.Dataset(path if on_disk else np.load(path))), 2, True, seed=1)
+
+    state = state_after(make(0))
+    make(0).load_state_dict(state)
+    with pytest.raises(ValueError, match="in 1 of its datasets differs"):
+        make(1).load_state_dict(state)
+
+
+def test_a_subset_of_any_dataset_is_known_by_its_indices():
+    state = state_after(fs.DataLoader(Subset(range(9), [0, 1, 2, 3]), 2))
+    fs.DataLoader(Subset(range(9), torch.arange(4)), 2).load_state_dict(state)
+    with pytest.raises(ValueError, match="choice of indices"):
+        fs.DataLoader(Subset(range(9), [0, 1, 2, 4]), 2).load_state_dict(state)
+
+
+def test_packing_is_known_by_its_numbers_and_not_their_types():
+    plain = _encoded_packing(Values(packing=(2.0, 0.0), missing=(-1.0, 9.0)))
+    assert plain == np.array([0, 2, 2, 0, -1, 9], "<f8").tobytes()
+    assert plain == _encoded_packing(Values(packing=(np.float32(2), -0.0), missing=(np.int16(9), -1)))
 
 
 def test_one_of_many_arrays_is_noticed_in_a_small_state():

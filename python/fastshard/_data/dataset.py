@@ -19,7 +19,10 @@ from .holders import Numbered
 from .patches import Patches, Tiles
 from .samples import Samples
 from .structure import Fields, nest
-from .visits import find_visit
+from .touched import FEW, Touched
+from .visits import Visit, current_pass, find_visit
+
+_NOT_PICKLED = ("_samples", "_followed_in", "_touched")
 
 
 class StoredArray(NamedTuple):
@@ -69,6 +72,7 @@ class Dataset(Numbered, Following):
 
     __module__ = "fastshard"
     _fetched: int | None = 0  # By index; None once that has had its warning.
+    _touched: Touched | None = None
 
     def __init__(
         self,
@@ -116,9 +120,7 @@ class Dataset(Numbered, Following):
                 )
 
     def __getstate__(self) -> dict[str, Any]:
-        others = {
-            name: value for name, value in vars(self).items() if name not in ("_samples", "_followed_in")
-        }
+        others = {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
         return {**others, "_pickled_samples": edits.after_edits(self._samples).__getstate__()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -148,8 +150,20 @@ class Dataset(Numbered, Following):
         if self._samples.tensors:
             self._samples = edits.after_moves(self._samples)
 
+    def _follow_quickly(self) -> None:
+        if len(self._samples.tensors) <= FEW:
+            self._follow_moves()
+
+    def _follow_touched(self, indices: Sequence[int], visit: Visit | None) -> Samples:
+        """In place of `_follow_quickly`, among many tensors."""
+        touched = self._touched
+        if touched is None or touched.samples is not self._samples or touched.have_moved(indices, visit):
+            self._follow_edits()  # Touched may open them again, and must then find the same patches.
+            self._touched = Touched(self._samples)
+        return self._samples
+
     def _follow_edits(self) -> None:
-        self._samples = edits.after_edits(self._samples)
+        self._samples, self._touched = edits.after_edits(self._samples), None
         edits.refuse_edited_files(self._samples)
 
     @property
@@ -187,6 +201,8 @@ class Dataset(Numbered, Following):
         if samples.drawn and (visit is None or visit.during is None):
             count, what = 0 if visit else len(indices), f"dataset[i] gives the same {samples.drawn}"
             note_frozen(self, count, len(samples), what, "give the Dataset fixed=True")
+        if len(samples.tensors) > FEW and current_pass() is None:
+            samples = self._follow_touched(indices, visit)
         arrays = samples.read(indices) if visit is None else visit.read(samples.assembler, samples, indices)
         samples.warn_if_staging_failed()
         arrays = arrays if several else [array[0, ...] for array in arrays]

@@ -27,7 +27,7 @@ from .visits import Scope, Visit, find_visit
 _PICKLE_VERSION = 1
 _NOT_PICKLED = (
     *("_shares", "_data", "_is_settled", "_reader", "_fetched", "_neighbours", "_frozen"),
-    *("_in_memory", "_followed_in"),
+    *("_changeable", "_has_much_to_follow", "_followed_in"),
 )
 
 
@@ -133,15 +133,17 @@ class Drawn(Composite):
         partial = any(isinstance(each, Drawn) and each._leaves_samples_out() for each in within(self))
         if not (any(leaf.drawn for leaf in leaves) or (partial and not is_told)):
             return None
-        return "give each Dataset in it fixed=True" if leaves else "call that loader's set_epoch(0) once"
+        return "give each Dataset in it fixed=True" if leaves else "call set_epoch(0) once on ours"
 
     def _reader_for(self, visit: Visit, *, afresh: bool) -> _Reader:
         """A Subset within may change between passes, and outside a loader at any time. Asking it for each
         sample is then cheaper than the core's collection of it."""
         self._follow()
-        settled, during = self._is_settled, visit.during
+        during = visit.during
+        settled = self._is_settled and not (during is None and self._has_much_to_follow)
         if not settled and during is None:
-            during = object() if afresh else [len(member) for member in self._members()]
+            members = () if self._is_settled else self._members()
+            during = object() if afresh else [len(member) for member in members]
         kept, key = self._reader, (visit.drawing, None if settled else during)
         if kept is not None and kept.key == key:
             return kept

@@ -7,19 +7,22 @@ from __future__ import annotations
 
 from .._files.formats import memory
 from .._files.opened import OpenedSource
+from . import content
 from .samples import Samples
 
 
 def after_moves(samples: Samples) -> Samples:
-    """Quick enough for every sample, as only a tensor can get other memory."""
+    """It looks only at tensors, as nothing else can get other memory."""
     if all(memory.current(array) is array for array in samples.tensors):
         return samples
     return _where_memory_is(samples)
 
 
 def after_edits(samples: Samples) -> Samples:
-    """Also scans an array in memory again, if it was edited since Focus or Avoid did."""
-    samples = _where_memory_is(samples)
+    """Also opens a Zarr store again that was written to, and scans an edited array of Focus or Avoid."""
+    if "opened" in vars(samples.source) and samples.source.opened.folders.have_moved(samples.file_system):
+        return _rewritten(samples)
+    samples = _where_memory_is(samples, thorough=True)
     if samples.scanned is None or samples.scanned == samples.digests_of_ruled():
         return samples
     return _reopened(samples, samples.source)
@@ -32,14 +35,38 @@ def refuse_edited_files(samples: Samples) -> None:
             samples.shards.require_not_edited(name)
 
 
-def _where_memory_is(samples: Samples) -> Samples:
-    old = samples.source
-    held = {key: list(map(memory.current, arrays)) for key, arrays in old.memory.items()}
-    if all(now is then for key in held for now, then in zip(held[key], old.memory[key])):
-        return samples
+def _source_now(old: OpenedSource, *, thorough: bool) -> OpenedSource:
+    held = {
+        key: [memory.current(array, thorough=thorough) for array in arrays]
+        for key, arrays in old.memory.items()
+    }
     source = OpenedSource(old.files, old.raw, old.request, memory=held, objects=old.objects)
     source.reordered = old.reordered
+    return source
+
+
+def _where_memory_is(samples: Samples, *, thorough: bool = False) -> Samples:
+    old = samples.source.memory
+    if not old:
+        return samples
+    source = _source_now(samples.source, thorough=thorough)
+    if all(now is then for key in old for now, then in zip(source.memory[key], old[key])):
+        return samples
     return _reopened(samples, source)
+
+
+def _rewritten(old: Samples) -> Samples:
+    source = _source_now(old.source, thorough=True)
+    found = content.record_of([source], in_memory=False)
+    samples = old.variant(source=source, fingerprint=None, content=found)
+    samples.fingerprint = samples.native.fingerprint
+    if (len(samples.native), samples.types) != (len(old), old.types):
+        raise OSError(
+            f"{old.paths[0]} or another of the dataset's stores was written to, and now gives "
+            f"{len(samples.native):,} samples of {samples.types} for {len(old):,} of {old.types}. Make the "
+            "Dataset again."
+        )
+    return samples
 
 
 def _reopened(old: Samples, source: OpenedSource) -> Samples:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch.utils.data as torch_data
 from torch.utils.data import ConcatDataset, Subset
 
 from .. import _native
@@ -17,7 +18,10 @@ from .dataset import Dataset
 from .following import Following
 from .holders import Numbered, starts_of
 from .samples import Samples
+from .touched import FEW
 
+_MOST_HELD = 64  # In one attribute of a wrapper. A longer list is of samples.
+_FETCHING = ("__getitem__", "__getitems__", "__len__")
 _reading_copies: weakref.WeakKeyDictionary[Samples, Samples] = weakref.WeakKeyDictionary()
 
 
@@ -57,19 +61,32 @@ class Composite(Numbered, Following):
         return self._native_data()
 
     @cached_property
-    def _in_memory(self) -> list[tuple[Dataset, Samples]]:
+    def _changeable(self) -> list[tuple[Dataset, Samples]]:
         """Those within that a move or an edit may open anew, with the samples that `_data` has of them."""
         found = ((each, each._samples) for each in (_opened_within(self) if self._is_settled else ()))
-        return [(each, leaf) for each, leaf in found if leaf.tensors or (leaf.source.memory and leaf.patches)]
+        return [
+            (each, leaf)
+            for each, leaf in found
+            if leaf.tensors or (leaf.source.memory and leaf.patches) or leaf.source.opened.folders
+        ]
+
+    @cached_property
+    def _has_much_to_follow(self) -> bool:
+        """Then, outside a loader, it asks each source for its samples."""
+        return sum(len(leaf.tensors) or 1 for _, leaf in self._changeable) > FEW
+
+    def _follow_quickly(self) -> None:
+        if not self._has_much_to_follow:
+            self._follow_moves()
 
     def _follow_moves(self) -> None:
         """Call it before using `_data`."""
-        for each, _ in self._in_memory:
+        for each, _ in self._changeable:
             each._follow_moves()
-        if any(each._samples is not samples for each, samples in self._in_memory):
+        if any(each._samples is not samples for each, samples in self._changeable):
             for built in ("_data", "_reader"):
                 vars(self).pop(built, None)
-            self._in_memory = [(each, each._samples) for each, _ in self._in_memory]
+            self._changeable = [(each, each._samples) for each, _ in self._changeable]
 
     def _follow_edits(self) -> None:
         follow_edits(self)
@@ -89,10 +106,19 @@ class Composite(Numbered, Following):
 
 def _is_plain(dataset: Any, base: type) -> bool:
     """Whether it is a `base` that fetches as `base` does. A subclass's own code must not be skipped."""
-    methods = ("__getitem__", "__getitems__", "__len__")
-    return isinstance(dataset, base) and all(
-        getattr(type(dataset), name, None) is getattr(base, name, None) for name in methods
+    return (
+        isinstance(dataset, base)
+        and "__getitems__" not in vars(dataset)  # The only one of them that torch takes from an instance.
+        and all(_is_inherited(type(dataset), base, name) for name in _FETCHING)
     )
+
+
+def _is_inherited(kind: type, base: type, name: str) -> bool:
+    """From `base` as its library wrote it: a script may have patched the class."""
+    method = getattr(kind, name, None)
+    home = getattr(method, "__globals__", {}).get("__name__", "")
+    is_original = method is None or home == base.__module__ or home.startswith("fastshard.")
+    return is_original and method is getattr(base, name, None)
 
 
 def _is_plain_composite(dataset: Any) -> bool:
@@ -122,6 +148,30 @@ def within(dataset: Any) -> Iterator[Any]:
         members = getattr(dataset, "datasets", []) if isinstance(dataset, ConcatDataset) else []
     for member in members:
         yield from within(member)
+
+
+def behind_wrappers(dataset: Any, holders: tuple[int, ...] = ()) -> Iterator[Any]:
+    """As `within`, and on through other people's datasets to those of their own length that they hold."""
+    for each in within(dataset):
+        yield each
+        if isinstance(each, (Numbered, Subset, ConcatDataset)) or not (size := _length_of(each)):
+            continue
+        around = (*holders, id(dataset), id(each))
+        for value in list(getattr(each, "__dict__", {}).values()):
+            several = isinstance(value, (list, tuple, dict)) and len(value) <= _MOST_HELD
+            for held in (value.values() if isinstance(value, dict) else value) if several else [value]:
+                if id(held) not in around and _length_of(held) == size:
+                    yield from behind_wrappers(held, around)
+
+
+def _length_of(dataset: Any) -> int | None:
+    """Of one of torch's map-style datasets."""
+    if not isinstance(dataset, torch_data.Dataset) or isinstance(dataset, torch_data.IterableDataset):
+        return None
+    try:
+        return len(dataset)  # type: ignore[arg-type]
+    except (TypeError, NotImplementedError, AttributeError):
+        return None
 
 
 def _opened_within(dataset: Any) -> list[Dataset]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Subset, SubsetRandomSampler, random_split
 
-from .native_data import Composite, within
+from .native_data import Composite, behind_wrappers, within
 
 # The Subsets and samplers that loaders have been given, each with the dataset whose places it chooses.
 _chosen: list[tuple[weakref.ref[Any], weakref.ref[Any]]] = []
@@ -59,7 +59,7 @@ def refuse_split(dataset: Any, samplers: Iterable[Any] = ()) -> None:
     earlier = [(choice, whole) for choice, whole in earlier if choice is not None and whole is not None]
     ours, added = {id(choice) for choice, _ in choices}, []
     for choice, whole in choices:
-        mix = next((each for each in within(whole) if isinstance(each, Composite)), None)
+        mix = next((each for each in behind_wrappers(whole) if isinstance(each, Composite)), None)
         if mix is None:
             continue
         for other, its_whole in earlier:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import os
+import struct
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -14,6 +16,7 @@ import numpy as np
 from .. import _native
 from .._base.errors import FormatError
 from . import access
+from .folder_times import FolderTimes
 from .formats.declared import Declared, Values, units_of_dates
 from .formats.description import Description
 from .formats.kinds import is_described
@@ -33,6 +36,7 @@ class Shards(NamedTuple):
     corrections: tuple[str, ...]
     packings: dict[str, int]  # By array, a digest of what turns its stored values into its true ones.
     nodata: dict[str, set[float]]  # By array, the values that are missing but are delivered as they are.
+    folders: FolderTimes
 
 
 def key_of(array: str, files: Files) -> str | None:
@@ -52,9 +56,18 @@ def _as_declared(array: DescribedArray, unpacks: bool) -> DescribedArray:
 
 
 def _packing_digest(files: list[Description]) -> int:
-    kinds = itertools.groupby(file.declared.values for file in files)
-    said = [(values.packing, values.bands, values.missing, len(list(run))) for values, run in kinds]
-    return zlib.crc32(repr(said).encode())
+    """States and pickles keep it, so it may never change."""
+    digest = 0
+    for encoded, run in itertools.groupby(_encoded_packing(file.declared.values) for file in files):
+        digest = zlib.crc32(encoded + struct.pack("<q", len(list(run))), digest)
+    return digest
+
+
+def _encoded_packing(values: Values) -> bytes:
+    """Counts and then numbers, as little-endian doubles, with one NaN and one zero."""
+    missing = sorted({float(each) for each in values.missing if not math.isnan(each)})
+    numbers = [len(values.bands), len(missing), *values.packing, *itertools.chain(*values.bands), *missing]
+    return b"".join(b"NaN" if math.isnan(each) else struct.pack("<d", each + 0.0) for each in numbers)
 
 
 class Opening:
@@ -85,6 +98,7 @@ class Opening:
         described = {
             each.name: each.files for group in self._described.values() for each in group if each.files
         }
+        folders = FolderTimes(itertools.chain(*described.values()))
         arrays, readings = self._settle(described)
         shards = self._in_core(readings)
         # NumPy's files declare next to nothing, so they are looked at only if they must go with others.
@@ -114,6 +128,7 @@ class Opening:
                 name: {v for file in files for v in file.declared.values.nodata}
                 for name, files in unpacked.items()
             },
+            folders,
         )
 
     def _require_unpacked_names(self, shards: _native.ShardSet) -> None:

@@ -15,6 +15,7 @@ from .._data.visits import Scope, Visit
 from .._sampling.seeds import seed_generators
 
 WorkerInit = Callable[[int], None]
+_SUBSET_BATCH = Subset.__getitems__
 
 
 def unchanged(item: Any) -> Any:
@@ -46,7 +47,7 @@ class VisitedDataset(torch.utils.data.Dataset[Any]):
             scope.at = None if several else 0
             return scope.run(lambda: self._collate(dataset[indices]))
         # A Subset's own batch would hide which sample is being read.
-        while getattr(type(dataset), "__getitems__", None) is Subset.__getitems__:
+        while getattr(getattr(dataset, "__getitems__", None), "__func__", None) is _SUBSET_BATCH:
             dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
             visit = visit._replace(drawing=visit.drawing._replace(by_source=False))
         if getattr(dataset, "__getitems__", None):

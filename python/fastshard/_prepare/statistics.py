@@ -210,8 +210,10 @@ def statistics(
         num_workers: Threads. By default, all the CPUs that this process may use.
         distributed: Share the work among the job's ranks, which must all make this call.
     """
-    from .._data.native_data import find_native  # It imports torch, which `fastshard stats` does without.
+    # These import torch, which `fastshard stats` does without.
+    from .._data.native_data import find_native, follow_edits
 
+    follow_edits(dataset)
     data = find_native(dataset)
     if data is None:
         raise TypeError(

@@ -51,16 +51,16 @@ def _storage_functions(library: str) -> tuple[Any, Any] | None:
     return share, wrap
 
 
-def co_owner(storage: Any, *, may_move: bool) -> Any:
+def co_owner(storage: Any) -> Any:
     """A torch storage that keeps this one's present memory, when this one is resized or shared.
 
-    A reference to the storage itself does not, and Python has no call for it: hence c10's own. Under a torch
-    that lacks those, a storage that `may_move` goes to shared memory now, where it then stays.
+    A reference to the storage itself does not, and Python has no call for it: hence c10's own. None under a
+    torch that lacks those, as 2.1 does.
     """
-    functions = _storage_functions(sys.modules["torch"]._C.__file__)
     if storage.is_shared():  # It is known by its deleter, which must remain.
         return storage
+    functions = _storage_functions(sys.modules["torch"]._C.__file__)
     if functions is None:
-        return storage.share_memory_() if may_move else storage
+        return None
     share, wrap = functions
     return wrap(ctypes.byref(share(ctypes.byref(_Storage(storage._cdata)))))

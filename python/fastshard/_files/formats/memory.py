@@ -31,6 +31,7 @@ class Held(np.ndarray):
     owner: Any = None  # What the origin's memory belongs to.
     claim: object = None
     is_shared = False  # Whether it is a tensor that other processes can open.
+    copied: tuple[Any, int | None] | None = None  # Of a tensor that cannot be read in place, and its version.
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.view(np.ndarray).__reduce_ex__(protocol)
@@ -60,6 +61,12 @@ def arrays_in(source: Any, argument: str) -> list[NDArray[Any]] | None:
     """Views of an array or a list of them. None if it is neither."""
     items = source if isinstance(source, (list, tuple)) else [source]
     if not any(map(is_array, items)):
+        if len(items) and getattr(getattr(items[0], "dtype", None), "kind", "O") in "biufc":
+            kind = type(items[0])
+            raise TypeError(
+                f"{argument} is another library's array, a {kind.__module__}.{kind.__name__}. Give the path "
+                "of its file, with fields=Field(name) to choose it, or load it with np.asarray."
+            )
         return None
     if not all(map(is_array, items)):
         raise TypeError(
@@ -85,7 +92,7 @@ def _hold_array(array: NDArray[Any], argument: str) -> Held:
     if isinstance(owner, np.ndarray):
         held.claim = weakref.ref(owner)  # NumPy then refuses to resize it, even with refcheck=False.
     elif _is_tensor(owner):
-        held.claim = co_owner(owner.untyped_storage(), may_move=False)
+        held.claim = co_owner(owner.untyped_storage())
     elif isinstance(owner, mmap.mmap) and (again := _at_another_address(array, owner)) is not None:
         held = again
     else:
@@ -112,10 +119,8 @@ def _hold_tensor(tensor: Any, argument: str) -> Held:
         raise TypeError(
             f"{argument} must be a dense tensor on the CPU. Pass tensor.cpu() or tensor.to_dense()."
         )
-    if tensor.is_conj() or tensor.is_neg():
-        tensor = tensor.detach().resolve_conj().resolve_neg()
     is_bfloat16 = tensor.dtype == torch.bfloat16
-    is_shared = False
+    is_shared, copied = False, None
     twin = torch.empty(0, dtype=torch.int16 if is_bfloat16 else tensor.dtype, device="cpu")
     if not tensor.numel():
         values = twin.new_empty(tensor.shape).numpy()
@@ -124,20 +129,36 @@ def _hold_tensor(tensor: Any, argument: str) -> Held:
         last = first + sum((extent - 1) * stride for extent, stride in zip(tensor.shape, strides))
         if last * tensor.element_size() >= storage.nbytes():
             raise ValueError(f"{argument} is a tensor whose storage was freed or shrunk. Restore it first.")
-        values = twin.set_(co_owner(storage, may_move=True), first, tensor.shape, strides).numpy()
+        owner = None if tensor.is_conj() or tensor.is_neg() else co_owner(storage)
+        if owner is None:
+            copy = tensor.detach().resolve_conj().resolve_neg().clone()
+            copied, first, strides = (copy, _version_of(tensor)), 0, copy.stride()
+            storage = owner = copy.untyped_storage()
+        values = twin.set_(owner, first, tensor.shape, strides).numpy()
         if storage.is_shared() and (again := mapped_again(storage.data_ptr(), storage.nbytes())) is not None:
             offset, is_shared = first * values.itemsize, getattr(storage, "filename", None) is None
             values = np.ndarray(values.shape, values.dtype, again.data, offset, values.strides)
     held: Held = (values.view(BFLOAT16) if is_bfloat16 else values).view(Held)
-    held.is_shared = is_shared
+    held.is_shared, held.copied = is_shared, copied
     return held
 
 
 def _form_of(origin: Any) -> tuple[Any, ...]:
     if isinstance(origin, np.ndarray):
         return origin.shape, origin.dtype, origin.strides
-    copied = (origin.is_conj() or origin.is_neg()) and not origin.is_inference()  # So edits must be counted.
-    return origin.shape, origin.dtype, origin.stride(), origin.data_ptr(), copied and origin._version
+    return origin.shape, origin.dtype, origin.stride(), origin.data_ptr(), origin.is_conj(), origin.is_neg()
+
+
+def _version_of(tensor: Any) -> int | None:
+    return None if tensor.is_inference() else int(tensor._version)
+
+
+def _is_outdated(array: Held, *, thorough: bool) -> bool:
+    """An edit through NumPy or `.data` moves no version, and shows only in the values."""
+    if array.copied is None:
+        return False
+    (copy, version), origin = array.copied, array.origin
+    return version != _version_of(origin) or (thorough and not copy.equal(origin))
 
 
 def _require_open(owner: Any, argument: str) -> None:
@@ -149,13 +170,13 @@ def may_move(array: NDArray[Any]) -> bool:
     return isinstance(array, Held) and _is_tensor(array.origin)
 
 
-def current(array: NDArray[Any]) -> NDArray[Any]:
-    """The view itself, or a new one if its origin has moved to other memory."""
+def current(array: NDArray[Any], *, thorough: bool = False) -> NDArray[Any]:
+    """The view itself, or a new one if its origin has moved to other memory or differs from its copy."""
     if not isinstance(array, Held) or array.origin is None:
         return array
     _require_open(array.owner, array.argument)
     now, then = _form_of(array.origin), array.form
-    if now == then:
+    if now == then and not _is_outdated(array, thorough=thorough):
         return array
     if now[:2] != then[:2]:
         raise ValueError(
