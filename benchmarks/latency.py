@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from itertools import islice
 from statistics import median
 
 import numpy as np
@@ -15,6 +16,16 @@ from harness.runner import cpu_count
 from harness.worker import consume
 from harness.workloads import Job, warm
 from peers import fastshard
+
+import fastshard as fs
+
+# How a batch's two tensors are nested, and their type.
+STRUCTURES = {
+    "tuple": (lambda first, second: [first, second], torch.int64),
+    "dict": (lambda first, second: {"inputs": first, "labels": second}, torch.int64),
+    "nested": (lambda first, second: [{"inputs": first}, [second]], torch.int64),
+    "bfloat16": (lambda first, second: [first, second], torch.bfloat16),
+}
 
 
 def timed(call: Callable[[], object]) -> float:
@@ -42,6 +53,33 @@ def bare_tensors(count: int) -> Iterator:
     array = np.zeros((2, 2))
     while True:
         yield [torch.from_numpy(array[:]) for _ in range(count)]
+
+
+def hand_over(structure: str, threads: int, rounds: int, steps: int = 1024) -> list[float]:
+    """A batch of two 8 x 64 tensors in a tight loop, and wrapping two arrays, in rounds that take turns.
+
+    Returns the loop's own CPU time for each, the median of the rounds' ratios, and a batch's elapsed time.
+    """
+    nested, dtype = STRUCTURES[structure]
+    fields = nested(*(fs.Field(steps=slice(start, start + 64), dtype=dtype) for start in (0, 1)))
+    tokens = fs.Dataset(np.arange(65 * 8 * 16 * steps, dtype=np.uint16), fields, window=65, stride=65)
+    first, second, wrap = np.zeros((8, 64), np.int64), np.zeros((8, 64), np.int64), torch.from_numpy
+    found = []
+    with closing(fs.DataLoader(tokens, 8, shuffle=True, num_workers=threads)) as loader:
+        for turn in range(rounds):
+            if turn % 15 == 0:  # The start of a pass is measured apart.
+                batches = iter(loader)
+                next(batches)
+            began, start = time.perf_counter(), time.thread_time()
+            for _ in islice(batches, steps):
+                pass
+            taken, elapsed = time.thread_time() - start, time.perf_counter() - began
+            start = time.thread_time()
+            for _ in range(steps):
+                _ = [wrap(first), wrap(second)]
+            bare = time.thread_time() - start
+            found.append((taken / steps, bare / steps, taken / bare, elapsed / steps))
+    return [median(column) for column in zip(*found)]
 
 
 def epoch_waits(loader, pause: float, epochs: int) -> tuple[float, float]:
@@ -140,6 +178,15 @@ def main(argv: list[str] | None = None) -> None:
         warm(job.folder)
         figures = " | ".join(f"{seconds * 1e6:,.1f}" for seconds in measure(job, args.threads, args.steps))
         print(f"| {job.workload.name} | {figures} |", flush=True)
+
+    print(
+        "\nA tight loop over batches of two 8 x 64 tensors. Microseconds, medians.\n\n"
+        "| Structure | The loop's CPU time | Only torch.from_numpy, twice | Ratio | Elapsed |"
+        "\n|-" + "|-:" * 4 + "|"
+    )
+    for structure in STRUCTURES:
+        taken, bare, ratio, elapsed = hand_over(structure, args.threads, args.steps)
+        print(f"| {structure} | {taken * 1e6:.2f} | {bare * 1e6:.2f} | {ratio:.2f} | {elapsed * 1e6:.2f} |")
 
 
 if __name__ == "__main__":

@@ -51,6 +51,10 @@ DType dtype_from(const std::string& name);
 // bfloat16, which NumPy lacks, comes as int16.
 py::array to_array(const Buffer& buffer, const TensorType& type, std::int64_t samples);
 py::list describe(const std::vector<TensorType>& types);
+// A DLPack capsule that takes over the buffer, or null for a type that torch 2.1 may not accept in one.
+py::object to_capsule(Buffer& buffer, const TensorType& type, std::int64_t samples);
+// `structure` with each position in it replaced by its value. Plain tuples stay so, or become `lists`.
+py::object nest(py::handle structure, const std::function<py::object(std::size_t)>& value_at, bool lists);
 
 inline std::span<const std::int64_t> to_span(const Indices& indices) {
   return {indices.data(), static_cast<std::size_t>(indices.size())};

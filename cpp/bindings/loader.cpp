@@ -43,6 +43,15 @@ std::vector<std::int64_t> batch_of(const std::shared_ptr<EpochPlan>& plan, std::
 struct TypedStream {
   std::unique_ptr<Stream> stream;
   std::vector<TensorType> types;
+  py::object from_dlpack, from_numpy;  // torch's, which spares linking it. With None it gives arrays.
+  bool closed = false;
+
+  py::object value(Batch& batch, std::size_t field) const {
+    Buffer& buffer = batch.buffers.at(field);
+    if (from_dlpack.is_none()) return to_array(buffer, types[field], batch.size);
+    const py::object capsule = to_capsule(buffer, types[field], batch.size);  // Cheaper, and has bfloat16.
+    return capsule ? from_dlpack(capsule) : from_numpy(to_array(buffer, types[field], batch.size));
+  }
 
   py::object next(bool wait) const {
     std::optional<Batch> batch = stream->try_next();  // A ready batch is not worth losing the GIL for.
@@ -51,10 +60,51 @@ struct TypedStream {
       batch = stream->next(unlocked.poll());
     }
     if (!batch) return py::none();
-    py::list arrays;
-    for (std::size_t i = 0; i < batch->buffers.size(); ++i)
-      arrays.append(to_array(batch->buffers[i], types[i], batch->size));
-    return py::make_tuple(batch->size, arrays);
+    py::list values;
+    for (std::size_t i = 0; i < batch->buffers.size(); ++i) values.append(value(*batch, i));
+    return py::make_tuple(batch->size, values);
+  }
+};
+
+// An iterator that delivers and counts a pass's steps, while their batches are ready and up to `end_step`.
+struct Shortcut {
+  std::shared_ptr<TypedStream> source;
+  py::object structure, pass;
+  std::int64_t step, end_step;  // `step` is that of the stream's next batch.
+  std::shared_ptr<Meter> meter;
+  std::int64_t delivered_ns;
+
+  PyObject* next() {
+    static const py::handle name = PyUnicode_InternFromString("step");
+    if (step >= end_step || source->closed || py::getattr(pass, name).cast<std::int64_t>() != step)
+      return nullptr;
+    const std::int64_t start_ns = monotonic_ns(), taken = step;
+    std::optional<Batch> batch = source->stream->try_next();
+    if (!batch) return nullptr;
+    py::setattr(pass, name, py::int_(++step));  // Now, as making the batch may let another thread in.
+    try {
+      py::object nested = nest(structure, [&](std::size_t i) { return source->value(*batch, i); }, true);
+      const std::int64_t now = monotonic_ns();
+      meter->record_delivery(std::exchange(delivered_ns, now), start_ns, now, batch->size, taken, false);
+      return nested.release().ptr();
+    } catch (const std::exception&) {
+      py::setattr(pass, name, py::int_(taken));
+      throw;
+    }
+  }
+
+  // As slots of the type, since pybind11's dispatch would add a tenth.
+  static void make_iterator(PyHeapTypeObject* type) {
+    type->ht_type.tp_iter = PyObject_SelfIter;
+    type->ht_type.tp_iternext = [](PyObject* self) -> PyObject* {
+      try {
+        return py::handle(self).cast<Shortcut&>().next();
+      } catch (py::error_already_set& error) {
+        error.restore();
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the long way meets it, and reports.
+      }
+      return nullptr;
+    };
   }
 };
 
@@ -77,7 +127,7 @@ py::dict describe_loader(const Loader& loader) {
 }
 
 void bind_stream(py::module_& module) {
-  py::class_<TypedStream>(module, "Stream")
+  py::class_<TypedStream, std::shared_ptr<TypedStream>>(module, "Stream")
       .def("next", &TypedStream::next, "wait"_a)
       .def(
           "feed",
@@ -95,20 +145,29 @@ void bind_stream(py::module_& module) {
           },
           "addresses"_a)
       .def("failed", [](const TypedStream& self) { return self.stream->failed(); })
-      .def("close", [](const TypedStream& self) {
+      .def("close", [](TypedStream& self) {
+        self.closed = true;
         const WithoutGil unlocked;
         return self.stream->close();
       });
+  py::class_<Shortcut>(module, "Shortcut", py::custom_type_setup(Shortcut::make_iterator))
+      .def(py::init<std::shared_ptr<TypedStream>, py::object, py::object, std::int64_t, std::int64_t,
+                    std::shared_ptr<Meter>, std::int64_t>())
+      .def("close", [](Shortcut& self) { self.end_step = 0; })
+      .def_readonly("step", &Shortcut::step)
+      .def_readonly("delivered_ns", &Shortcut::delivered_ns);
 }
 
 }  // namespace
 
 void bind_loader(py::module_& module) {
   bind_stream(module);
+  module.def("nest", [](py::handle structure, const py::sequence& values, bool lists) {
+    return nest(structure, [&](std::size_t i) -> py::object { return values[i]; }, lists);
+  });
   py::class_<Meter, std::shared_ptr<Meter>>(module, "Meter")
       .def(py::init<>())
-      .def("record_delivery", &Meter::record_delivery, "previous_ns"_a, "start_ns"_a, "end_ns"_a, "samples"_a,
-           "step"_a, "cold_start"_a)
+      .def("record_delivery", &Meter::record_delivery)
       .def("counters", &Meter::counters)
       .def("set_tracing", &Meter::set_tracing, "enabled"_a)
       .def("take_events", [](Meter& meter) {
@@ -139,12 +198,14 @@ void bind_loader(py::module_& module) {
       .def(
           "start",
           [](const Loader& loader, const std::shared_ptr<EpochPlan>& plan, std::int64_t first_step,
-             std::optional<std::int64_t> end_step, std::int64_t step_stride, bool endless, bool supplied) {
+             std::optional<std::int64_t> end_step, std::int64_t step_stride, bool endless, bool supplied,
+             const py::object& from_dlpack, const py::object& from_numpy) {
             return TypedStream{loader.start({plan, first_step, end_step, step_stride, endless}, supplied),
-                               loader.types()};
+                               loader.types(), from_dlpack, from_numpy};
           },
           "plan"_a, py::kw_only(), "first_step"_a = 0, "end_step"_a = py::none(), "step_stride"_a = 1,
-          "endless"_a = false, "supplied"_a = false)
+          "endless"_a = false, "supplied"_a = false, "from_dlpack"_a = py::none(),
+          "from_numpy"_a = py::none())
       .def("types", [](const Loader& loader) { return describe(loader.types()); })
       .def("describe", describe_loader)
       .def("decoding",

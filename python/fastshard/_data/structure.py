@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Union
 
+from .. import _native
 from .fields import AnyField, Field, Index, Info, Positions
 
 Fields = Union[AnyField, Sequence[Any], Mapping[Any, Any]]
@@ -31,9 +32,4 @@ def flatten(fields: Any, flat: list[AnyField], depth: int = 0) -> Any:
 
 def nest(structure: Any, values: Sequence[Any], sequence: type = tuple) -> Any:
     """The reverse. torch's collation turns plain tuples into lists, so a batch passes `list`."""
-    if isinstance(structure, int):
-        return values[structure]
-    if isinstance(structure, dict):
-        return {key: nest(item, values, sequence) for key, item in structure.items()}
-    items = [values[item] if isinstance(item, int) else nest(item, values, sequence) for item in structure]
-    return sequence(items) if type(structure) is tuple else type(structure)(*items)
+    return _native.nest(structure, values, sequence is list)

@@ -18,7 +18,7 @@ from .._sampling.indices import GivenBatches, PlannedBatches, visit_of
 from .._sampling.passes import Pass
 from .._sampling.seeds import derive_seed
 from .._system import cuda
-from .fetchers import Collate, Fetcher, PlanFetcher, SamplerFetcher, batch_packer, item_packer
+from .fetchers import Collate, Fetcher, PlanFetcher, SamplerFetcher
 from .iterable_fetcher import IterableFetcher, has_state
 from .moving import MovingFetcher
 from .native_loader import NativeLoader, Settings
@@ -88,19 +88,14 @@ class FetcherChoice:
         return MovingFetcher(fetcher, pin, self.device) if pin or self.device else fetcher
 
     def _core_fetcher(self, native: NativeLoader, current: Pass) -> Fetcher:
-        order, structure, collate = self.cursor.order, native.data.leaves[0].structure, self._collate
+        order, collate = self.cursor.order, self._collate
         if order.own:
-            pack = (
-                batch_packer(structure, collate)
-                if self._batched
-                else item_packer(structure, collate, single=True)
-            )
             same_each_epoch = not (
                 order.shuffle
                 or native.loader.describe()["random"]
                 or native.data.collection.changes_with_epoch
             )
-            return PlanFetcher(native, current, pack, any_epoch=same_each_epoch)
+            return PlanFetcher(native, current, collate, batched=self._batched, any_epoch=same_each_epoch)
         sampler = self.loader._index_sampler
         return SamplerFetcher(
             native, current, sampler, collate, batched=self._batched, vary_repeats=not self.rebuilt

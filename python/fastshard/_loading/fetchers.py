@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import torch
 
+from .. import _native
 from .._base import arguments as check
 from .._base.errors import FormatError
 from .._data.dataset import is_index_list
@@ -73,16 +74,24 @@ class _CoreFetcher:
 
 class PlanFetcher(_CoreFetcher):
     def __init__(
-        self, native: NativeLoader, current: Pass, pack: Callable[[Tensors], Any], *, any_epoch: bool
+        self, native: NativeLoader, current: Pass, collate: Collate | None, *, batched: bool, any_epoch: bool
     ) -> None:
         super().__init__(native, current)
-        self._pack = pack
+        structure = self._structure = native.data.leaves[0].structure
+        self._pack = (
+            batch_packer(structure, collate) if batched else item_packer(structure, collate, single=True)
+        )
+        # Without threads no batch is ever ready.
+        self._has_shortcut = batched and collate is None and native.settings.threads != 0
+        self._shortcut: _native.Shortcut | None = None
         self._stream = native.unpark(current, any_epoch=any_epoch)
         self._step = current.step  # That of the stream's next batch.
         self.cold = self._stream is None
 
     def next(self) -> tuple[Any, int] | None:
         current = self._pass
+        if self._shortcut is not None:
+            self._step, self._shortcut = self._shortcut.step, None
         if current.step == current.steps:
             return None
         self._reading = True
@@ -100,6 +109,15 @@ class PlanFetcher(_CoreFetcher):
             stream, self._stream = self._stream, None
             self._native.park(stream, current.order_epoch + 1)
         return self._pack(tensors), tensors[0].shape[0]
+
+    def shortcut(self, meter: _native.Meter, delivered_ns: int) -> _native.Shortcut | None:
+        """What may stand in for `next` until that is called again, up to but not for the last step."""
+        stream, steps = self._stream and self._stream.plain, self._pass.steps
+        if self._has_shortcut and stream and steps:
+            self._shortcut = _native.Shortcut(
+                stream, self._structure, self._pass, self._step, steps - 1, meter, delivered_ns
+            )
+        return self._shortcut
 
 
 class SamplerFetcher(_CoreFetcher):

@@ -12,7 +12,6 @@ import torch.utils.data
 
 from .._base import arguments as check
 from .._base.assignment import refuse_idle_assignment
-from .._data.dataset import to_tensors
 from .._data.fields import Augment, to_augment
 from .._data.mixes import describe_weights
 from .._data.native_data import NativeData, find_native, follow_edits
@@ -30,6 +29,7 @@ from .._sampling.worker_state import WorkerPosition
 from .._system.ranks import Placement, torch_distributed
 from .explain import warnings_for
 from .native_loader import Settings, build_loader
+from .tensor_stream import WRAPPERS
 
 _PICKLE_VERSION = 1
 _OWN_ATTRIBUTES = ("_augment", "_order", "_epoch", "_told", "_loaded", "_running")
@@ -251,11 +251,13 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
             memory = default_memory(placement.local_size * workers)
             settings = Settings(self._augment, 1 if in_worker else None, 2, memory)
             loader = build_loader(data, order, placement, settings)
-            stream = loader.start(plan, first_step=steps.start, end_step=steps.stop, step_stride=steps.step)
-            types = loader.types()
+            stream = loader.start(
+                plan, first_step=steps.start, end_step=steps.stop, step_stride=steps.step, **WRAPPERS
+            )
+            structure = data.leaves[0].structure
             try:
                 while batch := stream.next(True):
-                    tensors = nest(data.leaves[0].structure, to_tensors(batch[1], types), list)
+                    tensors = nest(structure, batch[1], list)
                     position.steps += 1
                     yield tensors
             finally:

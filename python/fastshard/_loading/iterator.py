@@ -9,9 +9,10 @@ from typing import Any, Protocol
 
 from torch.autograd import profiler
 
+from .. import _native
 from .._sampling.cursor import Cursor
 from .._sampling.passes import Pass
-from .fetchers import Fetcher
+from .fetchers import Fetcher, PlanFetcher
 from .per_process import PerProcess
 
 _OF_TORCH_ITERATOR = frozenset(
@@ -36,11 +37,16 @@ class Loader(Protocol):
 
 
 class LoaderIterator:
-    """Unless told to, it starts at the first next(), because Lightning calls set_epoch after iter()."""
+    """Unless told to, it starts at the first next(), because Lightning calls set_epoch after iter().
+
+    A step goes through `_fetch`, unless the last one there went well and left a shortcut, and that has the
+    batch ready. So the first and the last step, and all that wait or fail, are `_fetch`'s alone.
+    """
 
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
         self._running: tuple[Pass, Fetcher] | None = None
+        self._shortcut: _native.Shortcut | tuple[()] = ()
         self._forks = 0
         self._delivered_ns = 0
         self._committed = self._ended = False
@@ -69,6 +75,10 @@ class LoaderIterator:
         return getattr(inner, name)
 
     def __next__(self) -> Any:
+        profiled = getattr(profiler, "_is_profiler_enabled", True)
+        if not profiled:
+            for batch in self._shortcut:  # No call, after which a signal's handler could lose the batch.
+                return batch
         if self._running is not None and self._forks != len(_forks):
             raise RuntimeError(
                 "This iterator was started before a fork, and its threads stayed in the parent. "
@@ -77,7 +87,7 @@ class LoaderIterator:
         counted = None
         try:
             with self._lock:
-                if not getattr(profiler, "_is_profiler_enabled", True):
+                if not profiled:
                     current, batch = self._fetch()
                 else:
                     with profiler.record_function("fastshard.next"):
@@ -102,6 +112,9 @@ class LoaderIterator:
     def _fetch(self) -> tuple[Pass, Any]:
         start = monotonic_ns()
         loader = self._loader
+        if self._shortcut:
+            self._shortcut.close()
+            self._delivered_ns, self._shortcut = self._shortcut.delivered_ns, ()
         if self._ended:
             raise StopIteration
         current, fetcher = self._running or self.start()
@@ -128,10 +141,10 @@ class LoaderIterator:
             loader._mark_last_batch()
         now = monotonic_ns()
         cold = fetcher.cold and not self._delivered_ns
-        loader._per_process.counters.meter.record_delivery(
-            self._delivered_ns, start, now, item[1], current.step, cold
-        )
-        self._delivered_ns = now
+        meter = loader._per_process.counters.meter
+        shortcut = fetcher.shortcut(meter, now) if isinstance(fetcher, PlanFetcher) else None
+        meter.record_delivery(self._delivered_ns, start, now, item[1], current.step, cold)
+        self._delivered_ns, self._shortcut = now, shortcut or ()
         return current, item[0]
 
     def _commit(self, current: Pass) -> None:

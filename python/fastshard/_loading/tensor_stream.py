@@ -7,12 +7,17 @@ from collections import deque
 from typing import Any
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from .. import _native
-from .._data.dataset import to_tensors
 from .._system import cuda
 
 Tensors = list[torch.Tensor]
+# What a native stream makes its tensors with. The public from_dlpack only adds a Python frame to the first.
+WRAPPERS: dict[str, Any] = {
+    "from_dlpack": getattr(torch._C, "_from_dlpack", from_dlpack),
+    "from_numpy": torch.from_numpy,
+}
 _abandoned: list[deque[Tensors]] = []
 
 
@@ -39,20 +44,24 @@ class TensorStream:
         endless: bool,
     ) -> None:
         self._types = loader.types()
-        self._all_in_numpy = all(dtype != "bfloat16" for dtype, _ in self._types)
         self.endless = endless  # Whether it follows its plan into the next epoch.
         self._device = device
         self._pinned = pinned
         self._lent: deque[Tensors] = deque()
         self._copier = None if device is None else cuda.Copier(device)
         self._copying: tuple[Tensors, Any] | None = None
-        self._stream = loader.start(plan, first_step=first_step, endless=endless, supplied=pinned)
+        self._stream = loader.start(plan, first_step=first_step, endless=endless, supplied=pinned, **WRAPPERS)
         self.close = weakref.finalize(self, _close, self._stream, self._lent)
         self._refill = 0
         if pinned and plan is not None:
             self._refill = batch_size
             for _ in range(max(loader.describe()["queue"], 1)):
                 self._lend(self._refill)
+
+    @property
+    def plain(self) -> _native.Stream | None:
+        """The native stream, if its tensors are all that `next` gives: neither pinned nor copied."""
+        return None if self._pinned or self._copier is not None else self._stream
 
     def failed(self) -> bool:
         return self._stream.failed()
@@ -84,11 +93,9 @@ class TensorStream:
         batch = self._stream.next(wait)
         if batch is None:
             return []
-        samples, arrays = batch
+        samples, tensors = batch
         if not self._pinned:
-            return (
-                list(map(torch.from_numpy, arrays)) if self._all_in_numpy else to_tensors(arrays, self._types)
-            )
+            return tensors
         tensors = self._lent.popleft()
         if self._refill:
             self._lend(self._refill)

@@ -1,0 +1,48 @@
+#include "common.hpp"
+
+namespace fastshard::bindings {
+
+py::object to_capsule(Buffer& buffer, const TensorType& type, std::int64_t samples) {
+  struct Lent {  // DLPack's DLManagedTensor, whose layout is frozen, and then what it points to.
+    void* data;
+    std::int32_t device_type = 1, device_id = 0, rank = 0;  // The CPU.
+    std::uint8_t code = 0, bits = 0;
+    std::uint16_t lanes = 1;
+    std::int64_t *shape = nullptr, *strides = nullptr;
+    std::uint64_t byte_offset = 0;
+    void* context = nullptr;
+    void (*deleter)(Lent*) = [](Lent* self) { delete self; };
+    Buffer buffer;
+    Shape extents;
+  };
+  constexpr int codes[] = {-1, 0, 0, 0, 0, 1, -1, -1, -1, 2, 4, 2, 2, 5, 5};  // In DType's order.
+  if (codes[static_cast<int>(type.dtype)] < 0) return {};
+  Shape shape(type.shape.size() + 1, samples);
+  std::ranges::copy(type.shape, shape.begin() + 1);
+  auto* lent = new Lent{.data = buffer.get(), .buffer = std::move(buffer), .extents = std::move(shape)};
+  lent->rank = std::ssize(lent->extents);
+  lent->shape = lent->extents.data();
+  lent->code = codes[static_cast<int>(type.dtype)];
+  lent->bits = 8 * size_of(type.dtype);
+  static const char* const name = "dltensor";  // Whoever takes it over renames it.
+  return py::capsule(lent, name, [](PyObject* self) {
+    if (PyCapsule_GetName(self) == name) delete static_cast<Lent*>(PyCapsule_GetPointer(self, name));
+  });
+}
+
+py::object nest(py::handle structure, const std::function<py::object(std::size_t)>& value_at, bool lists) {
+  if (PyLong_Check(structure.ptr())) return value_at(PyLong_AsSize_t(structure.ptr()));
+  if (PyDict_Check(structure.ptr())) {
+    py::dict nested;
+    for (const auto& [key, item] : structure.cast<py::dict>()) nested[key] = nest(item, value_at, lists);
+    return nested;
+  }
+  const auto parts = structure.cast<py::tuple>();
+  py::list items(parts.size());
+  for (std::size_t i = 0; i < parts.size(); ++i)
+    PyList_SET_ITEM(items.ptr(), i, nest(PyTuple_GET_ITEM(parts.ptr(), i), value_at, lists).release().ptr());
+  if (!PyTuple_CheckExact(parts.ptr())) return py::type::handle_of(parts)(*items);
+  return lists ? py::object(items) : py::tuple(items);
+}
+
+}  // namespace fastshard::bindings
