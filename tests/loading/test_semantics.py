@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import gc
+import itertools
 import pickle
 import random
 import signal
@@ -154,6 +155,19 @@ def test_too_few_samples_for_drop_last_give_no_batches_and_a_warning(dataset):
     loader = fs.DataLoader(dataset, 21, drop_last=True)
     with pytest.warns(UserWarning, match="zero steps: 20 samples"):
         assert (len(loader), list(loader)) == (0, [])
+
+
+def test_a_sampler_that_is_its_own_iterator_is_started_once_in_a_pass(dataset):
+    class Restarting:
+        def __iter__(self):
+            self.left = iter(range(6))
+            return self
+
+        def __next__(self):
+            return next(self.left)
+
+    batches = itertools.islice(fs.DataLoader(dataset, 2, sampler=Restarting()), 4)
+    assert indices(batches) == [[0, 1], [2, 3], [4, 5]]
 
 
 def test_a_sampler_may_yield_empty_batches(dataset):

@@ -114,7 +114,8 @@ class GivenBatches:
         try:
             if self._source is None:
                 self._source = iter(self._sampler)
-            given.extend(itertools.islice(self._source, wanted - len(given)))
+            # Not islice, whose iter() starts afresh a sampler that is its own iterator, as Lightning's is.
+            given.extend(map(next, itertools.repeat(self._source, wanted - len(given))))
         except BaseException as error:
             self._interrupted = not isinstance(error, Exception)
             self._ended = batching is not None and not self._interrupted  # As BatchSampler would.
