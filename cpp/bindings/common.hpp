@@ -4,6 +4,8 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <span>
+
 #include "fastshard/base/process.hpp"
 #include "fastshard/dataset/field.hpp"
 #include "fastshard/pipeline/buffer_pool.hpp"
