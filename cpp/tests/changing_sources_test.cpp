@@ -10,14 +10,14 @@ namespace {
 constexpr std::int64_t rows = 400;
 constexpr std::int64_t columns = 1001;
 
-using Values = std::shared_ptr<std::vector<std::int32_t>>;
+using Numbers = std::shared_ptr<std::vector<std::int32_t>>;
 
 void fill_rows(std::vector<std::int32_t>& values, std::int64_t first, std::int64_t end, std::int32_t base) {
   for (std::int64_t row = first; row < end; ++row)
     std::fill_n(values.begin() + row * columns, columns, base + static_cast<std::int32_t>(row));
 }
 
-Collection collection_of(const Values& values) {
+Collection collection_of(const Numbers& values) {
   const auto array = std::make_shared<chunks::Description>();
   array->path = "The array in memory";
   array->info.dtype = DType::int32;
@@ -37,7 +37,7 @@ void require_rows(const Batch& batch, std::int64_t first) {
 
 TEST_CASE("Memory is held while batches are in flight, and freed with the last stream") {
   const LoaderOptions options{.batch_size = 50, .threads = GENERATE(0, 3), .prefetch = 2};
-  Values values;
+  Numbers values;
   for (std::int32_t round = 0; round < 12; ++round) {
     values = std::make_shared<std::vector<std::int32_t>>(rows * columns);
     fill_rows(*values, 0, rows, round);

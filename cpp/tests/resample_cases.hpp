@@ -224,7 +224,8 @@ inline bool values_agree(std::uint64_t seed) {
                                       false)({reinterpret_cast<const std::byte*>(given.data()), 0,
                                               sizeof(float), reinterpret_cast<std::byte*>(values.data()), 1,
                                               std::ssize(given), parameters, 1, nullptr, nullptr, &nothing});
-    Jitterer().apply({0.1, 0.8, 1.1, 1.2, 0.7, 1.3}, seed, values.data(), 1, size, *kernels);
+    Crew::Seat alone;
+    Jitterer().apply({0.1, 0.8, 1.1, 1.2, 0.7, 1.3}, seed, values.data(), 1, size, *kernels, alone);
     for (float& value : values) value = std::isnan(value) ? 0 : value;
     if (first.empty()) first = values;
     if (std::memcmp(first.data(), values.data(), first.size() * sizeof(float)) != 0) return false;

@@ -7,12 +7,12 @@ namespace fastshard {
 // Turns picks into output tensors. Serves both single samples and the pipeline. Thread-safe.
 class Assembler {
  public:
-  // Without a `pattern` it is for single samples.
+  // Without a `pattern` it is for single samples. The CPU makes what a `preferred` back end declines.
   Assembler(Collection collection, const Augment& augment, const Kernels& kernels,
-            const std::optional<AccessPattern>& pattern = {});
+            const std::optional<AccessPattern>& pattern = {}, const Backend* preferred = nullptr);
 
   const Collection& collection() const { return collection_; }
-  const Kernels& kernels() const { return kernels_; }
+  const Kernels& kernels() const { return cpu_.kernels(); }
   const std::vector<TensorType>& types() const { return prepared_[0]->types; }
   // One for each distinct dataset.
   const std::vector<std::unique_ptr<const PreparedDataset>>& prepared_datasets() const { return prepared_; }
@@ -34,10 +34,9 @@ class Assembler {
   // Calls visit(prepared dataset, pick, draw) for one of the picks.
   template <class Visit>
   void with_draw(const Picks& picks, std::int64_t at, const Visit& visit) const {
-    Pick pick = picks.drawn.empty() ? collection_.pick(picks.indices[at]) : picks.drawn[at];
-    if (picks.first_visit) pick.visit = *picks.first_visit + at;
-    const PreparedDataset& prepared = *prepared_of_[pick.dataset];
-    visit(prepared, pick, prepared.regions.draw(pick, picks.epoch_key));
+    const Pick found = pick(picks, at);
+    const PreparedDataset& prepared = *prepared_of_[found.dataset];
+    visit(prepared, found, prepared.regions.draw(found, picks.epoch_key));
   }
 
   // A lease with slots is left for the caller to verify. Call arm_fault_guard first.
@@ -51,11 +50,17 @@ class Assembler {
  private:
   class Round;
 
+  Pick pick(const Picks& picks, std::int64_t at) const {
+    Pick found = picks.drawn.empty() ? collection_.pick(picks.indices[at]) : picks.drawn[at];
+    if (picks.first_visit) found.visit = *picks.first_visit + at;
+    return found;
+  }
   // Returns how many samples from `first` on it has written.
   std::int64_t run_round(const Assembly& assembly, std::int64_t first, Lease& lease, BytesRead& bytes) const;
 
   Collection collection_;
-  const Kernels& kernels_;
+  CpuBackend cpu_;
+  std::vector<const Backend*> backends_;
   StoreContext context_;
   std::vector<std::unique_ptr<const PreparedDataset>> prepared_;
   std::vector<const PreparedDataset*> prepared_of_;  // For each of the collection's datasets.
@@ -64,9 +69,8 @@ class Assembler {
   StoreCosts costs_;
   std::vector<std::int64_t> type_bytes_;
   std::int64_t max_inputs_ = 0;
-  std::int64_t max_routes_ = 0;
-  // Whether each route prefetches for the next, and not for its own turn in a later sample.
-  bool prefetches_next_route_ = false;
+  std::int64_t max_jobs_ = 0;    // Of a sample.
+  std::int64_t jobs_ahead_ = 1;  // From a job to the one that it prefetches.
   std::int64_t output_bytes_ = 0;
   std::int64_t scratch_bytes_ = 0;
   std::int64_t prefetch_distance_ = 1;

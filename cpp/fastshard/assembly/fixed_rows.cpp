@@ -26,52 +26,51 @@ struct FixedRows::Memory {
   std::vector<const std::byte*> sources;
   std::int64_t spacing = 0;  // Between those of two inputs.
   std::vector<Seam> seams;
-  std::vector<std::byte> scratch;
+  Workspace scratch;
 };
 
 FixedRows::FixedRows(const Collection& collection, const std::vector<const PreparedDataset*>& datasets,
-                     const Kernels& kernels)
+                     const CpuBackend& cpu)
     : collection_(collection),
       prepared_(datasets),
-      kernels_(kernels),
+      kernels_(cpu.kernels()),
       inputs_(std::ssize(datasets[0]->stores)),
       round_samples_(max_located_inputs / inputs_ + 1),
       distance_(std::clamp<std::int64_t>(8192 / datasets[0]->needed_bytes, 1, Sweep::joined_ahead)) {}
 
-std::optional<std::vector<FixedRows::Route>> FixedRows::routes_of(const PreparedDataset& prepared) {
+std::optional<std::vector<FixedRows::RowSweep>> FixedRows::sweeps_of(const PreparedDataset& prepared,
+                                                                     const CpuBackend& cpu) {
   if (prepared.regions.is_random() || prepared.has_info || prepared.needed_bytes == 0 ||
       prepared.needed_bytes > max_fixed_sample_bytes)
     return std::nullopt;
   for (const Input& input : prepared.regions.inputs()) {
     if (input.region.moves || !has_one_layout(*input.region.array)) return std::nullopt;
   }
-  std::vector<Route> routes;
-  const Draw draw;
-  for (const FieldRoutes& field : prepared.routes) {
-    const FieldRoute& route = field[draw];
-    if (!route.program || route.stacker || route.finisher) return std::nullopt;
-    const BoxView view{nullptr,
-                       prepared.regions.inputs()[route.input].region.array->segments[0].strides.data()};
-    routes.push_back({route.input, route.output, route.offset, prepared.types[route.output].bytes(),
-                      &route.program->sweeps(view, draw)});
+  std::vector<RowSweep> sweeps;
+  for (const Program* program : prepared.chosen[0]) {
+    const Sweeps* const plain = cpu.own(program) != nullptr ? cpu.own(program)->plain_sweeps() : nullptr;
+    if (plain == nullptr) return std::nullopt;
+    const Recipe& recipe = program->recipe;
+    sweeps.push_back(
+        {recipe.input, recipe.output, recipe.offset, prepared.types[recipe.output].bytes(), plain});
   }
-  return routes;
+  return sweeps;
 }
 
 std::unique_ptr<const FixedRows> FixedRows::find(const Collection& collection,
                                                  const std::vector<const PreparedDataset*>& datasets,
-                                                 const Kernels& kernels) {
-  std::optional<std::vector<Route>> routes = routes_of(*datasets[0]);
+                                                 const CpuBackend& cpu) {
+  std::optional<std::vector<RowSweep>> sweeps = sweeps_of(*datasets[0], cpu);
   const auto is_alike = [&](const PreparedDataset* prepared) {
     return prepared == datasets[0] ||
            (prepared->stores.size() == datasets[0]->stores.size() &&
-            prepared->needed_bytes == datasets[0]->needed_bytes && routes_of(*prepared) == routes);
+            prepared->needed_bytes == datasets[0]->needed_bytes && sweeps_of(*prepared, cpu) == sweeps);
   };
-  if (!routes || !std::ranges::all_of(datasets, is_alike)) return nullptr;
-  std::unique_ptr<FixedRows> found(new FixedRows(collection, datasets, kernels));
-  found->routes_ = std::move(*routes);
-  for (const Route& route : found->routes_)
-    found->scratch_bytes_ = std::max(found->scratch_bytes_, route.sweeps->scratch_bytes());
+  if (!sweeps || !std::ranges::all_of(datasets, is_alike)) return nullptr;
+  std::unique_ptr<FixedRows> found(new FixedRows(collection, datasets, cpu));
+  found->sweeps_ = std::move(*sweeps);
+  for (const RowSweep& each : found->sweeps_)
+    found->scratch_bytes_ = std::max(found->scratch_bytes_, each.sweeps->scratch_bytes());
   return found;
 }
 
@@ -103,31 +102,30 @@ bool FixedRows::locate(const Picks& picks, std::int64_t first, std::int64_t coun
 // Runs under the fault guard, so it may own nothing.
 void FixedRows::write(const Assembly& assembly, std::int64_t first, std::int64_t count,
                       Memory& memory) const {
-  const auto target = [&](const Route& route, std::int64_t sample) {
-    return assembly.batch[route.output] + (assembly.first_slot + first + sample) * route.sample_bytes +
-           route.offset;
+  const auto target = [&](const RowSweep& each, std::int64_t sample) {
+    return assembly.batch[each.output] + (assembly.first_slot + first + sample) * each.sample_bytes +
+           each.offset;
   };
-  const auto seam = [&](const Route& route) {
-    return assembly.stream ? &memory.seams[route.output] : nullptr;
+  const auto seam = [&](const RowSweep& each) {
+    return assembly.stream ? &memory.seams[each.output] : nullptr;
   };
   bool all_joined = true;
-  for (const Route& route : routes_) {
-    all_joined = all_joined && route.is_joined();
-    if (route.is_joined())
-      route.sweeps->first().run_joined(memory.sources_of(route.input), count, target(route, 0), seam(route));
+  for (const RowSweep& each : sweeps_) {
+    all_joined = all_joined && each.is_joined();
+    if (each.is_joined())
+      each.sweeps->first().run_joined(memory.sources_of(each.input), count, target(each, 0), seam(each));
   }
-  std::byte* const scratch =
-      memory.scratch.data() + (-reinterpret_cast<std::uintptr_t>(memory.scratch.data()) % cache_line);
+  std::byte* const scratch = memory.scratch.reserve(scratch_bytes_);
   for (std::int64_t sample = 0; sample < count && !all_joined; ++sample) {
-    for (const Route& route : routes_) {
-      if (route.is_joined()) continue;
-      const std::byte* const* source = memory.sources_of(route.input) + sample;
+    for (const RowSweep& each : sweeps_) {
+      if (each.is_joined()) continue;
+      const std::byte* const* source = memory.sources_of(each.input) + sample;
       const std::byte* const later = source[distance_];
-      route.sweeps->run({*source,
-                         target(route, sample),
-                         scratch,
-                         {later, later != nullptr ? &route.sweeps->first() : nullptr},
-                         seam(route)});
+      each.sweeps->run({*source,
+                        target(each, sample),
+                        scratch,
+                        {later, later != nullptr ? &each.sweeps->first() : nullptr},
+                        seam(each)});
     }
   }
 }
@@ -146,7 +144,6 @@ std::int64_t FixedRows::run(const Assembly& assembly, std::int64_t first, Lease&
   bytes.read += count * prepared_[0]->needed_bytes;
   bytes.needed += count * prepared_[0]->needed_bytes;
 
-  memory.scratch.resize(std::max(std::ssize(memory.scratch), scratch_bytes_ + cache_line));
   memory.seams.assign(assembly.stream ? assembly.batch.size() : 0, {});
   const void* fault = run_guarded([&] { write(assembly, first, count, memory); });
   for (Seam& seam : memory.seams) kernels_.finish(seam);

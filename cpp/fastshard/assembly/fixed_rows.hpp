@@ -2,6 +2,7 @@
 
 #include "fastshard/assembly/assembly.hpp"
 #include "fastshard/assembly/prepared_dataset.hpp"
+#include "fastshard/cpu/backend.hpp"
 
 namespace fastshard {
 
@@ -13,13 +14,13 @@ class FixedRows {
   // Null unless the data is like that. `datasets` has one entry for each of the collection's datasets.
   static std::unique_ptr<const FixedRows> find(const Collection& collection,
                                                const std::vector<const PreparedDataset*>& datasets,
-                                               const Kernels& kernels);
+                                               const CpuBackend& cpu);
 
   // Writes some samples from `first` on, and returns how many: 0 if the stores do not have them in place.
   std::int64_t run(const Assembly& assembly, std::int64_t first, Lease& lease, BytesRead& bytes) const;
 
  private:
-  struct Route {
+  struct RowSweep {
     std::size_t input;
     std::size_t output;
     std::int64_t offset;        // In a sample's output.
@@ -27,20 +28,21 @@ class FixedRows {
     const Sweeps* sweeps;
 
     bool is_joined() const { return sweeps->joined_sample_bytes() == sample_bytes; }
-    bool operator==(const Route&) const = default;
+    bool operator==(const RowSweep&) const = default;
   };
   struct Memory;
 
   FixedRows(const Collection& collection, const std::vector<const PreparedDataset*>& datasets,
-            const Kernels& kernels);
-  static std::optional<std::vector<Route>> routes_of(const PreparedDataset& prepared);
+            const CpuBackend& cpu);
+  static std::optional<std::vector<RowSweep>> sweeps_of(const PreparedDataset& prepared,
+                                                        const CpuBackend& cpu);
   bool locate(const Picks& picks, std::int64_t first, std::int64_t count, Lease& lease, Memory& memory) const;
   void write(const Assembly& assembly, std::int64_t first, std::int64_t count, Memory& memory) const;
 
   const Collection& collection_;
   const std::vector<const PreparedDataset*>& prepared_;
   const Kernels& kernels_;
-  std::vector<Route> routes_;
+  std::vector<RowSweep> sweeps_;
   std::int64_t inputs_;
   std::int64_t round_samples_;
   std::int64_t distance_;  // At which samples that are not joined prefetch each other.

@@ -19,11 +19,13 @@ std::int64_t step_of(const Axis& axis) {
 
 InfoWriter::InfoWriter(const Dataset& dataset, const Regions& regions) : dataset_(dataset) {
   if (std::ranges::count(dataset.outputs(), Info::matrix, &Dataset::Output::info) == 0) return;
-  const Regions::FieldInput& described =
-      *std::ranges::find(regions.fields(), dataset.matrix_output(), &Regions::FieldInput::output);
-  const FieldLayout& field = described.layout;
-  inputs_ = {&regions.input(described, described.input),
-             &regions.input(described, described.warped_input.value_or(described.input))};
+  const auto recipe_for = [&](std::size_t fragment, bool warped) -> const Recipe& {
+    return regions.recipes()[regions.chosen(Draw{.warped = warped}.kind())[fragment]];
+  };
+  std::size_t first = 0;
+  while (recipe_for(first, false).output != dataset.matrix_output()) ++first;
+  const FieldLayout& field = regions.fragments()[first];
+  inputs_ = {&regions.input_of(recipe_for(first, false)), &regions.input_of(recipe_for(first, true))};
   for (const Axis* axis : field.spatial_axes()) matrix_axes_.push_back(*axis);
   const auto is_moved = [](const Axis& axis) { return axis.role >= 0 || axis.grid >= 0; };
   if (std::ranges::count_if(matrix_axes_, is_moved) != std::ranges::count_if(field.axes, is_moved)) {
@@ -62,25 +64,9 @@ void InfoWriter::write(Info info, const Pick& pick, std::int64_t source, const D
   }
 }
 
-std::byte* InfoWriter::write_unwarped_row(const Axis& stored, const Draw& draw, std::byte* target) const {
-  constexpr Orientation flips[] = {flip_y, flip_x, flip_z};  // By role.
-  const bool turned =
-      (draw.orientation & transposed) != 0 && (stored.role == along_height || stored.role == along_width);
-  const int role = turned ? along_height + along_width - stored.role : stored.role;
-  const bool flipped = role >= 0 && (draw.orientation & flips[role]) != 0;
-  for (const Axis& output : matrix_axes_) {
-    const bool runs_along = turned ? output.role == role : &output == &stored;
-    target = put(target, runs_along ? (flipped ? -1.0 : 1.0) * step_of(stored) : 0.0);
-  }
-  std::int64_t start = stored.stored_index(flipped ? stored.extent - 1 : 0);
-  if (stored.cut >= 0) start += draw.patch.origin[stored.cut];
-  if (const std::optional<RandomCrop>& crop = stored.random_crop) start += draw.crop[stored.role] - crop->pad;
-  return put(target, static_cast<double>(start));
-}
-
 // A row for each stored axis: which output axis runs along it and which way, and then where that starts.
 void InfoWriter::write_matrix(const Draw& draw, std::byte* target) const {
-  std::optional<Geometry::Placed> placed;
+  std::optional<Placed> placed;
   if (const Input& input = *inputs_[draw.warped ? 1 : 0]; input.geometry)
     placed =
         input.geometry->place(draw, *dataset_.scenes().place(*input.region.array, draw.patch.scene).segment);
@@ -91,7 +77,13 @@ void InfoWriter::write_matrix(const Draw& draw, std::byte* target) const {
       target = put(target, placed->mapping.start(stored.grid) + placed->scene[stored.grid].start);
       continue;
     }
-    target = write_unwarped_row(stored, draw, target);
+    std::int64_t start = 0;
+    for (const Axis& output : matrix_axes_) {
+      const AxisMap map = AxisMap::oriented(matrix_axes_, output, draw);
+      if (map.stored == stored.stored) start = map.unpadded(0);
+      target = put(target, map.stored == stored.stored ? (map.flipped ? -1.0 : 1.0) * step_of(stored) : 0.0);
+    }
+    target = put(target, static_cast<double>(start));
   }
 }
 

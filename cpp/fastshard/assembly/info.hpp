@@ -12,7 +12,6 @@ class InfoWriter {
   void write(Info info, const Pick& pick, std::int64_t source, const Draw& draw, std::byte* target) const;
 
  private:
-  std::byte* write_unwarped_row(const Axis& stored, const Draw& draw, std::byte* target) const;
   void write_matrix(const Draw& draw, std::byte* target) const;
 
   const Dataset& dataset_;

@@ -44,8 +44,8 @@ struct SharedStore {
 // Of a sample's boxes. One that draws a warp has other inputs than one that does not, and none has both.
 struct SampleBytes {
   void add(const Input& input, std::int64_t bytes) {
-    plain += input.only_if_warped != true ? bytes : 0;
-    warped += input.only_if_warped != false ? bytes : 0;
+    plain += input.for_unwarped ? bytes : 0;
+    warped += input.for_warped ? bytes : 0;
   }
   std::int64_t most() const { return std::max(plain, warped); }
 
@@ -62,9 +62,9 @@ AccessPattern pattern_for(const Input& input, const Dataset& dataset, AccessPatt
 
 }  // namespace
 
-PreparedDataset::PreparedDataset(const Dataset& dataset, const Augment& augment, const Kernels& kernels,
-                                 const AccessPattern& pattern, StoreContext& context,
-                                 const PreparedDataset* earlier)
+PreparedDataset::PreparedDataset(const Dataset& dataset, const Augment& augment,
+                                 std::span<const Backend* const> backends, const AccessPattern& pattern,
+                                 StoreContext& context, const PreparedDataset* earlier)
     : dataset(dataset), regions(dataset, augment), info(dataset, regions), types(regions.types()) {
   std::map<const Array*, SharedStore> by_array;
   std::int64_t copied_bytes = 0;
@@ -79,26 +79,32 @@ PreparedDataset::PreparedDataset(const Dataset& dataset, const Augment& augment,
     held.add(input, own.sample_bytes);
     if (own.copies) lent.add(input, input.region.bytes);
     costs += own;
-    if (input.only_if_warped != true) needed_bytes += input.region.bytes;
+    if (input.for_unwarped) needed_bytes += input.region.bytes;
     const auto odd = std::ranges::find_if(array.segments, [&](const Segment& segment) {
       return (!segment.c_order && !input.geometry) || segment.big_endian;
     });
     if (odd == array.segments.end()) continue;
     copied_bytes = std::max(copied_bytes, input.region.bytes);
-    costs.copies = true;
     if (first) {
       scalar_work.push_back(dataset.shards().files()[odd->file].path +
                             " is not in C order and native byte order; `fastshard reshard` converts it");
     }
   }
   costs.sample_bytes = held.most();
-  for (const Regions::FieldInput& field : regions.fields()) {
-    const bool has_earlier = earlier != nullptr && routes.size() < earlier->routes.size();
-    const FieldRoutes& own = routes.emplace_back(regions, field, augment, kernels,
-                                                 has_earlier ? &earlier->routes[routes.size()] : nullptr);
-    scratch_bytes = std::max(scratch_bytes, lent.most() + copied_bytes + own.scratch_bytes());
-    const std::string slow = field.layout.label + " takes elements that lie too far apart for SIMD";
-    if (own.scalar() && (scalar_work.empty() || scalar_work.back() != slow)) scalar_work.push_back(slow);
+  for (const Recipe& recipe : regions.recipes()) {
+    const bool has_earlier = earlier != nullptr && programs.size() < earlier->programs.size();
+    const Program* const alike = has_earlier ? earlier->programs[programs.size()].get() : nullptr;
+    std::unique_ptr<const Program>& program = programs.emplace_back();
+    for (auto backend = backends.begin(); !program; ++backend) program = (*backend)->compile(recipe, alike);
+    scratch_bytes = std::max(scratch_bytes, lent.most() + copied_bytes + program->scratch_bytes);
+  }
+  for (int kind = 0; kind < Draw::kinds; ++kind) {
+    for (const std::size_t recipe : regions.chosen(kind)) chosen[kind].push_back(programs[recipe].get());
+  }
+  for (std::size_t i = 0; i < chosen[0].size(); ++i) {
+    const std::string slow = regions.fragments()[i].label + " takes elements that lie too far apart for SIMD";
+    if (chosen[0][i]->scalar && (scalar_work.empty() || scalar_work.back() != slow))
+      scalar_work.push_back(slow);
   }
   has_info = std::ranges::any_of(dataset.outputs(), [](const auto& output) { return !output.layout; });
 }

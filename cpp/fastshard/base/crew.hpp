@@ -6,7 +6,8 @@
 
 #include <atomic>
 #include <cstddef>
-#include <cstdint>
+
+#include "fastshard/base/portion.hpp"
 
 namespace fastshard {
 
@@ -16,6 +17,7 @@ class Crew {
   // A thread's place in a crew. Without a crew, the thread does all items.
   class Seat {
    public:
+    Seat() = default;
     // The first to come lends its `bytes` of memory to all.
     Seat(Crew* crew, std::int64_t portions, std::byte* memory, std::int64_t bytes);
     Seat(const Seat&) = delete;
@@ -34,12 +36,18 @@ class Crew {
       for (std::int64_t at = 0; crew_ != nullptr && take(at); ++crew_->done_) item(at - first);
     }
 
+    // A phase whose items are portions.
+    template <class Item>
+    void share(const Item& item) {
+      each(size_, [&](std::int64_t index) { item(Portion{index, size_}); });
+    }
+
    private:
     bool take(std::int64_t& item);
 
-    Crew* crew_;
-    std::int64_t size_;
-    std::byte* memory_;
+    Crew* crew_ = nullptr;
+    std::int64_t size_ = 1;
+    std::byte* memory_ = nullptr;
     std::int64_t end_ = 0;  // Items are numbered through all phases.
     bool lends_ = false;
     int exceptions_ = 0;

@@ -33,6 +33,11 @@ constexpr bool is_signed_integer(DType type) { return type >= DType::int8 && typ
 constexpr bool is_integral(DType type) { return type <= DType::uint64; }  // Booleans too.
 constexpr bool is_floating(DType type) { return type >= DType::float16 && type <= DType::float64; }
 constexpr bool is_complex(DType type) { return type >= DType::complex64; }
+constexpr DType real_part(DType type) {
+  if (!is_complex(type)) return type;
+  return type == DType::complex64 ? DType::float32 : DType::float64;
+}
+
 // Normalising runs in double precision where float would lose digits.
 constexpr bool needs_double(DType type) {
   return type == DType::int32 || type == DType::uint32 || type == DType::int64 || type == DType::uint64 ||

@@ -8,12 +8,13 @@
 #include <numbers>
 #include <utility>
 
-#include "fastshard/cpu/integer_vectors.hpp"
-#include "fastshard/cpu/label_map.hpp"
+#include "fastshard/cpu/integer_kernels.hpp"
 #include "fastshard/kernels/value_kernels.hpp"
 
 namespace fastshard {
 namespace {
+
+using Kind = Values::Kind;
 
 constexpr std::int64_t max_run_elements = 512;
 constexpr double no_fill = std::numeric_limits<double>::quiet_NaN();
@@ -41,182 +42,130 @@ bool has_bfloat16_ties(const std::vector<std::byte>& parameters) {
   return false;
 }
 
+// One channel's parameters, as the op's kernel takes them.
+std::vector<double> entries_of(const Values::Op& op, const Scaling& each) {
+  if (op.kind == Kind::negate) return {each.mean, each.scale, each.saturates ? 0 : no_fill};
+  if (op.kind != Kind::transform) return {each.mean, each.scale, each.fill.value_or(no_fill)};
+  std::vector<double> entries{each.mean,
+                              each.scale,
+                              each.fill.value_or(no_fill),
+                              each.low,
+                              each.high,
+                              op.rules.log == Log::db ? 10 / std::numbers::ln10 : 1,
+                              static_cast<double>(op.rules.nodata.size())};
+  entries.insert(entries.end(), op.rules.nodata.begin(), op.rules.nodata.end());
+  return entries;
+}
+
 }  // namespace
 
-// Each step adds the ops from `type` on, and leaves there what they give.
-struct Conversion::Builder {
-  Op& add(ConvertKernel kernel, DType to) {
-    Op& op = conversion.ops_.emplace_back(Op{kernel, size_of(type), size_of(to)});
-    type = to;
-    return op;
+Conversion::Conversion(const Values& values, const Kernels& kernels, const Shape& column_channels)
+    : from_(values.from), to_(values.to()), per_column_(!column_channels.empty()) {
+  for (const Values::Op& op : values.ops) {
+    const bool by_column = per_column_ && op.channels.size() > 1;
+    Call& call = calls_.emplace_back(call_for(op, by_column, kernels));
+    if (op.kind >= Kind::negate) tabulate(call, op, by_column ? column_channels : Shape{});
   }
+}
 
-  // `entries` gives a channel's parameters.
-  template <class Number, class Entries>
-  void tabulate(Op& op, const std::vector<Scaling>& scaling, bool by_column, const Entries& entries) {
-    const std::int64_t count = std::ssize(entries(scaling[0]));
-    const std::int64_t places = by_column ? std::ssize(column_channels) : std::ssize(scaling);
-    if (by_column) op.spacing = places + 2 * cache_line;
-    op.column_bytes = by_column ? sizeof(Number) : 0;
-    op.channel_bytes = !by_column && places > 1 ? count * sizeof(Number) : 0;
-    op.parameters.resize(count * (by_column ? op.spacing : places) * sizeof(Number));
-    for (std::int64_t place = 0; place < places; ++place) {
-      std::int64_t at = by_column ? place : place * count;
-      for (const auto entry : entries(scaling[by_column ? column_channels[place] : place])) {
-        const auto number = static_cast<Number>(entry);
-        std::memcpy(&op.parameters[at * sizeof number], &number, sizeof number);
-        at += op.spacing;
+Conversion::Call Conversion::call_for(const Values::Op& op, bool by_column, const Kernels& kernels) {
+  const auto plain = [&](ConvertKernel kernel) { return Call{kernel, size_of(op.from), size_of(op.to)}; };
+  const bool fills =
+      std::ranges::any_of(op.channels, [](const Scaling& each) { return each.fill.has_value(); });
+  switch (op.kind) {
+    case Kind::copy:
+      return {kernels.copy, 1, size_of(op.to), size_of(op.to)};
+    case Kind::truth:
+      return plain(kernels.wrap(DType::uint8, DType::boolean));
+    case Kind::round:
+      return plain(value_kernels(kernels).round);
+    case Kind::wrap:
+      return plain(kernels.wrap(op.from, op.to));
+    case Kind::negate:
+      return plain(find_integer_vectors(op.from, op.to));
+    case Kind::normalise:
+      return {kernels.normalise(real_part(op.from), real_part(op.to), by_column, fills),
+              size_of(real_part(op.from)), size_of(op.to), is_complex(op.from) ? 2 : 1};
+    case Kind::saturate:
+      return {.kernel = kernels.saturate(op.to),
+              .column_stride = size_of(op.from),
+              .to_size = size_of(op.to),
+              .to_double = kernels.normalise(op.from, DType::float64, by_column, fills),
+              .nan_error = op.rules.nan_error};
+    case Kind::map_labels:
+      labels_ = std::make_shared<LabelMap>(op.rules, op.from == DType::uint64);
+      return plain(LabelMap::kernel(
+          op.to, op.rules.nodata.empty() && std::ranges::none_of(op.channels, &Scaling::clips)));
+    default:
+      const LogKind log = op.rules.log == Log::symmetric ? LogKind::symmetric : LogKind::plain;
+      return plain(value_kernels(kernels).transform(op.to, op.rules.log == Log::none ? LogKind::none : log,
+                                                    by_column));
+  }
+}
+
+void Conversion::tabulate(Call& call, const Values::Op& op, const Shape& column_channels) const {
+  const bool by_column = !column_channels.empty();
+  const std::int64_t places = by_column ? std::ssize(column_channels) : std::ssize(op.channels);
+  const std::int64_t size = op.working == DType::float32 ? 4 : 8;
+  if (by_column) call.spacing = places + 2 * cache_line;
+  for (std::int64_t place = 0; place < places; ++place) {
+    const auto put = [&](const auto& entries) {
+      const std::int64_t count = std::ssize(entries);
+      call.parameters.resize(count * (by_column ? call.spacing : places) * size);
+      (by_column ? call.column_bytes : call.channel_bytes) =
+          by_column ? size : (places > 1 ? count * size : 0);
+      for (std::int64_t i = 0; i < count; ++i) {
+        const auto narrow = static_cast<float>(entries[i]);
+        std::memcpy(&call.parameters[(by_column ? place + i * call.spacing : place * count + i) * size],
+                    size == 4 ? static_cast<const void*>(&narrow) : &entries[i], size);
       }
-    }
-  }
-
-  void normalise(DType to, const std::vector<Scaling>& scaling) {
-    const DType from = type;
-    const bool plain = std::ranges::count(scaling, Scaling{}) == std::ssize(scaling);
-    const bool by_column = conversion.per_column_ && !plain;
-    const bool fills =
-        std::ranges::any_of(scaling, [](const Scaling& each) { return each.fill.has_value(); });
-    const bool saturates = std::ranges::any_of(scaling, &Scaling::saturates);
-    Op& op = add(nullptr, to);
-    if (saturates) {
-      op.kernel = find_integer_vectors(from, to);
-    } else if (plain && from == to) {
-      op = {kernels.copy, 1, size_of(to), size_of(to)};
-      return;
-    } else if (plain && is_integral(from) && is_integral(to)) {
-      op.kernel = kernels.wrap(from, to);
-      return;
-    } else if (is_integral(to)) {
-      op.kernel = kernels.saturate(to);
-      op.to_double = kernels.normalise(from, DType::float64, by_column, fills);
-    } else {
-      op.units = is_complex(from) ? 2 : 1;
-      op.column_stride /= op.units;
-      op.kernel = kernels.normalise(real_part(from), real_part(to), by_column, fills);
-    }
-    const auto entries = [](const Scaling& each) {
-      return std::array{each.mean, each.scale, each.fill.value_or(each.saturates ? 0 : no_fill)};
     };
-    const bool in_double =
-        is_integral(to) || needs_double(real_part(from)) || real_part(to) == DType::float64;
-    in_double ? tabulate<double>(op, scaling, by_column, entries)
-              : tabulate<float>(op, scaling, by_column, entries);
+    const Scaling& each = op.channels[by_column ? column_channels[place] : place];
+    op.kind == Kind::map_labels ? put(labels_->parameters(saturated(each.fill.value_or(0)),
+                                                          saturated(each.low), saturated(each.high)))
+                                : put(entries_of(op, each));
   }
+}
 
-  void cast(DType to) {
-    if (type != to) normalise(to, {Scaling{}});
-  }
-
-  // nodata, remap and, if `to` is int64, fill and clip too.
-  void map_labels(DType to, const std::vector<Scaling>& scaling, const ValueRules& rules) {
-    const auto& labels = conversion.labels_ = std::make_shared<LabelMap>(rules, type == DType::uint64);
-    cast(type == DType::uint64 ? type : DType::int64);
-    const bool only_remaps = rules.nodata.empty() && std::ranges::none_of(scaling, &Scaling::clips);
-    tabulate<std::int64_t>(add(LabelMap::kernel(to, only_remaps), to), scaling, conversion.per_column_,
-                           [&](const Scaling& each) {
-                             return labels->parameters(saturated(each.fill.value_or(0)), saturated(each.low),
-                                                       saturated(each.high));
-                           });
-  }
-
-  void transform(DType real, const std::vector<Scaling>& scaling, const ValueRules& rules) {
-    cast(real);
-    const LogKind log = rules.log == Log::none
-                            ? LogKind::none
-                            : (rules.log == Log::symmetric ? LogKind::symmetric : LogKind::plain);
-    Op& op = add(value_kernels(kernels).transform(real, log, conversion.per_column_), real);
-    const auto entries = [&](const Scaling& each) {
-      std::vector<double> table{each.mean,
-                                each.scale,
-                                each.fill.value_or(no_fill),
-                                each.low,
-                                each.high,
-                                rules.log == Log::db ? 10 / std::numbers::ln10 : 1,
-                                static_cast<double>(rules.nodata.size())};
-      table.insert(table.end(), rules.nodata.begin(), rules.nodata.end());
-      return table;
-    };
-    real == DType::float64 ? tabulate<double>(op, scaling, conversion.per_column_, entries)
-                           : tabulate<float>(op, scaling, conversion.per_column_, entries);
-  }
-
-  void transform_and_cast(DType to, std::vector<Scaling> scaling, ValueRules rules) {
-    const bool unscaled = std::ranges::all_of(
-        scaling, [](const Scaling& each) { return each.mean == 0 && each.scale == 1 && !each.saturates; });
-    if (is_integral(type) && is_integral(to) && unscaled) {
-      map_labels(DType::int64, scaling, rules);
-      return cast(to);
-    }
-    if (!rules.remap.empty()) {
-      map_labels(DType::float64, scaling, rules);
-      rules.nodata.clear();
-      for (Scaling& each : scaling) {
-        const auto found = each.fill ? rules.remap.find(saturated(*each.fill)) : rules.remap.end();
-        if (found != rules.remap.end() && static_cast<double>(found->first) == each.fill)
-          each.fill = found->second;
-      }
-    }
-    transform(needs_double(type) || to == DType::float64 || is_integral(to) ? DType::float64 : DType::float32,
-              scaling, rules);
-    cast(to);
-  }
-
-  Conversion& conversion;
-  const std::vector<std::int64_t>& column_channels;
-  const Kernels& kernels;
-  DType type;
-};
-
-Conversion::Conversion(DType from, DType to, const std::vector<Scaling>& scaling, const ValueRules& rules,
-                       const std::vector<std::int64_t>& column_channels, const Kernels& kernels)
-    : from_(from), to_(to), per_column_(!column_channels.empty()) {
-  Builder builder{*this, column_channels, kernels, from};
-  if (rules.round) builder.add(value_kernels(kernels).round, DType::int32);
-  // Any byte but 0 is true, and Pillow's masks hold 255.
-  if (from == DType::boolean) builder.add(kernels.wrap(DType::uint8, from), size_of(to) == 1 ? to : from);
-  const bool transforms = !rules.nodata.empty() || !rules.remap.empty() || rules.log != Log::none ||
-                          std::ranges::any_of(scaling, &Scaling::clips);
-  const bool plain = std::ranges::count(scaling, Scaling{}) == std::ssize(scaling);
-  if (transforms) {
-    builder.transform_and_cast(to, scaling, rules);
-  } else if (ops_.empty() || builder.type != to || !plain) {
-    builder.normalise(to, scaling);
-  }
-  if (ops_.back().to_double != nullptr) ops_.back().nan_error = rules.nan_error;
+void Conversion::run(const std::byte* source, std::int64_t count, std::byte* target) const {
+  Lookahead nothing;
+  ConvertArgs args{source, 0, 0, target, 1, count, nullptr, 1, nullptr, nullptr, &nothing};
+  run(args, 0);
 }
 
 std::int64_t Conversion::table_bytes() const {
   std::int64_t bytes = labels_ ? labels_->table_bytes() : 0;
-  for (const Op& op : ops_) bytes += sizeof op + op.parameters.size();
+  for (const Call& call : calls_) bytes += sizeof call + call.parameters.size();
   return bytes;
 }
 
 bool Conversion::follow(std::int64_t stride, const Kernels& kernels) {
-  Op& op = ops_[0];
-  if (ops_.size() > 1 || labels_ || per_column_ || op.to_double != nullptr || is_complex(from_)) return false;
+  Call& call = calls_[0];
+  if (calls_.size() > 1 || labels_ || per_column_ || call.to_double != nullptr || is_complex(from_))
+    return false;
   ConvertKernel kernel = nullptr;
   if (stride == -size_of(from_)) {
     const DType bits = unsigned_of_size(size_of(from_));
-    kernel = op.kernel == kernels.copy ? kernels.wrap(bits, bits) : op.kernel;
+    kernel = call.kernel == kernels.copy ? kernels.wrap(bits, bits) : call.kernel;
   } else if (from_ == DType::uint8 && std::abs(stride) >= 3 && std::abs(stride) <= 5) {
-    kernel = kernels.deinterleave(to_, stride, to_ == DType::bfloat16 && has_bfloat16_ties(op.parameters));
+    kernel = kernels.deinterleave(to_, stride, to_ == DType::bfloat16 && has_bfloat16_ties(call.parameters));
   }
   if (kernel == nullptr) return false;
-  op.kernel = kernel;
-  op.column_stride = stride;
-  op.units = 1;
+  call.kernel = kernel;
+  call.column_stride = stride;
+  call.units = 1;
   return true;
 }
 
 bool Conversion::follow_turned(std::int64_t stride, const Kernels& kernels) {
-  Op& op = ops_[0];
-  if (ops_.size() > 1 || size_of(from_) != 4) return false;
-  ConvertKernel kernel = kernels.turn(op.kernel);
-  if (kernel == nullptr) kernel = value_kernels(kernels).turn(op.kernel);
+  Call& call = calls_[0];
+  if (calls_.size() > 1 || size_of(from_) != 4) return false;
+  ConvertKernel kernel = kernels.turn(call.kernel);
+  if (kernel == nullptr) kernel = value_kernels(kernels).turn(call.kernel);
   if (kernel == nullptr) return false;
-  op.kernel = kernel;
-  op.column_stride = stride;
-  op.units = 1;
+  call.kernel = kernel;
+  call.column_stride = stride;
+  call.units = 1;
   return true;
 }
 
@@ -229,21 +178,21 @@ void Conversion::run_chain(const ConvertArgs& args, std::int64_t channel) const 
     for (std::int64_t column = 0; column < args.columns; column += max_run_elements) {
       std::int64_t rows = std::min(most_rows, args.rows - row);
       std::int64_t columns = std::min(max_run_elements, args.columns - column);
-      const std::byte* source = args.source + row * args.row_stride + column * ops_[0].column_stride;
+      const std::byte* source = args.source + row * args.row_stride + column * calls_[0].column_stride;
       std::int64_t row_stride = args.row_stride;
-      for (std::size_t i = 0; i < ops_.size(); ++i) {
-        const Op& op = ops_[i];
+      for (std::size_t i = 0; i < calls_.size(); ++i) {
+        const Call& call = calls_[i];
         ConvertArgs step{source,  row_stride, 0,       between[i % 2], rows,    columns,
                          nullptr, 1,          nullptr, nullptr,        &nothing};
-        if (i + 1 == ops_.size()) {
-          step.target = args.target + (row * args.columns + column) * op.to_size;
+        if (i + 1 == calls_.size()) {
+          step.target = args.target + (row * args.columns + column) * call.to_size;
           step.seam = args.seam;
           step.lookahead = args.lookahead;
         }
-        op.run(step, channel, column);
+        call.run(step, channel, column);
         if (!per_column_) columns *= std::exchange(rows, 1);
         source = between[i % 2];
-        row_stride = columns * op.to_size;
+        row_stride = columns * call.to_size;
       }
     }
   }

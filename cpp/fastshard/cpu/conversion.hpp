@@ -2,33 +2,27 @@
 
 #include <memory>
 
-#include "fastshard/dataset/scaling.hpp"
 #include "fastshard/kernels/kernels.hpp"
+#include "fastshard/recipe/values.hpp"
 
 namespace fastshard {
 
 class LabelMap;
 
-constexpr DType real_part(DType type) {
-  if (!is_complex(type)) return type;
-  return type == DType::complex64 ? DType::float32 : DType::float64;
-}
-
-// The kernels that take elements from one type to another by way of a field's value transforms. Most fields
-// need one. Several hand on runs that stay in the L1 cache.
+// The kernels for the ops of some Values. Most fields need one. Several hand on runs that stay in the L1
+// cache.
 class Conversion {
  public:
-  // `scaling` has one entry, or one per channel. `column_channels` is given if channels vary along a row.
-  Conversion(DType from, DType to, const std::vector<Scaling>& scaling, const ValueRules& rules,
-             const std::vector<std::int64_t>& column_channels, const Kernels& kernels);
+  // `column_channels` is given if channels vary along a row.
+  Conversion(const Values& values, const Kernels& kernels, const Shape& column_channels = {});
 
   bool per_column() const { return per_column_; }
   bool only_copies(const Kernels& kernels) const {
-    return ops_.size() == 1 && ops_[0].kernel == kernels.copy;
+    return calls_.size() == 1 && calls_[0].kernel == kernels.copy;
   }
   std::int64_t table_bytes() const;
   // The bytes that an element counts for in a Lookahead's rate.
-  std::int64_t paced_size() const { return ops_.back().to_double != nullptr ? 8 : ops_.back().to_size; }
+  std::int64_t paced_size() const { return calls_.back().to_double != nullptr ? 8 : calls_.back().to_size; }
   // Makes it read elements `stride` bytes apart in rows of a cache line or more, if a kernel can.
   bool follow(std::int64_t stride, const Kernels& kernels);
   // The same for a transposition, into rows of whole cache lines.
@@ -36,12 +30,13 @@ class Conversion {
 
   // Takes the source, row stride, target, rows, columns, seam and lookahead from `args`.
   void run(ConvertArgs& args, std::int64_t channel) const {
-    ops_.size() == 1 ? ops_[0].run(args, channel, 0) : run_chain(args, channel);
+    calls_.size() == 1 ? calls_[0].run(args, channel, 0) : run_chain(args, channel);
   }
+  void run(const std::byte* source, std::int64_t count, std::byte* target) const;  // For adjacent elements.
   bool operator==(const Conversion&) const = default;
 
  private:
-  struct Op {
+  struct Call {
     ConvertKernel kernel;
     std::int64_t column_stride;
     std::int64_t to_size;
@@ -62,16 +57,17 @@ class Conversion {
       args.nan_error = nan_error.empty() ? nullptr : nan_error.c_str();
       kernel(args);
     }
-    bool operator==(const Op&) const = default;
+    bool operator==(const Call&) const = default;
   };
-  struct Builder;
 
+  Call call_for(const Values::Op& op, bool by_column, const Kernels& kernels);
+  void tabulate(Call& call, const Values::Op& op, const Shape& column_channels) const;
   void run_chain(const ConvertArgs& args, std::int64_t channel) const;
 
   DType from_;
   DType to_;
   bool per_column_;
-  std::vector<Op> ops_;
+  std::vector<Call> calls_;
   std::shared_ptr<const LabelMap> labels_;
 };
 

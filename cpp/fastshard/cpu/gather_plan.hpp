@@ -3,20 +3,9 @@
 #include <vector>
 
 #include "fastshard/kernels/kernels.hpp"
+#include "fastshard/recipe/axis_map.hpp"
 
 namespace fastshard {
-
-// An axis of an output, and where its entries lie in memory.
-struct StridedAxis {
-  char name = '?';
-  std::int64_t extent = 1;
-  std::int64_t stride = 0;            // In bytes.
-  std::vector<std::int64_t> indices;  // Multiples of the stride; empty for 0, 1, 2, ...
-
-  std::int64_t offset(std::int64_t entry) const {
-    return stride * (indices.empty() ? entry : indices[entry]);
-  }
-};
 
 // How to bring strided elements into order: the output is cut into planes of rows of columns, and
 // one gather kernel serves every row.

@@ -2,7 +2,7 @@
 
 #include "fastshard/cpu/source_planes.hpp"
 #include "fastshard/cpu/sweep.hpp"
-#include "fastshard/recipe/regions.hpp"
+#include "fastshard/recipe/backend.hpp"
 
 namespace fastshard {
 
@@ -13,10 +13,10 @@ class Resampler {
   // About what it holds for each thread, apart from the loader's scratch memory.
   static constexpr std::int64_t workspace_bytes = 2 << 20;
 
-  Resampler(FieldLayout field, const Input& input, const Kernels& kernels);
+  Resampler(const Recipe& recipe, const Resampling& resampling, const Kernels& kernels);
 
   // The view may have any strides, and must have this machine's byte order. It owns nothing meanwhile.
-  void run(const Box& box, const BoxView& view, const Draw& draw, const Transfer& transfer) const;
+  void run(const Job& job, const BoxView& view, const Transfer& transfer) const;
 
  private:
   // A plane of the output is one of the group's, or if it is a vector's component, a sum of two.
@@ -25,8 +25,7 @@ class Resampler {
     std::int64_t channel;
     int own;
     int partner = -1;
-    float own_share = 1;
-    float partner_share = 0;
+    Recipe::Terms terms = {};
   };
   struct Group {
     PlaneGroup planes;
@@ -34,25 +33,16 @@ class Resampler {
     int count = 0;
     bool outside = false;  // Of the scene, along an axis that is not resampled.
   };
-  struct Sample {
-    const Box& box;
-    const BoxView& view;
-    const Draw& draw;
-    const Mapping& mapping;
-  };
 
-  std::optional<std::int64_t> offset_of(const Sample& sample, std::int64_t plane,
+  std::optional<std::int64_t> offset_of(const Job& job, const BoxView& view, std::int64_t plane,
                                         std::int64_t stored_channel) const;
-  bool add_plane(const Sample& sample, std::int64_t plane, Group& group) const;
+  bool add_plane(const Job& job, const BoxView& view, std::int64_t plane, Group& group) const;
   template <class Maker>
   void make(Maker& maker, const Group& group, const Triple& size, const Transfer& transfer) const;
 
-  FieldLayout field_;
-  const Input& input_;
-  const Geometry& geometry_;
+  const Recipe& recipe_;
+  const Resampling& resampling_;
   const ResampleKernels& kernels_;
-  DType work_;
-  bool fills_;  // Whether missing values are replaced before resampling.
   Conversion conversion_;
   std::vector<Axis> plane_axes_;  // Those outside the grid.
   std::int64_t planes_ = 1;

@@ -18,21 +18,22 @@ constexpr std::int64_t joined_bytes = 2048;
 constexpr std::int64_t joined_prefetch_bytes = 4096;
 constexpr std::int64_t line_distance_bytes = 16 << 10;
 
-bool is_uniform(const std::vector<Scaling>& scaling) {
-  return std::ranges::all_of(scaling, [&](const Scaling& each) { return each == scaling[0]; });
+bool varies_by_channel(const Values::Op& op) {
+  return std::ranges::count(op.channels, op.channels[0]) < std::ssize(op.channels);
 }
 
 std::int64_t divide_up(std::int64_t value, std::int64_t divisor) { return (value + divisor - 1) / divisor; }
 
 }  // namespace
 
-Sweep::Sweep(const std::vector<StridedAxis>& axes, std::int64_t offset, DType from, DType to,
-             const std::vector<Scaling>& scaling, const ValueRules& rules, const Kernels& kernels)
+Sweep::Sweep(const std::vector<StridedAxis>& axes, std::int64_t offset, const Values& values,
+             const Kernels& kernels)
     : kernels_(&kernels),
-      gather_(axes, offset, size_of(from), !is_uniform(scaling), kernels),
-      conversion_(from, to, scaling, rules, gather_.column_channels, kernels),
-      from_size_(size_of(from)),
-      to_size_(size_of(to)) {
+      gather_(axes, offset, size_of(values.from), std::ranges::any_of(values.ops, varies_by_channel),
+              kernels),
+      conversion_(values, kernels, gather_.column_channels),
+      from_size_(size_of(values.from)),
+      to_size_(size_of(values.to())) {
   // The gather is skipped where the conversion can follow the stored order by itself.
   const std::int64_t row_bytes = gather_.columns * to_size_;
   const bool long_rows = row_bytes % cache_line == 0 || row_bytes >= long_row_bytes;
@@ -51,11 +52,7 @@ Sweep::Sweep(const std::vector<StridedAxis>& axes, std::int64_t offset, DType fr
   std::vector<std::int64_t> channels;
   for (std::int64_t row = 0; row < joined_rows_; ++row)
     channels.insert(channels.end(), gather_.column_channels.begin(), gather_.column_channels.end());
-  joined_ = std::make_shared<Conversion>(from, to, scaling, rules, channels, kernels);
-}
-
-Sweep Sweep::cast(std::int64_t count, DType from, DType to, const Kernels& kernels) {
-  return {{{'?', count, size_of(from), {}}}, 0, from, to, {Scaling{}}, {}, kernels};
+  joined_ = std::make_shared<Conversion>(values, kernels, channels);
 }
 
 void Sweep::plan_strips() {

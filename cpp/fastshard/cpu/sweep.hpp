@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fastshard/base/portion.hpp"
+#include "fastshard/base/crew.hpp"
 #include "fastshard/cpu/conversion.hpp"
 #include "fastshard/cpu/gather_plan.hpp"
 
@@ -29,11 +29,8 @@ struct Transfer {
 // One sweep over a sample: gathers a strip of rows into scratch memory, converts it, and goes on.
 class Sweep {
  public:
-  Sweep(const std::vector<StridedAxis>& axes, std::int64_t offset, DType from, DType to,
-        const std::vector<Scaling>& scaling, const ValueRules& rules, const Kernels& kernels);
-
-  // Of `count` adjacent elements.
-  static Sweep cast(std::int64_t count, DType from, DType to, const Kernels& kernels);
+  Sweep(const std::vector<StridedAxis>& axes, std::int64_t offset, const Values& values,
+        const Kernels& kernels);
 
   std::int64_t table_bytes() const {
     return sizeof(Sweep) + 3 * gather_.table_bytes() + conversion_.table_bytes() +
@@ -42,6 +39,12 @@ class Sweep {
   bool scalar() const { return !direct_ && gather_.scalar(); }
   std::int64_t scratch_bytes() const { return direct_ ? 0 : 2 * strip_rows_ * gather_.columns * from_size_; }
   void run(const Transfer& transfer) const;
+  void run(Transfer transfer, Crew::Seat& seat) const {
+    seat.share([&](Portion portion) {
+      transfer.portion = portion;
+      run(transfer);
+    });
+  }
   // All else follows from these two.
   bool operator==(const Sweep& other) const {
     return gather_ == other.gather_ && conversion_ == other.conversion_;

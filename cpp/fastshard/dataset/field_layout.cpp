@@ -4,7 +4,6 @@
 #include <set>
 
 #include "fastshard/dataset/field_values.hpp"
-#include "fastshard/dataset/positions.hpp"
 #include "fastshard/dataset/stack.hpp"
 
 namespace fastshard {
@@ -67,6 +66,23 @@ void select_steps(FieldLayout& field, const Selection& steps, std::int64_t windo
   }
   select(field.axes[0], {{range.low}, true}, field.label, "step");
   field.drawn_steps = range;
+}
+
+// Refuses what is not one run of tokens, or cannot hold the token that ends a document.
+void check_positions(const FieldLayout& field) {
+  if (!is_integral(field.stored))
+    refuse(field.label, ": Positions needs integer tokens, and the array holds ", name_of(field.stored), '.');
+  if (field.axes.size() != 1) {
+    refuse(field.label,
+           ": Positions needs a window of single tokens, or rows of one axis and no window, and the ",
+           "rows have the shape ", field.row_shape, ". Check window.");
+  }
+  if (field.drawn_steps) refuse(field.label, ": Positions takes fixed steps. Give a slice or a list.");
+  const std::int64_t after = field.positions_after.value_or(0);
+  if (field.stored != DType::int64 && !holds(field.stored, static_cast<double>(after))) {
+    refuse(field.label, ": after=", after, " is no value of the stored type, ", name_of(field.stored),
+           ". Check the token, and raw_dtype.");
+  }
 }
 
 void crop_centre(FieldLayout& field, Size crop) {
@@ -191,7 +207,6 @@ FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const Ro
       augment(field.augment),
       stored(array->dtype),
       pad(field.pad),
-      padded_type(stored),
       jitter(field.jitter),
       stack(row.stack),
       is_static(field.is_static),

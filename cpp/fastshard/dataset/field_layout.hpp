@@ -35,6 +35,8 @@ struct Axis {
   // Before the random crop: after the field's resize, and in stored pixels.
   std::int64_t picture_extent() const { return random_crop ? random_crop->extent : extent; }
   std::int64_t stored_extent() const { return resized_from.value_or(picture_extent()); }
+  std::int64_t pad() const { return random_crop ? random_crop->pad : 0; }
+  std::int64_t padded_extent() const { return picture_extent() + 2 * pad(); }
   double shrink() const {
     return static_cast<double>(stored_extent()) / static_cast<double>(picture_extent());
   }
@@ -75,7 +77,6 @@ struct FieldLayout {
   DType stored;
   DType output = DType::float32;
   Padding pad;
-  DType padded_type;             // One that holds both the stored values and the padding.
   std::vector<Axis> axes;        // In output order.
   std::vector<Scaling> scaling;  // One, or one per entry of the axis C.
   ValueRules rules;

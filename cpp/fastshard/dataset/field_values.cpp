@@ -79,12 +79,6 @@ std::vector<Scaling> scaling_of(const Field& field, const FieldLayout& layout) {
   return scaling;
 }
 
-double remapped(const ValueRules& rules, double value) {
-  const auto found =
-      holds(DType::int64, value) ? rules.remap.find(static_cast<std::int64_t>(value)) : rules.remap.end();
-  return found == rules.remap.end() ? value : static_cast<double>(found->second);
-}
-
 // Why an integer type cannot hold the result, or nothing if it can.
 std::string obstacle_to(DType type, const Field& field, const FieldLayout& layout) {
   const std::string fractions =
@@ -165,24 +159,27 @@ void mark_components(FieldLayout& field) {
   }
 }
 
-DType padded_type_of(const FieldLayout& field) {
+void check_padding(const FieldLayout& field) {
   const double value = field.pad.value;
-  const bool halves = is_floating(field.stored) && size_of(field.stored) == 2;
-  if (value == 0 || (holds(field.stored, value) && !halves)) return field.stored;
-  if (halves) return DType::float32;
-  const bool remaps = !field.rules.remap.empty();
+  if (holds(field.stored, value)) return;
   if (!holds(field.output, remapped(field.rules, value))) {
     refuse(field.label, ": pad=", std::to_string(value), " fits neither the stored ", name_of(field.stored),
            " nor the output's ", name_of(field.output), ". Choose another, or a dtype that holds it.");
   }
-  if (remaps && !holds(DType::int64, value))
+  if (!field.rules.remap.empty() && !holds(DType::int64, value))
     refuse(field.label, ": with remap, pad must be a whole number, got ", value, '.');
-  if (is_integral(field.output) || remaps)
-    return field.output == DType::uint64 && value > 0 ? DType::uint64 : DType::int64;
-  return needs_double(field.stored) || field.output == DType::float64 ? DType::float64 : DType::float32;
 }
 
 }  // namespace
+
+double remapped(const ValueRules& rules, double value) {
+  // The highest int64 rounds up on its way here.
+  if (value == 0x1p63 && rules.remap.contains(INT64_MAX))
+    return static_cast<double>(rules.remap.at(INT64_MAX));
+  const auto found =
+      holds(DType::int64, value) ? rules.remap.find(static_cast<std::int64_t>(value)) : rules.remap.end();
+  return found == rules.remap.end() ? value : static_cast<double>(found->second);
+}
 
 bool holds(DType type, double value) {
   if (!is_integral(type)) return true;
@@ -190,7 +187,7 @@ bool holds(DType type, double value) {
 }
 
 std::optional<double> rounded_to(DType type, double value) {
-  if (type == DType::float64 || std::isinf(value) || value == 0) return value;
+  if (!is_floating(type) || type == DType::float64 || std::isinf(value) || value == 0) return value;
   const bool half = type == DType::float16;
   const int digits = half ? 11 : (type == DType::bfloat16 ? 8 : 24);
   const int unit = std::max(std::ilogb(value), half ? -14 : -126) + 1 - digits;
@@ -213,7 +210,7 @@ void resolve_values(const Field& field, FieldLayout& layout) {
                " cannot hold. Say what is to stand for it with fill_nan, or use a float type.");
   }
   if (!layout.vectors.empty() && needs_integer_vectors(layout.stored, layout.output)) mark_components(layout);
-  layout.padded_type = padded_type_of(layout);
+  check_padding(layout);
   const bool scaled = !field.mean.empty() || !field.std.empty() || field.log != Log::none || field.jitter;
   const bool continuous =
       (is_floating(layout.stored) || scaled) && is_floating(layout.output) && field.remap.empty();

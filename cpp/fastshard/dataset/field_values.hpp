@@ -6,7 +6,8 @@ namespace fastshard {
 
 // Whether an integer type has that value. Other types hold any.
 bool holds(DType type, double value);
-// The nearest value of a floating type, or nothing if that would overflow.
+double remapped(const ValueRules& rules, double value);
+// The nearest value of a floating type, or nothing if that would overflow. Other types leave it.
 std::optional<double> rounded_to(DType type, double value);
 
 // Checks a field's options for values, and sets the layout's types, scaling, rules and way of resampling.

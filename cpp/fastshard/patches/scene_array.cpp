@@ -1,6 +1,6 @@
 #include "fastshard/patches/scene_array.hpp"
 
-#include "fastshard/cpu/sweep.hpp"
+#include "fastshard/cpu/conversion.hpp"
 #include "fastshard/files/fault_guard.hpp"
 #include "fastshard/kernels/dispatch.hpp"
 #include "fastshard/kernels/float_mode.hpp"
@@ -54,14 +54,14 @@ void SceneArray::read(std::int64_t scene, const Shape& start, const Shape& exten
     Loan loan;
     loan.renew(&lease);
     const BoxView view = store_->view(box, loan);
-    if (const void* fault = run_guarded([&] { copy_dense(box, view, dense.get()); }))
+    if (const void* fault =
+            run_guarded([&] { BoxCopy(box, view).run(view.data, {0, element_count(extent)}, dense.get()); }))
       lease.report_fault(fault);
     lease.verify();
   });
   const DefaultFloatMode mode;
-  const Sweep sweep = Sweep::cast(element_count(extent), array_.dtype, DType::float64, select_kernels());
-  std::vector<std::byte> scratch(sweep.scratch_bytes());
-  sweep.run({dense.get(), reinterpret_cast<std::byte*>(values), scratch.data()});
+  Conversion(values_of(array_.dtype, DType::float64), select_kernels())
+      .run(dense.get(), element_count(extent), reinterpret_cast<std::byte*>(values));
 }
 
 }  // namespace fastshard

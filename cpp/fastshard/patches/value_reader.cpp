@@ -4,24 +4,13 @@
 #include <utility>
 
 #include "fastshard/chunks/chunked_array.hpp"
+#include "fastshard/dataset/field_values.hpp"
 #include "fastshard/sampling/random.hpp"
 
 namespace fastshard {
 namespace {
 
 constexpr std::int64_t max_elements_read = std::int64_t{1} << 22;
-
-// In float32 data, -9999.9 is another number than in float64. Nothing if the type cannot hold it.
-std::optional<double> as_stored(double value, DType type) {
-  if (!is_floating(type) || type == DType::float64 || std::isinf(value)) return value;
-  const int digits = type == DType::float32 ? 24 : type == DType::float16 ? 11 : 8;
-  const int max_exponent = type == DType::float16 ? 16 : 128;
-  int exponent = 0;
-  std::frexp(value, &exponent);
-  const int last_place = std::max(exponent, 3 - max_exponent) - digits;
-  const double rounded = std::ldexp(std::nearbyint(std::ldexp(value, -last_place)), last_place);
-  return std::abs(rounded) < std::ldexp(1, max_exponent) ? std::optional(rounded) : std::nullopt;
-}
 
 std::span<const FileInfo> parts_of(const Segment& segment, const ShardSet& shards) {
   return std::span(shards.files()).subspan(segment.first_part, segment.parts);
@@ -61,7 +50,7 @@ ValueReader::ValueReader(const Scenes& scenes, const std::string& array, const s
   for (const double value : values) {
     if (std::isnan(value)) {
       has_nan_ = true;
-    } else if (const std::optional<double> stored = as_stored(value, array_.array().dtype)) {
+    } else if (const std::optional<double> stored = rounded_to(array_.array().dtype, value)) {
       values_.push_back(*stored + 0.0);  // No negative zero.
     }
   }

@@ -61,8 +61,8 @@ void Column::load(std::byte* data, DType dtype, std::int64_t samples, std::int64
   }
 }
 
-Values Column::samples(std::int64_t first, std::int64_t count) const {
-  return std::visit([&](auto all) -> Values { return all.subspan(first * per_sample_, count * per_sample_); },
+Reals Column::samples(std::int64_t first, std::int64_t count) const {
+  return std::visit([&](auto all) -> Reals { return all.subspan(first * per_sample_, count * per_sample_); },
                     values_);
 }
 
@@ -99,8 +99,8 @@ void Column::add(const Stretch& stretch) {
   stretches_.push_back(stretch);
 }
 
-Values Column::values_of(const Stretch& stretch) {
-  const auto part = [&]<class T>(std::span<T> values) -> Values {
+Reals Column::reals_of(const Stretch& stretch) {
+  const auto part = [&]<class T>(std::span<T> values) -> Reals {
     if (stretch.gathered) values = std::get<Buffers<T>>(buffers_).gathered;
     return values.subspan(stretch.start, stretch.size);
   };

@@ -10,7 +10,7 @@ class Column {
  public:
   // Floats and doubles stay where they are, and may be changed there.
   void load(std::byte* data, DType dtype, std::int64_t samples, std::int64_t values_per_sample);
-  Values samples(std::int64_t first, std::int64_t count) const;
+  Reals samples(std::int64_t first, std::int64_t count) const;
   // Adds what counts of a sample to the stretches.
   void keep(std::int64_t sample, const Footprint& footprint, const Contribution& contribution);
 
@@ -23,7 +23,7 @@ class Column {
   };
   void add(const Stretch& stretch);
   const std::vector<Stretch>& stretches() const { return stretches_; }
-  Values values_of(const Stretch& stretch);
+  Reals reals_of(const Stretch& stretch);
 
  private:
   template <class T>
@@ -38,7 +38,7 @@ class Column {
   std::span<T> gathered_beside(std::span<T> values);
 
   std::tuple<Buffers<float>, Buffers<double>> buffers_;
-  Values values_;
+  Reals values_;
   std::int64_t per_sample_ = 0;
   std::int64_t gathered_ = 0;
   std::vector<Stretch> stretches_;

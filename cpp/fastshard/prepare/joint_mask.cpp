@@ -160,7 +160,7 @@ JointMask::JointMask(const Dataset& dataset) {
   }
 }
 
-void JointMask::apply(std::span<const Values> values, std::span<const double> nodata, std::int64_t samples,
+void JointMask::apply(std::span<const Reals> values, std::span<const double> nodata, std::int64_t samples,
                       Masks& masks) const {
   masks.resize(positions_.size());
   for (std::size_t group = 0; group < masks.size(); ++group)

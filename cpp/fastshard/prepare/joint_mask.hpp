@@ -7,7 +7,7 @@
 namespace fastshard {
 
 // The values of one field, for some samples.
-using Values = std::variant<std::span<float>, std::span<double>>;
+using Reals = std::variant<std::span<float>, std::span<double>>;
 
 // Makes a position NaN in all fields if it is missing in any channel of one.
 //
@@ -22,7 +22,7 @@ class JointMask {
   explicit JointMask(const Dataset& dataset);
 
   // `values` and `nodata` have an entry for each output.
-  void apply(std::span<const Values> values, std::span<const double> nodata, std::int64_t samples,
+  void apply(std::span<const Reals> values, std::span<const double> nodata, std::int64_t samples,
              Masks& masks) const;
 
   // How a field's axes step through a group's mask.

@@ -1,4 +1,4 @@
-// Values are summed as distances from a pivot near their mean, in double precision and a few thousand at a
+// Reals are summed as distances from a pivot near their mean, in double precision and a few thousand at a
 // time, and each such piece is then merged in. Unlike Welford's update, this needs no division per value.
 #include "fastshard/prepare/moments.hpp"
 

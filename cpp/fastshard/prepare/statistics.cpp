@@ -67,8 +67,8 @@ struct Form {
 };
 
 // What all threads share.
-struct Job {
-  Job(const Collection& given, const StatisticsOptions& wanted, Form form)
+struct Survey {
+  Survey(const Collection& given, const StatisticsOptions& wanted, Form form)
       : collection(given.drawn({})),
         options(wanted),
         whole(std::move(form)),
@@ -90,20 +90,21 @@ struct Job {
 };
 
 // Every thread may be in another compressed member, and all of those must stay inflated.
-std::int64_t threads_that_fit(const Job& job) {
-  const Assembler assembler(job.collection, {}, select_kernels(), AccessPattern{});
-  const std::int64_t masked = job.coverage || job.options.joint ? job.whole.values * 8 : 0;
+std::int64_t threads_that_fit(const Survey& survey) {
+  const Assembler assembler(survey.collection, {}, select_kernels(), AccessPattern{});
+  const std::int64_t masked = survey.coverage || survey.options.joint ? survey.whole.values * 8 : 0;
   const std::int64_t each =
       (32 << 20) + 4 * assembler.costs().sample_bytes + assembler.costs().least_cache_bytes + masked;
-  return std::clamp<std::int64_t>(job.options.memory / each, 1, std::max(job.options.threads, 1));
+  return std::clamp<std::int64_t>(survey.options.memory / each, 1, std::max(survey.options.threads, 1));
 }
 
 // Sums the batches of one thread.
 class Worker {
  public:
-  explicit Worker(const Job& job) : job_(job), columns_(job.whole.fields.size()), labels_(columns_.size()) {
-    if (job.coverage) cursor_.emplace(*job.coverage);
-    for (const StatisticsOptions::PerField& field : job.options.fields) nodata_.push_back(field.nodata);
+  explicit Worker(const Survey& survey)
+      : survey_(survey), columns_(survey.whole.fields.size()), labels_(columns_.size()) {
+    if (survey.coverage) cursor_.emplace(*survey.coverage);
+    for (const StatisticsOptions::PerField& field : survey.options.fields) nodata_.push_back(field.nodata);
   }
 
   const std::vector<LabelCounts>& labels() const { return labels_; }
@@ -112,27 +113,27 @@ class Worker {
   void add(const Batch& batch, std::int64_t first, std::span<Moments> moments) {
     data_.clear();
     for (const Buffer& buffer : batch.buffers) data_.push_back(buffer.get());
-    add_samples(job_.narrow ? *job_.narrow : job_.whole, first, batch.size, moments);
+    add_samples(survey_.narrow ? *survey_.narrow : survey_.whole, first, batch.size, moments);
     for (const std::int64_t index : std::exchange(lacking_, {})) add_alone(index, moments);
   }
 
  private:
   void add_alone(std::int64_t index, std::span<Moments> moments) {
-    const Assembler& assembler = job_.coverage->assembler();
+    const Assembler& assembler = survey_.coverage->assembler();
     alone_.resize(data_.size());
     for (std::size_t field = 0; field < data_.size(); ++field) {
       alone_[field].resize(assembler.types()[field].bytes());
       data_[field] = alone_[field].data();
     }
     assembler.read({&index, 1}, data_, epoch_key(0, 0, Purpose::augmentation));
-    add_samples(job_.whole, index, 1, moments);
+    add_samples(survey_.whole, index, 1, moments);
   }
 
   void add_samples(const Form& form, std::int64_t first, std::int64_t count, std::span<Moments> moments) {
     const DefaultFloatMode mode;
     for (std::size_t field = 0; field < columns_.size(); ++field)
       columns_[field].load(data_[field], form.fields[field].dtype, count, form.fields[field].values);
-    if (job_.options.joint) mask_jointly(form, first, count);
+    if (survey_.options.joint) mask_jointly(form, first, count);
     for (std::int64_t sample = 0; cursor_ && sample < count; ++sample)
       keep_contributions(form, first + sample, sample);
     for (std::size_t field = 0; field < columns_.size(); ++field) {
@@ -143,9 +144,9 @@ class Worker {
         const auto sum = [&]<class T>(std::span<T> kept) {
           const std::span<const T> values = kept;
           accumulate(values, stretch.inner, nodata_[field], moments.first(channels.count));
-          if (job_.options.fields[field].count_labels) labels_[field].add(values, nodata_[field]);
+          if (survey_.options.fields[field].count_labels) labels_[field].add(values, nodata_[field]);
         };
-        std::visit(sum, column.values_of(stretch));
+        std::visit(sum, column.reals_of(stretch));
       }
       moments = moments.subspan(channels.count);
     }
@@ -153,9 +154,9 @@ class Worker {
 
   void mask_jointly(const Form& form, std::int64_t first, std::int64_t count) {
     const auto dataset_at = [&](std::int64_t at) {
-      return form.joint_masks.size() == 1 ? 0 : job_.collection.pick(first + at).dataset;
+      return form.joint_masks.size() == 1 ? 0 : survey_.collection.pick(first + at).dataset;
     };
-    std::vector<Values> values(columns_.size());
+    std::vector<Reals> values(columns_.size());
     for (std::int64_t start = 0, end = 0; start < count; start = end) {
       const std::int64_t dataset = dataset_at(end++);
       while (end < count && dataset_at(end) == dataset) ++end;
@@ -171,7 +172,7 @@ class Worker {
     const auto shows = [](const Footprint& footprint, const Contribution& contribution) {
       return holds(footprint.steps(), contribution);
     };
-    if (&form != &job_.whole && !std::ranges::equal(footprints, contributions, shows)) {
+    if (&form != &survey_.whole && !std::ranges::equal(footprints, contributions, shows)) {
       lacking_.push_back(index);
       return;
     }
@@ -179,7 +180,7 @@ class Worker {
       columns_[field].keep(sample, footprints[field], contributions[field]);
   }
 
-  const Job& job_;
+  const Survey& survey_;
   std::vector<Column> columns_;
   std::vector<LabelCounts> labels_;
   std::vector<double> nodata_;
@@ -193,20 +194,20 @@ class Worker {
 // The batches of one section.
 class Section {
  public:
-  Section(const Job& job, const Loader& loader, const Route& route)
-      : job_(job),
+  Section(const Survey& survey, const Loader& loader, const Route& route)
+      : survey_(survey),
         route_(route),
         fed_(route.first_step),
-        stream_(loader.start(job.narrow ? Route{} : route)) {}
+        stream_(loader.start(survey.narrow ? Route{} : route)) {}
 
   // With the index of its first sample.
   std::optional<std::pair<Batch, std::int64_t>> next() {
     const EpochPlan& plan = *route_.plan;
-    for (; job_.narrow && fed_ < std::min(route_.end_step.value_or(0), route_.first_step + fed_ahead);
+    for (; survey_.narrow && fed_ < std::min(route_.end_step.value_or(0), route_.first_step + fed_ahead);
          ++fed_) {
       std::vector<std::int64_t> numbers;
       for (std::int64_t index = plan.start_of(fed_), end = plan.start_of(fed_ + 1); index < end; ++index)
-        numbers.push_back(job_.collection.pick(index).number);
+        numbers.push_back(survey_.collection.pick(index).number);
       stream_->feed(std::move(numbers), 0, fed_, -1);
     }
     std::optional<Batch> batch = stream_->next();
@@ -215,7 +216,7 @@ class Section {
   }
 
  private:
-  const Job& job_;
+  const Survey& survey_;
   Route route_;
   std::int64_t fed_;
   std::unique_ptr<Stream> stream_;
@@ -239,17 +240,17 @@ PartialStatistics summarise(const Collection& collection, const StatisticsOption
     channels += field.count;
   }
   if (collection.size() == 0) return result;
-  const Job job(collection, options, std::move(form));
-  const std::int64_t values = (job.narrow ? *job.narrow : job.whole).values;
+  const Survey survey(collection, options, std::move(form));
+  const std::int64_t values = (survey.narrow ? *survey.narrow : survey.whole).values;
   const LoaderOptions reading{.batch_size = std::max<std::int64_t>(1, batch_values / values),
                               .threads = 0,
                               .memory = options.memory,
-                              .streams = static_cast<int>(threads_that_fit(job))};
-  const Loader loader(job.narrow_collection.value_or(collection), reading);
+                              .streams = static_cast<int>(threads_that_fit(survey))};
+  const Loader loader(survey.narrow_collection.value_or(collection), reading);
   const auto plan =
-      job.narrow ? std::make_shared<const EpochPlan>(Order{.samples = collection.size(), .shuffle = false}, 0,
-                                                     Batching{1, reading.batch_size, reading.tail}, 0)
-                 : loader.plan(0);
+      survey.narrow ? std::make_shared<const EpochPlan>(Order{.samples = collection.size(), .shuffle = false},
+                                                        0, Batching{1, reading.batch_size, reading.tail}, 0)
+                    : loader.plan(0);
   const std::int64_t sections = std::clamp<std::int64_t>(
       plan->steps() / min_section_steps, 1, std::clamp<std::int64_t>(max_moments / channels, 16, 4096));
   const std::int64_t first = sections * options.rank / options.world_size;
@@ -262,10 +263,10 @@ PartialStatistics summarise(const Collection& collection, const StatisticsOption
   std::mutex mutex;
   const std::thread::id caller = std::this_thread::get_id();
   const auto work = [&] {
-    Worker worker(job);
+    Worker worker(survey);
     for (std::int64_t section = next++; section < end && !failed; section = next++) {
       std::vector<Moments> moments(channels);  // Apart from the others', so that no cache line is shared.
-      Section batches(job, loader,
+      Section batches(survey, loader,
                       {plan, plan->steps() * section / sections, plan->steps() * (section + 1) / sections});
       for (std::int64_t step = 0; !failed; ++step) {
         if (progress && step % 64 == 0 && std::this_thread::get_id() == caller) progress(samples);

@@ -1,10 +1,40 @@
 #include "fastshard/recipe/augmented_layout.hpp"
 
 #include "fastshard/dataset/stack.hpp"
-#include "fastshard/recipe/amounts.hpp"
 
 namespace fastshard {
 namespace {
+
+void check_range(const std::optional<Range>& range, std::string_view name, double lowest, double highest,
+                 std::string_view limits) {
+  if (!range) return;
+  if (!(range->low >= lowest && range->low <= range->high && range->high <= highest))
+    refuse(name, " must be a range from low to high, within ", limits, "; got ", range->low, " to ",
+           range->high, '.');
+  if (!(range->chance >= 0 && range->chance <= 1))
+    refuse(name, "'s chance must be from 0 to 1, got ", range->chance, '.');
+}
+
+void check_ranges(const Augment& augment) {
+  if (augment.rotate.size() == 2 || augment.rotate.size() > 3)
+    refuse("rotate needs one range, or for volumes three: about D, H and W.");
+  for (const Range& range : augment.rotate)
+    check_range(range, "rotate", -3600, 3600, "-3600 and 3600 degrees");
+  check_range(augment.scale, "scale", 1e-3, 1e3, "0.001 and 1000");
+  check_range(augment.area, "area", 1e-9, 1, "a little above 0 and 1");
+  check_range(augment.aspect, "aspect", 1e-3, 1e3, "0.001 and 1000");
+  if (augment.resizes() && (!augment.crop || augment.crop->height == 0))
+    refuse(
+        "area and aspect draw a window that is resized to the crop, so give crop: one number, or (height, "
+        "width).");
+  if (!augment.jitter) return;
+  check_range(augment.jitter->noise, "noise", 0, 1e30, "0 and 1e30");
+  check_range(augment.jitter->blur, "blur", 0, 100, "0 and 100 pixels");
+  check_range(augment.jitter->brightness, "brightness", -1e30, 1e30, "-1e30 and 1e30");
+  check_range(augment.jitter->contrast, "contrast", 0, 1e30, "0 and 1e30");
+  check_range(augment.jitter->coarsen, "coarsen", 1e-3, 1, "0.001 and 1");
+  check_range(augment.jitter->gamma, "gamma", 0.01, 100, "0.01 and 100");
+}
 
 // How many axes the crop and its padding have.
 int crop_axes(const Augment& augment) {

@@ -33,22 +33,22 @@ thread_local Scratch thread_scratch;
 // Its boxes of cells have the cut axes last, so that rows run along the fourth.
 class Tally {
  public:
-  Tally(const Avoided& rule, const Footprint& footprint)
+  Tally(const Avoided& rule, const Sight& sight)
       : rule_(rule),
-        footprint_(footprint),
-        mapping_(footprint.placed.mapping),
-        cells_(rule.scenes[footprint.scene]),
+        sight_(sight),
+        mapping_(sight.placed.mapping),
+        cells_(rule.scenes[sight.scene]),
         scratch_(thread_scratch),
-        down_(footprint.blends ? 0 : whole_pixel / 2),
-        up_(footprint.blends ? whole_pixel - 1 : whole_pixel / 2) {
-    const int first = max_cut_axes - footprint.axes;
+        down_(sight.blends ? 0 : whole_pixel / 2),
+        up_(sight.blends ? whole_pixel - 1 : whole_pixel / 2) {
+    const int first = max_cut_axes - sight.axes;
     patch_.fill({0, 1});
-    for (int cut = 0; cut < footprint.axes; ++cut) {
-      extent_[first + cut] = ((footprint.extent[cut] - 1) >> cells_.level) + 1;
-      patch_[first + cut] = footprint.patch[cut];
+    for (int cut = 0; cut < sight.axes; ++cut) {
+      extent_[first + cut] = ((sight.extent[cut] - 1) >> cells_.level) + 1;
+      patch_[first + cut] = sight.patch[cut];
     }
     for (int axis = 0; axis < 3; ++axis) {
-      const int cut = footprint.geometry.cut_axis(axis);
+      const int cut = sight.geometry.cut_axis(axis);
       cut_[axis] = cut < 0 ? -1 : first + cut;
       if (cut >= 0) patch_[first + cut] = {0, 1};
     }
@@ -70,15 +70,15 @@ class Tally {
                rule_.share;
   }
 
-  std::int64_t scene_extent(int axis) const { return footprint_.placed.scene[axis].extent; }
+  std::int64_t scene_extent(int axis) const { return sight_.placed.scene[axis].extent; }
 
   Cuts cells_of(const Bounds& read) const {
     Cuts box = patch_;
     for (int axis = 0; axis < 3; ++axis) {
       if (cut_[axis] < 0) continue;
       box[cut_[axis]] =
-          covering(read.first[axis], read.end[axis], scene_extent(axis), footprint_.geometry.mode());
-      box[cut_[axis]].start += footprint_.placed.scene[axis].start;
+          covering(read.first[axis], read.end[axis], scene_extent(axis), sight_.geometry.mode());
+      box[cut_[axis]].start += sight_.placed.scene[axis].start;
     }
     for (Interval& span : box)
       span = {span.start >> cells_.level,
@@ -131,8 +131,7 @@ class Tally {
       overhangs = overhangs || read.first[axis] < 0 || read.end[axis] > scene_extent(axis);
     }
     const Cuts box = cells_of(read);
-    const bool loses_outputs =
-        overhangs && rule_.share > 0 && footprint_.geometry.mode() == PadMode::constant;
+    const bool loses_outputs = overhangs && rule_.share > 0 && sight_.geometry.mode() == PadMode::constant;
     if (!loses_outputs && is_clear(box)) return;
     if (sides[0] * sides[1] * sides[2] <= max_tile_outputs && longest_read <= max_tile_side) {
       paint(box, read);
@@ -162,9 +161,9 @@ class Tally {
     for (int axis = 0; axis < 3; ++axis) {
       scratch_.offsets[axis].clear();
       for (std::int64_t index = read.first[axis]; index < read.end[axis]; ++index) {
-        const std::int64_t stored = padded_index(index, scene_extent(axis), footprint_.geometry.mode());
+        const std::int64_t stored = padded_index(index, scene_extent(axis), sight_.geometry.mode());
         scratch_.offsets[axis].push_back(
-            stored < 0 ? outside : offset(cut_[axis], stored + footprint_.placed.scene[axis].start));
+            stored < 0 ? outside : offset(cut_[axis], stored + sight_.placed.scene[axis].start));
       }
     }
     scratch_.planes.assign(planes_, 0);
@@ -213,7 +212,7 @@ class Tally {
   }
 
   const Avoided& rule_;
-  const Footprint& footprint_;
+  const Sight& sight_;
   const Mapping& mapping_;
   const Avoided::Cells& cells_;
   Scratch& scratch_;
@@ -229,8 +228,8 @@ class Tally {
 
 }  // namespace
 
-bool keeps(const Avoided& rule, const Footprint& footprint) {
-  return rule.scenes[footprint.scene].runs.empty() || Tally(rule, footprint).keeps();
+bool keeps(const Avoided& rule, const Sight& sight) {
+  return rule.scenes[sight.scene].runs.empty() || Tally(rule, sight).keeps();
 }
 
 }  // namespace fastshard

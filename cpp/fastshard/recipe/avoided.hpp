@@ -25,9 +25,9 @@ struct Avoided {
 };
 
 // What one field shows of a scene. The cut axes that it does not resample show the patch.
-struct Footprint {
+struct Sight {
   const Geometry& geometry;
-  const Geometry::Placed& placed;
+  const Placed& placed;
   std::int64_t scene;
   int axes;  // That are cut.
   PerCut extent;
@@ -37,6 +37,6 @@ struct Footprint {
 
 // Whether at most the rule's share of the outputs can take after avoided values. Constant padding counts for
 // nothing.
-bool keeps(const Avoided& rule, const Footprint& footprint);
+bool keeps(const Avoided& rule, const Sight& sight);
 
 }  // namespace fastshard

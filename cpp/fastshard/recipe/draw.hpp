@@ -6,6 +6,7 @@
 
 #include "fastshard/dataset/augment.hpp"
 #include "fastshard/dataset/dataset.hpp"
+#include "fastshard/recipe/mapping.hpp"
 #include "fastshard/sampling/random.hpp"
 
 namespace fastshard {
@@ -33,6 +34,11 @@ inline constexpr int roles = 3;
 using PerRole = std::array<std::int64_t, roles>;
 constexpr int grid_of(int role) { return (role + 1) % roles; }  // Its place among z, y and x.
 
+constexpr bool is_flipped(int orientation, int role) {
+  return role >= 0 &&
+         (orientation & (role == along_height ? flip_y : (role == along_width ? flip_x : flip_z))) != 0;
+}
+
 // What a key is derived for. The first three are the crop's offsets, by Role.
 enum class Choice : std::uint8_t {
   patch = roles,
@@ -47,18 +53,35 @@ enum class Choice : std::uint8_t {
   shift
 };
 
-// What serves all fields of a sample.
+// The rows and columns of the padded picture that a resized crop takes.
+struct Window {
+  std::int64_t top = 0;
+  std::int64_t left = 0;
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+};
+
+// Every choice about a sample, for all its fields.
 struct Draw {
+  static constexpr int kinds = 4;
+
   std::uint64_t key = 0;
   std::uint64_t own_key = 0;  // For what the dataset draws without augmentation: patch, steps and seed.
   int orientation = upright;
-  bool warped = false;  // The amounts themselves follow from the key.
+  bool warped = false;  // These two sum up the amounts below.
   bool jittered = false;
-  std::uint16_t retry = 0;           // How often Avoid has had the crop and the warp drawn again.
-  PerRole crop = {};                 // Where the random crop starts in the padded picture.
-  Patch patch = {};                  // Without a cutter, the scene is the sample.
-  std::array<double, 3> shift = {};  // Of a warp's centre along z, y and x, for Focus and Avoid.
+  std::uint16_t retry = 0;  // How often Avoid has had the crop and the warp drawn again.
+  PerRole crop = {};        // Where the random crop starts in the padded picture.
+  Patch patch = {};         // Without a cutter, the scene is the sample.
+  Window window = {};
+  Warp warp = {};
+  Lengths shift = {};  // Of a warp's centre along z, y and x, for Focus and Avoid.
+  JitterOf<double> jitter = {};
 
+  int kind() const { return (warped ? 2 : 0) + (jittered ? 1 : 0); }  // Draws of one kind share recipes.
+  std::uint64_t noise_key(std::size_t output, std::int64_t channel) const {
+    return derive_key(derive_key(key_for(Choice::noise), output), channel);
+  }
   std::uint64_t key_for(Choice choice) const { return derive_key(key, static_cast<std::uint64_t>(choice)); }
   std::uint64_t own_key_for(Choice choice) const {
     return derive_key(own_key, static_cast<std::uint64_t>(choice));
@@ -78,14 +101,16 @@ struct Draw {
 // What one dataset's samples draw, under one augmentation.
 struct DrawRule {
   Augment augment;
-  PerRole slack = {};  // How much larger the padded picture is than the crop.
+  PerRole slack = {};   // How much larger the padded picture is than the crop.
+  PerRole padded = {};  // Its extents, where a window is drawn in it.
   const Cutter* cutter = nullptr;
   bool random = false;  // Whether anything uses the key.
   bool fixed = false;   // The dataset's own draws are those of seed 0 and epoch 0, on every visit.
 
   // `epoch_key` stands for the seed and the epoch.
   Draw operator()(const Pick& pick, std::uint64_t epoch_key) const {
-    Draw draw{.patch = {pick.sample, {}}};
+    Draw draw;
+    draw.patch.scene = pick.sample;
     if (!random) return draw;
     draw.key = derive_key(epoch_key, pick.number);
     if (pick.visit) draw.key = derive_key(draw.key, *pick.visit);
@@ -98,8 +123,10 @@ struct DrawRule {
     draw.own_key = fixed ? derive_key(epoch_key, pick.sample) : draw.key;
     if (cutter != nullptr)
       draw.patch = cutter->patch(pick.sample, epoch_key, draw.own_key_for(Choice::patch));
+    if (augment.warps() || augment.resizes() || augment.jitter) draw_amounts(draw, true);
     return draw;
   }
+  void draw_amounts(Draw& draw, bool warps) const;  // As its key and its retry have them.
 
   // The element that the draw's patch is centred on, if it is.
   std::optional<PerCut> focused(const Draw& draw, std::int64_t sample, std::uint64_t epoch_key) const {

@@ -1,5 +1,7 @@
 #include "fastshard/recipe/fragments.hpp"
 
+#include "fastshard/recipe/values.hpp"
+
 namespace fastshard {
 namespace {
 
@@ -13,14 +15,6 @@ struct ChannelRun {
   std::int64_t first;
   std::int64_t count;
 };
-
-// Whether reading a member in its own type gives the bits that the stack's type would.
-bool converts_alike(const FieldLayout& field, DType stored) {
-  if (stored == field.stored) return true;
-  return field.stored == DType::float32 && is_floating(field.output) && field.rules.nodata.empty() &&
-         field.pad.value == 0 &&
-         std::ranges::all_of(field.axes, [](const Axis& axis) { return axis.grid < 0; });
-}
 
 std::vector<ChannelRun> runs_of(const FieldLayout& field, const Augment& augment) {
   const bool turns = field.resized || (field.is_augmented() &&
@@ -88,7 +82,7 @@ FieldLayout member_layout(FieldLayout field, const Stack::Member& member, const 
   field.row_shape = member.row_shape;
   field.vectors.clear();
   if (field.stored != member.array->dtype) {
-    field.padded_type = field.stored = member.array->dtype;
+    field.stored = member.array->dtype;
     for (Scaling& each : field.scaling) each.fill = is_floating(field.stored) ? each.fill : std::nullopt;
   }
   for (Axis& axis : field.axes)

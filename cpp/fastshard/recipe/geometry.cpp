@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "fastshard/base/portable_math.hpp"
-#include "fastshard/recipe/amounts.hpp"
 #include "fastshard/recipe/space.hpp"
 
 namespace fastshard {
@@ -24,7 +23,9 @@ Interval covering(std::int64_t first, std::int64_t end, std::int64_t extent, Pad
 }
 
 Geometry::Geometry(const FieldLayout& field, const Augment& augment)
-    : augment_(field.is_augmented() ? augment : Augment{}),
+    : augmented_(field.is_augmented()),
+      windowed_(augmented_ && augment.resizes()),
+      tilts_(augment.tilts()),
       resample_(field.resample),
       mode_(field.pad.mode),
       space_(field.space) {
@@ -38,59 +39,45 @@ bool Geometry::operator==(const Geometry& other) const {
          (resample_ == Resample::linear) == (other.resample_ == Resample::linear);
 }
 
-std::int64_t Geometry::picture_extent(int axis) const {
-  const std::optional<Axis>& found = axes_[axis];
-  return found ? found->picture_extent() : 1;
-}
-
-double Geometry::shrink(int axis) const {
-  const std::optional<Axis>& found = axes_[axis];
-  return found ? found->shrink() : 1;
-}
-
 double Geometry::stretch(int axis, int along) const {
-  if (!space_ || (!augment_.tilts() && (axis == 0 || along == 0))) return 1;
-  const auto pixel = [&](int i) { return axes_[i].value_or(Axis{}).coarseness * shrink(i); };
+  if (!space_ || (!tilts_ && (axis == 0 || along == 0))) return 1;
+  const auto pixel = [&](int i) { return axes_[i].coarseness * axes_[i].shrink(); };
   return proportion(space_->stretch(axis, along) * pixel(along), pixel(axis));
 }
 
-Geometry::Placed Geometry::place(const Draw& draw, const Segment& segment) const {
-  constexpr Orientation flips[] = {flip_y, flip_x, flip_z};  // By role.
+Placed Geometry::place(const Draw& draw, const Segment& segment) const {
   Placement placement;
   std::array<Interval, 3> scene{{{0, 1}, {0, 1}, {0, 1}}};
-  Triple pads{};
-  if (draw.warped) placement.warp = draw_warp(augment_, draw);
+  if (augmented_) placement.warp = draw.warp;
   if (draw.warped && space_) placement.spacing = space_->spacing(draw.patch.scene);
   for (int i = 0; i < 3; ++i) {
-    const std::optional<Axis>& axis = axes_[i];
-    if (!axis) continue;
-    pads[i] = axis->random_crop ? axis->random_crop->pad : 0;
-    placement.origin[i] = axis->start + (axis->cut >= 0 ? draw.patch.origin[axis->cut] : 0);
-    placement.resized[i] = picture_extent(i);
-    placement.extent[i] = axis->stored_extent();
-    placement.spacing[i] *= axis->coarseness;
-    placement.window[i] = placement.size[i] = axis->extent;
-    if (axis->role >= 0) {
-      placement.offset[i] = draw.crop[axis->role] - pads[i];
-      placement.flipped[i] = (draw.orientation & flips[axis->role]) != 0;
+    const Axis& axis = axes_[i];
+    if (axis.grid < 0) continue;
+    const AxisMap map(axis, draw);
+    placement.resized[i] = map.picture.extent;
+    placement.extent[i] = axis.stored_extent();
+    placement.spacing[i] *= axis.coarseness;
+    placement.offset[i] = map.crop;
+    placement.window[i] = placement.size[i] = axis.extent;
+    if (axis.role >= 0) {
+      placement.flipped[i] = is_flipped(draw.orientation, axis.role);
       placement.transposed = (draw.orientation & transposed) != 0;
       placement.scaled[i] = true;
       placement.shift[i] = draw.shift[i];
     }
-    scene[i] = axis->taken.value_or(Interval{0, segment.shape[axis->stored]});
-    if (pads[i] > 0 &&
-        !placement.warps()) {  // As for fields that are not resampled, padding starts at the picture.
-      const std::int64_t first = std::clamp(placement.origin[i], scene[i].start, scene[i].end() - 1);
+    scene[i] = axis.taken.value_or(Interval{0, segment.shape[axis.stored]});
+    // As for fields that are not resampled, padding starts at the picture.
+    if (axis.pad() > 0 && !placement.warps()) {
+      const std::int64_t first = std::clamp(map.picture.start, scene[i].start, scene[i].end() - 1);
       scene[i] = {first,
-                  std::clamp(placement.origin[i] + placement.extent[i], first + 1, scene[i].end()) - first};
+                  std::clamp(map.picture.start + placement.extent[i], first + 1, scene[i].end()) - first};
     }
-    placement.origin[i] -= scene[i].start;
+    placement.origin[i] = map.picture.start - scene[i].start;
   }
-  if (augment_.resizes()) {
-    const Window window =
-        draw_window(augment_, draw, picture_extent(1) + 2 * pads[1], picture_extent(2) + 2 * pads[2]);
-    placement.offset = {placement.offset[0], window.top - pads[1], window.left - pads[2]};
-    placement.window = {placement.window[0], window.height, window.width};
+  if (windowed_) {
+    placement.offset = {placement.offset[0], draw.window.top - axes_[1].pad(),
+                        draw.window.left - axes_[2].pad()};
+    placement.window = {placement.window[0], draw.window.height, draw.window.width};
   }
   return {Mapping(placement), scene};
 }
@@ -105,27 +92,25 @@ std::array<Interval, 3> Geometry::needed(const Draw& draw, const Segment& segmen
   return spans;
 }
 
-std::int64_t Geometry::largest(int axis, const Array& array) const {
+std::int64_t Geometry::largest(int axis, const Array& array, const Augment& augment) const {
   // The longest that each side of the window can be. A turn adds to a side at most the others times the sine.
   std::array<double, 3> sides{};
   double zoom = 1;
   for (int i = 0; i < 3; ++i) {
-    const Axis each = axes_[i].value_or(Axis{});
-    const bool drawn = augment_.resizes() && i > 0;
-    sides[i] = drawn ? picture_extent(i) + 2.0 * each.random_crop.value_or(RandomCrop{}).pad : each.extent;
-    zoom = std::max(zoom, sides[i] / each.extent);
+    sides[i] = windowed_ && i > 0 ? axes_[i].padded_extent() : axes_[i].extent;
+    zoom = std::max(zoom, sides[i] / axes_[i].extent);
     sides[i] *= stretch(axis, i);
   }
   const double diagonal = std::sqrt(sides[0] * sides[0] + sides[1] * sides[1] + sides[2] * sides[2]);
-  for (int about = static_cast<int>(augment_.rotate.size()) - 1; about >= 0; --about) {
-    const Range& range = augment_.rotate[about];
+  for (int about = static_cast<int>(augment.rotate.size()) - 1; augmented_ && about >= 0; --about) {
+    const Range& range = augment.rotate[about];
     const double sine = sine_cosine_of_degrees(std::min(std::max(-range.low, range.high), 90.0)).sine;
     double& first = sides[about == 0 ? 1 : 0];
     double& second = sides[about == 2 ? 1 : 2];
     std::tie(first, second) = std::pair(first + sine * second, second + sine * first);
   }
-  const double scale = augment_.scale ? std::max(augment_.scale->high, 1.0) : 1;
-  const double most = shrink(axis) * (std::min(sides[axis], diagonal) * scale + 2 * zoom) + 6;
+  const double scale = augmented_ && augment.scale ? std::max(augment.scale->high, 1.0) : 1;
+  const double most = axes_[axis].shrink() * (std::min(sides[axis], diagonal) * scale + 2 * zoom) + 6;
   std::int64_t stored = 1;
   for (const Segment& segment : array.segments) stored = std::max(stored, segment.shape[stored_axis(axis)]);
   return static_cast<std::int64_t>(std::min(most, static_cast<double>(stored)));

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "fastshard/dataset/field_values.hpp"
 #include "fastshard/recipe/avoided.hpp"
 #include "fastshard/recipe/geometry.hpp"
 
@@ -14,11 +15,7 @@ double lowest_unclipped(const FieldLayout& field) {
       std::isnan(field.pad.value) || std::ranges::count(field.rules.nodata, field.pad.value) > 0;
   double lowest = INFINITY;
   for (const Scaling& channel : field.scaling) {
-    double value = missing ? channel.fill.value_or(NAN) : field.pad.value;
-    const auto is_label = [&](const auto& pair) { return static_cast<double>(pair.first) == value; };
-    if (const auto found = std::ranges::find_if(field.rules.remap, is_label);
-        found != field.rules.remap.end())
-      value = static_cast<double>(found->second);
+    const double value = remapped(field.rules, missing ? channel.fill.value_or(NAN) : field.pad.value);
     if (std::isinf(channel.low) && value < lowest) lowest = value;
   }
   return lowest;
@@ -49,10 +46,9 @@ Lengths overreach(const FieldLayout& field, const Augment& augment) {
   Lengths arms{};            // From its centre to its outermost point.
   for (const Axis& axis : field.axes) {
     if (axis.role < 0) continue;
-    const auto pad = static_cast<double>(axis.random_crop.value_or(RandomCrop{}).pad);
     const bool drawn = augment.resizes() && axis.grid > 0;
     axes[axis.grid] = axis;
-    windows[axis.grid] = drawn ? axis.picture_extent() + 2 * pad : axis.extent;
+    windows[axis.grid] = drawn ? axis.padded_extent() : axis.extent;
     arms[axis.grid] = scale * windows[axis.grid] * (1 - 1.0 / axis.extent) / 2;
   }
   const Geometry geometry(field, augment);
@@ -75,10 +71,8 @@ Lengths overreach(const FieldLayout& field, const Augment& augment) {
       }
     }
   }
-  for (int i = 0; i < 3; ++i) {
-    const auto pad = static_cast<double>(axes[i].random_crop.value_or(RandomCrop{}).pad);
-    farthest[i] = (farthest[i] - windows[i] / 2 + pad) * axes[i].shrink() + 0.5;
-  }
+  for (int i = 0; i < 3; ++i)
+    farthest[i] = (farthest[i] - windows[i] / 2 + axes[i].pad()) * axes[i].shrink() + 0.5;
   return farthest;
 }
 
@@ -104,7 +98,7 @@ const char* cause_of_padding(const FieldLayout& field, const Augment& augment, c
     if (axis.cut < 0 && axis.role < 0) continue;
     const auto room = static_cast<double>(room_along(field, axis, margins));
     if (room < 0 && axis.indices.empty()) return "a patch overhangs its scene";
-    const bool padded = axis.random_crop && axis.random_crop->pad > 0;
+    const bool padded = axis.pad() > 0;
     // A warp reads the scene in place of that padding, but Avoid can take a warp away.
     if (padded && (!always_warps || (cutter != nullptr && !cutter->avoided()->empty())))
       return "augment pads the picture";

@@ -1,7 +1,5 @@
 #include "fastshard/recipe/regions.hpp"
 
-#include "fastshard/dataset/positions.hpp"
-#include "fastshard/recipe/amounts.hpp"
 #include "fastshard/recipe/augmented_layout.hpp"
 #include "fastshard/recipe/fragments.hpp"
 #include "fastshard/recipe/log_padding.hpp"
@@ -43,19 +41,24 @@ Shape with_partners(Shape channels, const std::vector<VectorChannels>& vectors) 
   return channels;
 }
 
-Input input_of(const FieldLayout& field, const Augment& augment, bool resampled) {
+Input input_for(const FieldLayout& field, const Augment& augment, bool resampled) {
   const bool turns = augment.rot90 || (resampled && !augment.rotate.empty());
   std::vector<const Axis*> stored(field.row_shape.size() + 1);
   for (const Axis& axis : field.axes) stored[axis.stored] = &axis;
   std::vector<Region::Axis> sides;
-  std::vector<Motion> motions;
+  std::vector<Axis> motions;
   for (const Axis* axis : stored) {
     if (axis == nullptr || (resampled && axis->grid >= 0)) {  // A single row, or one that is set below.
       sides.push_back({{0, 1}, {}});
     } else if (axis->moves()) {
       sides.push_back({{0, axis->extent}, {}, static_cast<int>(motions.size())});
-      motions.push_back({axis->stored, axis->cut, axis->random_crop ? axis->role : -1, axis->start,
-                         axis->random_crop.value_or(RandomCrop{axis->extent, 0}), axis->extent});
+      // Only what places it, so that more fields share it.
+      motions.push_back({.stored = axis->stored,
+                         .extent = axis->extent,
+                         .cut = axis->cut,
+                         .start = axis->start,
+                         .role = axis->random_crop ? axis->role : -1,
+                         .random_crop = axis->random_crop});
     } else if (axis->indices.empty()) {
       sides.push_back({{axis->start, axis->extent}, {}});
     } else {
@@ -70,7 +73,7 @@ Input input_of(const FieldLayout& field, const Augment& augment, bool resampled)
     geometry.emplace(field, augment);
     for (int axis = 0; axis < 3; ++axis) {
       const int place = geometry->stored_axis(axis);
-      if (place >= 0) sides[place] = {{0, geometry->largest(axis, *field.array)}, {}, moving++};
+      if (place >= 0) sides[place] = {{0, geometry->largest(axis, *field.array, augment)}, {}, moving++};
     }
   }
   if (moving > max_moving_axes)
@@ -81,7 +84,6 @@ Input input_of(const FieldLayout& field, const Augment& augment, bool resampled)
           std::move(motions),
           mode,
           std::move(geometry),
-          std::nullopt,
           field.drawn_steps,
           field.is_static};
 }
@@ -89,34 +91,26 @@ Input input_of(const FieldLayout& field, const Augment& augment, bool resampled)
 bool are_placed_alike(const Input& first, const Input& second) {
   return first.region.array == second.region.array && first.motions == second.motions &&
          first.mode == second.mode && first.geometry == second.geometry &&
-         first.only_if_warped == second.only_if_warped && first.drawn_steps == second.drawn_steps;
+         first.for_unwarped == second.for_unwarped && first.for_warped == second.for_warped &&
+         first.drawn_steps == second.drawn_steps;
 }
 
 }  // namespace
-
-std::int64_t Motion::source(std::int64_t index, const Draw& draw, std::int64_t stored_extent,
-                            Padding::Mode mode) const {
-  index = padded_index(in_picture(draw) + index, picture.extent, mode);
-  return index < 0 ? -1 : padded_index(in_scene(draw) + index, stored_extent, mode);
-}
 
 bool Input::place_moving(const Draw& draw, Box& box) const {
   if (is_static) box.row = 0;
   if (drawn_steps) box.row += draw.step(*drawn_steps) - drawn_steps->low;
   bool overhangs = false;
   for (std::size_t i = 0; i < motions.size(); ++i) {
-    const Motion& motion = motions[i];
-    const std::int64_t stored_extent = box.segment->shape[motion.axis];
-    const std::int64_t within = motion.in_picture(draw);
-    const Interval span = box.moved[i] = {motion.in_scene(draw) + within, motion.extent};
-    if (within >= 0 && within + span.extent <= motion.picture.extent && span.start >= 0 &&
-        span.end() <= stored_extent)
-      continue;
+    const AxisMap map(motions[i], draw);
+    const std::int64_t scene = box.segment->shape[map.stored];
+    box.moved[i] = {map.unpadded(0), map.extent};
+    if (!map.overhangs(scene)) continue;
     overhangs = true;
-    std::int64_t lowest = stored_extent - 1;
+    std::int64_t lowest = scene - 1;
     std::int64_t highest = 0;
-    for (std::int64_t index = 0; index < motion.extent; ++index) {
-      const std::int64_t source = motion.source(index, draw, stored_extent, mode);
+    for (std::int64_t entry = 0; entry < map.extent; ++entry) {
+      const std::int64_t source = map.at(entry, scene, mode);
       if (source < 0) continue;
       lowest = std::min(lowest, source);
       highest = std::max(highest, source);
@@ -137,11 +131,10 @@ bool Input::place_moving(const Draw& draw, Box& box) const {
 
 Regions::Regions(const Dataset& dataset, const Augment& augment)
     : scenes_(dataset.scenes()),
-      rule_{augment,
-            {},
-            dataset.cutter(),
-            augment.any() || dataset.cutter() != nullptr || !dataset.step_ranges().empty(),
-            dataset.options().fixed},
+      rule_{.augment = augment,
+            .cutter = dataset.cutter(),
+            .random = augment.any() || dataset.cutter() != nullptr || !dataset.step_ranges().empty(),
+            .fixed = dataset.options().fixed},
       types_(dataset.types()) {
   std::vector<Dataset::Output> outputs = dataset.outputs();
   std::vector<FieldLayout*> layouts;
@@ -152,7 +145,12 @@ Regions::Regions(const Dataset& dataset, const Augment& augment)
   }
   rule_.slack = apply_augment(augment, layouts);
   Space::share(scenes_, augment, layouts);
-  for (const FieldLayout* layout : layouts) check_log_padding(*layout, augment, dataset.cutter());
+  for (const FieldLayout* layout : layouts) {
+    check_log_padding(*layout, augment, dataset.cutter());
+    for (const Axis& axis : layout->axes) {
+      if (axis.role >= 0) rule_.padded[axis.role] = axis.padded_extent();
+    }
+  }
   fit_ = WarpFit::find(scenes_, rule_, layouts);
   for (std::size_t number = 0; number < outputs.size(); ++number) {
     const std::optional<FieldLayout>& layout = outputs[number].layout;
@@ -160,50 +158,71 @@ Regions::Regions(const Dataset& dataset, const Augment& augment)
     types_[number] = layout->type();
     std::int64_t offset = 0;
     for (const FieldLayout& fragment : fragments_of(*layout, augment))
-      add_field(number, fragment, std::exchange(offset, offset + fragment.type().bytes()));
+      add_fragment({number, std::exchange(offset, offset + fragment.type().bytes())}, fragment);
   }
   // Their boxes are not at the sample's own row, and other samples need them too.
-  for (std::vector<Input>* list : {&inputs_, &stack_inputs_}) {
+  for (std::vector<Input>* list : {&inputs_, &stacks_}) {
     for (Input& each : *list) each.region.moves = each.region.moves || each.is_static || each.drawn_steps;
   }
+  for (Recipe& recipe : recipes_) recipe.region = &input_of(recipe).region;
 }
 
-void Regions::add_field(std::size_t output, const FieldLayout& layout, std::int64_t offset) {
-  FieldInput& field = fields_.emplace_back(FieldInput{output, 0, layout, std::nullopt, offset});
-  const FieldLayout read = layout.positions_after ? tokens_of(layout) : layout;
-  const bool either = !read.resized && read.is_augmented() && rule_.augment.warps();
-  field.input = add_input(read, read.resized, either ? std::optional(false) : std::nullopt);
-  if (either) field.warped_input = add_input(read, true, true);
+// The one place that chooses recipes: a field that some draws warp, or jitter, has others for those.
+void Regions::add_fragment(const Recipe& placed, const FieldLayout& field) {
+  const Augment& augment = rule_.augment;
+  const bool warps_differ = !field.resized && field.is_augmented() && augment.warps();
+  const Jitter* const jitter =
+      field.jitter && augment.jitter && augment.jitters() ? &*augment.jitter : nullptr;
+  std::size_t first = 0;
+  for (const bool warped : {false, true}) {
+    if (!warped || warps_differ) {
+      Recipe recipe = placed;
+      const bool resampled = warped || field.resized;
+      Input input = input_for(read_for(field), augment, resampled);
+      (warped ? input.for_unwarped : input.for_warped) = !warps_differ;
+      recipe.may_overhang = !resampled && std::ranges::any_of(input.motions, [](const Axis& axis) {
+        return axis.cut >= 0 || axis.pad() > 0;
+      });
+      for (std::uint64_t bits = 0; field.is_augmented() && bits < 1U << orientation_bits; ++bits)
+        recipe.orientations |= 1 << orientation_of(augment, bits);
+      if (field.stack != nullptr) add_members(field, input, recipe);
+      if (field.stack == nullptr) recipe.input = add_input(input);
+      first = recipes_.size();
+      recipes_.push_back(with_steps(recipe, field, resampled, nullptr));
+      if (jitter != nullptr) recipes_.push_back(with_steps(recipe, field, resampled, jitter));
+    }
+    chosen_[Draw{.warped = warped}.kind()].push_back(first);
+    chosen_[Draw{.warped = warped, .jittered = true}.kind()].push_back(recipes_.size() - 1);
+  }
+  fragments_.push_back(field);
 }
 
-void Regions::note_amounts(Draw& draw, const Pick& pick, std::uint64_t epoch_key) const {
-  draw.warped = draw_warp(rule_.augment, draw) != Warp{};
-  draw.jittered = rule_.augment.jitter && draw_jitter(*rule_.augment.jitter, draw).any();
-  if (draw.warped && fit_) draw = (*fit_)(draw, pick.sample, epoch_key);
+void Regions::fit(Draw& draw, const Pick& pick, std::uint64_t epoch_key) const {
+  draw = (*fit_)(draw, pick.sample, epoch_key);
 }
 
 // Fields share an input if that takes no more than they would apart.
-std::size_t Regions::add_input(const FieldLayout& field, bool resampled, std::optional<bool> only_if_warped) {
-  Input own = input_of(field, rule_.augment, resampled);
-  own.only_if_warped = only_if_warped;
-  if (field.stack != nullptr) return add_stack_input(field, std::move(own));
-  for (auto [at, end] = shareable_.equal_range(field.array); at != end; ++at) {
+std::size_t Regions::add_input(Input own) {
+  const Array& array = *own.region.array;
+  for (auto [at, end] = shareable_.equal_range(&array); at != end; ++at) {
     Input& input = inputs_[at->second];
     if (!are_placed_alike(input, own)) continue;
     std::vector<Region::Axis> axes(own.region.axes.size());
     std::ranges::transform(input.region.axes, own.region.axes, axes.begin(), united);
-    Region both(*field.array, std::move(axes));
+    Region both(array, std::move(axes));
     if (both.bytes > input.region.bytes + own.region.bytes) continue;
     input.region = std::move(both);
     return at->second;
   }
-  shareable_.emplace(field.array, inputs_.size());
+  shareable_.emplace(&array, inputs_.size());
   inputs_.push_back(std::move(own));
   return inputs_.size() - 1;
 }
 
-std::size_t Regions::add_stack_input(const FieldLayout& field, Input own) {
-  const Region::Axis& side = own.region.axes[field.stack->channel_axis()];
+void Regions::add_members(const FieldLayout& field, const Input& stack, Recipe& recipe) {
+  recipe.input = stacks_.size();
+  recipe.stack_axis = field.stack->channel_axis();
+  const Region::Axis& side = stack.region.axes[recipe.stack_axis];
   const auto channel = [&](std::int64_t i) {
     return side.span.start + (side.indices.empty() ? i : side.indices[i]);
   };
@@ -211,14 +230,15 @@ std::size_t Regions::add_stack_input(const FieldLayout& field, Input own) {
     const Stack::Member& member = field.stack->member_of(channel(i));
     Shape channels;
     for (; i < side.count() && channel(i) < member.first + member.count; ++i) channels.push_back(channel(i));
-    own.members.push_back({inputs_.size(), member.channel_axis});
+    recipe.members.push_back(
+        {inputs_.size(), member.channel_axis, member_values(field, member.array->dtype)});
     Input& added = inputs_.emplace_back(
-        input_of(member_layout(field, member, channels), rule_.augment, own.geometry.has_value()));
-    added.only_if_warped = own.only_if_warped;
+        input_for(member_layout(field, member, channels), rule_.augment, stack.geometry.has_value()));
+    added.for_unwarped = stack.for_unwarped;
+    added.for_warped = stack.for_warped;
     added.is_member = true;
   }
-  stack_inputs_.push_back(std::move(own));
-  return stack_inputs_.size() - 1;
+  stacks_.push_back(stack);
 }
 
 }  // namespace fastshard

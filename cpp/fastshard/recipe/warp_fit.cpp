@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "fastshard/recipe/amounts.hpp"
-
 namespace fastshard {
 namespace {
 
@@ -56,7 +54,7 @@ WarpFit::WarpFit(const Scenes& scenes, const DrawRule& rule, std::span<const Fie
   focus_is_label_ = reads(finest, array) && finest.resample != Resample::linear;
 }
 
-Geometry::Placed WarpFit::place(const Shown& shown, const Draw& draw) const {
+Placed WarpFit::place(const Shown& shown, const Draw& draw) const {
   return shown.geometry.place(draw, *scenes_.place(*shown.array, draw.patch.scene).segment);
 }
 
@@ -102,7 +100,7 @@ bool WarpFit::is_allowed(const Draw& draw) const {
     patch[cut] = {first, std::clamp(draw.patch.origin[cut] + scenes_.size(cut), first, extent[cut]) - first};
   }
   for (const Shown& shown : shown_) {
-    const Geometry::Placed placed = place(shown, draw);
+    const Placed placed = place(shown, draw);
     for (std::size_t i = 0; i < avoided_->size(); ++i) {
       const Avoided& rule = (*avoided_)[i];
       if (!draw.warped && rule.share == 0) continue;  // It shows nothing but the patch.
@@ -123,6 +121,7 @@ Draw WarpFit::redrawn(Draw draw, int retry) const {
     draw.crop[role] =
         static_cast<std::int64_t>(draw.warped || retry % 2 == 1 ? bits % (slack + 1) : bits % 2 * slack);
   }
+  rule_.draw_amounts(draw, draw.warped);
   return draw;
 }
 
@@ -156,7 +155,7 @@ Draw WarpFit::allowed(const Draw& draw, const std::optional<PerCut>& element) co
       do {
         if (++retry > max_retries) return unwarped(draw, element);
         amounts = redrawn(draw, retry);
-      } while (draw_warp(rule_.augment, amounts) == Warp{});
+      } while (!amounts.warped);
     }
     const Draw trial = holding(moves && attempt > 0 ? shifted(amounts, attempt) : amounts, element);
     if (is_allowed(trial)) return trial;
@@ -166,6 +165,7 @@ Draw WarpFit::allowed(const Draw& draw, const std::optional<PerCut>& element) co
 
 // A crop can hold more than the patch's share, or miss the element. Avoid comes first.
 Draw WarpFit::unwarped(Draw draw, const std::optional<PerCut>& element) const {
+  draw.warp = {};
   draw.warped = false;
   std::optional<Draw> second_best;
   for (int retry = 0; retry < unwarped_attempts && rule_.augment.crops(); ++retry) {

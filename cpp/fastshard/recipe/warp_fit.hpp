@@ -42,7 +42,7 @@ class WarpFit {
   };
 
   WarpFit(const Scenes& scenes, const DrawRule& rule, std::span<const FieldLayout* const> fields);
-  Geometry::Placed place(const Shown& shown, const Draw& draw) const;
+  Placed place(const Shown& shown, const Draw& draw) const;
   Hold hold(const Shown& shown, const Draw& draw, const PerCut& element) const;
   Draw holding(Draw draw, const std::optional<PerCut>& element) const;
   bool is_allowed(const Draw& draw) const;

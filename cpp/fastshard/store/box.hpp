@@ -1,6 +1,7 @@
 // A box is the part of a stored array that one sample needs. Axis 0 counts rows, and the rest are a row's.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <numeric>
 
@@ -95,6 +96,12 @@ struct BoxView {
   }
   // Whether the kernels can read it as it is.
   bool is_plain() const { return c_order && !big_endian; }
+  // How many strides from its first lies the index that is `index` after the start of the box.
+  std::int64_t place(const Region& region, int axis, std::int64_t index) const {
+    const std::vector<std::int64_t>& indices = region.axes[axis].indices;
+    if (indices.empty() || (packed >> axis & 1) == 0) return index;
+    return std::ranges::lower_bound(indices, index) - indices.begin();
+  }
   // Of a box's `entry`th index along an axis.
   std::int64_t offset(const Region& region, int axis, std::int64_t entry) const {
     const std::vector<std::int64_t>& indices = region.axes[axis].indices;

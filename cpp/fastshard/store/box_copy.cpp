@@ -8,25 +8,28 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
+// Elements that lie `stride` bytes apart, or at those multiples of it that `entries` gives.
+struct Strided {
+  std::int64_t offset;
+  std::int64_t stride;
+  const std::int64_t* entries = nullptr;
+};
+
 template <int size>
-std::byte* copy_axes(const Box& box, const BoxView& view, int axis, const std::byte* from, std::byte* to) {
-  const Region& region = *box.region;
-  const std::int64_t count = box.count(axis);
-  const std::int64_t stride = view.strides[axis];
-  if (axis + 1 < std::ssize(region.axes)) {
-    for (std::int64_t i = 0; i < count; ++i)
-      to = copy_axes<size>(box, view, axis + 1, from + view.offset(region, axis, i), to);
-    return to;
+void copy_elements(const std::byte* from, const Strided& where, std::int64_t count, std::byte* to) {
+  const auto [offset, stride, entries] = where;
+  for (std::int64_t i = 0; i < count; ++i)
+    std::memcpy(to + i * size, from + (offset + (entries != nullptr ? entries[i] : i) * stride), size);
+}
+
+void repeat_element(const std::byte* value, std::int64_t size, std::int64_t count, std::byte* to) {
+  if (std::all_of(value + 1, value + size, [&](std::byte each) { return each == value[0]; })) {
+    std::memset(to, static_cast<int>(value[0]), count * size);
+    return;
   }
-  if (!region.axes[axis].indices.empty()) {
-    for (std::int64_t i = 0; i < count; ++i)
-      std::memcpy(to + i * size, from + view.offset(region, axis, i), size);
-  } else if (stride == size) {
-    std::memcpy(to, from, count * size);
-  } else {
-    for (std::int64_t i = 0; i < count; ++i) std::memcpy(to + i * size, from + i * stride, size);
-  }
-  return to + count * size;
+  std::memcpy(to, value, size);
+  for (std::int64_t done = 1; done < count; done *= 2)
+    std::memcpy(to + done * size, to, std::min(done, count - done) * size);
 }
 
 template <class Word>
@@ -47,18 +50,86 @@ void fill_dense_strides(const Box& box, std::int64_t* strides) {
     strides[axis] = stride;
 }
 
-void copy_dense(const Box& box, const BoxView& view, std::byte* target) {
-  constexpr decltype(&copy_axes<1>) by_size[] = {copy_axes<1>, copy_axes<2>, copy_axes<4>, copy_axes<8>,
-                                                 copy_axes<16>};
-  const DType type = box.region->array->dtype;
-  const int size = size_of(type);
-  const std::byte* end =
-      by_size[std::countr_zero(static_cast<unsigned>(size))](box, view, 0, view.data, target);
-  if (!view.big_endian) return;
-  const int word = is_complex(type) ? size / 2 : size;
-  if (word == 2) swap_bytes<std::uint16_t>(target, end);
-  if (word == 4) swap_bytes<std::uint32_t>(target, end);
-  if (word == 8) swap_bytes<std::uint64_t>(target, end);
+BoxCopy::BoxCopy(const Box& box, const BoxView& view, const Tables& tables, int left_out)
+    : type_(box.region->array->dtype), size_(size_of(type_)), big_endian_(view.big_endian) {
+  for (auto axis = static_cast<int>(box.region->axes.size()); axis-- > 0;) {
+    const Region::Axis& own = box.region->axes[axis];
+    const bool pads = own.moving >= 0 && tables[own.moving] != nullptr;
+    const bool skips = !own.indices.empty() && (view.packed >> axis & 1) == 0;
+    const std::int64_t count = pads ? own.count() : box.count(axis);
+    if (axis == left_out || (count == 1 && !pads)) continue;
+    Side side{
+        count, view.strides[axis], skips ? own.indices.data() : nullptr, elements_, 0, skips ? 0 : count,
+        pads};
+    if (pads) {
+      side.entries = tables[own.moving];
+      side.straight_end = 0;
+      for (std::int64_t first = 0, end = 1; first < count; first = end++) {
+        while (end < count && side.entries[first] >= 0 && side.entries[end] == side.entries[end - 1] + 1)
+          ++end;
+        if (end - first > side.straight_end - side.straight_first)
+          side.straight_first = first, side.straight_end = end;
+      }
+    }
+    if (depth_ > 0 || side.entries != nullptr || side.stride != elements_ * size_) sides_.at(depth_++) = side;
+    elements_ *= count;
+  }
+  if (depth_ == 0) sides_[depth_++] = {1, 0, nullptr, elements_, 0, 1, false};
+}
+
+// Calls visit(first, count, where) for the elements from 0 to `end`, with null for blanks. This level's first
+// element is at `offset`, and has the number `at`.
+template <class Visit>
+void BoxCopy::walk(int level, std::int64_t offset, std::int64_t at, std::int64_t end,
+                   const Visit& visit) const {
+  const auto [count, stride, entries, inner, straight_first, straight_end, pads] = sides_[level];
+  const std::int64_t stop = at + count * inner <= end ? count : (end - at - 1) / inner + 1;
+  for (std::int64_t i = at >= 0 ? 0 : -at / inner, next = 0; i < stop; i = next) {
+    const std::int64_t entry = entries != nullptr ? entries[i] : i;
+    const std::int64_t first = std::max<std::int64_t>(at + i * inner, 0);
+    Strided where{offset + entry * stride + (first - at - i * inner) * size_, inner == 1 ? stride : size_};
+    next = i + 1;
+    if (entry < 0) {
+      while (next < stop && entries[next] < 0) ++next;
+    } else if (level > 0) {
+      walk(level - 1, offset + entry * stride, at + i * inner, end, visit);
+      continue;
+    } else if (i >= straight_first && i < straight_end && (inner == 1 || stride == inner * size_)) {
+      next = std::min(stop, straight_end);
+    } else if (inner == 1 && !pads) {
+      where = {offset, stride, entries + i};
+      next = stop;
+    }
+    visit(first, std::min(at + next * inner, end) - first, entry < 0 ? nullptr : &where);
+  }
+}
+
+void BoxCopy::run(const std::byte* from, Interval elements, std::byte* target, const std::byte* blank) const {
+  constexpr decltype(&copy_elements<1>) by_size[] = {copy_elements<1>, copy_elements<2>, copy_elements<4>,
+                                                     copy_elements<8>, copy_elements<16>};
+  walk(depth_ - 1, 0, -elements.start, elements.extent,
+       [&](std::int64_t first, std::int64_t count, const Strided* where) {
+         std::byte* const to = target + first * size_;
+         if (where == nullptr) {
+           repeat_element(blank, size_, count, to);
+         } else if (where->stride == size_ && where->entries == nullptr) {
+           std::memcpy(to, from + where->offset, count * size_);
+         } else {
+           by_size[std::countr_zero(static_cast<std::uint64_t>(size_))](from, *where, count, to);
+         }
+       });
+  const int word = big_endian_ ? size_of(real_part(type_)) : 1;
+  if (word == 2) swap_bytes<std::uint16_t>(target, target + elements.extent * size_);
+  if (word == 4) swap_bytes<std::uint32_t>(target, target + elements.extent * size_);
+  if (word == 8) swap_bytes<std::uint64_t>(target, target + elements.extent * size_);
+}
+
+void BoxCopy::fill(Interval elements, std::byte* target, std::span<const std::byte> blank) const {
+  walk(depth_ - 1, 0, -elements.start, elements.extent,
+       [&](std::int64_t first, std::int64_t count, const Strided* where) {
+         if (where == nullptr)
+           repeat_element(blank.data(), std::ssize(blank), count, target + first * blank.size());
+       });
 }
 
 }  // namespace fastshard

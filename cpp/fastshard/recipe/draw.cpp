@@ -1,4 +1,4 @@
-#include "fastshard/recipe/amounts.hpp"
+#include "fastshard/recipe/draw.hpp"
 
 #include <cmath>
 
@@ -20,38 +20,6 @@ double between(double low, double high, double share) { return low + (high - low
 std::optional<double> amount(const std::optional<Range>& range, std::uint64_t key, std::uint64_t which = 0) {
   if (!range || uniform(key, 0) >= range->chance) return std::nullopt;
   return between(range->low, range->high, uniform(key, 1 + which));
-}
-
-void check(const std::optional<Range>& range, std::string_view name, double lowest, double highest,
-           std::string_view limits) {
-  if (!range) return;
-  if (!(range->low >= lowest && range->low <= range->high && range->high <= highest))
-    refuse(name, " must be a range from low to high, within ", limits, "; got ", range->low, " to ",
-           range->high, '.');
-  if (!(range->chance >= 0 && range->chance <= 1))
-    refuse(name, "'s chance must be from 0 to 1, got ", range->chance, '.');
-}
-
-}  // namespace
-
-void check_ranges(const Augment& augment) {
-  if (augment.rotate.size() == 2 || augment.rotate.size() > 3)
-    refuse("rotate needs one range, or for volumes three: about D, H and W.");
-  for (const Range& range : augment.rotate) check(range, "rotate", -3600, 3600, "-3600 and 3600 degrees");
-  check(augment.scale, "scale", 1e-3, 1e3, "0.001 and 1000");
-  check(augment.area, "area", 1e-9, 1, "a little above 0 and 1");
-  check(augment.aspect, "aspect", 1e-3, 1e3, "0.001 and 1000");
-  if (augment.resizes() && (!augment.crop || augment.crop->height == 0))
-    refuse(
-        "area and aspect draw a window that is resized to the crop, so give crop: one number, or (height, "
-        "width).");
-  if (!augment.jitter) return;
-  check(augment.jitter->noise, "noise", 0, 1e30, "0 and 1e30");
-  check(augment.jitter->blur, "blur", 0, 100, "0 and 100 pixels");
-  check(augment.jitter->brightness, "brightness", -1e30, 1e30, "-1e30 and 1e30");
-  check(augment.jitter->contrast, "contrast", 0, 1e30, "0 and 1e30");
-  check(augment.jitter->coarsen, "coarsen", 1e-3, 1, "0.001 and 1");
-  check(augment.jitter->gamma, "gamma", 0.01, 100, "0.01 and 100");
 }
 
 Warp draw_warp(const Augment& augment, const Draw& draw) {
@@ -93,6 +61,16 @@ JitterOf<double> draw_jitter(const Jitter& jitter, const Draw& draw) {
   };
   return {drawn(jitter.noise, 0),    drawn(jitter.blur, 1),    drawn(jitter.brightness, 2),
           drawn(jitter.contrast, 3), drawn(jitter.coarsen, 4), drawn(jitter.gamma, 5)};
+}
+
+}  // namespace
+
+void DrawRule::draw_amounts(Draw& draw, bool warps) const {
+  if (warps) draw.warp = draw_warp(augment, draw);
+  if (augment.resizes()) draw.window = draw_window(augment, draw, padded[along_height], padded[along_width]);
+  if (augment.jitter) draw.jitter = draw_jitter(*augment.jitter, draw);
+  draw.warped = draw.warp != Warp{};
+  draw.jittered = draw.jitter.any();
 }
 
 }  // namespace fastshard

@@ -8,6 +8,10 @@
 
 namespace fastshard {
 
+// Casts signed integers one by one. Its parameters are doubles: a scale of -1 changes the sign, and a fill
+// that is not NaN marks a vector's component, which saturates where other channels wrap.
+ConvertKernel find_integer_vectors(DType from, DType to);
+
 class LabelMap {
  public:
   LabelMap(const ValueRules& rules, bool is_unsigned);

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "fastshard/cpu/copier.hpp"
+#include "fastshard/cpu/resampler.hpp"
+#include "fastshard/cpu/sweep_table.hpp"
+
+namespace fastshard {
+
+// A recipe's steps, as kernel calls.
+class CpuProgram final : public Program {
+ public:
+  // How one job is run.
+  struct Plan {
+    enum class Way : std::uint8_t { not_at_all, one_sweep, one_resampling, in_steps };
+
+    const std::byte* source = nullptr;  // If sweeps read its view in place.
+    const Sweeps* sweeps = nullptr;     // Unless it is resampled.
+    Way way = Way::not_at_all;
+    bool copies = false;
+  };
+  // The bytes that jobs need. All but the last are shared by a crew, and lie in its memory in this order.
+  struct Room {
+    std::int64_t shared() const { return copy + planes + spare; }
+
+    std::int64_t copy = 0;
+    std::int64_t planes = 0;
+    std::int64_t spare = 0;
+    std::int64_t own = 0;
+  };
+  // What the jobs that a thread runs in steps have in common.
+  struct Bench {
+    Crew::Seat& seat;
+    Room room;
+    const Operand* copied = nullptr;  // What the copy holds.
+  };
+
+  CpuProgram(const Backend& owner, const Recipe& compiled, const Kernels& kernels, const CpuProgram* earlier);
+
+  // Null unless the recipe is only sweeps, which then serve the array's own strides.
+  const Sweeps* plain_sweeps() const;
+  // `shared` says that threads share the sample. It makes the room large enough.
+  [[gnu::always_inline]] Plan plan(const Job& job, bool shared, Room& room) const {
+    const Operand& operand = *job.operand;
+    if (!only_sweeps_ || operand.overhangs || !operand.view.is_plain()) return plan_steps(job, shared, room);
+    const Sweeps& sweeps = table_->find(operand.view, *job.draw);
+    if (shared && sweeps.planar_bytes() > 0) return plan_steps(job, shared, room);
+    room.own = std::max(room.own, sweeps.scratch_bytes());
+    return {operand.view.data, &sweeps, Plan::Way::one_sweep};
+  }
+  // For the other two ways. It owns nothing meanwhile.
+  void run(const Job& job, const Plan& plan, const Transfer& transfer, Bench& bench) const;
+
+ private:
+  Plan plan_steps(const Job& job, bool shared, Room& room) const;
+  void jitter(const Recipe::Jittering& shape, const Draw& draw, float* values, Crew::Seat& seat,
+              std::byte* spare) const;
+
+  const Kernels& kernels_;
+  bool only_sweeps_;
+  Copier copier_;
+  std::unique_ptr<const SweepTable> table_;  // It has one of these two.
+  std::unique_ptr<const Resampler> resampler_;
+  std::optional<Sweep> reordering_;
+  std::int64_t planes_bytes_ = 0;  // Of what that reads.
+  std::int64_t jitter_bytes_ = 0;  // That a crew needs.
+};
+
+}  // namespace fastshard

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <algorithm>
+
+#include "fastshard/recipe/draw.hpp"
+
+namespace fastshard {
+
+// Which stored index each entry of an output's axis shows in one sample: the one place where patch, crops,
+// orientation and padding meet. Axes that are resampled have a Mapping instead.
+struct AxisMap {
+  // Upright.
+  AxisMap(const Axis& axis, const Draw& draw)
+      : stored(axis.stored),
+        extent(axis.extent),
+        indices(axis.indices),
+        picture{axis.start + (axis.cut >= 0 ? draw.patch.origin[axis.cut] : 0), axis.picture_extent()},
+        crop(axis.random_crop ? draw.crop[axis.role] - axis.random_crop->pad : 0) {}
+  // For one of a field's `axes`, in the draw's orientation.
+  static AxisMap oriented(std::span<const Axis> axes, const Axis& output, const Draw& draw) {
+    const bool turned =
+        (draw.orientation & transposed) != 0 && (output.role == along_height || output.role == along_width);
+    AxisMap map(
+        turned ? *std::ranges::find(axes, along_height + along_width - output.role, &Axis::role) : output,
+        draw);
+    map.extent = output.extent;
+    map.flipped = is_flipped(draw.orientation, output.role);
+    return map;
+  }
+
+  // As if picture and scene went on for ever.
+  std::int64_t unpadded(std::int64_t entry) const {
+    if (flipped) entry = extent - 1 - entry;
+    return indices.empty() ? picture.start + crop + entry : indices[entry];
+  }
+  // In a scene of that extent; -1 for constant padding. The picture is padded first, and then the scene.
+  std::int64_t at(std::int64_t entry, std::int64_t scene, PadMode mode) const {
+    if (!indices.empty()) return unpadded(entry);
+    const std::int64_t index = padded_index(unpadded(entry) - picture.start, picture.extent, mode);
+    return index < 0 ? -1 : padded_index(picture.start + index, scene, mode);
+  }
+  bool overhangs(std::int64_t scene) const {
+    return crop < 0 || crop + extent > picture.extent || picture.start + crop < 0 ||
+           picture.start + crop + extent > scene;
+  }
+
+  int stored;  // The axis that it runs along.
+  std::int64_t extent;
+  bool flipped = false;
+  std::span<const std::int64_t> indices;  // In place of the next two.
+  Interval picture;                       // In the scene: the patch, after the field's own crop.
+  std::int64_t crop;                      // Where the entries start in the picture.
+};
+
+// An axis of an output, and where its entries lie in memory.
+struct StridedAxis {
+  char name = '?';
+  std::int64_t extent = 1;
+  std::int64_t stride = 0;            // In bytes.
+  std::vector<std::int64_t> indices;  // Multiples of the stride; empty for 0, 1, 2, ...
+
+  std::int64_t offset(std::int64_t entry) const {
+    return stride * (indices.empty() ? entry : indices[entry]);
+  }
+};
+
+}  // namespace fastshard

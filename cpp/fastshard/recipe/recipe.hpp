@@ -1,0 +1,83 @@
+// What is to be done to make one field, or one fragment of a stacked one, in samples of one kind of draw.
+// It is plain data, and its steps stand in their order.
+#pragma once
+
+#include "fastshard/recipe/axis_map.hpp"
+#include "fastshard/recipe/values.hpp"
+
+namespace fastshard {
+
+struct Recipe {
+  struct Member {
+    std::size_t input;
+    int channel_axis;  // In that input, or -1 if it is one channel.
+    Values values;     // To the stack's type.
+  };
+  // The array that jitter changes: `channels` of `planes` of `size`, in float32.
+  struct Jittering {
+    std::int64_t channels = 1;
+    std::int64_t planes = 1;
+    Triple size{1, 1, 1};
+    bool filters = false;  // Whether it may blur or coarsen.
+  };
+  struct Reordering {
+    std::vector<StridedAxis> axes;  // The output's, in the array that the earlier steps made.
+    Values values;
+  };
+  struct Moving {
+    std::vector<Axis> axes;
+    Values values;
+  };
+  // A component of a resampled vector is a sum of two stored channels.
+  struct Terms {
+    float own = 1;
+    float partner = 0;
+    std::int64_t partner_channel = -1;
+  };
+
+  std::size_t output = 0;
+  std::int64_t offset = 0;  // Of its bytes in a sample's output.
+
+  // 1. Read a box of an input, or stack those of the `members` along an axis.
+  std::size_t input = 0;  // Among the inputs, or else among the stacks.
+  const Region* region = nullptr;
+  std::vector<Member> members = {};
+  int stack_axis = -1;
+  DType stored = DType::uint8;
+
+  // 2. If the box overhangs and is not resampled, cast it and pad it.
+  bool may_overhang = false;
+  DType padded = DType::uint8;
+  Padding pad = {};
+
+  // 3. Move or resample its elements into a dense array with these axes, and change their values.
+  std::vector<Axis> axes = {};
+  DType made = DType::uint8;
+  std::uint16_t orientations = 1;  // A bit for each that it can meet.
+  std::vector<VectorChannels> vectors = {};
+  std::vector<Scaling> scaling = {};
+  ValueRules rules = {};
+  std::optional<Resampling> resampling = {};
+  int orientation_in(const Draw& draw) const { return orientations == 1 ? upright : draw.orientation; }
+  // Without resampling. A vector's component may read its partner, and change sign.
+  Moving moving(int orientation, bool overhangs) const;
+  // With it, for an entry of the axis C.
+  Terms terms(std::int64_t channel, const Mapping& mapping) const;
+
+  // 4. Jitter that array, or replace each of its tokens by its position since the last such token.
+  std::optional<Jittering> jitter = {};
+  std::optional<std::int64_t> positions_after = {};
+
+  // 5. Unless it is the output, give it the output's order and type.
+  std::optional<Reordering> reordering = {};
+
+  bool ends_after_moving() const { return !jitter && !positions_after && !reordering; }
+};
+
+std::int64_t elements_of(const std::vector<Axis>& axes);
+// The tokens that a field's positions depend on, from the window's start to its last step. Or else the field.
+FieldLayout read_for(FieldLayout field);
+// Chooses the steps after the first. `jitter` is null for a recipe without it.
+Recipe with_steps(Recipe recipe, const FieldLayout& field, bool resampled, const Jitter* jitter);
+
+}  // namespace fastshard
