@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.20)
+cmake_minimum_required(VERSION 3.21)
 project(fastshard VERSION 0.2.0 LANGUAGES CXX)
 
 option(FASTSHARD_PYTHON "Build the Python extension" OFF)

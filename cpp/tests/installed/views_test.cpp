@@ -3,6 +3,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <fastshard/patches/patches.hpp>
 #include <fastshard/torch.hpp>
 #include <fastshard/xtensor.hpp>
 #include <filesystem>
