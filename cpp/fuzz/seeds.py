@@ -41,7 +41,7 @@ def main(folder):
     for number, form in enumerate(forms):
         (folder / "npy" / str(number)).write_bytes(form)
         zipfile.ZIP64_LIMIT = usual_limit if number % 3 else 0
-        method = zipfile.ZIP_DEFLATED if number % 2 else zipfile.ZIP_STORED
+        method = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)[number % 4]
         with zipfile.ZipFile(folder / "npz" / str(number), "w", method) as archive:
             archive.writestr("x.npy", form)
             archive.writestr("y.npy", forms[0])

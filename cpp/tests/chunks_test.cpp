@@ -7,6 +7,7 @@
 
 #include "fastshard/chunks/chunk_reader.hpp"
 #include "fastshard/chunks/unpack.hpp"
+#include "fastshard/codec/decoders.hpp"
 
 namespace fastshard::chunks {
 namespace {
@@ -217,6 +218,7 @@ TEST_CASE("Each band has its own scale, also if bands are picked and reversed") 
 }
 
 TEST_CASE("Each decoder gives back what its library wrote, and stays within bounds on anything else") {
+  if (!codec::has_libraries()) SKIP("This build has no decoders.");
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (const Example& example : examples()) {
     INFO(name_of(example.filter.codec));

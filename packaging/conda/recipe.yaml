@@ -33,16 +33,18 @@ requirements:
     - pybind11 >=2.13
     - tbb-devel
     - c-blosc2
+    - libdeflate
     - lz4-c
-    - zlib-ng
+    - zlib
     - zstd
   run:
     - python
     - numpy >=1.21
     - pytorch >=2.1
     - tqdm >=4.60
-    # Loaded at run time, where it makes deflate faster.
-    - libdeflate
+    # Loaded at run time, for the rare .npz file that needs them.
+    - bzip2
+    - liblzma
 
 tests:
   - script:

@@ -108,6 +108,22 @@ def test_damage_is_noticed(tmp_path, method):
         assert main(["verify", str(tmp_path / "a.npz")]) == 1
 
 
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_members_longer_than_a_block_and_a_read(tmp_path, method):
+    values = np.zeros((1000, 4500), "u1")
+    values[:60] = values[-60:] = np.random.default_rng(0).integers(0, 256, (60, 4500))
+    (tmp_path / "a.npz").write_bytes(archive(("x.npy", values), method=method))
+    assert_holds(tmp_path / "a.npz", {"x": values})
+
+
+def test_lzma_without_its_end_mark(tmp_path):
+    content = bytearray(archive(("x.npy", OLD), method=zipfile.ZIP_LZMA))
+    at = content.rindex(b"PK\1\2") + 20
+    struct.pack_into("<I", content, at, struct.unpack_from("<I", content, at)[0] - 3)
+    (tmp_path / "a.npz").write_bytes(content)
+    assert_holds(tmp_path / "a.npz", {"x": OLD})
+
+
 def test_an_unknown_method_is_named(tmp_path):
     content = bytearray(archive(("x.npy", OLD)))
     content[content.rindex(b"PK\1\2") + 10] = 93

@@ -87,7 +87,7 @@ void check_filters(std::span<const Filter> filters) {
     if (needs_library(filter.codec) && !has_libraries()) {
       throw FormatError(concat("it is compressed with ", name_of(filter.codec),
                                ", and this fastshard was built without the decoders. Install c-blosc2, zstd, "
-                               "lz4 and zlib with their headers, and build it again"));
+                               "lz4 and libdeflate with their headers, and build it again"));
     }
     const std::int64_t item = filter.item_size;
     bool valid = item >= 1 && item <= (1 << 16) && filter.length >= 0 && filter.length <= max_chunk_bytes;

@@ -1,167 +1,127 @@
-// zlib, bzip2 and liblzma are loaded at run time: every Python has them, but clusters often lack their
-// headers, and installing must need only a compiler. Each `Stream` mirrors a struct that its library's
-// version number fixes.
 #include "fastshard/format/inflate.hpp"
 
 #include <dlfcn.h>
+#include <zlib.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
-#include <initializer_list>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
 #include <memory>
 
 namespace fastshard {
 namespace {
 
+constexpr std::int64_t at_once = 4 << 20;
+
 [[noreturn]] void damaged() {
   throw FormatError("a compressed member is damaged or fails its checksum. Copy the file again");
 }
 
-class Library {
- public:
-  Library(std::initializer_list<const char*> names) {
-    for (const char* name : names) {
-      if (handle_ == nullptr) handle_ = dlopen(name, RTLD_NOW | RTLD_LOCAL);
-    }
-    if (handle_ == nullptr) {
-      throw IoError(ENOENT, concat("This compressed .npz file needs ", *names.begin(), ". Install it."));
-    }
-  }
-
-  template <class Function>
-  Function* function(const char* name) const {
-    void* found = dlsym(handle_, name);
-    if (found == nullptr) throw IoError(ENOENT, concat("A compression library lacks ", name, '.'));
-    return reinterpret_cast<Function*>(found);
-  }
-
- private:
-  void* handle_ = nullptr;
-};
-
-const Library& zlib() {
-  static const Library library{"libz.so.1"};
-  return library;
-}
-
-// Each decoder's `advance` gives 0 to go on, and `finished` at the end of its stream.
-struct Deflate {
-  struct Stream {
-    const char* next_in;
-    unsigned avail_in;
-    unsigned long total_in;
-    char* next_out;
-    unsigned avail_out;
-    unsigned long total_out;
-    void* internals[5];
-    int data_type;
-    unsigned long adler;
-    unsigned long reserved;
-  };
-  static constexpr int finished = 1;
-  static constexpr int raw_deflate = -15;
-
-  int (*start)(Stream*, int, const char*,
-               int) = zlib().function<int(Stream*, int, const char*, int)>("inflateInit2_");
-  int (*decode)(Stream*, int) = zlib().function<int(Stream*, int)>("inflate");
-  int (*end)(Stream*) = zlib().function<int(Stream*)>("inflateEnd");
-
-  int begin(Stream* stream) const { return start(stream, raw_deflate, "1.2", sizeof(Stream)); }
-  int advance(Stream* stream) const { return decode(stream, 0); }
-};
-
-struct Bzip2 {
-  struct Stream {
-    const char* next_in;
-    unsigned avail_in;
-    unsigned total_in[2];
-    char* next_out;
-    unsigned avail_out;
-    unsigned total_out[2];
-    void* internals[4];
-  };
-  static constexpr int finished = 4;
-
-  Library library{"libbz2.so.1", "libbz2.so.1.0"};
-  int (*start)(Stream*, int, int) = library.function<int(Stream*, int, int)>("BZ2_bzDecompressInit");
-  int (*advance)(Stream*) = library.function<int(Stream*)>("BZ2_bzDecompress");
-  int (*end)(Stream*) = library.function<int(Stream*)>("BZ2_bzDecompressEnd");
-
-  int begin(Stream* stream) const { return start(stream, 0, 0); }
-};
-
-struct Lzma {
-  struct Stream {
-    const char* next_in;
-    std::size_t avail_in;
-    std::uint64_t total_in;
-    char* next_out;
-    std::size_t avail_out;
-    std::uint64_t total_out;
-    std::uint64_t internals[11];
-  };
-  static constexpr int finished = 1;
-  static constexpr std::uint64_t most_memory = std::uint64_t{1} << 30;
-
-  Library library{"liblzma.so.5"};
-  int (*start)(Stream*, std::uint64_t) = library.function<int(Stream*, std::uint64_t)>("lzma_alone_decoder");
-  int (*decode)(Stream*, int) = library.function<int(Stream*, int)>("lzma_code");
-  void (*end)(Stream*) = library.function<void(Stream*)>("lzma_end");
-
-  int begin(Stream* stream) const { return start(stream, most_memory); }
-  int advance(Stream* stream) const { return decode(stream, 0); }
-};
-
-// Decodes `input` and then the member's bytes from `consumed` on.
-template <class Decoder>
-void decode(const ReadBytes& read, const Deflated& member, std::span<char> out, std::string input = {},
-            std::int64_t consumed = 0) {
-  static const Decoder decoder;
-  static auto* const crc32 = zlib().function<unsigned long(unsigned long, const char*, unsigned)>("crc32");
-  constexpr std::int64_t at_once = 4 << 20;
-
-  typename Decoder::Stream stream{};
-  if (decoder.begin(&stream) != 0) throw std::bad_alloc();
-  const std::unique_ptr<typename Decoder::Stream, decltype(decoder.end)> guard(&stream, decoder.end);
-  stream.next_in = input.data();
-  stream.avail_in = input.size();
+void inflate_stream(const ReadBytes& read, const Deflated& member, std::span<char> out) {
+  z_stream stream{};
+  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
+  const std::unique_ptr<z_stream, decltype(&inflateEnd)> guard(&stream, inflateEnd);
   const std::int64_t size = std::ssize(out);
-  unsigned long crc = 0;
-  for (std::int64_t done = 0; done < size;) {
+  std::string input;
+  for (std::int64_t done = 0, consumed = 0; done < size;) {
     if (stream.avail_in == 0 && consumed < member.size) {
       input = read(member.offset + consumed,
                    std::min({at_once, std::max(size + 1024, consumed), member.size - consumed}));
       consumed += std::ssize(input);
-      stream.next_in = input.data();
+      stream.next_in = reinterpret_cast<Bytef*>(input.data());
       stream.avail_in = input.size();
     }
-    const bool starved = stream.avail_in == 0;
-    char* const target = stream.next_out = out.data() + done;
+    stream.next_out = reinterpret_cast<Bytef*>(out.data() + done);
     stream.avail_out = std::min(at_once, size - done);
-    const int status = decoder.advance(&stream);
-    crc = crc32(crc, target, stream.next_out - target);
-    done += stream.next_out - target;
-    const bool finished = status == Decoder::finished && done == size;
-    if ((status != 0 && !finished) || (starved && stream.next_out == target)) damaged();
+    const int status = inflate(&stream, Z_NO_FLUSH);
+    done = reinterpret_cast<char*>(stream.next_out) - out.data();
+    if (status != Z_OK && (status != Z_STREAM_END || done != size)) damaged();
   }
-  if (size == member.inflated_size && crc != member.crc) damaged();
+}
+
+// NumPy writes neither bzip2 nor LZMA, and no wheel has their headers. So the system's libraries are loaded
+// when a file needs them, and only their functions that take no stream struct are called.
+template <class Function>
+Function* load(const char* name, const char* library, const char* other_library = nullptr) {
+  void* handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr && other_library != nullptr) handle = dlopen(other_library, RTLD_NOW | RTLD_LOCAL);
+  void* found = handle != nullptr ? dlsym(handle, name) : nullptr;
+  if (found == nullptr) throw IoError(ENOENT, concat("This .npz file needs ", library, ". Install it."));
+  return reinterpret_cast<Function*>(found);
+}
+
+// These two say whether `in` was enough to fill `out`.
+bool unbzip2(std::string in, std::span<char> out) {
+  constexpr const char* names[] = {"libbz2.so.1", "libbz2.so.1.0"};
+  static auto* const open =
+      load<void*(int*, FILE*, int, int, void*, int)>("BZ2_bzReadOpen", names[0], names[1]);
+  static auto* const read = load<int(int*, void*, void*, int)>("BZ2_bzRead", names[0], names[1]);
+  static auto* const close = load<void(int*, void*)>("BZ2_bzReadClose", names[0], names[1]);
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(fmemopen(in.data(), in.size(), "r"), std::fclose);
+  int status = 0;
+  void* const stream = open(&status, file.get(), 0, 0, nullptr, 0);
+  while (status == 0 && !out.empty())
+    out =
+        out.subspan(read(&status, stream, out.data(), static_cast<int>(std::min(at_once, std::ssize(out)))));
+  close(&status, stream);
+  return out.empty();
+}
+
+bool unlzma(std::string in, std::span<char> out) {
+  using Size = std::size_t;
+  static auto* const configure =
+      load<int(void*, void*, char*, Size)>("lzma_properties_decode", "liblzma.so.5");
+  static auto* const decode = load<int(void*, void*, char*, Size*, Size, char*, Size*, Size)>(
+      "lzma_raw_buffer_decode", "liblzma.so.5");
+  // A version, the settings' length, and the settings. No dictionary need be larger than the output.
+  Size consumed = 9;
+  if (in.size() < consumed || in[2] != 5) return false;
+  std::uint32_t dictionary = 0;
+  std::memcpy(&dictionary, &in[5], sizeof dictionary);
+  dictionary = std::min<Size>(dictionary, out.size() + 1);
+  std::memcpy(&in[5], &dictionary, sizeof dictionary);
+  // Each filter is a number and the settings that the library allocates. These are LZMA1 and the list's end.
+  std::array<std::pair<std::uint64_t, void*>, 2> filters{
+      {{0x4000000000000001, nullptr}, {UINT64_MAX, nullptr}}};
+  if (configure(filters.data(), nullptr, &in[4], 5) != 0) return false;
+  const std::unique_ptr<void, void (*)(void*)> settings(filters[0].second, std::free);
+  Size written = 0;
+  const int status =
+      decode(filters.data(), nullptr, in.data(), &consumed, in.size(), out.data(), &written, out.size());
+  constexpr int no_memory = 5;
+  constexpr int out_is_full = 10;
+  if (status == no_memory) throw std::bad_alloc();
+  return status == out_is_full || written == out.size();
 }
 
 }  // namespace
 
+std::uint32_t zip_crc(std::string_view bytes) {
+  uLong crc = 0;
+  for (std::size_t at = 0; at < bytes.size(); at += at_once)
+    crc = crc32(crc, reinterpret_cast<const Bytef*>(&bytes[at]), bytes.substr(at, at_once).size());
+  return crc;
+}
+
 void inflate_member(const ReadBytes& read, const Deflated& member, std::span<char> out) {
-  if (member.method == 12) {
-    decode<Bzip2>(read, member, out);
-  } else if (member.method == 14) {
-    // ZIP has a version, a length and five bytes of settings. A .lzma file has those five, and a size that
-    // may be unknown.
-    constexpr std::int64_t header_bytes = 9;
-    const std::string header = read(member.offset, header_bytes);
-    if (member.size < header_bytes || std::ssize(header) < header_bytes || header[2] != 5) damaged();
-    decode<Lzma>(read, member, out, header.substr(4) + std::string(8, '\xFF'), header_bytes);
+  const bool whole = std::ssize(out) == member.inflated_size;
+  if (member.method == 8) {
+    inflate_stream(read, member, out);
   } else {
-    decode<Deflate>(read, member, out);
+    // LZMA may lack an end mark, and then only the CRC tells success from failure.
+    std::ranges::fill(out, 0);
+    const std::int64_t most = std::min(member.size, 4 * std::ssize(out) + at_once);
+    std::int64_t size = whole ? most : std::min(most, std::ssize(out) + 1024);
+    while (!(member.method == 12 ? unbzip2 : unlzma)(read(member.offset, size), out)) {
+      if (size == most && whole) break;
+      if (size == most) damaged();
+      size = std::min(most, 2 * size);
+    }
   }
+  if (whole && zip_crc({out.data(), out.size()}) != member.crc) damaged();
 }
 
 }  // namespace fastshard

@@ -108,15 +108,6 @@ std::string from_code_page_437(std::string_view name) {
   return text;
 }
 
-std::uint32_t crc_of_name(std::string_view name) {
-  std::uint32_t crc = ~0U;
-  for (const char byte : name) {
-    crc ^= static_cast<unsigned char>(byte);
-    for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ ((crc & 1) != 0 ? 0xEDB88320 : 0);
-  }
-  return ~crc;
-}
-
 std::string key_of(const std::string& name) {
   return name.substr(0, name.size() - (name.ends_with(".npy") ? 4 : 0));
 }
@@ -141,7 +132,7 @@ Member parse_entry(std::string_view directory, std::int64_t& at) {
   for (std::int64_t block = 0; block + 4 <= std::ssize(extra); block += 4 + number(extra, block + 2, 2)) {
     const std::string_view data = extra.substr(block + 4, number(extra, block + 2, 2));
     const bool is_unicode_name = number(extra, block, 2) == 0x7075 && data.size() > 5 && data[0] == 1;
-    if (is_unicode_name && number(data, 1, 4) == crc_of_name(name)) member.name = data.substr(5);
+    if (is_unicode_name && number(data, 1, 4) == zip_crc(name)) member.name = data.substr(5);
     if (number(extra, block, 2) != 1) continue;
     std::int64_t next = 0;
     for (std::int64_t* value : {&member.place.inflated_size, &member.place.size, &member.place.offset}) {
