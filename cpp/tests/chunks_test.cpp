@@ -122,7 +122,6 @@ struct Grid {
       const std::int64_t ahead = trial % 9;
       source.read_ahead({&ahead, 1});
       const ChunkReader reader(source, trial / 50, keep);
-      if (trial % 5 == 0) reader.decode_ahead(ahead);
       std::vector<std::int32_t> out(3 * count);
       reader.read(box, reinterpret_cast<std::byte*>(out.data()));
       for (int i = 0; i < 3 * count; ++i) {
@@ -258,7 +257,7 @@ TEST_CASE("Threads decode each chunk once if there is room, and are right if the
   for (const std::int64_t capacity : {0, 1000}) {
     Grid cramped;
     CHECK(cramped.reads_on_threads(capacity, false));
-    CHECK(cramped.shared.decoded.bytes() <= capacity);
+    CHECK(cramped.shared.decoded.cost() <= capacity);
   }
 }
 

@@ -2,6 +2,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include "fastshard/chunks/description.hpp"
 #include "shards.hpp"
 
 namespace fastshard::testing {
@@ -18,13 +19,15 @@ void append_numbers(const Batch& batch, std::vector<std::int64_t>& numbers) {
 }
 
 TEST_CASE("Batches follow the plan, whatever reads and assembles them") {
-  const NumberedShards shards({300, 0, 1, 699}, width);
+  std::vector<std::int64_t> counts(50, 1);  // Enough files for several verifying tasks.
+  counts.insert(counts.end(), {300, 0, 650});
+  const NumberedShards shards(counts, width);
   const LoaderOptions options{.batch_size = GENERATE(7, 150),
                               .shuffle = true,
                               .block_size = GENERATE(0, 200),
                               .rank = 1,
                               .world_size = 2,
-                              .threads = GENERATE(0, 3)};
+                              .threads = GENERATE(0, 3, 16)};
   const Loader loader(shards.open(GENERATE(Io::mmap, Io::pread), options.block_size > 0), options);
   const auto stream = loader.start({.plan = loader.plan(4), .endless = true});
   for (const std::int64_t epoch : {4, 5}) {
@@ -82,15 +85,71 @@ TEST_CASE("A batch outlives its loader, also when the data is shorter than the q
   REQUIRE(numbers == counting(5));
 }
 
-TEST_CASE("Streams can be abandoned at any point") {
-  const NumberedShards shards({600}, width);
+TEST_CASE("Streams can be abandoned at any point, and then write to no supplied buffer") {
+  const NumberedShards shards({900}, width);
   const Loader loader(shards.open(GENERATE(Io::mmap, Io::pread)),
-                      {.batch_size = 100, .shuffle = true, .threads = 3});
-  for (int round = 0; round < 40; ++round) {
-    const auto stream = loader.read_epoch(round);
+                      {.batch_size = 100, .shuffle = true, .threads = GENERATE(3, 16)});
+  for (int round = 0; round < 20; ++round) {
+    std::vector<std::vector<std::byte>> buffers(6, std::vector<std::byte>(100 * width * 4));
+    const bool supplied = round % 5 == 0;
+    const auto stream = loader.start({loader.plan(round)}, supplied);
+    for (std::size_t i = 0; supplied && i < buffers.size(); ++i) stream->supply({buffers[i].data()});
     for (int step = 0; step < round % 4; ++step) REQUIRE(stream->next());
     REQUIRE(stream->close());
+    buffers.clear();  // The sanitizers see a later write.
   }
+}
+
+TEST_CASE("An error comes after all batches before it, however many are in flight") {
+  const NumberedShards shards({900, 100}, width);
+  const Loader loader(shards.open(GENERATE(Io::mmap, Io::pread)),
+                      {.batch_size = 300, .threads = GENERATE(0, 16), .prefetch = 12});
+  std::filesystem::resize_file(shards.paths[1], 100);
+  const auto stream = loader.start({});
+  const std::vector<std::int64_t> firsts{0, 300, 600, 600, 900, 0}, sizes{300, 300, 0, 300, 100, 300};
+  for (std::size_t i = 0; i < firsts.size(); ++i) {
+    std::vector<std::int64_t> indices(sizes[i]);
+    std::iota(indices.begin(), indices.end(), firsts[i]);
+    stream->feed(indices, 0, static_cast<std::int64_t>(i), -1);
+  }
+  std::vector<std::int64_t> numbers;
+  for (int step = 0; step < 4; ++step) append_numbers(stream->next().value_or(Batch{}), numbers);
+  REQUIRE(numbers == counting(900));
+  REQUIRE_THROWS_WITH(stream->next(), Catch::Matchers::ContainsSubstring("1.npy was truncated"));
+}
+
+TEST_CASE("Threads share the chunks of a sample, and a damaged one fails only its batch") {
+  constexpr std::int64_t samples = 6, rows = 80;
+  const NumberedShards shards({samples * rows}, width);
+  const auto array = std::make_shared<chunks::Description>();  // Each of the file's rows as a chunk.
+  array->path = shards.paths[0];
+  array->info.dtype = DType::int32;
+  array->info.item_size = 4;
+  array->info.shape = {samples, rows, width};
+  array->info.strides = dense_strides({1, 1, width}, 4);
+  if (GENERATE(false, true)) array->packing = {.unpacked = DType::int32, .round = true};
+  auto& table = array->chunking.emplace(chunks::Chunking{{1, 1, width}, {1, 1, width}}).table;
+  array->chunking->bytes = 4 * width;
+  for (std::int64_t row = -samples * rows; row < 0; ++row) {
+    table.offsets.push_back(static_cast<std::int64_t>(std::filesystem::file_size(array->path)) +
+                            row * 4 * width);
+    table.sizes.push_back(row == -rows / 2 ? 4 : 4 * width);
+  }
+  const Source source{{{"", {}, {}, std::vector<DescribedArray>{{"", "", {array}}}}}};
+  const Loader loader({std::make_shared<Dataset>(std::make_shared<ShardSet>(source), DatasetOptions{})},
+                      {.threads = 8, .memory = 64 << 20});
+  REQUIRE(loader.pipeline().memory.portions == 8);
+  const auto stream = loader.start({});
+  std::vector<std::int64_t> numbers;
+  for (std::int64_t step = 0; step < samples; ++step) stream->feed({step}, 0, step, -1);
+  for (std::int64_t step = 0; step < samples - 1; ++step) {
+    Batch batch = stream->next().value_or(Batch{});
+    REQUIRE((batch.read_bytes == rows * width * 4 && batch.needed_bytes == batch.read_bytes));
+    batch.size = rows;
+    append_numbers(batch, numbers);
+  }
+  REQUIRE(numbers == counting((samples - 1) * rows));
+  REQUIRE_THROWS_WITH(stream->next(), Catch::Matchers::ContainsSubstring("it holds 4 bytes"));
 }
 
 TEST_CASE("A file that shrinks is an error that names it") {

@@ -76,6 +76,31 @@ def test_large_samples_in_small_batches(tmp_path, memory):
         assert_equal(read_all(dataset, batch_size=1, shuffle=shuffle, memory=memory), values)
 
 
+def test_threads_share_a_sample_of_several_chunked_arrays(tmp_path):
+    rng = np.random.default_rng(0)
+    arrays = {
+        "x": rng.random((3, 3, 45, 70, 70), "f4"),
+        "y": rng.integers(999, size=(3, 1, 45, 70, 70), dtype="i2"),
+    }
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", data=arrays["x"], chunks=(2, 2, 8, 16, 32), compression="lzf")
+        file.create_dataset("y", data=arrays["y"], chunks=(1, 1, 45, 70, 70), dtype=">i2", compression=1)
+    fields = (fs.Field("x", channels=[2, 0]), fs.Field("y"), fs.Field("x", channels=[1], mean=1, std=2))
+    augment = fs.Augment(hflip=True, pad=(2, 5, 5), crop=(44, 72, 72))
+    plain, chunked = (
+        [
+            tensor
+            for batch in fs.DataLoader(
+                fs.Dataset(source, fields), 1, seed=1, augment=augment, num_workers=threads
+            )
+            for tensor in batch
+        ]
+        for source, threads in ((arrays, 0), (tmp_path / "a.h5", 5))
+    )
+    assert len(chunked) == 9
+    assert all(map(torch.equal, plain, chunked))
+
+
 def test_augmentation_and_statistics_are_those_of_npy(dataset, tmp_path):
     plain = fs.Dataset(save(tmp_path, VALUES), (fs.Field(), fs.Index()))
     options = {"batch_size": 64, "shuffle": True, "seed": 3, "augment": fs.Augment(rot90=True, crop=20)}

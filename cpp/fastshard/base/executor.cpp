@@ -1,108 +1,108 @@
 #include "fastshard/base/executor.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <mutex>
-#include <vector>
 
 #include "fastshard/base/thread_set.hpp"
 
 #ifdef FASTSHARD_HAS_TBB
-#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/task_arena.h>
-#include <oneapi/tbb/version.h>
 #endif
 
 namespace fastshard {
 
 class Executor::Team {
  public:
-  virtual ~Team() = default;
-  virtual const char* name() const = 0;
-  // Runs `work` in the caller and in up to `members - 1` other threads. It must not throw.
-  virtual void run(int members, const std::function<void()>& work) = 0;
-};
-
-namespace {
-
-class PlainTeam : public Executor::Team {
- public:
-  ~PlainTeam() override {
-    {
-      const std::lock_guard lock(mutex_);
-      stop_ = true;
-    }
+  explicit Team(int threads) : most_(threads - 1) {
+#ifdef FASTSHARD_HAS_TBB
+    if (threads == 1 || fork_depth() > 0) return;
+    // oneTBB prints a warning if asked for more threads than it has.
+    const auto cores = tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism);
+    const auto arena = std::make_shared<tbb::task_arena>(std::min(threads, static_cast<int>(cores)));
+    enqueue_in_arena_ = [arena](std::function<void()> work) { arena->enqueue(std::move(work)); };
+#endif
+  }
+  ~Team() {
+    const std::lock_guard lock(mutex_);
+    stop_ = true;
     wanted_.notify_all();
   }
 
-  const char* name() const override { return "plain threads"; }
+  const char* name() const { return enqueue_in_arena_ ? "oneTBB" : "plain threads"; }
 
-  void run(int members, const std::function<void()>& work) override {
-    std::unique_lock lock(mutex_);
-    if (work_ != nullptr) {  // Another stream has the team.
-      lock.unlock();
-      work();
-      return;
-    }
-    while (threads_.running() < members - 1)
+  void enqueue(std::function<void()> work) {
+    if (enqueue_in_arena_) return enqueue_in_arena_(std::move(work));
+    const std::lock_guard lock(mutex_);
+    queue_.push_back(std::move(work));
+    wanted_.notify_one();
+    if (threads_.running() < std::min(busy_ + std::ssize(queue_), most_))
       threads_.start("fs-work", mutex_, [this](std::unique_lock<std::mutex>& held) { serve(held); });
-    work_ = &work;
-    vacancies_ = members - 1;
-    lock.unlock();
-    wanted_.notify_all();
-    work();
-    lock.lock();
-    vacancies_ = 0;
-    wait_for(finished_, lock, [&] { return busy_ == 0; });
-    work_ = nullptr;
   }
 
  private:
   void serve(std::unique_lock<std::mutex>& lock) {
-    while (wanted_.wait_for(lock, ThreadSet::idle_time, [&] { return stop_ || vacancies_ > 0; }) && !stop_) {
-      --vacancies_;
+    while (wanted_.wait_for(lock, ThreadSet::idle_time, [&] { return stop_ || !queue_.empty(); }) && !stop_) {
+      const std::function<void()> work = std::move(queue_.front());
+      queue_.pop_front();
       ++busy_;
       lock.unlock();
-      (*work_)();
+      work();
       lock.lock();
-      if (--busy_ == 0) finished_.notify_one();
+      --busy_;
     }
   }
 
+  std::function<void(std::function<void()>)> enqueue_in_arena_;  // Without it, the rest serves.
+  const std::int64_t most_;
   std::mutex mutex_;
   std::condition_variable wanted_;
-  std::condition_variable finished_;
-  const std::function<void()>* work_ = nullptr;
-  int vacancies_ = 0;
-  int busy_ = 0;
+  std::deque<std::function<void()>> queue_;
+  std::int64_t busy_ = 0;
   bool stop_ = false;
   ThreadSet threads_;  // Last, so that they have left before the rest goes.
 };
 
-#ifdef FASTSHARD_HAS_TBB
-class ArenaTeam : public Executor::Team {
- public:
-  // oneTBB prints a warning if asked for more threads than it has.
-  explicit ArenaTeam(int threads) : arena_(std::min(threads, tbb::this_task_arena::max_concurrency())) {}
-
-  const char* name() const override { return "oneTBB"; }
-
-  void run(int members, const std::function<void()>& work) override {
-    arena_.execute([&] { tbb::parallel_for(0, members, [&](int) { work(); }, tbb::simple_partitioner()); });
+// It outlives its owner while calls are queued, and so must own nothing of the owner's.
+struct Executor::Helpers::Shift {
+  void serve() {
+    std::unique_lock lock(mutex);
+    if (dismissed) return;
+    ++working;
+    lock.unlock();
+    work();
+    lock.lock();
+    if (--working == 0) left.notify_all();
   }
 
- private:
-  tbb::task_arena arena_;
+  std::function<void()> work;
+  std::mutex mutex;
+  std::condition_variable left;
+  int working = 0;
+  bool dismissed = false;
 };
-#endif
 
-}  // namespace
-
-Executor::Executor(int threads) : threads_(std::max(threads, 1)) {
-#ifdef FASTSHARD_HAS_TBB
-  if (threads > 1 && fork_depth() == 0) team_ = std::make_unique<ArenaTeam>(threads);
-#endif
-  if (!team_) team_ = std::make_unique<PlainTeam>();
+Executor::Helpers::Helpers(Executor& executor, std::function<void()> work)
+    : executor_(executor), shift_(std::make_shared<Shift>()) {
+  shift_->work = std::move(work);
 }
+
+void Executor::Helpers::call() {
+  try {
+    executor_.team_->enqueue([shift = shift_] { shift->serve(); });
+  } catch (const std::exception&) {
+    return;  // No more threads are to be had, and the others can do the work.
+  }
+}
+
+void Executor::Helpers::dismiss() {
+  std::unique_lock lock(shift_->mutex);
+  shift_->dismissed = true;
+  wait_for(shift_->left, lock, [&] { return shift_->working == 0; });
+}
+
+Executor::Executor(int threads) : threads_(std::max(threads, 1)), team_(std::make_unique<Team>(threads_)) {}
 
 Executor::~Executor() = default;
 
@@ -112,15 +112,17 @@ void Executor::run(std::int64_t count, const std::function<void(std::int64_t)>& 
   std::atomic<std::int64_t> next = 0;
   std::atomic<bool> failed = false;
   std::exception_ptr error;
-  const std::function<void()> work = [&] {
+  const auto work = [&] {
     try {
       for (std::int64_t i = next++; i < count && !failed; i = next++) task(i);
     } catch (...) {
       if (!failed.exchange(true)) error = std::current_exception();
     }
   };
-  const auto members = static_cast<int>(std::min<std::int64_t>(threads_, count));
-  members > 1 ? team_->run(members, work) : work();
+  Helpers helpers(*this, work);
+  for (std::int64_t i = 1; i < std::min<std::int64_t>(threads_, count); ++i) helpers.call();
+  work();
+  helpers.dismiss();
   if (error) std::rethrow_exception(error);
 }
 

@@ -9,7 +9,7 @@ namespace fastshard::chunks {
 namespace {
 
 // Sets `range` to what is left to be read into the result.
-ChunkBytes make_room(const Place& place, const ChunkCache<ChunkIndex>::Held& index, Room room, Range& range) {
+ChunkBytes make_room(const Place& place, const LruCache<ChunkIndex>::Held& index, Room room, Range& range) {
   const Bytes header = index ? Bytes(index->value.header) : Bytes();
   ChunkBytes stored = ChunkBytes::of_size(std::ssize(header) + place.size, room);
   stored.skipped = place.skipped;
@@ -37,14 +37,14 @@ ChunkBytes ChunkBytes::of_size(std::int64_t size, Room room) {
   return chunk;
 }
 
-std::optional<Place> ChunkFetcher::locate(std::int64_t chunk, ChunkCache<ChunkIndex>::Held& index) const {
+std::optional<Place> ChunkFetcher::locate(std::int64_t chunk, LruCache<ChunkIndex>::Held& index) const {
   const Chunking& chunking = array.chunking();
   const std::int64_t piece = chunk / array.chunks_in_piece();
   const std::optional<Place> whole = array.locate(piece);
   if (!whole || is_zeros(array, whole)) return std::nullopt;
   Place place = *whole;
   if (chunking.index != Chunking::Index::none) {
-    shared.indexes.find(array.id(), {&piece, 1}, 16 * array.chunks_in_piece(), &index);
+    index = shared.indexes.find({array.id(), piece}, 16 * array.chunks_in_piece() + slot_bytes);
     try {
       index->fill([&] { return ChunkIndex(array, place, read); });
     } catch (const FormatError& error) {
@@ -63,9 +63,9 @@ std::optional<Place> ChunkFetcher::locate(std::int64_t chunk, ChunkCache<ChunkIn
 ChunkBytes ChunkFetcher::fetch(std::int64_t chunk, Room room) const {
   static constexpr Item zero{};
   // One that is not ready is still being read into, so it is left to the thread that does that.
-  if (const auto early = shared.fetched.take(array.id(), chunk); early && early->ready)
+  if (const auto early = shared.fetched.take({array.id(), chunk}); early && early->ready)
     return std::move(early->value);
-  ChunkCache<ChunkIndex>::Held index;
+  LruCache<ChunkIndex>::Held index;
   const std::optional<Place> place = locate(chunk, index);
   if (!place) {
     const bool zeros = is_zeros(array, array.locate(chunk / array.chunks_in_piece()));
@@ -81,15 +81,15 @@ void ChunkFetcher::read_ahead(std::span<const std::int64_t> chunks) const {
   struct Wanted {
     std::int64_t part;
     Range range;
-    ChunkCache<ChunkBytes>::Held slot;
+    LruCache<ChunkBytes>::Held slot;
   };
   std::vector<Wanted> wanted;
   for (const std::int64_t chunk : chunks) {
-    if (shared.decoded.has(array.id(), chunk)) continue;
-    ChunkCache<ChunkIndex>::Held index;
+    if (shared.decoded.has({array.id(), chunk})) continue;
+    LruCache<ChunkIndex>::Held index;
     const std::optional<Place> place = locate(chunk, index);
     if (!place || place->size == 0) continue;
-    if (const auto slot = shared.fetched.reserve(array.id(), chunk, place->size, shared.fetched.capacity())) {
+    if (const auto slot = shared.fetched.reserve({array.id(), chunk}, place->size + slot_bytes)) {
       slot->value = make_room(*place, index, {}, wanted.emplace_back(Wanted{place->part, {}, slot}).range);
     }
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fastshard/chunks/chunk_cache.hpp"
+#include "fastshard/base/lru_cache.hpp"
 #include "fastshard/chunks/chunk_index.hpp"
 #include "fastshard/chunks/gate.hpp"
 
@@ -17,19 +17,21 @@ struct ChunkBytes {
   std::uint32_t skipped = 0;
 };
 
+inline constexpr std::int64_t slot_bytes = 320;  // What a cache spends on each value, besides its bytes.
+
 // What the threads that read chunks share.
 struct SharedChunks {
-  ChunkCache<ChunkBytes> decoded;
-  ChunkCache<ChunkBytes> fetched;  // Read ahead, and not yet decoded.
-  ChunkCache<ChunkIndex> indexes;
-  Gate decoders;                                // For large chunks, and for all that are decoded ahead.
+  LruCache<ChunkBytes> decoded;
+  LruCache<ChunkBytes> fetched;  // Read ahead, and not yet decoded.
+  LruCache<ChunkIndex> indexes;
+  Gate decoders;                                // For large chunks.
   std::atomic<std::int64_t> decoded_bytes = 0;  // Ever.
 };
 
 // Gets one array's chunks as they are stored. It holds only references, and many may be at work at once.
 struct ChunkFetcher {
   // Absent if the chunk has no bytes. A Blosc block also has `index`, for its header.
-  std::optional<Place> locate(std::int64_t chunk, ChunkCache<ChunkIndex>::Held& index) const;
+  std::optional<Place> locate(std::int64_t chunk, LruCache<ChunkIndex>::Held& index) const;
   // Takes it from those that were read ahead, if it is there.
   ChunkBytes fetch(std::int64_t chunk, Room room) const;
   // Those that lie side by side are asked for together.

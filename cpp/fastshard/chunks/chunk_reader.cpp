@@ -93,7 +93,7 @@ ChunkBytes ChunkReader::decode(std::int64_t chunk, Room room) const {
   return decoded;
 }
 
-bool ChunkReader::fill(Slot<ChunkBytes>& slot, std::int64_t chunk, bool wait) const {
+bool ChunkReader::fill(CacheSlot<ChunkBytes>& slot, std::int64_t chunk, bool wait) const {
   const auto make = [&] {
     slot.pass = pass_;
     return decode(chunk, {});
@@ -106,23 +106,18 @@ bool ChunkReader::fill(Slot<ChunkBytes>& slot, std::int64_t chunk, bool wait) co
   return true;
 }
 
-void ChunkReader::decode_ahead(std::int64_t chunk) const {
-  const auto slot =
-      shared_.decoded.reserve(array_.id(), chunk, array_.chunking().bytes, shared_.decoded.capacity() / 2);
-  if (!slot) return;
-  std::unique_lock turn(shared_.decoders, std::defer_lock);
-  if (array_.chunking().bytes < large_chunk_bytes) turn.lock();
-  fill(*slot, chunk, false);
+LruCache<ChunkBytes>::Held ChunkReader::slot_of(std::int64_t chunk) const {
+  return shared_.decoded.find({array_.id(), chunk}, array_.chunking().bytes + slot_bytes);
 }
 
 void ChunkReader::gather_shared(ChunkWalk& walk, std::byte* out) const {
   Copies& copies = thread_copies;
   const std::int64_t bytes = array_.chunking().bytes;
-  std::array<ChunkCache<ChunkBytes>::Held, max_held_chunks> held;
+  std::array<LruCache<ChunkBytes>::Held, max_held_chunks> held;
   for (bool more = true; more;) {
     more = copies.take(walk, std::clamp<std::int64_t>(max_held_bytes / bytes, 1, max_held_chunks),
                        array_.info());
-    shared_.decoded.find(array_.id(), copies.chunks, bytes, held.data());
+    for (std::size_t i = 0; i < copies.chunks.size(); ++i) held[i] = slot_of(copies.chunks[i]);
     // Passing over those that another thread is decoding, at first, shares the work among them.
     for (const bool wait : {false, true}) {
       for (std::size_t i = 0; i < copies.chunks.size(); ++i) {
@@ -134,13 +129,14 @@ void ChunkReader::gather_shared(ChunkWalk& walk, std::byte* out) const {
   }
 }
 
-void ChunkReader::gather(std::span<const Selection> box, std::byte* out) const {
+void ChunkReader::gather(std::span<const Selection> box, Portion portion, std::byte* out) const {
   ChunkWalk& walk = thread_walk;
   Copies& copies = thread_copies;
   thread_local codec::Scratch scratch;
   const ArrayInfo& info = array_.info();
   const std::byte* memory = array_.description().memory.get();
   walk.start(array_, box);
+  if (portion.count > 1 && !walk.narrow(portion)) return;
   if (memory == nullptr && (keep_ || !walk.whole_chunks())) return gather_shared(walk, out);
   const std::int64_t size = codec::room_for(array_.chunking().filters, array_.chunking().bytes);
   const bool direct = walk.one_part() && has_layout_of(info, box) && count_of(box) * info.item_size == size;
@@ -148,7 +144,7 @@ void ChunkReader::gather(std::span<const Selection> box, std::byte* out) const {
     more = copies.take(walk, 1, info);
     if (memory != nullptr) {
       copies.run(0, info, memory, nullptr, out);
-    } else if (const auto early = shared_.decoded.take(array_.id(), copies.chunks[0])) {
+    } else if (const auto early = shared_.decoded.take({array_.id(), copies.chunks[0]})) {
       fill(*early, copies.chunks[0]);
       copies.run(0, info, early->value.bytes.data(), early->value.constant, out);
     } else {
@@ -159,19 +155,33 @@ void ChunkReader::gather(std::span<const Selection> box, std::byte* out) const {
   scratch.trim();
 }
 
-void ChunkReader::read(std::span<const Selection> box, std::byte* out) const {
+void ChunkReader::read(std::span<const Selection> box, std::byte* out, SharedCopy* shared) const {
   const ArrayInfo& info = array_.info();
   const std::optional<Packing>& packing = array_.description().packing;
   const std::int64_t count = count_of(box);
+  const std::int64_t bytes = count * info.item_size;
+  // More items than threads even out those that come late.
+  const std::int64_t items = shared != nullptr ? 4 * shared->threads : 1;
   thread_local codec::Scratch scratch;
-  const Room stored = packing ? scratch.get(count * info.item_size) : Room(out, count * info.item_size);
-  gather(box, stored.data());
-  // A run of a file also holds other arrays' elements, at any alignment, so it cannot be swapped whole.
-  if (!array_.has_own_chunks()) codec::swap_bytes(stored, swap_size(info));
-  try {
-    if (packing) unpack(*packing, info.dtype.value_or(DType::uint8), box, stored.data(), out);
-  } catch (const FormatError& error) {
-    throw FormatError(concat(array_.place(), ": ", error.what(), '.'));
+  {
+    Crew::Seat seat(shared != nullptr ? &shared->crew : nullptr, items,
+                    packing ? scratch.get(bytes).data() : out, bytes);
+    seat.each(items, [&](std::int64_t item) { gather(box, {item, items}, seat.memory()); });
+    seat.each(items, [&](std::int64_t item) {
+      const std::int64_t first = Portion{item, items}.first(count);
+      const std::int64_t end = Portion{item, items}.end(count);
+      // A run of a file also holds other arrays' elements, at any alignment, so it cannot be swapped whole.
+      if (!array_.has_own_chunks())
+        codec::swap_bytes(Room(seat.memory() + first * info.item_size, (end - first) * info.item_size),
+                          swap_size(info));
+      try {
+        if (packing)
+          unpack(*packing, info.dtype.value_or(DType::uint8), box, seat.memory(), out, {item, items});
+      } catch (const FormatError& error) {
+        throw FormatError(concat(array_.place(), ": ", error.what(), '.'));
+      }
+    });
+    if (shared != nullptr) seat.each(1, [&](std::int64_t) { shared->whole = true; });
   }
   scratch.trim();
 }
@@ -183,8 +193,7 @@ ChunkReader::InPlace ChunkReader::find(std::span<const Selection> box) const {
   walk.start(array_, box);
   if (walk.count_chunks() > 1 || (walk.whole_chunks() && !keep_)) return {};
   const std::int64_t chunk = walk.chunk();
-  ChunkCache<ChunkBytes>::Held held;
-  shared_.decoded.find(array_.id(), {&chunk, 1}, array_.chunking().bytes, &held);
+  LruCache<ChunkBytes>::Held held = slot_of(chunk);
   fill(*held, chunk);
   if (held->value.constant != nullptr) return {};
   const std::byte* first = &held->value.bytes[array_.info().offset + walk.from()];

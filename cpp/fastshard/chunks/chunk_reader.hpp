@@ -2,6 +2,7 @@
 
 #include "fastshard/chunks/chunk_fetcher.hpp"
 #include "fastshard/chunks/chunk_walk.hpp"
+#include "fastshard/chunks/shared_copy.hpp"
 
 namespace fastshard::chunks {
 
@@ -21,16 +22,16 @@ class ChunkReader {
       : source_(source), pass_(pass), keep_(keep) {}
 
   // Writes the box's values, unpacked and in this machine's byte order. Its steps must leave no gaps.
-  void read(std::span<const Selection> box, std::byte* out) const;
+  // With `shared`, several threads make the same call and divide the chunks among them.
+  void read(std::span<const Selection> box, std::byte* out, SharedCopy* shared = nullptr) const;
   // Has no data unless the values lie ready in one shared chunk.
   InPlace find(std::span<const Selection> box) const;
-  // For a later `read`, if there is room to keep it until then.
-  void decode_ahead(std::int64_t chunk) const;
 
  private:
-  void gather(std::span<const Selection> box, std::byte* out) const;
+  void gather(std::span<const Selection> box, Portion portion, std::byte* out) const;
   void gather_shared(ChunkWalk& walk, std::byte* out) const;
-  bool fill(Slot<ChunkBytes>& slot, std::int64_t chunk, bool wait = true) const;
+  LruCache<ChunkBytes>::Held slot_of(std::int64_t chunk) const;
+  bool fill(CacheSlot<ChunkBytes>& slot, std::int64_t chunk, bool wait = true) const;
   ChunkBytes decode(std::int64_t chunk, Room room) const;
 
   ChunkFetcher source_;

@@ -24,6 +24,7 @@ void ChunkWalk::start(const ChunkedArray& array, std::span<const Selection> box)
   overlaps_.clear();
   axes_.resize(info.shape.size());
   whole_chunks_ = true;
+  steps_ = 1;
   std::int64_t piece_step = array.chunks_in_piece();
   std::int64_t chunk_step = 1;
   for (std::size_t axis = axes_.size(); axis-- > 0;) {
@@ -47,17 +48,23 @@ void ChunkWalk::start(const ChunkedArray& array, std::span<const Selection> box)
       i += count;
     }
     axes_[axis].end = overlaps_.size();
+    steps_ *= static_cast<std::int64_t>(axes_[axis].end - axes_[axis].first);
     piece_step *= array.pieces()[axis];
     chunk_step *= array.chunks()[axis];
   }
 }
 
+bool ChunkWalk::narrow(Portion portion) {
+  std::size_t skipped = portion.first(steps_);
+  steps_ = portion.end(steps_) - portion.first(steps_);
+  for (std::size_t i = axes_.size(); i-- > 0; skipped /= axes_[i].end - axes_[i].first)
+    axes_[i].at += skipped % (axes_[i].end - axes_[i].first);
+  return steps_ > 0;
+}
+
 bool ChunkWalk::next() {
-  for (std::size_t i = axes_.size(); i-- > 0;) {
-    if (++axes_[i].at < axes_[i].end) return true;
-    axes_[i].at = axes_[i].first;
-  }
-  return false;
+  for (std::size_t i = axes_.size(); i-- > 0 && ++axes_[i].at == axes_[i].end;) axes_[i].at = axes_[i].first;
+  return --steps_ > 0;
 }
 
 void ChunkWalk::get_axes(CopyAxis* axes) const {

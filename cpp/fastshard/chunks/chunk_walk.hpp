@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fastshard/base/portion.hpp"
 #include "fastshard/chunks/chunked_array.hpp"
 #include "fastshard/chunks/copy_box.hpp"
 
@@ -29,6 +30,8 @@ class ChunkWalk {
  public:
   // A selection for each axis, not empty and within the array.
   void start(const ChunkedArray& array, std::span<const Selection> box);
+  // Leaves a portion of the steps, just after `start`. Returns false if that is none.
+  bool narrow(Portion portion);
   bool next();
 
   std::int64_t chunk() const { return sum(&Overlap::chunk); }
@@ -63,6 +66,7 @@ class ChunkWalk {
 
   std::vector<Overlap> overlaps_;
   std::vector<Axis> axes_;
+  std::int64_t steps_ = 0;  // That are left, with this one.
   bool whole_chunks_ = true;
 };
 

@@ -146,17 +146,17 @@ Unpacker unpacker_of(const Packing& packing, DType type) {
 }  // namespace
 
 void unpack(const Packing& packing, DType type, std::span<const Selection> box, const std::byte* from,
-            std::byte* to) {
+            std::byte* to, Portion portion) {
   constexpr std::int64_t longest_run = 2048;  // Both passes over it hit the L1 cache.
   const Unpacker unpacker = unpacker_of(packing, type);
-  const std::int64_t count = count_of(box);
+  const std::int64_t end = portion.end(count_of(box));
   const Selection* const bands = packing.bands.empty() ? nullptr : &box[packing.band_axis];
-  for (std::int64_t i = 0; i < count;) {
+  for (std::int64_t i = portion.first(count_of(box)); i < end;) {
     Run run{packing,
             {packing.scale, packing.offset},
             from + i * size_of(type),
             to + i * size_of(packing.unpacked),
-            std::min(longest_run, count - i)};
+            std::min(longest_run, end - i)};
     if (bands != nullptr) {
       const std::int64_t place = i / bands->step % bands->count;
       run.calibration = packing.bands[bands->index(bands->reversed ? bands->count - 1 - place : place)];

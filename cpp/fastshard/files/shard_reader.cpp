@@ -3,20 +3,43 @@
 #include <cerrno>
 #include <cstring>
 #include <set>
+#include <tuple>
 
 #include "fastshard/files/remote.hpp"
 
 namespace fastshard {
 namespace {
 
+using FileCache = LruCache<std::shared_ptr<const OpenFile>>;  // By a file's id, and 1 for its staged copy.
+
 struct OpenFiles {
-  LruCache<OpenFile> readable{OpenFile::descriptor_allowance()};
-  LruCache<OpenFile> mapped{ShardReader::max_mappings};
+  FileCache readable{OpenFile::descriptor_allowance()};
+  FileCache mapped{ShardReader::max_mappings};
 };
 
-LruCache<OpenFile>& open_files(OpenFile::Access access) {
+FileCache& open_files(OpenFile::Access access) {
   static auto* const files = new PerProcess<OpenFiles>;  // Never destroyed: threads may outlive main.
   return access == OpenFile::Access::map ? files->get().mapped : files->get().readable;
+}
+
+// All threads may read one file. Each remembers its last few, and takes no lock until any has been closed.
+template <class Open>
+std::shared_ptr<const OpenFile> open_cached(OpenFile::Access access, const FileCache::Key& key,
+                                            const Open& open) {
+  using Version = std::tuple<FileCache::Key, const FileCache*, std::int64_t>;
+  thread_local std::array<std::pair<Version, std::weak_ptr<const OpenFile>>, 16> remembered;
+  FileCache& cache = open_files(access);
+  const Version now{key, &cache, cache.evictions()};  // A forked child has other caches.
+  auto& [version, known] = remembered[key.first % remembered.size()];
+  std::shared_ptr<const OpenFile> file = version == now ? known.lock() : nullptr;
+  if (file) return file;
+  known = file = cache.get(key, 1, open);
+  version = now;
+  return file;
+}
+
+void forget(OpenFile::Access access, const FileInfo& file) {
+  for (const int staged : {0, 1}) open_files(access).take({file.id, staged});
 }
 
 std::atomic<std::int64_t> staged_passes = 0;
@@ -49,14 +72,13 @@ ShardReader::ShardReader(const ShardSet& shards, const ReadOptions& options,
 void ShardReader::use(std::int64_t file, OpenFile::Access access,
                       const std::function<void(const std::shared_ptr<const OpenFile>&)>& action) {
   const FileInfo& source = shards_.files()[file];
-  LruCache<OpenFile>& cache = open_files(access);
   const auto attempt = [&](bool staged) {
     try {
-      action(cache.get({source.id, staged ? 1 : 0}, 1, [&] {
+      action(open_cached(access, {source.id, staged ? 1 : 0}, [&] {
         return std::make_shared<const OpenFile>(staged ? stage_->copy_of(file) : source, access, staged);
       }));
     } catch (const IoError&) {
-      cache.forget(source.id);  // A stale handle is cured by opening the file again.
+      forget(access, source);  // A stale handle is cured by opening the file again.
       throw;
     }
   };
@@ -120,7 +142,7 @@ std::int64_t ShardReader::generation() {
 
 void ShardReader::discard(std::int64_t file, const OpenFile& open, const std::string& reason) {
   if (open.staged()) stage_->distrust(file, reason);
-  open_files(OpenFile::Access::map).forget(open.info().id);
+  forget(OpenFile::Access::map, open.info());
 }
 
 void ShardReader::note_mapped_reads(std::int64_t reads, std::int64_t bytes) {
@@ -130,7 +152,7 @@ void ShardReader::note_mapped_reads(std::int64_t reads, std::int64_t bytes) {
   page_table_bytes_ += reads * 4096 + bytes / 512;
   if (page_table_bytes_ < page_table_limit) return;
   page_table_bytes_ = 0;
-  for (const FileInfo& file : shards_.files()) open_files(OpenFile::Access::map).forget(file.id);
+  for (const FileInfo& file : shards_.files()) forget(OpenFile::Access::map, file);
 }
 
 void ShardReader::start_pass() {
@@ -144,8 +166,8 @@ void ShardReader::start_pass() {
 
 void ShardReader::close_files() {
   for (const FileInfo& file : shards_.files()) {
-    open_files(OpenFile::Access::map).forget(file.id);
-    open_files(OpenFile::Access::read).forget(file.id);
+    forget(OpenFile::Access::map, file);
+    forget(OpenFile::Access::read, file);
   }
 }
 

@@ -14,101 +14,117 @@ constexpr std::int64_t min_parallel_bytes = 512 << 10;
 constexpr std::int64_t min_streamed_bytes = 2 << 20;
 constexpr std::int64_t files_per_verifying_task = 32;
 
-// What falls to the task's samples, of the bytes of their whole group. The shares add up exactly.
-std::int64_t share_of(std::int64_t bytes, const Span& group, std::int64_t offset, std::int64_t count) {
+// What falls to the samples `from` to `to`, of the bytes of their whole group. The shares add up exactly.
+std::int64_t share_of(std::int64_t bytes, const Span& group, std::int64_t from, std::int64_t to) {
   const auto before = [&](std::int64_t at) {
     return static_cast<std::int64_t>(static_cast<double>(at - group.offset) /
                                      static_cast<double>(group.count) * static_cast<double>(bytes));
   };
-  return before(offset + count) - before(offset);
+  return before(to) - before(from);
 }
 
 }  // namespace
 
+bool BatchMaker::Lot::has_task() const {
+  if (error) return false;
+  return phase == Phase::assemble ? next.offset < to
+                                  : phase == Phase::verify && next.portion.index < next.portion.count;
+}
+
+void BatchMaker::Lot::start() {
+  phase = Phase::assemble;
+  next = {this, phase, from};
+  bytes.assign(requests.size(), {});
+}
+
 BatchMaker::BatchMaker(Pipeline& pipeline, const Route& route)
-    : pipeline_(pipeline), reader_(pipeline, route), lease_(pipeline.assembler.lease_slots()) {
+    : pipeline_(pipeline),
+      sample_bytes_(std::max(
+          {pipeline.assembler.output_bytes(), pipeline.assembler.costs().sample_bytes / 4,
+           pipeline.assembler.costs().chunks.sample / 8 / std::ssize(pipeline.assembler.prepared_datasets()),
+           std::int64_t{64}})),
+      reader_(pipeline, route) {
   for (const auto& prepared : pipeline.assembler.prepared_datasets()) {
     if (prepared->dataset.shards().bytes() > prepared->dataset.options().read.mapped_bytes)
       remapped_.push_back(&prepared->dataset);
   }
 }
 
-// Tasks shrink towards the end, so that the threads finish together.
-std::vector<BatchMaker::Task> BatchMaker::cut(const std::vector<Request>& requests, std::int64_t from,
-                                              std::int64_t to) const {
-  const Assembler& assembler = pipeline_.assembler;
-  const std::int64_t sample_bytes =
-      std::max({assembler.output_bytes(), assembler.costs().sample_bytes / 4, std::int64_t{64}});
-  const std::int64_t threads = std::max(pipeline_.options.threads, 1);
-  std::vector<Task> tasks;
-  for (const Request& request : requests) {
-    const std::int64_t end = std::min(to, request.span.end());
-    for (std::int64_t at = std::max(from, request.span.offset); at < end;) {
-      const std::int64_t bytes = std::max((to - at) * sample_bytes / (2 * threads), min_task_bytes);
-      const std::int64_t count =
-          std::min(std::clamp<std::int64_t>(bytes / sample_bytes, 1, max_task_samples), end - at);
-      const std::int64_t portions =
-          threads > 1 && !assembler.costs().copies ? std::max<std::int64_t>(sample_bytes / bytes, 1) : 1;
-      const auto crew = portions > 1 ? std::make_shared<Crew>() : nullptr;
-      for (std::int64_t portion = 0; portion < portions; ++portion) {
-        tasks.push_back({&request,
-                         at - request.span.offset,
-                         count,
-                         std::min(count + assembler.prefetch_distance(), end - at),
-                         {portion, portions},
-                         crew});
-      }
-      at += count;
-    }
+void BatchMaker::request(Span span, std::vector<std::byte*> targets) {
+  Batch batch{span.epoch, span.step, span.count, {}};
+  requests_.push_back({std::move(span), std::move(targets), std::move(batch)});
+  ++unopened_;
+}
+
+// The next lot is opened once the last is begun, so that it is there before the tasks run out.
+bool BatchMaker::can_open(bool may_wait) {
+  if (unopened_ == 0 || std::ssize(lots_) >= pipeline_.memory.lots) return false;
+  if (!lots_.empty()) {
+    const Lot& last = lots_.back();
+    if (last.error || last.phase == Phase::open || (last.has_task() && last.running + last.work_ns == 0))
+      return false;
   }
-  return tasks;
+  return may_wait || reader_.has(opened_to_);
 }
 
-BytesRead BatchMaker::run(const Task& task, const ReadGroup& group) {
-  thread_local std::vector<std::int64_t> indices;
-  const Assembler& assembler = pipeline_.assembler;
-  const Span& span = task.request->span;
-  indices.resize(task.known);
-  return assembler.assemble({.picks = pipeline_.picks(span, task.first, indices),
-                             .count = task.count,
-                             .batch = task.request->targets,
-                             .first_slot = task.first,
-                             .ready = group.ready(span.offset + task.first - group.span.offset),
-                             .stream = span.count * assembler.output_bytes() >= min_streamed_bytes,
-                             .portion = task.portion,
-                             .crew = task.crew.get()},
-                            lease_);
+bool BatchMaker::has_task(bool may_wait) {
+  return std::ranges::any_of(lots_, &Lot::has_task) || can_open(may_wait);
 }
 
-std::vector<BytesRead> BatchMaker::assemble(const std::vector<Task>& tasks, const ReadGroup& group,
-                                            std::int64_t samples, bool alone) {
-  const Assembler& assembler = pipeline_.assembler;
-  alone = alone ||
-          samples * std::max(assembler.costs().sample_bytes, assembler.output_bytes()) < min_parallel_bytes;
-  const auto share_out = [&](std::int64_t count, const std::function<void(std::int64_t)>& task) {
-    const bool timed = count > 1 && pipeline_.options.threads > 0;
-    const std::int64_t start = timed ? thread_cpu_ns() : 0;
-    if (alone) {
-      for (std::int64_t i = 0; i < count; ++i) task(i);
-    } else {
-      pipeline_.executor.run(count, task);
-    }
-    if (timed) shared_cpu_ns_ += thread_cpu_ns() - start;
-  };
-  arm_fault_guard();
-  lease_.start_round();
-  std::vector<BytesRead> counts(tasks.size());
-  share_out(std::ssize(tasks), [&](std::int64_t i) { counts[i] = run(tasks[i], group); });
-  const std::int64_t portions = lease_.used() / files_per_verifying_task + 1;
-  share_out(portions, [&](std::int64_t portion) { lease_.verify(portion, portions); });
+bool BatchMaker::is_worth_sharing() const {
+  const std::int64_t bytes = std::max(pipeline_.assembler.costs().sample_bytes, sample_bytes_);
+  return std::ranges::any_of(lots_, [&](const Lot& lot) {
+    return lot.phase != Phase::open && (lot.to - lot.from) * bytes >= min_parallel_bytes;
+  });
+}
 
-  BytesRead all{.staged = lease_.any_staged()};
-  for (const BytesRead& bytes : counts)
-    all = {all.read + bytes.read, all.needed + bytes.needed, all.staged || bytes.staged};
-  pipeline_.meter->record_bytes(all.read, all.staged);
-  if (all.read == 0) return counts;
-  for (const Dataset* dataset : remapped_) dataset->reader().note_mapped_reads(samples, all.read);
-  return counts;
+std::optional<BatchMaker::Task> BatchMaker::take(bool may_wait) {
+  const auto lot = std::ranges::find_if(lots_, &Lot::has_task);
+  const bool found = lot != lots_.end();
+  if ((!found || lot->phase == Phase::assemble) && can_open(may_wait && !found)) return start_lot();
+  if (!found) return std::nullopt;
+  ++lot->running;
+  if (lot->phase == Phase::assemble) return cut(*lot);
+  Task task = lot->next;
+  ++lot->next.portion.index;
+  return task;
+}
+
+BatchMaker::Task BatchMaker::start_lot() {
+  Lot& lot = lots_.emplace_back();
+  const auto first = requests_.end() - unopened_;
+  for (auto request = first; request != first + std::min(unopened_, pipeline_.memory.group); ++request)
+    lot.requests.push_back(&*request);
+  lot.from = opened_to_;
+  lot.running = 1;
+  if (!leases_.empty()) {
+    lot.lease = std::move(leases_.front());
+    leases_.pop_front();
+  }
+  return {&lot, Phase::open};
+}
+
+// Tasks shrink with the work that is left, so that the threads run out of it together. All threads get some
+// of each lot, which ends it soon, but a sample is shared only if there are too few.
+BatchMaker::Task BatchMaker::cut(Lot& lot) const {
+  Task& next = lot.next;
+  if (next.portion.index == 0) {
+    const std::int64_t threads = std::max(pipeline_.options.threads, 1);
+    const std::int64_t size = lot.to - lot.from;
+    const std::int64_t lots_after = lot.from == 0 ? 0 : pipeline_.memory.lots - 1;  // The first is awaited.
+    const std::int64_t left = std::min(requests_.back().span.end(), lot.to + lots_after * size) - next.offset;
+    const std::int64_t bytes = std::max(left * sample_bytes_ / (2 * threads), min_task_bytes);
+    const std::int64_t most = std::max(size * sample_bytes_ / threads, min_parallel_bytes);
+    next.count =
+        std::min(std::clamp<std::int64_t>(std::min(bytes, most) / sample_bytes_, 1, max_task_samples),
+                 lot.to - next.offset);
+    next.portion.count = std::min({(sample_bytes_ + bytes - 1) / bytes, pipeline_.memory.portions,
+                                   std::max<std::int64_t>(sample_bytes_ / min_task_bytes, 1)});
+    if (next.portion.count > 1) next.sample = std::make_shared<SharedSample>();
+  }
+  Task task = next;
+  if (++next.portion.index == next.portion.count) next = {&lot, Phase::assemble, next.offset + next.count};
+  return task;
 }
 
 Buffer BatchMaker::buffer_for(std::size_t output, std::int64_t samples) {
@@ -123,47 +139,146 @@ Buffer BatchMaker::buffer_for(std::size_t output, std::int64_t samples) {
                     [&] { return pipeline_.batch_pools[output].acquire(samples * type.bytes()); });
 }
 
-std::vector<Batch> BatchMaker::make(std::vector<Request> requests, bool alone, const Poll& poll) {
+void BatchMaker::open(Lot& lot, const Poll& poll) {
+  lot.to = lot.requests.back()->span.end();
+  if (lot.to > lot.from) {  // A sampler's batches may be empty.
+    lot.group = &reader_.await(lot.from, poll);
+    lot.to = std::min(lot.to, lot.group->span.end());
+  }
+  lot.opened_ns = monotonic_ns();
+  std::erase_if(lot.requests, [&](const Request* request) {
+    return request->span.offset >= lot.to && request->span.end() > lot.to;
+  });
+  for (Request* request : lot.requests) {
+    for (std::size_t i = request->targets.size(); i < pipeline_.assembler.types().size(); ++i) {
+      request->batch.buffers.push_back(buffer_for(i, request->span.count));
+      request->targets.push_back(request->batch.buffers.back().get());
+    }
+  }
+  if (!lot.lease) lot.lease = std::make_unique<Lease>(pipeline_.assembler.lease_slots());
+  lot.lease->start_round();
+  arm_fault_guard();
+}
+
+void BatchMaker::assemble(const Task& task) {
+  thread_local std::vector<std::int64_t> indices;
   const Assembler& assembler = pipeline_.assembler;
-  std::vector<Batch> batches;
-  batches.reserve(requests.size());
-  for (auto& [span, targets] : requests) {
-    Batch& batch = batches.emplace_back(Batch{span.epoch, span.step, span.count, {}});
-    for (std::size_t i = targets.size(); i < assembler.types().size(); ++i) {
-      batch.buffers.push_back(buffer_for(i, span.count));
-      targets.push_back(batch.buffers.back().get());
-    }
+  Lot& lot = *task.lot;
+  for (std::size_t i = 0; i < lot.requests.size(); ++i) {
+    const auto& [span, targets, batch] = *lot.requests[i];
+    const std::int64_t from = std::max(task.offset, span.offset);
+    const std::int64_t count = std::min(task.offset + task.count, span.end()) - from;
+    if (count <= 0) continue;
+    indices.resize(std::min(count + assembler.prefetch_distance(), std::min(lot.to, span.end()) - from));
+    Assembly assembly{.picks = pipeline_.picks(span, from - span.offset, indices),
+                      .count = count,
+                      .batch = targets,
+                      .first_slot = from - span.offset,
+                      .ready = lot.group->ready(from - lot.group->span.offset),
+                      .stream = span.count * assembler.output_bytes() >= min_streamed_bytes,
+                      .portion = task.portion};
+    const BytesRead bytes = task.sample ? task.sample->assemble(pipeline_, std::move(assembly), *lot.lease)
+                                        : assembler.assemble(assembly, *lot.lease);
+    const std::lock_guard lock(lot.counting);
+    lot.bytes[i] = lot.bytes[i] + bytes;
   }
-  const std::int64_t end = requests.back().span.end();
-  for (std::int64_t from = requests.front().span.offset; from < end;) {
-    const ReadGroup& group = reader_.await(from, poll);
-    const std::int64_t start = monotonic_ns();
-    const std::int64_t to = std::min(end, group.span.end());
-    std::vector<Task> tasks;
-    std::vector<BytesRead> counts;
-    allocating(
-        assembler.costs().sample_bytes, [] { return "the working copies of a sample, on each thread"; },
-        "Lower num_workers or the loader's memory",
-        [&] {
-          repeat_until_settled([&] {
-            tasks = cut(requests, from, to);
-            counts = assemble(tasks, group, to - from, alone);
-          });
-        });
-    for (std::size_t i = 0; i < tasks.size(); ++i) {
-      const Task& task = tasks[i];
-      Batch& batch = batches[task.request - requests.data()];
-      const std::int64_t offset = task.request->span.offset + task.first;
-      const std::int64_t count = task.portion.index == 0 ? task.count : 0;
-      batch.read_bytes += counts[i].read + share_of(group.read_bytes, group.span, offset, count);
-      batch.needed_bytes += counts[i].needed + share_of(group.ready_bytes(), group.span, offset, count);
+}
+
+void BatchMaker::verify(const Lot& lot, Portion portion) {
+  lot.lease->verify(portion.index, portion.count);
+  const std::int64_t read = std::accumulate(lot.bytes.begin(), lot.bytes.end(), BytesRead{}).read;
+  if (portion.index > 0 || read == 0) return;
+  for (const Dataset* dataset : remapped_) dataset->reader().note_mapped_reads(lot.to - lot.from, read);
+}
+
+void BatchMaker::run(Task& task, const Poll& poll) {
+  task.start_ns = monotonic_ns();
+  try {
+    if (task.phase == Phase::open) open(*task.lot, poll);
+    if (task.phase == Phase::verify) verify(*task.lot, task.portion);
+    if (task.phase == Phase::assemble) {
+      allocating(
+          pipeline_.assembler.costs().sample_bytes,
+          [] { return "the working copies of a sample, on each thread"; },
+          "Lower num_workers or the loader's memory", [&] { assemble(task); });
     }
-    pipeline_.meter->record_assembly(start, requests.front().span.step);
-    from = to;
+  } catch (const ReadAgain&) {
+    task.error = std::current_exception();
+    task.settles = task.phase != Phase::open;
+  } catch (...) {
+    task.error = std::current_exception();
   }
+  task.sample.reset();
+  task.end_ns = monotonic_ns();
+}
+
+void BatchMaker::finish(const Task& task) {
+  Lot& lot = *task.lot;
+  if (task.error && !lot.error) {
+    lot.error = task.error;
+    lot.settles = task.settles;
+  }
+  if (task.phase != Phase::open) lot.work_ns += task.end_ns - task.start_ns;
+  if (--lot.running > 0 || lot.has_task()) return;
+
+  if (lot.error && lot.settles) {
+    lot.error = nullptr;
+    lot.lease->start_round();
+    lot.start();
+  } else if (lot.error || lot.phase == Phase::verify) {
+    lot.phase = Phase::done;
+  } else if (lot.phase == Phase::assemble) {
+    lot.phase = Phase::verify;
+    lot.next = {
+        .lot = &lot, .phase = lot.phase, .portion = {0, lot.lease->used() / files_per_verifying_task + 1}};
+  } else {
+    // While an earlier lot is in flight, the time counts as assembly.
+    if (lots_.size() == 1)
+      pipeline_.meter->record_stall(lot.opened_ns - std::max(task.start_ns, collected_ns_));
+    opened_to_ = lot.to;
+    unopened_ -= std::ssize(lot.requests) - (lot.requests.back()->span.end() > lot.to ? 1 : 0);
+    lot.start();
+    if (!lot.has_task()) lot.phase = Phase::done;
+  }
+}
+
+void BatchMaker::account(const Lot& lot) {
+  const ReadGroup& group = *lot.group;
+  BytesRead all{.staged = lot.lease->any_staged()};
+  for (std::size_t i = 0; i < lot.requests.size(); ++i) {
+    auto& [span, targets, batch] = *lot.requests[i];
+    const std::int64_t from = std::max(lot.from, span.offset);
+    const std::int64_t to = std::min(lot.to, span.end());
+    batch.read_bytes += lot.bytes[i].read + share_of(group.read_bytes, group.span, from, to);
+    batch.needed_bytes += lot.bytes[i].needed + share_of(group.ready_bytes(), group.span, from, to);
+    all = all + lot.bytes[i];
+  }
+  const Span& first = lot.requests.front()->span;
+  solo_time_ = std::chrono::nanoseconds(lot.work_ns / (lot.to - lot.from) * first.count);
+  pipeline_.meter->record_bytes(all.read, all.staged);
+  pipeline_.meter->record_assembly(std::max(lot.opened_ns, collected_ns_), first.step);
+  collected_ns_ = monotonic_ns();
   pipeline_.peak_bytes = std::max<std::int64_t>(pipeline_.peak_bytes, pipeline_.allocated_bytes());
-  reader_.release_before(end);
-  return batches;
+}
+
+std::optional<std::int64_t> BatchMaker::collect(std::deque<Batch>& ready, std::exception_ptr& error) {
+  std::optional<std::int64_t> end;
+  for (; !lots_.empty() && lots_.front().phase == Phase::done; lots_.pop_front()) {
+    Lot& lot = lots_.front();
+    if (lot.error) {
+      error = lot.error;
+      return lot.from;
+    }
+    if (lot.group != nullptr) account(lot);
+    for (const Request* request : lot.requests) {
+      if (request->span.end() > lot.to) break;
+      ready.push_back(std::move(requests_.front().batch));
+      requests_.pop_front();
+    }
+    leases_.push_back(std::move(lot.lease));
+    end = lot.to;
+  }
+  return end;
 }
 
 const FileInfo* BatchMaker::slowest_file() {

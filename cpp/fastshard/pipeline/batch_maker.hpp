@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fastshard/pipeline/read_ahead.hpp"
+#include "fastshard/pipeline/shared_sample.hpp"
 
 namespace fastshard {
 
@@ -13,46 +14,97 @@ struct Batch {
   std::int64_t needed_bytes = 0;  // In its samples' boxes.
 };
 
-// Fills batches from what has been read ahead, on all of the loader's threads.
+// Cuts the making of batches into tasks, oldest first, for whichever thread asks. No task waits for another.
+//
+// A lot is a batch, or a group of small ones, as far as one read group goes. It is opened, assembled and
+// verified, and several are in flight at once. The caller's lock guards all but `reader` and `run`.
 class BatchMaker {
+  struct Lot;
+
  public:
-  struct Request {
-    Span span;
-    std::vector<std::byte*> targets;  // One per field. Taken from the pools if empty.
+  enum class Phase : std::uint8_t { open, assemble, verify, done };
+  struct Task {
+    Lot* lot;
+    Phase phase;
+    std::int64_t offset = 0;  // In the stream.
+    std::int64_t count = 0;
+    Portion portion = {};  // Of a sample, or of the files to verify.
+    std::shared_ptr<SharedSample> sample = {};
+    std::int64_t start_ns = 0;
+    std::int64_t end_ns = 0;
+    std::exception_ptr error = {};
+    bool settles = false;  // Whether the error is gone if the lot is made again.
   };
 
   BatchMaker(Pipeline& pipeline, const Route& route);
 
   ReadAhead& reader() { return reader_; }
-  // With `alone`, only the calling thread works.
-  std::vector<Batch> make(std::vector<Request> requests, bool alone, const Poll& poll);
-  // Of the calling thread, in all calls of `make`.
-  std::int64_t shared_cpu_ns() const { return shared_cpu_ns_; }
+  // `targets` has one address per field. Buffers are taken from the pools if it is empty.
+  void request(Span span, std::vector<std::byte*> targets);
+  std::int64_t requested() const { return std::ssize(requests_); }  // And not yet collected.
+
+  // Only with `may_wait` is there a task that waits for reads, and only if there is no other.
+  bool has_task(bool may_wait);
+  std::optional<Task> take(bool may_wait);
+  void run(Task& task, const Poll& poll);
+  void finish(const Task& task);
+  // Moves the batches that are next in order to `ready`, or else sets `error` if it is next. Returns up to
+  // which sample the reads are no longer needed, or nothing if no lot has ended.
+  std::optional<std::int64_t> collect(std::deque<Batch>& ready, std::exception_ptr& error);
+
+  // Whether the work in hand pays for waking a thread.
+  bool is_worth_sharing() const;
+  // What one thread would need for a batch, judged by the last lot.
+  std::chrono::nanoseconds solo_time() const { return solo_time_; }
   // The file that most likely holds things up, or null.
   const FileInfo* slowest_file();
 
  private:
-  struct Task {
-    const Request* request;
-    std::int64_t first;
-    std::int64_t count;
-    std::int64_t known;  // Samples from `first` on that this group covers.
-    Portion portion;
-    std::shared_ptr<Crew> crew;
+  struct Request {
+    Span span;
+    std::vector<std::byte*> targets;
+    Batch batch;
+  };
+  struct Lot {
+    bool has_task() const;
+    void start();
+
+    std::vector<Request*> requests;
+    std::vector<BytesRead> bytes;  // For each of them.
+    std::mutex counting;           // For those.
+    std::int64_t from = 0;
+    std::int64_t to = 0;
+    const ReadGroup* group = nullptr;
+    std::unique_ptr<Lease> lease;
+    Phase phase = Phase::open;
+    Task next{this, Phase::assemble};  // What is left of the phase starts here.
+    std::int64_t running = 0;
+    std::int64_t opened_ns = 0;
+    std::int64_t work_ns = 0;
+    std::exception_ptr error;
+    bool settles = false;
   };
 
-  std::vector<Task> cut(const std::vector<Request>& requests, std::int64_t from, std::int64_t to) const;
-  BytesRead run(const Task& task, const ReadGroup& group);
-  // Returns each task's bytes.
-  std::vector<BytesRead> assemble(const std::vector<Task>& tasks, const ReadGroup& group,
-                                  std::int64_t samples, bool alone);
+  bool can_open(bool may_wait);
+  Task start_lot();
+  Task cut(Lot& lot) const;
+  void open(Lot& lot, const Poll& poll);
+  void assemble(const Task& task);
+  void verify(const Lot& lot, Portion portion);
+  void account(const Lot& lot);
   Buffer buffer_for(std::size_t output, std::int64_t samples);
 
   Pipeline& pipeline_;
+  const std::int64_t sample_bytes_;  // As a measure of work.
   ReadAhead reader_;
-  Lease lease_;
   std::vector<const Dataset*> remapped_;  // Those too large to stay mapped.
-  std::int64_t shared_cpu_ns_ = 0;        // What the calling thread has spent beside the others.
+  std::deque<Request> requests_;
+  std::int64_t unopened_ = 0;  // The last requests, which lots do not yet cover to their ends.
+  std::int64_t opened_to_ = 0;
+  std::deque<Lot> lots_;
+  std::deque<std::unique_ptr<Lease>> leases_;  // Used in turn, so that none keeps old mappings for long.
+  std::int64_t collected_ns_ = 0;
+  std::chrono::nanoseconds solo_time_{};
 };
 
 }  // namespace fastshard

@@ -116,6 +116,7 @@ void Loader::close() {
   if (depth_ != fork_depth()) return;
   for (BufferPool& pool : pipeline_->batch_pools) pool.close();
   pipeline_->read_pool.close();
+  pipeline_->copy_pool.close();
   forget_decoded();
   for (const auto& dataset : pipeline_->assembler.collection().datasets()) dataset->reader().close_files();
 }

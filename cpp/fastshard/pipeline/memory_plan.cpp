@@ -42,6 +42,14 @@ bool fetches_objects(const Dataset& dataset) {
          dataset.reader().stage_progress().staged_files < std::ssize(dataset.files().used());
 }
 
+// The batches in flight that keep the threads busy: two groups' bytes for each, or two samples unless they
+// are huge. Delivery is in order, so the rest of them run ahead of a slow sample.
+std::int64_t batches_in_flight(int threads, std::int64_t group, std::int64_t batch,
+                               std::int64_t batch_bytes) {
+  return std::max(std::min(threads * 2 * group_bytes / batch_bytes, threads * group),
+                  std::min(2 * threads / batch, threads * 32 * mebibyte / batch_bytes));
+}
+
 // Reading too far ahead would leave no room for what is decoded.
 std::int64_t decoded_copies(const StoreCosts& costs) {
   return costs.wanted_cache_bytes + costs.chunks.all > 0 ? 2 : 0;
@@ -107,6 +115,7 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
     count += std::clamp<std::int64_t>(wanted - count, 0, (limit - total()) / bytes_each);
   };
   if (remote) grow(answer_bytes, std::min(max_answer_bytes / options.streams, (limit - total()) / 4), 1);
+  std::int64_t in_flight = 0;
   if (background) {
     grow(read_groups, 2, read_group_bytes);
     const std::int64_t together = batches_together(assembler, batch, std::max(batch_bytes, batch * stored));
@@ -114,6 +123,10 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
     grow(queue, std::max(options.prefetch > 0 ? options.prefetch : usual, together > 1 ? 3 * together : 1),
          batch_bytes);
     group = std::clamp<std::int64_t>(queue / 3, 1, together);
+    in_flight = batches_in_flight(options.threads, group, batch, batch_bytes);
+    // Whatever is asked for, each thread needs a sample to decode. This takes a quarter of what is left.
+    const std::int64_t decoded = costs.chunks.largest > 0 ? std::min(options.threads / batch, in_flight) : 0;
+    grow(queue, options.prefetch > 0 ? decoded : in_flight, 4 * batch_bytes);
   }
   if (!blocks) {
     const std::int64_t wanted = (buffered ? 4 : 16) * mebibyte / (group * batch * stored);
@@ -132,8 +145,27 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
     grow(read_groups, std::clamp<std::int64_t>(read_window_bytes / (read_group_samples * stored), 2, 16),
          read_group_bytes);
   }
+  if (background)
+    grow(read_groups, std::min(in_flight, queue) * batch / read_group_samples + 2, 4 * read_group_bytes);
+  allow_portions(assembler, options.threads);
   share_out_chunks(costs, options);
   grow(cache_bytes, costs.wanted_cache_bytes, 1);
+  lots = std::max(2 * options.threads - 1, 1);
+  // Each holds on to the members that it has inflated.
+  if (cache_bytes < costs.wanted_cache_bytes) lots = std::min(lots, cache_bytes / costs.least_cache_bytes);
+}
+
+// Threads share a chunked sample if each gets a few chunks, and if there is room for the copies they make.
+void MemoryPlan::allow_portions(const Assembler& assembler, int threads) {
+  portions = std::max(threads, 1);
+  for (const auto& prepared : assembler.prepared_datasets()) {
+    if (const ChunkCosts& own = prepared->costs.chunks; own.largest > 0)
+      portions = std::clamp<std::int64_t>(own.sample / own.largest, 1, portions);
+  }
+  if (portions == 1 || assembler.chunk_memory() == nullptr) return;
+  const std::int64_t copies = threads * assembler.costs().sample_bytes;
+  if (copies > (limit - total()) / 4) portions = 1;
+  if (portions > 1) fixed_bytes += copies;
 }
 
 // A chunk that finds no room ahead is fetched by the thread that needs it, and from an object store that

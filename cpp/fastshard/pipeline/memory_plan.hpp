@@ -22,10 +22,12 @@ struct MemoryPlan {
   std::string describe() const;
 
   std::int64_t batch_bytes;
-  std::int64_t group = 1;  // Small batches are assembled this many at a time.
-  std::int64_t queue = 0;  // Batches ready or being made.
-  std::int64_t held;       // Batches in the consumer's hands: the one it asks for and the one before.
-  bool buffered;           // Whether boxes are read into buffers rather than mapped.
+  std::int64_t group = 1;     // Small batches are assembled this many at a time.
+  std::int64_t queue = 0;     // Batches ready or being made.
+  std::int64_t lots = 1;      // Groups that may be in flight at once.
+  std::int64_t portions = 1;  // Among how many threads a sample may be shared.
+  std::int64_t held;          // Batches in the consumer's hands: the one it asks for and the one before.
+  bool buffered;              // Whether boxes are read into buffers rather than mapped.
   bool blocks;
   bool remote;  // Whether some boxes come from an object store, and not from staged copies.
   std::int64_t read_group_samples = 0;
@@ -39,6 +41,7 @@ struct MemoryPlan {
   std::int64_t limit;
 
  private:
+  void allow_portions(const Assembler& assembler, int threads);
   void share_out_chunks(const StoreCosts& costs, const LoaderOptions& options);
 };
 

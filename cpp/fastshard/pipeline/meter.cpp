@@ -109,7 +109,6 @@ std::map<std::string, double> Meter::counters() const {
           {"staged_bytes_read", count(staged_bytes_)},
           {"bytes_read_for_delivered", count(delivered_read_bytes_)},
           {"bytes_delivered", count(needed_bytes_)},
-          {"serial_cpu_seconds", seconds(serial_cpu_ns_)},
           {"wait_seconds", seconds(wait_ns_)},
           {"first_wait_seconds", seconds(first_wait_ns_)},
           {"step_seconds", seconds(step_ns_)},

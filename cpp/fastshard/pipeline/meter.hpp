@@ -32,15 +32,13 @@ class Meter {
                        std::int64_t samples, std::int64_t step, bool cold_start);
   void record_read(std::int64_t start_ns, std::int64_t start_cpu_ns, std::int64_t step);
   void record_assembly(std::int64_t start_ns, std::int64_t step);
-  void record_stall(std::int64_t start_ns) { stall_ns_ += monotonic_ns() - start_ns; }
+  void record_stall(std::int64_t ns) { stall_ns_ += ns > 0 ? ns : 0; }
   void record_bytes(std::int64_t bytes, bool staged);
   // Of a batch that leaves the queue, so that what is only read ahead counts on neither side.
   void record_cost(std::int64_t read_bytes, std::int64_t needed_bytes) {
     delivered_read_bytes_ += read_bytes;
     needed_bytes_ += needed_bytes;
   }
-  // CPU time that no second thread could have shared.
-  void record_serial(std::int64_t cpu_ns) { serial_cpu_ns_ += cpu_ns; }
   void record_queue(std::int64_t ready);
   // Counts a dataset's requests to its object store from now on.
   void watch(const std::shared_ptr<Traffic>& traffic);
@@ -57,7 +55,7 @@ class Meter {
   void trace(const char* name, std::int64_t start_ns, std::int64_t end_ns, std::int64_t step);
   double wait_quantile(double share) const;
 
-  Counter samples_ = 0, batches_ = 0, bytes_ = 0, staged_bytes_ = 0, serial_cpu_ns_ = 0;
+  Counter samples_ = 0, batches_ = 0, bytes_ = 0, staged_bytes_ = 0;
   Counter delivered_read_bytes_ = 0, needed_bytes_ = 0;
   Counter wait_ns_ = 0, first_wait_ns_ = 0, step_ns_ = 0;
   Counter read_ns_ = 0, read_cpu_ns_ = 0, stall_ns_ = 0, assemble_ns_ = 0;

@@ -29,6 +29,7 @@ struct Pipeline {
   Executor executor;
   std::deque<BufferPool> batch_pools;  // One per output, so that holding a label does not hold its image.
   BufferPool read_pool;
+  BufferPool copy_pool{0, options.threads};  // For shared samples. It counts among the fixed bytes.
   std::atomic<std::int64_t> peak_bytes = 0;
 };
 

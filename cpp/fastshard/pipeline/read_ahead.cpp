@@ -165,14 +165,28 @@ void ReadAhead::run_job(Entry& entry, std::unique_lock<std::mutex>& lock) {
 void ReadAhead::release_before(std::int64_t offset) {
   const std::lock_guard lock(mutex_);
   while (!entries_.empty() && entries_.front().group.span.end() <= offset) entries_.pop_front();
-  if (can_plan()) call_threads(1);
+  try {
+    if (can_plan()) call_threads(1);
+  } catch (const std::system_error&) {
+    return;  // `await` tries again, and reports it.
+  }
+}
+
+const ReadAhead::Entry* ReadAhead::find_done(std::int64_t offset) const {
+  const auto entry =
+      std::ranges::upper_bound(entries_, offset, {}, [](const Entry& each) { return each.group.span.end(); });
+  return entry != entries_.end() && entry->done() ? &*entry : nullptr;
+}
+
+bool ReadAhead::has(std::int64_t offset) {
+  const std::lock_guard lock(mutex_);
+  return find_done(offset) != nullptr;
 }
 
 const ReadGroup& ReadAhead::await(std::int64_t offset, const Poll& poll) {
-  const std::int64_t start = monotonic_ns();
-  release_before(offset);
   std::unique_lock lock(mutex_);
-  const auto ready = [&] { return stopped_ || (!entries_.empty() && entries_.front().done()); };
+  if (can_plan()) call_threads(1);
+  const auto ready = [&] { return stopped_ || find_done(offset) != nullptr; };
   while (max_threads_ == 0 && !ready() && work(lock)) {
     if (ready() || !poll) continue;
     lock.unlock();
@@ -185,10 +199,10 @@ const ReadGroup& ReadAhead::await(std::int64_t offset, const Poll& poll) {
     lock.lock();
   }
   wait_for(progressed_, lock, ready);
-  pipeline_.meter->record_stall(start);
   if (stopped_) throw IoError(ECANCELED, "The loader was closed.");
-  if (entries_.front().error) std::rethrow_exception(entries_.front().error);
-  return entries_.front().group;
+  const Entry& entry = *find_done(offset);
+  if (entry.error) std::rethrow_exception(entry.error);
+  return entry.group;
 }
 
 const FileInfo* ReadAhead::oldest_read() {

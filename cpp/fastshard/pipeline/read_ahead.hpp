@@ -16,7 +16,8 @@ class ReadAhead {
   ~ReadAhead();
 
   void feed(const Span& batch);
-  // The group with the stream's sample `offset`, once it is read. Earlier ones are given up.
+  bool has(std::int64_t offset);  // Whether `await` would return at once.
+  // The group with the stream's sample `offset`, once it is read. It stays until it is released.
   // Without threads it reads now, calling `poll` between reads.
   const ReadGroup& await(std::int64_t offset, const Poll& poll);
   void follow_consumer(std::int64_t epoch);
@@ -38,6 +39,7 @@ class ReadAhead {
     bool done() const { return planned && !has_job() && running == 0; }
   };
 
+  const Entry* find_done(std::int64_t offset) const;
   bool can_plan() const;
   bool work(std::unique_lock<std::mutex>& lock);
   void plan_next(std::unique_lock<std::mutex>& lock);

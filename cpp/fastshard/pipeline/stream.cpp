@@ -7,6 +7,7 @@ namespace fastshard {
 
 struct Stream::State {
   using Clock = std::chrono::steady_clock;
+  using Targets = std::vector<std::byte*>;
   State(std::shared_ptr<Pipeline> shared, const Route& route, bool supplied)
       : pipeline(std::move(shared)),
         schedule(route),
@@ -15,58 +16,77 @@ struct Stream::State {
 
   bool can_start() const { return schedule.has_next() && (!needs_targets || !targets.empty()); }
   // The producer sleeps until a whole group fits, so that small batches do not each cost a wake-up.
-  bool should_produce() const {
-    return can_start() && std::ssize(ready) + pipeline->memory.group <= pipeline->memory.queue;
+  bool has_room() const {
+    const MemoryPlan& memory = pipeline->memory;
+    return can_start() &&
+           std::ssize(ready) + maker->requested() + memory.group <= std::max(memory.queue, memory.group);
+  }
+  bool is_needed() const { return !stopped && !error && (has_room() || maker->has_task(true)); }
+  bool runs_low() const { return 2 * std::ssize(ready) <= pipeline->memory.queue; }
+  bool must_wake() const { return asleep && !stopped && has_room() && (!napping || runs_low()); }
+
+  void request_group() {
+    const std::int64_t epoch = schedule.epoch();
+    for (std::int64_t i = 0; i < pipeline->memory.group && can_start() && schedule.epoch() == epoch; ++i) {
+      maker->request(schedule.next_batch(), needs_targets ? std::move(targets.front()) : Targets());
+      if (needs_targets) targets.pop_front();
+    }
   }
 
-  bool runs_low() const { return 2 * std::ssize(ready) <= pipeline->memory.queue; }
-  bool must_wake() const { return !busy && should_produce() && (!napping || runs_low()); }
-
-  void produce(std::unique_lock<std::mutex>& lock, const Poll& poll) {
-    std::vector<BatchMaker::Request> requests;
-    do {
-      requests.push_back({schedule.next_batch(), {}});
-      if (!needs_targets) continue;
-      requests.back().targets = std::move(targets.front());
-      targets.pop_front();
-    } while (std::ssize(requests) < pipeline->memory.group && can_start() &&
-             schedule.epoch() == requests[0].span.epoch);
+  // Does one task, and returns false if there is none. Helpers never wait for reads.
+  bool work(std::unique_lock<std::mutex>& lock, bool may_wait, const Poll& poll = {}) {
+    if (stopped || error) return false;
+    while (has_room()) request_group();
+    std::optional<BatchMaker::Task> task = maker->take(may_wait);
+    if (!task) return false;
     // Other threads cost wake-ups and spinning, so they are left asleep while one keeps the queue full.
-    const bool alone = !runs_low() && solo_time < pace * pipeline->memory.group;
-    busy = true;
+    // Each that finds work calls two more.
+    const int absent = pipeline->options.threads - 1 - helping;
+    const bool wants_help = (asleep || absent > 0) && (runs_low() || maker->solo_time() >= pace) &&
+                            maker->is_worth_sharing() && maker->has_task(false);
+    const bool wake = wants_help && std::exchange(asleep, false);
+    const int called = wants_help ? std::min(absent, 2) : 0;
+    helping += called;
     lock.unlock();
-    const Clock::time_point start = Clock::now();
-    std::vector<Batch> batches;
-    std::exception_ptr failure;
-    try {
-      batches = maker->make(std::move(requests), alone, poll);
-    } catch (...) {
-      failure = std::current_exception();
-    }
+    if (wake) wanted.notify_one();
+    for (int i = 0; i < called; ++i) helpers.call();
+    maker->run(*task, poll);
     lock.lock();
-    for (Batch& batch : batches) ready.push_back(std::move(batch));
-    solo_time = (Clock::now() - start) * (alone ? 1 : pipeline->options.threads);
-    error = failure;
-    busy = false;
-    delivered.notify_all();
+    maker->finish(*task);
+    if (const std::optional<std::int64_t> end = maker->collect(ready, error)) {
+      lock.unlock();
+      delivered.notify_all();
+      maker->reader().release_before(*end);
+      lock.lock();
+    }
+    return true;
+  }
+
+  void help() {
+    std::unique_lock lock(mutex);
+    while (work(lock, false)) {
+    }
+    --helping;
+    if (asleep && is_needed()) wanted.notify_one();
   }
 
   // Waking a thread is a system call, and would be most of the time in next(). So the producer sets its own
   // alarm by the consumer's pace, and is woken only if that has passed or the queue runs low.
   void run_producer() {
     std::unique_lock lock(mutex);
-    const auto needed = [&] { return stopped || (!error && should_produce()); };
-    for (std::int64_t serial_cpu_ns = 0;;) {
+    const auto woken = [&] {
+      asleep = !stopped && !is_needed();
+      return !asleep;
+    };
+    while (!stopped) {
+      if (work(lock, true)) continue;
       napping = true;
-      wanted.wait_until(lock, last_taken + pace * pipeline->memory.group + pace / 4, needed);
+      wanted.wait_until(lock, last_taken + pace * pipeline->memory.group + pace / 4, woken);
       napping = false;
-      wait_for(wanted, lock, needed);
-      if (stopped) break;
-      produce(lock, {});
-      const std::int64_t so_far = thread_cpu_ns() - maker->shared_cpu_ns();
-      pipeline->meter->record_serial(so_far - std::exchange(serial_cpu_ns, so_far));
+      wait_for(wanted, lock, woken);
     }
     lock.unlock();
+    helpers.dismiss();
     maker.reset();
     lock.lock();
     finished = true;
@@ -107,15 +127,17 @@ struct Stream::State {
   Schedule schedule;
   std::unique_ptr<BatchMaker> maker;
   const bool needs_targets;
-  std::deque<std::vector<std::byte*>> targets;
+  std::deque<Targets> targets;
   std::deque<Batch> ready;
   std::exception_ptr error;
   Clock::time_point last_taken;
-  Clock::duration pace{};       // Between the last two batches taken.
-  Clock::duration solo_time{};  // What one thread would need for a group, judged by the last.
+  Clock::duration pace{};  // Between the last two batches taken.
   std::optional<std::int64_t> consumer_epoch;
+  Executor::Helpers helpers{pipeline->executor, [this] { help(); }};
+  int helping = 0;      // At work, or called.
+  bool asleep = false;  // The producer.
   bool napping = false;
-  bool busy = false;
+  bool consumer_works = false;
   bool stopped = false;
   bool finished = false;
 };
@@ -187,9 +209,11 @@ std::optional<Batch> Stream::next(const Poll& poll) {
   while (state.ready.empty()) {
     if (state.stopped) throw std::runtime_error("The loader was closed. Iterate over it again.");
     if (state.error) std::rethrow_exception(state.error);
-    if (!state.busy && !state.can_start()) return std::nullopt;
+    if (state.maker->requested() == 0 && !state.can_start()) return std::nullopt;
     if (state.pipeline->options.threads == 0) {
-      state.produce(lock, poll);
+      state.consumer_works = true;
+      state.work(lock, true, poll);
+      state.consumer_works = false;
     } else if (state.delivered.wait_for(lock, tick) == std::cv_status::timeout && !state.stopped) {
       if (timeout.count() > 0 && waited >= timeout && state.ready.empty()) state.time_out();
       waited += tick;
@@ -222,7 +246,7 @@ bool Stream::close() {
   if (producer_.joinable()) {
     state.delivered.wait_for(lock, std::chrono::seconds(1), [&] { return state.finished; });
     state.finished ? producer_.join() : producer_.detach();
-  } else if (!state.busy) {
+  } else if (!state.consumer_works) {
     state.maker.reset();
     state.finished = true;
   }

@@ -23,12 +23,8 @@ ChunkBudget::ChunkBudget(const ChunkCosts& costs, const AccessPattern& pattern, 
   indexes = std::min(costs.indexes, costs.largest_index + spare / 6);
   const std::int64_t left = bytes - total();
 
-  decodes_ahead =
-      pattern.batch_size < 2 * pattern.threads && pattern.threads > 1 && costs.sample >= (1 << 20);
-  const double ahead = decodes_ahead ? 4.0 * pattern.threads * static_cast<double>(costs.sample) : 0;
   // Twice the estimate, since threads work on two blocks at once.
-  const auto wanted = static_cast<std::int64_t>(
-      std::min(2 * static_cast<double>(costs.shared) + ahead, static_cast<double>(costs.all)));
+  const std::int64_t wanted = std::min(2 * costs.shared, costs.all);
   // Passes in stored order are often the only one, and the page cache needs room too.
   keeps_all = pattern.shuffled && costs.all <= left - left / 4;
   const std::int64_t kept = keeps_all ? costs.all : wanted;

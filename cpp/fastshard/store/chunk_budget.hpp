@@ -38,9 +38,8 @@ struct ChunkBudget {
   std::int64_t indexes = 0;
   std::int64_t fetched = 0;
   std::int64_t decoded = 0;
-  int decoders = 1 << 30;      // Threads that may decode a large chunk at once.
-  bool keeps_all = false;      // Chunks stay for later passes.
-  bool decodes_ahead = false;  // A batch has too few samples to occupy the threads.
+  int decoders = 1 << 30;  // Threads that may decode a large chunk at once.
+  bool keeps_all = false;  // Chunks stay for later passes.
 };
 
 }  // namespace fastshard

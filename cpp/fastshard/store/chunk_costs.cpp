@@ -2,8 +2,7 @@
 
 #include <cmath>
 
-#include "fastshard/chunks/chunk_cache.hpp"
-#include "fastshard/chunks/chunked_array.hpp"
+#include "fastshard/chunks/chunk_fetcher.hpp"
 
 namespace fastshard {
 namespace {
@@ -52,7 +51,9 @@ Cover cover_of(const Region& region, const Segment& segment) {
 // The layers that are in use at one time. Under a full shuffle that is all of them.
 double layers_in_use(const Cover& cover, const AccessPattern& pattern, bool one_file) {
   if (pattern.shuffled && pattern.block_size == 0) return INFINITY;
-  const auto samples = static_cast<double>(pattern.shuffled ? pattern.block_size : 2 * pattern.batch_size);
+  const auto samples = static_cast<double>(
+      pattern.shuffled ? pattern.block_size
+                       : 2 * std::max<std::int64_t>(pattern.batch_size, pattern.threads / 2));
   const double layers = samples * pattern.rows_per_sample / cover.rows;
   const double fewest_runs = pattern.rows_per_sample < 1 && cover.rows == 1 ? 8 : 1;
   const double runs = pattern.shuffled ? std::clamp(layers, fewest_runs, runs_per_block) : 1;

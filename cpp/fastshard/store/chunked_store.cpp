@@ -93,14 +93,14 @@ class ChunkedStore : public Store {
     const std::span<const chunks::Selection> axes = select(box);
     auto* strides = loan.allocate<std::int64_t>(std::ssize(region.axes));
     BoxView view{nullptr, strides};
-    if (memory_->budget.keeps_all && fill_chunk_strides(box, strides)) {
+    if (memory_->budget.keeps_all && loan.shared == nullptr && fill_chunk_strides(box, strides)) {
       auto [owner, data] = reader.find(axes);
       view.data = data;
       if (data != nullptr) loan.keep(std::move(owner));
     }
     if (view.data == nullptr) {
-      std::byte* const copy = loan.allocate(region.bytes);
-      reader.read(axes, copy);
+      std::byte* const copy = loan.shared != nullptr ? loan.shared->target : loan.allocate(region.bytes);
+      reader.read(axes, copy, loan.shared);
       fill_dense_strides(box, strides);
       view = {copy, strides, region.indexed};
     }
@@ -121,26 +121,19 @@ class ChunkedStore : public Store {
     return std::max(walk_over(box).count_chunks() * box.segment->chunks->chunking().bytes, box.region->bytes);
   }
 
-  bool reads_ahead(bool cold) const override {
-    return cold || memory_->budget.decodes_ahead || files_.reader().io() == Io::pread;
-  }
+  bool reads_ahead(bool cold) const override { return cold || files_.reader().io() == Io::pread; }
 
   void plan(std::span<Need> needs, Fetch& fetch) const override {
-    if (const std::int64_t now = pass(); planned_pass_.exchange(now) != now) {
+    if (const std::int64_t now = pass(); planned_pass_.exchange(now) != now)
       memory_->shared().fetched.end_reservations();
-      memory_->shared().decoded.end_reservations();
-    }
     std::vector<Wanted> wanted = list_chunks(needs);
-    // Decoding is long enough for a job of its own, and is best done in the order of use.
-    if (!memory_->budget.decodes_ahead) std::ranges::sort(wanted);
+    std::ranges::sort(wanted);
     for (std::span<const Wanted> rest = wanted; !rest.empty();) {
       const Segment* segment = rest[0].first;
-      const std::int64_t bytes =
-          memory_->budget.decodes_ahead ? max_chunk_job_bytes / 8 : max_chunk_job_bytes;
       const bool joins = is_remote() && (segment->parts == 0 || segment->chunks->chunks_in_piece() > 1);
       const std::int64_t most =
           std::min(std::ssize(wanted) / (joins ? jobs_per_plan_of_objects : jobs_per_plan),
-                   bytes / segment->chunks->chunking().bytes) +
+                   max_chunk_job_bytes / segment->chunks->chunking().bytes) +
           1;
       std::vector<std::int64_t> numbers;
       for (; !rest.empty() && rest[0].first == segment && std::ssize(numbers) < most; rest = rest.subspan(1))
@@ -154,7 +147,7 @@ class ChunkedStore : public Store {
     const chunks::ChunkedArray& array = *box.segment->chunks;
     const std::int64_t chunk = walk_over(box).chunk();
     if (box.segment->memory || files_.reader().io() == Io::pread ||
-        memory_->shared().decoded.has(array.id(), chunk))
+        memory_->shared().decoded.has({array.id(), chunk}))
       return true;
     const std::optional<chunks::Place> piece = array.locate(chunk / array.chunks_in_piece());
     if (!piece || piece->size == 0) return true;
@@ -220,11 +213,7 @@ class ChunkedStore : public Store {
   Fetch::Done read_ahead(const Segment& segment, std::span<const std::int64_t> numbers) const {
     PartReader parts{files_, segment};
     const chunks::ReadPart read = std::ref(parts);
-    const chunks::ChunkFetcher fetcher{*segment.chunks, memory_->shared(), read};
-    fetcher.read_ahead(numbers);
-    if (memory_->budget.decodes_ahead) {
-      for (const std::int64_t chunk : numbers) chunks::ChunkReader(fetcher, pass(), true).decode_ahead(chunk);
-    }
+    chunks::ChunkFetcher{*segment.chunks, memory_->shared(), read}.read_ahead(numbers);
     return parts.done;
   }
 
@@ -259,7 +248,7 @@ ChunkMemory::~ChunkMemory() = default;
 chunks::SharedChunks& ChunkMemory::shared() { return state_->get(budget); }
 
 std::int64_t ChunkMemory::held_bytes() {
-  return shared().decoded.bytes() + shared().fetched.bytes() + shared().indexes.bytes();
+  return shared().decoded.cost() + shared().fetched.cost() + shared().indexes.cost();
 }
 
 std::int64_t ChunkMemory::decoded_bytes() { return shared().decoded_bytes; }

@@ -82,10 +82,9 @@ std::shared_ptr<const OpenFile> InflatedStore::hold(const Segment& segment) cons
   const Files& files = mapped_.files_;
   const std::optional<Deflated>& member = segment.deflated;
   const DecodedCache::Key key{files.shards().files()[segment.file].id, member ? member->offset : -1};
-  return std::static_pointer_cast<const OpenFile>(
-      cache_->get(cache_bytes_).get(key, held_bytes(segment), [&] {
-        return member ? files.reader().inflate(segment.file, *member) : files.reader().load(segment.file);
-      }));
+  return cache_->get(cache_bytes_).get(key, held_bytes(segment), [&] {
+    return member ? files.reader().inflate(segment.file, *member) : files.reader().load(segment.file);
+  });
 }
 
 void InflatedStore::plan(std::span<Need> needs, Fetch& fetch) const {

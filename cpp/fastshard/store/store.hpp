@@ -1,6 +1,7 @@
 // A store serves the boxes of one array. It can be told of boxes ahead, and must serve any without that.
 #pragma once
 
+#include "fastshard/chunks/shared_copy.hpp"
 #include "fastshard/store/box.hpp"
 #include "fastshard/store/chunk_budget.hpp"
 #include "fastshard/store/lease.hpp"
@@ -8,7 +9,7 @@
 namespace fastshard {
 
 // Data that had to be decoded, kept within one loader's memory.
-using DecodedCache = LruCache<void>;
+using DecodedCache = LruCache<std::shared_ptr<const OpenFile>>;
 
 // What one thread lends a store, for as long as it takes to write a few samples.
 class Loan {
@@ -25,6 +26,7 @@ class Loan {
 
   std::int64_t bytes_read = 0;  // From storage or its cache, for the statistics.
   bool staged = false;
+  chunks::SharedCopy* shared = nullptr;  // Set if other threads want the same chunked box.
 
  private:
   std::byte* allocate_bytes(std::int64_t bytes);
@@ -48,7 +50,7 @@ class Fetch;
 struct StoreCosts {
   std::int64_t sample_bytes = 0;  // The most that one box takes, as it is held.
   bool buffered = false;          // Whether boxes are read ahead into the loader's buffers.
-  bool copies = false;            // Whether each view is a copy, which threads cannot share.
+  bool copies = false;            // Whether each view is a copy.
   // Of the decoded cache: enough to decode nothing twice in a pass, and to decode nothing again at all.
   std::int64_t least_cache_bytes = 0;
   std::int64_t wanted_cache_bytes = 0;
