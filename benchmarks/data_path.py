@@ -1,4 +1,4 @@
-"""Measure narrow reads, many files, short rows, and the work that only one thread can do."""
+"""Measure narrow reads, many files and short rows."""
 
 from __future__ import annotations
 
@@ -6,17 +6,14 @@ import argparse
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 from harness.duel import wait_until_idle
-from harness.runner import cpu_count
 from harness.worker import consume
-from harness.workloads import Job, default_work_folder, select, warm
-from peers.fastshard import make_loader
+from harness.workloads import default_work_folder, warm
 
 import fastshard as fs
 
@@ -105,33 +102,8 @@ def short(work: Path) -> None:
         print(f"| {width} | {ours:,.0f} | {ratios[4]:.2f} | {ratios[0]:.2f}-{ratios[-1]:.2f} |", flush=True)
 
 
-def serial(_: Path) -> None:
-    """The loop's thread, and the producer's outside its shared tasks, as a share of all CPU time."""
-    print("| Workload | The producer | The loop | Both | Projected gain on 8 cores | On 32 |")
-    print("|-|-:|-:|-:|-:|-:|")
-    for workload in select(["radar", "flood", "photos", "volumes"]):
-        job = Job(workload, default_work_folder(), 1.0)
-        job.create()
-        warm(job.folder)
-        with closing(make_loader(job, cpu_count())) as loader:
-            batches = endless(loader)
-            consume(batches, 1.5)
-
-            def clocks(loader: fs.DataLoader = loader) -> np.ndarray:
-                producer = loader._per_process.counters.meter.counters()["serial_cpu_seconds"]
-                return np.array([producer, time.thread_time(), time.process_time()])
-
-            before = clocks()
-            consume(batches, 2)
-            producer, loop, everything = clocks() - before
-        share = (producer + loop) / everything
-        gains = " | ".join(f"{1 / (share + (1 - share) / cores):.1f}" for cores in (8, 32))
-        shares = f"{producer / everything:.1%} | {loop / everything:.1%} | {share:.1%}"
-        print(f"| {workload.name} | {shares} | {gains} |", flush=True)
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (narrow, files, short, serial)}
+    parts = {part.__name__: part for part in (narrow, files, short)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=f"of {', '.join(parts)}")
     names = parser.parse_args().parts

@@ -1,0 +1,11 @@
+# The simulation of many cores. It replaces two functions of the core, and slows down locks and waits.
+add_executable(fastshard_cores EXCLUDE_FROM_ALL ${CMAKE_CURRENT_LIST_DIR}/cores.cpp)
+target_link_libraries(fastshard_cores PRIVATE fastshard::core)
+target_link_options(fastshard_cores PRIVATE LINKER:--allow-multiple-definition)
+foreach(function pthread_mutex_lock pthread_mutex_unlock pthread_cond_clockwait sched_yield nanosleep)
+  target_link_options(fastshard_cores PRIVATE LINKER:--wrap=${function})
+endforeach()
+if(TARGET TBB::tbb)
+  target_link_libraries(fastshard_cores PRIVATE TBB::tbb)
+  target_compile_definitions(fastshard_cores PRIVATE FASTSHARD_HAS_TBB)
+endif()
