@@ -216,11 +216,13 @@ void bind_dataset(py::module_& module) {
       .def("__len__", &Collection::size)
       .def("full_fingerprint", &Collection::full_fingerprint)
       .def("fingerprint", &Collection::fingerprint);
+  // `backend` is a capsule of a Backend that outlives it, and is offered each recipe before the CPU.
   py::class_<Assembler>(module, "Assembler")
-      .def(py::init([](const Collection& collection, const Augment& augment) {
-             return std::make_unique<Assembler>(collection, augment, select_kernels());
+      .def(py::init([](const Collection& collection, const Augment& augment, const void* backend) {
+             return std::make_unique<Assembler>(collection, augment, select_kernels(), std::nullopt,
+                                                static_cast<const Backend*>(backend));
            }),
-           "collection"_a, "augment"_a)
+           "collection"_a, "augment"_a, "backend"_a = py::none())
       .def("read", read_samples, "indices"_a, "seed"_a = 0, "epoch"_a = 0, "lap"_a = 0, "first_number"_a = 0,
            "visits"_a = std::vector<std::int64_t>{});
   bind_mixes(module);

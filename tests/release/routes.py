@@ -8,6 +8,7 @@ import torch
 
 import fastshard as fs
 
+BATCH_SIZE, SEED = 5, 7
 TYPES = ("uint8", "int16", "int32", "float16", "float32", "float64")
 STORED_FORMS = {
     "plain": lambda values: values,
@@ -48,13 +49,17 @@ def values(shape, dtype, salt=0):
     return (mixed / 7 if np.dtype(dtype).kind == "f" else mixed).astype(dtype).reshape(shape)
 
 
-def digest(dataset, augment, **reading):
+def digest_of(tensors):
     hashed = hashlib.sha256()
-    loader = fs.DataLoader(dataset, 5, shuffle=True, seed=7, augment=augment, **reading)
-    for tensor in itertools.chain(*loader, *loader):
+    for tensor in tensors:
         hashed.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
         hashed.update(tensor.contiguous().view(torch.uint8).numpy().tobytes())
     return hashed.hexdigest()[:16]
+
+
+def digest(dataset, augment, **reading):
+    loader = fs.DataLoader(dataset, BATCH_SIZE, shuffle=True, seed=SEED, augment=augment, **reading)
+    return digest_of(itertools.chain(*loader, *loader))
 
 
 def _saved(folder, name, array):
@@ -209,8 +214,13 @@ def _rows(folder):
         yield f"samples that threads share, {name}", large, (fs.Field(mean=1, std=2),), {}, augment
 
 
-def digests(folder, io="auto", **reading):
-    """By case. The data is written to `folder`."""
+def cases(folder, io="auto"):
+    """Names, datasets and augmentations. The data is written to `folder`."""
     for part in (_types, _value_steps, _resizes, _jitters, _stacks, _patches, _volumes, _rows):
         for name, source, fields, options, augment in part(folder):
-            yield name, digest(fs.Dataset(source, fields, io=io, **options), augment, **reading)
+            yield name, fs.Dataset(source, fields, io=io, **options), augment
+
+
+def digests(folder, io="auto", **reading):
+    for name, dataset, augment in cases(folder, io):
+        yield name, digest(dataset, augment, **reading)

@@ -1,0 +1,65 @@
+"""A scalar interpreter of jobs gives the release's bytes, so recipes and jobs describe samples in full."""
+
+import ctypes
+import itertools
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import fastshard as fs
+from fastshard import _native
+from fastshard._data.dataset import to_tensors
+from fastshard._data.samples import native_augment
+from release import routes
+
+HERE = Path(__file__).parent
+PINS = json.loads((HERE.parent / "fixtures" / "release-0.2.0" / "answers.json").read_text())["routes"]
+# All of the core that it may use. Anything more fails to link.
+SOURCES = "base/dtype base/portable_math dataset/field_values recipe/mapping recipe/recipe recipe/values"
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    path = tmp_path_factory.mktemp("interpreter") / "interpreter.so"
+    options = "-std=c++20 -O1 -ffp-contract=off -shared -fPIC -fvisibility=hidden -ffunction-sections"
+    command = ["c++", *options.split(), "-Wl,--gc-sections,--no-undefined", f"-I{HERE.parents[1] / 'cpp'}"]
+    command += [f"-includefastshard/{name}.cpp" for name in SOURCES.split()]
+    subprocess.run([*command, HERE / "interpreter.cpp", "-o", path], check=True)
+    loaded = ctypes.CDLL(path)
+    loaded.reset_interpreter.restype = ctypes.c_void_p
+    loaded.counted_jobs.restype = ctypes.c_int64
+    return loaded
+
+
+def capsule_of(address):
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
+    return signature(("PyCapsule_New", ctypes.pythonapi))(address, None, None)
+
+
+def digest(dataset, augment, backend):
+    samples = dataset._samples
+    assembler = _native.Assembler(samples.collection, native_augment(augment), backend)
+    order = fs.DataLoader(
+        range(len(dataset)), routes.BATCH_SIZE, shuffle=True, seed=routes.SEED, num_workers=0
+    )
+    batches = [assembler.read(indices.tolist(), routes.SEED, epoch) for epoch in (0, 1) for indices in order]
+    return routes.digest_of(itertools.chain(*(to_tensors(batch, samples.types) for batch in batches)))
+
+
+def test_it_matches_every_pin(library, tmp_path):
+    backend = capsule_of(library.reset_interpreter(False))
+    assert {name: digest(*case, backend) for name, *case in routes.cases(tmp_path)} == PINS
+    assert library.counted_jobs(False) > len(PINS)
+    assert library.counted_jobs(True) == 0
+
+
+def test_the_cpu_makes_what_it_declines(library, tmp_path):
+    backend = capsule_of(library.reset_interpreter(True))
+    mixed = {name: case for name, *case in routes.cases(tmp_path) if name.endswith("scale by chance")}
+    assert {name: digest(*case, backend) for name, case in mixed.items()}.items() <= PINS.items()
+    assert library.counted_jobs(False) > 0
+    assert library.counted_jobs(True) > 0
