@@ -12,13 +12,6 @@ constexpr std::int64_t max_round_loan_bytes = 256 << 10;
 // Fragments of this size take long enough to hide the fetching of the next.
 constexpr std::int64_t min_prefetching_fragment_bytes = 16 << 10;
 
-std::string describe(const std::vector<TensorType>& types) {
-  std::string text;
-  for (const TensorType& type : types)
-    text += concat(text.empty() ? "" : ", ", name_of(type.dtype), ' ', type.shape);
-  return text;
-}
-
 std::int64_t bytes_in(const Box& box) {
   if (!box.region->moves) return box.region->bytes;
   std::int64_t bytes = size_of(box.region->array->dtype);
@@ -186,8 +179,8 @@ Assembler::Assembler(Collection collection, const Augment& augment, const Kernel
   std::int64_t needed_bytes = 1;
   for (const auto& prepared : prepared_) {
     if (prepared->types != types()) {
-      refuse("Joined datasets must give the same samples, but one gives ", describe(types()), " and another ",
-             describe(prepared->types), ". Make them agree with fields.");
+      refuse("Joined datasets must give the same samples, but one gives ", text_of(types()), " and another ",
+             text_of(prepared->types), ". Make them agree with fields.");
     }
     costs_ += prepared->costs;
     // A chunked store, or a buffered one that follows staging, may come to read ahead later.

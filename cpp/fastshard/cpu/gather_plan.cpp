@@ -6,7 +6,7 @@
 namespace fastshard {
 namespace {
 
-// Longer runs stay in pieces, so that threads can share a large sample.
+// Longer runs stay apart, so that threads can share a large sample.
 constexpr std::int64_t max_merged_bytes = 64 << 10;
 constexpr std::int64_t max_table_entries = 4096;
 

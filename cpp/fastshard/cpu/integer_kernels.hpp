@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "fastshard/dataset/scaling.hpp"
+#include "fastshard/dataset/transforms.hpp"
 #include "fastshard/kernels/kernels.hpp"
 
 namespace fastshard {

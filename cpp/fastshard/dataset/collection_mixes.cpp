@@ -80,17 +80,6 @@ struct Collection::Blend {
   std::optional<Weighting> weighting;
 };
 
-namespace {
-
-std::string outputs_of(const Dataset& dataset) {
-  std::string text;
-  for (const TensorType& type : dataset.types())
-    text += concat(text.empty() ? "" : ", ", name_of(type.dtype), ' ', type.shape);
-  return text;
-}
-
-}  // namespace
-
 Collection Collection::mix(const std::vector<Collection>& collections, const std::vector<double>& weights,
                            std::optional<std::int64_t> length) {
   if (collections.empty()) refuse("There are no datasets to mix.");
@@ -113,8 +102,9 @@ Collection Collection::mix(std::vector<Collection> collections, std::shared_ptr<
     for (const auto& dataset : collections[source].datasets_) {
       first = first.value_or(source);
       if (const Dataset& model = *collections[*first].datasets_[0]; dataset->types() != model.types()) {
-        refuse("Mixed datasets must give the same samples, but source ", *first, " gives ", outputs_of(model),
-               " and source ", source, ' ', outputs_of(*dataset), ". Make them agree with fields.");
+        refuse("Mixed datasets must give the same samples, but source ", *first, " gives ",
+               text_of(model.types()), " and source ", source, ' ', text_of(dataset->types()),
+               ". Make them agree with fields.");
       }
     }
   }

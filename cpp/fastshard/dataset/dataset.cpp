@@ -29,6 +29,13 @@ DatasetOptions completed(DatasetOptions options, const ShardSet& shards) {
 
 }  // namespace
 
+std::string text_of(const std::vector<TensorType>& types) {
+  std::string text;
+  for (const TensorType& type : types)
+    text += concat(text.empty() ? "" : ", ", name_of(type.dtype), ' ', type.shape);
+  return text;
+}
+
 Dataset::Dataset(std::shared_ptr<const ShardSet> shards, DatasetOptions options)
     : options_(completed(std::move(options), *shards)),
       files_(std::move(shards), options_.read),

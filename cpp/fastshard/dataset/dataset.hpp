@@ -19,11 +19,13 @@ struct DatasetOptions {
   bool fixed = false;  // Patches, drawn steps and Info::seed are the same for every seed, epoch and visit.
 };
 
+std::string text_of(const std::vector<TensorType>& types);
+
 // One visit to one sample.
 struct Pick {
   std::int64_t dataset;
   std::int64_t sample;                     // In that dataset.
-  std::int64_t number;                     // In all of the view's datasets, laid end to end.
+  std::int64_t number;                     // In all of the collection's datasets, laid end to end.
   std::optional<std::int64_t> visit = {};  // Tells apart the visits of one epoch, where there can be several.
   bool repeat = false;                     // It only fills up a batch.
 };

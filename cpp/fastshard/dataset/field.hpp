@@ -6,8 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "fastshard/dataset/options.hpp"
-#include "fastshard/dataset/scaling.hpp"
+#include "fastshard/dataset/transforms.hpp"
 #include "fastshard/format/array_info.hpp"
 
 namespace fastshard {

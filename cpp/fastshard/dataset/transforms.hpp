@@ -1,4 +1,4 @@
-// What a field does to each value.
+// What a field can do to its values.
 #pragma once
 
 #include <cstdint>

@@ -7,7 +7,7 @@ namespace fastshard {
 void BandJoiner::add(const Band& band, std::int64_t rows, ScenePlaces found) {
   if (band.first > 0 || band.end < rows) {
     const std::lock_guard lock(mutex_);
-    Scene& scene = unfinished_[band.scene];
+    Unfinished& scene = unfinished_[band.scene];
     const std::size_t values = found.focus.size();
     scene.builders.resize(values + 1, {band.max_runs, derive_key(band.scene, 2)});
     scene.early.try_emplace(band.first, band.end, std::move(found));

@@ -17,7 +17,7 @@ class BandJoiner {
   void add(const Band& band, std::int64_t rows, ScenePlaces found);
 
  private:
-  struct Scene {
+  struct Unfinished {
     std::int64_t joined = 0;                                             // Where the next band starts.
     std::map<std::int64_t, std::pair<std::int64_t, ScenePlaces>> early;  // By their start, with their end.
     std::vector<PlaceSetBuilder> builders;                               // The allowed places come last.
@@ -25,7 +25,7 @@ class BandJoiner {
 
   PlaceIndex& index_;
   std::mutex mutex_;
-  std::map<std::int64_t, Scene> unfinished_;
+  std::map<std::int64_t, Unfinished> unfinished_;
 };
 
 }  // namespace fastshard

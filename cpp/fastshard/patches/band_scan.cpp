@@ -1,7 +1,5 @@
 #include "fastshard/patches/band_scan.hpp"
 
-#include "fastshard/patches/focus_scan.hpp"
-#include "fastshard/patches/limit_scan.hpp"
 #include "fastshard/sampling/random.hpp"
 
 namespace fastshard {
@@ -37,7 +35,7 @@ ScenePlaces scan_band(const Search& search, const Band& band, const ReadReport& 
   return found;
 }
 
-bool is_allowed(const Search& search, const Patch& patch, const PerAxis& extent, const ReadReport& report) {
+bool is_allowed(const Search& search, const Patch& patch, const PerCut& extent, const ReadReport& report) {
   Area inside{patch.scene};
   for (int axis = 0; axis < search.tiling.axes; ++axis) {
     inside.start[axis] = std::max<std::int64_t>(patch.origin[axis], 0);
@@ -55,7 +53,7 @@ bool is_allowed(const Search& search, const Patch& patch, const PerAxis& extent,
       });
       report(positions);
     });
-    const std::int64_t elements = inside.extent[0] * slab_of(inside.extent) * limit.reader.depth();
+    const std::int64_t elements = area_of(inside.extent) * limit.reader.depth();
     return count > limit.most_of(elements);
   });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fastshard/patches/index.hpp"
+#include "fastshard/patches/place_flags.hpp"
 #include "fastshard/patches/slabs.hpp"
 
 namespace fastshard {
@@ -28,7 +29,7 @@ struct Search {
 
 struct Band {
   std::int64_t scene = 0;
-  PerAxis extent = {};  // The scene's, and 1 beyond the cut axes.
+  PerCut extent = {};  // The scene's, and 1 beyond the cut axes.
   std::int64_t first = 0;
   std::int64_t end = 0;
   std::int64_t max_runs = 0;  // For each set.
@@ -44,6 +45,19 @@ std::int64_t working_bytes(const Search& search, const Band& band);
 ScenePlaces scan_band(const Search& search, const Band& band, const ReadReport& report);
 
 // Whether one patch, which may overhang, keeps all the limits.
-bool is_allowed(const Search& search, const Patch& patch, const PerAxis& extent, const ReadReport& report);
+bool is_allowed(const Search& search, const Patch& patch, const PerCut& extent, const ReadReport& report);
+
+// The two halves of scan_band.
+
+// Clears the flags of the band's places that break the limit.
+void apply_limit(const Limit& limit, const Tiling& tiling, const Band& band, PlaceFlags& allowed,
+                 const ReadReport& report);
+// About the most that this holds, apart from one read.
+std::int64_t limit_bytes(const Limit& limit, const Tiling& tiling, const Band& band);
+
+// For each value, the elements that an allowed place of the band is centred on. `allowed` is empty if every
+// place is.
+std::vector<PlaceSet> find_focus(const ValueReader& reader, const Tiling& tiling, const Band& band,
+                                 const PlaceFlags& allowed, const ReadReport& report);
 
 }  // namespace fastshard

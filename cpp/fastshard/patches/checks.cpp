@@ -20,7 +20,7 @@ void require_a_scene_that_holds(const Scenes& scenes, const Tiling& tiling, std:
     if (covered == 1) return;
     if (covered > best) std::tie(nearest, best) = std::pair(scene, covered);
   }
-  const auto shown = [&](const PerAxis& sides) { return Shape(sides.begin(), sides.begin() + tiling.axes); };
+  const auto shown = [&](const PerCut& sides) { return Shape(sides.begin(), sides.begin() + tiling.axes); };
   refuse("No scene can hold a patch of ", shown(tiling.size), " along ", scenes.layouts().patch().letters,
          ". The largest, ", scenes.describe(nearest), ", is ", shown(extent_of(scenes, nearest)),
          ". Choose a smaller size for patches, or give layout if those are the wrong axes.", remedy);

@@ -1,7 +1,7 @@
 // The order and the lengths of the stretches that a set is given decide how it is thinned, so they may never
 // change.
 
-#include "fastshard/patches/focus_scan.hpp"
+#include "fastshard/patches/band_scan.hpp"
 
 #include <utility>
 
@@ -71,10 +71,10 @@ void for_each_stretch_of_subareas(const ValueReader& reader, const Area& slab, s
   for (const Layer& layer : layers) std::ranges::for_each(layer.held, take);
 }
 
-// Gives a builder those parts of a stretch whose patches are allowed.
-class AllowedParts {
+// Gives a builder those runs of a stretch whose patches are allowed.
+class AllowedRuns {
  public:
-  AllowedParts(const Tiling& tiling, const Band& band, const PlaceFlags& allowed)
+  AllowedRuns(const Tiling& tiling, const Band& band, const PlaceFlags& allowed)
       : tiling_(tiling), band_(band), grid_(tiling.over(band.extent)), allowed_(allowed) {}
 
   void add(PlaceSetBuilder& builder, std::int64_t position, std::int64_t end) const {
@@ -122,7 +122,7 @@ class AllowedParts {
 std::vector<PlaceSet> find_focus(const ValueReader& reader, const Tiling& tiling, const Band& band,
                                  const PlaceFlags& allowed, const ReadReport& report) {
   const std::int64_t slab = slab_of(band.extent);
-  const AllowedParts parts(tiling, band, allowed);
+  const AllowedRuns runs(tiling, band, allowed);
   std::vector<PlaceSetBuilder> builders(reader.value_count(), {band.max_runs, derive_key(band.scene, 1)});
   const bool is_last = band.end == tiling.over(band.extent).along[0].count;
   const std::int64_t end = is_last ? band.extent[0] : band.end + tiling.size[0] / 2;
@@ -136,7 +136,7 @@ std::vector<PlaceSet> find_focus(const ValueReader& reader, const Tiling& tiling
     const auto take = [&](const Stretch& found) {
       const std::int64_t position = first * slab + found.position;
       allowed.empty() ? builders[found.value].add(position, found.length)
-                      : parts.add(builders[found.value], position, position + found.length);
+                      : runs.add(builders[found.value], position, position + found.length);
     };
     if (in_subareas) {
       for_each_stretch_of_subareas(reader, slabs, buffer, take);

@@ -2,13 +2,12 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
-#include <cstdint>
+
+#include "fastshard/dataset/cutter.hpp"
 
 namespace fastshard {
 
-// One number for each cut axis, in stored order.
-using PerAxis = std::array<std::int64_t, 4>;
+inline std::int64_t area_of(const PerCut& extent) { return extent[0] * extent[1] * extent[2] * extent[3]; }
 
 // What becomes of the remainder of an axis: a last tile that ends at the edge, one that overhangs, or none.
 enum class Edge : std::uint8_t { flush, pad, drop };
@@ -43,8 +42,8 @@ struct Grid {
 
   std::int64_t count() const { return along[0].count * along[1].count * along[2].count * along[3].count; }
 
-  PerAxis origin(std::int64_t place) const {
-    PerAxis origin{};
+  PerCut origin(std::int64_t place) const {
+    PerCut origin{};
     for (int axis = axes - 1; axis > 0; --axis) {
       origin[axis] = along[axis].origin(place % along[axis].count);
       place /= along[axis].count;
@@ -57,11 +56,11 @@ struct Grid {
 // What lays a grid over any scene. With the default stride and edge, it holds every place inside.
 struct Tiling {
   int axes = 0;
-  PerAxis size = {1, 1, 1, 1};
-  PerAxis stride = {1, 1, 1, 1};
+  PerCut size = {1, 1, 1, 1};
+  PerCut stride = {1, 1, 1, 1};
   Edge edge = Edge::flush;
 
-  Grid over(const PerAxis& extent) const {
+  Grid over(const PerCut& extent) const {
     Grid grid{axes};
     for (int axis = 0; axis < axes; ++axis) grid.along[axis] = {extent[axis], size[axis], stride[axis], edge};
     return grid;

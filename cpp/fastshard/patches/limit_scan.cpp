@@ -1,7 +1,7 @@
 // Counts of avoided values are summed over a sliding window of slabs and then, by prefix sums, along each
 // other axis, so the time does not grow with the patch's size. Large slabs are taken in strips.
 
-#include "fastshard/patches/limit_scan.hpp"
+#include "fastshard/patches/band_scan.hpp"
 
 #include <numeric>
 
@@ -148,7 +148,7 @@ class PatchSums {
   }
 
   Tiling tiling_;
-  PerAxis extent_;
+  PerCut extent_;
   Grid grid_;
   std::array<std::vector<std::int64_t>, 2> sums_;
   std::vector<std::int64_t> prefix_;

@@ -1,7 +1,6 @@
 // Finds how near to the edges of their scenes a cutter's patches come.
 #pragma once
 
-#include "fastshard/dataset/cutter.hpp"
 #include "fastshard/patches/grid.hpp"
 #include "fastshard/patches/place_set.hpp"
 
@@ -16,21 +15,21 @@ class MarginFinder {
 
   const Margins& margins() const { return margins_; }
 
-  void add(const PerAxis& origin, const PerAxis& extent) {
+  void add(const PerCut& origin, const PerCut& extent) {
     for (int axis = 0; axis < tiling_.axes; ++axis) add(axis, origin[axis], origin[axis], extent);
   }
 
   // Places of the scene's grid: those of the set, or without one all.
-  void add_places(const PlaceSet* set, const PerAxis& extent) {
+  void add_places(const PlaceSet* set, const PerCut& extent) {
     const Grid grid = tiling_.over(extent);
-    const PerAxis counts{grid.along[0].count, grid.along[1].count, grid.along[2].count, grid.along[3].count};
+    const PerCut counts{grid.along[0].count, grid.along[1].count, grid.along[2].count, grid.along[3].count};
     const auto origin = [&](int axis, std::int64_t index) { return grid.along[axis].origin(index); };
     const PlaceSet::Run all{0, grid.count(), 0};
     if (all.length > 0) add_runs(set != nullptr ? set->runs() : std::span(&all, 1), counts, extent, origin);
   }
 
   // The patches that are centred on these elements.
-  void add_focused(const PlaceSet& elements, const PerAxis& extent) {
+  void add_focused(const PlaceSet& elements, const PerCut& extent) {
     add_runs(elements.runs(), extent, extent,
              [&](int axis, std::int64_t index) { return tiling_.centred_on(index, extent[axis], axis); });
   }
@@ -38,13 +37,13 @@ class MarginFinder {
  private:
   static constexpr std::int64_t farther_than_any = std::int64_t{1} << 60;
 
-  void add(int axis, std::int64_t lowest, std::int64_t highest, const PerAxis& extent) {
+  void add(int axis, std::int64_t lowest, std::int64_t highest, const PerCut& extent) {
     margins_.before[axis] = std::min(margins_.before[axis], lowest);
     margins_.after[axis] = std::min(margins_.after[axis], extent[axis] - tiling_.size[axis] - highest);
   }
 
   template <class Origin>
-  void add_runs(std::span<const PlaceSet::Run> runs, const PerAxis& counts, const PerAxis& extent,
+  void add_runs(std::span<const PlaceSet::Run> runs, const PerCut& counts, const PerCut& extent,
                 const Origin& origin) {
     for (const PlaceSet::Run& run : runs) {
       std::int64_t first = run.start;

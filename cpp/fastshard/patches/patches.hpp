@@ -2,7 +2,6 @@
 // classes.
 #pragma once
 
-#include "fastshard/dataset/cutter.hpp"
 #include "fastshard/patches/grid.hpp"
 #include "fastshard/patches/index_cache.hpp"
 

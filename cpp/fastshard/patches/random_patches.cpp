@@ -2,7 +2,7 @@
 // that the epoch draws. So each scene gets its share to within one, with no table of samples.
 //
 // A scene's n patches are stratified: its places, in C order and from a start that the epoch draws, are cut
-// into n equal parts, and patch j lies uniformly in part j. Each patch is uniform over the scene, and
+// into n equal strata, and patch j lies uniformly in stratum j. Each patch is uniform over the scene, and
 // neighbouring samples read neighbouring bytes. Saved states depend on these draws, so they may never change.
 
 #include <bit>
@@ -19,7 +19,7 @@ namespace {
 
 using Wide = __int128_t;
 
-enum Use : std::uint8_t { first_point, first_focused, scene_start, within_part, which_value };
+enum Use : std::uint8_t { first_point, first_focused, scene_start, within_stratum, which_value };
 
 // Uniform in [0, count).
 std::int64_t scaled(std::uint64_t bits, std::int64_t count) {
@@ -38,8 +38,8 @@ class RandomCutter : public AvoidingCutter {
         focus_step_(patches.focus ? static_cast<std::uint64_t>(std::ldexp(patches.focus->share, 63)) : 0),
         index_(std::move(index)),
         table_(scenes,
-               [&](std::int64_t scene, const PerAxis& extent) -> std::int64_t {
-                 const std::int64_t area = extent[0] * extent[1] * extent[2] * extent[3];
+               [&](std::int64_t scene, const PerCut& extent) -> std::int64_t {
+                 const std::int64_t area = area_of(extent);
                  if (area == 0 || (!index_.empty() && index_[scene].allowed.size() == 0)) return 0;
                  return patches.by == ShareBy::area ? area : 1;
                }),
@@ -74,7 +74,7 @@ class RandomCutter : public AvoidingCutter {
   Margins margins() const override {
     MarginFinder finder(tiling_);
     for (std::int64_t scene = 0; scene < scenes().count(); ++scene) {
-      const PerAxis extent = extent_of(scenes(), scene);
+      const PerCut extent = extent_of(scenes(), scene);
       if (index_.empty()) {
         finder.add_places(nullptr, extent);
         continue;
@@ -103,11 +103,11 @@ class RandomCutter : public AvoidingCutter {
       return static_cast<std::int64_t>((Wide{point} * count_ - offset + line - 1) / line);
     };
     const std::int64_t first = first_from(entry.start);
-    const std::int64_t parts = first_from(entry.start + entry.weight) - first;
+    const std::int64_t strata = first_from(entry.start + entry.weight) - first;
     const std::uint64_t start = derive_key(derive_key(epoch_key, scene_start), entry.scene);
     const auto draw_from = [&](std::int64_t places) {
-      const Wide point = Wide{sample - first} * places + scaled(derive_key(key, within_part), places);
-      return (static_cast<std::int64_t>(point / parts) + scaled(start, places)) % places;
+      const Wide point = Wide{sample - first} * places + scaled(derive_key(key, within_stratum), places);
+      return (static_cast<std::int64_t>(point / strata) + scaled(start, places)) % places;
     };
 
     const Grid grid = tiling_.over(entry.extent);
@@ -116,8 +116,8 @@ class RandomCutter : public AvoidingCutter {
     if (found.focus.empty() || !is_focused(sample, epoch_key))
       return {entry.scene, grid.origin(found.allowed.at(draw_from(found.allowed.size())))};
     const PlaceSet& elements = found.focus[scaled(derive_key(key, which_value), std::ssize(found.focus))];
-    PerAxis element{};
-    PerAxis origin{};
+    PerCut element{};
+    PerCut origin{};
     std::int64_t rest = elements.at(draw_from(elements.size()));
     for (int axis = tiling_.axes - 1; axis >= 0; rest /= entry.extent[axis--]) {
       element[axis] = rest % entry.extent[axis];

@@ -24,8 +24,6 @@ constexpr std::int64_t cell_runs_in_all = std::int64_t{1} << 22;
 constexpr std::int64_t working_bytes_in_all = 192 << 20;
 constexpr std::int64_t no_limit = std::numeric_limits<std::int64_t>::max();
 
-std::int64_t area_of(const PerAxis& extent) { return extent[0] * extent[1] * extent[2] * extent[3]; }
-
 double checked_share(double share, const char* argument) {
   if (!(share >= 0 && share <= 1)) refuse(argument, "'s share must be from 0 to 1, got ", share, '.');
   return share;
@@ -168,7 +166,7 @@ PlaceIndex scan_scenes(const Scenes& scenes, const Search& search, std::span<con
   std::int64_t slabs = 1;
   double positions = 0;
   for (std::int64_t scene = 0; scene < scenes.count(); ++scene) {
-    const PerAxis extent = extent_of(scenes, scene);
+    const PerCut extent = extent_of(scenes, scene);
     const Grid grid = tiling.over(extent);
     if (grid.count() > 0) {
       const std::int64_t slab = area_of(extent) / extent[0];
@@ -217,8 +215,8 @@ PlaceIndex scan_all_cells(const Scenes& scenes, const Search& search, const Arra
 
 }  // namespace
 
-PerAxis extent_of(const Scenes& scenes, std::int64_t scene) {
-  PerAxis extent{1, 1, 1, 1};
+PerCut extent_of(const Scenes& scenes, std::int64_t scene) {
+  PerCut extent{1, 1, 1, 1};
   for (int axis = 0; axis < scenes.axes(); ++axis) extent[axis] = scenes.extent(scene, axis);
   return extent;
 }

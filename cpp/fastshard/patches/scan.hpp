@@ -8,7 +8,7 @@
 namespace fastshard {
 
 // With 1 beyond the cut axes.
-PerAxis extent_of(const Scenes& scenes, std::int64_t scene);
+PerCut extent_of(const Scenes& scenes, std::int64_t scene);
 
 // An entry for each scene. With `exact`, the allowed places are kept whole, however many runs that takes.
 PlaceIndex find_places(const Scenes& scenes, const Tiling& tiling, const std::vector<Avoid>& avoid,

@@ -9,7 +9,7 @@ class SceneTable {
  public:
   struct Entry {
     std::int64_t scene;
-    PerAxis extent;
+    PerCut extent;
     std::int64_t start;
     std::int64_t weight;
   };
@@ -18,7 +18,7 @@ class SceneTable {
   template <class Weigh>
   SceneTable(const Scenes& scenes, const Weigh& weight_of) {
     for (std::int64_t scene = 0, next = -1; scene < scenes.count(); ++scene) {
-      const PerAxis extent = extent_of(scenes, scene);
+      const PerCut extent = extent_of(scenes, scene);
       const std::int64_t weight = weight_of(scene, extent);
       if (weight == 0) continue;
       if (scene != next || extent != groups_.back().extent || weight != groups_.back().weight)

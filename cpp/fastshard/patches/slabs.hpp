@@ -7,9 +7,9 @@ namespace fastshard {
 
 inline constexpr std::int64_t elements_per_read = std::int64_t{1} << 18;
 
-inline std::int64_t slab_of(const PerAxis& extent) { return extent[1] * extent[2] * extent[3]; }
+inline std::int64_t slab_of(const PerCut& extent) { return extent[1] * extent[2] * extent[3]; }
 
-inline std::int64_t slabs_per_read(const ValueReader& reader, const PerAxis& extent) {
+inline std::int64_t slabs_per_read(const ValueReader& reader, const PerCut& extent) {
   return std::max<std::int64_t>(
       1, elements_per_read / std::max<std::int64_t>(1, slab_of(extent) * reader.depth()));
 }
@@ -23,7 +23,7 @@ void for_each_subarea(const Area& area, const ValueReader& reader, const Visit& 
   int axis = max_cut_axes - 1;  // Those after it are whole in a subarea, and those before it single.
   std::int64_t inner = 1;
   for (; axis > 0 && inner * area.extent[axis] <= most; --axis) inner *= area.extent[axis];
-  const std::int64_t positions = area.extent[0] * slab_of(area.extent);
+  const std::int64_t positions = area_of(area.extent);
   for (std::int64_t position = 0; position < positions;) {
     Area subarea = area;
     std::int64_t rest = position / inner;

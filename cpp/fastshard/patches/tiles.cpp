@@ -18,7 +18,7 @@ class GridCutter : public AvoidingCutter {
         tiling_(tiling),
         index_(std::move(index)),
         table_(scenes,
-               [&](std::int64_t scene, const PerAxis& extent) {
+               [&](std::int64_t scene, const PerCut& extent) {
                  return index_.empty() ? tiling.over(extent).count() : index_[scene].allowed.size();
                }),
         fingerprint_(derive_key(fingerprint_of(tiling, scenes), fingerprint_of(index_))) {}
@@ -78,7 +78,7 @@ class TableCutter : public AvoidingCutter {
   std::int64_t stretches_ = 1;  // Of rows with one scene.
 };
 
-PerAxis stride_of(const PatchSize& stride, const Scenes& scenes) {
+PerCut stride_of(const PatchSize& stride, const Scenes& scenes) {
   const std::string& letters = scenes.layouts().patch().letters;
   const std::size_t given = stride.extents.size();
   if (stride.letters.empty() ? given != 1 && given != letters.size() : given != stride.letters.size())
@@ -88,7 +88,7 @@ PerAxis stride_of(const PatchSize& stride, const Scenes& scenes) {
     refuse("Tiles' stride must be from 1 to 2^40, got ", stride.extents, '.');
   if (const std::size_t stray = stride.letters.find_first_not_of(letters); stray != std::string::npos)
     refuse("Tiles' stride names ", stride.letters[stray], ", but the axes that are cut are ", letters, '.');
-  PerAxis steps = every_place(scenes).size;
+  PerCut steps = every_place(scenes).size;
   for (std::size_t axis = 0; axis < letters.size(); ++axis) {
     const std::size_t at = stride.letters.empty() ? axis % given : stride.letters.find(letters[axis]);
     if (at != std::string::npos) steps[axis] = stride.extents[at];

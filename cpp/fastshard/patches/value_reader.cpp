@@ -148,7 +148,7 @@ void ValueReader::read_box(const Area& area, Shape start, Shape extent, std::vec
 // A line takes the box's last axes that are not cut, and before them the last cut axes, if they are in order.
 void ValueReader::split(const Area& area, const Shape& extent, const double* elements,
                         const std::function<void(const Line&)>& take) const {
-  PerAxis strides{};
+  PerCut strides{};
   Shape repeats{0};
   for (std::int64_t cut = scenes_.axes() - 1, stride = 1; cut >= 0; stride *= area.extent[cut--]) {
     strides[cut] = stride;

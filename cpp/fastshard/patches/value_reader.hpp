@@ -11,8 +11,8 @@ namespace fastshard {
 // A box along the cut axes. Its positions are numbered in C order.
 struct Area {
   std::int64_t scene = 0;
-  PerAxis start = {};
-  PerAxis extent = {1, 1, 1, 1};
+  PerCut start = {};
+  PerCut extent = {1, 1, 1, 1};
 };
 
 // Consecutive positions of an area, each with `depth` consecutive elements.

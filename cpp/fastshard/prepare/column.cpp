@@ -2,63 +2,25 @@
 
 #include <bit>
 
+#include "fastshard/kernels/dispatch.hpp"
+
 namespace fastshard {
-namespace {
-
-float from_float16(std::uint16_t bits) {
-  const std::uint32_t magnitude = (bits & 0x7FFFU) << 13;
-  const std::uint32_t special = magnitude >= 0x0F800000 ? 0x7F800000 : 0;  // Infinity or NaN.
-  const auto scaled = std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) * 0x1p112F);
-  return std::bit_cast<float>(scaled | special | (bits & 0x8000U) << 16);
-}
-
-}  // namespace
-
-template <class Stored, class Wide, class Decode>
-void Column::widen(const std::byte* data, std::size_t size, Decode decode) {
-  std::vector<Wide>& wide = std::get<Buffers<Wide>>(buffers_).wide;
-  if (wide.size() < size) wide.resize(size);
-  const auto* stored = reinterpret_cast<const Stored*>(data);
-  std::transform(stored, stored + size, wide.begin(),
-                 [&](Stored value) { return static_cast<Wide>(decode(value)); });
-  values_ = std::span(wide).first(size);
-}
 
 void Column::load(std::byte* data, DType dtype, std::int64_t samples, std::int64_t values_per_sample) {
   per_sample_ = values_per_sample;
   gathered_ = 0;
   stretches_.clear();
   const auto size = static_cast<std::size_t>(samples * values_per_sample);
-  switch (dtype) {
-    case DType::boolean:
-      return widen<std::uint8_t, float>(data, size, [](std::uint8_t byte) { return byte != 0; });
-    case DType::int8:
-      return widen<std::int8_t, float>(data, size);
-    case DType::uint8:
-      return widen<std::uint8_t, float>(data, size);
-    case DType::int16:
-      return widen<std::int16_t, float>(data, size);
-    case DType::uint16:
-      return widen<std::uint16_t, float>(data, size);
-    case DType::int32:
-      return widen<std::int32_t, double>(data, size);
-    case DType::uint32:
-      return widen<std::uint32_t, double>(data, size);
-    case DType::int64:
-      return widen<std::int64_t, double>(data, size);
-    case DType::uint64:
-      return widen<std::uint64_t, double>(data, size);
-    case DType::float16:
-      return widen<std::uint16_t, float>(data, size, [](std::uint16_t bits) { return from_float16(bits); });
-    case DType::bfloat16:
-      return widen<std::uint16_t, float>(data, size,
-                                         [](std::uint32_t bits) { return std::bit_cast<float>(bits << 16); });
-    case DType::float32:
-      values_ = std::span(reinterpret_cast<float*>(data), size);
-      return;
-    default:
-      values_ = std::span(reinterpret_cast<double*>(data), size);
-  }
+  const auto widen = [&]<class T>(Buffers<T>& buffers, DType wide) {
+    if (dtype != wide) {
+      if (!widening_) widening_.emplace(values_of(dtype, wide), select_kernels());
+      if (buffers.wide.size() < size) buffers.wide.resize(size);
+      widening_->run(data, samples * values_per_sample, reinterpret_cast<std::byte*>(buffers.wide.data()));
+    }
+    values_ = std::span(dtype != wide ? buffers.wide.data() : reinterpret_cast<T*>(data), size);
+  };
+  needs_double(dtype) ? widen(std::get<1>(buffers_), DType::float64)
+                      : widen(std::get<0>(buffers_), DType::float32);
 }
 
 Reals Column::samples(std::int64_t first, std::int64_t count) const {

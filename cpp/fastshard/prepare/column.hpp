@@ -8,7 +8,7 @@ namespace fastshard {
 // One field of a batch as floats or doubles, on its way to being summed.
 class Column {
  public:
-  // Floats and doubles stay where they are, and may be changed there.
+  // Floats and doubles stay where they are, and may be changed there. The type is always the same.
   void load(std::byte* data, DType dtype, std::int64_t samples, std::int64_t values_per_sample);
   Reals samples(std::int64_t first, std::int64_t count) const;
   // Adds what counts of a sample to the stretches.
@@ -32,12 +32,11 @@ class Column {
     std::vector<T> gathered;
   };
 
-  template <class Stored, class Wide, class Decode = std::identity>
-  void widen(const std::byte* data, std::size_t size, Decode decode = {});
   template <class T>
   std::span<T> gathered_beside(std::span<T> values);
 
   std::tuple<Buffers<float>, Buffers<double>> buffers_;
+  std::optional<Conversion> widening_;
   Reals values_;
   std::int64_t per_sample_ = 0;
   std::int64_t gathered_ = 0;

@@ -20,7 +20,7 @@ class Footprint {
   const Interval& along(int axis) const { return spans_[axis]; }
   bool repeats() const { return repeats_; }  // Whether it picks an entry twice.
 
-  // Reals shaped (any, channels, inner).
+  // Values shaped (any, channels, inner).
   struct Gathered {
     std::int64_t size;
     std::int64_t inner;

@@ -1,5 +1,5 @@
-// Reals are summed as distances from a pivot near their mean, in double precision and a few thousand at a
-// time, and each such piece is then merged in. Unlike Welford's update, this needs no division per value.
+// Values are summed as distances from a pivot near their mean, in double precision and a few thousand at a
+// time, and each such run is then merged in. Unlike Welford's update, this needs no division per value.
 #include "fastshard/prepare/moments.hpp"
 
 #include <algorithm>
@@ -109,8 +109,8 @@ class Accumulator {
       Sums sums{};
       sums.pivot.fill(pivot(channel, {strip.values, strip.steps * lanes, 1}));
       sum(strip, sums);
-      const auto total = [](const PerLane<double>& half) {
-        return std::accumulate(half.begin(), half.end(), 0.0);
+      const auto total = [](const PerLane<double>& each) {
+        return std::accumulate(each.begin(), each.end(), 0.0);
       };
       channel.merge(moments_of(sums.pivot[0], total(sums.count), total(sums.sum), total(sums.squares),
                                std::ranges::min(sums.min), std::ranges::max(sums.max)));

@@ -34,7 +34,7 @@ Steps last_steps(const Dataset& dataset, std::int64_t depth) {
   return kept;
 }
 
-double reals_of(const Dataset& dataset, const Steps& kept) {
+double value_count(const Dataset& dataset, const Steps& kept) {
   std::int64_t total = 0;
   for (std::size_t field = 0; field < dataset.outputs().size(); ++field) {
     const Dataset::Output& output = dataset.outputs()[field];
@@ -65,7 +65,7 @@ double cost_of(const Coverage& coverage, std::int64_t depth) {
     Trial& trial = entry->second;
     if (is_new) {
       const Steps kept = last_steps(dataset, depth);
-      trial.values = reals_of(dataset, kept);
+      trial.values = value_count(dataset, kept);
       for (const Shape& steps : kept) trial.steps.push_back(intervals_of(steps));
     }
     const auto fits = [](const auto& steps, const Contribution& contribution) {
@@ -73,12 +73,13 @@ double cost_of(const Coverage& coverage, std::int64_t depth) {
     };
     cost += trial.values;
     if (!std::ranges::equal(trial.steps, cursor.contributions(), fits))
-      cost += reals_of(dataset, {}) + lone_read_values;
+      cost += value_count(dataset, {}) + lone_read_values;
   }
   return cost / static_cast<double>(probes);
 }
 
-std::shared_ptr<const Dataset> with_steps(const std::shared_ptr<const Dataset>& dataset, const Steps& kept) {
+std::shared_ptr<const Dataset> taking_steps(const std::shared_ptr<const Dataset>& dataset,
+                                            const Steps& kept) {
   DatasetOptions options = dataset->options();
   for (std::size_t field = 0; field < kept.size(); ++field) {
     if (kept[field].empty()) continue;
@@ -110,10 +111,10 @@ std::optional<Collection> narrowed(const Coverage& coverage) {
   };
   if (coverage.has_drawn_samples() || std::ranges::any_of(datasets, stays)) return std::nullopt;
   const Dataset& first = *datasets[0];
-  double least = reals_of(first, {}) / 2;
+  double least = value_count(first, {}) / 2;
   std::int64_t best = 0;
   for (std::int64_t depth = 1; depth < first.options().window; depth *= 2) {
-    if (reals_of(first, last_steps(first, depth)) >= least) break;
+    if (value_count(first, last_steps(first, depth)) >= least) break;
     if (const double cost = cost_of(coverage, depth); cost < least) {
       least = cost;
       best = depth;
@@ -124,7 +125,7 @@ std::optional<Collection> narrowed(const Coverage& coverage) {
   std::vector<Collection> collections;
   for (const auto& dataset : datasets) {
     std::shared_ptr<const Dataset>& copy = copies[dataset.get()];
-    if (!copy) copy = with_steps(dataset, last_steps(*dataset, best));
+    if (!copy) copy = taking_steps(dataset, last_steps(*dataset, best));
     if (copy->types() != copies[&first]->types()) return std::nullopt;
     collections.emplace_back(copy);
   }

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "fastshard/dataset/options.hpp"
+#include "fastshard/dataset/transforms.hpp"
 
 namespace fastshard {
 

@@ -35,7 +35,7 @@ class WarpFit {
     bool delivered;  // A label can also fall between the outputs.
     Lengths miss;    // From the nearest output to it.
   };
-  // A sample is drawn for reading ahead, for prefetching and by each thread that makes a part of it.
+  // A sample is drawn for reading ahead, for prefetching and by each thread that makes a portion of it.
   struct Recent {
     std::mutex mutex;
     std::vector<std::optional<Draw>> draws = std::vector<std::optional<Draw>>(1024);
