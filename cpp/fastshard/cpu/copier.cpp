@@ -62,7 +62,7 @@ void Copier::copy_run(const BoxCopy& copy, const BoxView& view, const Conversion
     copy.run(view.data, {run.start + done, count}, stored, zero.data());
     conversion->run(stored, count, target + done * size);
   }
-  if (padded && (conversion || view.big_endian)) copy.fill(run, target, std::span(blank_).first(size));
+  if (padded && conversion) copy.fill(run, target, std::span(blank_).first(size));
 }
 
 void Copier::run(const Job& job, Portion portion, std::byte* target, std::byte* scratch) const {

@@ -106,6 +106,7 @@ struct DrawRule {
   const Cutter* cutter = nullptr;
   bool random = false;  // Whether anything uses the key.
   bool fixed = false;   // The dataset's own draws are those of seed 0 and epoch 0, on every visit.
+  bool has_amounts = augment.warps() || augment.resizes() || augment.jitters();
 
   // `epoch_key` stands for the seed and the epoch.
   Draw operator()(const Pick& pick, std::uint64_t epoch_key) const {
@@ -123,7 +124,7 @@ struct DrawRule {
     draw.own_key = fixed ? derive_key(epoch_key, pick.sample) : draw.key;
     if (cutter != nullptr)
       draw.patch = cutter->patch(pick.sample, epoch_key, draw.own_key_for(Choice::patch));
-    if (augment.warps() || augment.resizes() || augment.jitter) draw_amounts(draw, true);
+    if (has_amounts) draw_amounts(draw, true);
     return draw;
   }
   void draw_amounts(Draw& draw, bool warps) const;  // As its key and its retry have them.

@@ -15,12 +15,31 @@ struct Strided {
   const std::int64_t* entries = nullptr;
 };
 
-template <int size>
+template <class Word, int words, bool swaps>
 void copy_elements(const std::byte* from, const Strided& where, std::int64_t count, std::byte* to) {
+  const auto copy = [&](std::int64_t offset) {
+    for (int i = 0; i < words; ++i, to += sizeof(Word)) {
+      Word word = 0;
+      std::memcpy(&word, from + offset + i * sizeof word, sizeof word);
+      if constexpr (swaps) word = static_cast<Word>(__builtin_bswap64(word) >> (64 - 8 * sizeof word));
+      std::memcpy(to, &word, sizeof word);
+    }
+  };
   const auto [offset, stride, entries] = where;
-  for (std::int64_t i = 0; i < count; ++i)
-    std::memcpy(to + i * size, from + (offset + (entries != nullptr ? entries[i] : i) * stride), size);
+  if (entries != nullptr) {
+    for (const std::int64_t entry : std::span(entries, count)) copy(offset + entry * stride);
+    return;
+  }
+#pragma GCC unroll 4
+  for (std::int64_t i = 0; i < count; ++i) copy(offset + i * stride);
 }
+
+// For 1, 2, 4, 8 and 16 bytes, and then for complex64.
+template <bool swaps>
+constexpr decltype(&copy_elements<std::uint8_t, 1, swaps>) element_copies[] = {
+    copy_elements<std::uint8_t, 1, false>,  copy_elements<std::uint16_t, 1, swaps>,
+    copy_elements<std::uint32_t, 1, swaps>, copy_elements<std::uint64_t, 1, swaps>,
+    copy_elements<std::uint64_t, 2, swaps>, copy_elements<std::uint32_t, 2, swaps>};
 
 void repeat_element(const std::byte* value, std::int64_t size, std::int64_t count, std::byte* to) {
   if (std::all_of(value + 1, value + size, [&](std::byte each) { return each == value[0]; })) {
@@ -30,16 +49,6 @@ void repeat_element(const std::byte* value, std::int64_t size, std::int64_t coun
   std::memcpy(to, value, size);
   for (std::int64_t done = 1; done < count; done *= 2)
     std::memcpy(to + done * size, to, std::min(done, count - done) * size);
-}
-
-template <class Word>
-void swap_bytes(std::byte* at, const std::byte* end) {
-  for (; at < end; at += sizeof(Word)) {
-    Word word = 0;
-    std::memcpy(&word, at, sizeof word);
-    word = static_cast<Word>(__builtin_bswap64(word) >> (64 - 8 * sizeof word));
-    std::memcpy(at, &word, sizeof word);
-  }
 }
 
 }  // namespace
@@ -83,6 +92,7 @@ template <class Visit>
 void BoxCopy::walk(int level, std::int64_t offset, std::int64_t at, std::int64_t end,
                    const Visit& visit) const {
   const auto [count, stride, entries, inner, straight_first, straight_end, pads] = sides_[level];
+  const bool has_plain_rows = level == 1 && sides_[0].entries == nullptr && sides_[0].inner == 1;
   const std::int64_t stop = at + count * inner <= end ? count : (end - at - 1) / inner + 1;
   for (std::int64_t i = at >= 0 ? 0 : -at / inner, next = 0; i < stop; i = next) {
     const std::int64_t entry = entries != nullptr ? entries[i] : i;
@@ -91,6 +101,8 @@ void BoxCopy::walk(int level, std::int64_t offset, std::int64_t at, std::int64_t
     next = i + 1;
     if (entry < 0) {
       while (next < stop && entries[next] < 0) ++next;
+    } else if (has_plain_rows) {
+      where = {offset + entry * stride + (first - at - i * inner) * sides_[0].stride, sides_[0].stride};
     } else if (level > 0) {
       walk(level - 1, offset + entry * stride, at + i * inner, end, visit);
       continue;
@@ -105,23 +117,19 @@ void BoxCopy::walk(int level, std::int64_t offset, std::int64_t at, std::int64_t
 }
 
 void BoxCopy::run(const std::byte* from, Interval elements, std::byte* target, const std::byte* blank) const {
-  constexpr decltype(&copy_elements<1>) by_size[] = {copy_elements<1>, copy_elements<2>, copy_elements<4>,
-                                                     copy_elements<8>, copy_elements<16>};
+  const int kind = type_ == DType::complex64 ? 5 : std::countr_zero(static_cast<std::uint64_t>(size_));
+  const auto copy = (big_endian_ ? element_copies<true> : element_copies<false>)[kind];
   walk(depth_ - 1, 0, -elements.start, elements.extent,
        [&](std::int64_t first, std::int64_t count, const Strided* where) {
          std::byte* const to = target + first * size_;
          if (where == nullptr) {
            repeat_element(blank, size_, count, to);
-         } else if (where->stride == size_ && where->entries == nullptr) {
+         } else if (where->stride == size_ && where->entries == nullptr && !big_endian_) {
            std::memcpy(to, from + where->offset, count * size_);
          } else {
-           by_size[std::countr_zero(static_cast<std::uint64_t>(size_))](from, *where, count, to);
+           copy(from, *where, count, to);
          }
        });
-  const int word = big_endian_ ? size_of(real_part(type_)) : 1;
-  if (word == 2) swap_bytes<std::uint16_t>(target, target + elements.extent * size_);
-  if (word == 4) swap_bytes<std::uint32_t>(target, target + elements.extent * size_);
-  if (word == 8) swap_bytes<std::uint64_t>(target, target + elements.extent * size_);
 }
 
 void BoxCopy::fill(Interval elements, std::byte* target, std::span<const std::byte> blank) const {

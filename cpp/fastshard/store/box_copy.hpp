@@ -20,7 +20,7 @@ class BoxCopy {
   BoxCopy(const Box& box, const BoxView& view, const Tables& tables = {}, int left_out = -1);
 
   std::int64_t elements() const { return elements_; }
-  // `target` is the place of the run's first element, and `blank` is one as it would be stored.
+  // `target` is the place of the run's first element, and `blank` is one of its type.
   void run(const std::byte* from, Interval elements, std::byte* target,
            const std::byte* blank = nullptr) const;
   // Writes only the blanks, in a type of any size.
