@@ -108,22 +108,21 @@ void Conversion::tabulate(Call& call, const Values::Op& op, const Shape& column_
   const std::int64_t places = by_column ? std::ssize(column_channels) : std::ssize(op.channels);
   const std::int64_t size = op.working == DType::float32 ? 4 : 8;
   if (by_column) call.spacing = places + 2 * cache_line;
+  const auto put = [&](std::int64_t place, const auto& entries) {
+    const std::int64_t step = by_column ? size : std::ssize(entries) * size;  // From place to place.
+    call.parameters.resize(entries.size() * (by_column ? call.spacing : places) * size);
+    if (places > 1) (by_column ? call.column_bytes : call.channel_bytes) = step;
+    for (std::int64_t i = 0; i < std::ssize(entries); ++i) {
+      const auto narrow = static_cast<float>(entries[i]);
+      std::memcpy(&call.parameters[place * step + i * call.spacing * size],
+                  size == 4 ? static_cast<const void*>(&narrow) : &entries[i], size);
+    }
+  };
   for (std::int64_t place = 0; place < places; ++place) {
-    const auto put = [&](const auto& entries) {
-      const std::int64_t count = std::ssize(entries);
-      call.parameters.resize(count * (by_column ? call.spacing : places) * size);
-      (by_column ? call.column_bytes : call.channel_bytes) =
-          by_column ? size : (places > 1 ? count * size : 0);
-      for (std::int64_t i = 0; i < count; ++i) {
-        const auto narrow = static_cast<float>(entries[i]);
-        std::memcpy(&call.parameters[(by_column ? place + i * call.spacing : place * count + i) * size],
-                    size == 4 ? static_cast<const void*>(&narrow) : &entries[i], size);
-      }
-    };
     const Scaling& each = op.channels[by_column ? column_channels[place] : place];
-    op.kind == Kind::map_labels ? put(labels_->parameters(saturated(each.fill.value_or(0)),
-                                                          saturated(each.low), saturated(each.high)))
-                                : put(entries_of(op, each));
+    op.kind == Kind::map_labels ? put(place, labels_->parameters(saturated(each.fill.value_or(0)),
+                                                                 saturated(each.low), saturated(each.high)))
+                                : put(place, entries_of(op, each));
   }
 }
 

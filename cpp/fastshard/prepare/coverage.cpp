@@ -60,7 +60,7 @@ std::unique_ptr<const Coverage> Coverage::of(const Collection& collection) {
   if (!coverage->may_lose(false)) return nullptr;
   const bool in_order = coverage->find_order();
   if (!coverage->may_lose(in_order)) return nullptr;
-  coverage->assembler_.emplace(coverage->collection_, Augment{}, select_kernels());
+  coverage->assembler_ = std::make_unique<Assembler>(coverage->collection_, Augment{}, select_kernels());
   return coverage;
 }
 

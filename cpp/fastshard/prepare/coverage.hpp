@@ -57,7 +57,7 @@ class Coverage {
 
   Collection collection_;
   std::vector<Member> members_;
-  std::optional<Assembler> assembler_;
+  std::unique_ptr<const Assembler> assembler_;
   bool has_drawn_samples_ = false;
   std::vector<std::int64_t> order_;      // The indices of samples that are not drawn. Empty for 0, 1, 2, ...
   std::vector<std::int64_t> positions_;  // Of each index in `order_`.

@@ -9,7 +9,9 @@ constexpr double lone_read_values = 1024;  // What reading a sample by itself co
 // By output. Empty for one that stays as it is.
 using Steps = std::vector<Shape>;
 
-const Axis* window_of(const FieldLayout& field) {
+const Axis* window_of(const Dataset::Output& output) {
+  if (!output.layout || output.layout->positions_after) return nullptr;
+  const FieldLayout& field = *output.layout;
   const auto found = std::ranges::find(field.axes, 0, &Axis::stored);
   return found == field.axes.end() ? nullptr : &*found;
 }
@@ -19,13 +21,13 @@ Steps last_steps(const Dataset& dataset, std::int64_t depth) {
   Steps kept(dataset.outputs().size());
   for (std::size_t field = 0; field < kept.size(); ++field) {
     const std::optional<FieldLayout>& layout = dataset.outputs()[field].layout;
-    if (!layout || layout->positions_after) continue;
-    const Axis* window = window_of(*layout);
-    if (window == nullptr || window->dropped) continue;
-    const std::vector<Interval> steps = Footprint(*layout).steps();
+    const Axis* window = window_of(dataset.outputs()[field]);
+    if (!layout || window == nullptr || window->dropped) continue;
+    std::vector<Interval> steps = Footprint(*layout).steps();
+    std::ranges::reverse(steps);
     std::map<std::int64_t, std::int64_t> later;  // By the remainder of the stride.
-    for (auto run = steps.rbegin(); run != steps.rend(); ++run) {
-      for (std::int64_t step = run->end() - 1; step >= run->start; --step) {
+    for (const Interval& run : steps) {
+      for (std::int64_t step = run.end() - 1; step >= run.start; --step) {
         if (later[step % dataset.options().stride]++ < depth) kept[field].push_back(step);
       }
     }
@@ -40,7 +42,7 @@ double value_count(const Dataset& dataset, const Steps& kept) {
     const Dataset::Output& output = dataset.outputs()[field];
     std::int64_t values = element_count(output.type.shape);
     if (!kept.empty() && !kept[field].empty())
-      values = values / window_of(*output.layout)->extent * std::ssize(kept[field]);
+      values = values / window_of(output)->extent * std::ssize(kept[field]);
     total += values;
   }
   return static_cast<double>(total);
@@ -84,7 +86,7 @@ std::shared_ptr<const Dataset> taking_steps(const std::shared_ptr<const Dataset>
   for (std::size_t field = 0; field < kept.size(); ++field) {
     if (kept[field].empty()) continue;
     options.fields[field].steps = Selection{kept[field]};
-    options.fields[field].take.erase(window_of(*dataset->outputs()[field].layout)->name);
+    options.fields[field].take.erase(window_of(dataset->outputs()[field])->name);
   }
   if (options.patches)
     options.patches->make = [&](const Scenes&) {

@@ -135,7 +135,7 @@ class Worker {
       columns_[field].load(data_[field], form.fields[field].dtype, count, form.fields[field].values);
     if (survey_.options.joint) mask_jointly(form, first, count);
     for (std::int64_t sample = 0; cursor_ && sample < count; ++sample)
-      keep_contributions(form, first + sample, sample);
+      keep_contributions(*cursor_, form, first + sample, sample);
     for (std::size_t field = 0; field < columns_.size(); ++field) {
       const Channels& channels = form.fields[field];
       Column& column = columns_[field];
@@ -166,9 +166,9 @@ class Worker {
     }
   }
 
-  void keep_contributions(const Form& form, std::int64_t index, std::int64_t sample) {
-    const std::vector<Footprint>& footprints = form.footprints[cursor_->move_to(index)];
-    const std::vector<Contribution>& contributions = cursor_->contributions();
+  void keep_contributions(CoverageCursor& cursor, const Form& form, std::int64_t index, std::int64_t sample) {
+    const std::vector<Footprint>& footprints = form.footprints[cursor.move_to(index)];
+    const std::vector<Contribution>& contributions = cursor.contributions();
     const auto shows = [](const Footprint& footprint, const Contribution& contribution) {
       return holds(footprint.steps(), contribution);
     };

@@ -56,19 +56,18 @@ Lengths overreach(const FieldLayout& field, const Augment& augment) {
   for (int i = 0; i < 9; ++i) stretched[i / 3][i % 3] = geometry.stretch(i / 3, i % 3) * arms[i % 3];
   Lengths farthest{};
   const std::array angles{angles_in(augment, 0), angles_in(augment, 1), angles_in(augment, 2)};
+  const auto add_turn = [&](const Matrix& turn) {
+    for (int i = 0; i < 3; ++i) {
+      double reach = 0;
+      for (int j = 0; j < 3; ++j) reach += std::abs(turn[i][j]) * stretched[i][j];
+      // A drawn window can be narrow along this axis, and lie at the edge.
+      if (augment.resizes() && i > 0) reach += std::max(0.0, windows[i] / 2 - std::abs(turn[i][i]) * arms[i]);
+      farthest[i] = std::max(farthest[i], reach);
+    }
+  };
   for (const double first : angles[0]) {
     for (const double second : angles[1]) {
-      for (const double third : angles[2]) {
-        const Matrix turn = rotation({first, second, third});
-        for (int i = 0; i < 3; ++i) {
-          double reach = 0;
-          for (int j = 0; j < 3; ++j) reach += std::abs(turn[i][j]) * stretched[i][j];
-          // A drawn window can be narrow along this axis, and lie at the edge.
-          if (augment.resizes() && i > 0)
-            reach += std::max(0.0, windows[i] / 2 - std::abs(turn[i][i]) * arms[i]);
-          farthest[i] = std::max(farthest[i], reach);
-        }
-      }
+      for (const double third : angles[2]) add_turn(rotation({first, second, third}));
     }
   }
   for (int i = 0; i < 3; ++i)

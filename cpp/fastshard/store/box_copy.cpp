@@ -41,6 +41,16 @@ constexpr decltype(&copy_elements<std::uint8_t, 1, swaps>) element_copies[] = {
     copy_elements<std::uint32_t, 1, swaps>, copy_elements<std::uint64_t, 1, swaps>,
     copy_elements<std::uint64_t, 2, swaps>, copy_elements<std::uint32_t, 2, swaps>};
 
+// The first and the end of the most entries that follow each other.
+std::pair<std::int64_t, std::int64_t> longest_straight(const std::int64_t* entries, std::int64_t count) {
+  std::pair<std::int64_t, std::int64_t> best;
+  for (std::int64_t first = 0, end = 1; first < count; first = end++) {
+    while (end < count && entries[first] >= 0 && entries[end] == entries[end - 1] + 1) ++end;
+    if (end - first > best.second - best.first) best = {first, end};
+  }
+  return best;
+}
+
 void repeat_element(const std::byte* value, std::int64_t size, std::int64_t count, std::byte* to) {
   if (std::all_of(value + 1, value + size, [&](std::byte each) { return each == value[0]; })) {
     std::memset(to, static_cast<int>(value[0]), count * size);
@@ -67,18 +77,11 @@ BoxCopy::BoxCopy(const Box& box, const BoxView& view, const Tables& tables, int 
     const bool skips = !own.indices.empty() && (view.packed >> axis & 1) == 0;
     const std::int64_t count = pads ? own.count() : box.count(axis);
     if (axis == left_out || (count == 1 && !pads)) continue;
-    Side side{
-        count, view.strides[axis], skips ? own.indices.data() : nullptr, elements_, 0, skips ? 0 : count,
-        pads};
+    Side side{count, view.strides[axis], nullptr, elements_, 0, skips ? 0 : count, pads};
+    if (skips) side.entries = own.indices.data();
     if (pads) {
       side.entries = tables[own.moving];
-      side.straight_end = 0;
-      for (std::int64_t first = 0, end = 1; first < count; first = end++) {
-        while (end < count && side.entries[first] >= 0 && side.entries[end] == side.entries[end - 1] + 1)
-          ++end;
-        if (end - first > side.straight_end - side.straight_first)
-          side.straight_first = first, side.straight_end = end;
-      }
+      std::tie(side.straight_first, side.straight_end) = longest_straight(side.entries, count);
     }
     if (depth_ > 0 || side.entries != nullptr || side.stride != elements_ * size_) sides_.at(depth_++) = side;
     elements_ *= count;
