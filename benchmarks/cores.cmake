@@ -2,7 +2,7 @@
 add_executable(fastshard_cores EXCLUDE_FROM_ALL ${CMAKE_CURRENT_LIST_DIR}/cores.cpp)
 target_link_libraries(fastshard_cores PRIVATE fastshard::core)
 target_link_options(fastshard_cores PRIVATE LINKER:--allow-multiple-definition)
-foreach(function pthread_mutex_lock pthread_mutex_unlock pthread_cond_clockwait sched_yield nanosleep)
+foreach(function pthread_mutex_lock pthread_mutex_unlock pthread_cond_clockwait sched_yield sched_setscheduler nanosleep)
   target_link_options(fastshard_cores PRIVATE LINKER:--wrap=${function})
 endforeach()
 if(TARGET TBB::tbb)

@@ -24,16 +24,17 @@ int slow_lock(pthread_mutex_t* mutex) asm("__wrap_pthread_mutex_lock");
 int slow_unlock(pthread_mutex_t* mutex) asm("__wrap_pthread_mutex_unlock");
 int slow_wait(pthread_cond_t* changed, pthread_mutex_t* mutex, clockid_t clock,
               const timespec* end) asm("__wrap_pthread_cond_clockwait");
+int keep_policy() asm("__wrap_sched_setscheduler");
 int slow_yield() asm("__wrap_sched_yield");
 int slow_sleep(const timespec* length, timespec* left) asm("__wrap_nanosleep");
 
 namespace fastshard {
 namespace {
 
-// Lengths are in nanoseconds, as measured on one thread.
-constexpr std::int64_t stretch = 50;
+// Lengths are in nanoseconds, of one thread's CPU time on an AMD EPYC.
+constexpr std::int64_t stretch = 150;
 constexpr std::int64_t waking = 50'000;  // Also the most that oneTBB's idle spinning is counted as.
-constexpr std::int64_t next_call = 148'000;
+constexpr std::int64_t next_call = 15'000;
 
 struct Workload {
   const char* name;
@@ -46,19 +47,12 @@ struct Workload {
   double seconds = 3;  // Of a run, after a third as much to warm up.
 };
 
-// A patch and its mask are 12 MiB, and take 24 ms on average. Their steps are drawn.
-constexpr std::int64_t warping = 35'000'000;
-constexpr std::int64_t jitter_phase = 2'700'000;
+// A patch and its mask are 12 MiB, and take 9.2 ms on average. Their steps are drawn.
+constexpr std::int64_t warping = 8'400'000;
+constexpr std::int64_t jitter_phase = 1'030'000;
 constexpr std::uint64_t warped_percent = 36;
 constexpr std::uint64_t jittered_percent = 70;
-constexpr int jitter_phases = 3;
-
-const Workload workloads[] = {
-    {"radar-256", {4, 64, 64}, 256, 26'000},
-    {"table", {252}, 4096, 1'130},
-    {"radar-256 in zstd chunks", {4, 64, 64}, 256, 26'000, 79'000, {1, 4, 64, 64}},
-    {"nnU-Net's batch of two", {1, 192, 128, 128}, 2, 5'800'000, 0, {}, true, 10},
-    {"The same from `.b2nd`", {1, 192, 128, 128}, 2, 5'800'000, 115'000, {1, 1, 32, 32, 32}, true, 10}};
+constexpr int jitter_phases = 6;
 
 // Set before a run's threads start.
 const Workload* workload = nullptr;
@@ -228,6 +222,9 @@ int slow_wait(pthread_cond_t* changed, pthread_mutex_t* mutex, clockid_t clock, 
   return error;
 }
 
+// A batch thread would wake late whenever another program runs.
+int keep_policy() { return 0; }
+
 int slow_yield() {
   pause_for(2'000 * stretch);
   return 0;
@@ -243,6 +240,12 @@ int main(int count, char** arguments) try {
 #ifdef FASTSHARD_HAS_TBB
   const tbb::global_control cores(tbb::global_control::max_allowed_parallelism, 32);
 #endif
+  const Workload workloads[] = {
+      {"radar-256", {4, 64, 64}, 256, 6'500},
+      {"table", {252}, 4096, 245},
+      {"radar-256 in zstd chunks", {4, 64, 64}, 256, 6'500, 79'000, {1, 4, 64, 64}},
+      {"nnU-Net's batch of two", {1, 192, 128, 128}, 2, 1'800'000, 0, {}, true, 12},
+      {"The same from `.b2nd`", {1, 192, 128, 128}, 2, 1'800'000, 52'000, {1, 1, 32, 32, 32}, true, 12}};
   prctl(PR_SET_TIMERSLACK, 1);
   const std::int64_t start = thread_cpu_ns();
   for (int i = 0; i < 1000; ++i) clock_cost = (thread_cpu_ns() - start) / 1000;

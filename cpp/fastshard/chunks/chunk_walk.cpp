@@ -63,7 +63,10 @@ bool ChunkWalk::narrow(Portion portion) {
 }
 
 bool ChunkWalk::next() {
-  for (std::size_t i = axes_.size(); i-- > 0 && ++axes_[i].at == axes_[i].end;) axes_[i].at = axes_[i].first;
+  for (std::size_t i = axes_.size(); i-- > 0;) {
+    if (++axes_[i].at < axes_[i].end) break;
+    axes_[i].at = axes_[i].first;
+  }
   return --steps_ > 0;
 }
 

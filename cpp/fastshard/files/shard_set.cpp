@@ -138,8 +138,8 @@ void ShardSet::add_files(const Source& source, const Source::Files& group, const
     members[info.name] = arrays_.size();
     std::string& name = arrays_.emplace_back().name;
     arrays_.back().first_file = std::ssize(files_);
-    name = group.name.empty() ? info.name : group.name;
-    if (!group.name.empty() && first.size() > 1) name += concat('.', info.name);
+    name = first.size() > 1 ? concat(group.name, '.', info.name) : group.name;
+    if (group.name.empty()) name = info.name;
   }
   std::uint64_t digest = digest_of(group.name);
   std::map<Array*, std::vector<FileArray>> to_be_read;
@@ -154,8 +154,8 @@ void ShardSet::add_files(const Source& source, const Source::Files& group, const
     digest = digest_of(concat(file.digest, ' ', file.file.stamp.size), digest);
     for (const ArrayInfo& info : file.arrays) {
       Array& array = arrays_[members[info.name]];
+      if (!array.problem.empty()) continue;
       try {
-        if (!array.problem.empty()) continue;
         const std::int64_t number = std::ssize(files_) - 1;
         const std::optional<int> axis = sample_axis_of(file, info, source, raw, is_static(source, array));
         if (source.readings.contains(array.name)) {

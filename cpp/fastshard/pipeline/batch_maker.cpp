@@ -7,6 +7,8 @@ namespace fastshard {
 namespace {
 
 constexpr std::int64_t min_task_bytes = 128 << 10;
+// Even on many threads, the lock between tasks this long is seldom contended.
+constexpr std::int64_t long_task_bytes = 2 << 20;
 constexpr std::int64_t max_task_samples = 4096;
 // Below this, waking other threads costs more than it saves.
 constexpr std::int64_t min_parallel_bytes = 512 << 10;
@@ -104,8 +106,8 @@ BatchMaker::Task BatchMaker::start_lot() {
   return {&lot, Phase::open};
 }
 
-// Tasks shrink with the work that is left, so that the threads run out of it together. All threads get some
-// of each lot, which ends it soon, but a sample is shared only if there are too few.
+// Tasks shrink with the work that is left, so that the threads run out of it together. A large lot is
+// spread over all of them, which ends it soon, but a sample is shared only if there are too few.
 BatchMaker::Task BatchMaker::cut(Lot& lot) const {
   Task& next = lot.next;
   if (next.portion.index == 0) {
@@ -113,8 +115,11 @@ BatchMaker::Task BatchMaker::cut(Lot& lot) const {
     const std::int64_t size = lot.to - lot.from;
     const std::int64_t lots_after = lot.from == 0 ? 0 : pipeline_.memory.lots - 1;  // The first is awaited.
     const std::int64_t left = std::min(requests_.back().span.end(), lot.to + lots_after * size) - next.offset;
-    const std::int64_t bytes = std::max(left * sample_bytes_ / (2 * threads), min_task_bytes);
-    const std::int64_t most = std::max(size * sample_bytes_ / threads, min_parallel_bytes);
+    const std::int64_t bytes = std::max(left * sample_bytes_ / (2 * threads - 1), min_task_bytes);
+    // Threads that share chunks stay close together, or those would leave the cache in between.
+    const bool close = pipeline_.assembler.costs().chunks.shared > 0;
+    const std::int64_t most =
+        std::max(size * sample_bytes_ / threads, close ? min_task_bytes : long_task_bytes);
     next.count =
         std::min(std::clamp<std::int64_t>(std::min(bytes, most) / sample_bytes_, 1, max_task_samples),
                  lot.to - next.offset);

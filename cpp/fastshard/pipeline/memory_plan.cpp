@@ -42,11 +42,11 @@ bool fetches_objects(const Dataset& dataset) {
          dataset.reader().stage_progress().staged_files < std::ssize(dataset.files().used());
 }
 
-// The batches in flight that keep the threads busy: two groups' bytes for each, or two samples unless they
+// The batches in flight that keep the threads busy: four groups' bytes for each, or two samples unless they
 // are huge. Delivery is in order, so the rest of them run ahead of a slow sample.
 std::int64_t batches_in_flight(int threads, std::int64_t group, std::int64_t batch,
                                std::int64_t batch_bytes) {
-  return std::max(std::min(threads * 2 * group_bytes / batch_bytes, threads * group),
+  return std::max(std::min(threads * 4 * group_bytes / batch_bytes, (2 * threads - 1) * group),
                   std::min(2 * threads / batch, threads * 32 * mebibyte / batch_bytes));
 }
 
@@ -111,22 +111,10 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
   }
 
   // From that least, grow whatever fits, the most useful first.
-  const auto grow = [&](std::int64_t& count, std::int64_t wanted, std::int64_t bytes_each) {
-    count += std::clamp<std::int64_t>(wanted - count, 0, (limit - total()) / bytes_each);
-  };
   if (remote) grow(answer_bytes, std::min(max_answer_bytes / options.streams, (limit - total()) / 4), 1);
-  std::int64_t in_flight = 0;
   if (background) {
     grow(read_groups, 2, read_group_bytes);
-    const std::int64_t together = batches_together(assembler, batch, std::max(batch_bytes, batch * stored));
-    const std::int64_t usual = batch_bytes > 64 * mebibyte ? 2 : 4;
-    grow(queue, std::max(options.prefetch > 0 ? options.prefetch : usual, together > 1 ? 3 * together : 1),
-         batch_bytes);
-    group = std::clamp<std::int64_t>(queue / 3, 1, together);
-    in_flight = batches_in_flight(options.threads, group, batch, batch_bytes);
-    // Whatever is asked for, each thread needs a sample to decode. This takes a quarter of what is left.
-    const std::int64_t decoded = costs.chunks.largest > 0 ? std::min(options.threads / batch, in_flight) : 0;
-    grow(queue, options.prefetch > 0 ? decoded : in_flight, 4 * batch_bytes);
+    lengthen_queue(assembler, options, batch, stored);
   }
   if (!blocks) {
     const std::int64_t wanted = (buffered ? 4 : 16) * mebibyte / (group * batch * stored);
@@ -135,24 +123,43 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
                                             1, std::max<std::int64_t>(wanted, 1)));
     if (total() > limit) set_read_group(1);
   }
-  if (remote) {
-    const std::int64_t each = read_group_bytes + decoded_copies(costs) * read_group_samples * stored;
-    grow(read_groups,
-         std::clamp<std::int64_t>(remote_window_bytes / options.streams / (read_group_samples * stored), 3,
-                                  32),
-         each);
-  } else if (background) {
-    grow(read_groups, std::clamp<std::int64_t>(read_window_bytes / (read_group_samples * stored), 2, 16),
-         read_group_bytes);
-  }
-  if (background)
-    grow(read_groups, std::min(in_flight, queue) * batch / read_group_samples + 2, 4 * read_group_bytes);
+  widen_read_window(costs, options, batch, read_group_samples * stored);
   allow_portions(assembler, options.threads);
   share_out_chunks(costs, options);
   grow(cache_bytes, costs.wanted_cache_bytes, 1);
   lots = std::max(2 * options.threads - 1, 1);
   // Each holds on to the members that it has inflated.
   if (cache_bytes < costs.wanted_cache_bytes) lots = std::min(lots, cache_bytes / costs.least_cache_bytes);
+}
+
+void MemoryPlan::grow(std::int64_t& count, std::int64_t wanted, std::int64_t bytes_each) {
+  count += std::clamp<std::int64_t>(wanted - count, 0, (limit - total()) / bytes_each);
+}
+
+void MemoryPlan::lengthen_queue(const Assembler& assembler, const LoaderOptions& options, std::int64_t batch,
+                                std::int64_t stored) {
+  const std::int64_t together = batches_together(assembler, batch, std::max(batch_bytes, batch * stored));
+  const std::int64_t usual = batch_bytes > 64 * mebibyte ? 2 : 4;
+  grow(queue, std::max(options.prefetch > 0 ? options.prefetch : usual, together > 1 ? 3 * together : 1),
+       batch_bytes);
+  group = std::clamp<std::int64_t>(queue / 3, 1, together);
+  std::int64_t wanted = batches_in_flight(options.threads, group, batch, batch_bytes);
+  // Whatever is asked for, each thread needs a sample to decode.
+  if (options.prefetch > 0) wanted = assembler.chunk_memory() ? std::min(options.threads / batch, wanted) : 0;
+  grow(queue, wanted, 4 * batch_bytes);  // With a quarter of what is left.
+}
+
+void MemoryPlan::widen_read_window(const StoreCosts& costs, const LoaderOptions& options, std::int64_t batch,
+                                   std::int64_t each) {
+  if (remote) {
+    grow(read_groups, std::clamp<std::int64_t>(remote_window_bytes / options.streams / each, 3, 32),
+         read_group_bytes + decoded_copies(costs) * each);
+  }
+  if (options.threads == 0) return;
+  if (!remote) grow(read_groups, std::clamp<std::int64_t>(read_window_bytes / each, 2, 16), read_group_bytes);
+  const std::int64_t in_flight =
+      std::min(batches_in_flight(options.threads, group, batch, batch_bytes), queue);
+  grow(read_groups, in_flight * batch / read_group_samples + 2, 4 * read_group_bytes);
 }
 
 // Threads share a chunked sample if each gets a few chunks, and if there is room for the copies they make.

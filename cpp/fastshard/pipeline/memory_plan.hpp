@@ -41,6 +41,12 @@ struct MemoryPlan {
   std::int64_t limit;
 
  private:
+  void grow(std::int64_t& count, std::int64_t wanted, std::int64_t bytes_each);
+  void lengthen_queue(const Assembler& assembler, const LoaderOptions& options, std::int64_t batch,
+                      std::int64_t stored);
+  // A read group stands for `each` stored bytes.
+  void widen_read_window(const StoreCosts& costs, const LoaderOptions& options, std::int64_t batch,
+                         std::int64_t each);
   void allow_portions(const Assembler& assembler, int threads);
   void share_out_chunks(const StoreCosts& costs, const LoaderOptions& options);
 };
