@@ -8,6 +8,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <unordered_map>
 #include <utility>
 
@@ -43,10 +44,16 @@ class LruCache {
 
   explicit LruCache(std::int64_t capacity = 0) : capacity_(capacity) {}
 
-  Held find(const Key& key, std::int64_t cost) {
-    Held slot = touch(key, cost, false);
+  // A sample may lie in hundreds of chunks, so neighbours share a stripe and are found under one lock.
+  void find(std::uint64_t id, std::span<const std::int64_t> parts, std::int64_t cost, Held* found) {
+    const std::int64_t time = now();
+    for (std::size_t i = 0; i < parts.size();) {
+      Stripe& stripe = stripe_of({id, parts[i]});
+      const std::lock_guard lock(stripe.mutex);
+      for (; i < parts.size() && &stripe_of({id, parts[i]}) == &stripe; ++i)
+        found[i] = touch(stripe, {id, parts[i]}, cost, time, false);
+    }
     shrink();
-    return slot;
   }
 
   // `make` runs once however many threads ask. Its value is kept even if it alone is over the capacity.
@@ -134,21 +141,27 @@ class LruCache {
     std::atomic<std::int64_t> oldest = never;
   };
 
-  Stripe& stripe_of(const Key& key) { return stripes_[Hash()(key) >> (64 - stripe_bits)]; }
+  static std::int64_t now() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
+  Stripe& stripe_of(const Key& key) {
+    return stripes_[Hash()({key.first, key.second >> 4}) >> (64 - stripe_bits)];
+  }
 
   Held touch(const Key& key, std::int64_t cost, bool reserving) {
-    const std::int64_t now = std::chrono::steady_clock::now().time_since_epoch().count();
     Stripe& stripe = stripe_of(key);
     const std::lock_guard lock(stripe.mutex);
+    return touch(stripe, key, cost, now(), reserving);
+  }
+
+  Held touch(Stripe& stripe, const Key& key, std::int64_t cost, std::int64_t time, bool reserving) {
     if (const auto found = stripe.index.find(key); found == stripe.index.end()) {
-      Entries added{{key, cost, reserving ? cost : 0, now, std::make_shared<CacheSlot<Value>>()}};
+      Entries added{{key, cost, reserving ? cost : 0, time, std::make_shared<CacheSlot<Value>>()}};
       stripe.index[key] = added.begin();
       stripe.entries.splice(stripe.entries.begin(), added);
       cost_ += cost;
     } else if (reserving) {
       return nullptr;
     } else {
-      found->second->used = now;
+      found->second->used = time;
       stripe.entries.splice(stripe.entries.begin(), stripe.entries, found->second);
     }
     stripe.note_oldest();

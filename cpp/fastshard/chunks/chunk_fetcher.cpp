@@ -44,7 +44,7 @@ std::optional<Place> ChunkFetcher::locate(std::int64_t chunk, LruCache<ChunkInde
   if (!whole || is_zeros(array, whole)) return std::nullopt;
   Place place = *whole;
   if (chunking.index != Chunking::Index::none) {
-    index = shared.indexes.find({array.id(), piece}, 16 * array.chunks_in_piece() + slot_bytes);
+    shared.indexes.find(array.id(), {&piece, 1}, 16 * array.chunks_in_piece() + slot_bytes, &index);
     try {
       index->fill([&] { return ChunkIndex(array, place, read); });
     } catch (const FormatError& error) {

@@ -106,10 +106,6 @@ bool ChunkReader::fill(CacheSlot<ChunkBytes>& slot, std::int64_t chunk, bool wai
   return true;
 }
 
-LruCache<ChunkBytes>::Held ChunkReader::slot_of(std::int64_t chunk) const {
-  return shared_.decoded.find({array_.id(), chunk}, array_.chunking().bytes + slot_bytes);
-}
-
 void ChunkReader::gather_shared(ChunkWalk& walk, std::byte* out) const {
   Copies& copies = thread_copies;
   const std::int64_t bytes = array_.chunking().bytes;
@@ -117,7 +113,7 @@ void ChunkReader::gather_shared(ChunkWalk& walk, std::byte* out) const {
   for (bool more = true; more;) {
     more = copies.take(walk, std::clamp<std::int64_t>(max_held_bytes / bytes, 1, max_held_chunks),
                        array_.info());
-    for (std::size_t i = 0; i < copies.chunks.size(); ++i) held[i] = slot_of(copies.chunks[i]);
+    shared_.decoded.find(array_.id(), copies.chunks, bytes + slot_bytes, held.data());
     // Passing over those that another thread is decoding, at first, shares the work among them.
     for (const bool wait : {false, true}) {
       for (std::size_t i = 0; i < copies.chunks.size(); ++i) {
@@ -193,7 +189,8 @@ ChunkReader::InPlace ChunkReader::find(std::span<const Selection> box) const {
   walk.start(array_, box);
   if (walk.count_chunks() > 1 || (walk.whole_chunks() && !keep_)) return {};
   const std::int64_t chunk = walk.chunk();
-  LruCache<ChunkBytes>::Held held = slot_of(chunk);
+  LruCache<ChunkBytes>::Held held;
+  shared_.decoded.find(array_.id(), {&chunk, 1}, array_.chunking().bytes + slot_bytes, &held);
   fill(*held, chunk);
   if (held->value.constant != nullptr) return {};
   const std::byte* first = &held->value.bytes[array_.info().offset + walk.from()];

@@ -30,7 +30,6 @@ class ChunkReader {
  private:
   void gather(std::span<const Selection> box, Portion portion, std::byte* out) const;
   void gather_shared(ChunkWalk& walk, std::byte* out) const;
-  LruCache<ChunkBytes>::Held slot_of(std::int64_t chunk) const;
   bool fill(CacheSlot<ChunkBytes>& slot, std::int64_t chunk, bool wait = true) const;
   ChunkBytes decode(std::int64_t chunk, Room room) const;
 
