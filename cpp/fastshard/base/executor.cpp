@@ -9,19 +9,36 @@
 #ifdef FASTSHARD_HAS_TBB
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/task_arena.h>
+#include <sched.h>
+#include <sys/resource.h>
 #endif
 
 namespace fastshard {
 
 class Executor::Team {
  public:
-  explicit Team(int threads) : most_(threads - 1) {
+  Team(int threads, [[maybe_unused]] bool may_share) : most_(threads - 1) {
 #ifdef FASTSHARD_HAS_TBB
-    if (threads == 1 || fork_depth() > 0) return;
-    // oneTBB prints a warning if asked for more threads than it has.
+    // oneTBB ends the process if it cannot start a thread.
+    rlimit limit{};
+    const bool scarce = getrlimit(RLIMIT_NPROC, &limit) == 0 && limit.rlim_cur <= 8192;
+    if (!may_share || threads == 1 || fork_depth() > 0 || scarce) return;
+    // It prints a warning if asked for more threads than it has.
     const auto cores = tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism);
     const auto arena = std::make_shared<tbb::task_arena>(std::min(threads, static_cast<int>(cores)));
-    enqueue_in_arena_ = [arena](std::function<void()> work) { arena->enqueue(std::move(work)); };
+    cpu_set_t cpus{};
+    sched_getaffinity(0, sizeof cpus, &cpus);
+    enqueue_in_arena_ = [arena, cpus](std::function<void()> work) {
+      // Its threads serve the whole process, and keep the CPUs and the signals that they began with.
+      arena->enqueue([cpus, work = std::move(work)] {
+        thread_local cpu_set_t own{};
+        if (!CPU_EQUAL(&own, &cpus)) {
+          enter_background();
+          sched_setaffinity(0, sizeof cpus, &(own = cpus));
+        }
+        work();
+      });
+    };
 #endif
   }
   ~Team() {
@@ -102,13 +119,14 @@ void Executor::Helpers::dismiss() {
   wait_for(shift_->left, lock, [&] { return shift_->working == 0; });
 }
 
-Executor::Executor(int threads) : threads_(std::max(threads, 1)), team_(std::make_unique<Team>(threads_)) {}
+Executor::Executor(int threads, bool may_share)
+    : team_(std::make_unique<Team>(std::max(threads, 1), may_share)) {}
 
 Executor::~Executor() = default;
 
 const char* Executor::name() const { return team_->name(); }
 
-void Executor::run(std::int64_t count, const std::function<void(std::int64_t)>& task) {
+void Executor::run(int threads, std::int64_t count, const std::function<void(std::int64_t)>& task) {
   std::atomic<std::int64_t> next = 0;
   std::atomic<bool> failed = false;
   std::exception_ptr error;
@@ -119,8 +137,9 @@ void Executor::run(std::int64_t count, const std::function<void(std::int64_t)>& 
       if (!failed.exchange(true)) error = std::current_exception();
     }
   };
-  Helpers helpers(*this, work);
-  for (std::int64_t i = 1; i < std::min<std::int64_t>(threads_, count); ++i) helpers.call();
+  Executor plain(threads, false);  // Long tasks would keep oneTBB's threads from the loaders.
+  Helpers helpers(plain, work);
+  for (std::int64_t i = 1; i < std::min<std::int64_t>(threads, count); ++i) helpers.call();
   work();
   helpers.dismiss();
   if (error) std::rethrow_exception(error);

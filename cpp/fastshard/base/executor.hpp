@@ -29,18 +29,17 @@ class Executor {
     std::shared_ptr<Shift> shift_;
   };
 
-  explicit Executor(int threads);
+  explicit Executor(int threads, bool may_share = true);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor();
 
   const char* name() const;
   // Calls task(0) to task(count - 1), and rethrows the first exception once all have stopped.
-  void run(std::int64_t count, const std::function<void(std::int64_t)>& task);
+  static void run(int threads, std::int64_t count, const std::function<void(std::int64_t)>& task);
 
  private:
   class Team;
-  int threads_;
   std::unique_ptr<Team> team_;
 };
 

@@ -15,7 +15,9 @@ using Poll = std::function<void()>;
 // 0 in the process that loaded the library, and one more in each forked descendant.
 int fork_depth();
 
-// Starts a thread that takes no asynchronous signal, so that those reach the application's own threads.
+// Makes this thread take no asynchronous signal, so that those reach the application's own threads.
+void enter_background();
+// Starts such a thread.
 std::thread start_thread(const char* name, std::function<void()> body);
 
 // condition_variable::wait needs GLIBCXX_3.4.30, which older conda environments lack. Timed waits do not.

@@ -111,7 +111,7 @@ void run_tasks(std::int64_t count, double positions, int threads, const ScanProg
   progress(0);
   std::thread scanner = start_thread("fs-scan", [&] {
     try {
-      Executor(threads).run(count, [&](std::int64_t number) {
+      Executor::run(threads, count, [&](std::int64_t number) {
         const StopWaiting stoppable(stop);
         task(number, report);
       });

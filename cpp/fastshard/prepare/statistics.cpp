@@ -282,7 +282,7 @@ PartialStatistics summarise(const Collection& collection, const StatisticsOption
       worker.labels()[field].add_to(result.labels[field]);
   };
   const std::int64_t threads = std::min<std::int64_t>(reading.streams, end - first);
-  Executor(static_cast<int>(threads)).run(threads, [&](std::int64_t) {
+  Executor::run(static_cast<int>(threads), threads, [&](std::int64_t) {
     const StopWaiting stoppable(failed);
     try {
       work();
