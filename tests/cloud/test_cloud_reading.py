@@ -88,7 +88,7 @@ def test_the_times_of_records_are_fetched_without_the_records(bucket):
     bucket.server.sent.clear()
     assert len(remote(bucket, "even.nc", window=2)) == 127
     assert sum(bucket.server.sent) < values.nbytes / 8
-    with pytest.raises(fs.FormatError, match=r"from 99 hours .* to 105 hours"):
+    with pytest.raises(fs.FormatError, match="from 2020-01-05 03:00:00 to 2020-01-05 09:00:00"):
         remote(bucket, "gap.nc", window=2)
 
 

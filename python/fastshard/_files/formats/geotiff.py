@@ -112,7 +112,8 @@ def _values(tags: Any, dtype: str, bands: int) -> Values:
 
 def _band_axes(tags: Any, bands: int) -> tuple[Axis, ...]:
     """Of (bands, H, W), if GDAL has a description for each band."""
-    found = dict(_DESCRIPTION.findall(tags.valueof(_GDAL_METADATA) or ""))
+    text = tags.valueof(_GDAL_METADATA)  # tifffile gives bytes for what is no text.
+    found = dict(_DESCRIPTION.findall(text)) if isinstance(text, str) else {}
     labels = tuple(found.get(str(band), "") for band in range(bands))
     return (Axis(labels=labels), Axis(), Axis()) if bands > 1 and all(labels) else ()
 
