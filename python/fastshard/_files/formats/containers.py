@@ -16,7 +16,7 @@ from .b2nd import B2nd
 from .declared import UNSCALED, Values
 from .description import Container, Description, Refused, Series, Shape, grid_of
 from .hdf5 import Hdf5
-from .kinds import NETCDF3_MAGICS, kind_of
+from .kinds import kind_of
 from .megatron import Megatron
 from .netcdf3 import Netcdf3
 from .nifti import Nifti
@@ -24,16 +24,10 @@ from .safetensors import Safetensors
 from .tiff import Tiff
 from .zarr import Zarr
 
-
-def _netcdf(path: str) -> Container:
-    with access.open_file(path) as file:
-        classic = file.read(4) in NETCDF3_MAGICS
-    return (Netcdf3 if classic else Hdf5)(path)
-
-
 _CONTAINERS: dict[str, Callable[[str], Container]] = {
     "HDF5": Hdf5,
-    "NetCDF": _netcdf,
+    "NetCDF": Hdf5,  # By its name alone, so it is not classic.
+    "NetCDF-3": Netcdf3,
     "Zarr": Zarr,
     "TIFF": Tiff,
     "NIfTI": Nifti,

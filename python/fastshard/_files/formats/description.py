@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -105,7 +104,7 @@ class Container:
 
 def library(name: str, kind: str) -> Any:
     try:
-        return importlib.import_module(name)
+        return __import__(name)  # Several times a file, for which importlib is slow. No name has a dot.
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             f"Reading {kind} files needs {name}: pip install 'fastshard[formats]'", name=name
@@ -180,13 +179,13 @@ def table_of(total: int, numbers: NDArray[Any], **columns: NDArray[Any]) -> dict
     """Sorted, in the core's types, and without the columns that say nothing."""
     if len(numbers) and not 0 <= columns["sizes"].min() <= columns["sizes"].max() < 2**32:
         raise Refused("a chunk is over the limit of 4 GiB. Write it again with smaller chunks")
-    order = np.argsort(numbers, kind="stable")
-    table = {"numbers": numbers[order].astype(np.int64)}
-    if np.any(np.diff(table["numbers"]) == 0):
-        raise Refused("two of its chunks claim one place. Write it again")
-    if len(numbers) == total:
-        del table["numbers"]
+    if len(numbers) > 1 and (numbers[1:] <= numbers[:-1]).any():  # Most files list them in order.
+        order = np.argsort(numbers, kind="stable")
+        numbers, columns = numbers[order], {name: column[order] for name, column in columns.items()}
+        if (numbers[1:] == numbers[:-1]).any():
+            raise Refused("two of its chunks claim one place. Write it again")
+    table: dict[str, NDArray[Any]] = {} if len(numbers) == total else {"numbers": numbers.astype(np.int64)}
     for name, column in columns.items():
-        if name != "skipped" or column.any():
-            table[name] = column[order].astype(np.int64 if name == "offsets" else np.uint32)
+        if name != "skipped" or np.count_nonzero(column):
+            table[name] = column.astype(np.int64 if name == "offsets" else np.uint32)
     return table

@@ -43,7 +43,11 @@ _FOR_THE_CORE = (b"\x93NUMPY", b"PK\3\4", b"version https://git-lfs", b"<!DOCTYP
 
 
 def kind_of_name(name: str) -> str | None:
-    return next((kind for kind, suffixes in _SUFFIXES.items() if name.lower().endswith(suffixes)), None)
+    name = name.lower()
+    for kind, suffixes in _SUFFIXES.items():
+        if name.endswith(suffixes):
+            return kind
+    return None
 
 
 def is_zarr(folder: str) -> bool:
@@ -92,15 +96,14 @@ def kind_of(path: str) -> str | None:
         return "Zarr" if is_zarr(path) else kind_of_name(path)
     with access.open_file(path) as file:
         start = file.read(32)
-    named = kind_of_name(path)
     if not start or start.startswith(_FOR_THE_CORE):
         return None
     for kind, magics in _MAGICS.items():
         if start.startswith(magics):
-            return "NetCDF" if kind == "HDF5" and named == "NetCDF" else kind
+            return "NetCDF-3" if kind == "NetCDF" else kind
     if path.endswith(".bin") and access.is_file(path[:-4] + ".idx"):
         return "Megatron"
-    return "NIfTI" if _is_nifti_pair(path) else named
+    return "NIfTI" if _is_nifti_pair(path) else kind_of_name(path)
 
 
 def is_described(path: str, raw: Raw | None) -> bool:

@@ -81,9 +81,10 @@ def _describe_file(
     return found
 
 
-def _touch(path: str) -> None:
-    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-        file.read(1 << 14)
+def _touch(paths: Sequence[str]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+            file.read(1 << 14)
 
 
 def _opened_ahead(paths: Sequence[str], threads: ThreadPoolExecutor) -> Generator[str, None, None]:
@@ -94,8 +95,9 @@ def _opened_ahead(paths: Sequence[str], threads: ThreadPoolExecutor) -> Generato
     with tqdm(paths, "Opening", leave=False, unit=" files", delay=2, disable=None) as shown:
         for number, path in enumerate(shown):
             if number % 64 == 0:
-                for later in paths[number and number + 64 : number + 128]:
-                    threads.submit(_touch, later)
+                later = paths[number and number + 64 : number + 128]
+                for first in range(min(_THREADS, len(later))):  # A task costs more than a cached file.
+                    threads.submit(_touch, later[first::_THREADS])
             yield path
 
 
