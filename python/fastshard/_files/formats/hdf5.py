@@ -15,7 +15,7 @@ from . import cf
 from .description import Description, Refused, library
 from .hdf5_files import Dangling, Hdf5Files
 from .hdf5_headers import Attributes
-from .hdf5_storage import describe_storage
+from .hdf5_storage import describe_storage, type_of_numbers
 from .hdf5_virtual import describe_virtual
 from .kinds import HDF5_MAGIC, kind_of_name
 
@@ -85,7 +85,7 @@ class Hdf5(cf.Variables):
                 if isinstance(item, self._h5py.Group) and item.id not in seen and key not in _OF_MATLAB:
                     seen.add(item.id)
                     pending.append((f"{prefix}{key}/", item))
-                elif self._is_variable(item):
+                elif isinstance(item, self._h5py.Dataset) and self._is_variable(item.id):
                     found[prefix + key.removeprefix(_RENAMED)] = item
                 if len(found) + len(seen) > _MAX_OBJECTS:
                     raise Refused(
@@ -94,7 +94,7 @@ class Hdf5(cf.Variables):
         if dangling and not found:
             raise dangling
         items = [self._file["/"], *found.values()] if self._is_netcdf else []
-        referred = cf.referred_to(map(self._attributes, items))
+        referred = cf.referred_to(self._attributes(item.id) for item in items)
         return {
             name: not item.shape or item.is_scale or posixpath.basename(name) in referred
             for name, item in found.items()
@@ -105,26 +105,29 @@ class Hdf5(cf.Variables):
 
     def describe(self, name: str) -> Description:
         dataset = self._find(name)
-        attributes, shape = self._attributes(dataset), dataset.shape
+        attributes, shape = self._attributes(dataset.id), dataset.shape
         if "MATLAB_empty" in attributes or shape is None:
             raise Refused("it is empty. Leave it out")
         if "MATLAB_object_decode" in attributes:  # Its numbers only say where the object is kept.
             raise Refused("it is a MATLAB object, such as a table or a date. Save it as a numeric array")
-        path = self._files.path_of(dataset)
-        if dataset.is_virtual:
+        path, settings = self._files.path_of(dataset.id), dataset.id.get_create_plist()
+        if settings.get_layout() == self._h5py.h5d.VIRTUAL:
             return describe_virtual(dataset, path)
         if self._of_netcdf(attributes) and None in (limits := dataset.maxshape):
             shape = tuple(
                 shape[at] if limit else self._length(dataset, at) for at, limit in enumerate(limits)
             )
-        return describe_storage(dataset, path, shape)
+        return describe_storage(dataset, settings, path, shape)
 
     def header(self, name: str) -> cf.Header | None:
         if name not in self._headers:
             self._headers[name] = None
-            if (dataset := self._find(name)) is not None:
-                netcdf = self._of_netcdf(attributes := self._attributes(dataset))
-                self._headers[name] = cf.Header(self._dimensions(name, dataset), attributes, netcdf, netcdf)
+            # A scale is open already, and wrapping it in a Dataset takes as long as reading it.
+            if not name or (found := self._scales.get(name)) is None or not self._is_variable(found):
+                found = getattr(self._find(name), "id", None)
+            if found is not None:
+                netcdf = self._of_netcdf(attributes := self._attributes(found))
+                self._headers[name] = cf.Header(self._dimensions(name, found), attributes, netcdf, netcdf)
         return self._headers[name]
 
     def read(self, name: str) -> NDArray[Any]:
@@ -140,7 +143,7 @@ class Hdf5(cf.Variables):
             return np.empty(0)
         values = np.empty(shape, stored.dtype)
         try:
-            dataset.read(space, space, values)
+            dataset.read(self._h5py.h5s.ALL, self._h5py.h5s.ALL, values, type_of_numbers(values.dtype))
         except OSError:  # h5py lacks its filter, which the core may have.
             return super().read(name)
         return values
@@ -159,46 +162,44 @@ class Hdf5(cf.Variables):
     def _of_netcdf(self, attributes: Attributes) -> bool:
         return self._is_netcdf or "_Netcdf4Dimid" in attributes or "_Netcdf4Coordinates" in attributes
 
-    def _attributes(self, item: Any) -> Attributes:
-        if (found := self._listed.get(item.id)) is None:
-            found = self._listed[item.id] = Attributes(self._h5py, item.id)
+    def _attributes(self, low_level: Any) -> Attributes:
+        if (found := self._listed.get(low_level)) is None:
+            found = self._listed[low_level] = Attributes(self._h5py, low_level)
         return found
 
-    def _dimensions(self, name: str, dataset: Any) -> tuple[str, ...]:
-        attributes = self._attributes(dataset)
-        may_be_scale = "CLASS" in attributes and dataset.id.rank == 1  # PyTables' arrays have a CLASS too.
+    def _dimensions(self, name: str, low_level: Any) -> tuple[str, ...]:
+        attributes = self._attributes(low_level)
+        may_be_scale = "CLASS" in attributes and low_level.rank == 1  # PyTables' arrays have a CLASS too.
         if may_be_scale and (name in self._scales or cf.text_of(attributes["CLASS"]) == "DIMENSION_SCALE"):
             return (name,)
         labels = attributes.get("DIMENSION_LABELS")
         names = list(map(cf.text_of, np.ravel(labels))) if labels is not None else []
-        if references := self._scale_references(dataset):
-            attached = (self._scale_name(dataset, each) if each else "" for each in references)
+        if references := self._scale_references(low_level):
+            attached = (self._scale_name(low_level, each) if each else "" for each in references)
             names = [scale or label for scale, label in itertools.zip_longest(attached, names, fillvalue="")]
         return tuple(names)
 
-    def _scale_references(self, dataset: Any) -> list[Any]:
+    def _scale_references(self, low_level: Any) -> list[Any]:
         """To each axis' first scale, or None. Converters from HDF4 give that one alone, or only a name."""
-        listed = self._attributes(dataset).get("DIMENSION_LIST")
-        if not isinstance(listed, np.ndarray) or listed.shape != (dataset.id.rank,):
+        listed = self._attributes(low_level).get("DIMENSION_LIST")
+        if not isinstance(listed, np.ndarray) or listed.shape != (low_level.rank,):
             return []
         firsts = (each[0] if isinstance(each, np.ndarray) and len(each) else each for each in listed)
         return [each if isinstance(each, self._h5py.Reference) else None for each in firsts]
 
-    def _scale_name(self, dataset: Any, reference: Any) -> str:
+    def _scale_name(self, low_level: Any, reference: Any) -> str:
         """Finding a name searches the file, so it is done once for each scale."""
-        if not (scale := self._referred_id(dataset, reference)):
+        if (scale := self._referred_id(low_level, reference)) is None:
             return ""
         if (name := self._scale_names.get(scale)) is None:
             name = cf.text_of(self._h5py.h5i.get_name(scale)).lstrip("/")
-            if name and (path := self._files.path_of(dataset)) != self.path:
+            if name and (path := self._files.path_of(low_level)) != self.path:
                 name = f"{path}/{name}"  # This file may have another of that name.
             self._scale_names[scale], self._scales[name] = name, scale
         return name
 
-    def _is_variable(self, item: Any) -> bool:
-        if not isinstance(item, self._h5py.Dataset):
-            return False
-        attributes = self._attributes(item)
+    def _is_variable(self, low_level: Any) -> bool:
+        attributes = self._attributes(low_level)
         return "units" in attributes or not cf.text_of(attributes.get("NAME")).startswith(_ONLY_A_DIMENSION)
 
     def _find(self, name: str) -> Any:
@@ -209,13 +210,14 @@ class Hdf5(cf.Variables):
                 self._dataset(self._scales[key]) if key in self._scales else self._files.get(self._file, key)
                 for key in keys
             )
-            self._found[name] = next((item for item in items if self._is_variable(item)), None)
+            datasets = (item for item in items if isinstance(item, self._h5py.Dataset))
+            self._found[name] = next((item for item in datasets if self._is_variable(item.id)), None)
         return self._found[name]
 
     def _length(self, dataset: Any, axis: int) -> int:
         """An unlimited dimension is as long as its longest variable, and the others end in fill."""
         scales: Iterable[Any] = [dataset] if dataset.is_scale and axis == 0 else []
-        if references := self._scale_references(dataset):
+        if references := self._scale_references(dataset.id):
             scales = self._referred(dataset, filter(None, [references[axis]]))
         longest = (self._longest_along(scale) for scale in scales if scale is not None and scale.is_scale)
         return int(max([dataset.shape[axis], *longest]))
@@ -223,21 +225,21 @@ class Hdf5(cf.Variables):
     def _dataset(self, low_level: Any) -> Any:
         return low_level and self._h5py.Dataset(low_level, readonly=True)
 
-    def _referred_id(self, item: Any, reference: Any) -> Any:
+    def _referred_id(self, low_level: Any, reference: Any) -> Any:
         """None for one that leads nowhere, as in a variable that was copied from another file."""
         try:
-            found = self._h5py.h5r.dereference(reference, item.id)
+            found = self._h5py.h5r.dereference(reference, low_level)
         except (KeyError, ValueError, OSError):
             return None
         return found if isinstance(found, self._h5py.h5d.DatasetID) else None
 
     def _referred(self, item: Any, references: Any) -> Iterator[Any]:
-        return (self._dataset(self._referred_id(item, reference)) for reference in references)
+        return (self._dataset(self._referred_id(item.id, reference)) for reference in references)
 
     def _longest_along(self, scale: Any) -> int:
         if scale.id not in self._longest:
             users = scale.attrs.get("REFERENCE_LIST", ())
             found = self._referred(scale, [user for user, _ in users])
             lengths = [user.shape[at] for user, (_, at) in zip(found, users) if user is not None]
-            self._longest[scale.id] = max([scale.shape[0] if self._is_variable(scale) else 0, *lengths])
+            self._longest[scale.id] = max([scale.shape[0] if self._is_variable(scale.id) else 0, *lengths])
         return self._longest[scale.id]

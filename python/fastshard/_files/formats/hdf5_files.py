@@ -78,9 +78,9 @@ class Hdf5Files(contextlib.ExitStack):
             file.flush()
         return file
 
-    def path_of(self, item: Any) -> str:
+    def path_of(self, low_level: Any) -> str:
         """Behind an external link, offsets are into the other file."""
-        return self._paths.get(item.id.fileno, self._path) if self._paths else self._path
+        return self._paths.get(low_level.fileno, self._path) if self._paths else self._path
 
     def get(self, group: Any, path: str, depth: int = 0) -> Any:
         """The group or dataset at a path, or None."""
@@ -95,7 +95,9 @@ class Hdf5Files(contextlib.ExitStack):
                 continue
             link = item.get(part, getlink=True)
             if isinstance(link, self._h5py.ExternalLink):
-                item = self.get(self._target(part, link.filename, self.path_of(item)), link.path, depth + 1)
+                item = self.get(
+                    self._target(part, link.filename, self.path_of(item.id)), link.path, depth + 1
+                )
             elif isinstance(link, self._h5py.SoftLink):
                 item = self.get(item, link.path, depth + 1)
             else:
@@ -104,8 +106,8 @@ class Hdf5Files(contextlib.ExitStack):
 
     def _hard_linked(self, group: Any, name: str) -> Any:
         """The usual case, for which h5py's own look-up takes several times as long."""
-        h5py, key = self._h5py, name.encode()
-        if not group.id.links.exists(key) or group.id.links.get_info(key).type != h5py.h5l.TYPE_HARD:
+        h5py, key, links = self._h5py, name.encode(), group.id.links
+        if not links.exists(key) or links.get_info(key).type != h5py.h5l.TYPE_HARD:
             return None
         found = h5py.h5o.open(group.id, key)
         if isinstance(found, h5py.h5d.DatasetID):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import ctypes
+import functools
 import itertools
 import math
 from typing import Any
@@ -44,16 +45,22 @@ def dtype_of(dataset: Any) -> np.dtype[Any]:
     return dtype
 
 
-def _require_plain_bits(dataset: Any) -> None:
-    h5t = library("h5py", "HDF5").h5t
-    type_name(dtype_of(dataset))
+@functools.cache
+def type_of_numbers(dtype: np.dtype[Any]) -> Any:
+    """HDF5's type for plain integers or floats, which h5py would make anew for each use."""
+    return library("h5py", "HDF5").h5t.py_create(dtype)
+
+
+def _require_plain_bits(dataset: Any, h5t: Any) -> None:
     stored = dataset.id.get_type()
     if stored.get_class() == h5t.ENUM:
         stored = stored.get_super()
-    if stored.get_class() == h5t.INTEGER:
+    if (kind := stored.get_class()) == h5t.INTEGER:
         plain = stored.get_precision() == 8 * stored.get_size() == 8 * dataset.dtype.itemsize
-    elif stored.get_class() == h5t.BITFIELD:
+    elif kind == h5t.BITFIELD:
         plain = stored.get_size() == 1
+    elif kind == h5t.FLOAT:
+        plain = stored.equal(type_of_numbers(dataset.dtype))
     else:
         plain = stored.equal(h5t.py_create(dataset.dtype))
     if not plain:
@@ -84,7 +91,8 @@ def fill_of(dataset: Any, settings: Any) -> bytes:
     ):
         return b""
     dtype = dtype_of(dataset)
-    return element(np.asarray(dataset.fillvalue, dataset.dtype).view(dtype), dtype)
+    settings.get_fill_value(fill := np.zeros(1, dataset.dtype))
+    return element(fill.view(dtype), dtype)
 
 
 def _with_unlimited_axis_first(places: NDArray[np.int64], dataset: Any) -> NDArray[np.int64]:
@@ -102,7 +110,7 @@ def _with_unlimited_axis_first(places: NDArray[np.int64], dataset: Any) -> NDArr
     return moved
 
 
-def _list_chunks(dataset: Any, path: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _list_chunks(dataset: Any, path: str, chunks: Shape) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each chunk's place in the grid, and its filter mask, offset and size.
 
     Some releases of HDF5 leave the user block out of offsets, and some files get wrong places. Reading a
@@ -110,14 +118,14 @@ def _list_chunks(dataset: Any, path: str) -> tuple[NDArray[np.int64], NDArray[np
     """
     if not hasattr(dataset.id, "chunk_iter"):
         raise Refused("this h5py cannot list chunks. Upgrade it: pip install --upgrade h5py")
-    flat, chunks, limits = array.array("q"), dataset.chunks, dataset.maxshape
+    flat, limits = array.array("q"), dataset.maxshape
     dataset.id.chunk_iter(lambda chunk: flat.extend((*chunk[0], *chunk[1:])))
     rows = np.array(flat, np.int64).reshape(-1, len(chunks) + 3)
     reported, rest = rows[:, :-3] // chunks, rows[:, -3:]
     places = [reported]
     if limits.count(None) == 1 and limits[0] is not None:
         places.append(_with_unlimited_axis_first(reported, dataset))
-        if np.array_equal(*places):
+        if np.array_equal(reported, places[1]):
             places.pop()
     grid = grid_of(dataset.shape, chunks)
     inside = [each for each in places if ((each >= 0) & (each < grid)).all()]
@@ -136,7 +144,8 @@ def _list_chunks(dataset: Any, path: str) -> tuple[NDArray[np.int64], NDArray[np
                     break
     if not meanings:
         raise Refused(f"its index of chunks contradicts its data. {_REPACK}")
-    rest[:, 1] += meanings[0][1]
+    if base := meanings[0][1]:
+        rest[:, 1] += base
     return meanings[0][0], rest
 
 
@@ -157,30 +166,36 @@ def _leaves_edges_unfiltered(settings: Any) -> bool:
     return bool(options.value & _DONT_FILTER_PARTIAL_CHUNKS)
 
 
-def describe_storage(dataset: Any, path: str, shape: Shape) -> Description:
-    """`shape` is the dataset's, or for a chunked one may be larger."""
-    _require_plain_bits(dataset)
-    settings, dtype = dataset.id.get_create_plist(), dtype_of(dataset)
+def describe_storage(dataset: Any, settings: Any, path: str, shape: Shape) -> Description:
+    """`shape` is the dataset's, or for a chunked one may be larger.
+
+    `settings` are those of its creation, which h5py's properties would fetch once more.
+    """
+    h5py, dtype = library("h5py", "HDF5"), dtype_of(dataset)
+    type_name(dtype)
+    _require_plain_bits(dataset, h5py.h5t)
+    layout = settings.get_layout()
+    chunks = settings.get_chunk() if layout == h5py.h5d.CHUNKED else None
     if settings.get_external_count():
         raise Refused(
             "its data is in external raw files. Open those with raw_dtype, or run h5repack -l CONTI"
         )
     if 0 in shape:
         return contiguous(path, dtype, shape)
-    if not shape or settings.get_layout() == library("h5py", "HDF5").h5d.COMPACT:  # At most 64 KiB.
+    if not shape or layout == h5py.h5d.COMPACT:  # At most 64 KiB.
         return describe_array(np.asarray(dataset[()], dataset.dtype).view(dtype), path)
-    if dataset.chunks is None and dataset.id.get_storage_size() > 0:
+    if chunks is None and dataset.id.get_storage_size() > 0:
         return contiguous(path, dtype, shape, dataset.id.get_offset())
     listed = (settings.get_filter(i) for i in range(settings.get_nfilters()))
     filters = [_filter(number, values, name, dtype.itemsize) for number, _, values, name in listed]
     never_written = (*[1] * (len(shape) - 1), min(shape[-1], 1 << 16))
-    described, chunking = chunked(path, dtype, shape, dataset.chunks or never_written, filters)
+    described, chunking = chunked(path, dtype, shape, chunks or never_written, filters)
     chunking.fill = fill_of(dataset, settings)
-    if dataset.chunks:
-        places, rest = _list_chunks(dataset, path)
+    if chunks:
+        places, rest = _list_chunks(dataset, path, chunks)
         if filters and chunking.size in rest[:, 2] and _leaves_edges_unfiltered(settings):
-            rest[((places + 1) * dataset.chunks > dataset.shape).any(axis=1), 0] = 2 ** len(filters) - 1
-        grid = grid_of(shape, dataset.chunks)
+            rest[((places + 1) * chunks > dataset.shape).any(axis=1), 0] = 2 ** len(filters) - 1
+        grid = grid_of(shape, chunks)
         numbers = np.ravel_multi_index(tuple(places.T), grid)
         chunking.table = table_of(
             math.prod(grid), numbers, skipped=rest[:, 0], offsets=rest[:, 1], sizes=rest[:, 2]

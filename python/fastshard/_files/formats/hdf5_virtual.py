@@ -43,14 +43,14 @@ def _source(mapping: Any, dataset: Any, path: str) -> tuple[Shape, Description]:
         source = files.get(files.root, member)
         if not isinstance(source, h5py.Dataset):
             raise _unresolved(f"{found} has no dataset {member!r}")
-        path = files.path_of(source)
+        path = files.path_of(source.id)
         if source.is_virtual:
             raise _unresolved(f"its source in {path} is virtual too")
         added = (1,) * (dataset.ndim - source.ndim)
         whole = mapping.src_space.get_select_type() == h5py.h5s.SEL_ALL or not any(_box(mapping.src_space)[0])
         if not whole or shape != added + source.shape or source.dtype != dataset.dtype:
             raise _unresolved(f"it takes a part of {path}, or changes its shape or type")
-        described = describe_storage(source, path, source.shape)
+        described = describe_storage(source, source.id.get_create_plist(), path, source.shape)
     if described.memory is not None:
         raise _unresolved(f"its source in {path} is compact")
     described.shape = shape
