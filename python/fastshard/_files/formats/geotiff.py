@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from typing import Any
@@ -42,7 +43,7 @@ def _keys(tags: Any) -> dict[int, float]:
 
 def _crs(keys: dict[int, float]) -> str:
     projection = [
-        f"{key}={keys[key]:.7g}" for key in _PROJECTION_KEYS if keys.get(key, 0) not in (0, _USER_DEFINED)
+        f"{key}={keys[key]:.7g}" for key in filter(keys.get, _PROJECTION_KEYS) if keys[key] != _USER_DEFINED
     ]
     code = keys.get(_PROJECTED_CRS, 0 if projection else keys.get(_GEOGRAPHIC_CRS, 0))
     if 0 < code < _USER_DEFINED:
@@ -69,6 +70,7 @@ def _grid(tags: Any, rank: int, is_point: bool) -> Grid | None:
     return Grid((rank - 2, rank - 1), (down, right), origin)
 
 
+@functools.lru_cache(64)
 def _nodata(text: str, dtype: np.dtype[Any]) -> tuple[float, ...]:
     """As GDAL compares it: none if no element can equal it."""
     try:
@@ -113,7 +115,9 @@ def _values(tags: Any, dtype: str, bands: int) -> Values:
 def _band_axes(tags: Any, bands: int) -> tuple[Axis, ...]:
     """Of (bands, H, W), if GDAL has a description for each band."""
     text = tags.valueof(_GDAL_METADATA)  # tifffile gives bytes for what is no text.
-    found = dict(_DESCRIPTION.findall(text)) if isinstance(text, str) else {}
+    if not isinstance(text, str):
+        return ()
+    found = dict(_DESCRIPTION.findall(text))
     labels = tuple(found.get(str(band), "") for band in range(bands))
     return (Axis(labels=labels), Axis(), Axis()) if bands > 1 and all(labels) else ()
 

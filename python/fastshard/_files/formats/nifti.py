@@ -33,9 +33,8 @@ def _is_gzip(path: str) -> bool:
         return file.read(3) == b"\x1f\x8b\x08"
 
 
-def _load(path: str, voxels: str) -> Any:
+def _load(path: str, voxels: str, packed: bool) -> Any:
     nibabel = library("nibabel", "NIfTI")
-    packed = _is_gzip(path)
     if not access.is_remote(path) and packed == path.lower().endswith(".gz"):  # nibabel goes by the name.
         return nibabel.load(path)
     with access.open_file(path) as file:
@@ -74,7 +73,8 @@ class Nifti(Container):
         header, path = pair_of(self.path) or (self.path, self.path)
         if not access.is_file(path):
             raise Refused(f"the voxels of this NIfTI pair, {path}, are missing. Put that file beside it")
-        image = _load(header, path)
+        packed = _is_gzip(header)
+        image = _load(header, path, packed)
         stored = image.dataobj  # Loading resets the image's own header.
         dtype, shape = np.dtype(stored.dtype), tuple(map(int, stored.shape))
         # The standard has an offset within the header mean its end. nibabel would read the header as voxels.
@@ -84,7 +84,7 @@ class Nifti(Container):
         described.strides = dense_strides(shape, dtype.itemsize, range(len(shape))[::-1])
         described.one_sample = True
         described.declared = _declared(image, len(shape))
-        if _is_gzip(path) and (header == path or path.lower().endswith(".gz")):
+        if packed if header == path else _is_gzip(path) and path.lower().endswith(".gz"):
             # gzip has no random access, so the volume is one chunk.
             size = described.offset + math.prod(shape) * dtype.itemsize + _MAX_TRAILING_BYTES
             table = table_of(1, np.zeros(1), offsets=np.zeros(1), sizes=np.array([access.size_of(path)]))

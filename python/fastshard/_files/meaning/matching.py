@@ -27,7 +27,7 @@ class Match(NamedTuple):
 
 
 def dot(first: Point, second: Point) -> float:
-    return sum(a * b for a, b in zip(first, second))
+    return float(sum(map(operator.mul, first, second)))
 
 
 def _upright_axes(described: Description, grid: Grid) -> tuple[Axis, ...]:
@@ -127,7 +127,7 @@ def match(first: Description, second: Description) -> list[Match]:
         ours, theirs = axes_of(first), axes_of(second)
     else:
         return found
-    for key_of in (operator.attrgetter("name"), kind_of):
+    for key_of in (operator.attrgetter("name"), kind_of) if ours and theirs else ():
         places = _places(list(map(key_of, theirs)))
         for key, i in _places(list(map(key_of, ours))).items():
             j = places.get(key)
