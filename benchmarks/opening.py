@@ -1,10 +1,16 @@
-"""Time to open many small files of each format, against another build, with the cache of descriptions off."""
+"""Time to open many small files of each format, against another build, with the cache of descriptions off.
+
+The times are CPU time, of all threads, so that other work on the machine counts less. The builds take turns,
+and the least of each one's rounds is shown. A shared processor also changes its speed from second to second,
+so the ratio is the median of those of the single rounds.
+"""
 
 from __future__ import annotations
 
 import argparse
 import os
 import shlex
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -80,9 +86,9 @@ def source_of(case: str, folder: Path, files: int) -> dict[str, str]:
 
 def seconds_to_open(case: str, folder: Path, files: int) -> float:
     source = source_of(case, folder, files)
-    start = time.perf_counter()
+    start = time.process_time()
     fs.Dataset(source, [fs.Field(key) for key in source], **CASES[case][3])
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def main() -> None:
@@ -90,7 +96,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--other", help="the command that runs Python with the other build")
     parser.add_argument("--files", type=int, default=10_000)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--folder", type=Path, help="keeps the files, which take long to write")
     parser.add_argument("--serve", action="store_true", help="be one side")
     args = parser.parse_args()
@@ -112,17 +118,15 @@ def main() -> None:
             f"--folder={folder}",
         ]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as other:
-            print("| Files | Seconds | The other build | Ratio |\n|-|-:|-:|-:|")
+            print("| Files | CPU seconds | The other build | Ratio |\n|-|-:|-:|-:|")
             for case in args.cases:
                 ours, theirs = [], []
                 for _ in range(args.rounds):
                     ours.append(seconds_to_open(case, folder, args.files))
                     print(case, file=other.stdin, flush=True)
                     theirs.append(float(other.stdout.readline()))
-                print(
-                    f"| {case} | {min(ours):.2f} | {min(theirs):.2f} | {min(ours) / min(theirs):.2f} |",
-                    flush=True,
-                )
+                ratio = statistics.median(own / others for own, others in zip(ours, theirs))
+                print(f"| {case} | {min(ours):.2f} | {min(theirs):.2f} | {ratio:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
