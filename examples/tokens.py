@@ -33,7 +33,6 @@ def open_corpus(source: str) -> fs.Dataset:
     fields = {
         "inputs": fs.Field(steps=slice(0, -1), dtype="int64"),
         "targets": fs.Field(steps=slice(1, None), dtype="int64"),
-        "positions": fs.Positions(after=0, steps=slice(0, -1)),  # Token 0 ends a document.
         "corpus": fs.Info("source"),
         "window": fs.Index(),
     }

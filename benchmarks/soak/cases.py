@@ -60,6 +60,7 @@ class Case:
         self.source: dict[str, list[Path]] = {}
         self.stored: dict[str, Stored] = {}
         self.options: dict = {}
+        self.loading: dict = {}  # What its loaders need, besides `augment`.
         self._make_arrays(layout, sizes)
         self.rows = len(self.stored["x"].samples)
         self._choose_work(layout, sizes)

@@ -16,13 +16,15 @@ import torch
 import fastshard as fs
 
 from .cases import Case
+from .episode_cases import EpisodeCase
 from .forecast_cases import ForecastCase
-from .format_cases import ChunkedCase, ChunkedSceneCase, ChunkedWarpCase
+from .format_cases import ChunkedCase, ChunkedEpisodeCase, ChunkedSceneCase, ChunkedWarpCase
 from .nestings import change, mixed, nest
 from .scene_cases import SceneCase
 from .warp_cases import WarpCase
 
-_CASES = Case, SceneCase, ForecastCase, WarpCase, ChunkedCase, ChunkedSceneCase, ChunkedWarpCase
+_CASES = Case, SceneCase, ForecastCase, WarpCase, EpisodeCase
+_CASES += ChunkedCase, ChunkedSceneCase, ChunkedWarpCase, ChunkedEpisodeCase
 
 
 class Trial:
@@ -38,6 +40,7 @@ class Trial:
             "block_size": rng.choice([None, 64, 100, 1024]) if shuffle else None,
             "tail": rng.choice(["exact", "exact", "drop", "pad"]),
             **self.partition(self.case.rows),
+            **self.case.loading,
         }
         self.history: list[dict] = []
         self.remote = self.order["seed"] % 8 == 0  # Some of its loaders then read the files as objects.

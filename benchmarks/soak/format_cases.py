@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 
 from .cases import Case
+from .episode_cases import EpisodeCase
 from .scene_cases import SceneCase
 from .warp_cases import WarpCase
 
@@ -56,4 +57,8 @@ class ChunkedSceneCase(_InChunks, SceneCase):
 
 
 class ChunkedWarpCase(_InChunks, WarpCase):
+    pass
+
+
+class ChunkedEpisodeCase(EpisodeCase, _InChunks):
     pass

@@ -6,6 +6,7 @@
 
 #include <span>
 
+#include "fastshard/assembly/assembler.hpp"
 #include "fastshard/base/process.hpp"
 #include "fastshard/dataset/field.hpp"
 #include "fastshard/pipeline/buffer_pool.hpp"
@@ -51,12 +52,22 @@ class WithoutGil {
 py::str decode(const std::string& text);
 DType dtype_from(const std::string& name);
 // bfloat16, which NumPy lacks, comes as int16.
-py::array to_array(const Buffer& buffer, const TensorType& type, std::int64_t samples);
+py::array to_array(const Buffer& buffer, DType type, Shape shape);
+// With None where samples differ.
 py::list describe(const std::vector<TensorType>& types);
 // A DLPack capsule that takes over the buffer, or null for a type that torch 2.1 may not accept in one.
-py::object to_capsule(Buffer& buffer, const TensorType& type, std::int64_t samples);
+py::object to_capsule(Buffer& buffer, DType type, const Shape& shape);
+// An output as `make` gives its tensors: one, or a list where samples come apart. Info::longest gives ints.
+py::object value_of(const BatchLayout& layout, std::size_t output, const Buffer& buffer,
+                    const std::function<py::object(Buffer, const Shape&)>& make);
 // `structure` with each position in it replaced by its value. Plain tuples stay so, or become `lists`.
 py::object nest(py::handle structure, const std::function<py::object(std::size_t)>& value_at, bool lists);
+
+// `lap` is the epoch of the collection's mixes, and `first_number` that of its first sample in a larger
+// dataset.
+py::list read_samples(const Assembler& assembler, std::vector<std::int64_t> indices, std::uint64_t seed = 0,
+                      std::int64_t epoch = 0, std::int64_t lap = 0, std::int64_t first_number = 0,
+                      const std::vector<std::int64_t>& visits = {});
 
 inline std::span<const std::int64_t> to_span(const Indices& indices) {
   return {indices.data(), static_cast<std::size_t>(indices.size())};
@@ -68,5 +79,6 @@ void bind_loader(py::module_& module);
 void bind_mixes(py::module_& module);
 void bind_patches(py::module_& module);
 void bind_prepare(py::module_& module);
+void bind_sequences(py::module_& module);
 
 }  // namespace fastshard::bindings

@@ -45,12 +45,12 @@ py::dict describe_array(const Array& array) {
       if (shape[axis] != array.segments[i].shape[axis]) shape[axis].reset();
     }
   }
-  return py::dict("shape"_a = py::tuple(py::cast(shape)), "name"_a = decode(array.name),
-                  "dtype"_a = name_of(array.dtype), "row_shape"_a = py::tuple(py::cast(array.row_shape)),
-                  "rows"_a = array.rows.total(), "problem"_a = decode(array.problem),
-                  "uneven"_a = decode(array.uneven), "interleaved"_a = array.interleaved,
-                  "compressed"_a = array.deflated, "chunked"_a = array.chunked,
-                  "in_memory"_a = array.in_memory, "chunks"_a = chunk_shape(array));
+  return py::dict(
+      "shape"_a = py::tuple(py::cast(shape)), "name"_a = decode(array.name), "dtype"_a = name_of(array.dtype),
+      "row_shape"_a = py::tuple(py::cast(array.row_shape)), "rows"_a = array.rows.total(),
+      "problem"_a = decode(array.problem), "uneven"_a = decode(array.uneven), "dates"_a = decode(array.dates),
+      "interleaved"_a = array.interleaved, "compressed"_a = array.deflated, "chunked"_a = array.chunked,
+      "in_memory"_a = array.in_memory, "chunks"_a = chunk_shape(array));
 }
 
 // For an array that was read once and for all. Of many files it looks at some.
@@ -135,36 +135,47 @@ void bind_shards(py::module_& module) {
       });
 }
 
-// `lap` is the epoch of the collection's mixes, and `first_number` that of its first sample in a larger
-// dataset.
+}  // namespace
+
 py::list read_samples(const Assembler& assembler, std::vector<std::int64_t> indices, std::uint64_t seed,
                       std::int64_t epoch, std::int64_t lap, std::int64_t first_number,
                       const std::vector<std::int64_t>& visits) {
   if (!visits.empty() && visits.size() != indices.size()) refuse("There must be a visit for each index.");
+  const Collection& collection = assembler.collection();
+  for (std::int64_t& index : indices) index = collection.checked(index);
+  Picks picks{indices, epoch_key(seed, epoch, Purpose::augmentation)};
+  assembler.resolve(picks, lap);
+  for (std::int64_t at = 0; at < std::ssize(indices); ++at) {
+    if (std::ssize(picks.drawn) == at) picks.drawn.push_back(collection.pick(indices[at]));
+    for (Pick& pick : std::span(picks.drawn).first(picks.start(at + 1)).subspan(picks.start(at))) {
+      pick.number += first_number;
+      if (!visits.empty()) pick.visit = visits[at];
+    }
+  }
+  std::optional<BatchLayout> layout;
+  if (assembler.form().needs_layout()) layout.emplace(assembler.form(), picks, std::ssize(indices));
   py::list arrays;
+  std::vector<Buffer> buffers;
   std::vector<std::byte*> targets;
   for (const TensorType& type : assembler.types()) {
-    const std::int64_t bytes = std::ssize(indices) * type.bytes();
-    const Buffer buffer = allocating(
+    const std::size_t output = targets.size();
+    const std::int64_t bytes = layout ? layout->bytes(output) : std::ssize(indices) * type.bytes();
+    const Buffer& buffer = buffers.emplace_back(allocating(
         bytes, [&] { return concat(indices.size(), " samples of ", name_of(type.dtype), ' ', type.shape); },
         "Ask for fewer or smaller samples",
-        [&] { return Buffer(new std::byte[bytes], std::default_delete<std::byte[]>()); });
+        [&] { return Buffer(new std::byte[bytes], std::default_delete<std::byte[]>()); }));
     targets.push_back(buffer.get());
-    arrays.append(to_array(buffer, type, std::ssize(indices)));
+    const auto make = [&](const Buffer& data, const Shape& shape) {
+      return to_array(data, type.dtype, shape);
+    };
+    Shape stacked = type.shape;
+    stacked.insert(stacked.begin(), std::ssize(indices));
+    arrays.append(layout ? value_of(*layout, output, buffer, make) : make(buffer, stacked));
   }
   const WithoutGil unlocked;
-  Picks picks{indices, epoch_key(seed, epoch, Purpose::augmentation)};
-  for (std::size_t at = 0; at < indices.size(); ++at) {
-    indices[at] = assembler.collection().checked(indices[at]);
-    Pick& pick = picks.drawn.emplace_back(assembler.collection().pick(indices[at], lap));
-    pick.number += first_number;
-    if (!visits.empty()) pick.visit = visits[at];
-  }
-  assembler.read(picks, targets);
+  layout ? assembler.read(*layout, targets) : assembler.read(picks, targets);
   return arrays;
 }
-
-}  // namespace
 
 void bind_dataset(py::module_& module) {
   bind_descriptions(module);
@@ -174,16 +185,17 @@ void bind_dataset(py::module_& module) {
                        std::map<std::string, std::string> layouts, std::int64_t window, std::int64_t stride,
                        const std::string& io, const std::string& staged_io, std::string stage,
                        std::int64_t stage_limit, std::int64_t mapped_bytes, std::int64_t inflated_bytes,
-                       std::optional<Cutting> patches, bool fixed) {
+                       std::optional<Cutting> patches, bool fixed, std::optional<Sequences> sequences) {
              const ReadOptions read{
                  to_io(io), to_io(staged_io), {std::move(stage), stage_limit}, mapped_bytes, inflated_bytes};
              const WithoutGil unlocked;
              return std::make_shared<Dataset>(
-                 shards, DatasetOptions{std::move(fields), std::move(layouts), window, stride, read,
-                                        std::move(patches), fixed});
+                 shards, DatasetOptions{std::move(fields), std::move(layouts), window, stride,
+                                        std::move(sequences), read, std::move(patches), fixed});
            }),
            "shards"_a, "fields"_a, "layouts"_a, "window"_a, "stride"_a, "io"_a, "staged_io"_a, "stage"_a,
-           "stage_limit"_a, "mapped_bytes"_a, "inflated_bytes"_a, "patches"_a, "fixed"_a = false)
+           "stage_limit"_a, "mapped_bytes"_a, "inflated_bytes"_a, "patches"_a, "fixed"_a = false,
+           "sequences"_a = py::none())
       .def("__len__", &Dataset::size)
       .def_property_readonly("fingerprint", &Dataset::fingerprint)
       .def_property_readonly("neighbours", &Dataset::neighbours)
@@ -192,7 +204,7 @@ void bind_dataset(py::module_& module) {
       .def("axes",
            [](const Dataset& dataset) {
              std::vector<std::string> all;
-             for (const Dataset::Output& output : dataset.outputs())
+             for (const Output& output : dataset.outputs())
                all.push_back(output.layout ? output.layout->axis_names() : "");
              return all;
            })

@@ -1,6 +1,7 @@
 #include "fastshard/pipeline/loader.hpp"
 
 #include "common.hpp"
+#include "fastshard/sampling/budget_plan.hpp"
 
 namespace fastshard::bindings {
 namespace {
@@ -17,13 +18,14 @@ std::shared_ptr<EpochPlan> make_plan(std::int64_t samples, std::uint64_t seed, b
                                      std::int64_t block_size, std::int64_t epoch, std::int64_t world_size,
                                      std::int64_t batch_size, const std::string& tail, std::int64_t rank,
                                      const std::vector<Entry>& entries, std::int64_t neighbours,
-                                     std::int64_t chunk_samples, bool is_mix) {
+                                     std::int64_t chunk_samples, bool is_mix,
+                                     const std::shared_ptr<Grouping>& budget) {
   std::vector<Progress> history;
   history.reserve(entries.size());
   for (const auto& [ranks, batch, then, steps] : entries)
     history.push_back({{ranks, batch, to_tail(then)}, steps});
   return std::make_shared<EpochPlan>(
-      Order{samples, seed, shuffle, block_size, neighbours, chunk_samples, is_mix}, epoch,
+      Order{samples, seed, shuffle, block_size, neighbours, chunk_samples, is_mix, budget}, epoch,
       Batching{world_size, batch_size, to_tail(tail)}, rank, history);
 }
 
@@ -31,13 +33,14 @@ std::shared_ptr<EpochPlan> make_plan(std::int64_t samples, std::uint64_t seed, b
 std::vector<std::int64_t> batch_of(const std::shared_ptr<EpochPlan>& plan, std::int64_t step,
                                    const Loader* loader) {
   if (step < 0 || step >= plan->steps()) throw py::index_error("The epoch has no such step.");
-  std::vector<std::int64_t> indices(plan->start_of(step + 1) - plan->start_of(step));
-  if (loader != nullptr) {
-    loader->pipeline().fill_indices({plan, nullptr, plan->epoch(), step, plan->start_of(step)}, 0, indices);
-  } else {
-    plan->fill(plan->start_of(step), indices);
-  }
-  return indices;
+  return loader != nullptr ? loader->pipeline().indices_of(plan, step) : plan->indices_of(step);
+}
+
+std::int64_t samples_of(const EpochPlan& plan) {
+  if (plan.budget() == nullptr) return plan.start_of(plan.steps());
+  std::int64_t samples = 0;
+  for (std::int64_t step = 0; step < plan.steps(); ++step) samples += plan.budget()->samples_in(step);
+  return samples;
 }
 
 struct TypedStream {
@@ -46,11 +49,21 @@ struct TypedStream {
   py::object from_dlpack, from_numpy;  // torch's, which spares linking it. With None it gives arrays.
   bool closed = false;
 
+  py::object tensor(Buffer& buffer, DType type, const Shape& shape) const {
+    if (from_dlpack.is_none()) return to_array(buffer, type, shape);
+    const py::object capsule = to_capsule(buffer, type, shape);  // Cheaper, and has bfloat16.
+    return capsule ? from_dlpack(capsule) : from_numpy(to_array(buffer, type, shape));
+  }
+
+  // Of a batch in supplied buffers, it is the shape.
   py::object value(Batch& batch, std::size_t field) const {
-    Buffer& buffer = batch.buffers.at(field);
-    if (from_dlpack.is_none()) return to_array(buffer, types[field], batch.size);
-    const py::object capsule = to_capsule(buffer, types[field], batch.size);  // Cheaper, and has bfloat16.
-    return capsule ? from_dlpack(capsule) : from_numpy(to_array(buffer, types[field], batch.size));
+    const TensorType& type = types[field];
+    const auto make = [&](Buffer buffer, const Shape& shape) {
+      return buffer ? tensor(buffer, type.dtype, shape) : py::tuple(py::cast(shape));
+    };
+    Buffer buffer = batch.buffers.empty() ? nullptr : std::move(batch.buffers.at(field));
+    return batch.layout ? value_of(*batch.layout, field, buffer, make)
+                        : make(std::move(buffer), batch.shape(type, field));
   }
 
   py::object next(bool wait) const {
@@ -61,7 +74,7 @@ struct TypedStream {
     }
     if (!batch) return py::none();
     py::list values;
-    for (std::size_t i = 0; i < batch->buffers.size(); ++i) values.append(value(*batch, i));
+    for (std::size_t i = 0; i < types.size(); ++i) values.append(value(*batch, i));
     return py::make_tuple(batch->size, values);
   }
 };
@@ -118,12 +131,13 @@ py::dict describe_loader(const Loader& loader) {
     random = random || prepared->regions.is_random();
   }
   const ReadCost cost = loader.read_cost();
-  return py::dict(
-      "instruction_set"_a = pipeline.assembler.kernels().name, "executor"_a = pipeline.executor.name(),
-      "threads"_a = pipeline.options.threads, "memory"_a = memory.describe(), "queue"_a = memory.queue,
-      "batch_bytes"_a = memory.batch_bytes, "read_bytes"_a = cost.read, "needed_bytes"_a = cost.needed,
-      "random"_a = random, "read_group_samples"_a = memory.read_group_samples,
-      "read_groups"_a = memory.read_groups, "scalar_work"_a = scalar_work);
+  return py::dict("instruction_set"_a = pipeline.assembler.kernels().name,
+                  "executor"_a = pipeline.executor.name(), "threads"_a = pipeline.options.threads,
+                  "memory"_a = memory.describe(), "queue"_a = memory.queue,
+                  "batch_bytes"_a = memory.batch_bytes, "read_bytes"_a = cost.read,
+                  "needed_bytes"_a = cost.needed, "random"_a = random,
+                  "read_group_samples"_a = memory.read_group_samples, "read_groups"_a = memory.read_groups,
+                  "scalar_work"_a = scalar_work, "row_bytes"_a = pipeline.assembler.form().row_bytes());
 }
 
 void bind_stream(py::module_& module) {
@@ -184,17 +198,20 @@ void bind_loader(py::module_& module) {
                        bool shuffle, std::uint64_t seed, std::int64_t block_size, const std::string& tail,
                        std::int64_t rank, std::int64_t world_size, int threads, std::int64_t prefetch,
                        std::int64_t memory, std::int64_t extra_batches, double timeout,
-                       const std::shared_ptr<Meter>& meter, const std::optional<Drawing>& drawing) {
+                       const std::shared_ptr<Meter>& meter, const std::optional<Drawing>& drawing,
+                       const std::optional<Collation>& collation, const std::shared_ptr<Grouping>& budget) {
              LoaderOptions options{batch_size,    shuffle,       seed,       block_size, augment,
                                    to_tail(tail), rank,          world_size, threads,    prefetch,
                                    memory,        extra_batches, timeout};
              options.drawing = drawing;
+             options.collation = collation.value_or(Collation{});
+             options.budget = budget;
              return std::make_unique<Loader>(collection, options, meter);
            }),
            "collection"_a, "augment"_a, py::kw_only(), "batch_size"_a, "shuffle"_a = false, "seed"_a = 0,
            "block_size"_a = 0, "tail"_a = "exact", "rank"_a = 0, "world_size"_a = 1, "threads"_a,
            "prefetch"_a = 0, "memory"_a, "extra_batches"_a = 0, "timeout"_a = 0.0, "meter"_a = py::none(),
-           "drawing"_a = py::none())
+           "drawing"_a = py::none(), "collation"_a = py::none(), "budget"_a = py::none())
       .def(
           "start",
           [](const Loader& loader, const std::shared_ptr<EpochPlan>& plan, std::int64_t first_step,
@@ -207,6 +224,8 @@ void bind_loader(py::module_& module) {
           "endless"_a = false, "supplied"_a = false, "from_dlpack"_a = py::none(),
           "from_numpy"_a = py::none())
       .def("types", [](const Loader& loader) { return describe(loader.types()); })
+      .def_property_readonly(
+          "unequal", [](const Loader& loader) { return decode(loader.pipeline().obstacle_to_stacking); })
       .def("describe", describe_loader)
       .def("decoding",
            [](const Loader& loader) {
@@ -228,11 +247,20 @@ void bind_loader(py::module_& module) {
       .def(py::init(&make_plan), py::kw_only(), "samples"_a, "seed"_a = 0, "shuffle"_a = false,
            "block_size"_a = 0, "epoch"_a = 0, "world_size"_a = 1, "batch_size"_a, "tail"_a = "exact",
            "rank"_a = 0, "history"_a = std::vector<Entry>{}, "neighbours"_a = 1, "chunk_samples"_a = 1,
-           "is_mix"_a = false)
+           "is_mix"_a = false, "budget"_a = py::none())
       .def_property_readonly("run_length", &EpochPlan::run_length)
       .def_property_readonly("steps", &EpochPlan::steps)
-      .def_property_readonly("dropped", [](const EpochPlan& plan) { return plan.partition().dropped(); })
-      .def_property_readonly("repeated", [](const EpochPlan& plan) { return plan.partition().repeated(); })
+      .def_property_readonly("dropped",
+                             [](const EpochPlan& plan) {
+                               return plan.budget() != nullptr ? plan.budget()->dropped()
+                                                               : plan.partition().dropped();
+                             })
+      .def_property_readonly("repeated",
+                             [](const EpochPlan& plan) {
+                               return plan.budget() != nullptr ? plan.budget()->repeated()
+                                                               : plan.partition().repeated();
+                             })
+      .def_property_readonly("samples", samples_of)
       .def("start_of", &EpochPlan::start_of, "step"_a)
       .def("batch", batch_of, "step"_a, "loader"_a = py::none());
 }

@@ -64,8 +64,8 @@ void bind_weights(py::module_& module) {
 void bind_mixes(py::module_& module) {
   bind_weights(module);
   py::class_<Drawing>(module, "Drawing")
-      .def(py::init<std::uint64_t, bool, std::int64_t, bool>(), "seed"_a, "shuffle"_a, "run_length"_a,
-           "by_source"_a)
+      .def(py::init<std::uint64_t, bool, std::int64_t, bool, bool>(), "seed"_a, "shuffle"_a, "run_length"_a,
+           "by_source"_a, "repacks"_a)
       .def(
           "seed_within",
           [](const Drawing& drawing, std::int64_t source) {
@@ -115,6 +115,16 @@ void bind_mixes(py::module_& module) {
             return collection.weighted(shares, length);
           },
           "shares"_a, "length"_a)
+      .def(
+          "packed",
+          [](const Collection& collection, std::int64_t length, bool split) {
+            const WithoutGil unlocked;
+            return collection.packed(length, split);
+          },
+          "length"_a, "split"_a)
+      .def_property_readonly("packed_length",
+                             [](const Collection& collection) { return collection.rows().length; })
+      .def_property_readonly("chunk_samples", &Collection::chunk_samples)
       .def("drawn", &Collection::drawn, "drawing"_a)
       .def_property_readonly("changes_with_epoch", &Collection::changes_with_epoch);
 }

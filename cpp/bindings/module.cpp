@@ -36,18 +36,20 @@ DType dtype_from(const std::string& name) {
   return *type;
 }
 
-py::array to_array(const Buffer& buffer, const TensorType& type, std::int64_t samples) {
+py::array to_array(const Buffer& buffer, DType type, Shape shape) {
   constexpr int numpy_numbers[] = {0, 1, 3, 5, 7, 2, 4, 6, 8, 23, 3, 11, 12, 14, 15};  // In DType's order.
-  Shape shape{samples};
-  shape.insert(shape.end(), type.shape.begin(), type.shape.end());
   const py::capsule owner(new Buffer(buffer), [](void* held) { delete static_cast<Buffer*>(held); });
-  return {py::dtype(numpy_numbers[static_cast<int>(type.dtype)]), std::move(shape), buffer.get(), owner};
+  return {py::dtype(numpy_numbers[static_cast<int>(type)]), std::move(shape), buffer.get(), owner};
 }
 
 py::list describe(const std::vector<TensorType>& types) {
   py::list described;
-  for (const TensorType& type : types)
-    described.append(py::make_tuple(name_of(type.dtype), py::tuple(py::cast(type.shape))));
+  for (const TensorType& type : types) {
+    py::tuple shape(type.shape.size());
+    for (std::size_t axis = 0; axis < type.shape.size(); ++axis)
+      shape[axis] = type.varies(axis) ? py::object(py::none()) : py::int_(type.shape[axis]);
+    described.append(py::make_tuple(name_of(type.dtype), shape));
+  }
   return described;
 }
 
@@ -89,6 +91,7 @@ PYBIND11_MODULE(_native, module) {
   bindings::bind_objects(module);
   bindings::bind_patches(module);
   bindings::bind_dataset(module);
+  bindings::bind_sequences(module);
   bindings::bind_loader(module);
   bindings::bind_prepare(module);
 }

@@ -51,6 +51,7 @@ void read(py::handle from, Selection& selection) {
 
 void read(py::handle from, Padding& padding) {
   if (py::isinstance<py::str>(from)) {
+    padding.blank = from.cast<std::string>() == "blank";
     padding.mode = from.cast<std::string>() == "edge" ? Padding::Mode::edge : Padding::Mode::reflect;
   } else {
     padding.value = from.cast<double>();
@@ -141,11 +142,15 @@ Augment to_augment(const py::object& from) {
   return options;
 }
 
-Field info_field(const std::string& what) {
-  const std::map<std::string, Info> kinds{{"index", Info::index},   {"place", Info::place},
-                                          {"matrix", Info::matrix}, {"source", Info::source},
-                                          {"seed", Info::seed},     {"step", Info::step}};
-  return {.info = kinds.at(what)};
+Field info_field(const std::string& what, const std::string& array, const py::object& steps) {
+  const std::map<std::string, Info> kinds{
+      {"index", Info::index},     {"place", Info::place},        {"matrix", Info::matrix},
+      {"source", Info::source},   {"seed", Info::seed},          {"step", Info::step},
+      {"shape", Info::shape},     {"valid", Info::valid},        {"offsets", Info::offsets},
+      {"longest", Info::longest}, {"positions", Info::positions}};
+  Field field{.array = array, .info = kinds.at(what)};
+  if (!steps.is_none()) read(steps, field.steps);
+  return field;
 }
 
 Field positions_field(const py::object& tokens, std::int64_t after) {
@@ -166,7 +171,7 @@ void bind_options(py::module_& module) {
   using Names = std::vector<std::string>;
   py::class_<Field>(module, "Field")
       .def(py::init(&to_field), py::arg("field"), py::arg("blended") = py::none())
-      .def_static("info", info_field, py::arg("what"))
+      .def_static("info", info_field, py::arg("what"), py::arg("array") = "", py::arg("steps") = py::none())
       .def_static("positions", positions_field, py::arg("tokens"), py::arg("after"))
       .def_static("options", [] { return Names{FASTSHARD_FIELD_OPTIONS(FASTSHARD_NAME_OPTION) "static"}; });
   module.def("static_shape", static_shape, py::arg("shards"), py::arg("name"));

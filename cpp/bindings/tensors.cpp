@@ -2,7 +2,7 @@
 
 namespace fastshard::bindings {
 
-py::object to_capsule(Buffer& buffer, const TensorType& type, std::int64_t samples) {
+py::object to_capsule(Buffer& buffer, DType type, const Shape& shape) {
   struct Lent {  // DLPack's DLManagedTensor, whose layout is frozen, and then what it points to.
     void* data;
     std::int32_t device_type = 1, device_id = 0, rank = 0;  // The CPU.
@@ -16,18 +16,27 @@ py::object to_capsule(Buffer& buffer, const TensorType& type, std::int64_t sampl
     Shape extents;
   };
   constexpr int codes[] = {-1, 0, 0, 0, 0, 1, -1, -1, -1, 2, 4, 2, 2, 5, 5};  // In DType's order.
-  if (codes[static_cast<int>(type.dtype)] < 0) return {};
-  Shape shape(type.shape.size() + 1, samples);
-  std::ranges::copy(type.shape, shape.begin() + 1);
-  auto* lent = new Lent{.data = buffer.get(), .buffer = std::move(buffer), .extents = std::move(shape)};
+  if (codes[static_cast<int>(type)] < 0) return {};
+  auto* lent = new Lent{.data = buffer.get(), .buffer = std::move(buffer), .extents = shape};
   lent->rank = std::ssize(lent->extents);
   lent->shape = lent->extents.data();
-  lent->code = codes[static_cast<int>(type.dtype)];
-  lent->bits = 8 * size_of(type.dtype);
+  lent->code = codes[static_cast<int>(type)];
+  lent->bits = 8 * size_of(type);
   static const char* const name = "dltensor";  // Whoever takes it over renames it.
   return py::capsule(lent, name, [](PyObject* self) {
     if (PyCapsule_GetName(self) == name) delete static_cast<Lent*>(PyCapsule_GetPointer(self, name));
   });
+}
+
+py::object value_of(const BatchLayout& layout, std::size_t output, const Buffer& buffer,
+                    const std::function<py::object(Buffer, const Shape&)>& make) {
+  py::list values;
+  for (const std::int64_t longest : layout.longest(output)) values.append(longest);
+  for (std::size_t at = values.size(); at < layout.tensors(output).size(); ++at) {
+    const auto& [offset, shape] = layout.tensors(output)[at];
+    values.append(make(Buffer(buffer, buffer ? buffer.get() + offset : nullptr), shape));
+  }
+  return layout.is_apart() ? py::object(values) : values[0];
 }
 
 py::object nest(py::handle structure, const std::function<py::object(std::size_t)>& value_at, bool lists) {

@@ -57,8 +57,7 @@ inline at::ScalarType torch_dtype(DType type) {
 inline std::vector<at::Tensor> to_tensors(const Batch& batch, const std::vector<TensorType>& types) {
   std::vector<at::Tensor> tensors;
   for (std::size_t field = 0; field < types.size(); ++field) {
-    Shape shape = types[field].shape;
-    shape.insert(shape.begin(), batch.size);
+    const Shape shape = batch.shape(types[field], field);
     const Buffer& buffer = batch.buffers.at(field);
     const auto release = [owner = buffer](void*) {};
     tensors.push_back(

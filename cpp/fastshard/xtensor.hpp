@@ -38,19 +38,22 @@ auto adapt(Buffer buffer, DType type, std::int64_t offset, const Shape& shape) {
 // One field of a batch, with the samples along the first axis. A view keeps its memory alive.
 template <class T>
 auto batch_view(const Loader& loader, const Batch& batch, std::size_t field = 0) {
-  auto [dtype, shape] = loader.types().at(field);
-  shape.insert(shape.begin(), batch.size);
-  return detail::adapt<T>(batch.buffers.at(field), dtype, 0, shape);
+  const TensorType& type = loader.types().at(field);
+  return detail::adapt<T>(batch.buffers.at(field), type.dtype, 0, batch.shape(type, field));
 }
 
-// One field of one sample of a batch.
+// One field of one sample of a batch, with any padding.
 template <class T>
 auto sample_view(const Loader& loader, const Batch& batch, std::int64_t sample, std::size_t field = 0) {
   if (sample < 0 || sample >= batch.size) {
     throw std::out_of_range("Sample " + std::to_string(sample) + " is outside a batch of " +
                             std::to_string(batch.size) + ".");
   }
-  const TensorType& type = loader.types().at(field);
+  TensorType type = loader.types().at(field);
+  const Shape whole = batch.shape(type, field);
+  if (whole.size() <= type.shape.size())
+    throw std::invalid_argument("This field has no axis of samples. Use batch_view.");
+  type.shape.assign(whole.begin() + 1, whole.end());
   return detail::adapt<T>(batch.buffers.at(field), type.dtype, sample * type.bytes(), type.shape);
 }
 

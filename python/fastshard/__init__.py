@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 from . import _old_modules
 from ._base.errors import FormatError
+from ._data.batching import Joined, Padded
 from ._data.fields import Augment, Field, Index, Info, Positions, Vector
 from ._data.patches import Avoid, Focus, Patches, Tiles
 from ._data.ranges import Jitter, Range
+from ._data.sequences import Sequences
 
 if TYPE_CHECKING:
     from ._data.dataset import Dataset
     from ._data.mixes import Mix, Weighted
+    from ._data.packed import Packed
     from ._loading.iterable import IterableDataset
     from ._loading.loader import DataLoader
     from ._loading.stitch import stitch
@@ -36,11 +39,15 @@ __all__ = [
     "Info",
     "IterableDataset",
     "Jitter",
+    "Joined",
     "LoaderStats",
     "Mix",
+    "Packed",
+    "Padded",
     "Patches",
     "Positions",
     "Range",
+    "Sequences",
     "Statistics",
     "Tiles",
     "Vector",
@@ -58,6 +65,7 @@ _LAZY = {
     "IterableDataset": "_loading.iterable",
     "LoaderStats": "_monitoring.stats",
     "Mix": "_data.mixes",
+    "Packed": "_data.packed",
     "Statistics": "_prepare.statistics",
     "Weighted": "_data.mixes",
     "Writer": "_prepare.writer",

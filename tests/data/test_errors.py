@@ -19,7 +19,7 @@ def test_no_matching_files(tmp_path):
     [
         (lambda path: path.write_bytes(path.read_bytes()[:-1]), r"truncated: it has 1151 bytes.*needs 1152"),
         (lambda path: path.write_text("a,b\n1,2\n3,4\n5,6\n"), r"not a \.npy file"),
-        (lambda path: np.save(path, pictures(2, (2, 8, 9))), r"\(2, 8, 9\), but .*part0\.npy.*\(2, 8, 8\)"),
+        (lambda path: np.save(path, pictures(2, (2, 8))), r"\(2, 8\), but .*part0\.npy.*\(2, 8, 8\)"),
         (lambda path: np.save(path, pictures(2).astype("f8")), r"float64 rows.*part0\.npy has float32"),
     ],
 )

@@ -232,7 +232,11 @@ def test_training_by_index_warns_that_the_step_stays():
         (lambda: [fs.Field("x"), fs.Field("z", static=True, steps=0)], 3, "no steps"),
         (lambda: [fs.Field("x"), fs.Field("x", static=True)], None, "static in one field"),
         (lambda: [fs.Field("x"), fs.Field("three", static=True)], None, "in 3 files, and 'x' has rows in 2"),
-        (lambda: [fs.Field("x"), fs.Field("uneven", static=True)], None, r"shape \(3, 4\).*but \(4, 4\)"),
+        (
+            lambda: [fs.Field("x"), fs.Field("uneven", static=True)],
+            None,
+            r"\(4, 4\) in sample 0.*\(3, 4\) in sample 5",
+        ),
         (lambda: fs.Field("z", static=True), 2, "all fields are static"),
     ],
 )
@@ -240,7 +244,7 @@ def test_what_cannot_work_is_refused(fields, window, message):
     z = np.zeros((4, 4))
     source = {"x": [np.zeros((5, 4, 4))] * 2, "z": z, "three": [z] * 3, "uneven": [z, z[1:]]}
     with pytest.raises((TypeError, ValueError), match=message):
-        fs.Dataset(source, fields(), window=window)
+        fs.DataLoader(fs.Dataset(source, fields(), window=window), 2)
 
 
 @pytest.mark.filterwarnings("error")

@@ -267,12 +267,12 @@ def test_pickles_name_public_classes_and_give_the_same_patches(tmp_path):
         (lambda: fs.Patches(4, 9, focus=[1]), "fastshard.Focus"),
         (lambda: fs.Patches(4, 9, avoid=fs.Focus(None, 1)), "fastshard.Avoid"),
         (lambda: 64, r"Tiles\(size\)"),
-        (lambda: None, r"(?s)(?=.*scene0.npy)(?=.*scene1.npy).*patches="),
+        (lambda: None, r"(?s)(?=.*scene0.npy)(?=.*scene1.npy).*or patches"),
     ],
 )
 def test_bad_patches_are_refused_with_the_reason(tmp_path, make, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        cut(tmp_path, distinct(PICTURES), make())
+        fs.DataLoader(cut(tmp_path, distinct(PICTURES), make()), 2)
 
 
 def test_arrays_must_agree_on_each_scene(tmp_path):

@@ -42,7 +42,7 @@ def test_a_later_version_is_refused(objects):
     for name in ("dataset", "statistics", "loader stats"):
         state = objects[name].__getstate__()
         if name == "dataset":
-            state["_pickled_samples"]["version"] += 1
+            state["_pickled_samples"]["version"] = 99
         else:
             state["_version"] += 1
         with pytest.raises(ValueError, match="Upgrade fastshard"):

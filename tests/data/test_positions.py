@@ -69,8 +69,8 @@ def test_packed_rows_follow_their_crop_and_their_patches():
         (np.zeros((9, 2), "u2"), 4, {"after": 0}, "a window of single tokens"),
         (np.zeros(9, "u2"), 4, {"after": 0, "steps": 4}, "out of range"),
         (np.zeros(9, "u2"), 4, {"after": 0, "steps": fs.Range(0, 1)}, "Positions' steps"),
-        (np.zeros(9, "u2"), 4, {"after": None}, "Positions' after"),
-        (np.zeros(9, "u2"), 4, {}, "after"),
+        (np.zeros(9, "u2"), 4, {"after": 0.5}, "Positions' after"),
+        (np.zeros(9, "u2"), 4, {}, "describes a Field, and there is none"),
     ],
 )
 def test_what_cannot_work_is_refused(tokens, window, options, message):

@@ -225,7 +225,7 @@ def test_files_that_disagree_are_both_named(tmp_path, other):
     saved(tmp_path / "1.npy", sample((3, 2), "<f4"))
     saved(tmp_path / "2.npy", other)
     with pytest.raises(ValueError, match=r"(?s)(?=.*1\.npy)(?=.*2\.npy)"):
-        fs.Dataset(tmp_path)
+        fs.DataLoader(fs.Dataset(tmp_path), 2)
 
 
 def test_headerless_files(tmp_path):

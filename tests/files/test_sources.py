@@ -233,7 +233,7 @@ DAMAGE = {
     "in place of": lambda folder: edit_manifest(
         folder, arrays=[{"name": None, "dtype": "int64", "row_shape": [], "shards": [{"file": "../x.npy"}]}]
     ),
-    "version 2 .* upgrade": lambda folder: edit_manifest(folder, version=2),
+    "version 3 .* upgrade": lambda folder: edit_manifest(folder, version=3),
 }
 
 

@@ -306,11 +306,9 @@ def test_rows_along_a_map_cover_the_same_ground():
 def test_files_that_are_turned_into_other_shapes_say_so():
     volume = np.zeros((4, 5, 6), "i2")
     files = [save_nifti("axial.nii", volume), save_nifti("sagittal.nii", volume, np.eye(4)[[2, 0, 1, 3]])]
-    with pytest.raises(
-        fs.FormatError, match=r"axial.*sagittal.*\(4, 5, 6\) and \(6, 4, 5\).*as_stored='grid'"
-    ):
-        fs.Dataset(files)
-    assert len(fs.Dataset(files, as_stored="grid")) == 2
+    with pytest.raises(ValueError, match=r"\(4, 5, 6\) .*axial.*\(6, 4, 5\) .*sagittal.*as_stored=.*'grid'"):
+        fs.DataLoader(fs.Dataset(files, layout="DHW"), 2)
+    assert len(fs.DataLoader(fs.Dataset(files, as_stored="grid"), 2)) == 1
     assert fs.Dataset(files, patches=fs.Tiles((4, 4, 4))).scenes == [(4, 5, 6), (6, 4, 5)]
 
 

@@ -88,6 +88,19 @@ def write_tokens(rng):
         rng.integers(50200, 50257, 20_000, np.uint16).tofile(inside(folder, "0.bin"))
 
 
+def write_speech(rng):
+    for number, frames in enumerate(rng.integers(50, 900, 90)):
+        np.save(inside("mels", f"{number}.npy"), rng.random((80, frames), np.float32))
+        np.save(inside("texts", f"{number}.npy"), rng.integers(30, size=frames // 9, dtype=np.int16))
+
+
+def write_episodes(rng):
+    root = pytest.importorskip("zarr").open_group("pusht.zarr")
+    root.create_array("data/img", data=rng.integers(256, size=(100, 96, 96, 3), dtype=np.uint8))
+    root.create_array("data/action", data=rng.random((100, 2), np.float32))
+    root.create_array("meta/episode_ends", data=np.array([30, 55, 100]))
+
+
 def write_photos(rng):
     image = pytest.importorskip("PIL.Image")
     for name in "cat", "dog":
@@ -107,6 +120,9 @@ RECIPE_DATA = {
     "3-D volumes": write_scans,
     "Forecasting": write_weather,
     "Language models": write_tokens,
+    "Fine-tuning": lambda _: None,
+    "Speech": write_speech,
+    "Robotics": write_episodes,
     "Images": write_photos,
     "Tables": write_table,
 }

@@ -55,3 +55,12 @@ def test_volume_segmentation_learns(tmp_path):
     options = ["--scans", tmp_path, "--patch", 24, "--patches", 80, "--epochs", 2]
     output = run([*torchrun(), EXAMPLES / "volume_segmentation.py", *options])
     assert float(re.findall(r"patches ([\d.]+)", output)[-1]) > 0.6
+
+
+def test_a_language_model_resumes_on_three_ranks_with_the_tokens_that_were_left(tmp_path):
+    script = [EXAMPLES / "finetune.py", tmp_path]
+    run([*torchrun(), *script, "--stop-at-step", 12], HF_HUB_OFFLINE="1")
+    output = run([*torchrun(ranks=3), *script], HF_HUB_OFFLINE="1")
+    lengths = np.load(next(tmp_path.glob("documents/*lengths.npy")))
+    assert "resuming after step 12, on 3 ranks" in output
+    assert float(re.search(rf"epoch 1: loss ([\d.]+), {2 * (lengths - 1).sum()} targets", output)[1]) < 1

@@ -49,15 +49,19 @@ def test_states_resume_the_same(name, monkeypatch):
 
 
 @pytest.mark.parametrize("release", FOLDERS)
-def test_signatures_only_gain_optional_keywords(release):
+def test_signatures_only_gain_defaults_and_optional_parameters(release):
     now = dict(pinned.signatures())
     for name, released in ANSWERS[release]["signatures"].items():
         assert name in now
         if released is None:
             continue
-        added = [parameter for parameter in now[name] if parameter not in released]
-        assert [parameter for parameter in now[name] if parameter in released] == released, name
-        assert all(kind == "KEYWORD_ONLY" and "_empty" not in default for _, kind, default in added), name
+        left = {parameter[0]: parameter for parameter in now[name]}
+        for place, (argument, kind, default) in enumerate(released):
+            own = left.pop(argument)
+            assert own[1] == kind, name
+            assert own[2] == default or "_empty" in default, name
+            assert kind == "KEYWORD_ONLY" or now[name][place] == own, name
+        assert all("_empty" not in default for *_, default in left.values()), name
 
 
 def test_no_flag_is_lost():

@@ -220,7 +220,7 @@ def test_states_of_other_data_or_orders_are_refused(dataset, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 4}, "Upgrade fastshard"),
+        ({"version": 5}, "Upgrade fastshard"),
         ({"epoch": -1}, "epoch must be at least 0"),
         ({"history": [[1, 5, "exact", 10]]}, "10 steps of an epoch of 9"),
         ({"history": [[1, 5]]}, "not a fastshard loader's state"),

@@ -12,19 +12,13 @@ constexpr std::int64_t max_round_loan_bytes = 256 << 10;
 // Fragments of this size take long enough to hide the fetching of the next.
 constexpr std::int64_t min_prefetching_fragment_bytes = 16 << 10;
 
-std::int64_t bytes_in(const Box& box) {
-  if (!box.region->moves) return box.region->bytes;
-  std::int64_t bytes = size_of(box.region->array->dtype);
-  for (int axis = 0; axis < std::ssize(box.region->axes); ++axis) bytes *= box.count(axis);
-  return bytes;
-}
-
 // Reused, since a round may take only microseconds.
 struct ThreadMemory {
   Loan loan;
   std::vector<Draw> draws;
   std::vector<Operand> operands;
   std::vector<Job> jobs;
+  std::vector<std::byte*> targets;  // With a layout, for each sample and output.
 };
 
 thread_local ThreadMemory thread_memory;
@@ -35,7 +29,13 @@ thread_local ThreadMemory thread_memory;
 class Assembler::Round {
  public:
   Round(const Assembler& assembler, const Assembly& assembly, std::int64_t first, Lease& lease)
-      : assembler_(assembler), assembly_(assembly), first_(first), memory_(thread_memory) {
+      : assembler_(assembler),
+        assembly_(assembly),
+        layout_(assembly.layout),
+        picks_(layout_ != nullptr ? layout_->picks() : assembly.picks),
+        first_(first),
+        first_pick_(layout_ != nullptr ? assembly.first_slot + first : first),
+        memory_(thread_memory) {
     memory_.loan.renew(&lease);
     memory_.loan.bytes_read = 0;
     memory_.loan.staged = false;
@@ -55,12 +55,14 @@ class Assembler::Round {
     grow(memory_.draws, 1);
     grow(memory_.operands, assembler_.max_inputs_);
     grow(memory_.jobs, assembler_.max_jobs_);
+    if (layout_ != nullptr) grow(memory_.targets, std::ssize(assembly_.batch));
     std::int64_t count = 0;
     while (count < most && memory_.loan.allocated_bytes() < max_round_loan_bytes) prepare(count++, true);
     if (assembly_.portion.index == 0)
       bytes = {bytes.read + memory_.loan.bytes_read, bytes.needed + needed_bytes_,
                bytes.staged || memory_.loan.staged};
-    const std::int64_t known = std::min(count + distance, std::ssize(assembly_.picks.indices) - first_);
+    const std::int64_t known =
+        std::min(count + distance, layout_ != nullptr ? assembly_.count - first_ : picks_.size() - first_);
     for (std::int64_t sample = count; sample < known; ++sample) prepare(sample, false);
     const Jobs jobs{std::span(memory_.jobs).first(known * assembler_.max_jobs_),
                     assembler_.max_jobs_,
@@ -71,24 +73,41 @@ class Assembler::Round {
                     assembly_.portion,
                     assembly_.crew};
     for (const Backend* backend : assembler_.backends_) backend->run(jobs, memory_.loan.lease());
+    for (std::int64_t sample = 0; layout_ != nullptr && sample < count; ++sample) {
+      for (std::size_t output = 0; output < assembly_.batch.size(); ++output)
+        layout_->settle(first_pick_ + sample, output, target(sample, output), assembly_.batch[output]);
+    }
     return count;
   }
 
  private:
   std::byte* target(std::int64_t sample, std::size_t output) const {
-    return assembly_.batch[output] +
-           (assembly_.first_slot + first_ + sample) * assembler_.type_bytes_[output];
+    if (layout_ != nullptr) return memory_.targets[sample * assembly_.batch.size() + output];
+    return assembly_.batch[output] + (assembly_.first_slot + first_ + sample) * row_bytes_[output];
+  }
+
+  void find_targets(std::int64_t sample, bool wanted) {
+    for (std::size_t output = 0; output < assembly_.batch.size(); ++output) {
+      std::byte*& found = memory_.targets[sample * assembly_.batch.size() + output];
+      found = layout_->place(first_pick_ + sample, output, assembly_.batch[output]);
+      if (found == nullptr && wanted)
+        found = memory_.loan.allocate(layout_->dense_bytes(first_pick_ + sample, output));
+    }
   }
 
   // A sample that is not `wanted` is only for prefetching, and is left out where that would cost a copy.
   void prepare(std::int64_t sample, bool wanted) {
-    const Pick pick = assembler_.pick(assembly_.picks, first_ + sample);
+    const Pick pick = assembler_.pick(picks_, first_pick_ + sample);
     const PreparedDataset& prepared = *assembler_.prepared_of_[pick.dataset];
     const Regions& regions = prepared.regions;
     // Where nothing is random, back ends see no difference between draws, and one stays in the cache.
-    const Draw& draw = *new (&memory_.draws[regions.is_random() ? sample + 1 : 0])
-                           Draw(regions.draw(pick, assembly_.picks.epoch_key));
-    const std::int64_t row = prepared.dataset.scenes().first_row(draw.patch.scene);
+    Draw& draw = *new (&memory_.draws[regions.is_random() ? sample + 1 : 0])
+                     Draw(regions.draw(pick, picks_.epoch_key));
+    if (layout_ != nullptr) {
+      if (!picks_.pieces.empty()) draw.piece = picks_.pieces[first_pick_ + sample];
+      find_targets(sample, wanted);
+    }
+    const std::int64_t row = regions.first_row(draw);
     Operand* const operands = memory_.operands.data() + sample * assembler_.max_inputs_;
     const BoxView* const ready =
         assembly_.ready.empty() ? nullptr : &assembly_.ready[(first_ + sample) * assembler_.max_inputs_];
@@ -100,12 +119,14 @@ class Assembler::Round {
       operand.view.data = nullptr;
       if (!wanted && input.geometry) continue;
       place(input, draw, row, operand);
+      if (input.is_empty(operand.box)) continue;
       if (ready != nullptr && ready[own].data != nullptr) {
         operand.view = ready[own];
       } else if (wanted || prepared.stores[own]->serves_in_place()) {
+        if (input.region.runs) memory_.loan.runs = ready != nullptr ? ready[own].runs : nullptr;
         new (&operand.view) BoxView(
             prepared.stores[own]->view(operand.box, memory_.loan));  // A copy would wait for its stores.
-        needed_bytes_ += bytes_in(operand.box);
+        needed_bytes_ += operand.box.bytes();
       }
     }
     Job* job = memory_.jobs.data() + sample * assembler_.max_jobs_;
@@ -115,7 +136,8 @@ class Assembler::Round {
       const bool stacks = !recipe.members.empty();
       const Operand* const operand =
           stacks ? stack(regions.input_of(recipe), draw, row, operands, wanted) : &operands[recipe.input];
-      const bool known = stacks ? wanted : operand->view.data != nullptr;
+      const bool known =
+          stacks ? wanted && !regions.input_of(recipe).is_empty(operand->box) : operand->view.data != nullptr;
       *job++ = {known ? program : nullptr, operand, &draw, target(sample, recipe.output) + recipe.offset};
     }
     while (job != end) *job++ = {};
@@ -127,7 +149,7 @@ class Assembler::Round {
     operand.overhangs = input.place(draw, row, operand.box);
     if (input.geometry && !input.is_member)
       operand.placed =
-          new (memory_.loan.allocate<Placed>(1)) Placed(input.geometry->place(draw, *operand.box.segment));
+          new (memory_.loan.allocate<Placed>(1)) Placed(input.geometry->place(draw, operand.box));
   }
 
   [[gnu::noinline]] const Operand* stack(const Input& input, const Draw& draw, std::int64_t row,
@@ -143,20 +165,25 @@ class Assembler::Round {
     for (std::size_t output = 0; output < assembly_.batch.size(); ++output) {
       const Info info = prepared.dataset.outputs()[output].info;
       if (info != Info::none)
-        prepared.info.write(info, pick, info == Info::source ? assembler_.collection_.source_of(pick) : 0,
+        prepared.info.write(output, pick, info == Info::source ? assembler_.collection_.source_of(pick) : 0,
                             draw, target(sample, output));
     }
   }
 
   const Assembler& assembler_;
   const Assembly& assembly_;
-  const std::int64_t first_;
+  const BatchLayout* const layout_;
+  const Picks& picks_;
+  const std::int64_t first_;  // In the assembly, and among those.
+  const std::int64_t first_pick_;
+  const std::int64_t* const row_bytes_ = assembler_.form_->row_bytes().data();
   ThreadMemory& memory_;
   std::int64_t needed_bytes_ = 0;
 };
 
 Assembler::Assembler(Collection collection, const Augment& augment, const Kernels& kernels,
-                     const std::optional<AccessPattern>& pattern, const Backend* preferred)
+                     const std::optional<AccessPattern>& pattern, const Backend* preferred,
+                     const Collation& collation, const Grouping* budget)
     : collection_(std::move(collection)),
       cpu_(kernels),
       backends_{&cpu_},
@@ -175,13 +202,11 @@ Assembler::Assembler(Collection collection, const Augment& augment, const Kernel
                      .get();
     prepared_of_.push_back(prepared);
   }
+  form_ = std::make_unique<const BatchForm>(collection_, prepared_of_, collation, budget, kernels);
+  types_ = form_->row_types();
   std::int64_t sample_bytes = 0;
   std::int64_t needed_bytes = 1;
   for (const auto& prepared : prepared_) {
-    if (prepared->types != types()) {
-      refuse("Joined datasets must give the same samples, but one gives ", text_of(types()), " and another ",
-             text_of(prepared->types), ". Make them agree with fields.");
-    }
     costs_ += prepared->costs;
     // A chunked store, or a buffered one that follows staging, may come to read ahead later.
     reads_ahead_when_warm_ =
@@ -193,15 +218,37 @@ Assembler::Assembler(Collection collection, const Augment& augment, const Kernel
     max_inputs_ = std::max(max_inputs_, std::ssize(prepared->stores));
     max_jobs_ = std::max(max_jobs_, std::ssize(prepared->chosen[0]));
   }
-  costs_.sample_bytes = sample_bytes;
-  for (const TensorType& type : types()) output_bytes_ += type_bytes_.emplace_back(type.bytes());
+  costs_.sample_bytes = sample_bytes * form_->typical_samples();
+  costs_.chunks.sample *= form_->typical_samples();
+  scratch_bytes_ += form_->scratch_bytes();
+  for (const std::int64_t bytes : form_->row_bytes()) output_bytes_ += bytes;
   prefetch_distance_ = std::clamp<std::int64_t>(8192 / needed_bytes, 1, 16);
   // A whole sample of many variables would push itself out of the cache.
   const bool prefetches_next = std::ranges::any_of(prepared_[0]->regions.recipes(),
                                                    [](const Recipe& recipe) { return recipe.offset > 0; }) &&
                                needed_bytes / max_jobs_ >= min_prefetching_fragment_bytes;
   jobs_ahead_ = prefetches_next ? 1 : prefetch_distance_ * max_jobs_;
-  fixed_rows_ = FixedRows::find(collection_, prepared_of_, cpu_);
+  if (!form_->needs_layout()) fixed_rows_ = FixedRows::find(collection_, prepared_of_, cpu_);
+}
+
+void Assembler::resolve(Picks& picks, std::int64_t epoch) const {
+  const bool packed = collection_.rows().length > 0;
+  if (!packed) picks.drawn = collection_.picks(picks.indices, epoch);
+  if (!form_->needs_layout() || !picks.drawn.empty()) return;
+  picks.drawn.reserve(picks.indices.size() * collection_.rows().typical_samples);
+  if (!packed) {
+    for (const std::int64_t index : picks.indices) picks.drawn.push_back(collection_.pick(index));
+    return;
+  }
+  picks.starts = {0};
+  for (const std::int64_t index : picks.indices) {
+    collection_.unpack(index, epoch, picks.drawn, picks.pieces);
+    for (Pick& pick : std::span(picks.drawn).subspan(picks.starts.back())) {
+      if (picks.first_visit) pick.visit = *picks.first_visit + std::ssize(picks.starts) - 1;
+    }
+    picks.starts.push_back(std::ssize(picks.drawn));
+  }
+  picks.first_visit.reset();
 }
 
 std::int64_t Assembler::run_round(const Assembly& assembly, std::int64_t first, Lease& lease,
@@ -234,7 +281,17 @@ void Assembler::read(std::span<const std::int64_t> indices, std::span<std::byte*
   read({checked, epoch_key, {}, collection_.picks(checked, epoch)}, batch);
 }
 
+void Assembler::read(const BatchLayout& layout, std::span<std::byte* const> batch) const {
+  arm_fault_guard();
+  Lease none;
+  layout.write_totals(batch);
+  repeat_until_settled([&] {
+    assemble({.picks = {}, .count = layout.picks().size(), .batch = batch, .layout = &layout}, none);
+  });
+}
+
 void Assembler::read(const Picks& picks, std::span<std::byte* const> batch) const {
+  if (form_->needs_layout()) refuse("Samples of unequal shape are read by a loader, or with a BatchLayout.");
   arm_fault_guard();
   Lease none;
   repeat_until_settled([&] { assemble({picks, std::ssize(picks.indices), batch}, none); });

@@ -6,12 +6,21 @@
 
 namespace fastshard {
 
+class BatchLayout;
+
 // Consecutive samples of a pass.
 struct Picks {
   std::span<const std::int64_t> indices;  // Into the collection, complemented for repeats.
   std::uint64_t epoch_key = 0;
   std::optional<std::int64_t> first_visit = {};  // Where each position in the pass is a visit of its own.
   std::vector<Pick> drawn = {};                  // From Collection::picks.
+  // Where an index is a packed row or a budget's batch, `drawn` has their samples, and this where each one's
+  // start, and then the end.
+  std::vector<std::int64_t> starts = {};
+  std::vector<Interval> pieces = {};  // For each sample of packed rows, as a Draw's.
+
+  std::int64_t size() const { return drawn.empty() ? std::ssize(indices) : std::ssize(drawn); }
+  std::int64_t start(std::int64_t index) const { return starts.empty() ? index : starts[index]; }
 };
 
 // Samples to write to consecutive places of a batch.
@@ -26,6 +35,8 @@ struct Assembly {
   Portion portion = {};  // Of each sample.
   // The same for all portions of a single sample. Without it, the first makes what takes several steps.
   Crew* crew = nullptr;
+  // If the batch needs one. It then has the picks, and `first_slot` and `count` are among those.
+  const BatchLayout* layout = nullptr;
 };
 
 // Of the boxes that had not been read ahead.

@@ -11,14 +11,25 @@ std::byte* put(std::byte* target, T value) {
   return target + sizeof value;
 }
 
+// Eight at a time, which the compiler turns into vectors.
+void count_up(std::int64_t* numbers, std::int64_t count) {
+  std::int64_t at = 0;
+  for (; at + 8 <= count; at += 8) {
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; ++i) numbers[at + i] = at + i;
+  }
+  std::iota(numbers + at, numbers + count, at);
+}
+
 std::int64_t step_of(const Axis& axis) {
   return axis.indices.size() > 1 ? axis.indices[1] - axis.indices[0] : 1;
 }
 
 }  // namespace
 
-InfoWriter::InfoWriter(const Dataset& dataset, const Regions& regions) : dataset_(dataset) {
-  if (std::ranges::count(dataset.outputs(), Info::matrix, &Dataset::Output::info) == 0) return;
+InfoWriter::InfoWriter(const Dataset& dataset, const Regions& regions)
+    : dataset_(dataset), regions_(regions) {
+  if (std::ranges::count(dataset.outputs(), Info::matrix, &Output::info) == 0) return;
   const auto recipe_for = [&](std::size_t fragment, bool warped) -> const Recipe& {
     return regions.recipes()[regions.chosen(Draw{.warped = warped}.kind())[fragment]];
   };
@@ -42,9 +53,12 @@ InfoWriter::InfoWriter(const Dataset& dataset, const Regions& regions) : dataset
   }
 }
 
-void InfoWriter::write(Info info, const Pick& pick, std::int64_t source, const Draw& draw,
+void InfoWriter::write(std::size_t output, const Pick& pick, std::int64_t source, const Draw& draw,
                        std::byte* target) const {
-  if (info == Info::index) {
+  const Info info = dataset_.outputs()[output].info;
+  if (info >= Info::shape) {
+    write_about_field(output, draw, target);
+  } else if (info == Info::index) {
     put(target, pick.repeat ? std::int64_t{-1} : pick.sample);
   } else if (info == Info::source) {
     put(target, source);
@@ -64,12 +78,39 @@ void InfoWriter::write(Info info, const Pick& pick, std::int64_t source, const D
   }
 }
 
+// Offsets and the longest are the layout's to write.
+void InfoWriter::write_about_field(std::size_t output, const Draw& draw, std::byte* target) const {
+  const Output& own = dataset_.outputs()[output];
+  const OutputShape& shape = regions_.shapes()[own.info == Info::shape ? own.model : output];
+  std::int64_t count = 1;
+  for (std::size_t axis = 0; axis < shape.axes().size(); ++axis) {
+    const std::int64_t extent = shape.extent(axis, draw.patch.scene, draw.piece.extent);
+    if (own.info == Info::shape) target = put(target, extent);
+    count *= extent;
+  }
+  if (own.info == Info::positions) {
+    const Axis& axis = shape.axes()[0];
+    auto* const positions = reinterpret_cast<std::int64_t*>(target);
+    axis.stored == 0 && !axis.indices.empty() ? static_cast<void>(std::ranges::copy(axis.indices, positions))
+                                              : count_up(positions, count);
+  }
+  if (own.info != Info::valid) return;
+  const bool slides = dataset_.scenes().slides() && shape.open() == 0;
+  const std::int64_t first = slides ? std::max<std::int64_t>(-draw.start.step, 0) : 0;
+  const std::int64_t end =
+      slides ? std::min(count, dataset_.scenes().sequence_length(draw.start.sequence) - draw.start.step)
+             : count;
+  if (slides) std::fill_n(target, count, std::byte{0});
+  std::fill(target + first, target + end, std::byte{1});
+}
+
 // A row for each stored axis: which output axis runs along it and which way, and then where that starts.
 void InfoWriter::write_matrix(const Draw& draw, std::byte* target) const {
   std::optional<Placed> placed;
-  if (const Input& input = *inputs_[draw.warped ? 1 : 0]; input.geometry)
-    placed =
-        input.geometry->place(draw, *dataset_.scenes().place(*input.region.array, draw.patch.scene).segment);
+  const Input& input = *inputs_[draw.warped ? 1 : 0];
+  Box box;
+  input.place(draw, regions_.first_row(draw), box);
+  if (input.geometry) placed = input.geometry->place(draw, box);
   for (const Axis& stored : matrix_axes_) {
     if (placed && stored.grid >= 0) {
       for (const Axis& output : matrix_axes_)
@@ -79,7 +120,7 @@ void InfoWriter::write_matrix(const Draw& draw, std::byte* target) const {
     }
     std::int64_t start = 0;
     for (const Axis& output : matrix_axes_) {
-      const AxisMap map = AxisMap::oriented(matrix_axes_, output, draw);
+      const AxisMap map = AxisMap::oriented(matrix_axes_, output, draw, &box);
       if (map.stored == stored.stored) start = map.unpadded(0);
       target = put(target, map.stored == stored.stored ? (map.flipped ? -1.0 : 1.0) * step_of(stored) : 0.0);
     }

@@ -1,5 +1,7 @@
 #include "fastshard/assembly/prepared_dataset.hpp"
 
+#include "fastshard/store/spanning_store.hpp"
+
 namespace fastshard {
 namespace {
 
@@ -21,7 +23,8 @@ Region spread_over_steps(const Input& input, const StepRange& steps) {
 struct SharedStore {
   StoreCosts add(const Input& input, const AccessPattern& pattern) {
     const Array& array = *input.region.array;
-    StoreCosts own = store->costs(input.region, pattern);
+    StoreCosts own = store->costs(input.typical(), pattern);
+    if (input.region.varies) own.sample_bytes += own.sample_bytes / 2;  // What finds no room is read later.
     if (array.chunked && input.drawn_steps)
       own.chunks = store->costs(spread_over_steps(input, *input.drawn_steps), pattern).chunks;
     if (inputs++ > 0) {
@@ -73,13 +76,16 @@ PreparedDataset::PreparedDataset(const Dataset& dataset, const Augment& augment,
   for (const Input& input : regions.inputs()) {
     const Array& array = *input.region.array;
     const auto [entry, first] = by_array.try_emplace(&array);
-    if (first) entry->second.store = open_store(dataset.files(), array, context);
+    if (first) {
+      std::unique_ptr<const Store> store = open_store(dataset.files(), array, context);
+      entry->second.store = input.region.runs ? open_spanning_store(std::move(store)) : std::move(store);
+    }
     stores.push_back(entry->second.store);
     const StoreCosts own = entry->second.add(input, pattern_for(input, dataset, pattern));
     held.add(input, own.sample_bytes);
     if (own.copies) lent.add(input, input.region.bytes);
     costs += own;
-    if (input.for_unwarped) needed_bytes += input.region.bytes;
+    if (input.for_unwarped) needed_bytes += input.typical().bytes;
     const auto odd = std::ranges::find_if(array.segments, [&](const Segment& segment) {
       return (!segment.c_order && !input.geometry) || segment.big_endian;
     });

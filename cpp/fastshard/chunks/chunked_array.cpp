@@ -60,7 +60,7 @@ ChunkedArray::ChunkedArray(Description description, std::vector<std::int64_t> si
   id_ = ++next_id;
   check_extent(description_, sizes_.at(0));
   try {
-    require(sizes_.size() == description_.parts.size() + 1 && element_count(info().shape) > 0, "shape");
+    require(sizes_.size() == description_.parts.size() + 1, "shape");
     if (is_scalar_) {
       if (description_.chunking) description_.chunking->piece = description_.chunking->chunk = {1};
       description_.info.shape = {1};
@@ -94,7 +94,7 @@ void ChunkedArray::cut_into_chunks() {
   std::ranges::sort(axes, {}, [&](std::size_t axis) { return array.strides[axis]; });
   Shape chunk(axes.size(), 1);
   for (const std::size_t axis : axes) {
-    if (array.shape[axis] == 1) continue;
+    if (array.shape[axis] <= 1) continue;
     chunk[axis] = std::clamp<std::int64_t>(wanted_bytes / std::max<std::int64_t>(array.strides[axis], 1), 1,
                                            array.shape[axis]);
     if (description_.memory) chunk[axis] = array.shape[axis];

@@ -9,6 +9,10 @@ using Plan = CpuProgram::Plan;
 
 constexpr std::int64_t min_joined_samples = 4;
 
+const VaryingProgram& varying_of(const Job& job) {
+  return static_cast<const CpuProgram*>(job.program)->varying();
+}
+
 // One thread's. It is reused, since some jobs take only microseconds together.
 struct Runner {
   Seam* seam_of(const Job& job) { return seams.empty() ? nullptr : &seams[job.program->recipe.output]; }
@@ -43,12 +47,17 @@ struct Runner {
          ++plan, ++job) {
       if (plan->way == Plan::Way::not_at_all) continue;
       Transfer transfer{plan->source, job->target, scratch, {}, seam_of(*job), jobs.portion};
-      if (const Plan& later = plan[jobs.ahead]; later.source != nullptr)
+      if (const Plan& later = plan[jobs.ahead]; later.way == Plan::Way::one_run) {
+        varying_of(job[jobs.ahead]).prefetch(*job[jobs.ahead].operand);
+      } else if (later.source != nullptr) {
         transfer.upcoming = {later.source, &later.sweeps->first()};
+      }
       if (plan->way == Plan::Way::one_sweep) {
         plan->sweeps->run(transfer);
+      } else if (plan->way == Plan::Way::one_run) {
+        varying_of(*job).run(*job->operand, transfer);
       } else if (plan->way == Plan::Way::one_resampling || jobs.crew != nullptr || jobs.portion.index == 0) {
-        static_cast<const CpuProgram*>(job->program)->run(*job, *plan, transfer, bench);
+        plan->program->run(*job, *plan, transfer, bench);
       }
     }
   }
@@ -66,6 +75,7 @@ thread_local Runner thread_runner;
 void CpuBackend::run(const Jobs& jobs, Lease& lease) const {
   Runner& runner = thread_runner;
   SweepTable::trim_cache();
+  VaryingProgram::trim_cache();
   const std::int64_t count = jobs.samples * jobs.per_sample;
   const bool shared = jobs.portion.count > 1;
   runner.plans.resize(

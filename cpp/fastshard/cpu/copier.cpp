@@ -1,5 +1,7 @@
 #include "fastshard/cpu/copier.hpp"
 
+#include "fastshard/cpu/blanker.hpp"
+
 namespace fastshard {
 
 Copier::Copier(const Recipe& recipe, const Kernels& kernels) : recipe_(recipe) {
@@ -12,16 +14,20 @@ Copier::Copier(const Recipe& recipe, const Kernels& kernels) : recipe_(recipe) {
     if (!values.ops.empty() && recipe.may_overhang) conversions[1].emplace(values, kernels);
   }
   if (!recipe.may_overhang) return;
-  Conversion(values_of(DType::float64, real_part(recipe.padded)), kernels)
-      .run(reinterpret_cast<const std::byte*>(&recipe.pad.value), 1, blank_.data());
-  for (const int axis : recipe.region->moving_axes) scratch_bytes_ += recipe.region->axes[axis].count() * 8;
+  blank_ = element_of(recipe.pad.value, recipe.padded, kernels);
+  for (const Region::Axis& side : recipe.region->axes) padded_counts_.push_back(side.count());
+  for (const Axis& axis : recipe.axes) {
+    if (recipe.region->axes[axis.stored].moving < 0) continue;
+    padded_counts_[axis.stored] = moving_axes_.emplace_back(axis.spanned()).extent;
+    scratch_bytes_ += padded_counts_[axis.stored] * 8;
+  }
 }
 
 std::int64_t Copier::lay_out(const Operand& operand, Strides& strides) const {
   std::int64_t bytes = size_of(operand.overhangs ? recipe_.padded : recipe_.stored);
   const auto add = [&](int axis) {
     strides.at(axis) = bytes;
-    bytes *= operand.overhangs ? recipe_.region->axes[axis].count() : operand.box.count(axis);
+    bytes *= operand.overhangs ? padded_counts_[axis] : operand.box.count(axis);
   };
   for (auto axis = static_cast<int>(recipe_.region->axes.size()); axis-- > 0;) {
     if (axis != recipe_.stack_axis) add(axis);
@@ -34,13 +40,12 @@ BoxCopy::Tables Copier::tabulate(const Job& job, std::byte* scratch) const {
   const Operand& operand = *job.operand;
   BoxCopy::Tables tables{};
   auto* table = reinterpret_cast<std::int64_t*>(scratch);
-  for (const Axis& axis : recipe_.axes) {
+  for (const Axis& axis : moving_axes_) {
     const int moving = recipe_.region->axes[axis.stored].moving;
-    if (moving < 0) continue;
-    const AxisMap map(axis, *job.draw);
-    const std::int64_t scene = operand.box.segment->shape[axis.stored];
+    const AxisMap map(axis, *job.draw, &operand.box);
+    const std::int64_t scene = operand.box.whole(axis.stored);
     const std::int64_t start = operand.box.moved[moving].start;
-    tables[moving] = table;
+    tables[moving] = {table, static_cast<std::size_t>(map.extent)};
     for (std::int64_t entry = 0; entry < map.extent; ++entry) {
       const std::int64_t index = map.at(entry, scene, recipe_.pad.mode);
       *table++ = index < 0 ? -1 : index - start;

@@ -29,6 +29,8 @@ class Copier {
                 Interval run, std::byte* target) const;
 
   const Recipe& recipe_;
+  std::vector<Axis> moving_axes_;         // Of a box that may overhang, with all entries that its copy has.
+  Shape padded_counts_;                   // For each stored axis.
   std::vector<Conversions> conversions_;  // For each member, or for the one input.
   std::array<std::byte, 16> blank_{};     // One element of the padded type.
   std::int64_t scratch_bytes_ = 0;

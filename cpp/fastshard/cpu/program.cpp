@@ -16,13 +16,20 @@ void count_positions(std::span<std::int64_t> tokens, std::int64_t after) {
 }  // namespace
 
 CpuProgram::CpuProgram(const Backend& owner, const Recipe& compiled, const Kernels& kernels,
-                       const CpuProgram* earlier)
+                       const CpuProgram* earlier, const Segment* usual)
     : Program(owner, compiled),
       kernels_(kernels),
-      only_sweeps_(recipe.members.empty() && !recipe.resampling && recipe.ends_after_moving()),
+      only_sweeps_(recipe.members.empty() && !recipe.resampling && recipe.ends_after_moving() &&
+                   !recipe.varying),
       copier_(recipe, kernels) {
+  if (recipe.varying) {
+    varying_ = std::make_unique<VaryingProgram>(owner, recipe, kernels);
+    scratch_bytes = varying_->scratch_bytes();
+    return;
+  }
+  if (recipe.pad.blank) blanker_.emplace(recipe, kernels);
   const Region& region = *recipe.region;
-  const Segment& segment = region.array->segments[0];
+  const Segment& segment = usual != nullptr ? *usual : region.array->segments[0];
   Operand largest{.view = {}, .overhangs = recipe.may_overhang, .box = {&region, &segment, 0, {}}};
   for (const int axis : region.moving_axes)
     largest.box.moved[region.axes[axis].moving] = region.axes[axis].span;
@@ -64,7 +71,12 @@ const Sweeps* CpuProgram::plain_sweeps() const {
 CpuProgram::Plan CpuProgram::plan_steps(const Job& job, bool shared, Room& room) const {
   const Operand& operand = *job.operand;
   const auto need = [](std::int64_t& bytes, std::int64_t more) { bytes = std::max(bytes, more); };
-  Plan plan{.way = Plan::Way::in_steps};
+  if (varying_) {
+    if (!shared && varying_->is_one_run(operand)) return {operand.view.data, nullptr, Plan::Way::one_run};
+    const CpuProgram& sized = varying_->sized(job);
+    return sized.plan(job, shared, room);
+  }
+  Plan plan{.way = Plan::Way::in_steps, .program = this};
   plan.copies = operand.overhangs || !recipe.members.empty() || operand.view.big_endian ||
                 (!operand.view.c_order && table_);
   Copier::Strides strides;
@@ -77,7 +89,7 @@ CpuProgram::Plan CpuProgram::plan_steps(const Job& job, bool shared, Room& room)
     need(room.spare, plan.sweeps->planar_bytes());
     need(room.own,
          std::max(copier_.scratch_bytes(), plan.sweeps->scratch_bytes() - plan.sweeps->planar_bytes()));
-  } else if (!plan.copies && recipe.ends_after_moving()) {
+  } else if (!plan.copies && recipe.ends_after_moving() && !blanker_) {
     plan.way = Plan::Way::one_resampling;
   }
   if (shared) need(room.spare, jitter_bytes_);
@@ -116,7 +128,7 @@ void CpuProgram::run(const Job& job, const Plan& plan, const Transfer& transfer,
       seat.share([&](Portion portion) { copier_.run(job, portion, copy, transfer.scratch); });
   }
   Transfer first{view.data, made, transfer.scratch, transfer.upcoming,
-                 recipe.ends_after_moving() ? transfer.seam : nullptr};
+                 recipe.ends_after_moving() && !blanker_ ? transfer.seam : nullptr};
   if (table_) {
     plan.sweeps->run(first, seat, spare);
   } else {
@@ -130,6 +142,8 @@ void CpuProgram::run(const Job& job, const Plan& plan, const Transfer& transfer,
     const std::span tokens(reinterpret_cast<std::int64_t*>(made), recipe.axes[0].extent);
     seat.each(1, [&, after = *recipe.positions_after](std::int64_t) { count_positions(tokens, after); });
   }
+  if (blanker_ && (resampler_ || job.operand->overhangs))
+    seat.each(1, [&](std::int64_t) { blanker_->run(job, made); });
   if (reordering_) reordering_->run({made, transfer.target, transfer.scratch, {}, transfer.seam}, seat);
 }
 

@@ -36,8 +36,8 @@ std::optional<std::int64_t> Resampler::offset_of(const Job& job, const BoxView& 
   std::int64_t offset = 0;
   for (auto axis = plane_axes_.rbegin(); axis != plane_axes_.rend(); plane /= axis->extent, ++axis) {
     std::int64_t index =
-        AxisMap(*axis, *job.draw)
-            .at(plane % axis->extent, job.operand->box.segment->shape[axis->stored], recipe_.pad.mode);
+        AxisMap(*axis, *job.draw, &job.operand->box)
+            .at(plane % axis->extent, job.operand->box.whole(axis->stored), recipe_.pad.mode);
     if (index < 0) return std::nullopt;
     if (axis->name == 'C' && stored_channel >= 0) index = stored_channel;
     offset += view.place(*recipe_.region, axis->stored, job.operand->within(axis->stored, index)) *
@@ -122,7 +122,7 @@ void Resampler::run(const Job& job, const BoxView& view, const Transfer& transfe
                       .nodata = resampling_.nodata};
   for (const Axis& axis : std::span(recipe_.axes).subspan(plane_axes_.size())) {
     source.strides[axis.grid] = view.strides[axis.stored];
-    source.first[axis.grid] = job.operand->box.span(axis.stored).start - scene[axis.grid].start;
+    source.first[axis.grid] = -job.operand->within(axis.stored, scene[axis.grid].start);
     source.extent[axis.grid] = scene[axis.grid].extent;
   }
   const SourcePlanes inside = source;

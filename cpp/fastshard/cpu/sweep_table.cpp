@@ -39,6 +39,7 @@ SweepTable::SweepTable(const Recipe& recipe, const BoxView& usual, const Kernels
     if (earlier != nullptr && earlier->usual_[orientation] && *earlier->usual_[orientation] == *sweeps)
       sweeps = earlier->usual_[orientation];
     scalar_ = scalar_ || sweeps->scalar();
+    table_bytes_ += sweeps->table_bytes();
     scratch_bytes_ = std::max(scratch_bytes_, sweeps->scratch_bytes());
   }
 }

@@ -12,7 +12,9 @@ class SweepTable {
   SweepTable(const Recipe& recipe, const BoxView& usual, const Kernels& kernels, const SweepTable* earlier);
 
   bool scalar() const { return scalar_; }
-  std::int64_t scratch_bytes() const { return scratch_bytes_; }  // For the usual strides.
+  // These two for the usual strides.
+  std::int64_t scratch_bytes() const { return scratch_bytes_; }
+  std::int64_t table_bytes() const { return table_bytes_; }
 
   // For a plain view. Valid until this thread's next `trim_cache`.
   const Sweeps& find(const BoxView& view, const Draw& draw, bool padded = false) const {
@@ -31,6 +33,7 @@ class SweepTable {
   std::int64_t id_;
   bool scalar_ = false;
   std::int64_t scratch_bytes_ = 0;
+  std::int64_t table_bytes_ = 0;
   std::uint64_t usual_packed_;
   std::vector<std::pair<int, std::int64_t>> usual_strides_;  // Of the axes with several entries.
   std::array<std::shared_ptr<const Sweeps>, orientations> usual_;

@@ -19,6 +19,7 @@ Collection Collection::join(const std::vector<Collection>& collections) {
   if (collections.empty()) refuse("There are no datasets to join.");
   Collection joined;
   for (const Collection& collection : collections) {
+    joined.add_rows_of(collection);
     for (std::int64_t i = 0; i < collection.run_starts_.size(); ++i) {
       joined.runs_.push_back(collection.runs_[i]);
       joined.runs_.back().base += joined.member_starts_.total();
@@ -40,8 +41,24 @@ Collection Collection::join(const std::vector<Collection>& collections) {
   return joined;
 }
 
+void Collection::add_rows_of(const Collection& other) {
+  if (other.datasets_.empty()) return;
+  const Rows& theirs = other.rows_;
+  if (!datasets_.empty() && rows_.length != theirs.length) {
+    const auto text = [](std::int64_t length) {
+      return length > 0 ? concat("packed to ", length) : "not packed";
+    };
+    refuse("Of datasets that are joined or mixed, one is ", text(rows_.length), " and another ",
+           text(theirs.length), ". Pack all to one length.");
+  }
+  rows_ = {theirs.length, rows_.split || theirs.split,
+           std::max(rows_.typical_samples, theirs.typical_samples),
+           std::max(rows_.most_samples, theirs.most_samples), std::max(rows_.neighbours, theirs.neighbours)};
+}
+
 Collection Collection::without_samples() const {
   Collection collection;
+  collection.rows_ = rows_;
   collection.datasets_ = datasets_;
   collection.dataset_starts_ = dataset_starts_;
   collection.source_starts_ = source_starts_;
@@ -95,6 +112,7 @@ std::int64_t Collection::neighbours() const {
 }
 
 std::int64_t Collection::chunk_samples() const {
+  if (rows_.length > 0) return rows_.neighbours;
   std::int64_t most = 1;
   for (const auto& dataset : datasets_) most = std::max(most, dataset->chunk_samples());
   return most;

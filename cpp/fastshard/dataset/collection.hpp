@@ -7,12 +7,13 @@
 namespace fastshard {
 
 class Shares;
+class Packing;
 
 // Datasets joined, subsetted, mixed and weighted. A sample has an index in the collection, and a number: its
 // place in all the collection's datasets laid end to end. Augmentation follows the number.
 //
 // An index leads first to a slot in the members laid end to end. A member is a dataset, or the places of a
-// mixed or weighted epoch. Without those, a slot is a number.
+// mixed, weighted or packed epoch. Without those, a slot is a number.
 class Collection {
  public:
   Collection(std::shared_ptr<const Dataset> dataset);  // Implicit: a dataset is a collection of itself.
@@ -28,7 +29,10 @@ class Collection {
   // The same with a weight for each of this collection's samples.
   Collection weighted(std::span<const double> weights, std::optional<std::int64_t> length = {}) const;
   Collection weighted(std::shared_ptr<const Shares> shares, std::optional<std::int64_t> length) const;
-  // With its mixes drawing so.
+  // Rows of that length which hold whole samples, or with `split` samples that run on from row to row. An
+  // index is then a row's.
+  Collection packed(std::int64_t length, bool split = false) const;
+  // With its mixes and packs drawing so.
   Collection drawn(const Drawing& drawing) const;
   // The drawing's seed for the mix that is this member of a collection.
   static std::uint64_t seed_of_member(std::uint64_t seed, std::int64_t member) {
@@ -37,6 +41,15 @@ class Collection {
   // How a loader with this order draws them.
   Drawing drawing_for(std::uint64_t seed, bool shuffle, std::int64_t block_size) const;
 
+  // What all its rows have in common, if it is packed.
+  struct Rows {
+    std::int64_t length = 0;  // 0 unless it is.
+    bool split = false;
+    std::int64_t typical_samples = 1;
+    std::int64_t most_samples = 1;
+    std::int64_t neighbours = 1;
+  };
+  const Rows& rows() const { return rows_; }
   bool is_mix() const { return is_mix_; }
   bool changes_with_epoch() const { return changes_with_epoch_; }  // Whether an index's sample does.
   std::int64_t size() const { return run_starts_.total(); }
@@ -54,6 +67,10 @@ class Collection {
     const std::int64_t dataset = dataset_starts_.find(number);
     return {dataset, number - dataset_starts_.start(dataset), number, std::nullopt, planned < 0};
   }
+  // The same for the samples of a packed row, of which `pick` gives the first. It appends them, and what the
+  // row holds of each.
+  void unpack(std::int64_t planned, std::int64_t epoch, std::vector<Pick>& picks,
+              std::vector<Interval>& pieces) const;
   // The same for many, where that saves time: it is empty unless the collection changes with the epoch.
   std::vector<Pick> picks(std::span<const std::int64_t> planned, std::int64_t epoch) const;
   // Which of the collections that were last joined or mixed it comes from.
@@ -94,6 +111,7 @@ class Collection {
     return runs_[at].number(index - run_starts_.start(at));
   }
   Pick pick_in_epoch(std::int64_t planned, std::int64_t epoch) const;
+  void add_rows_of(const Collection& other);
   std::uint64_t with_blends(std::uint64_t digest) const;
   Collection without_samples() const;
   std::int64_t length_of(std::int64_t run) const {
@@ -109,6 +127,7 @@ class Collection {
   RangeIndex run_starts_;
   std::vector<Member> members_;
   RangeIndex member_starts_;
+  Rows rows_;
   bool is_mix_ = false;
   bool changes_with_epoch_ = false;
 };

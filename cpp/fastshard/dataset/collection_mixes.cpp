@@ -1,12 +1,12 @@
-// The collections whose samples change with the epoch: mixes and weighted ones.
-#include "fastshard/dataset/collection.hpp"
+// The collections whose samples change with the epoch: mixes, and weighted and packed ones.
+#include "fastshard/dataset/packing.hpp"
 #include "fastshard/sampling/epoch_plan.hpp"
 #include "fastshard/sampling/mixture.hpp"
 #include "fastshard/sampling/weighting.hpp"
 
 namespace fastshard {
 
-// A mix of several collections, or one collection with a weight for each sample.
+// A mix of several collections, one collection with a weight for each sample, or the rows of a packing.
 struct Collection::Blend {
   // Apart from the collections, so that a place among many plain datasets touches little memory.
   struct Entry {
@@ -33,7 +33,11 @@ struct Collection::Blend {
     }
   }
 
+  Blend(std::shared_ptr<const Packing> rows, const Drawing& drawing)
+      : length(rows->rows()), packing(std::move(rows)), packs_drawing(drawing) {}
+
   std::shared_ptr<const Blend> drawn(const Drawing& drawing) const {
+    if (packing) return std::make_shared<const Blend>(packing, drawing);
     std::vector<Collection> others = collections;
     std::shared_ptr<const Shares> their_shares = shares;
     for (std::int64_t source = 0; source < std::ssize(others); ++source) {
@@ -55,9 +59,15 @@ struct Collection::Blend {
 
   // With `dataset` counted from this blend's first, and no `number`.
   void locate(std::span<const std::int64_t> places, std::int64_t epoch, std::span<Pick> picks) const {
+    for (std::size_t i = 0; packing && i < places.size(); ++i) {
+      std::vector<Pick> all;
+      std::vector<Interval> pieces;
+      unpack(places[i], epoch, all, pieces);
+      picks[i] = all[0];
+    }
     constexpr std::size_t run = 64;
     std::array<Drawn, run> found;
-    for (std::size_t start = 0; start < places.size(); start += run) {
+    for (std::size_t start = 0; !packing && start < places.size(); start += run) {
       const std::size_t count = std::min(run, places.size() - start);
       if (mixture) mixture->locate(places.subspan(start, count), epoch, std::span(found).first(count));
       for (std::size_t i = 0; weighting && i < count; ++i)
@@ -72,12 +82,34 @@ struct Collection::Blend {
     }
   }
 
+  // Likewise.
+  void unpack(std::int64_t place, std::int64_t epoch, std::vector<Pick>& picks,
+              std::vector<Interval>& pieces) const {
+    if (packing) {
+      thread_local std::vector<std::int64_t> indices;
+      indices.clear();
+      packing->fill(place, packs_drawing, epoch, indices, pieces);
+      for (const std::int64_t index : indices) picks.push_back(packing->samples().pick(index));
+      return;
+    }
+    Drawn found{0, weighting ? weighting->sample_at(place, epoch) : 0, epoch};
+    if (mixture) mixture->locate({&place, 1}, epoch, {&found, 1});
+    const std::size_t first = picks.size();
+    collections[found.source].unpack(found.index, found.lap, picks, pieces);
+    for (Pick& pick : std::span(picks).subspan(first)) {
+      pick.dataset += entries[found.source].first_dataset;
+      pick.visit = place;
+    }
+  }
+
   std::vector<Collection> collections;  // Empty ones for the sources that have no weight.
   std::vector<Entry> entries;
   std::shared_ptr<const Shares> shares;
   std::int64_t length;
   std::optional<Mixture> mixture;
   std::optional<Weighting> weighting;
+  std::shared_ptr<const Packing> packing;
+  Drawing packs_drawing;
 };
 
 Collection Collection::mix(const std::vector<Collection>& collections, const std::vector<double>& weights,
@@ -101,7 +133,8 @@ Collection Collection::mix(std::vector<Collection> collections, std::shared_ptr<
     if (shares->length(source) == 0) collections[source] = Collection();
     for (const auto& dataset : collections[source].datasets_) {
       first = first.value_or(source);
-      if (const Dataset& model = *collections[*first].datasets_[0]; dataset->types() != model.types()) {
+      if (const Dataset& model = *collections[*first].datasets_[0];
+          !go_together(dataset->types(), model.types())) {
         refuse("Mixed datasets must give the same samples, but source ", *first, " gives ",
                text_of(model.types()), " and source ", source, ' ', text_of(dataset->types()),
                ". Make them agree with fields.");
@@ -129,6 +162,15 @@ Collection Collection::weighted(std::shared_ptr<const Shares> shares,
                                                true, Drawing{}));
 }
 
+Collection Collection::packed(std::int64_t length, bool split) const {
+  auto packing = std::make_shared<const Packing>(*this, length, split);
+  const Rows rows{length, split, size() / packing->rows() + (split ? 2 : 1), packing->most_samples(),
+                  packing->neighbours()};
+  Collection collection = blended(std::make_shared<const Blend>(std::move(packing), Drawing{}));
+  collection.rows_ = rows;
+  return collection;
+}
+
 Collection Collection::blended(std::shared_ptr<const Blend> blend) const {
   Collection collection = without_samples();
   collection.member_starts_ = {};
@@ -146,7 +188,7 @@ Collection Collection::drawn(const Drawing& drawing) const {
     const Member& member = members_[at];
     if (!member.blend) continue;
     const Drawing own{seed_of_member(drawing.seed, static_cast<std::int64_t>(at)), drawing.shuffle,
-                      drawing.run_length, drawing.by_source && member.whole};
+                      drawing.run_length, drawing.by_source && member.whole, drawing.repacks};
     collection.members_[at].blend = member.blend->drawn(own);
   }
   return collection;
@@ -167,6 +209,19 @@ Pick Collection::pick_in_epoch(std::int64_t planned, std::int64_t epoch) const {
   pick.number = dataset_starts_.start(pick.dataset) + pick.sample;
   pick.repeat = planned < 0;
   return pick;
+}
+
+void Collection::unpack(std::int64_t planned, std::int64_t epoch, std::vector<Pick>& picks,
+                        std::vector<Interval>& pieces) const {
+  const std::int64_t slot = slot_of(index_of(planned));
+  const std::int64_t at = member_starts_.find(slot);
+  const std::size_t first = picks.size();
+  members_[at].blend->unpack(slot - member_starts_.start(at), epoch, picks, pieces);
+  for (Pick& pick : std::span(picks).subspan(first)) {
+    pick.dataset += members_[at].first_dataset;
+    pick.number = dataset_starts_.start(pick.dataset) + pick.sample;
+    pick.repeat = planned < 0;
+  }
 }
 
 std::vector<Pick> Collection::picks(std::span<const std::int64_t> planned, std::int64_t epoch) const {
@@ -192,7 +247,7 @@ std::uint64_t Collection::with_blends(std::uint64_t digest) const {
     const Blend& blend = *member.blend;
     for (const std::int64_t value : {member.first_dataset, blend.weighting ? ~blend.length : blend.length})
       digest = derive_key(digest, value);
-    digest = derive_key(digest, blend.shares->fingerprint());
+    digest = derive_key(digest, blend.packing ? blend.packing->fingerprint() : blend.shares->fingerprint());
     for (const Collection& collection : blend.collections)
       digest = derive_key(digest, collection.fingerprint());
   }

@@ -13,6 +13,11 @@ DatasetOptions completed(DatasetOptions options, const ShardSet& shards) {
   for (const auto& [name, layout] : options.layouts)
     layouts[find_array(shards, name, "layout").name] = layout;
   options.layouts = std::move(layouts);
+  if (options.sequences) {
+    for (auto& [name, own] : std::exchange(options.sequences->boundaries, {}))
+      options.sequences->boundaries[name.empty() ? name : find_array(shards, name, "sequences").name] =
+          std::move(own);
+  }
   if (options.fields.empty()) {
     for (const Array& array : shards.arrays()) options.fields.push_back({.array = array.name});
   }
@@ -32,8 +37,13 @@ DatasetOptions completed(DatasetOptions options, const ShardSet& shards) {
 std::string text_of(const std::vector<TensorType>& types) {
   std::string text;
   for (const TensorType& type : types)
-    text += concat(text.empty() ? "" : ", ", name_of(type.dtype), ' ', type.shape);
+    text += concat(text.empty() ? "" : ", ", name_of(type.dtype), ' ', type.varying != 0 ? "up to " : "",
+                   type.shape);
   return text;
+}
+
+bool go_together(std::span<const TensorType> first, std::span<const TensorType> second) {
+  return std::ranges::equal(first, second, &TensorType::goes_with);
 }
 
 Dataset::Dataset(std::shared_ptr<const ShardSet> shards, DatasetOptions options)
@@ -41,8 +51,13 @@ Dataset::Dataset(std::shared_ptr<const ShardSet> shards, DatasetOptions options)
       files_(std::move(shards), options_.read),
       arrays_(files_.shards(), options_.fields),
       layouts_(options_.layouts, arrays_.read(), options_.patches ? &options_.patches->size : nullptr),
-      scenes_(files_, layouts_, arrays_, options_.window, options_.stride) {
+      scenes_(files_, layouts_, arrays_, options_.window, options_.stride, options_.sequences) {
   add_outputs();
+  for (std::size_t i = 0; i < outputs_.size(); ++i) {
+    if (outputs_[i].info >= Info::shape) outputs_[i].model = model_for(options_.fields[i]);
+  }
+  shapes_ = shapes_of(scenes_, outputs_);
+  for (std::size_t i = 0; i < outputs_.size(); ++i) outputs_[i].type = shapes_[i].type();
   const bool reads = std::ranges::count(outputs_, Info::none, &Output::info) > 0;
   files_.use(std::span(arrays()).first(reads ? arrays().size() : 0));
   // The function may hold on to the caller's objects.
@@ -51,9 +66,45 @@ Dataset::Dataset(std::shared_ptr<const ShardSet> shards, DatasetOptions options)
 
 FieldLayout Dataset::layout_of(const Field& field, const std::string& label) {
   const std::vector<const Array*> arrays = arrays_.of(field, label);
-  if (field.arrays.empty()) return {field, *arrays[0], layouts_.of(*arrays[0]), options_.window, label};
+  const Steps steps = scenes_.steps_of(*arrays[0]);
+  if (field.arrays.empty()) return {field, *arrays[0], layouts_.of(*arrays[0]), steps, label};
+  for (const Array* array : arrays) {
+    const Steps own = scenes_.steps_of(*array);
+    if (own.window != steps.window || own.varying.has_value() != steps.varying.has_value())
+      refuse(label, " cannot stack '", array->name, "' on '", arrays[0]->name,
+             "': one has a row for each sequence.");
+  }
   const Stack& stack = stacks_.emplace_back(arrays, layouts_, label);
-  return {field, stack.array(), stack.axes(), options_.window, label};
+  return {field, stack.array(), stack.axes(), steps, label};
+}
+
+// The first that fits, and without a name the first of those that vary, or else that have steps.
+std::size_t Dataset::model_for(const Field& info) const {
+  const std::string name = info.array.empty() ? "" : arrays_.find(info.array, "Info or Positions").name;
+  std::pair<int, std::size_t> best{0, 0};
+  for (std::size_t i = 0; i < outputs_.size(); ++i) {
+    const std::optional<FieldLayout>& field = outputs_[i].layout;
+    if (field && field->positions_after && (info.info == Info::offsets || info.info == Info::longest)) {
+      refuse(
+          "Info('offsets') and Info('longest') know of samples, and not of the documents that "
+          "Positions(after=) finds ",
+          "within them. Make those the samples, with Sequences(after=), and pack them.");
+    }
+    if (!field || (info.steps && info.steps != options_.fields[i].steps)) continue;
+    const std::vector<const Array*> read = field->arrays();
+    if (!name.empty() && std::ranges::count(read, name, &Array::name) == 0) continue;
+    const bool has_steps =
+        std::ranges::any_of(field->axes, [](const Axis& axis) { return axis.stored == 0 && !axis.dropped; });
+    const int rank =
+        std::ranges::any_of(field->axes, &Axis::is_open) ? 3 : (has_steps || field->varies() ? 2 : 1);
+    if (rank > best.first) best = {rank, i};
+  }
+  if (best.first == 0) {
+    refuse(info.info == Info::positions ? "Positions()" : "This Info", " describes a Field",
+           name.empty() ? "" : concat(" of '", name, "'"), info.steps ? " with the same steps" : "",
+           ", and there is none. Add one.");
+  }
+  return best.second;
 }
 
 void Dataset::add_outputs() {
@@ -95,15 +146,19 @@ std::vector<TensorType> Dataset::types() const {
 
 std::int64_t Dataset::chunk_samples() const {
   const auto bytes = [&](const Array* array) { return arrays_.is_static(*array) ? 0 : array->row_bytes(); };
-  const std::int64_t rows = rows_in_chunk(**std::ranges::max_element(arrays(), {}, bytes));
+  const Array& largest = **std::ranges::max_element(arrays(), {}, bytes);
+  const std::int64_t rows = rows_in_chunk(largest);
+  if (const std::optional<Varying> lengths = scenes_.steps_of(largest).varying)
+    return (rows - 1) / lengths->typical + 1;
   if (rows == 1) return 1;
   return ((rows - 1) / options_.stride + 1) *
          (cutter_ ? std::max<std::int64_t>(cutter_->samples_per_scene(), 1) : 1);
 }
 
 std::uint64_t Dataset::fingerprint() const {
-  const std::uint64_t digest =
+  std::uint64_t digest =
       digest_of(concat(shards().fingerprint(), ' ', size(), ' ', options_.window, ' ', options_.stride));
+  if (scenes_.is_divided()) digest = digest_of(concat(scenes_.fingerprint()), digest);
   if (!cutter_) return digest;
   return digest_of(concat(layouts_.patch().letters, layouts_.patch().extents, cutter_->fingerprint()),
                    digest);

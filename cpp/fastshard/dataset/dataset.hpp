@@ -3,8 +3,7 @@
 #include <list>
 #include <map>
 
-#include "fastshard/dataset/field_layout.hpp"
-#include "fastshard/dataset/scenes.hpp"
+#include "fastshard/dataset/output.hpp"
 #include "fastshard/dataset/stack.hpp"
 
 namespace fastshard {
@@ -14,12 +13,14 @@ struct DatasetOptions {
   std::map<std::string, std::string> layouts = {};  // By array name; "" for the only array.
   std::int64_t window = 0;                          // Rows per sample; 0 for a single row.
   std::int64_t stride = 1;
+  std::optional<Sequences> sequences = {};
   ReadOptions read = {};
   std::optional<Cutting> patches = {};
   bool fixed = false;  // Patches, drawn steps and Info::seed are the same for every seed, epoch and visit.
 };
 
 std::string text_of(const std::vector<TensorType>& types);
+bool go_together(std::span<const TensorType> first, std::span<const TensorType> second);
 
 // One visit to one sample.
 struct Pick {
@@ -33,13 +34,6 @@ struct Pick {
 // What is stored, and how it becomes samples. Immutable.
 class Dataset {
  public:
-  struct Output {
-    Info info = Info::none;
-    std::optional<FieldLayout> layout = {};   // For stored data.
-    TensorType type = {};                     // Without augmentation.
-    std::optional<FieldLayout> blended = {};  // That of Field::blended.
-  };
-
   Dataset(std::shared_ptr<const ShardSet> shards, DatasetOptions options);
   Dataset(const Dataset&) = delete;
   Dataset& operator=(const Dataset&) = delete;
@@ -54,6 +48,7 @@ class Dataset {
   // Those that some field reads, or else the source's first. Static ones come last.
   const std::vector<const Array*>& arrays() const { return arrays_.read(); }
   const std::vector<Output>& outputs() const { return outputs_; }
+  const std::vector<OutputShape>& shapes() const { return shapes_; }  // These two without augmentation.
   std::vector<TensorType> types() const;
   // The output whose axes Info::matrix describes.
   std::size_t matrix_output() const { return matrix_output_; }
@@ -70,6 +65,7 @@ class Dataset {
  private:
   FieldLayout layout_of(const Field& field, const std::string& label);
   void add_outputs();
+  std::size_t model_for(const Field& info) const;
 
   DatasetOptions options_;
   Files files_;
@@ -78,6 +74,7 @@ class Dataset {
   Scenes scenes_;
   std::list<Stack> stacks_;
   std::vector<Output> outputs_;
+  std::vector<OutputShape> shapes_;
   std::vector<StepRange> step_ranges_;
   std::size_t matrix_output_ = 0;
   std::shared_ptr<const Cutter> cutter_;

@@ -25,6 +25,8 @@ struct Selection {
     std::optional<std::int64_t> start = {};
     std::optional<std::int64_t> stop = {};
     std::int64_t step = 1;
+
+    bool operator==(const Slice&) const = default;
   };
 
   std::vector<std::int64_t> indices = {};
@@ -32,6 +34,8 @@ struct Selection {
   std::optional<Slice> slice = {};               // In place of `indices`.
   std::optional<std::int64_t> mask_length = {};  // If the indices come from a mask, which must fit the axis.
   std::optional<StepRange> drawn = {};  // In place of all these, and only for steps. It drops the axis.
+
+  bool operator==(const Selection&) const = default;
 };
 
 // A volume's size has a depth, and a signal's only a width.
@@ -60,7 +64,8 @@ struct VectorChannels {
 struct Padding {
   using Mode = PadMode;
   Mode mode = Mode::constant;
-  double value = 0;  // In stored units.
+  double value = 0;    // In stored units.
+  bool blank = false;  // The field's `blank`, in place of those two.
 };
 
 // One number for all output channels, or one for each.
@@ -83,7 +88,22 @@ using Selections = std::map<char, Selection>;  // By an axis's letter.
 using Remap = std::map<std::int64_t, std::int64_t>;
 
 // What a field can say of a sample, in place of stored data.
-enum class Info : std::uint8_t { none, index, place, matrix, source, seed, step };
+// Those from `shape` on describe the first field that reads their `array`, and `positions` one of its
+// `steps`.
+enum class Info : std::uint8_t {
+  none,
+  index,
+  place,
+  matrix,
+  source,
+  seed,
+  step,
+  shape,
+  valid,
+  offsets,
+  longest,
+  positions
+};
 
 // Each OPTION(type, name, default) is a member of Field, and is read from Python's attribute of that name.
 // They stand in the order in which they apply.
@@ -107,14 +127,16 @@ enum class Info : std::uint8_t { none, index, place, matrix, source, seed, step 
   OPTION(std::vector<double>, std, {})                                              \
   OPTION(bool, jitter, false)                                                       \
   OPTION(std::optional<DType>, dtype, {})                                           \
-  OPTION(std::string, to_layout, {})
+  OPTION(std::string, to_layout, {})                                                \
+  OPTION(std::optional<double>, first, {}) /* These two in the output's units. */   \
+  OPTION(double, blank, 0)
 
 #define FASTSHARD_DECLARE_OPTION(Type, name, value) Type name = value;  // NOLINT(bugprone-macro-parentheses)
 
 // One output tensor.
 struct Field {
   FASTSHARD_FIELD_OPTIONS(FASTSHARD_DECLARE_OPTION)
-  Info info = Info::none;                // With it, no other option applies.
+  Info info = Info::none;                // With it, only `array` and `steps` apply.
   std::vector<std::string> arrays = {};  // In place of `array`: several, stacked along C.
   bool is_static =
       false;  // The array has no sample axis. There is one for the dataset, or one for each file.
@@ -126,9 +148,18 @@ struct Field {
 
 struct TensorType {
   DType dtype = DType::int64;
-  Shape shape;
+  Shape shape;                // The largest.
+  std::uint64_t varying = 0;  // A bit for each axis along which each sample has its own extent.
 
   std::int64_t bytes() const { return element_count(shape) * size_of(dtype); }
+  bool varies(std::size_t axis) const { return (varying >> axis & 1) != 0; }
+  // Whether samples of both can go into one batch.
+  bool goes_with(const TensorType& other) const {
+    bool alike = dtype == other.dtype && shape.size() == other.shape.size();
+    for (std::size_t axis = 0; alike && axis < shape.size(); ++axis)
+      alike = shape[axis] == other.shape[axis] || varies(axis) || other.varies(axis);
+    return alike;
+  }
   bool operator==(const TensorType&) const = default;
 };
 

@@ -64,6 +64,10 @@ void check_readable(const Array& array, const ShardSet& shards) {
   if (array.segments.empty())
     refuse("The source has no rows: ", shards.files()[array.first_file].path,
            " and any other files are empty.");
+  if (array.uneven.empty() && element_count(array.row_shape) == 0) {
+    throw FormatError(concat(shards.files()[array.segments[0].file].path, " has empty rows, of shape ",
+                             array.row_shape, ". Check sample_axis."));
+  }
 }
 
 // The array whose files a static one's go with: one in the same files, or else in as many.

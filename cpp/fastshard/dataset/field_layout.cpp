@@ -1,5 +1,6 @@
 #include "fastshard/dataset/field_layout.hpp"
 
+#include <cmath>
 #include <numeric>
 #include <set>
 
@@ -35,10 +36,33 @@ Shape indices_of(const Selection::Slice& slice, std::int64_t extent) {
   return indices;
 }
 
+void select_varying(Axis& axis, Varying& rule, const Selection& selection, const std::string& what) {
+  if (rule.start || rule.stop)
+    refuse(what, "s selects along ", axis.name, " a second time. Use one of the two.");
+  if (selection.drop_axis && selection.indices.size() == 1) {
+    const std::int64_t index = selection.indices[0];
+    rule.start = index;
+    if (index != -1) rule.stop = index + 1;
+    axis.dropped = true;
+  } else if (const auto& slice = selection.slice;
+             slice && slice->step == 1 && !(slice->start.value_or(0) < 0 && slice->stop.value_or(-1) >= 0)) {
+    rule.start = slice->start;
+    rule.stop = slice->stop;
+  } else {
+    refuse(what, "s selects along ", axis.name,
+           ", whose extent differs from sample to sample. Give an int, or a ",
+           "slice without a step, such as slice(0, 512), slice(1, None) or slice(-512, None).");
+  }
+  axis.taken = Interval{};
+  axis.size_for(rule.most);
+  if (axis.extent == 0) refuse(what, "s selects nothing. The longest sample has ", rule.most, '.');
+}
+
 void select(Axis& axis, const Selection& selection, const std::string& label, const std::string& noun) {
   const std::string what = concat(label, ": ", noun);
   if (axis.cut >= 0) refuse(what, "s selects along ", axis.name, ", which patches cut. Use one of the two.");
   if (selection.drawn) refuse(what, "s cannot be drawn; only steps can.");
+  if (axis.varying) return select_varying(axis, *axis.varying, selection, what);
   if (selection.mask_length.value_or(axis.extent) != axis.extent) {
     refuse(label, ": The mask for ", noun, "s has ", selection.mask_length.value_or(0), " entries; it needs ",
            axis.extent, ", one for each.");
@@ -54,7 +78,8 @@ void select(Axis& axis, const Selection& selection, const std::string& label, co
 
 void select_steps(FieldLayout& field, const Selection& steps, std::int64_t window) {
   if (field.is_static) refuse(field.label, ": a static array has no steps. Remove one of the two.");
-  if (window == 0) refuse(field.label, ": steps selects within a window. Give the dataset window=.");
+  if (field.axes.empty() || field.axes[0].stored > 0 || (window == 0 && steps.drawn))
+    refuse(field.label, ": steps selects within a window. Give the dataset window=.");
   if (!steps.drawn) return select(field.axes[0], steps, field.label, "step");
   const std::string what =
       concat(field.label, ": A Range includes its ends, and with window=", window, " step");
@@ -89,12 +114,20 @@ void crop_centre(FieldLayout& field, Size crop) {
   if (!field.is_picture())
     refuse(field.label, ": crop needs rows with H and W axes, not ", field.row_shape, '.');
   const Size size = field.picture();
-  if (crop.height < 1 || crop.width < 1 || crop.height > size.height || crop.width > size.width) {
+  const auto fits = [&](char name, std::int64_t extent) {
+    return extent >= 1 && (extent <= field.find(name)->extent || field.find(name)->varying);
+  };
+  if (!fits('H', crop.height) || !fits('W', crop.width)) {
     refuse(field.label, ": crop ", crop.height, 'x', crop.width, " does not fit pictures of ", size.height,
            'x', size.width, ". Choose a smaller crop, or check layout.");
   }
   for (const auto& [name, extent] : {std::pair{'H', crop.height}, std::pair{'W', crop.width}}) {
     Axis& axis = *field.find(name);
+    if (axis.varying) {
+      axis.varying->centre_crop = extent;
+      axis.size_for(axis.varying->most);
+      continue;
+    }
     const std::int64_t margin = (axis.extent - extent) / 2;
     if (axis.indices.empty()) {
       axis.start += margin;
@@ -136,8 +169,9 @@ void add_vectors(FieldLayout& field, const std::vector<VectorChannels>& vectors)
 // as channels, an augmentation that needs that axis takes it.
 Axis* spare_channel_axis(FieldLayout& field, std::size_t row_axes) {
   Axis* axis = field.find('C');
-  const bool spare = !field.layout_certain && field.row_shape.size() == row_axes && axis->indices.empty() &&
-                     field.vectors.empty() && field.scaling.size() == 1 && field.stack == nullptr;
+  const bool spare = axis != nullptr && !field.layout_certain && field.row_shape.size() == row_axes &&
+                     axis->indices.empty() && field.vectors.empty() && field.scaling.size() == 1 &&
+                     field.stack == nullptr;
   return spare ? axis : nullptr;
 }
 
@@ -150,7 +184,8 @@ void take(FieldLayout& field, char name, const Selection& selection) {
     refuse(field.label, ": take selects along ", name, ", as channels or steps does. Use one of the two.");
   select(*axis, selection, field.label, concat("take's ", name, " position"));
   const auto apart = [](std::int64_t first, std::int64_t second) { return second != first + 1; };
-  if (name == 'C' || std::ranges::adjacent_find(axis->indices, apart) != axis->indices.end()) return;
+  if (name == 'C' || axis->varying || std::ranges::adjacent_find(axis->indices, apart) != axis->indices.end())
+    return;
   axis->start = std::exchange(axis->indices, {})[0];
   axis->taken = {axis->start, axis->extent};
 }
@@ -196,10 +231,49 @@ void reorder(FieldLayout& field, std::string order, bool windowed) {
   field.axes = std::move(axes);
 }
 
+void let_slide(Axis& window, const std::optional<StepRange>& drawn) {
+  window.slides = true;
+  window.drawn = drawn;
+  if (!window.indices.empty()) window.start = std::ranges::min(window.indices);
+}
+
+void check_blanks(const FieldLayout& field) {
+  for (const auto& [name, value] : {std::pair{"blank", field.blank}, {"first", field.first.value_or(0)}}) {
+    if (!holds(field.output, value) || (!std::isnan(value) && !rounded_to(field.output, value))) {
+      refuse(field.label, ": ", name, '=', value, " is no value of ", name_of(field.output),
+             ". Give a dtype that holds it.");
+    }
+  }
+  if (field.first && field.type().shape.empty())
+    refuse(field.label, ": first replaces the start of a sequence, and the field is a single number.");
+}
+
 }  // namespace
 
+void Axis::size_for(std::int64_t whole) {
+  if (!varying) return;
+  const Sized own = sized(whole);
+  start = own.stored.start;
+  extent = own.extent;
+  if (taken) taken = varying->taken(whole);
+  if (resized_from) resized_from = own.stored.extent;
+  if (random_crop) random_crop->extent = own.picture_extent;
+}
+
+bool Axis::is_open() const {
+  if (dropped || cut >= 0) return false;
+  if (varying && sized(varying->least).extent != sized(varying->most).extent) return true;
+  return (name == 'L' || (stored == 0 && varying)) && !random_crop && !resized_from;
+}
+
+Axis Axis::spanned() const {
+  Axis all = *this;
+  if (slides && !indices.empty()) all.extent = std::ranges::max(std::exchange(all.indices, {})) + 1 - start;
+  return all;
+}
+
 FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const RowAxes& row,
-                         std::int64_t window, std::string field_label)
+                         const Steps& steps, std::string field_label)
     : label(std::move(field_label)),
       array(&stored_array),
       row_shape(row.extents),
@@ -210,11 +284,27 @@ FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const Ro
       jitter(field.jitter),
       stack(row.stack),
       is_static(field.is_static),
-      positions_after(field.positions_after) {
-  if (is_static) window = 0;
+      positions_after(field.positions_after),
+      first(field.first),
+      blank(field.blank) {
+  if (pad.blank) pad = {Padding::Mode::edge, 0, true};  // What is overwritten may be any harmless value.
+  const std::int64_t window = steps.varying ? steps.varying->most : steps.window;
   const std::string& names = row.letters;
-  if (window > 0) axes.push_back({names.find('T') == std::string::npos ? 'T' : unnamed_window, 0, window});
-  for (int i = 0; i < std::ssize(names); ++i) axes.push_back({names[i], i + 1, row_shape[i], row.cut[i]});
+  if (window > 0) {
+    axes.push_back({.name = names.find('T') == std::string::npos ? 'T' : unnamed_window,
+                    .extent = window,
+                    .varying = steps.varying});
+  }
+  for (int i = 0; i < std::ssize(names); ++i)
+    axes.push_back({.name = names[i],
+                    .stored = i + 1,
+                    .extent = row_shape[i],
+                    .cut = row.cut[i],
+                    .varying = row.varying[i]});
+  if (const Axis* channels = find('C');
+      channels != nullptr && channels->varying &&
+      (!field.vectors.empty() || field.mean.size() > 1 || field.std.size() > 1))
+    refuse(label, " treats C as channels, and ", array->uneven, ". Name the axes with layout.");
 
   if (!field.vectors.empty()) add_vectors(*this, field.vectors);
   if (field.channels) {
@@ -225,7 +315,7 @@ FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const Ro
     }
     select(*axis, *field.channels, label, "channel");
   }
-  if (field.steps) select_steps(*this, *field.steps, window);
+  if (field.steps) select_steps(*this, *field.steps, steps.window);
   if (positions_after) check_positions(*this);
   std::string order = field.to_layout;
   for (const auto& [name, selection] : field.take) {
@@ -241,10 +331,15 @@ FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const Ro
   if (field.crop) crop_centre(*this, *field.crop);
   resolve_values(field, *this);
   if (field.resize) resize(*this, *field.resize);
+  if (steps.slides) let_slide(axes[0], drawn_steps);
   if (!order.empty()) reorder(*this, order, window > 0);
+  check_blanks(*this);
 }
 
 Axis* FieldLayout::signal_axis() {
+  for (Axis& axis : axes) {
+    if (axis.stored == 0 && axis.varying && !axis.dropped) return &axis;
+  }
   Axis* last = spare_channel_axis(*this, 1);
   for (Axis& axis : axes) {
     if (axis.stored > 0 && !axis.dropped && axis.name != 'C' &&
@@ -324,6 +419,7 @@ std::string FieldLayout::axis_names() const {
 TensorType FieldLayout::type() const {
   TensorType type{output, {}};
   for (const Axis& axis : axes) {
+    if (axis.varying && axis.is_open()) type.varying |= std::uint64_t{1} << type.shape.size();
     if (!axis.dropped) type.shape.push_back(axis.extent);
   }
   return type;

@@ -1,8 +1,7 @@
 #pragma once
 
 #include "fastshard/dataset/field.hpp"
-#include "fastshard/dataset/row_axes.hpp"
-#include "fastshard/store/box.hpp"
+#include "fastshard/dataset/scenes.hpp"
 
 namespace fastshard {
 
@@ -29,8 +28,31 @@ struct Axis {
   std::optional<RandomCrop> random_crop = {};
   std::optional<Interval> taken = {};  // The stored indices that count as the scene, if not all do.
   std::optional<std::int64_t> resized_from = {};
-  int grid = -1;          // Its place among z, y and x, if the field is resampled along it.
-  double coarseness = 1;  // A stored pixel's length, in those of the field's Space.
+  int grid = -1;                        // Its place among z, y and x, if the field is resampled along it.
+  double coarseness = 1;                // A stored pixel's length, in those of the field's Space.
+  std::optional<Varying> varying = {};  // The numbers above are then those of the longest sample.
+  bool slides = false;  // A window that may stick out of its sequence. `start` is the least of any `indices`.
+  std::optional<StepRange> drawn = {};  // Of such a window.
+
+  // The same numbers for one sample.
+  struct Sized {
+    Interval stored;
+    std::int64_t picture_extent;
+    std::int64_t extent;
+  };
+  Sized sized(std::int64_t whole) const {
+    if (!varying) return {{start, stored_extent()}, picture_extent(), extent};
+    const Interval own = varying->picture(whole);
+    if (resized_from) return {own, picture_extent(), extent};
+    if (varying->random_crop == 0) return {own, own.extent, own.extent};
+    return {
+        own, own.extent,
+        varying->rescaled ? varying->random_crop : std::min(varying->random_crop, own.extent + 2 * pad())};
+  }
+  void size_for(std::int64_t whole);  // Sets them, if it varies.
+  // Whether a batch may be padded or joined along it: the output's extent differs, or may well in other data.
+  bool is_open() const;
+  Axis spanned() const;  // With all entries from the least of a sliding window's to the last.
 
   // Before the random crop: after the field's resize, and in stored pixels.
   std::int64_t picture_extent() const { return random_crop ? random_crop->extent : extent; }
@@ -40,7 +62,7 @@ struct Axis {
   double shrink() const {
     return static_cast<double>(stored_extent()) / static_cast<double>(picture_extent());
   }
-  bool moves() const { return cut >= 0 || random_crop; }
+  bool moves() const { return cut >= 0 || random_crop || varying || slides; }
   std::int64_t stored_index(std::int64_t entry) const {
     return indices.empty() ? start + entry : indices[entry];
   }
@@ -49,13 +71,16 @@ struct Axis {
 
 // A field, checked against its array.
 struct FieldLayout {
-  FieldLayout(const Field& field, const Array& array, const RowAxes& row, std::int64_t window,
+  FieldLayout(const Field& field, const Array& array, const RowAxes& row, const Steps& steps,
               std::string label);
 
   Axis* find(char name);
   const Axis* find(char name) const;
   bool is_picture() const { return find('H') != nullptr && find('W') != nullptr; }
-  // A signal's axis is the last of its row other than C.
+  bool varies() const {
+    return std::ranges::any_of(axes, [](const Axis& axis) { return axis.varying.has_value(); });
+  }
+  // A signal's axis is a whole sequence's, or else the last of its row other than C.
   Axis* signal_axis();
   // The axis D, or else the last of the row other than C, H and W.
   Axis* depth_axis();
@@ -71,7 +96,7 @@ struct FieldLayout {
 
   std::string label;  // How messages name it.
   const Array* array;
-  Shape row_shape;  // Of a patch, if there are patches.
+  Shape row_shape;  // Of a patch if there are patches, and else the largest.
   bool layout_certain;
   bool augment;
   DType stored;
@@ -88,6 +113,8 @@ struct FieldLayout {
   bool is_static;
   std::optional<StepRange> drawn_steps;  // The window's axis then shows the lowest.
   std::optional<std::int64_t> positions_after;
+  std::optional<double> first;
+  double blank;
   std::shared_ptr<const Space> space;  // Null unless it is rotated.
 };
 

@@ -1,5 +1,6 @@
 #include "fastshard/dataset/row_axes.hpp"
 
+#include <cmath>
 #include <set>
 
 namespace fastshard {
@@ -20,6 +21,18 @@ void check_layout(const std::string& layout, const Array& array) {
   if (letters.contains('H') != letters.contains('W')) {
     refuse("layout='", layout, "' has only one of H and W. Name both, or use another letter, such as L.");
   }
+}
+
+std::optional<Varying> varying_along(const Array& array, std::size_t axis) {
+  Varying found{.least = array.row_shape[axis]};
+  double sum = 0;
+  for (const Segment& segment : array.segments) {
+    found.least = std::min(found.least, segment.shape[axis + 1]);
+    found.most = std::max(found.most, segment.shape[axis + 1]);
+    sum += static_cast<double>(segment.shape[axis + 1]);
+  }
+  found.typical = static_cast<std::int64_t>(std::ceil(sum / static_cast<double>(array.segments.size())));
+  return found.least == found.most ? std::nullopt : std::optional(found);
 }
 
 void check_size(const PatchSize& size) {
@@ -88,7 +101,9 @@ std::string Layouts::letters_of(const Array& array) const {
   const std::size_t axes = array.row_shape.size();
   if (!uncut_letters_.empty() && axes == uncut_letters_.size()) return uncut_letters_;
   if (!uncut_letters_.empty() && axes == uncut_letters_.size() + 1) return 'C' + uncut_letters_;
-  return default_layout(axes);
+  return axes == 1 && !array.uneven.empty() && patch_.extents.empty() && uncut_letters_.empty()
+             ? "L"
+             : default_layout(axes);
 }
 
 RowAxes Layouts::of(const Array& array) const {
@@ -97,6 +112,9 @@ RowAxes Layouts::of(const Array& array) const {
   for (std::size_t axis = 0; axis < axes.letters.size(); ++axis) {
     const std::size_t cut = patch_.letters.find(axes.letters[axis]);
     axes.cut.push_back(cut == std::string::npos ? -1 : static_cast<int>(cut));
+    const bool may_vary = patch_.extents.empty() && !array.uneven.empty();
+    if (const auto& varying = axes.varying.emplace_back(may_vary ? varying_along(array, axis) : std::nullopt))
+      axes.extents[axis] = varying->most;
     if (cut == std::string::npos) continue;
     axes.extents[axis] = patch_.extents[cut];
     axes.certain = true;

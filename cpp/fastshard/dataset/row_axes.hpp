@@ -3,7 +3,7 @@
 #include <map>
 
 #include "fastshard/dataset/cutter.hpp"
-#include "fastshard/files/shard_set.hpp"
+#include "fastshard/dataset/varying.hpp"
 
 namespace fastshard {
 
@@ -15,10 +15,11 @@ const Array& find_array(const ShardSet& shards, const std::string& name, std::st
 // The axes of an array's rows, as a sample sees them.
 struct RowAxes {
   std::string letters;
-  bool certain = false;          // False for a default that nothing confirms.
-  Shape extents;                 // The patch's, on cut axes.
-  std::vector<int> cut;          // For each axis, its place among the cut axes, or -1.
-  const Stack* stack = nullptr;  // If the array is one.
+  bool certain = false;  // False for a default that nothing confirms.
+  Shape extents;         // The patch's on cut axes, and the largest on varying ones.
+  std::vector<int> cut;  // For each axis, its place among the cut axes, or -1.
+  std::vector<std::optional<Varying>> varying = {};  // For each axis.
+  const Stack* stack = nullptr;                      // If the array is one.
 };
 
 // Names the axes of a dataset's arrays, and finds those that patches cut.

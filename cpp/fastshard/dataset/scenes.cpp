@@ -15,38 +15,50 @@ std::int64_t rows_left(const Array& array, std::int64_t row) {
 }  // namespace
 
 Scenes::Scenes(const Files& files, const Layouts& layouts, const FieldArrays& arrays, std::int64_t window,
-               std::int64_t stride)
-    : files_(files), layouts_(layouts), arrays_(arrays), window_(window), stride_(stride) {
+               std::int64_t stride, const std::optional<Sequences>& sequences)
+    : files_(files),
+      layouts_(layouts),
+      arrays_(arrays),
+      window_(window),
+      stride_(stride),
+      sequences_(sequences.value_or(Sequences{})),
+      count_(arrays.read()[0]->rows.total()) {
   const std::vector<int> cut = layouts.of(layouts.scene_array()).cut;
   for (int axis = 0; axis < std::ssize(cut); ++axis) {
     if (cut[axis] >= 0) cut_axes_.push_back(axis);
   }
+  if (sequences) divide();
   for (const Array* array : arrays.read()) check(*array);
   if (window > 0 && arrays.is_static(*arrays.read()[0]))
     refuse("window takes consecutive rows, and all fields are static. Remove it.");
+  if (window > 0 && !sequences) boundaries_ = ends_of_files();
+  if (window > 0) count_windows();
+}
 
-  const std::int64_t rows = arrays.read()[0]->rows.total();
-  std::set<std::int64_t> ends{rows};
-  for (const Array& array : files.shards().arrays()) {
-    if (window == 0 || !array.problem.empty() || array.rows.total() != rows) continue;
-    if ((!array.uneven.empty() && cut_axes_.empty()) || arrays.is_static(array)) continue;
-    for (std::int64_t i = 1; i < array.rows.size(); ++i) ends.insert(array.rows.start(i));
+std::shared_ptr<const Boundaries> Scenes::ends_of_files() const {
+  std::set<std::int64_t> starts{0, count_};
+  for (const Array& array : files_.shards().arrays()) {
+    if (!array.problem.empty() || array.rows.total() != count_ || arrays_.is_static(array)) continue;
+    if (!array.uneven.empty() && cut_axes_.empty() &&
+        std::ranges::count(arrays_.read(), array.name, &Array::name) == 0)
+      continue;
+    for (std::int64_t i = 1; i < array.rows.size(); ++i) starts.insert(array.rows.start(i));
   }
-  const std::int64_t needed = std::max<std::int64_t>(window, 1);
-  std::int64_t start = 0;
-  std::int64_t longest = 0;
-  for (const std::int64_t end : ends) {
-    if (end - start >= needed) {
-      runs_.append(window == 0 ? rows : (end - start - window) / stride + 1);
-      first_rows_.push_back(start);
-    }
-    longest = std::max(longest, end - start);
-    start = end;
+  return std::make_shared<const Boundaries>(std::vector(starts.begin(), starts.end()));
+}
+
+void Scenes::count_windows() {
+  const std::int64_t needed = window_ - sequences_.before - sequences_.after;
+  for (std::int64_t sequence = 0; sequence < boundaries_->count(); ++sequence) {
+    const std::int64_t rows = boundaries_->rows(sequence).extent;
+    windows_.append(rows > 0 && rows >= needed ? (rows - needed) / stride_ + 1 : 0);
   }
-  if (count() == 0) {
-    refuse("There are no samples: one needs ", needed, " rows, and the longest file has ", longest,
-           ". A window crosses no file's end, so choose a shorter window.");
-  }
+  count_ = windows_.total();
+  if (count_ > 0) return;
+  const char* const what = is_divided() ? "sequence" : "file";
+  refuse("There are no samples: one needs ", needed, " rows, and the longest ", what, " has ",
+         boundaries_->lengths().most, ". A window crosses no ", what, "'s end, so choose a shorter window",
+         is_divided() ? "." : ", or let it run across files with Sequences(time=).");
 }
 
 std::string Scenes::describe_row(const Array& array, std::int64_t row) const {
@@ -55,19 +67,18 @@ std::string Scenes::describe_row(const Array& array, std::int64_t row) const {
   return place.segment->shape[0] == 1 ? path : concat("row ", place.row, " of ", path);
 }
 
-std::string Scenes::describe(std::int64_t scene) const {
-  return describe_row(layouts_.scene_array(), first_row(scene));
+std::string Scenes::describe(const Array& array, std::int64_t scene) const {
+  if (!is_divided()) return describe_row(array, first_row(scene));
+  return concat("sequence ", start(scene).sequence, ", from ",
+                describe_row(array, divided_row(array, scene)));
 }
 
 void Scenes::check_uncut_axes(const Array& array, const RowAxes& axes) const {
-  if (array.uneven.empty()) return;
-  if (cut_axes_.empty()) {
-    throw FormatError(
-        array.uneven +
-        ". All files of an array need one dtype and row shape, unless it is cut into patches: give "
-        "patches= (see docs/patches.md), narrow the source, or name different arrays in a dict.");
-  }
+  if (array.uneven.empty() || cut_axes_.empty()) return;
   for (std::int64_t i = 0; i < array.rows.size(); ++i) {
+    if (element_count(array.segments[i].shape) == 0)
+      throw FormatError(
+          concat(describe_row(array, array.rows.start(i)), " is empty, and has no patches. Leave it out."));
     for (std::size_t axis = 0; axis < axes.cut.size(); ++axis) {
       if (axes.cut[axis] >= 0 || array.segments[i].shape[axis + 1] == array.row_shape[axis]) continue;
       throw FormatError(
@@ -83,6 +94,10 @@ void Scenes::check(const Array& array) const {
   const Array& scenes = layouts_.scene_array();
   const RowAxes axes = layouts_.of(array);
   check_uncut_axes(array, axes);
+  if (is_divided()) check_divided(array);
+  if (is_divided() && boundaries_of(array) != boundaries_of(scenes) &&
+      std::ranges::count(axes.cut, -1) == std::ssize(axes.cut))
+    return;
   if (array.rows.total() != scenes.rows.total()) {
     refuse("Named arrays need equal totals, but '", scenes.name, "' has ", scenes.rows.total(), " rows and '",
            array.name, "' has ", array.rows.total(),

@@ -2,6 +2,7 @@
 
 #include "fastshard/dataset/field_arrays.hpp"
 #include "fastshard/dataset/row_axes.hpp"
+#include "fastshard/dataset/sequences.hpp"
 #include "fastshard/store/store.hpp"
 
 namespace fastshard {
@@ -17,23 +18,56 @@ struct RowPlace {
   }
 };
 
-// A dataset's rows, or its windows of rows. Each is a sample, or with patches the scene they are cut from.
+// The rows that a field's first axis runs along.
+struct Steps {
+  std::int64_t window = 0;
+  bool slides = false;                  // The window may stick out of its sequence.
+  std::optional<Varying> varying = {};  // A whole sequence, in place of a window.
+};
+
+// A dataset's rows, its sequences, or its windows of rows. Each is a sample, or with patches the scene they
+// are cut from. Without `sequences`, windows take the runs of rows that cross no file's end for those.
 class Scenes {
  public:
+  struct Start {
+    std::int64_t sequence;
+    std::int64_t step;  // In it. Negative where a window sticks out.
+  };
+
   // Refuses `arrays` that do not agree in rows, or on the size of a scene.
   Scenes(const Files& files, const Layouts& layouts, const FieldArrays& arrays, std::int64_t window,
-         std::int64_t stride);
+         std::int64_t stride, const std::optional<Sequences>& sequences);
 
-  std::int64_t count() const { return runs_.total(); }
-  std::int64_t window() const { return window_; }  // 0 for single rows.
+  std::int64_t count() const { return count_; }
+  std::int64_t window() const { return window_; }  // 0 for single rows and whole sequences.
+  bool is_divided() const { return !sequences_.boundaries.empty(); }
+  bool slides() const { return sequences_.before + sequences_.after > 0; }
+  Start start(std::int64_t scene) const {
+    if (window_ == 0) return {scene, 0};
+    const std::int64_t sequence = windows_.find(scene);
+    return {sequence, (scene - windows_.start(sequence)) * stride_ - sequences_.before};
+  }
+  // In an array that has no other boundaries than the first, and if no window sticks out.
   std::int64_t first_row(std::int64_t scene) const {
-    if (window_ == 0) return scene;
-    const std::int64_t run = runs_.find(scene);
-    return first_rows_[run] + (scene - runs_.start(run)) * stride_;
+    if (!boundaries_) return scene;
+    const auto [sequence, step] = start(scene);
+    return boundaries_->rows(sequence).start + step;
   }
+  // Of a divided dataset. Null for an array with a row for each sequence.
+  const Boundaries* boundaries_of(const Array& array) const;
+  Steps steps_of(const Array& array) const;
+  std::int64_t sequence_length(std::int64_t sequence) const { return boundaries_->rows(sequence).extent; }
+  // Of the scene's first row, or for an empty sequence of one nearby.
   RowPlace place(const Array& array, std::int64_t scene) const {
-    return RowPlace::of(array, first_row(scene));
+    return RowPlace::of(array, is_divided() ? divided_row(array, scene) : first_row(scene));
   }
+  // Along an axis of a segment's shape, where 0 is the sequence.
+  std::int64_t whole(const Array& array, std::int64_t scene, int axis) const;
+  bool spans_files(const Array& array) const;  // Whether any sequence does.
+  // Grows with the first row, and keeps sequences further apart than a window reaches.
+  std::int64_t position(std::int64_t scene) const { return position(start(scene)); }
+  // The least position at which a static array, or one with a row for each sequence, gives what it does here.
+  std::int64_t first_position_sharing(const Array& array, std::int64_t scene) const;
 
   // Of the cut axes, in stored order.
   int axes() const { return static_cast<int>(cut_axes_.size()); }
@@ -42,7 +76,9 @@ class Scenes {
   std::int64_t extent(std::int64_t scene, int axis) const {
     return place(layouts_.scene_array(), scene).segment->shape[cut_axes_[axis] + 1];
   }
-  std::string describe(std::int64_t scene) const;
+  std::string describe(std::int64_t scene) const { return describe(layouts_.scene_array(), scene); }
+  std::string describe(const Array& array, std::int64_t scene) const;
+  std::uint64_t fingerprint() const;  // Of the sequences.
 
   const Files& files() const { return files_; }
   const FieldArrays& arrays() const { return arrays_; }
@@ -51,6 +87,12 @@ class Scenes {
   void check(const Array& array) const;
 
  private:
+  std::int64_t divided_row(const Array& array, std::int64_t scene) const;
+  std::int64_t position(Start from) const;
+  std::shared_ptr<const Boundaries> ends_of_files() const;
+  void divide();
+  void count_windows();
+  void check_divided(const Array& array) const;
   void check_uncut_axes(const Array& array, const RowAxes& axes) const;
   std::string describe_row(const Array& array, std::int64_t row) const;
 
@@ -59,8 +101,10 @@ class Scenes {
   const FieldArrays& arrays_;
   std::int64_t window_;
   std::int64_t stride_;
-  RangeIndex runs_;  // Of scenes, by runs of rows that cross no file's end.
-  std::vector<std::int64_t> first_rows_;
+  Sequences sequences_;
+  std::shared_ptr<const Boundaries> boundaries_;  // The first. Null for single rows.
+  RangeIndex windows_;                            // By sequence.
+  std::int64_t count_ = 0;
   std::vector<int> cut_axes_;  // In a row of the layouts' scene array.
 };
 

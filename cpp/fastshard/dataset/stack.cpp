@@ -23,6 +23,7 @@ RowAxes without_channels(RowAxes axes) {
     axes.letters.erase(at, 1);
     axes.extents.erase(axes.extents.begin() + at);
     axes.cut.erase(axes.cut.begin() + at);
+    axes.varying.erase(axes.varying.begin() + at);
   }
   return axes;
 }
@@ -32,7 +33,10 @@ void check_member(const Array& array, const Array& first, const Layouts& layouts
   const RowAxes theirs = layouts.of(first);
   if (const std::size_t at = ours.letters.find('C'); at != std::string::npos && ours.cut[at] >= 0)
     refuse(label, " stacks along C, which patches cut. Use one of the two.");
-  if (without_channels(ours).letters != without_channels(theirs).letters ||
+  if (const std::size_t at = ours.letters.find('C'); at != std::string::npos && ours.varying[at])
+    refuse(label, " stacks along C, and ", array.uneven, ". Name the axes with layout.");
+  if (without_channels(ours).varying != without_channels(theirs).varying ||
+      without_channels(ours).letters != without_channels(theirs).letters ||
       without_channels(ours).extents != without_channels(theirs).extents) {
     refuse(label, " cannot stack '", array.name, "', with rows of shape ", array.row_shape, " and the axes '",
            ours.letters, "', on '", first.name, "', with ", first.row_shape, " and '", theirs.letters,
@@ -65,6 +69,7 @@ Stack::Stack(std::span<const Array* const> arrays, const Layouts& layouts, const
   axes_.letters.insert(channel_axis_ - 1, 1, 'C');
   axes_.extents.insert(axes_.extents.begin() + channel_axis_ - 1, channels);
   axes_.cut.insert(axes_.cut.begin() + channel_axis_ - 1, -1);
+  axes_.varying.emplace(axes_.varying.begin() + channel_axis_ - 1);
   axes_.stack = this;
   describe_array();
 }
@@ -74,6 +79,7 @@ void Stack::describe_array() {
   const Member& first = members_[0];
   array_.name = first.array->name;
   array_.rows = first.array->rows;
+  array_.uneven = first.array->uneven;
   for (const Segment& stored : first.array->segments) {
     Segment& segment = array_.segments.emplace_back();
     segment.shape = stored.shape;

@@ -109,7 +109,7 @@ Segment* append_segment(Array& array, const std::vector<FileInfo>& files, std::i
     array.row_shape = row_shape;
   }
   if (segment.shape[0] == 0) return nullptr;
-  if (element_count(row_shape) == 0) {
+  if (sample_axis && element_count(row_shape) == 0) {
     throw FormatError(
         concat(place_of(files[file], info), " has empty rows, of shape ", row_shape, ". Check sample_axis."));
   }
@@ -120,7 +120,7 @@ Segment* append_segment(Array& array, const std::vector<FileInfo>& files, std::i
   };
   if (array.dtype != *info.dtype || array.row_shape.size() != row_shape.size()) {
     throw FormatError(difference() +
-                      ". All files of an array need one dtype and row shape: narrow the source, or name "
+                      ". All files of an array need one dtype and number of axes: narrow the source, or name "
                       "different arrays in a dict.");
   }
   if (array.dates != info.dates) {

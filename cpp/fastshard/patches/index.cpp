@@ -1,6 +1,7 @@
 // The format: a line with the version, a line with the question, numbers, and the FNV-1a digest of all that
 // in 8 little-endian bytes. The numbers are LEB128: the count of scenes, for each its count of sets, for each
 // its count of runs, and for each the zigzag distance from the last start, the length, and the extra weight.
+// For sequences they are the count, and each one's length.
 
 #include "fastshard/patches/index.hpp"
 
@@ -44,6 +45,14 @@ void put(std::string& bytes, const PlaceSet& set) {
 class Parser {
  public:
   explicit Parser(std::string_view bytes) : bytes_(bytes) {}
+
+  std::vector<std::int64_t> starts() {
+    std::vector<std::int64_t> found(count() + 1);
+    for (std::size_t i = 1; i < found.size(); ++i)
+      require(static_cast<std::uint64_t>(found[i] = found[i - 1] + number()) <= largest);
+    require(bytes_.empty());
+    return found;
+  }
 
   PlaceIndex index() {
     PlaceIndex index(count());
@@ -99,6 +108,19 @@ class Parser {
   std::string_view bytes_;
 };
 
+template <class Found>
+std::optional<Found> parse(std::string_view bytes, std::string_view question, Found (Parser::*what)()) {
+  const std::string expected = heading(question);
+  if (bytes.size() < expected.size() + digest_bytes || !bytes.starts_with(expected)) return std::nullopt;
+  const std::string_view checked = bytes.substr(0, bytes.size() - digest_bytes);
+  if (!bytes.ends_with(digest_text(checked))) return std::nullopt;
+  try {
+    return (Parser(checked.substr(expected.size())).*what)();
+  } catch (const FormatError&) {
+    return std::nullopt;
+  }
+}
+
 std::uint64_t add_to_digest(std::uint64_t digest, const PlaceSet& set) {
   for (const PlaceSet::Run& run : set.runs())
     digest = derive_key(derive_key(derive_key(digest, run.start), run.length), run.end_rank);
@@ -120,15 +142,19 @@ std::string encode_index(const PlaceIndex& index, std::string_view question) {
 }
 
 std::optional<PlaceIndex> decode_index(std::string_view bytes, std::string_view question) {
-  const std::string expected = heading(question);
-  if (bytes.size() < expected.size() + digest_bytes || !bytes.starts_with(expected)) return std::nullopt;
-  const std::string_view checked = bytes.substr(0, bytes.size() - digest_bytes);
-  if (!bytes.ends_with(digest_text(checked))) return std::nullopt;
-  try {
-    return Parser(checked.substr(expected.size())).index();
-  } catch (const FormatError&) {
-    return std::nullopt;
-  }
+  return parse(bytes, question, &Parser::index);
+}
+
+std::string encode_index(const Starts& starts, std::string_view question) {
+  std::string bytes = heading(question);
+  put(bytes, starts.size() - 1);
+  for (std::size_t i = 1; i < starts.size(); ++i) put(bytes, starts[i] - starts[i - 1]);
+  bytes += digest_text(bytes);
+  return bytes;
+}
+
+std::optional<Starts> decode_starts(std::string_view bytes, std::string_view question) {
+  return parse(bytes, question, &Parser::starts);
 }
 
 std::uint64_t fingerprint_of(const PlaceIndex& index) {

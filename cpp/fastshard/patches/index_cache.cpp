@@ -37,12 +37,17 @@ void make_folders(const std::string& folder) {
   }
 }
 
-std::optional<PlaceIndex> load(const std::string& path, const std::string& question, std::int64_t max_bytes) {
+template <class Found>
+using Decode = std::optional<Found> (*)(std::string_view, std::string_view);
+
+template <class Found>
+std::optional<Found> load(const std::string& path, const std::string& question, std::int64_t max_bytes,
+                          Decode<Found> decode) {
   try {
     const Descriptor file(path, O_RDONLY | O_NONBLOCK);
     const std::int64_t size = file.stamp().size;
     if (size > max_bytes) return std::nullopt;
-    std::optional<PlaceIndex> index = decode_index(file.read_text(0, size), question);
+    std::optional<Found> index = decode(file.read_text(0, size), question);
     if (index) futimens(file.number(), nullptr);  // Marks it as used.
     return index;
   } catch (const IoError&) {
@@ -144,19 +149,19 @@ void wait_for_turn(Claim& claim, double patience, const ScanProgress& progress) 
   }
 }
 
-}  // namespace
-
-PlaceIndex IndexCache::get(const std::string& question,
-                           const std::function<PlaceIndex(const ScanProgress&)>& scan,
-                           const ScanProgress& progress) const {
+template <class Found>
+Found find_or_scan(const IndexCache& cache, const std::string& question,
+                   const std::function<Found(const ScanProgress&)>& scan, const ScanProgress& progress,
+                   Decode<Found> decode) {
+  const auto& [folder, max_bytes, patience] = cache;
   if (folder.empty()) return scan(progress);
   const std::string path = concat(folder, '/', hex(digest_of(concat(place_index_version, question))), suffix);
-  if (std::optional<PlaceIndex> found = load(path, question, max_bytes)) return std::move(*found);
+  if (std::optional<Found> found = load(path, question, max_bytes, decode)) return std::move(*found);
   make_folders(folder);
   Claim claim(path + ".lock");
   wait_for_turn(claim, patience, progress);
-  if (std::optional<PlaceIndex> found = load(path, question, max_bytes)) return std::move(*found);
-  PlaceIndex index = scan([&](double done) {
+  if (std::optional<Found> found = load(path, question, max_bytes, decode)) return std::move(*found);
+  Found index = scan([&](double done) {
     claim.publish(done);
     progress(done);
   });
@@ -165,6 +170,20 @@ PlaceIndex IndexCache::get(const std::string& question,
     save(path, bytes);
   }
   return index;
+}
+
+}  // namespace
+
+PlaceIndex IndexCache::get(const std::string& question,
+                           const std::function<PlaceIndex(const ScanProgress&)>& scan,
+                           const ScanProgress& progress) const {
+  return find_or_scan<PlaceIndex>(*this, question, scan, progress, decode_index);
+}
+
+Starts IndexCache::get_starts(const std::string& question,
+                              const std::function<Starts(const ScanProgress&)>& scan,
+                              const ScanProgress& progress) const {
+  return find_or_scan<Starts>(*this, question, scan, progress, decode_starts);
 }
 
 }  // namespace fastshard

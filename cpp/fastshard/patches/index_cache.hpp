@@ -19,6 +19,8 @@ struct IndexCache {
   // Of processes that ask the same at once, one scans while the others follow its progress.
   PlaceIndex get(const std::string& question, const std::function<PlaceIndex(const ScanProgress&)>& scan,
                  const ScanProgress& progress) const;
+  Starts get_starts(const std::string& question, const std::function<Starts(const ScanProgress&)>& scan,
+                    const ScanProgress& progress) const;
 };
 
 }  // namespace fastshard

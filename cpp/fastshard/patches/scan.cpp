@@ -6,10 +6,10 @@
 
 #include "fastshard/base/executor.hpp"
 #include "fastshard/base/process.hpp"
-#include "fastshard/files/mapped_writes.hpp"
 #include "fastshard/files/remote.hpp"
 #include "fastshard/patches/band_joiner.hpp"
 #include "fastshard/patches/cell_scan.hpp"
+#include "fastshard/patches/question.hpp"
 #include "fastshard/patches/scan_cache.hpp"
 #include "fastshard/sampling/random.hpp"
 
@@ -52,45 +52,27 @@ std::uint64_t identity_of(const Tiling& tiling, const Scenes& scenes) {
   return digest;
 }
 
-// A file that is written twice within one tick of its file system's clock keeps its stamp. So a scan that
-// will be cached starts only once that tick is over.
-void outlast_tick(std::int64_t changed_ns) {
-  using namespace std::chrono_literals;
-  const std::chrono::nanoseconds tick = changed_ns % 1'000'000'000 == 0 ? 2000ms : 20ms;
-  const auto age = std::chrono::system_clock::now().time_since_epoch() - std::chrono::nanoseconds(changed_ns);
-  if (age > -tick && age < tick) std::this_thread::sleep_for(tick - age);
-}
-
-PlaceIndex cached(const Search& search, std::string question, const ScanOptions& options,
+PlaceIndex cached(const Search& search, std::string text, const ScanOptions& options,
                   const std::function<PlaceIndex(const ScanProgress&)>& scan) {
-  bool identified = !options.cache.folder.empty();
-  std::vector<const FileInfo*> files;
+  Question question{std::move(text), !options.cache.folder.empty()};
   const auto ask = [&](const ValueReader& reader) {
-    const std::optional<std::string> identity = identified ? reader.identity() : std::nullopt;
-    identified = identity.has_value();
-    question += " in " + identity.value_or("");
-    const std::vector<const FileInfo*> own = reader.files();
-    files.insert(files.end(), own.begin(), own.end());
-    if (!identified || own.empty() || !is_on_ram_disk(*own[0])) return;
-    for (const FileInfo* file : own) question += concat(' ', file->remote ? 0 : whole_digest(file->path));
+    question.add(reader.shards(), reader.array(), [&] { return reader.identity(); });
   };
   for (const Limit& limit : search.limits) {
-    question += concat("; avoid ", std::bit_cast<std::uint64_t>(limit.share));
+    question.text += concat("; avoid ", std::bit_cast<std::uint64_t>(limit.share));
     ask(limit.reader);
   }
   if (search.focus) {
-    question += "; focus";
+    question.text += "; focus";
     ask(*search.focus);
   }
   const ScanProgress progress = options.progress ? options.progress : [](double) {};
   const auto settled_scan = [&](const ScanProgress& report) {
-    std::int64_t changed_ns = 0;
-    for (const FileInfo* file : files) changed_ns = std::max(changed_ns, file->stamp.changed_ns);
-    if (identified) outlast_tick(changed_ns);
-    for (const FileInfo* file : files) expose_later_writes(*file);
+    question.settle();
     return scan(report);
   };
-  return identified ? options.cache.get(question, settled_scan, progress) : settled_scan(progress);
+  return question.may_be_kept ? options.cache.get(question.text, settled_scan, progress)
+                              : settled_scan(progress);
 }
 
 // `positions` is about how many the tasks will read. The calling thread only reports, so that it can

@@ -21,9 +21,12 @@ const Array& find_usable(const FieldArrays& arrays, const std::string& name, std
 SceneArray::SceneArray(const Scenes& scenes, const std::string& name, std::string_view argument)
     : scenes_(scenes),
       array_(find_usable(scenes.arrays(), name, argument)),
-      is_static_(scenes.arrays().is_static(array_)),
+      steps_(std::max<std::int64_t>(scenes.steps_of(array_).window, 1)),
       axes_(scenes.layouts().of(array_)) {
   scenes.check(array_);
+  if (scenes.slides())
+    refuse(argument,
+           " looks at all steps of a window, and with overhang some lie outside. Use one of the two.");
   if (is_complex(array_.dtype)) refuse(argument, " needs real numbers, not ", name_of(array_.dtype), '.');
   StoreContext context{std::make_shared<PerProcess<DecodedCache>>(), ScanCache(scenes, array_).bytes, true};
   store_ = open_store(scenes.files(), array_, context);
@@ -36,8 +39,9 @@ Shape SceneArray::row_shape(std::int64_t scene) const {
 
 void SceneArray::read(std::int64_t scene, const Shape& start, const Shape& extent, double* values,
                       std::int64_t step) const {
-  const RowPlace place = scenes_.place(array_, scene);
-  Box box{nullptr, place.segment, is_static_ ? 0 : place.row + step, {}};
+  const RowPlace place =
+      step == 0 ? scenes_.place(array_, scene) : RowPlace::of(array_, scenes_.first_row(scene) + step);
+  Box box{nullptr, place.segment, scenes_.arrays().is_static(array_) ? 0 : place.row, {}};
   std::vector<Region::Axis> axes{{{0, 1}, {}}};
   int moving = 0;
   for (std::size_t axis = 0; axis < extent.size(); ++axis) {

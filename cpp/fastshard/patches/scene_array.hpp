@@ -13,7 +13,7 @@ class SceneArray {
   const RowAxes& axes() const { return axes_; }
   Shape row_shape(std::int64_t scene) const;
   // How many rows a scene has of it.
-  std::int64_t steps() const { return is_static_ ? 1 : std::max<std::int64_t>(scenes_.window(), 1); }
+  std::int64_t steps() const { return steps_; }
   // A box inside one row of the scene's window, in C order.
   void read(std::int64_t scene, const Shape& start, const Shape& extent, double* values,
             std::int64_t step = 0) const;
@@ -21,7 +21,7 @@ class SceneArray {
  private:
   const Scenes& scenes_;
   const Array& array_;
-  bool is_static_;
+  std::int64_t steps_;
   RowAxes axes_;
   std::unique_ptr<const Store> store_;
 };

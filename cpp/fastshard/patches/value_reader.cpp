@@ -3,31 +3,14 @@
 #include <bit>
 #include <utility>
 
-#include "fastshard/chunks/chunked_array.hpp"
 #include "fastshard/dataset/field_values.hpp"
+#include "fastshard/patches/question.hpp"
 #include "fastshard/sampling/random.hpp"
 
 namespace fastshard {
 namespace {
 
 constexpr std::int64_t max_elements_read = std::int64_t{1} << 22;
-
-std::span<const FileInfo> parts_of(const Segment& segment, const ShardSet& shards) {
-  return std::span(shards.files()).subspan(segment.first_part, segment.parts);
-}
-
-// Zarr 2 keeps this in a file that is not among the array's.
-std::string packing_text(const chunks::Packing& packing) {
-  std::string text =
-      concat(std::bit_cast<std::uint64_t>(packing.scale), ' ', std::bit_cast<std::uint64_t>(packing.offset));
-  for (const auto [scale, offset] : packing.bands)
-    text += concat(' ', std::bit_cast<std::uint64_t>(scale), ' ', std::bit_cast<std::uint64_t>(offset));
-  text += concat(Shape{packing.band_axis, packing.single ? 1 : 0, packing.round ? 1 : 0});
-  if (packing.mark) text += concat(" mark ", *packing.mark);
-  for (const chunks::Item& item : packing.missing)
-    text.append(reinterpret_cast<const char*>(item.data()), item.size());
-  return text;
-}
 
 }  // namespace
 
@@ -73,26 +56,9 @@ void ValueReader::choose_channel(std::int64_t channel, const std::string& argume
 
 std::optional<std::string> ValueReader::identity() const {
   const Array& array = array_.array();
-  std::uint64_t digest = digest_of(array.name);
-  for (const Segment& segment : array.segments) {
-    if (segment.memory) return std::nullopt;
-    for (const FileInfo& part : parts_of(segment, scenes_.files().shards()))
-      digest = digest_of(
-          concat(part.path, Shape{part.stamp.size, part.stamp.modified_ns, part.stamp.changed_ns}), digest);
-    if (segment.chunks) {
-      const chunks::Description& stored = segment.chunks->description();
-      digest = digest_of(concat(segment.sample_axis, stored.info.shape, stored.info.name), digest);
-      digest = digest_of(
-          concat(stored.turn.reversed, Shape(stored.turn.order.begin(), stored.turn.order.end())), digest);
-      if (stored.packing) digest = digest_of(packing_text(*stored.packing), digest);
-    }
-    const FileInfo& file = scenes_.files().shards().files()[segment.file];
-    const Stamp& stamp = file.stamp;
-    digest =
-        digest_of(concat(file.path, '\0', Shape{stamp.size, stamp.modified_ns, stamp.changed_ns}, stamp.inode,
-                         ' ', segment.offset, segment.shape, segment.strides, segment.big_endian ? '>' : '<'),
-                  digest);
-  }
+  const std::optional<std::uint64_t> stored = identity_of(scenes_.files().shards(), array);
+  if (!stored) return std::nullopt;
+  std::uint64_t digest = *stored;
   for (std::int64_t i = 1; scenes_.arrays().is_static(array) && i <= array.rows.size(); ++i)
     digest = derive_key(digest, array.rows.start(i));
   for (std::int64_t scene = 0; scenes_.window() > 0 && scene < scenes_.count(); ++scene)
@@ -102,15 +68,6 @@ std::optional<std::string> ValueReader::identity() const {
   text += has_nan_ ? " values nan" : " values";
   for (const double value : values_) text += concat(' ', std::bit_cast<std::uint64_t>(value));
   return text;
-}
-
-std::vector<const FileInfo*> ValueReader::files() const {
-  std::vector<const FileInfo*> files;
-  for (const Segment& segment : array_.array().segments) {
-    if (!segment.memory) files.push_back(&scenes_.files().shards().files()[segment.file]);
-    for (const FileInfo& part : parts_of(segment, scenes_.files().shards())) files.push_back(&part);
-  }
-  return files;
 }
 
 void ValueReader::read(const Area& area, std::vector<double>& buffer,

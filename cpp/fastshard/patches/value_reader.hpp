@@ -34,7 +34,8 @@ class ValueReader {
   std::int64_t depth() const { return depth_; }
   // All that decides its answers, the files' versions too. Nothing if these cannot be told.
   std::optional<std::string> identity() const;
-  std::vector<const FileInfo*> files() const;
+  const ShardSet& shards() const { return scenes_.files().shards(); }
+  const Array& array() const { return array_.array(); }
 
   // Which of the values this is, or -1.
   std::int64_t find(double element) const {

@@ -27,6 +27,15 @@ std::int64_t share_of(std::int64_t bytes, const Span& group, std::int64_t from, 
 
 }  // namespace
 
+Shape Batch::shape(const TensorType& type, std::size_t field) const {
+  if (layout && layout->is_apart())
+    refuse("These samples come apart. Their shapes are in the batch's layout.");
+  if (layout) return layout->tensors(field)[0].shape;
+  Shape extents(type.shape.size() + 1, size);
+  std::ranges::copy(type.shape, extents.begin() + 1);
+  return extents;
+}
+
 bool BatchMaker::Lot::has_task() const {
   if (error) return false;
   return phase == Phase::assemble ? next.offset < to
@@ -42,7 +51,7 @@ void BatchMaker::Lot::start() {
 BatchMaker::BatchMaker(Pipeline& pipeline, const Route& route)
     : pipeline_(pipeline),
       sample_bytes_(std::max(
-          {pipeline.assembler.output_bytes(), pipeline.assembler.costs().sample_bytes / 4,
+          {pipeline.assembler.form().typical_bytes(), pipeline.assembler.costs().sample_bytes / 4,
            pipeline.assembler.costs().chunks.sample / 8 / std::ssize(pipeline.assembler.prepared_datasets()),
            std::int64_t{64}})),
       reader_(pipeline, route) {
@@ -132,16 +141,31 @@ BatchMaker::Task BatchMaker::cut(Lot& lot) const {
   return task;
 }
 
-Buffer BatchMaker::buffer_for(std::size_t output, std::int64_t samples) {
+Buffer BatchMaker::buffer_for(std::size_t output, const Batch& batch) {
   const TensorType& type = pipeline_.assembler.types()[output];
+  const std::int64_t bytes = batch.layout ? batch.layout->bytes(output) : batch.size * type.bytes();
   const auto purpose = [&] {
-    return concat("a batch of ", samples, " samples of ", name_of(type.dtype), ' ', type.shape,
+    return concat("a batch of ", batch.size, " samples of ", name_of(type.dtype), ' ', type.shape,
                   ", beside the ", format_bytes(pipeline_.allocated_bytes()),
                   " that the loader and its batches hold");
   };
-  return allocating(samples * type.bytes(), purpose,
-                    "Lower batch_size or the loader's memory, keep fewer batches",
-                    [&] { return pipeline_.batch_pools[output].acquire(samples * type.bytes()); });
+  return allocating(bytes, purpose, "Lower batch_size or the loader's memory, keep fewer batches",
+                    [&] { return pipeline_.batch_pools[output].acquire(bytes); });
+}
+
+// Unless an earlier lot has.
+void BatchMaker::start_batch(Request& request) {
+  auto& [span, targets, batch] = request;
+  const BatchForm& form = pipeline_.assembler.form();
+  const bool lays_out = form.needs_layout() && !batch.layout;
+  if (lays_out) {
+    std::vector<std::int64_t> indices(span.count);
+    batch.layout = std::make_shared<const BatchLayout>(form, pipeline_.picks(span, 0, indices), span.count);
+    batch.size = batch.layout->size();
+  }
+  for (std::size_t i = targets.size(); i < form.types().size(); ++i)
+    targets.push_back(batch.buffers.emplace_back(buffer_for(i, batch)).get());
+  if (lays_out) batch.layout->write_totals(targets);
 }
 
 void BatchMaker::open(Lot& lot, const Poll& poll) {
@@ -154,15 +178,30 @@ void BatchMaker::open(Lot& lot, const Poll& poll) {
   std::erase_if(lot.requests, [&](const Request* request) {
     return request->span.offset >= lot.to && request->span.end() > lot.to;
   });
-  for (Request* request : lot.requests) {
-    for (std::size_t i = request->targets.size(); i < pipeline_.assembler.types().size(); ++i) {
-      request->batch.buffers.push_back(buffer_for(i, request->span.count));
-      request->targets.push_back(request->batch.buffers.back().get());
-    }
-  }
+  for (Request* request : lot.requests) start_batch(*request);
   if (!lot.lease) lot.lease = std::make_unique<Lease>(pipeline_.assembler.lease_slots());
   lot.lease->start_round();
   arm_fault_guard();
+}
+
+// A portion of a row is some of its samples.
+BytesRead BatchMaker::assemble_laid_out(const Task& task, const Request& request, std::int64_t from,
+                                        std::int64_t count) {
+  const BatchLayout& layout = *request.batch.layout;
+  const std::int64_t first = layout.picks().start(from - request.span.offset);
+  const std::int64_t samples = layout.picks().start(from - request.span.offset + count) - first;
+  const std::int64_t skipped = task.portion.first(samples);
+  std::int64_t bytes = 0;
+  for (std::size_t output = 0; output < request.targets.size(); ++output) bytes += layout.bytes(output);
+  const ReadGroup& group = *task.lot->group;
+  return pipeline_.assembler.assemble({.picks = {},
+                                       .count = task.portion.end(samples) - skipped,
+                                       .batch = request.targets,
+                                       .first_slot = first + skipped,
+                                       .ready = group.ready(from - group.span.offset, skipped),
+                                       .stream = bytes >= min_streamed_bytes && layout.is_all_in_place(),
+                                       .layout = &layout},
+                                      *task.lot->lease);
 }
 
 void BatchMaker::assemble(const Task& task) {
@@ -174,16 +213,21 @@ void BatchMaker::assemble(const Task& task) {
     const std::int64_t from = std::max(task.offset, span.offset);
     const std::int64_t count = std::min(task.offset + task.count, span.end()) - from;
     if (count <= 0) continue;
-    indices.resize(std::min(count + assembler.prefetch_distance(), std::min(lot.to, span.end()) - from));
-    Assembly assembly{.picks = pipeline_.picks(span, from - span.offset, indices),
-                      .count = count,
-                      .batch = targets,
-                      .first_slot = from - span.offset,
-                      .ready = lot.group->ready(from - lot.group->span.offset),
-                      .stream = span.count * assembler.output_bytes() >= min_streamed_bytes,
-                      .portion = task.portion};
-    const BytesRead bytes = task.sample ? task.sample->assemble(pipeline_, std::move(assembly), *lot.lease)
-                                        : assembler.assemble(assembly, *lot.lease);
+    BytesRead bytes;
+    if (batch.layout) {
+      bytes = assemble_laid_out(task, *lot.requests[i], from, count);
+    } else {
+      indices.resize(std::min(count + assembler.prefetch_distance(), std::min(lot.to, span.end()) - from));
+      Assembly assembly{.picks = pipeline_.picks(span, from - span.offset, indices),
+                        .count = count,
+                        .batch = targets,
+                        .first_slot = from - span.offset,
+                        .ready = lot.group->ready(from - lot.group->span.offset),
+                        .stream = span.count * assembler.output_bytes() >= min_streamed_bytes,
+                        .portion = task.portion};
+      bytes = task.sample ? task.sample->assemble(pipeline_, std::move(assembly), *lot.lease)
+                          : assembler.assemble(assembly, *lot.lease);
+    }
     const std::lock_guard lock(lot.counting);
     lot.bytes[i] = lot.bytes[i] + bytes;
   }

@@ -12,6 +12,10 @@ struct Batch {
   std::vector<Buffer> buffers;    // One per field, in C order. They are yours while you hold them.
   std::int64_t read_bytes = 0;    // Its share of what was read ahead, and what was read while it was made.
   std::int64_t needed_bytes = 0;  // In its samples' boxes.
+  std::shared_ptr<const BatchLayout> layout = {};  // Null if it is simply `size` samples, stacked.
+
+  // Of a field, whose type the loader gives.
+  Shape shape(const TensorType& type, std::size_t field) const;
 };
 
 // Cuts the making of batches into tasks, oldest first, for whichever thread asks. No task waits for another.
@@ -89,10 +93,13 @@ class BatchMaker {
   Task start_lot();
   Task cut(Lot& lot) const;
   void open(Lot& lot, const Poll& poll);
+  void start_batch(Request& request);
   void assemble(const Task& task);
+  BytesRead assemble_laid_out(const Task& task, const Request& request, std::int64_t from,
+                              std::int64_t count);
   void verify(const Lot& lot, Portion portion);
   void account(const Lot& lot);
-  Buffer buffer_for(std::size_t output, std::int64_t samples);
+  Buffer buffer_for(std::size_t output, const Batch& batch);
 
   Pipeline& pipeline_;
   const std::int64_t sample_bytes_;  // As a measure of work.

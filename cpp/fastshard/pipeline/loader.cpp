@@ -5,8 +5,8 @@
 
 namespace fastshard {
 
-Loader::Loader(Collection collection, const LoaderOptions& options, std::shared_ptr<Meter> meter)
-    : pipeline_(std::make_shared<Pipeline>(std::move(collection), options, std::move(meter))) {}
+Loader::Loader(const Collection& collection, const LoaderOptions& options, std::shared_ptr<Meter> meter)
+    : pipeline_(std::make_shared<Pipeline>(collection, options, std::move(meter))) {}
 
 Loader::~Loader() {
   if (depth_ != fork_depth()) leak(std::move(pipeline_));
@@ -20,7 +20,8 @@ std::shared_ptr<const EpochPlan> Loader::plan(std::int64_t epoch, std::span<cons
                     options.block_size,
                     pipeline_->assembler.collection().neighbours(),
                     pipeline_->assembler.collection().chunk_samples(),
-                    pipeline_->assembler.collection().is_mix()};
+                    pipeline_->assembler.collection().is_mix(),
+                    options.budget};
   return std::make_shared<EpochPlan>(
       order, epoch, Batching{options.world_size, options.batch_size, options.tail}, options.rank, history);
 }
@@ -28,6 +29,7 @@ std::shared_ptr<const EpochPlan> Loader::plan(std::int64_t epoch, std::span<cons
 std::unique_ptr<Stream> Loader::start(const Route& route, bool supplied_buffers) const {
   if (depth_ != fork_depth())
     throw std::runtime_error("This loader was made before a fork. Make a new one in this process.");
+  if (route.plan && !pipeline_->obstacle_to_stacking.empty()) refuse(pipeline_->obstacle_to_stacking);
   return std::make_unique<Stream>(pipeline_, route, supplied_buffers);
 }
 

@@ -24,12 +24,12 @@ struct Decoding {
 //   for (auto stream = loader.read_epoch(0); auto batch = stream->next();) use(*batch);
 class Loader {
  public:
-  Loader(Collection collection, const LoaderOptions& options, std::shared_ptr<Meter> meter = nullptr);
+  Loader(const Collection& collection, const LoaderOptions& options, std::shared_ptr<Meter> meter = nullptr);
   Loader(const Loader&) = delete;
   Loader& operator=(const Loader&) = delete;
   ~Loader();
 
-  // One per field, for a single sample. A batch adds a leading axis.
+  // One per field, for a single sample or packed row.
   const std::vector<TensorType>& types() const { return pipeline_->assembler.types(); }
   const Pipeline& pipeline() const { return *pipeline_; }
   // `history` is what other batchings have used of the epoch, before a resume.

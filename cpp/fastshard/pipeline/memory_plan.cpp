@@ -32,7 +32,8 @@ std::int64_t likely_block_bytes(const Assembler& assembler, std::int64_t samples
 std::int64_t batches_together(const Assembler& assembler, std::int64_t batch, std::int64_t batch_bytes) {
   if (assembler.costs().wanted_cache_bytes > 0) return 1;
   const std::int64_t for_files = samples_per_verification * assembler.lease_slots() /
-                                 std::max<std::int64_t>(assembler.max_inputs(), 1) / batch;
+                                 std::max<std::int64_t>(assembler.max_inputs(), 1) / batch /
+                                 assembler.form().typical_samples();
   return std::max(std::clamp<std::int64_t>(group_bytes / batch_bytes, 1, 32),
                   std::min({for_files, max_group_bytes / batch_bytes, std::int64_t{256}}));
 }
@@ -66,12 +67,14 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
       fixed_bytes(order_bytes + std::max(options.threads, 1) * assembler.scratch_bytes()),
       limit(options.memory) {
   const StoreCosts& costs = assembler.costs();
-  const std::int64_t samples = std::max<std::int64_t>(
-      1, (assembler.collection().size() + options.world_size - 1) / options.world_size);
+  const std::int64_t rows = options.budget ? options.budget->count() : assembler.collection().size();
+  const std::int64_t samples =
+      std::max<std::int64_t>(1, (rows + options.world_size - 1) / options.world_size);
   const std::int64_t batch =
       options.tail == Tail::pad ? options.batch_size : std::min(options.batch_size, samples);
   batch_bytes = checked_product(batch, assembler.output_bytes());
-  const std::int64_t listed = bookkeeping_bytes * std::max<std::int64_t>(assembler.max_inputs(), 1);
+  const std::int64_t listed = bookkeeping_bytes * std::max<std::int64_t>(assembler.max_inputs(), 1) *
+                              assembler.form().typical_samples();
   const std::int64_t stored = costs.sample_bytes + listed;
   const auto set_read_buffer = [&](std::int64_t bytes) {
     read_buffer_bytes = buffered ? bytes : 0;
@@ -165,7 +168,14 @@ void MemoryPlan::widen_read_window(const StoreCosts& costs, const LoaderOptions&
 // Threads share a chunked sample if each gets a few chunks, and if there is room for the copies they make.
 void MemoryPlan::allow_portions(const Assembler& assembler, int threads) {
   portions = std::max(threads, 1);
+  if (assembler.form().needs_layout()) {
+    portions = std::min(portions, assembler.form().typical_samples());
+    return;
+  }
   for (const auto& prepared : assembler.prepared_datasets()) {
+    if (std::ranges::any_of(prepared->regions.inputs(),
+                            [](const Input& input) { return input.region.runs != nullptr; }))
+      portions = 1;
     if (const ChunkCosts& own = prepared->costs.chunks; own.largest > 0)
       portions = std::clamp<std::int64_t>(own.sample / own.largest, 1, portions);
   }

@@ -3,7 +3,7 @@
 #include <limits>
 #include <optional>
 
-#include "fastshard/dataset/augment.hpp"
+#include "fastshard/assembly/collation.hpp"
 #include "fastshard/sampling/drawing.hpp"
 #include "fastshard/sampling/partition.hpp"
 
@@ -25,6 +25,8 @@ struct LoaderOptions {
   double timeout_seconds = 0;      // For one batch; 0 waits for ever.
   int streams = 1;  // How many run at once. Each has its own batches and read buffers, beyond `memory`.
   std::optional<Drawing> drawing = {};  // Of mixes, where it does not follow from the order above.
+  Collation collation = {};
+  std::shared_ptr<const Grouping> budget = {};  // What plan_budget gives, if it is at hand.
 };
 
 }  // namespace fastshard

@@ -11,18 +11,22 @@ namespace fastshard {
 
 // What all of a loader's streams and threads share. It lives until the last of them has gone.
 struct Pipeline {
-  Pipeline(Collection collection, const LoaderOptions& given, std::shared_ptr<Meter> given_meter);
+  Pipeline(const Collection& collection, const LoaderOptions& given, std::shared_ptr<Meter> given_meter);
 
   // The collection's indices of the span's samples from `first` on, complemented for repeats.
   void fill_indices(const Span& span, std::int64_t first, std::span<std::int64_t> indices) const;
-  // The same, with what their draws depend on.
+  // The same for a whole step, which may be a budget's.
+  std::vector<std::int64_t> indices_of(const std::shared_ptr<const EpochPlan>& plan, std::int64_t step) const;
+  // With what their draws depend on. `indices` is room for them.
   Picks picks(const Span& span, std::int64_t first, std::span<std::int64_t> indices) const;
   std::int64_t allocated_bytes() const;
 
-  const LoaderOptions options;
+  const LoaderOptions options;  // Under a budget, batch size and block size count whole batches.
   const Assembler assembler;
   // Block shuffle walks a subset in stored order, so that its reads stay close together.
   const std::vector<std::int64_t> stored_order;
+  const std::string obstacle_to_stacking = options.batch_size > 1 ? assembler.form().obstacle_to_stacking()
+                                                                  : "";
   const MemoryPlan memory;
   AnswerRoom answers{memory.answer_bytes * options.streams};
   const std::shared_ptr<Meter> meter;

@@ -54,16 +54,17 @@ void ReadGroup::plan(bool cold, std::int64_t readers) {
       }))
     return;
 
-  views_.resize(span.count * assembler.max_inputs());
   std::map<const PreparedDataset*, std::vector<std::vector<Need>>> needs;  // For each input.
   std::vector<std::int64_t> indices(span.count);
   const Picks picks = pipeline_.picks(span, 0, indices);
-  for (std::int64_t sample = 0; sample < span.count; ++sample) {
+  views_.resize(picks.size() * assembler.max_inputs());
+  starts_ = picks.starts;
+  for (std::int64_t sample = 0; sample < picks.size(); ++sample) {
     assembler.with_draw(picks, sample, [&](const PreparedDataset& prepared, const Pick&, const Draw& draw) {
       std::vector<std::vector<Need>>& lists = needs[&prepared];
       lists.resize(prepared.stores.size());
       prepared.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
-        lists[input].reserve(span.count / assembler.prepared_datasets().size());
+        lists[input].reserve(picks.size() / assembler.prepared_datasets().size());
         lists[input].push_back({box, &views_[sample * assembler.max_inputs() + input]});
       });
     });
@@ -72,10 +73,10 @@ void ReadGroup::plan(bool cold, std::int64_t readers) {
     for (std::size_t input = 0; input < lists.size(); ++input) {
       if (reads_ahead(prepared->stores[input])) prepared->stores[input]->plan(lists[input], fetch_);
       for (const Need& need : lists[input])
-        ready_bytes_ += need.view->data != nullptr ? need.box.region->bytes : 0;
+        ready_bytes_ += need.view->data != nullptr ? need.box.most_bytes() : 0;
     }
   }
-  if (ready_bytes_ == 0) views_ = std::vector<BoxView>();
+  if (ready_bytes_ == 0 && std::ranges::none_of(views_, &BoxView::runs)) views_ = std::vector<BoxView>();
   jobs_ = fetch_.make_jobs(readers);
 }
 

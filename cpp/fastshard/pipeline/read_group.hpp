@@ -18,9 +18,11 @@ class ReadGroup {
   void plan(bool cold, std::int64_t readers);
   std::span<const Fetch::Job> jobs() const { return jobs_; }
   std::int64_t ready_bytes() const { return ready_bytes_; }  // In the boxes that the jobs get ready.
-  // The views of the samples from `first` on; empty if nothing is read ahead.
-  std::span<const BoxView> ready(std::int64_t first) const {
-    return std::span(views_).subspan(views_.empty() ? 0 : first * pipeline_.assembler.max_inputs());
+  // The views of the samples from one of a row's on; empty if nothing is read ahead.
+  std::span<const BoxView> ready(std::int64_t row, std::int64_t sample = 0) const {
+    if (views_.empty()) return {};
+    return std::span(views_).subspan(((starts_.empty() ? row : starts_[row]) + sample) *
+                                     pipeline_.assembler.max_inputs());
   }
 
   const Span span;
@@ -31,6 +33,7 @@ class ReadGroup {
   Buffer buffer_;
   Fetch fetch_;
   std::vector<BoxView> views_;
+  std::vector<std::int64_t> starts_;  // As those of its picks.
   std::span<const Fetch::Job> jobs_;
   std::int64_t ready_bytes_ = 0;
 };

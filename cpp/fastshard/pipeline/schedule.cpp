@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "fastshard/base/errors.hpp"
+#include "fastshard/sampling/budget_plan.hpp"
 
 namespace fastshard {
 
@@ -43,8 +43,14 @@ Span Schedule::next_batch() {
 
 Span Schedule::next_read_group(std::int64_t samples) {
   if (!plan_ || step_stride_ > 1) return next_batch();
-  if (const std::int64_t block = plan_->order().block_size; block > 0)
+  const std::int64_t block = plan_->order().block_size;
+  if (const BudgetPlan* budget = plan_->budget(); budget != nullptr && block > 0) {
+    const std::int64_t most = std::min(std::exchange(samples, 1), end_position() - position_);
+    while (samples < most && budget->section_at(position_ + samples) == budget->section_at(position_))
+      ++samples;
+  } else if (block > 0) {
     samples = std::min(samples, block - position_ % block);
+  }
   return advance(std::min(position_ + samples, end_position()));
 }
 

@@ -148,6 +148,8 @@ Stream::Stream(const std::shared_ptr<Pipeline>& pipeline, const Route& route, bo
     refuse("The plan is for ", route.plan->order().samples, " samples, and the data has ",
            pipeline->assembler.collection().size(), '.');
   }
+  if ((route.plan ? route.plan->order().budget : nullptr) != pipeline->options.budget)
+    refuse("A loader with a budget follows only its own plans, and another follows none with a budget.");
   if (pipeline->options.threads > 0)
     producer_ = start_thread("fs-assemble", [state = state_] { state->run_producer(); });
 }

@@ -7,16 +7,20 @@ namespace {
 
 constexpr int block_axes = std::tuple_size_v<Block>;
 
-std::int64_t first_row_served(const FieldLayout& field, std::int64_t row) {
-  const auto start = [&](const Array& array) { return array.rows.start(array.rows.find(row)); };
-  if (field.stack == nullptr) return start(*field.array);
+// Whether other samples may show the same row of it, other than by windows that overlap.
+bool is_shared(const FieldLayout& field, const Scenes& scenes) {
+  return field.is_static || (scenes.window() > 0 && scenes.steps_of(*field.array).window == 0);
+}
+
+std::int64_t first_position_served(const FieldLayout& field, const Scenes& scenes, std::int64_t scene) {
   std::int64_t latest = 0;
-  for (const Stack::Member& member : field.stack->members()) latest = std::max(latest, start(*member.array));
+  for (const Array* array : field.arrays())
+    latest = std::max(latest, scenes.first_position_sharing(*array, scene));
   return latest;
 }
 
 // All that lies inside the scene.
-void start_contribution(const Footprint& footprint, const Scenes& scenes, const Patch& patch,
+void start_contribution(const Footprint& footprint, const Scenes& scenes, const Patch& patch, bool slides,
                         Contribution& contribution) {
   contribution.whole = !footprint.repeats();
   contribution.blocks.clear();
@@ -33,15 +37,21 @@ void start_contribution(const Footprint& footprint, const Scenes& scenes, const 
   }
   for (const Interval& steps : footprint.steps()) {
     block[0] = steps;
-    contribution.blocks.push_back(block);
+    if (slides) {
+      const auto [sequence, step] = scenes.start(patch.scene);
+      const std::int64_t first = std::max(steps.start, -step);
+      block[0] = {first, std::min(steps.end(), scenes.sequence_length(sequence) - step) - first};
+      contribution.whole = contribution.whole && block[0] == steps;
+    }
+    if (block[0].extent > 0) contribution.blocks.push_back(block);
   }
 }
 
 }  // namespace
 
-std::vector<Footprint> footprints_of(const Dataset& dataset) {
+std::vector<Footprint> footprints_of(std::span<const Output> outputs) {
   std::vector<Footprint> footprints;
-  for (const Dataset::Output& output : dataset.outputs())
+  for (const Output& output : outputs)
     footprints.push_back(output.layout ? Footprint(*output.layout) : Footprint());
   return footprints;
 }
@@ -51,7 +61,7 @@ Coverage::Coverage(const Collection& collection) : collection_(collection.drawn(
   for (const auto& dataset : collection.datasets()) {
     const std::int64_t first = firsts.try_emplace(dataset.get(), std::ssize(members_)).first->second;
     const bool drawn = dataset->cutter() != nullptr && dataset->cutter()->is_random();
-    members_.push_back({dataset.get(), first, drawn, footprints_of(*dataset)});
+    members_.push_back({dataset.get(), first, drawn, footprints_of(dataset->outputs())});
   }
 }
 
@@ -67,7 +77,7 @@ std::unique_ptr<const Coverage> Coverage::of(const Collection& collection) {
 bool Coverage::may_lose(bool in_order) const {
   for (const Member& member : members_) {
     const Dataset& dataset = *member.dataset;
-    if (dataset.cutter() != nullptr) return true;
+    if (dataset.cutter() != nullptr || dataset.scenes().slides()) return true;
     for (std::size_t field = 0; field < member.footprints.size(); ++field) {
       const std::optional<FieldLayout>& layout = dataset.outputs()[field].layout;
       const Footprint& footprint = member.footprints[field];
@@ -75,7 +85,7 @@ bool Coverage::may_lose(bool in_order) const {
       if (!layout || collection_.is_mix()) continue;
       const std::int64_t reach = footprint.steps().back().end() - footprint.steps().front().start;
       const bool overlaps = dataset.options().window > 0 && (!in_order || reach > dataset.options().stride);
-      if (layout->is_static || overlaps) return true;
+      if (is_shared(*layout, dataset.scenes()) || overlaps) return true;
     }
   }
   return false;
@@ -89,7 +99,7 @@ Coverage::Place Coverage::place_of(const Pick& pick) const {
 
 Coverage::Place Coverage::place_of(const Pick& pick, const Patch& patch) const {
   const Member& member = members_[pick.dataset];
-  Place place{member.first, {member.dataset->scenes().first_row(patch.scene)}};
+  Place place{member.first, {member.dataset->scenes().position(patch.scene)}};
   std::copy_n(patch.origin.begin(), member.dataset->scenes().axes(), place.at.begin() + 1);
   return place;
 }
@@ -150,14 +160,16 @@ std::int64_t CoverageCursor::move_to(std::int64_t index) {
   contributions_.resize(member.footprints.size());
   for (std::size_t field = 0; field < contributions_.size(); ++field) {
     const std::optional<FieldLayout>& layout = member.dataset->outputs()[field].layout;
-    start_contribution(member.footprints[field], scenes, patch, contributions_[field]);
-    if (drawn || !layout || layout->positions_after || (whole_rows && !layout->is_static)) continue;
-    if (scenes.axes() == 0 && !layout->is_static && contributions_[field].blocks.size() == 1) {
+    const bool shared = layout && is_shared(*layout, scenes);
+    const bool slides = layout && scenes.slides() && !shared;
+    start_contribution(member.footprints[field], scenes, patch, slides, contributions_[field]);
+    if (drawn || !layout || layout->positions_after || (whole_rows && !shared)) continue;
+    if (scenes.axes() == 0 && !shared && !slides && contributions_[field].blocks.size() == 1) {
       remove_rows_covered(position - 1, contributions_[field]);
       continue;
     }
     Search search{member.footprints[field], std::nullopt};
-    if (layout->is_static) search.static_from = first_row_served(*layout, place_.at[0]);
+    if (shared) search.static_from = first_position_served(*layout, scenes, patch.scene);
     remove_covered(search, position - 1, contributions_[field]);
   }
   return pick.dataset;

@@ -9,7 +9,7 @@
 
 namespace fastshard {
 
-std::vector<Footprint> footprints_of(const Dataset& dataset);  // One for each output.
+std::vector<Footprint> footprints_of(std::span<const Output> outputs);
 
 // What counts of one field of one sample.
 struct Contribution {
@@ -80,7 +80,7 @@ class CoverageCursor {
   };
   struct Search {
     const Footprint& footprint;
-    std::optional<std::int64_t> static_from;  // The first row that a static array's file serves.
+    std::optional<std::int64_t> static_from;  // The first position at which a shared array gives this row.
   };
 
   const Place& place_at(std::int64_t position);

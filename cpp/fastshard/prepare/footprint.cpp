@@ -30,7 +30,7 @@ std::vector<Interval> intervals_of(Shape indices) {
 Footprint::Footprint(const FieldLayout& field) : steps_{{0, 1}} {
   for (const Axis& axis : field.axes) {
     for (Line& outer : lines_) outer.stride *= axis.extent;
-    const int moving = axis.stored == 0 ? 0 : (axis.cut >= 0 ? 1 + axis.cut : -1);
+    const int moving = axis.stored == 0 && !axis.varying ? 0 : (axis.cut >= 0 ? 1 + axis.cut : -1);
     Line& line = lines_.emplace_back(Line{moving, axis.start, axis.extent});
     if (moving > 0) spans_[moving] = {axis.start, axis.resized_from.value_or(axis.extent)};
     if (moving == 0)

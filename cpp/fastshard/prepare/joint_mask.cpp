@@ -132,11 +132,11 @@ void blank(std::span<const Step> steps, std::span<T> values, std::uint8_t* mask)
 
 }  // namespace
 
-JointMask::JointMask(const Dataset& dataset) {
+JointMask::JointMask(const Dataset& dataset, std::span<const Output> outputs) {
   std::vector<std::pair<std::size_t, const FieldLayout*>> fields;
   std::vector<const FieldLayout*> groups;
-  for (std::size_t number = 0; number < dataset.outputs().size(); ++number) {
-    const std::optional<FieldLayout>& layout = dataset.outputs()[number].layout;
+  for (std::size_t number = 0; number < outputs.size(); ++number) {
+    const std::optional<FieldLayout>& layout = outputs[number].layout;
     if (!layout || layout->positions_after) continue;
     fields.emplace_back(number, &*layout);
     const auto is_alike = [&](const FieldLayout* first) {

@@ -19,7 +19,8 @@ class JointMask {
   using Masks = std::vector<std::vector<std::uint8_t>>;  // Working memory.
 
   // Refuses fields that cannot be lined up.
-  explicit JointMask(const Dataset& dataset);
+  // `outputs` are the dataset's, or those of one of its samples.
+  JointMask(const Dataset& dataset, std::span<const Output> outputs);
 
   // `values` and `nodata` have an entry for each output.
   void apply(std::span<const Reals> values, std::span<const double> nodata, std::int64_t samples,

@@ -7,9 +7,9 @@ constexpr std::int64_t most_probes = 1024;
 constexpr double lone_read_values = 1024;  // What reading a sample by itself costs beyond its values.
 
 // By output. Empty for one that stays as it is.
-using Steps = std::vector<Shape>;
+using KeptSteps = std::vector<Shape>;
 
-const Axis* window_of(const Dataset::Output& output) {
+const Axis* window_of(const Output& output) {
   if (!output.layout || output.layout->positions_after) return nullptr;
   const FieldLayout& field = *output.layout;
   const auto found = std::ranges::find(field.axes, 0, &Axis::stored);
@@ -17,8 +17,8 @@ const Axis* window_of(const Dataset::Output& output) {
 }
 
 // Those that are new after a window that lies up to `depth` strides back.
-Steps last_steps(const Dataset& dataset, std::int64_t depth) {
-  Steps kept(dataset.outputs().size());
+KeptSteps last_steps(const Dataset& dataset, std::int64_t depth) {
+  KeptSteps kept(dataset.outputs().size());
   for (std::size_t field = 0; field < kept.size(); ++field) {
     const std::optional<FieldLayout>& layout = dataset.outputs()[field].layout;
     const Axis* window = window_of(dataset.outputs()[field]);
@@ -36,10 +36,10 @@ Steps last_steps(const Dataset& dataset, std::int64_t depth) {
   return kept;
 }
 
-double value_count(const Dataset& dataset, const Steps& kept) {
+double value_count(const Dataset& dataset, const KeptSteps& kept) {
   std::int64_t total = 0;
   for (std::size_t field = 0; field < dataset.outputs().size(); ++field) {
-    const Dataset::Output& output = dataset.outputs()[field];
+    const Output& output = dataset.outputs()[field];
     std::int64_t values = element_count(output.type.shape);
     if (!kept.empty() && !kept[field].empty())
       values = values / window_of(output)->extent * std::ssize(kept[field]);
@@ -66,7 +66,7 @@ double cost_of(const Coverage& coverage, std::int64_t depth) {
     const auto [entry, is_new] = trials.try_emplace(number);
     Trial& trial = entry->second;
     if (is_new) {
-      const Steps kept = last_steps(dataset, depth);
+      const KeptSteps kept = last_steps(dataset, depth);
       trial.values = value_count(dataset, kept);
       for (const Shape& steps : kept) trial.steps.push_back(intervals_of(steps));
     }
@@ -81,7 +81,7 @@ double cost_of(const Coverage& coverage, std::int64_t depth) {
 }
 
 std::shared_ptr<const Dataset> taking_steps(const std::shared_ptr<const Dataset>& dataset,
-                                            const Steps& kept) {
+                                            const KeptSteps& kept) {
   DatasetOptions options = dataset->options();
   for (std::size_t field = 0; field < kept.size(); ++field) {
     if (kept[field].empty()) continue;
@@ -108,8 +108,13 @@ bool holds(std::span<const Interval> steps, const Contribution& contribution) {
 std::optional<Collection> narrowed(const Coverage& coverage) {
   const std::vector<std::shared_ptr<const Dataset>>& datasets = coverage.assembler().collection().datasets();
   const auto stays = [](const std::shared_ptr<const Dataset>& dataset) {
-    return 2 * dataset->options().stride > dataset->options().window ||
-           std::ranges::count(dataset->outputs(), Info::source, &Dataset::Output::info) > 0;
+    return 2 * dataset->options().stride > dataset->options().window || dataset->scenes().slides() ||
+           std::ranges::any_of(dataset->outputs(),
+                               [](const Output& output) {
+                                 return output.info >= Info::shape || output.type.varying != 0 ||
+                                        (output.layout && output.layout->first);
+                               }) ||
+           std::ranges::count(dataset->outputs(), Info::source, &Output::info) > 0;
   };
   if (coverage.has_drawn_samples() || std::ranges::any_of(datasets, stays)) return std::nullopt;
   const Dataset& first = *datasets[0];

@@ -30,9 +30,9 @@ struct Channels {
   bool operator==(const Channels&) const = default;
 };
 
-std::vector<Channels> channels_of(const Dataset& dataset) {
+std::vector<Channels> channels_of(std::span<const Output> outputs) {
   std::vector<Channels> fields;
-  for (const Dataset::Output& output : dataset.outputs()) {
+  for (const Output& output : outputs) {
     const TensorType& type = output.type;
     Channels& field = fields.emplace_back(Channels{type.dtype, element_count(type.shape)});
     if (!output.layout) continue;
@@ -42,26 +42,54 @@ std::vector<Channels> channels_of(const Dataset& dataset) {
     for (const Axis& axis : output.layout->axes) {
       field.inner = axis.name == 'C' ? 1 : field.inner * axis.extent;
       if (axis.name == 'C') field.count = axis.extent;
+      if (axis.name == 'C' && axis.varying && axis.is_open())
+        refuse(output.layout->label,
+               " has another number of channels in each sample. Name its axes with layout.");
     }
   }
   return fields;
 }
 
+// With the extents of one sample.
+std::vector<Output> outputs_of(const Dataset& dataset, std::int64_t sample) {
+  std::vector<Output> outputs(dataset.outputs().size());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (const auto& layout = dataset.outputs()[i].layout)
+      outputs[i].layout = sized_for(*layout, dataset.scenes(), sample);
+    outputs[i].type = {dataset.outputs()[i].type.dtype, dataset.shapes()[i].of(sample)};
+  }
+  return outputs;
+}
+
 // How a collection's samples come.
 struct Form {
   Form(const Collection& collection, const StatisticsOptions& options)
-      : fields(channels_of(*collection.datasets().at(0))) {
+      : fields(channels_of(collection.datasets().at(0)->outputs())) {
+    const auto are_alike = [](const Channels& first, const Channels& second) {
+      return first.dtype == second.dtype && first.count == second.count;
+    };
     for (const auto& dataset : collection.datasets()) {
-      is_even = is_even && channels_of(*dataset) == fields;
-      footprints.push_back(footprints_of(*dataset));
-      if (options.joint) joint_masks.emplace_back(*dataset);
+      const std::vector<Channels> own = channels_of(dataset->outputs());
+      const bool varies = std::ranges::any_of(dataset->types(), &TensorType::varying) ||
+                          std::ranges::any_of(collection.datasets()[0]->types(), &TensorType::varying);
+      is_even = is_even && (varies ? std::ranges::equal(own, fields, are_alike) : own == fields);
+      footprints.push_back(footprints_of(dataset->outputs()));
+      if (options.joint && !varies) joint_masks.emplace_back(*dataset, dataset->outputs());
     }
-    for (const Channels& field : fields) values += field.values;
+    for (const OutputShape& shape : collection.datasets()[0]->shapes())
+      values += shape.typical_bytes() / size_of(shape.type().dtype);
+  }
+  // Of one sample, whose shape is its own. Its footprints serve for every dataset.
+  Form(const Dataset& dataset, std::int64_t sample, const StatisticsOptions& options) {
+    const std::vector<Output> outputs = outputs_of(dataset, sample);
+    fields = channels_of(outputs);
+    footprints = {footprints_of(outputs)};
+    if (options.joint) joint_masks.emplace_back(dataset, outputs);
   }
 
   std::vector<Channels> fields;
   bool is_even = true;
-  std::int64_t values = 0;
+  std::int64_t values = 0;                         // In a typical sample.
   std::vector<std::vector<Footprint>> footprints;  // This and the next by dataset.
   std::vector<JointMask> joint_masks;
 };
@@ -111,6 +139,7 @@ class Worker {
 
   // The batch holds the collection's samples from `first` on.
   void add(const Batch& batch, std::int64_t first, std::span<Moments> moments) {
+    if (batch.layout) return add_apart(batch, *batch.layout, first, moments);
     data_.clear();
     for (const Buffer& buffer : batch.buffers) data_.push_back(buffer.get());
     add_samples(survey_.narrow ? *survey_.narrow : survey_.whole, first, batch.size, moments);
@@ -118,6 +147,29 @@ class Worker {
   }
 
  private:
+  void add_apart(const Batch& batch, const BatchLayout& layout, std::int64_t first,
+                 std::span<Moments> moments) {
+    data_.resize(batch.buffers.size());
+    Form quick = survey_.whole;
+    for (std::int64_t sample = 0; sample < batch.size; ++sample) {
+      const Pick& pick = layout.picks().drawn[sample];
+      const Dataset& dataset = *survey_.collection.datasets()[pick.dataset];
+      for (std::size_t field = 0; field < data_.size(); ++field) {
+        const auto& [offset, shape] = layout.tensors(field)[sample];
+        const std::vector<Axis>& axes = dataset.shapes()[field].axes();
+        data_[field] = batch.buffers[field].get() + offset;
+        quick.fields[field].values = element_count(shape);
+        quick.fields[field].inner = 1;
+        for (std::size_t axis = axes.size();
+             quick.fields[field].count > 1 && axis-- > 0 && axes[axis].name != 'C';)
+          quick.fields[field].inner *= shape[axis];
+      }
+      cursor_ || survey_.options.joint
+          ? add_samples(Form(dataset, pick.sample, survey_.options), first + sample, 1, moments)
+          : add_samples(quick, first + sample, 1, moments);
+    }
+  }
+
   void add_alone(std::int64_t index, std::span<Moments> moments) {
     const Assembler& assembler = survey_.coverage->assembler();
     alone_.resize(data_.size());
@@ -141,6 +193,7 @@ class Worker {
       Column& column = columns_[field];
       if (!cursor_) column.add({false, 0, count * channels.values, channels.inner});
       for (const Column::Stretch& stretch : column.stretches()) {
+        if (stretch.size == 0) continue;
         const auto sum = [&]<class T>(std::span<T> kept) {
           const std::span<const T> values = kept;
           accumulate(values, stretch.inner, nodata_[field], moments.first(channels.count));
@@ -167,12 +220,13 @@ class Worker {
   }
 
   void keep_contributions(CoverageCursor& cursor, const Form& form, std::int64_t index, std::int64_t sample) {
-    const std::vector<Footprint>& footprints = form.footprints[cursor.move_to(index)];
+    const std::vector<Footprint>& footprints =
+        form.footprints[cursor.move_to(index) % form.footprints.size()];
     const std::vector<Contribution>& contributions = cursor.contributions();
     const auto shows = [](const Footprint& footprint, const Contribution& contribution) {
       return holds(footprint.steps(), contribution);
     };
-    if (&form != &survey_.whole && !std::ranges::equal(footprints, contributions, shows)) {
+    if (survey_.narrow && &form != &survey_.whole && !std::ranges::equal(footprints, contributions, shows)) {
       lacking_.push_back(index);
       return;
     }
@@ -226,6 +280,8 @@ class Section {
 
 PartialStatistics summarise(const Collection& collection, const StatisticsOptions& options,
                             const std::function<void(std::int64_t)>& progress) {
+  if (collection.rows().length > 0)
+    refuse("Statistics count stored values, so give them the datasets before they are packed.");
   Form form(collection, options);
   const std::vector<Channels> fields = form.fields;
   if (!form.is_even) refuse("Joined datasets must agree in their fields' types, shapes and layouts.");
@@ -242,10 +298,15 @@ PartialStatistics summarise(const Collection& collection, const StatisticsOption
   if (collection.size() == 0) return result;
   const Survey survey(collection, options, std::move(form));
   const std::int64_t values = (survey.narrow ? *survey.narrow : survey.whole).values;
-  const LoaderOptions reading{.batch_size = std::max<std::int64_t>(1, batch_values / values),
-                              .threads = 0,
-                              .memory = options.memory,
-                              .streams = static_cast<int>(threads_that_fit(survey))};
+  std::int64_t largest = 1;
+  for (const Channels& field : (survey.narrow ? *survey.narrow : survey.whole).fields)
+    largest += field.values;
+  const LoaderOptions reading{
+      .batch_size = std::max<std::int64_t>(1, std::min(batch_values / values, batch_values * 64 / largest)),
+      .threads = 0,
+      .memory = options.memory,
+      .streams = static_cast<int>(threads_that_fit(survey)),
+      .collation = {.apart = true}};
   const Loader loader(survey.narrow_collection.value_or(collection), reading);
   const auto plan =
       survey.narrow ? std::make_shared<const EpochPlan>(Order{.samples = collection.size(), .shuffle = false},

@@ -148,12 +148,19 @@ std::int64_t crop_axis(const Augment& augment, const FieldLayout& field, const P
   const std::int64_t pad = pad_along(augment, axis.role);
   const std::int64_t extent = augment.crop ? crop[axis.role] : axis.extent;
   const bool any_window = augment.resizes() && axis.role != along_depth;
-  const std::int64_t slack = any_window ? 0 : axis.extent + 2 * pad - extent;
+  const bool follows = axis.varying && !axis.resized_from;  // Then each sample has its own slack.
+  const std::int64_t slack = any_window || follows ? 0 : axis.extent + 2 * pad - extent;
   if (extent < 1 || pad < 0 || slack < 0) {
     refuse("augment's crop ", text_of(crop), " does not fit ", field.label, ", which is ", text_of(size),
            ". Choose a smaller crop.");
   }
-  if (slack == 0 && pad == 0 && !any_window) return 0;
+  if (follows) {
+    axis.random_crop = {axis.extent, pad};
+    axis.varying->random_crop = augment.crop ? extent : 0;
+    axis.varying->rescaled = any_window;
+    axis.size_for(axis.varying->most);
+  }
+  if (follows || (slack == 0 && pad == 0 && !any_window)) return 0;
   if (!axis.indices.empty())
     refuse(field.label, ": a random crop needs adjacent entries of ", axis.name,
            ", and take picks them by a list or a step.");
@@ -174,11 +181,12 @@ PerRole crop_fields(const Augment& augment, std::span<FieldLayout* const> fields
     const PerRole size = size_of(*field);
     for (Axis& axis : field->axes) {
       if (axis.role < 0 || place_from_end[axis.role] > axes) continue;
-      if (first[axis.role] == nullptr) {
+      const bool fixed = !axis.varying || axis.resized_from;  // VaryingCrop compares the others.
+      if (fixed && first[axis.role] == nullptr) {
         first[axis.role] = field;
         picture[axis.role] = axis.extent;
       }
-      if (axis.extent != picture[axis.role]) {
+      if (fixed && axis.extent != picture[axis.role]) {
         refuse(
             "One random crop serves all fields, but ", field->label, " is ", text_of(size), " and ",
             first[axis.role]->label,
@@ -234,6 +242,12 @@ PerRole apply_augment(const Augment& augment, std::span<FieldLayout* const> fiel
       refuse(field->label,
              " is cropped as a signal, and has no H and W to flip. Name its axes with layout, or use "
              "Field(augment=False).");
+    const auto differs = [](const Axis& axis) {
+      return axis.role >= 0 && axis.role != along_depth && axis.varying && axis.is_open();
+    };
+    if (augment.rot90 && std::ranges::any_of(field->axes, differs))
+      refuse("Quarter turns need square samples of one size, and those of ", field->label,
+             " differ. Use augment='flips', or a smaller crop.");
     if (augment.rot90 && size[along_height] != size[along_width]) {
       refuse("Quarter turns need square samples, and ", field->label, " is ", text_of(size),
              ". Use augment='flips', or crop to a square.");

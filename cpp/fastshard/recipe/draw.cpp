@@ -31,7 +31,7 @@ Warp draw_warp(const Augment& augment, const Draw& draw) {
 }
 
 // As torchvision's RandomResizedCrop: ten tries, and then the largest window in the middle.
-Window draw_window(const Augment& augment, const Draw& draw, std::int64_t height, std::int64_t width) {
+Window window_in(const Augment& augment, const Draw& draw, std::int64_t height, std::int64_t width) {
   const std::uint64_t key = draw.retried_key_for(Choice::window);
   const Range area = augment.area.value_or(default_area);
   Range aspect = augment.aspect.value_or(default_aspect);
@@ -65,9 +65,13 @@ JitterOf<double> draw_jitter(const Jitter& jitter, const Draw& draw) {
 
 }  // namespace
 
+void DrawRule::draw_window(Draw& draw, const PerRole& picture) const {
+  if (augment.resizes()) draw.window = window_in(augment, draw, picture[along_height], picture[along_width]);
+}
+
 void DrawRule::draw_amounts(Draw& draw, bool warps) const {
   if (warps) draw.warp = draw_warp(augment, draw);
-  if (augment.resizes()) draw.window = draw_window(augment, draw, padded[along_height], padded[along_width]);
+  draw_window(draw, padded);
   if (augment.jitter) draw.jitter = draw_jitter(*augment.jitter, draw);
   draw.warped = draw.warp != Warp{};
   draw.jittered = draw.jitter.any();

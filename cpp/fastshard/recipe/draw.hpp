@@ -70,9 +70,11 @@ struct Draw {
   int orientation = upright;
   bool warped = false;  // These two sum up the amounts below.
   bool jittered = false;
-  std::uint16_t retry = 0;  // How often Avoid has had the crop and the warp drawn again.
-  PerRole crop = {};        // Where the random crop starts in the padded picture.
-  Patch patch = {};         // Without a cutter, the scene is the sample.
+  std::uint16_t retry = 0;   // How often Avoid has had the crop and the warp drawn again.
+  PerRole crop = {};         // Where the random crop starts in the padded picture.
+  Patch patch = {};          // Without a cutter, the scene is the sample.
+  Scenes::Start start = {};  // Of the scene, if the dataset is divided.
+  Interval piece = {};       // What a packed row holds of a sample that was split. Empty for all of it.
   Window window = {};
   Warp warp = {};
   Lengths shift = {};  // Of a warp's centre along z, y and x, for Focus and Avoid.
@@ -116,10 +118,7 @@ struct DrawRule {
     draw.key = derive_key(epoch_key, pick.number);
     if (pick.visit) draw.key = derive_key(draw.key, *pick.visit);
     draw.orientation = orientation_of(augment, draw.key);
-    for (int role = 0; role < roles; ++role) {
-      if (slack[role] > 0)
-        draw.crop[role] = static_cast<std::int64_t>(derive_key(draw.key, role) % (slack[role] + 1));
-    }
+    draw_crop(draw, slack);
     epoch_key = own_epoch(epoch_key);
     draw.own_key = fixed ? derive_key(epoch_key, pick.sample) : draw.key;
     if (cutter != nullptr)
@@ -127,6 +126,13 @@ struct DrawRule {
     if (has_amounts) draw_amounts(draw, true);
     return draw;
   }
+  static void draw_crop(Draw& draw, const PerRole& room) {
+    for (int role = 0; role < roles; ++role) {
+      if (room[role] > 0)
+        draw.crop[role] = static_cast<std::int64_t>(derive_key(draw.key, role) % (room[role] + 1));
+    }
+  }
+  void draw_window(Draw& draw, const PerRole& picture) const;
   void draw_amounts(Draw& draw, bool warps) const;  // As its key and its retry have them.
 
   // The element that the draw's patch is centred on, if it is.

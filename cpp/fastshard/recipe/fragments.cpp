@@ -56,6 +56,7 @@ FieldLayout fragment_of(FieldLayout field, const ChannelRun& run) {
 
 std::vector<FieldLayout> fragments_of(const FieldLayout& field, const Augment& augment) {
   if (field.stack == nullptr || (field.jitter && augment.jitters())) return {field};
+  if (field.type().varying != 0 || std::ranges::any_of(field.axes, &Axis::slides)) return {field};
   const auto channels = std::ranges::find(field.axes, 'C', &Axis::name);
   const auto window = std::ranges::find(field.axes.begin(), channels, 0, &Axis::stored);
   const std::int64_t steps = window != channels ? window->extent : 1;

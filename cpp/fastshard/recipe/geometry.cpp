@@ -23,7 +23,8 @@ Interval covering(std::int64_t first, std::int64_t end, std::int64_t extent, Pad
 }
 
 Geometry::Geometry(const FieldLayout& field, const Augment& augment)
-    : augmented_(field.is_augmented()),
+    : varies_(field.varies()),
+      augmented_(field.is_augmented()),
       windowed_(augmented_ && augment.resizes()),
       tilts_(augment.tilts()),
       resample_(field.resample),
@@ -45,13 +46,20 @@ double Geometry::stretch(int axis, int along) const {
   return proportion(space_->stretch(axis, along) * pixel(along), pixel(axis));
 }
 
-Placed Geometry::place(const Draw& draw, const Segment& segment) const {
+Placed Geometry::place(const Draw& draw, const Box& box) const {
+  if (!varies_) return place(axes_, draw, box);
+  std::array<Axis, 3> own = axes_;
+  for (Axis& axis : own) axis.size_for(box.whole(axis.stored));
+  return place(own, draw, box);
+}
+
+Placed Geometry::place(const std::array<Axis, 3>& axes, const Draw& draw, const Box& box) const {
   Placement placement;
   std::array<Interval, 3> scene{{{0, 1}, {0, 1}, {0, 1}}};
   if (augmented_) placement.warp = draw.warp;
   if (draw.warped && space_) placement.spacing = space_->spacing(draw.patch.scene);
   for (int i = 0; i < 3; ++i) {
-    const Axis& axis = axes_[i];
+    const Axis& axis = axes[i];
     if (axis.grid < 0) continue;
     const AxisMap map(axis, draw);
     placement.resized[i] = map.picture.extent;
@@ -65,7 +73,7 @@ Placed Geometry::place(const Draw& draw, const Segment& segment) const {
       placement.scaled[i] = true;
       placement.shift[i] = draw.shift[i];
     }
-    scene[i] = axis.taken.value_or(Interval{0, segment.shape[axis.stored]});
+    scene[i] = axis.taken.value_or(Interval{0, box.whole(axis.stored)});
     // As for fields that are not resampled, padding starts at the picture.
     if (axis.pad() > 0 && !placement.warps()) {
       const std::int64_t first = std::clamp(map.picture.start, scene[i].start, scene[i].end() - 1);
@@ -82,8 +90,8 @@ Placed Geometry::place(const Draw& draw, const Segment& segment) const {
   return {Mapping(placement), scene};
 }
 
-std::array<Interval, 3> Geometry::needed(const Draw& draw, const Segment& segment) const {
-  auto [mapping, spans] = place(draw, segment);
+std::array<Interval, 3> Geometry::needed(const Draw& draw, const Box& box) const {
+  auto [mapping, spans] = place(draw, box);
   const Bounds reach = mapping.reach(resample_);
   for (int i = 0; i < 3; ++i) {
     const Interval within = covering(reach.first[i], reach.end[i], spans[i].extent, mode_);
@@ -93,6 +101,10 @@ std::array<Interval, 3> Geometry::needed(const Draw& draw, const Segment& segmen
 }
 
 std::int64_t Geometry::largest(int axis, const Array& array, const Augment& augment) const {
+  if (const std::optional<Varying>& rule = axes_[axis].varying) return rule->most;
+  std::int64_t stored = 1;
+  for (const Segment& segment : array.segments) stored = std::max(stored, segment.shape[stored_axis(axis)]);
+  if (varies_ || (space_ && space_->varies())) return stored;
   // The longest that each side of the window can be. A turn adds to a side at most the others times the sine.
   std::array<double, 3> sides{};
   double zoom = 1;
@@ -111,8 +123,6 @@ std::int64_t Geometry::largest(int axis, const Array& array, const Augment& augm
   }
   const double scale = augmented_ && augment.scale ? std::max(augment.scale->high, 1.0) : 1;
   const double most = axes_[axis].shrink() * (std::min(sides[axis], diagonal) * scale + 2 * zoom) + 6;
-  std::int64_t stored = 1;
-  for (const Segment& segment : array.segments) stored = std::max(stored, segment.shape[stored_axis(axis)]);
   return static_cast<std::int64_t>(std::min(most, static_cast<double>(stored)));
 }
 

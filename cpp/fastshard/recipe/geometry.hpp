@@ -18,9 +18,10 @@ class Geometry {
  public:
   Geometry(const FieldLayout& field, const Augment& augment);
 
-  Placed place(const Draw& draw, const Segment& segment) const;
+  // These two ask the box only what it is a part of.
+  Placed place(const Draw& draw, const Box& box) const;
   // The stored indices that resampling reads, padding included. Never empty.
-  std::array<Interval, 3> needed(const Draw& draw, const Segment& segment) const;
+  std::array<Interval, 3> needed(const Draw& draw, const Box& box) const;
   // The most that `needed` can be along an axis.
   std::int64_t largest(int axis, const Array& array, const Augment& augment) const;
   // The most pixels of the resized picture along an axis that one along another can turn into.
@@ -35,7 +36,10 @@ class Geometry {
   bool operator==(const Geometry& other) const;
 
  private:
+  Placed place(const std::array<Axis, 3>& axes, const Draw& draw, const Box& box) const;
+
   std::array<Axis, 3> axes_;  // Of extent 1, and off the grid, where the field has none.
+  bool varies_;
   bool augmented_;
   bool windowed_;  // Whether it shows the draw's window.
   bool tilts_;

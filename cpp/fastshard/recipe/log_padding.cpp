@@ -77,6 +77,7 @@ Lengths overreach(const FieldLayout& field, const Augment& augment) {
 
 // The least number of stored pixels between a picture and the edge of its scene.
 std::int64_t room_along(const FieldLayout& field, const Axis& axis, const Margins& margins) {
+  if (axis.varying) return 0;
   const Interval scene = axis.taken.value_or(Interval{0, field.row_shape[axis.stored - 1]});
   return std::min(
       axis.start - scene.start + (axis.cut >= 0 ? margins.before[axis.cut] : 0),
@@ -94,6 +95,7 @@ const char* cause_of_padding(const FieldLayout& field, const Augment& augment, c
       (std::ranges::any_of(augment.rotate, [](const Range& range) { return is_certain(range, 0); }) ||
        (augment.scale && is_certain(*augment.scale, 1)));
   for (const Axis& axis : field.axes) {
+    if (axis.slides) return "a window sticks out of its sequence";
     if (axis.cut < 0 && axis.role < 0) continue;
     const auto room = static_cast<double>(room_along(field, axis, margins));
     if (room < 0 && axis.indices.empty()) return "a patch overhangs its scene";

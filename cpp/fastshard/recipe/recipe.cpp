@@ -72,6 +72,7 @@ FieldLayout read_for(FieldLayout field) {
   Axis& axis = field.axes[0];
   if (!axis.indices.empty()) axis.extent = std::ranges::max(std::exchange(axis.indices, {})) + 1;
   axis.dropped = false;
+  if (axis.slides && !axis.taken) axis.start = 0;
   return field;
 }
 
@@ -89,8 +90,20 @@ Recipe with_steps(Recipe recipe, const FieldLayout& field, bool resampled, const
   if (resampled) recipe.resampling = resampling_of(planes);
   if (jitter != nullptr) recipe.jitter = jittering_of(planes, *jitter);
   recipe.positions_after = field.positions_after;
+  recipe.blank = field.blank;
   recipe.reordering = reordering_of(planes, field);
+  if (field.type().varying != 0) recipe.varying = std::make_shared<const FieldLayout>(field);
   return recipe;
+}
+
+Recipe Recipe::sized(const Draw& draw, const Box& box) const {
+  FieldLayout field = *varying;
+  for (Axis& axis : field.axes) axis.extent = AxisMap(axis, draw, &box).extent;
+  const Jitter any{.blur = jitter && jitter->filters ? std::optional(Range{}) : std::nullopt};
+  Recipe own = with_steps(*this, field, resampling.has_value(), jitter ? &any : nullptr);
+  own.varying = nullptr;
+  own.orientations = 1 << orientation_in(draw);
+  return own;
 }
 
 std::int64_t elements_of(const std::vector<Axis>& axes) {

@@ -67,9 +67,15 @@ struct Recipe {
   // 4. Jitter that array, or replace each of its tokens by its position since the last such token.
   std::optional<Jittering> jitter = {};
   std::optional<std::int64_t> positions_after = {};
+  // With `pad.blank`, overwrite what shows nothing of the scene with this.
+  double blank = 0;
 
   // 5. Unless it is the output, give it the output's order and type.
   std::optional<Reordering> reordering = {};
+
+  // Set if the output's shape differs from sample to sample. The above is then for the largest.
+  std::shared_ptr<const FieldLayout> varying = {};
+  Recipe sized(const Draw& draw, const Box& box) const;
 
   bool ends_after_moving() const { return !jitter && !positions_after && !reordering; }
 };

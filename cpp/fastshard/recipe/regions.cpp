@@ -5,6 +5,7 @@
 #include "fastshard/recipe/log_padding.hpp"
 #include "fastshard/recipe/space.hpp"
 #include "fastshard/recipe/warp_fit.hpp"
+#include "fastshard/store/spanning_store.hpp"
 
 namespace fastshard {
 namespace {
@@ -41,7 +42,7 @@ Shape with_partners(Shape channels, const std::vector<VectorChannels>& vectors) 
   return channels;
 }
 
-Input input_for(const FieldLayout& field, const Augment& augment, bool resampled) {
+Input undivided_input(const FieldLayout& field, const Augment& augment, bool resampled) {
   const bool turns = augment.rot90 || (resampled && !augment.rotate.empty());
   std::vector<const Axis*> stored(field.row_shape.size() + 1);
   for (const Axis& axis : field.axes) stored[axis.stored] = &axis;
@@ -51,14 +52,19 @@ Input input_for(const FieldLayout& field, const Augment& augment, bool resampled
     if (axis == nullptr || (resampled && axis->grid >= 0)) {  // A single row, or one that is set below.
       sides.push_back({{0, 1}, {}});
     } else if (axis->moves()) {
-      sides.push_back({{0, axis->extent}, {}, static_cast<int>(motions.size())});
+      const std::int64_t extent = axis->spanned().extent;
+      sides.push_back({{0, extent}, {}, static_cast<int>(motions.size())});
       // Only what places it, so that more fields share it.
       motions.push_back({.stored = axis->stored,
-                         .extent = axis->extent,
+                         .extent = extent,
                          .cut = axis->cut,
                          .start = axis->start,
+                         .dropped = axis->dropped && axis->varying,
                          .role = axis->random_crop ? axis->role : -1,
-                         .random_crop = axis->random_crop});
+                         .random_crop = axis->random_crop,
+                         .varying = axis->varying,
+                         .slides = axis->slides,
+                         .drawn = axis->drawn});
     } else if (axis->indices.empty()) {
       sides.push_back({{axis->start, axis->extent}, {}});
     } else {
@@ -77,7 +83,7 @@ Input input_for(const FieldLayout& field, const Augment& augment, bool resampled
     }
   }
   if (moving > max_moving_axes)
-    refuse(field.label, " is cut, cropped and resampled along ", moving, " axes, and the limit is ",
+    refuse(field.label, " varies or is cut, cropped and resampled along ", moving, " axes, and the limit is ",
            max_moving_axes, '.');
   const Padding::Mode mode = moving == 0 ? Padding::Mode::constant : field.pad.mode;
   return {Region(*field.array, std::move(sides)),
@@ -97,13 +103,39 @@ bool are_placed_alike(const Input& first, const Input& second) {
 
 }  // namespace
 
+Region Input::typical() const {
+  std::vector<Region::Axis> axes = region.axes;
+  for (const Axis& axis : motions) {
+    if (axis.varying)
+      axes[axis.stored].span.extent = std::max<std::int64_t>(axis.sized(axis.varying->typical).extent, 1);
+  }
+  Region found(*region.array, std::move(axes));
+  found.moves = region.moves;
+  return found;
+}
+
+bool Input::place_in_sequence(const Draw& draw, Box& box) const {
+  const Interval rows =
+      boundaries != nullptr ? boundaries->rows(draw.start.sequence) : Interval{draw.start.sequence, 1};
+  const std::int64_t step = boundaries != nullptr && !slides ? std::max<std::int64_t>(draw.start.step, 0) : 0;
+  const RowPlace found =
+      RowPlace::of(*region.array, std::min(rows.start + step, region.array->rows.total() - 1));
+  box.region = &region;
+  box.segment = found.segment;
+  box.row = found.row;
+  box.rows = rows.extent;
+  const bool overhangs = place_moving(draw, box);
+  if (region.runs) find_first_segment(box);
+  return overhangs;
+}
+
 bool Input::place_moving(const Draw& draw, Box& box) const {
   if (is_static) box.row = 0;
-  if (drawn_steps) box.row += draw.step(*drawn_steps) - drawn_steps->low;
+  if (drawn_steps && !slides) box.row += draw.step(*drawn_steps) - drawn_steps->low;
   bool overhangs = false;
   for (std::size_t i = 0; i < motions.size(); ++i) {
-    const AxisMap map(motions[i], draw);
-    const std::int64_t scene = box.segment->shape[map.stored];
+    const AxisMap map(motions[i], draw, &box);
+    const std::int64_t scene = box.whole(map.stored);
     box.moved[i] = {map.unpadded(0), map.extent};
     if (!map.overhangs(scene)) continue;
     overhangs = true;
@@ -118,7 +150,7 @@ bool Input::place_moving(const Draw& draw, Box& box) const {
     box.moved[i] = {lowest, std::max<std::int64_t>(highest - lowest + 1, 1)};
   }
   if (!geometry) return overhangs;
-  const std::array<Interval, 3> needed = geometry->needed(draw, *box.segment);
+  const std::array<Interval, 3> needed = geometry->needed(draw, box);
   for (int axis = 0; axis < 3; ++axis) {
     const int stored = geometry->stored_axis(axis);
     if (stored < 0) continue;
@@ -135,10 +167,9 @@ Regions::Regions(const Dataset& dataset, const Augment& augment)
             .cutter = dataset.cutter(),
             .random = augment.any() || dataset.cutter() != nullptr || !dataset.step_ranges().empty(),
             .fixed = dataset.options().fixed},
-      types_(dataset.types()) {
-  std::vector<Dataset::Output> outputs = dataset.outputs();
+      outputs_(dataset.outputs()) {
   std::vector<FieldLayout*> layouts;
-  for (Dataset::Output& output : outputs) {
+  for (Output& output : outputs_) {
     if (output.blended && augment.warps()) output.layout = output.blended;
     if (output.layout) layouts.push_back(&*output.layout);
     rule_.random = rule_.random || output.info == Info::seed;
@@ -152,19 +183,53 @@ Regions::Regions(const Dataset& dataset, const Augment& augment)
     }
   }
   fit_ = WarpFit::find(scenes_, rule_, layouts);
-  for (std::size_t number = 0; number < outputs.size(); ++number) {
-    const std::optional<FieldLayout>& layout = outputs[number].layout;
+  crop_ = VaryingCrop(scenes_, layouts);
+  shapes_ = shapes_of(scenes_, outputs_);
+  for (std::size_t number = 0; number < outputs_.size(); ++number) {
+    types_.push_back(shapes_[number].type());
+    const std::optional<FieldLayout>& layout = outputs_[number].layout;
     if (!layout) continue;
-    types_[number] = layout->type();
     std::int64_t offset = 0;
     for (const FieldLayout& fragment : fragments_of(*layout, augment))
       add_fragment({number, std::exchange(offset, offset + fragment.type().bytes())}, fragment);
   }
-  // Their boxes are not at the sample's own row, and other samples need them too.
+  follows_scene_ = crop_.any() || scenes_.slides();
   for (std::vector<Input>* list : {&inputs_, &stacks_}) {
-    for (Input& each : *list) each.region.moves = each.region.moves || each.is_static || each.drawn_steps;
+    for (Input& each : *list) {
+      finish(each);
+      follows_scene_ = follows_scene_ || each.by_sequence;
+    }
   }
+  rule_.random = rule_.random || follows_scene_ || std::ranges::any_of(layouts, &FieldLayout::varies);
   for (Recipe& recipe : recipes_) recipe.region = &input_of(recipe).region;
+}
+
+Input Regions::input_for(const FieldLayout& field, bool resampled) const {
+  Input input = undivided_input(field, rule_.augment, resampled);
+  input.slides = std::ranges::any_of(input.motions, &Axis::slides);
+  input.may_be_empty = std::ranges::any_of(input.motions, [](const Axis& axis) {
+    return axis.varying && axis.sized(axis.varying->least).extent == 0;
+  });
+  return input;
+}
+
+// Once it is known which fields share it.
+void Regions::finish(Input& input) const {
+  Region& region = input.region;
+  // Their boxes are not at the sample's own row, and other samples need them too.
+  region.moves = region.moves || input.is_static || input.drawn_steps;
+  region.varies = !region.moving_axes.empty() && scenes_.axes() == 0 &&
+                  (scenes_.is_divided() || !region.array->uneven.empty());
+  if (!scenes_.is_divided()) return;
+  if (scenes_.spans_files(*region.array)) allow_spanning(region);
+  input.boundaries = scenes_.boundaries_of(*region.array);
+  input.by_sequence = scenes_.window() == 0 || scenes_.slides() || input.boundaries == nullptr || region.runs;
+  region.moves = region.moves || input.by_sequence;
+}
+
+void Regions::follow_scene(Draw& draw) const {
+  draw.start = scenes_.start(draw.patch.scene);
+  if (crop_.any()) crop_.redraw(scenes_, rule_, draw);
 }
 
 // The one place that chooses recipes: a field that some draws warp, or jitter, has others for those.
@@ -178,10 +243,10 @@ void Regions::add_fragment(const Recipe& placed, const FieldLayout& field) {
     if (!warped || warps_differ) {
       Recipe recipe = placed;
       const bool resampled = warped || field.resized;
-      Input input = input_for(read_for(field), augment, resampled);
+      Input input = input_for(read_for(field), resampled);
       (warped ? input.for_unwarped : input.for_warped) = !warps_differ;
       recipe.may_overhang = !resampled && std::ranges::any_of(input.motions, [](const Axis& axis) {
-        return axis.cut >= 0 || axis.pad() > 0;
+        return axis.cut >= 0 || axis.pad() > 0 || axis.slides;
       });
       for (std::uint64_t bits = 0; field.is_augmented() && bits < 1U << orientation_bits; ++bits)
         recipe.orientations |= 1 << orientation_of(augment, bits);
@@ -232,8 +297,8 @@ void Regions::add_members(const FieldLayout& field, const Input& stack, Recipe& 
     for (; i < side.count() && channel(i) < member.first + member.count; ++i) channels.push_back(channel(i));
     recipe.members.push_back(
         {inputs_.size(), member.channel_axis, member_values(field, member.array->dtype)});
-    Input& added = inputs_.emplace_back(
-        input_for(member_layout(field, member, channels), rule_.augment, stack.geometry.has_value()));
+    Input& added =
+        inputs_.emplace_back(input_for(member_layout(field, member, channels), stack.geometry.has_value()));
     added.for_unwarped = stack.for_unwarped;
     added.for_warped = stack.for_warped;
     added.is_member = true;

@@ -5,6 +5,7 @@
 #include "fastshard/dataset/dataset.hpp"
 #include "fastshard/recipe/geometry.hpp"
 #include "fastshard/recipe/recipe.hpp"
+#include "fastshard/recipe/varying_crop.hpp"
 
 namespace fastshard {
 
@@ -20,19 +21,30 @@ struct Input {
   bool is_static;
   bool for_unwarped = true;  // Which draws need it.
   bool for_warped = true;
-  bool is_member = false;  // Of a stack. Then it holds just what that needs, and no field shares it.
+  bool is_member = false;    // Of a stack. Then it holds just what that needs, and no field shares it.
+  bool by_sequence = false;  // Its rows follow from the draw's `start`, and not from the scene's first row.
+  const Boundaries* boundaries = nullptr;  // Null if its array has a row for each sequence.
+  bool slides = false;
+  bool may_be_empty = false;
 
   bool serves(const Draw& draw) const { return draw.warped ? for_warped : for_unwarped; }
   // Returns whether the fields reach outside the picture or the scene, and must be padded.
   bool place(const Draw& draw, std::int64_t row, Box& box) const {
+    if (by_sequence) return place_in_sequence(draw, box);
     const RowPlace found = RowPlace::of(*region.array, row);
     box.region = &region;
     box.segment = found.segment;
     box.row = found.row;
+    box.rows = Box::endless;
     return region.moves && place_moving(draw, box);
   }
 
+  bool is_empty(const Box& box) const { return may_be_empty && box.bytes() == 0; }
+  // With the extents of a typical sample.
+  Region typical() const;
+
  private:
+  bool place_in_sequence(const Draw& draw, Box& box) const;
   bool place_moving(const Draw& draw, Box& box) const;
 };
 
@@ -43,20 +55,23 @@ class Regions {
 
   Draw draw(const Pick& pick, std::uint64_t epoch_key) const {
     Draw draw = rule_(pick, epoch_key);
+    if (follows_scene_) follow_scene(draw);
     if (draw.warped && fit_) fit(draw, pick, epoch_key);
     return draw;
   }
+  const Augment& augment() const { return rule_.augment; }
   bool is_random() const { return rule_.random; }
+  std::int64_t first_row(const Draw& draw) const { return scenes_.first_row(draw.patch.scene); }
   const std::vector<Input>& inputs() const { return inputs_; }
   // Calls visit(input's number, box, whether it must be padded) for each input that the draw needs.
   template <class Visit>
   void for_each_box(const Draw& draw, const Visit& visit) const {
-    const std::int64_t row = scenes_.first_row(draw.patch.scene);
+    const std::int64_t row = first_row(draw);
     Box box;
     for (std::size_t input = 0; input < inputs_.size(); ++input) {
       if (!inputs_[input].serves(draw)) continue;
       const bool overhangs = inputs_[input].place(draw, row, box);
-      visit(input, box, overhangs);
+      if (!inputs_[input].is_empty(box)) visit(input, box, overhangs);
     }
   }
 
@@ -68,9 +83,15 @@ class Regions {
   const Input& input_of(const Recipe& recipe) const {
     return (recipe.members.empty() ? inputs_ : stacks_)[recipe.input];
   }
-  const std::vector<TensorType>& types() const { return types_; }  // For each output.
+  // These three for each output.
+  const std::vector<Output>& outputs() const { return outputs_; }
+  const std::vector<OutputShape>& shapes() const { return shapes_; }
+  const std::vector<TensorType>& types() const { return types_; }
 
  private:
+  Input input_for(const FieldLayout& field, bool resampled) const;
+  void finish(Input& input) const;
+  void follow_scene(Draw& draw) const;
   void add_fragment(const Recipe& placed, const FieldLayout& field);
   std::size_t add_input(Input own);
   void add_members(const FieldLayout& field, const Input& stack, Recipe& recipe);
@@ -85,7 +106,11 @@ class Regions {
   std::vector<FieldLayout> fragments_;
   std::vector<Recipe> recipes_;
   std::array<std::vector<std::size_t>, Draw::kinds> chosen_;
+  std::vector<Output> outputs_;
+  std::vector<OutputShape> shapes_;
   std::vector<TensorType> types_;
+  VaryingCrop crop_;
+  bool follows_scene_ = false;
 };
 
 }  // namespace fastshard

@@ -21,6 +21,10 @@ Lengths measured(const FieldLayout& field, int first_axis, const Measure& measur
   return lengths;
 }
 
+double square_spacing(const FieldLayout& /*field*/, const Axis& axis) {
+  return 1 / (axis.coarseness * axis.shrink());
+}
+
 bool are_equal(const Lengths& lengths, int first_axis) {
   return proportion(lengths[first_axis], lengths[2]) == 1 && proportion(lengths[1], lengths[2]) == 1;
 }
@@ -64,11 +68,11 @@ Space::Space(const Scenes& scenes, int first_axis, std::span<FieldLayout* const>
   // Where no file says otherwise, one field has square pixels: the first that keeps its proportions, if any.
   const auto square = std::ranges::find_if(fields, [&](const FieldLayout* field) {
     const auto shrink = [](const FieldLayout&, const Axis& axis) { return axis.shrink(); };
-    return are_equal(measured(*field, first_axis, shrink), first_axis);
+    return are_equal(measured(*field, first_axis, shrink), first_axis) &&
+           !(field->resized && field->varies());
   });
-  undeclared_ =
-      measured(square != fields.end() ? **square : *fields[0], first_axis,
-               [](const FieldLayout&, const Axis& axis) { return 1 / (axis.coarseness * axis.shrink()); });
+  if (square == fields.end() && fields[0]->varies()) resized_ = *fields[0];
+  undeclared_ = measured(square != fields.end() ? **square : *fields[0], first_axis, square_spacing);
   for (const FieldLayout* field : fields) add_sources(*field);
   bool all_declared = false;
   for (const Source& source : sources_) {
@@ -128,7 +132,7 @@ Lengths Space::spacing(std::int64_t scene) const {
     if (const std::optional<Lengths> found = declared(source, *scenes_.place(*source.array, scene).segment))
       return *found;
   }
-  return undeclared_;
+  return resized_ ? measured(sized_for(*resized_, scenes_, scene), first_axis_, square_spacing) : undeclared_;
 }
 
 }  // namespace fastshard

@@ -18,6 +18,7 @@ class Space {
   Lengths spacing(std::int64_t scene) const;
   // The largest ratio of the spacing along one axis to that along another, in any scene.
   double stretch(int axis, int along) const { return stretch_[axis][along]; }
+  bool varies() const { return resized_.has_value(); }  // Then `stretch` is only that of the largest sample.
 
  private:
   // An array with a spacing in some file.
@@ -36,6 +37,8 @@ class Space {
   int first_axis_;  // Among z, y and x, of those that turn.
   std::vector<Source> sources_;
   Lengths undeclared_{1, 1, 1};
+  std::optional<FieldLayout>
+      resized_;  // In place of that, a field whose pixels are square once it is resized.
   Matrix stretch_{};
 };
 

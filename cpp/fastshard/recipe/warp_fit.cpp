@@ -55,7 +55,8 @@ WarpFit::WarpFit(const Scenes& scenes, const DrawRule& rule, std::span<const Fie
 }
 
 Placed WarpFit::place(const Shown& shown, const Draw& draw) const {
-  return shown.geometry.place(draw, *scenes_.place(*shown.array, draw.patch.scene).segment);
+  return shown.geometry.place(draw,
+                              Box{nullptr, scenes_.place(*shown.array, draw.patch.scene).segment, 0, {}});
 }
 
 WarpFit::Hold WarpFit::hold(const Shown& shown, const Draw& draw, const PerCut& element) const {

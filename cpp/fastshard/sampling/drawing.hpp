@@ -10,6 +10,7 @@ struct Drawing {
   bool shuffle = false;
   std::int64_t run_length = 0;  // Of block shuffle; 0 without blocks.
   bool by_source = false;       // The sources come one after another, for block shuffle to cut into runs.
+  bool repacks = false;  // Each epoch has other packs also without `shuffle`, as a given sampler needs.
 };
 
 // What stands at one place of an epoch.

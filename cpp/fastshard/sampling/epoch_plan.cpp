@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "fastshard/base/errors.hpp"
+#include "fastshard/sampling/budget_plan.hpp"
 
 namespace fastshard {
 
@@ -59,8 +59,14 @@ EpochPlan::EpochPlan(const Order& order, std::int64_t epoch, const Batching& bat
     levels_.push_back({progress.batching, partition, left, progress.steps});
     left -= partition.used_below(progress.batching.world_size, progress.steps);
   };
-  for (const Progress& progress : history) add_level(progress);
-  add_level({batching, 0});
+  std::vector<Progress> levels(history.begin(), history.end());
+  levels.push_back({batching, 0});
+  if (order.budget) {
+    budget_ = std::make_shared<const BudgetPlan>(order, epoch, levels, rank);
+    left = budget_->steps() * batching.world_size;
+    levels = {{{batching.world_size, 1, batching.tail}, 0}};
+  }
+  for (const Progress& progress : levels) add_level(progress);
   if (rank < 0 || rank >= batching.world_size) {
     refuse("rank must be in [0, ", batching.world_size, "), got ", rank, '.');
   }
@@ -139,7 +145,14 @@ void EpochPlan::to_samples(std::span<std::int64_t> slots, Scrambler scramble) co
   }
 }
 
+std::vector<std::int64_t> EpochPlan::indices_of(std::int64_t step) const {
+  std::vector<std::int64_t> indices(budget_ ? 0 : start_of(step + 1) - start_of(step));
+  budget_ ? budget_->deal(step, indices) : fill(start_of(step), indices);
+  return indices;
+}
+
 void EpochPlan::fill(std::int64_t position, std::span<std::int64_t> indices, Scrambler scramble) const {
+  if (budget_) throw std::logic_error("The samples of a budget are dealt by its own plan.");
   if (position < 0 || position + std::ssize(indices) > start_of(steps())) {
     throw std::out_of_range("These positions lie outside the epoch.");
   }

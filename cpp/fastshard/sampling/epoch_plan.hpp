@@ -8,9 +8,11 @@
 // Saved states depend on all of this, so the order may never change.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
+#include "fastshard/sampling/grouping.hpp"
 #include "fastshard/sampling/partition.hpp"
 #include "fastshard/sampling/random.hpp"
 
@@ -26,7 +28,10 @@ struct Order {
   std::int64_t chunk_samples = 1;  // The same, but kept together however small a block is.
   bool is_mix =
       false;  // Its places are shuffled already, and a full shuffle keeps them so that its shares hold.
+  std::shared_ptr<const Grouping> budget = {};  // Its batches, if it has one.
 };
+
+class BudgetPlan;
 
 // How many consecutive samples block shuffle moves together.
 std::int64_t run_length_of(const Order& order);
@@ -57,11 +62,14 @@ class EpochPlan {
   // The same rank's plan for the whole of the next epoch.
   EpochPlan next_epoch() const { return {order_, epoch_ + 1, batching(), rank_}; }
 
+  // Null without a budget. With one, it has the samples, and a position below is a whole batch.
+  const BudgetPlan* budget() const { return budget_.get(); }
   // Where a step starts in this rank's sequence of samples. `start_of(steps())` is its length.
   std::int64_t start_of(std::int64_t step) const { return partition().delivered(rank_, step); }
   std::int64_t step_at(std::int64_t position) const { return partition().step_at(rank_, position); }
   void fill(std::int64_t position, std::span<std::int64_t> indices,
             Scrambler scramble = scramble_scalars) const;
+  std::vector<std::int64_t> indices_of(std::int64_t step) const;  // With a budget too.
 
  private:
   struct Level {
@@ -84,6 +92,7 @@ class EpochPlan {
   Permutation runs_;
   std::int64_t rotation_;
   std::vector<Level> levels_;
+  std::shared_ptr<const BudgetPlan> budget_;
 };
 
 }  // namespace fastshard

@@ -30,7 +30,7 @@ class Mixture {
   void locate(std::span<const std::int64_t> places, std::int64_t epoch, std::span<Drawn> drawn) const;
   // For a mix within a source.
   static Drawing drawing_within(const Drawing& drawing, std::int64_t source) {
-    return {derive_key(drawing.seed, source), drawing.shuffle, drawing.run_length};
+    return {derive_key(drawing.seed, source), drawing.shuffle, drawing.run_length, false, drawing.repacks};
   }
 
  private:

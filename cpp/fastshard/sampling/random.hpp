@@ -24,7 +24,7 @@ constexpr std::uint64_t derive_key(std::uint64_t key, std::uint64_t value) {
 }
 
 // What a key is for, so that the uses of one seed are independent.
-enum class Purpose : std::uint8_t { sequence, rotation, block, augmentation, shares, laps, forks };
+enum class Purpose : std::uint8_t { sequence, rotation, block, augmentation, shares, laps, forks, groups };
 
 constexpr std::uint64_t epoch_key(std::uint64_t seed, std::int64_t epoch, Purpose purpose) {
   return derive_key(derive_key(seed, epoch), static_cast<std::uint64_t>(purpose));
@@ -38,12 +38,14 @@ inline void scramble_scalars(const Feistel& network, std::int64_t* values, std::
 // repeated until the value falls in range (cycle walking), which takes under two tries on average.
 class Permutation {
  public:
-  Permutation(std::int64_t size, std::uint64_t key) : size_(size) {
+  // Few `rounds` are quicker to set up, and less uniform.
+  Permutation(std::int64_t size, std::uint64_t key, int rounds = 0) : size_(size) {
     const int bits =
         std::max<int>(2, std::bit_width(static_cast<std::uint64_t>(std::max<std::int64_t>(size, 1) - 1)));
     network_.low_bits = bits / 2;
     network_.high_bits = bits - bits / 2;
     network_.rounds = bits < 12 ? Feistel::max_rounds : 6;  // Narrow halves need more rounds to look uniform.
+    if (rounds > 0) network_.rounds = rounds;
     for (int round = 0; round < network_.rounds; ++round) network_.keys[round] = derive_key(key, round);
   }
 

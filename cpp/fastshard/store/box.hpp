@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <numeric>
 
 #include "fastshard/files/shard_set.hpp"
@@ -47,21 +48,36 @@ struct Region {
   std::vector<int> moving_axes;
   std::vector<int> shifted_axes;  // Of the others, those on which boxes do not start at 0.
   std::uint64_t indexed = 0;      // A bit for each axis with indices.
+  bool varies = false;            // Its boxes may be much smaller than the largest.
+  // Set if a box's rows may run on into the next files. It has the boxes of their runs in one file.
+  std::shared_ptr<const Region> runs;
 };
 
-// It is never empty, and lies inside one segment.
+// A store is given none that is empty. It lies inside one segment, unless its region has `runs`.
 struct Box {
   const Region* region;
   const Segment* segment;
-  std::int64_t row;  // Of the segment. The region's axis 0 counts from here.
+  std::int64_t row;  // Of the segment. Indices along axis 0 count from here.
   std::array<Interval, max_moving_axes> moved;
+  std::int64_t rows = endless;  // Of its sequence, if those count.
 
+  static constexpr std::int64_t endless = std::numeric_limits<std::int64_t>::max() / 4;
+
+  // What there is along an axis, of which it is a part.
+  std::int64_t whole(int axis) const { return axis == 0 ? rows : segment->shape[axis]; }
   // In the segment's own indices.
   Interval span(int axis) const {
     const Region::Axis& side = region->axes[axis];
-    if (side.moving >= 0) return moved[side.moving];
-    return {side.span.start + (axis == 0 ? row : 0), side.span.extent};
+    const Interval& own = side.moving >= 0 ? moved[side.moving] : side.span;
+    return {own.start + (axis == 0 ? row : 0), own.extent};
   }
+  std::int64_t bytes() const {
+    if (!region->moves) return region->bytes;
+    std::int64_t found = size_of(region->array->dtype);
+    for (int axis = 0; axis < std::ssize(region->axes); ++axis) found *= count(axis);
+    return found;
+  }
+  std::int64_t most_bytes() const { return region->varies ? bytes() : region->bytes; }  // Quicker.
   std::int64_t count(int axis) const {
     const Region::Axis& side = region->axes[axis];
     return side.moving >= 0 ? moved[side.moving].extent : side.count();
@@ -89,6 +105,7 @@ struct BoxView {
   std::uint64_t packed = 0;  // A bit for each axis whose indices lie side by side, not at their offsets.
   bool c_order = true;       // Strides fall from axis to axis, and the last is one element.
   bool big_endian = false;
+  const BoxView* runs = nullptr;  // In place of all that, for a box in several files that was read ahead.
 
   static BoxView in_place(const std::byte* base, const Box& box) {
     const Segment& segment = *box.segment;

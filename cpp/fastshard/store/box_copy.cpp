@@ -51,7 +51,10 @@ std::pair<std::int64_t, std::int64_t> longest_straight(const std::int64_t* entri
   return best;
 }
 
+}  // namespace
+
 void repeat_element(const std::byte* value, std::int64_t size, std::int64_t count, std::byte* to) {
+  if (count == 0) return;
   if (std::all_of(value + 1, value + size, [&](std::byte each) { return each == value[0]; })) {
     std::memset(to, static_cast<int>(value[0]), count * size);
     return;
@@ -60,8 +63,6 @@ void repeat_element(const std::byte* value, std::int64_t size, std::int64_t coun
   for (std::int64_t done = 1; done < count; done *= 2)
     std::memcpy(to + done * size, to, std::min(done, count - done) * size);
 }
-
-}  // namespace
 
 void fill_dense_strides(const Box& box, std::int64_t* strides) {
   std::int64_t stride = size_of(box.region->array->dtype);
@@ -73,14 +74,14 @@ BoxCopy::BoxCopy(const Box& box, const BoxView& view, const Tables& tables, int 
     : type_(box.region->array->dtype), size_(size_of(type_)), big_endian_(view.big_endian) {
   for (auto axis = static_cast<int>(box.region->axes.size()); axis-- > 0;) {
     const Region::Axis& own = box.region->axes[axis];
-    const bool pads = own.moving >= 0 && tables[own.moving] != nullptr;
+    const bool pads = own.moving >= 0 && !tables[own.moving].empty();
     const bool skips = !own.indices.empty() && (view.packed >> axis & 1) == 0;
-    const std::int64_t count = pads ? own.count() : box.count(axis);
+    const std::int64_t count = pads ? std::ssize(tables[own.moving]) : box.count(axis);
     if (axis == left_out || (count == 1 && !pads)) continue;
     Side side{count, view.strides[axis], nullptr, elements_, 0, skips ? 0 : count, pads};
     if (skips) side.entries = own.indices.data();
     if (pads) {
-      side.entries = tables[own.moving];
+      side.entries = tables[own.moving].data();
       std::tie(side.straight_first, side.straight_end) = longest_straight(side.entries, count);
     }
     if (depth_ > 0 || side.entries != nullptr || side.stride != elements_ * size_) sides_.at(depth_++) = side;

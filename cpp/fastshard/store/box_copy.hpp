@@ -7,14 +7,17 @@ namespace fastshard {
 // The strides of a box's elements alone, in C order. `strides` has room for each axis.
 void fill_dense_strides(const Box& box, std::int64_t* strides);
 
+// Writes `count` copies of an element of `size` bytes.
+void repeat_element(const std::byte* value, std::int64_t size, std::int64_t count, std::byte* to);
+
 inline constexpr int max_copied_axes = 72;  // More than NumPy has.
 
 // Copies a box's elements, or any run of them, into that order and this machine's byte order. It owns
 // nothing.
 class BoxCopy {
  public:
-  // For a moving axis that is padded to its region's extent: the box's entry for each, or -1 for a blank.
-  using Tables = std::array<const std::int64_t*, max_moving_axes>;
+  // For a moving axis that is padded: the box's entry for each of the copy's, or -1 for a blank.
+  using Tables = std::array<std::span<const std::int64_t>, max_moving_axes>;
 
   // The axis `left_out` stays at the entry that `from` will point to.
   BoxCopy(const Box& box, const BoxView& view, const Tables& tables = {}, int left_out = -1);

@@ -73,6 +73,7 @@ ChunkCosts estimate_chunk_costs(const Region& region, const AccessPattern& patte
     const chunks::ChunkedArray& array = *segment.chunks;
     const std::int64_t bytes = array.chunking().bytes;
     const auto each = static_cast<double>(bytes + chunks::slot_bytes);
+    if (element_count(segment.shape) == 0) continue;
     const Cover cover = cover_of(region, segment);
     all += cover.layers * cover.layer * each;
     const bool overlap = pattern.rows_per_sample < 1 || cover.rows > 1 || region.axes[0].span.extent > 1;

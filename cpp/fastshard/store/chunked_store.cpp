@@ -99,7 +99,7 @@ class ChunkedStore : public Store {
       if (data != nullptr) loan.keep(std::move(owner));
     }
     if (view.data == nullptr) {
-      std::byte* const copy = loan.shared != nullptr ? loan.shared->target : loan.allocate(region.bytes);
+      std::byte* const copy = loan.shared != nullptr ? loan.shared->target : loan.allocate(box.most_bytes());
       reader.read(axes, copy, loan.shared);
       fill_dense_strides(box, strides);
       view = {copy, strides, region.indexed};
@@ -118,7 +118,7 @@ class ChunkedStore : public Store {
 
   // As they are once decoded.
   std::int64_t read_bytes(const Box& box) const override {
-    return std::max(walk_over(box).count_chunks() * box.segment->chunks->chunking().bytes, box.region->bytes);
+    return std::max(walk_over(box).count_chunks() * box.segment->chunks->chunking().bytes, box.most_bytes());
   }
 
   bool reads_ahead(bool cold) const override { return cold || files_.reader().io() == Io::pread; }

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "fastshard/files/shard_reader.hpp"
+#include "fastshard/store/box.hpp"
 
 namespace fastshard {
 
@@ -46,6 +47,7 @@ class Fetch {
   std::byte* allocate(std::int64_t bytes);
   // A copy that lasts as long as this.
   const std::int64_t* keep_strides(const Shape& strides);
+  BoxView* keep_views(std::size_t count) { return views_.emplace_back(count).data(); }
   // `steps` run from the outermost to the innermost.
   void add(const Load& load, std::span<const Load::Step> steps);
   void add(Job job) { jobs_.push_back(std::move(job)); }
@@ -71,6 +73,7 @@ class Fetch {
   std::function<std::byte*()> get_buffer_;
   std::byte* free_ = nullptr;
   std::deque<Shape> strides_;
+  std::vector<std::vector<BoxView>> views_;
   std::vector<Entry> entries_;
   std::vector<Load::Step> steps_;
   std::vector<Job> jobs_;

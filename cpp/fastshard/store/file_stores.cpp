@@ -13,7 +13,7 @@ inline const std::byte* MappedStore::base_of(std::int64_t index, const Segment& 
 }
 
 BoxView MappedStore::view(const Box& box, Loan& loan) const {
-  loan.bytes_read += box.region->bytes;
+  loan.bytes_read += box.most_bytes();
   return BoxView::in_place(base_of(box.segment_index(), *box.segment, loan.lease()), box);
 }
 
@@ -45,7 +45,7 @@ bool MappedStore::looks_cached(const Box& box, std::uint64_t random) const {
 BoxView ReadStore::view(const Box& box, Loan& loan) const {
   BoxView view;
   Need need{box, &view};
-  const std::int64_t bytes = most_held_bytes(*box.region);
+  const std::int64_t bytes = most_held_bytes(box);
   std::byte* buffer = loan.allocate(bytes);
   Fetch fetch(bytes, [buffer] { return buffer; });
   plan({&need, 1}, fetch);
@@ -113,7 +113,7 @@ BoxView InflatedStore::view(const Box& box, Loan& loan) const {
   if (held_bytes(segment) == 0) return mapped_.view(box, loan);
   const Files& files = mapped_.files_;
   const auto open = [&] { return hold(segment); };
-  loan.bytes_read += box.region->bytes;
+  loan.bytes_read += box.most_bytes();
   return BoxView::in_place(loan.lease().data(mapped_.first_slot_ + box.segment_index(), files, segment, open),
                            box);
 }

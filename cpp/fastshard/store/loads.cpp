@@ -86,6 +86,18 @@ class Planner {
     return {least_[axis].span.start + (axis == 0 ? box.row : 0), least_[axis].span.extent};
   }
 
+  std::int64_t bytes_apart(std::span<const Need* const> needs) const {
+    if (!region_.varies) return std::ssize(needs) * volume_of(least_, element_bytes_);
+    std::int64_t total = 0;
+    for (const Need* need : needs) {
+      std::int64_t bytes = element_bytes_;
+      for (int axis = 0; axis < std::ssize(least_); ++axis)
+        bytes *= region_.axes[axis].moving >= 0 ? need->box.count(axis) : least_[axis].count();
+      total += bytes;
+    }
+    return total;
+  }
+
   // Holds them as one box if that is hardly larger than they are together, and else tries each half.
   void plan_neighbours(std::span<const Need* const> needs) {
     held_ = least_;
@@ -98,7 +110,7 @@ class Planner {
         all = {start, std::max(all.end(), span.end()) - start};
       }
     }
-    const std::int64_t apart = std::ssize(needs) * volume_of(least_, element_bytes_);
+    const std::int64_t apart = bytes_apart(needs);
     const std::int64_t allowed = cropped_ ? with_slack(apart) : apart;
     if (volume_of(held_, element_bytes_) > allowed) {
       const std::size_t half = split_point(needs);
@@ -198,6 +210,13 @@ std::int64_t most_held_bytes(const Region& region) {
   return even ? std::min(with_slack(most) + 1,
                          std::max(most, region.axes[0].count() * region.array->row_bytes()))
               : with_slack(most) + 1;
+}
+
+std::int64_t most_held_bytes(const Box& box) {
+  if (!box.region->varies) return most_held_bytes(*box.region);
+  Region own = *box.region;
+  for (const int axis : own.moving_axes) own.axes[axis].span.extent = box.count(axis);
+  return most_held_bytes(own);
 }
 
 void plan_loads(const Files& files, std::span<Need> needs, bool buffered, Fetch& fetch) {

@@ -27,6 +27,7 @@ class Loan {
   std::int64_t bytes_read = 0;  // From storage or its cache, for the statistics.
   bool staged = false;
   chunks::SharedCopy* shared = nullptr;  // Set if other threads want the same chunked box.
+  const BoxView* runs = nullptr;         // As in the view that `plan` gave the box.
 
  private:
   std::byte* allocate_bytes(std::int64_t bytes);
@@ -77,7 +78,7 @@ class Store {
   }
   virtual StoreCosts costs(const Region& region, const AccessPattern& pattern) const = 0;
   // What storage is asked for, if the box is read alone.
-  virtual std::int64_t read_bytes(const Box& box) const { return box.region->bytes; }
+  virtual std::int64_t read_bytes(const Box& box) const { return box.most_bytes(); }
 
   // Whether `plan` has work. `cold` says that mapped files seem not to be in the page cache.
   virtual bool reads_ahead(bool /*cold*/) const { return false; }

@@ -24,24 +24,29 @@ def checked(patches: Any) -> Tiles | Patches | None:
 
 
 @contextmanager
-def native_cutting(patches: Tiles | Patches | None, warnings: list[str]) -> Iterator[_native.Cutting | None]:
-    """For the making of one native dataset, which is when the scan runs and `warnings` grows."""
-    if patches is None:
-        yield None
-        return
+def scanning(description: str, warnings: list[str]) -> Iterator[_native.Scan]:
     bars: list[Any] = []
     with ExitStack() as stack:
 
         def progress(done: float) -> None:
             if not bars:
-                layout = "Scanning scenes: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+                layout = description + ": {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
                 bars.append(stack.enter_context(tqdm(total=1, bar_format=layout, disable=None, leave=False)))
             bars[0].update(done - bars[0].n)
 
         # One rank scans while the others wait for its result, so it may use all the CPUs.
-        scan = _native.Scan(
+        yield _native.Scan(
             resources.usable_cpus(), os.fsencode(cache_folder("places")), progress, warnings.append
         )
+
+
+@contextmanager
+def native_cutting(patches: Tiles | Patches | None, warnings: list[str]) -> Iterator[_native.Cutting | None]:
+    """For the making of one native dataset, which is when the scan runs and `warnings` grows."""
+    if patches is None:
+        yield None
+        return
+    with scanning("Scanning scenes", warnings) as scan:
         avoid = [_rule(rule) for rule in patches.avoid]
         size = ([patches.size] * 2, "HW") if isinstance(patches.size, int) else _sides(patches.size)
         if isinstance(patches, Tiles):

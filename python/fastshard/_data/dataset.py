@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
-from numpy.typing import NDArray
 
 from .._base import arguments as check
 from .._base.assignment import refuse_idle_assignment
@@ -18,7 +17,8 @@ from .frozen import note_frozen
 from .holders import Numbered
 from .patches import Patches, Tiles
 from .samples import Samples
-from .structure import Fields, nest
+from .sequences import Sequences
+from .structure import Fields, nest, single
 from .touched import FEW, Touched
 from .visits import Visit, current_pass, find_visit
 
@@ -32,10 +32,11 @@ class StoredArray(NamedTuple):
     chunks: tuple[int, ...] | None
 
 
-def to_tensors(arrays: Sequence[NDArray[Any]], types: Sequence[tuple[str, Any]]) -> list[torch.Tensor]:
+def to_tensors(arrays: Sequence[Any], types: Sequence[tuple[str, Any]]) -> list[Any]:
+    """Info("longest") stays an int."""
+    tensors: list[Any] = [array if type(array) is int else torch.from_numpy(array) for array in arrays]
     return [
-        torch.from_numpy(array).view(torch.bfloat16) if dtype == "bfloat16" else torch.from_numpy(array)
-        for array, (dtype, _) in zip(arrays, types)
+        each.view(torch.bfloat16) if dtype == "bfloat16" else each for each, (dtype, _) in zip(tensors, types)
     ]
 
 
@@ -56,6 +57,7 @@ class Dataset(Numbered, Following):
         sample_axis: The axis that counts rows, by number or name. None makes each file one sample.
         window: Makes a sample of this many consecutive rows. Windows cross no file's end.
         stride: Rows from one window's start to the next; 1 by default.
+        sequences: Divides the rows into episodes or documents. Each is a sample, or holds windows.
         patches: Tiles or Patches. Each row is then a scene, of any size, and each sample a patch of one.
         fixed: Patches, drawn steps and Info("seed") are those of `dataset[i]` for every seed and epoch.
         raw_dtype: The type of headerless files, or of untyped arrays such as bfloat16 saved as V2.
@@ -83,6 +85,7 @@ class Dataset(Numbered, Following):
         sample_axis: int | str | None = 0,
         window: int | None = None,
         stride: int | None = None,
+        sequences: Sequences | None = None,
         patches: Tiles | Patches | None = None,
         fixed: bool = False,
         raw_dtype: Any = None,
@@ -101,6 +104,7 @@ class Dataset(Numbered, Following):
             sample_axis=sample_axis,
             window=window,
             stride=stride,
+            sequences=sequences,
             patches=patches,
             fixed=fixed,
             raw_dtype=raw_dtype,
@@ -205,7 +209,7 @@ class Dataset(Numbered, Following):
             samples = self._follow_touched(indices, visit)
         arrays = samples.read(indices) if visit is None else visit.read(samples.assembler, samples, indices)
         samples.warn_if_staging_failed()
-        arrays = arrays if several else [array[0, ...] for array in arrays]
+        arrays = arrays if several else single(samples.fields, arrays)
         return nest(samples.structure, to_tensors(arrays, samples.types))
 
     def _numbers(self, holders: tuple[int, ...]) -> int:

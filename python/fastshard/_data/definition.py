@@ -15,6 +15,7 @@ from .content import Record
 from .fields import AnyField, Field, Info, names_read
 from .patches import Patches, Tiles
 from .ranges import Range
+from .sequences import Sequences
 
 
 @dataclass(eq=False, repr=False)
@@ -29,6 +30,7 @@ class Definition:
     fixed: bool
     io: str
     given_stage: str | None
+    sequences: Sequences | None = None
     # The places of the fields that give NaN for all that is missing, and of those that give float64.
     counted: Collection[int] = ()
     widened: Collection[int] = ()
@@ -77,6 +79,11 @@ class Definition:
     def follows_visit(self) -> bool:
         """Whether a sample depends on more than its index."""
         return self.drawn is not None or Info("source") in self.fields
+
+    def arrays_with_rows(self) -> list[str]:
+        """Those that are read and not static."""
+        statics = {self.shards.find(name, "Field")["name"] for name in self.source.request.statics}
+        return [name for name in self.arrays_read() if name not in statics]
 
     def arrays_read(self) -> list[str]:
         names = dict.fromkeys(name for field in self.fields for name in names_read(field))

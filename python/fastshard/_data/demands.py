@@ -87,7 +87,11 @@ def _cuts(patches: Tiles | Patches | None) -> dict[str | int, tuple[int, int]]:
 
 def request_of(fields: Sequence[AnyField] | None, patches: Tiles | Patches | None, **options: Any) -> Request:
     """Without fields, each of the source's arrays is to have a plain one."""
-    stored = [_as_field(field) for field in fields or () if not isinstance(field, (Index, Info))]
+    stored = [
+        _as_field(field)
+        for field in fields or ()
+        if isinstance(field, (Field, Positions)) and names_read(field)
+    ]
     demands = [(names_read(field), use) for field in stored for use in _uses_of(field)]
     demands += map(_demand_of, rules_of(patches))
     names = [name for names, use in demands for name in names if name or not use.matches]
@@ -98,7 +102,6 @@ def request_of(fields: Sequence[AnyField] | None, patches: Tiles | Patches | Non
             else []
         )
     return Request(
-        needs_one_shape=patches is None,
         names=None if fields is None else tuple(dict.fromkeys(names)),
         demands=tuple(dict.fromkeys(demands)),
         each_array=_uses_of(Field()),
@@ -137,12 +140,16 @@ def hides_missing(field: AnyField, supplies: Supplies) -> bool:
 def native_field(field: AnyField, supplies: Supplies, *, counted: bool, widened: bool) -> _native.Field:
     """One that is `counted` gives NaN for all that is missing, and a `widened` one gives float64."""
     if isinstance(field, (Index, Info)):
-        return _native.Field.info(field.what if isinstance(field, Info) else "index")
+        return _native.Field.info(
+            *((field.what, field.array or "") if isinstance(field, Info) else ("index",))
+        )
+    if isinstance(field, Positions) and field.after is None:
+        return _native.Field.info("positions", field.array or "", field.steps)
     stored = _as_field(field)
     use, warped, counts = _uses_of(stored)
     plain = _supplied(stored, counts if counted else use, supplies)
     plain = _changed(plain, dtype="float64") if widened else plain
-    if isinstance(field, Positions):
+    if isinstance(field, Positions) and field.after is not None:
         return _native.Field.positions(plain, field.after)
     blended = plain if counted else _supplied(stored, warped, supplies)
     return _native.Field(plain, None if blended == plain else blended)

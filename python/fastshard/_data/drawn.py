@@ -1,4 +1,4 @@
-"""Indexing a Mix or Weighted."""
+"""Indexing a Mix, Weighted or Packed."""
 
 from __future__ import annotations
 
@@ -7,10 +7,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 import torch.utils.data
-from numpy.typing import NDArray
 
 from .. import _native
 from .._base import arguments as check
@@ -21,12 +19,12 @@ from .holders import starts_of
 from .native_data import Composite, NativeData, leaves_within, within
 from .samples import native_augment
 from .splits import refuse_random_split
-from .structure import nest
+from .structure import nest, single
 from .visits import Scope, Visit, find_visit
 
 _PICKLE_VERSION = 1
 _NOT_PICKLED = (
-    *("_shares", "_data", "_is_settled", "_reader", "_fetched", "_neighbours", "_frozen"),
+    *("_shares", "_packing", "_data", "_is_settled", "_reader", "_fetched", "_neighbours", "_frozen"),
     *("_changeable", "_has_much_to_follow", "_followed_in"),
 )
 
@@ -42,7 +40,7 @@ def _stacked(samples: list[Any]) -> Any:
     return like(samples[0], torch.utils.data.default_collate(samples))
 
 
-class _Reader(NamedTuple):
+class Reader(NamedTuple):
     """The core's reader of all sources, or else what finds each place's source."""
 
     key: object
@@ -52,20 +50,12 @@ class _Reader(NamedTuple):
 
 
 class Drawn(Composite):
-    """What Mix and Weighted have in common. An index is a place in an epoch."""
+    """What Mix, Weighted and Packed have in common. An index is a place in an epoch."""
 
-    _shares: _native.Shares
     _length: int
     _numbers_sources = False  # For Info("source").
-    _reader: _Reader | None = None  # For the latest visit.
+    _reader: Reader | None = None  # For the latest visit.
     _fetched: int | None = 0  # By plain index; None once that has had its warning.
-
-    @property
-    def shares(self) -> NDArray[np.float64]:
-        """The weights, scaled to a sum of 1."""
-        weights = self._shares.weights()
-        weights /= weights.sum()
-        return weights
 
     def __len__(self) -> int:
         refuse_random_split(self)
@@ -93,17 +83,16 @@ class Drawn(Composite):
             return _stacked(samples) if several else samples[0]
         leaf = reader.data.leaves[0]
         arrays = visit.read(reader.native, leaf, places)
-        arrays = arrays if several else [array[0, ...] for array in arrays]
+        arrays = arrays if several else single(leaf.fields, arrays)
         return nest(leaf.structure, to_tensors(arrays, leaf.types))
 
     def __getstate__(self) -> dict[str, Any]:
         attributes = {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
-        return {"version": _PICKLE_VERSION, "attributes": attributes, "weights": self._shares.weights()}
+        return {"version": _PICKLE_VERSION, "attributes": attributes}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check.pickle_version(state["version"], _PICKLE_VERSION, type(self).__name__)
         vars(self).update(state["attributes"])
-        self._shares = _native.Shares(state["weights"], "entry")
 
     def _locator(self, drawing: _native.Drawing) -> Any:
         raise NotImplementedError
@@ -135,7 +124,7 @@ class Drawn(Composite):
             return None
         return "give each Dataset in it fixed=True" if leaves else "call set_epoch(0) once on ours"
 
-    def _reader_for(self, visit: Visit, *, afresh: bool) -> _Reader:
+    def _reader_for(self, visit: Visit, *, afresh: bool) -> Reader:
         """A Subset within may change between passes, and outside a loader at any time. Asking it for each
         sample is then cheaper than the core's collection of it."""
         self._follow()
@@ -151,15 +140,15 @@ class Drawn(Composite):
         data = self._data if settled else None if isinstance(during, list) else self._native_data()
         if data is None:
             starts = (start.numbers for start in starts_of(self._members()))
-            kept = _Reader(key, None, self._locator(native), dict(zip(self._sources(), starts)))
+            kept = Reader(key, None, self._locator(native), dict(zip(self._sources(), starts)))
         else:
-            kept = _Reader(
+            kept = Reader(
                 key, data, _native.Assembler(data.collection.drawn(native), native_augment(None)), {}
             )
         self._reader = kept
         return kept
 
-    def _fetch(self, reader: _Reader, visit: Visit, place: int, number: int) -> Any:
+    def _fetch(self, reader: Reader, visit: Visit, place: int, number: int) -> Any:
         source, index, lap = reader.native.locate(place, visit.lap)
         inner = visit._replace(
             drawing=visit.drawing.within(source),

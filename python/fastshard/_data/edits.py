@@ -25,7 +25,9 @@ def after_edits(samples: Samples) -> Samples:
     samples = _where_memory_is(samples, thorough=True)
     if samples.scanned is None or samples.scanned == samples.digests_of_ruled():
         return samples
-    return _reopened(samples, samples.source)
+    return _reopened(
+        samples, _source_now(samples.source, thorough=False) if samples.sequences else samples.source
+    )
 
 
 def refuse_edited_files(samples: Samples) -> None:
@@ -41,7 +43,7 @@ def _source_now(old: OpenedSource, *, thorough: bool) -> OpenedSource:
         for key, arrays in old.memory.items()
     }
     source = OpenedSource(old.files, old.raw, old.request, memory=held, objects=old.objects)
-    source.reordered = old.reordered
+    source.reordered, source.tables = old.reordered, old.tables
     return source
 
 
@@ -75,7 +77,8 @@ def _reopened(old: Samples, source: OpenedSource) -> Samples:
     samples.fingerprint = samples.native.fingerprint
     if len(samples.native) != len(old):
         raise ValueError(
-            f"The array that Avoid reads was edited, which leaves {len(samples.native):,} tiles of "
+            f"The array that {'Sequences' if old.sequences else 'Avoid'} reads was edited, which leaves "
+            f"{len(samples.native):,} {'samples' if old.sequences else 'tiles'} of "
             f"{len(old):,}. Make the Dataset again."
         )
     return samples

@@ -10,6 +10,8 @@ from . import option_checks as checks
 from .options import Options, declared, option
 from .ranges import Jitter, Range, to_angles, to_jitter, to_range, to_steps
 
+_OF_A_FIELD = ("shape", "valid", "offsets", "longest")
+
 
 @dataclass(frozen=True, init=False)
 class Vector:
@@ -47,20 +49,32 @@ class Index:
 
 @dataclass(frozen=True)
 class Info:
-    """A field that says where a sample came from.
+    """A field that says where a sample came from, or where it lies in its batch.
 
     Args:
         what: "place" (the scene and the patch's origin, or else the file and the row in it), "matrix" (from
             an output index to stored coordinates), "source" (which part of a ConcatDataset or Mix), "step"
-            (what `steps=Range(...)` drew) or "seed".
+            (what `steps=Range(...)` drew) or "seed". Of samples that differ in shape: "shape" (its own),
+            "valid" (False for padding), "offsets" (where each starts in the batch) or "longest".
+        array: For those four, the array whose first Field they describe. By default the first that varies.
     """
 
     __module__ = "fastshard"
 
     what: str
+    array: str | None = None
 
     def __post_init__(self) -> None:
-        check.choice(self.what, "Info's what", ("place", "matrix", "source", "step", "seed"))
+        check.choice(self.what, "Info's what", ("place", "matrix", "source", "step", "seed", *_OF_A_FIELD))
+        if (
+            self.array is not None
+            and checks.text(self.array, "Info's array")
+            and self.what not in _OF_A_FIELD
+        ):
+            raise ValueError(f"Info({self.what!r}) is the same for all arrays. Leave the array out.")
+
+    def __repr__(self) -> str:
+        return f"Info(what={self.what!r}{'' if self.array is None else f', array={self.array!r}'})"
 
 
 def _vectors(value: Any, argument: str) -> tuple[Vector, ...]:
@@ -81,7 +95,8 @@ class Field(Options):
         steps: The same, along a window. A Range draws one step for each sample, ends included.
         take: The same, along any axis by its letter: {"H": slice(0, 720)}.
         crop: A centre crop of this field alone: one number, or (height, width).
-        pad: What lies outside a scene or in Augment's padding: a stored value, "edge" or "reflect".
+        pad: What lies outside a scene or a sequence, or in Augment's padding: a stored value, "edge",
+            "reflect" or "blank".
         vectors: Pairs of stored channels that turn with the picture.
         nodata: Stored values that count as NaN.
         fill_nan: What replaces NaN, in stored units: a number, or one per output channel.
@@ -95,6 +110,8 @@ class Field(Options):
         jitter: Takes the loader's Jitter.
         dtype: The output's type. By default the stored one, or float32 when integers give fractions or NaN.
         to_layout: The output's order of axes, such as "CHW".
+        first: Replaces each sample's first element, in the output's units, as -100 does for labels.
+        blank: What stands where a sample has nothing, in the output's units.
         augment: False exempts this field from the loader's augmentation.
     """
 
@@ -118,12 +135,14 @@ class Field(Options):
     jitter: bool = option(check.flag, False)
     dtype: str | None = option(check.dtype_name)
     to_layout: str | None = option(checks.text)
+    first: float | None = option(checks.number)
+    blank: float = option(checks.number, 0)
     augment: bool = option(check.flag, True)
 
 
 @dataclass(frozen=True, init=False)
 class Positions:
-    """A field of int64 positions within a window of tokens, from 0 again after each token `after`.
+    """A field of int64 positions, from 0 again with each sample, and after each token `after`.
 
     Args:
         array: Which named array holds the tokens; not needed if there is only one.
@@ -134,13 +153,13 @@ class Positions:
     __module__ = "fastshard"
 
     array: str | None
-    after: int
+    after: int | None
     steps: checks.Selection | None
 
-    def __init__(self, array: str | None = None, *, after: int, steps: Any = None) -> None:
+    def __init__(self, array: str | None = None, *, after: int | None = None, steps: Any = None) -> None:
         vars(self).update(
             array=None if array is None else checks.text(array, "Positions' array"),
-            after=check.integer(after, "Positions' after", -(2**63), 2**63 - 1),
+            after=None if after is None else check.integer(after, "Positions' after", -(2**63), 2**63 - 1),
             steps=None if steps is None else checks.selection(steps, "Positions' steps"),
         )
 
@@ -148,9 +167,14 @@ class Positions:
 AnyField = Union[Field, Index, Info, Positions]
 
 
+def is_about_batch(field: AnyField) -> bool:
+    """Whether it has no axis of samples."""
+    return isinstance(field, Info) and field.what in ("offsets", "longest")
+
+
 def names_read(field: AnyField) -> tuple[str, ...]:
     """The arrays that it reads. An empty name stands for the only one."""
-    if isinstance(field, (Index, Info)):
+    if isinstance(field, (Index, Info)) or (isinstance(field, Positions) and field.after is None):
         return ()
     return field.array if isinstance(field.array, tuple) else (field.array or "",)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.utils.data
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from .. import _native
 from .._base import arguments as check
@@ -37,7 +37,25 @@ def _what_it_gives(source: int, leaf: Samples) -> str:
     return f"source {source} ({leaf.paths[0] if leaf.paths else 'in memory'}) gives {outputs}"
 
 
-class Mix(Drawn):
+class _ByWeight(Drawn):
+    _shares: _native.Shares
+
+    @property
+    def shares(self) -> NDArray[np.float64]:
+        """The weights, scaled to a sum of 1."""
+        weights = self._shares.weights()
+        weights /= weights.sum()
+        return weights
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "weights": self._shares.weights()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._shares = _native.Shares(state["weights"], "entry")
+
+
+class Mix(_ByWeight):
     """Datasets mixed by weight. Each is drawn without replacement, carrying on from epoch to epoch.
 
     An epoch holds each source's share to within one sample, and under a full shuffle so does each global
@@ -121,7 +139,7 @@ class Mix(Drawn):
         leaves = [(source, data.leaves[0]) for source, data in found.items() if data]
         for source, leaf in leaves[1:]:
             first, model = leaves[0]
-            if (leaf.structure, leaf.types) != (model.structure, model.types):
+            if not leaf.goes_with(model):
                 raise ValueError(
                     "Mixed datasets must give the same outputs in the same order, but "
                     f"{_what_it_gives(first, model)} and {_what_it_gives(source, leaf)}. Make them agree "
@@ -129,7 +147,7 @@ class Mix(Drawn):
                 )
 
 
-class Weighted(Drawn):
+class Weighted(_ByWeight):
     """A dataset with a weight for each sample, which comes its share of times in an epoch to within one.
 
     It replaces torch's WeightedRandomSampler, and is shared among ranks and resumed like any dataset.
@@ -183,7 +201,7 @@ class Weighted(Drawn):
 
 def describe_weights(dataset: Any) -> str | None:
     """Of every Mix and Weighted within it, in a few words that differ if any of their weights do."""
-    found = [each for each in within(dataset) if isinstance(each, Drawn)]
+    found = [each for each in within(dataset) if isinstance(each, _ByWeight)]
     if len(found) < 2:
         return describe(found[0]._shares) if found else None
     digest = hashlib.blake2b(repr([each._shares.fingerprint for each in found]).encode(), digest_size=6)

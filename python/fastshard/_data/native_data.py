@@ -67,7 +67,9 @@ class Composite(Numbered, Following):
         return [
             (each, leaf)
             for each, leaf in found
-            if leaf.tensors or (leaf.source.memory and leaf.patches) or leaf.source.opened.folders
+            if leaf.tensors
+            or (leaf.source.memory and (leaf.patches or leaf.sequences))
+            or leaf.source.opened.folders
         ]
 
     @cached_property
@@ -96,6 +98,10 @@ class Composite(Numbered, Following):
     def _is_settled(self) -> bool:
         """Whether `_data` holds for good, which saves building it in each pass. A Subset may be changed."""
         return all(isinstance(each, (Dataset, Composite)) for each in within(self))
+
+    @property
+    def _knows_neighbours(self) -> bool:
+        return self._is_settled
 
     @cached_property
     def _neighbours(self) -> dict[str, int]:
@@ -208,7 +214,7 @@ def neighbours(dataset: Any, kind: str = "neighbours") -> int:
         return int(getattr(dataset._samples.native, kind))
     if _is_plain(dataset, Subset):
         return neighbours(dataset.dataset, kind)
-    if isinstance(dataset, Composite) and dataset._is_settled:
+    if isinstance(dataset, Composite) and dataset._knows_neighbours:
         return dataset._neighbours[kind]
     members = dataset.datasets if _is_plain(dataset, ConcatDataset) else []
     members = dataset._members() if isinstance(dataset, Composite) else members
@@ -257,7 +263,8 @@ def find_native(dataset: Any, substitutes: Mapping[Samples, Samples] | None = No
     if _is_plain(dataset, ConcatDataset):
         members = [found for member in dataset.datasets if (found := find_native(member, substitutes))]
         leaves = [leaf for member in members for leaf in member.leaves]
-        alike = all((leaf.structure, leaf.types) == (leaves[0].structure, leaves[0].types) for leaf in leaves)
+        alike = all(leaf.goes_with(leaves[0]) for leaf in leaves)
+        alike = alike and len({member.collection.packed_length for member in members}) == 1
         if len(members) == len(dataset.datasets) and alike:
             shape = [(len(member.collection), member.shape) for member in members]
             return NativeData(_native.Collection.join(_as_counted(dataset, members)), leaves, shape)

@@ -14,10 +14,11 @@ from .._files.opened import OpenedSource
 from .._files.raw import RawOptions
 from .._files.sources import PathLike, Source
 from .._system import resources
-from . import cutting, demands
+from . import boundaries, cutting, demands
 from .definition import Definition
 from .fields import AnyField, Field, names_read
 from .patches import Patches, Tiles
+from .sequences import Sequences
 from .structure import Fields, flatten
 
 
@@ -29,6 +30,7 @@ def define(
     sample_axis: int | str | None = 0,
     window: int | None = None,
     stride: int | None = None,
+    sequences: Sequences | None = None,
     patches: Tiles | Patches | None = None,
     fixed: bool = False,
     raw_dtype: Any = None,
@@ -44,6 +46,10 @@ def define(
         raise ValueError("stride is the distance between windows, so it needs window.")
     window = 0 if window is None else check.integer(window, "window", 1)
     stride = 1 if stride is None else check.integer(stride, "stride", 1)
+    if not isinstance(sequences, (Sequences, type(None))):
+        raise TypeError(
+            f"sequences must be like fastshard.Sequences(ends=...), got {type(sequences).__name__}."
+        )
     patches, fixed = cutting.checked(patches), check.flag(fixed, "fixed")
     io, given_stage = check.choice(io, "io", ("auto", "mmap", "pread")), reading.check_stage(stage)
     flat: list[AnyField] = []
@@ -58,13 +64,18 @@ def define(
         stride=stride,
         unpack=demands.to_unpack(unpack),
         as_stored=to_rules(as_stored),
+        is_divided=sequences is not None,
     )
     opened = OpenedSource.find(source, raw, request, storage_options)
+    sequences = sequences or (Sequences() if opened.tables else None)
     if fields is None:
-        names = [array["name"] for array in opened.shards.arrays()]
+        tables = sequences._named_tables() if sequences else ()
+        names = [array["name"] for array in opened.shards.arrays() if array["name"] not in tables]
         structure = flatten(Field() if names == [""] else {name: Field(name) for name in names}, flat)
     layouts = _layouts(opened, layout)
-    return Definition(opened, flat, structure, layouts, window, stride, patches, fixed, io, given_stage)
+    return Definition(
+        opened, flat, structure, layouts, window, stride, patches, fixed, io, given_stage, sequences
+    )
 
 
 def open_in_core(definition: Definition, warnings: list[str]) -> _native.Dataset:
@@ -77,6 +88,12 @@ def open_in_core(definition: Definition, warnings: list[str]) -> _native.Dataset
         )
         for at, field in enumerate(definition.fields)
     ]
+    given = definition.sequences
+    sequences = (
+        None
+        if given is None
+        else boundaries.native_sequences(given, definition.source, definition.arrays_with_rows())
+    )
     with cutting.native_cutting(demands.supplied_patches(definition.patches, supplies), warnings) as patches:
         return _native.Dataset(
             definition.shards,
@@ -92,6 +109,7 @@ def open_in_core(definition: Definition, warnings: list[str]) -> _native.Dataset
             inflated_bytes=min(reading.default_memory(), 2**30),
             patches=patches,
             fixed=definition.fixed,
+            sequences=sequences,
         )
 
 

@@ -40,7 +40,7 @@ def number(value: Any, argument: str) -> float:
 
 def padding(value: Any, argument: str) -> float | str:
     if isinstance(value, str):
-        return check.choice(value, f"{argument}, unless it is a number,", ("edge", "reflect"))
+        return check.choice(value, f"{argument}, unless it is a number,", ("edge", "reflect", "blank"))
     return number(value, argument)
 
 

@@ -11,7 +11,7 @@ from .._files.opened import OpenedSource
 from . import demands
 from .definition import Definition
 
-_VERSION = 2
+_VERSION = 3  # It adds sequences, and is written only with them.
 _AS_THEY_ARE = (
     *("fields", "structure", "layouts", "window", "stride", "patches", "fixed", "io"),
     *("length", "fingerprint", "content"),
@@ -21,7 +21,11 @@ _AS_THEY_ARE = (
 def store(definition: Definition) -> dict[str, Any]:
     request = definition.source.request
     return {
-        "version": _VERSION,
+        **(
+            {"version": _VERSION, "sequences": definition.sequences}
+            if definition.sequences
+            else {"version": 2}
+        ),
         **{name: getattr(definition, name) for name in _AS_THEY_ARE},
         "source": definition.source.to_plain(),
         "stage": definition.given_stage,
@@ -42,11 +46,18 @@ def restore(state: dict[str, Any]) -> Definition:
         None if state["reads_all"] else state["fields"],
         state["patches"],
         as_stored=to_rules(state["as_stored"]),
+        is_divided="sequences" in state,
+        needs_one_shape=state["version"] == 1 and state["patches"] is None,
         **{name: state[name] for name in ("layout", "sample_axis", "window", "stride", "unpack")},
     )
     source = OpenedSource.from_plain(state["source"], request)
     source.predates_rules = state["version"] == 1
-    return Definition(source, given_stage=state["stage"], **{name: state[name] for name in _AS_THEY_ARE})
+    return Definition(
+        source,
+        given_stage=state["stage"],
+        sequences=state.get("sequences"),
+        **{name: state[name] for name in _AS_THEY_ARE},
+    )
 
 
 def _from_first_release(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -14,9 +14,10 @@ class Drawing(NamedTuple):
     shuffle: bool = False
     run_length: int = 0  # Of block shuffle.
     by_source: bool = False
+    repacks: bool = False  # Each epoch has other packs, also without shuffle.
 
     def native(self) -> _native.Drawing:
         return _native.Drawing(*self)
 
     def within(self, source: int) -> Drawing:
-        return Drawing(self.native().seed_within(source), self.shuffle, self.run_length)
+        return Drawing(self.native().seed_within(source), self.shuffle, self.run_length, False, self.repacks)

@@ -14,7 +14,7 @@ from .._base import arguments as check
 from .._files import reading
 from .._files.formats import memory
 from .._files.sources import Source
-from . import content, demands, opening, pickling
+from . import boundaries, content, demands, opening, pickling
 from .definition import Definition
 from .fields import Augment, to_augment
 from .structure import Fields
@@ -89,9 +89,12 @@ class Samples(Definition):
         return dataset
 
     def ruled_arrays(self) -> list[str]:
-        """Those that Focus or Avoid scans."""
-        rules = demands.rules_of(self.patches)
-        return list(dict.fromkeys(self.shards.find(rule.array or "", "array")["name"] for rule in rules))
+        """Those that Focus, Avoid or Sequences scans."""
+        names = [rule.array or "" for rule in demands.rules_of(self.patches)]
+        if self.sequences:
+            scanned = boundaries.scanned_arrays(self.sequences, self.arrays_with_rows())
+            names += [array["name"] for array in self.shards.arrays() if array["name"] in scanned]
+        return list(dict.fromkeys(self.shards.find(name, "array")["name"] for name in names))
 
     def digests_of_ruled(self) -> list[int]:
         """Of those in memory, as they are now."""
@@ -105,8 +108,24 @@ class Samples(Definition):
         return [each for arrays in self.source.memory.values() for each in arrays if memory.may_move(each)]
 
     @cached_property
-    def types(self) -> list[tuple[str, tuple[int, ...]]]:
+    def types(self) -> list[tuple[str, tuple[Any, ...]]]:
+        """With None for an extent that is each sample's own."""
         return self.native.types()
+
+    @property
+    def varies(self) -> bool:
+        return any(None in shape for _, shape in self.types)
+
+    def goes_with(self, other: Samples) -> bool:
+        """Whether samples of both can be in one batch."""
+        if self.structure != other.structure or self.types == other.types:
+            return bool(self.structure == other.structure)
+        return all(
+            dtype == its_dtype
+            and len(shape) == len(its)
+            and all(a == b or None in (a, b) for a, b in zip(shape, its))
+            for (dtype, shape), (its_dtype, its) in zip(self.types, other.types)
+        )
 
     @cached_property
     def scenes(self) -> list[tuple[int, ...]] | None:

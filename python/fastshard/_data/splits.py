@@ -1,4 +1,4 @@
-"""Refuses to split a Mix or Weighted. Its indices are places, at which any sample may stand in some epoch."""
+"""Refuses to split a Mix, Weighted or Packed. Any sample may stand at any of its indices in some epoch."""
 
 from __future__ import annotations
 
@@ -21,8 +21,9 @@ def _refusal(mix: Any, how: str) -> ValueError:
     name = type(mix).__name__
     return ValueError(
         f"{how} would put the same samples on both sides, since an index of a {name} is a place in an epoch "
-        f"and not a sample. Split the data first, and make a {name} of each side. For a shorter epoch, give "
-        "it length=."
+        f"and not a sample. Split the data first, and make a {name} of each side."
+        + " For a shorter epoch, give it length=."
+        * hasattr(mix, "shares")
     )
 
 

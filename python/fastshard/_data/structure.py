@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Union
 
 from .. import _native
-from .fields import AnyField, Field, Index, Info, Positions
+from .fields import AnyField, Field, Index, Info, Positions, is_about_batch
 
 Fields = Union[AnyField, Sequence[Any], Mapping[Any, Any]]
 _MAX_DEPTH = 16
@@ -28,6 +28,11 @@ def flatten(fields: Any, flat: list[AnyField], depth: int = 0) -> Any:
         "fields must be a Field, Index, Info or Positions, or a non-empty sequence or dict of those, "
         f"got {fields!r}."
     )
+
+
+def single(fields: Sequence[AnyField], values: Sequence[Any]) -> list[Any]:
+    """From a batch of one."""
+    return [value if is_about_batch(field) else value[0, ...] for field, value in zip(fields, values)]
 
 
 def nest(structure: Any, values: Sequence[Any], sequence: type = tuple) -> Any:

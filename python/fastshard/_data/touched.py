@@ -33,7 +33,8 @@ class Touched:
         self._first = source.key_of(read[0]) if read else None
         # The place of a window counts from the start of a file of the first array.
         can_place = samples.patches is not None or self._first in source.memory
-        is_by_row = samples.patches is None and not samples.window
+        can_place = can_place and samples.sequences is None
+        is_by_row = samples.patches is None and not samples.window and samples.sequences is None
         self._placing = None if is_by_row or not can_place else self._with_place(samples)
         chosen = {source.key_of(name) for name in read} & source.memory.keys()
         self._starts = {key: _starts(samples, key) for key in chosen if is_by_row or can_place}

@@ -51,7 +51,7 @@ class Visit(NamedTuple):
         if self.source is not None:
             for field, array in zip(part.fields, arrays):
                 if isinstance(field, Info) and field.what == "source":
-                    array[...] = self.source
+                    array[array >= 0] = self.source  # The rest is a pack's padding.
         return arrays
 
 
@@ -197,6 +197,16 @@ def _reads_from(frame: FrameType | None) -> tuple[list[FrameType], Visit | None,
                 return reads, first.visit, True
         frame = frame.f_back
     return reads, None, frame is not None
+
+
+def torch_fetcher() -> Any:
+    """That of a loader of torch's which is reading, unless one of ours is within it."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code is not _RUN:
+        if frame.f_code.co_name == "fetch" and frame.f_globals.get("__name__") == _TORCH_FETCHERS:
+            return frame.f_locals["self"]
+        frame = frame.f_back
+    return None
 
 
 def _lender(scope: Scope | None) -> tuple[int, Scope] | None:

@@ -18,11 +18,17 @@ MANIFEST_SUFFIX = ".manifest.json"
 UNFINISHED_SUFFIX = ".fastshard-unfinished"  # The folder in which a part is built.
 READY = "ready"  # Inside that folder: a complete part that is being moved into place.
 PART_SEPARATOR = ".part-"
+UNNAMED = "_"  # What an only array is called beside its lengths.
 
 _FORMAT = "fastshard-manifest"
-_VERSION = 1
+_VERSION = 2  # It adds lengths, and is written only with them.
 _MAX_BYTES = 256 << 20
 _SHARD = re.compile(r"(.+)-([0-9]{5,})(?:\.([\w%]+))?\.npy", re.DOTALL)
+
+
+def lengths_name(array: str | None) -> str:
+    """The array that holds the length of each of its sequences."""
+    return f"{array or UNNAMED}.lengths"
 
 
 def prefix_of(stem: str) -> str:
@@ -71,9 +77,15 @@ class Manifest:
     def shards(self) -> dict[str, Shard]:
         return {shard.file: shard for array in self.arrays for shard in array.shards}
 
+    def divided(self) -> list[Array]:
+        """Those whose rows are not the set's, which are then sequences."""
+        names = {array.name for array in self.arrays}
+        return [array for array in self.arrays if array.name and lengths_name(array.name) in names]
+
     def to_json(self) -> str:
+        version = _VERSION if self.divided() else 1
         return (
-            json.dumps({"format": _FORMAT, "version": _VERSION, **dataclasses.asdict(self)}, indent=1) + "\n"
+            json.dumps({"format": _FORMAT, "version": version, **dataclasses.asdict(self)}, indent=1) + "\n"
         )
 
 
@@ -83,7 +95,7 @@ def _count(value: object) -> int:
     return value
 
 
-def _parse_array(entry: dict[str, Any], stem: str, rows: int) -> Array:
+def _parse_array(entry: dict[str, Any], stem: str) -> Array:
     array = Array(entry["name"], str(entry["dtype"]), [_count(n) for n in entry["row_shape"]], [])
     for number, shard in enumerate(entry["shards"]):
         # This also keeps a manifest from pointing outside its folder.
@@ -91,8 +103,6 @@ def _parse_array(entry: dict[str, Any], stem: str, rows: int) -> Array:
         if shard["file"] != expected:
             raise ValueError(f"it lists {shard['file']!r:.80} in place of {expected!r}")
         array.shards.append(Shard(expected, *(_count(shard[key]) for key in ("rows", "bytes", "crc32"))))
-    if sum(shard.rows for shard in array.shards) != rows:
-        raise ValueError(f"its shards do not add up to its {rows} rows")
     return array
 
 
@@ -112,15 +122,19 @@ def read_manifest(path: str, stem: str, *, has_shards: bool = True) -> Manifest 
         raise FormatError(f"{path} is damaged ({error}); {remedy}") from None
     if not isinstance(document, dict) or document.get("format") != _FORMAT:
         return None
-    if document.get("version") != _VERSION:
+    if document.get("version") not in (1, _VERSION):
         raise FormatError(
-            f"{path} has version {document.get('version')!r:.40} and this fastshard reads {_VERSION}; "
+            f"{path} has version {document.get('version')!r:.40} and this fastshard reads up to {_VERSION}; "
             "upgrade fastshard, or delete it to read the shards unchecked"
         )
     try:
         rows = _count(document["rows"])
         parts = None if document["parts"] is None else _count(document["parts"])
-        return Manifest(parts, rows, [_parse_array(entry, stem, rows) for entry in document["arrays"]])
+        manifest = Manifest(parts, rows, [_parse_array(entry, stem) for entry in document["arrays"]])
+        whole = [array for array in manifest.arrays if array not in manifest.divided()]
+        if any(sum(shard.rows for shard in array.shards) != rows for array in whole):
+            raise ValueError(f"its shards do not add up to its {rows} rows")
+        return manifest
     except (KeyError, TypeError, ValueError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise FormatError(f"{path} is damaged ({reason}); {remedy}") from None

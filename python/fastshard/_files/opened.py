@@ -14,6 +14,7 @@ from .._base.arguments import warn
 from .._system import resources
 from . import access, reading
 from .formats.memory import arrays_in
+from .manifest import UNNAMED, lengths_name
 from .meaning.arrays import TurnedArray
 from .meaning.request import Conflict, Request
 from .objects import Session, active_session
@@ -43,6 +44,8 @@ class OpenedSource:
         self.request = request
         self.files = files
         self.raw = raw
+        self.tables: dict[str, list[str]] = {}  # The files in which a Writer has left lengths, by name.
+        self.boundaries: dict[str, _native.Boundaries] | None = None  # Of its sequences, once they are found.
         self.reordered: tuple[str, ...] = ()  # The keys whose files were paired by name.
         self.predates_rules = False  # Then a rule that it breaks is turned off.
         self._in_own_order: Collection[str | None] = ()
@@ -74,8 +77,17 @@ class OpenedSource:
             memory=memory,
             objects=objects,
         )
+        if not isinstance(source, Mapping):
+            opened._set_lengths_aside()
         opened.pair([key for key, found in arrays.items() if found.in_own_order])
         return opened
+
+    def _set_lengths_aside(self) -> None:
+        for key in [key for key in self.files if key and lengths_name(key) in self.files]:
+            self.tables[lengths_name(key)] = self.files.pop(lengths_name(key))
+        if self.tables and list(self.files) == [UNNAMED]:
+            self.files, self.raw = {None: self.files[UNNAMED]}, {None: self.raw[UNNAMED]}
+        self.request = replace(self.request, is_divided=self.request.is_divided or bool(self.tables))
 
     def pair(self, in_own_order: Collection[str | None]) -> None:
         """Orders the files by name, but for those of the keys that the user has put in order."""
@@ -91,13 +103,14 @@ class OpenedSource:
     def to_plain(self) -> dict[str, Any]:
         raw = {key: each and tuple(each) for key, each in self.raw.items()}
         plain = {"files": self.files, "raw": raw, "memory": self.memory, "reordered": self.reordered}
+        plain |= {"tables": self.tables} if self.tables else {}
         return plain | self.objects.to_plain() if self.is_remote else plain
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any], request: Request) -> OpenedSource:
         raw = {key: each and Raw(*each) for key, each in plain["raw"].items()}
         opened = cls(plain["files"], raw, request, memory=plain["memory"], objects=Session.from_plain(plain))
-        opened.reordered = plain["reordered"]
+        opened.reordered, opened.tables = plain["reordered"], plain.get("tables", {})
         return opened
 
     @property

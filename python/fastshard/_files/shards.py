@@ -37,6 +37,7 @@ class Shards(NamedTuple):
     packings: dict[str, int]  # By array, a digest of what turns its stored values into its true ones.
     nodata: dict[str, set[float]]  # By array, the values that are missing but are delivered as they are.
     folders: FolderTimes
+    has_gaps: bool  # In time, that the windows of a divided dataset might lie over.
 
 
 def key_of(array: str, files: Files) -> str | None:
@@ -114,7 +115,7 @@ class Opening:
             shards = self._in_core(readings)
         self.arrays = arrays
         self._require_unpacked_names(shards)
-        if self._request.names is None:
+        if self._request.names is None and not self._request.is_divided:
             self._require_equal_rows(shards)
         if self._request.follows("time"):
             self._refuse_gaps(arrays, shards)
@@ -129,6 +130,10 @@ class Opening:
                 for name, files in unpacked.items()
             },
             folders,
+            self._request.is_divided
+            and self._request.window > 1
+            and self._request.follows("time")
+            and any(map(times.rows_after_gaps, arrays)),
         )
 
     def _require_unpacked_names(self, shards: _native.ShardSet) -> None:
@@ -201,7 +206,7 @@ class Opening:
             return sorted({0, *(end for name in others for end in itertools.accumulate(rows_of(name)))})
 
         for array in arrays:
-            if array.files and self._request.window > 1:
+            if array.files and self._request.window > 1 and not self._request.is_divided:
                 total = sum(file.rows for file in array.files)
                 times.refuse_windows_over_gaps(array, self._request, functools.partial(ends, total))
             if array.files and self._request.cuts:

@@ -196,7 +196,12 @@ def _real_in_last_batch(order: Order, current: Pass, sampler: Any) -> int:
 
 def _warn_of_uneven_end(order: Order) -> None:
     ranks = order.placement().world_size
-    if len(order.dataset) % ranks and order.given_world_size is None:
+    if order.has_budget and ranks > 1 and order.given_world_size is None:
+        check.warn(
+            "Under a budget the ranks' batches differ in size, and gather_for_metrics cannot gather such "
+            f"tensors. Give it lists with use_gather_object=True, or world_size={ranks} to silence this."
+        )
+    elif len(order.dataset) % ranks and order.given_world_size is None:
         check.warn(
             f"The ranks' last batches differ in size, as {len(order.dataset)} samples do not divide by "
             f"{ranks}, and gather_for_metrics cannot gather such tensors. Give the loader tail='pad' for it, "

@@ -92,6 +92,12 @@ class PlanSampler(DistributedSampler[int]):
         skipped = accelerate.prepare_skipping(cursor)
         frame = caller((_OUR_LOADER, _TORCH_LOADER))
         ours = frame is not None and frame.f_globals["__name__"] != _TORCH_LOADER
+        if frame and not ours and cursor.order.collation is not None:
+            raise RuntimeError(
+                f"{'skip_first_batches' if skipped else 'Something'} has built torch's loader around a "
+                "fastshard loader's sampler, and that knows no batching. Set torch.utils.data.DataLoader = "
+                "fastshard.DataLoader before importing what builds it, or resume with load_state_dict."
+            )
         if frame and not ours and self.augment != Augment():
             check.warn(
                 f"{'skip_first_batches' if skipped else 'Something'} has built torch's loader around a "
@@ -124,8 +130,7 @@ class PlanSampler(DistributedSampler[int]):
             yield from batch
 
     def __len__(self) -> int:
-        plan = self._cursor.order.plan(self._cursor.order.placement())
-        return plan.start_of(plan.steps)
+        return self._cursor.order.plan(self._cursor.order.placement()).samples
 
 
 class PlanBatchSampler(BatchSampler):

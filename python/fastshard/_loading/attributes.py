@@ -52,7 +52,7 @@ class LoaderAttributes:
     def __setattr__(self, name: str, value: Any) -> None:
         if "_delivery" in vars(self) and name not in self._subclass_names:
             if name in ORDER_OPTIONS:
-                old = vars(self)[name]
+                old = vars(self).get(name)
                 if bool(value) != bool(old) if name == "shuffle" else value != old:
                     raise refuse_assignment(name)
             if name == "transform" and self._keeps_own_transform():
@@ -100,6 +100,8 @@ class LoaderAttributes:
 
     def _set_delivery(self, augment: Any, device: Any, memory: Any, transform: Any) -> None:
         self._delivery = Delivery.of(augment, device, memory, transform, native=self._native)
+        if self._cursor.order.has_budget:
+            self._cursor.order.augment = self._delivery.augment
         if self._cursor.order.own and isinstance(self.sampler, PlanSampler):
             self.sampler.augment = self._delivery.augment
 

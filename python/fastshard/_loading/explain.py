@@ -8,6 +8,7 @@ from typing import Any
 from .._base.sizes import format_size
 from .._data.mixes import Mix, Weighted
 from .._data.native_data import NativeData, within
+from .._data.packed import Packed
 from .._data.samples import Samples
 from .._monitoring.requests import request_lines, tiny_request_warning
 from .._sampling.cursor import Cursor
@@ -40,10 +41,14 @@ def _order_lines(cursor: Cursor) -> list[tuple[str, str]]:
     if order.block_size:
         kind = f"shuffled in blocks of {order.block_size:,}"
     plan = order.plan(placement)
+    size = f"{order.batch_size:,} samples"
+    if order.collation is not None and order.collation.budget is not None:
+        size = f"up to {order.collation.budget:,} positions"
+        kind = f"like lengths together, {kind if order.shuffle else 'the longest first'}"
     return [
         *lines,
         ("order", f"{kind}; {seed}"),
-        ("steps", f"{order.steps(placement):,} per epoch, of {order.batch_size:,} samples per rank"),
+        ("steps", f"{order.steps(placement):,} per epoch, of {size} per rank"),
         (
             "samples",
             f"{len(order.dataset):,}; {plan.dropped:,} dropped, {plan.repeated:,} repeated ({order.tail})",
@@ -53,6 +58,8 @@ def _order_lines(cursor: Cursor) -> list[tuple[str, str]]:
 
 def _share_lines(dataset: Any) -> Iterator[tuple[str, str]]:
     for each in within(dataset):
+        if isinstance(each, Packed):
+            yield "packed", f"{len(each.dataset):,} samples in {len(each):,} rows of {each._row_length:,}"
         if not isinstance(each, (Mix, Weighted)):
             continue
         length, shares = len(each), each._shares

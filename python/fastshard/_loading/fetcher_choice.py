@@ -12,9 +12,11 @@ from torch.utils.data._utils.pin_memory import pin_memory as pin_nested
 from torch.utils.data.dataloader import DataLoader as TorchDataLoader
 
 from .._data.native_data import NativeData
+from .._data.packed import refuse_loss_of_offsets
 from .._frameworks.samplers import samplers_within
 from .._sampling.cursor import Cursor
 from .._sampling.indices import GivenBatches, PlannedBatches, visit_of
+from .._sampling.order import Order
 from .._sampling.passes import Pass
 from .._sampling.seeds import derive_seed
 from .._system import cuda
@@ -26,6 +28,21 @@ from .options import Delivery
 from .per_process import PerProcess
 from .torch_fetcher import TorchFetcher, any_batch, make_torch_loader, torch_options
 from .transforming import TransformingFetcher
+
+
+def collating(loader: TorchDataLoader[Any], order: Order, data: NativeData) -> dict[str, Any]:
+    """The Settings that say how samples of unequal shape may meet."""
+    batched = loader.batch_sampler is not None
+    apart = batched and loader.collate_fn is not torch.utils.data.default_collate
+    if apart and order.collation is not None and order.collation.budget is None:
+        raise ValueError(
+            "A collate_fn gets the samples as they are, so batching without a budget would do nothing. "
+            "Remove one of the two, or change the finished batch with transform=."
+        )
+    if apart:
+        refuse_loss_of_offsets(data, loader.collate_fn)
+    # A batch sampler may well put like shapes together.
+    return {"apart": apart, "may_meet_unequal": batched and loader.batch_size is not None}
 
 
 @dataclass(frozen=True)
@@ -66,6 +83,7 @@ class FetcherChoice:
             float(self.loader.timeout),
             direct and self._pins,
             self.device if direct else None,
+            **collating(self.loader, self.cursor.order, self.data),
         )
         return self.held.native_loader(self.data, self.cursor, settings)
 

@@ -7,13 +7,12 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-import torch
-
 from .. import _native
 from .._base import arguments as check
 from .._base.errors import FormatError
 from .._data.dataset import is_index_list
-from .._data.structure import nest
+from .._data.samples import Samples
+from .._data.structure import nest, single
 from .._sampling.indices import Batch, GivenBatches, Repeat
 from .._sampling.passes import Pass
 from .native_loader import NativeLoader
@@ -37,18 +36,20 @@ class Fetcher(Protocol):
 def batch_packer(structure: Any, collate: Collate | None) -> Callable[[Tensors], Any]:
     """What turns a batch's tensors into what torch's loader would have yielded."""
     if collate is not None:
-        return lambda tensors: collate([nest(structure, row) for row in zip(*map(torch.unbind, tensors))])
+        return lambda tensors: collate([nest(structure, row) for row in zip(*tensors)])
     if type(structure) is tuple and structure == tuple(range(len(structure))):
         return list
     return lambda tensors: nest(structure, tensors, list)
 
 
-def item_packer(structure: Any, collate: Collate | None, *, single: bool) -> Callable[[Tensors], Any]:
+def item_packer(leaf: Samples, collate: Collate | None, *, is_single: bool) -> Callable[[Tensors], Any]:
     """The same for batch_size=None, where torch converts `dataset[index]` or `dataset[list]`."""
 
     def pack(tensors: Tensors) -> Any:
-        values = [tensor[0] for tensor in tensors] if single else tensors
-        return nest(structure, values, list) if collate is None else collate(nest(structure, values))
+        values = single(leaf.fields, tensors) if is_single else tensors
+        return (
+            nest(leaf.structure, values, list) if collate is None else collate(nest(leaf.structure, values))
+        )
 
     return pack
 
@@ -79,7 +80,9 @@ class PlanFetcher(_CoreFetcher):
         super().__init__(native, current)
         structure = self._structure = native.data.leaves[0].structure
         self._pack = (
-            batch_packer(structure, collate) if batched else item_packer(structure, collate, single=True)
+            batch_packer(structure, collate)
+            if batched
+            else item_packer(native.data.leaves[0], collate, is_single=True)
         )
         # Without threads no batch is ever ready.
         self._has_shortcut = batched and collate is None and native.settings.threads != 0
@@ -100,7 +103,7 @@ class PlanFetcher(_CoreFetcher):
                 self.close()
                 self._stream, self._step = self._native.start(current), current.step
             self._step += 1
-            tensors = self._stream.next()
+            tensors, size = self._stream.next()
         except BaseException:
             self.close()
             raise
@@ -108,7 +111,7 @@ class PlanFetcher(_CoreFetcher):
         if current.step + 1 == current.steps:  # Lightning never asks beyond the last batch.
             stream, self._stream = self._stream, None
             self._native.park(stream, current.order_epoch + 1)
-        return self._pack(tensors), tensors[0].shape[0]
+        return self._pack(tensors), size
 
     def shortcut(self, meter: _native.Meter, delivered_ns: int) -> _native.Shortcut | None:
         """What may stand in for `next` until that is called again, up to but not for the last step."""
@@ -138,9 +141,11 @@ class SamplerFetcher(_CoreFetcher):
         super().__init__(native, current)
         structure = native.data.leaves[0].structure
         self._pack_list = (
-            batch_packer(structure, collate) if batched else item_packer(structure, collate, single=False)
+            batch_packer(structure, collate)
+            if batched
+            else item_packer(native.data.leaves[0], collate, is_single=False)
         )
-        self._pack_one = item_packer(structure, collate, single=True)
+        self._pack_one = item_packer(native.data.leaves[0], collate, is_single=True)
         self._vary_repeats = vary_repeats
         facts = native.loader.describe()
         self._depth = facts["queue"] + facts["read_groups"] if facts["threads"] else 1
@@ -170,7 +175,7 @@ class SamplerFetcher(_CoreFetcher):
                 self.close()
                 self._stream, self._fed, self._unfed = self._native.start(self._pass), deque(), step
             self._top_up(self._stream, step)
-            tensors = self._stream.next()
+            tensors, _ = self._stream.next()
             self._fed.popleft()
         except BaseException:
             self.close()

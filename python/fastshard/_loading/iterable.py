@@ -12,6 +12,7 @@ import torch.utils.data
 
 from .._base import arguments as check
 from .._base.assignment import refuse_idle_assignment
+from .._data.batching import Batching, to_batching
 from .._data.fields import Augment, to_augment
 from .._data.mixes import describe_weights
 from .._data.native_data import NativeData, find_native, follow_edits
@@ -29,6 +30,7 @@ from .._sampling.worker_state import WorkerPosition
 from .._system.ranks import Placement, torch_distributed
 from .explain import warnings_for
 from .native_loader import Settings, build_loader
+from .options import check_batching
 from .tensor_stream import WRAPPERS
 
 _PICKLE_VERSION = 1
@@ -50,12 +52,13 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
     def __init__(
         self,
         dataset: torch.utils.data.Dataset[Any],
-        batch_size: int,
+        batch_size: int = 1,
         *,
         shuffle: bool = False,
         seed: int | None = None,
         block_size: int | None = None,
         augment: Augment | str | None = None,
+        batching: Batching | None = None,
         tail: str | None = None,
         rank: int | None = None,
         world_size: int | None = None,
@@ -63,8 +66,18 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
         self.dataset = dataset
         self._augment = to_augment(augment)
         self._order = Order(
-            dataset, batch_size, bool(shuffle), block_size, check_tail(tail), seed, rank, world_size
+            dataset,
+            batch_size,
+            bool(shuffle),
+            block_size,
+            check_tail(tail),
+            seed,
+            rank,
+            world_size,
+            collation=to_batching(batching),
+            augment=self._augment,
         )
+        check_batching(batching, batch_size, native=True, follows_sampler=False)
         self._epoch = SharedEpoch()
         refuse_split(dataset)
         placement = self._order.guess_placement() or Placement(0, 1, 0, 1, "a guess")
@@ -176,6 +189,7 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
 
     def _begin(self) -> tuple[Order, Placement, WorkerPosition]:
         follow_edits(self.dataset)
+        self._order.budget(afresh=True)
         order, placement = self._placed_order(settle_seed=True)
         position, loaded, self._loaded = self._start_of(0, placement), self._still_loaded(), None
         if loaded is not None and loaded.steps:

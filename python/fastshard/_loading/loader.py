@@ -13,6 +13,7 @@ import torch.utils.data as torch_data
 from torch.utils.data.dataloader import DataLoader as TorchDataLoader
 
 from .._base import arguments as check
+from .._data.batching import Batching, to_batching
 from .._data.fields import Augment
 from .._data.native_data import find_native
 from .._data.splits import refuse_split
@@ -29,11 +30,11 @@ from .._system.agreement import check_agreement
 from .._system.ranks import Placement
 from .attributes import LoaderAttributes
 from .explain import explain
-from .fetcher_choice import FetcherChoice
+from .fetcher_choice import FetcherChoice, collating
 from .fetchers import Fetcher
 from .iterator import LoaderIterator
 from .native_loader import Settings, build_loader
-from .options import Delivery, refuse_with_iterable, refuse_with_sampler, worker_count
+from .options import Delivery, check_batching, refuse_with_iterable, refuse_with_sampler, worker_count
 from .per_process import PerProcess
 
 if TYPE_CHECKING:  # With a default, a plain `DataLoader` is a complete annotation too.
@@ -55,6 +56,7 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
             first use from `generator` or torch's RNG in a single process, and is 0 across ranks.
         block_size: Shuffles this many samples together, read as 64 long runs from random places.
         augment: "d4", "flips", "hflip" or an Augment.
+        batching: Padded or Joined, for samples that differ in shape. Its budget replaces batch_size.
         tail: "exact" (the default), "drop" (as `drop_last=True`) or "pad" (full batches, by repeats).
         rank: With `world_size`, this process's share. By default from torch.distributed or the launcher.
         world_size: 1 reads everything, inside a distributed job too.
@@ -89,6 +91,7 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
         seed: int | None = None,
         block_size: int | None = None,
         augment: Augment | str | None = None,
+        batching: Batching | None = None,
         tail: str | None = None,
         rank: int | None = None,
         world_size: int | None = None,
@@ -98,7 +101,7 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
     ) -> None:
         options: dict[str, Any] = {"shuffle": shuffle, "seed": seed, "block_size": block_size, "tail": tail}
         options.update(rank=rank, world_size=world_size, augment=augment, device=device, memory=memory)
-        options.update(transform=transform)
+        options.update(transform=transform, batching=batching)
         attributes = vars(self)
         # Frameworks rebuild a loader from the attributes that are named like its arguments.
         self._subclass_names = tuple(
@@ -120,6 +123,15 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
             refuse_with_sampler(options)
         if plan is not None and augment is None and dataset is plan.dataset:
             augment = plan.augment
+        collation = to_batching(batching) or (
+            plan._cursor.order.collation if plan is not None and dataset is plan.dataset else None
+        )
+        check_batching(
+            collation,
+            batch_size if batch_sampler is None else 1,
+            native=self._native,
+            follows_sampler=not own and plan is None,
+        )
         planned_size = getattr(given, "batch_size", None) if batch_size is None or sampler is None else None
         order = Order(
             dataset,
@@ -131,6 +143,7 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
             given_rank=rank,
             given_world_size=world_size,
             own=own,
+            collation=collation,
         )
         self._cursor = Cursor(order, generator)
         processes: dict[str, Any] = {
@@ -238,7 +251,9 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
         placement = order.guess_placement() or Placement(0, 1, 0, 1, "a guess")
         refuse_split(self.dataset, samplers_within(self._index_sampler))
         if data := find_native(self.dataset):
-            settings = Settings(delivery.augment, self._threads, memory=delivery.memory)
+            settings = Settings(
+                delivery.augment, self._threads, memory=delivery.memory, **collating(self, order, data)
+            )
             build_loader(data, order, placement, settings)
 
     def _target(self) -> torch.device | None:

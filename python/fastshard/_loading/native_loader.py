@@ -11,6 +11,7 @@ import torch
 from .. import _native
 from .._base.arguments import warn
 from .._base.sizes import format_size
+from .._data.batching import native_collation
 from .._data.fields import Augment
 from .._data.native_data import NativeData
 from .._data.samples import native_augment
@@ -20,6 +21,8 @@ from .._sampling.passes import Pass
 from .._system import resources
 from .._system.ranks import Placement
 from .tensor_stream import TensorStream
+
+_TURNED = " These shapes are those after turning the files alike; as_stored=['dims', 'grid'] leaves that out."
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Settings:
     timeout: float = 0
     pinned: bool = False
     device: torch.device | None = None
+    apart: bool = False  # Whether samples of unequal shape come as lists.
+    may_meet_unequal: bool = True  # Whether any two samples may come in one batch.
 
 
 def _warn_of_repeated_decoding(decoding: _native.Decoding, *, blocks: bool) -> None:
@@ -68,7 +73,12 @@ def build_loader(
         timeout=settings.timeout,
         meter=meter,
         drawing=order.drawing(placement).native() if data.collection.changes_with_epoch else None,
+        collation=native_collation(order.collation, apart=settings.apart, budgets=order.own),
+        budget=order.budget(),
     )
+    if settings.may_meet_unequal and loader.unequal:
+        turned = any("turned" in each for leaf in data.leaves for each in leaf.corrections)
+        raise ValueError(loader.unequal + _TURNED * turned)
     if order.shuffle or not order.own:
         _warn_of_repeated_decoding(loader.decoding(), blocks=bool(order.block_size))
     return loader
@@ -94,7 +104,15 @@ class NativeLoader:
 
     @staticmethod
     def key_for(data: NativeData, order: Order, placement: Placement, settings: Settings) -> object:
-        return data.fingerprint, placement, order.seed(placement), order.together(), order.imitated, settings
+        return (
+            data.fingerprint,
+            placement,
+            order.seed(placement),
+            order.together(),
+            order.imitated,
+            order.budget(),
+            settings,
+        )
 
     def start(self, current: Pass) -> TensorStream:
         if self.closed:

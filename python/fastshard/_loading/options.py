@@ -10,10 +10,12 @@ import torch
 
 from .._base import arguments as check
 from .._base.sizes import parse_size
+from .._data.batching import Batching
 from .._data.fields import Augment, to_augment
 from .._system import cuda
 
-ORDER_OPTIONS = ("shuffle", "seed", "block_size", "tail", "rank", "world_size")  # Fixed once it is made.
+# Fixed once it is made.
+ORDER_OPTIONS = ("shuffle", "seed", "block_size", "batching", "tail", "rank", "world_size")
 DELIVERY_OPTIONS = ("augment", "device", "memory")  # May be assigned between passes.
 
 
@@ -68,6 +70,31 @@ def refuse_with_sampler(options: Mapping[str, Any]) -> None:
         "with a sampler, which is followed exactly. Remove one of the two.",
         ["block_size"] + ["tail"] * (options["tail"] == "pad"),
     )
+
+
+def check_batching(
+    batching: Batching | None, batch_size: int | None, *, native: bool, follows_sampler: bool
+) -> None:
+    if batching is None:
+        return
+    if not native:
+        raise ValueError(
+            "batching cannot be used with this dataset, which torch's workers fetch. It needs a "
+            "fastshard.Dataset, or a Subset, ConcatDataset, Mix or Weighted of like ones, with no "
+            "__getitem__ of its own. Give a collate_fn."
+        )
+    if batch_size is None:
+        raise ValueError(
+            "batch_size=None delivers single samples, which need no batching. Leave one of the two out."
+        )
+    if batching.budget is not None and batch_size != 1:
+        raise ValueError(
+            f"A budget replaces batch_size, and there are both: {batching.budget} and {batch_size}. Give one."
+        )
+    if batching.budget is not None and follows_sampler:
+        raise ValueError(
+            "A budget chooses the batches, and a sampler is followed exactly. Remove one of the two."
+        )
 
 
 def worker_count(value: Any) -> int | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections import deque
 from typing import Any
@@ -12,7 +13,7 @@ from torch.utils.dlpack import from_dlpack
 from .. import _native
 from .._system import cuda
 
-Tensors = list[torch.Tensor]
+Tensors = list[Any]  # But Info("longest") is an int, and samples that come apart are a list.
 # What a native stream makes its tensors with. The public from_dlpack only adds a Python frame to the first.
 WRAPPERS: dict[str, Any] = {
     "from_dlpack": getattr(torch._C, "_from_dlpack", from_dlpack),
@@ -44,6 +45,8 @@ class TensorStream:
         endless: bool,
     ) -> None:
         self._types = loader.types()
+        self._row_bytes = loader.describe()["row_bytes"] if pinned else []
+        self._sizes: deque[int] = deque()  # Of the batches that have been taken and not yet given.
         self.endless = endless  # Whether it follows its plan into the next epoch.
         self._device = device
         self._pinned = pinned
@@ -71,20 +74,23 @@ class TensorStream:
         if self._pinned:
             self._lend(len(indices))
 
-    def next(self) -> Tensors:
+    def next(self) -> tuple[Tensors, int]:
+        """With the number of samples."""
         if self._copier is None:
-            return self._take(wait=True)
+            return self._take(wait=True), self._sizes.popleft()
         with torch.inference_mode(False):  # What is copied ahead may be the next pass's.
             copying, self._copying = self._copying or self._copier.start(self._take(wait=True)), None
             if following := self._take(wait=False):
                 self._copying = self._copier.start(following)
-        return self._copier.finish(*copying)
+        return self._copier.finish(*copying), self._sizes.popleft()
 
-    def _lend(self, samples: int) -> None:
+    def _lend(self, rows: int) -> None:
+        """Flat, since the shapes of a batch may not be known yet."""
+        dtypes = [getattr(torch, dtype) for dtype, _ in self._types]
         with torch.inference_mode(False):
             tensors = [
-                cuda.empty_pinned((samples, *shape), getattr(torch, dtype), self._device)
-                for dtype, shape in self._types
+                cuda.empty_pinned((max(rows, 1) * size // dtype.itemsize,), dtype, self._device)
+                for dtype, size in zip(dtypes, self._row_bytes)
             ]
         self._lent.append(tensors)
         self._stream.supply([tensor.data_ptr() for tensor in tensors])
@@ -93,10 +99,15 @@ class TensorStream:
         batch = self._stream.next(wait)
         if batch is None:
             return []
-        samples, tensors = batch
+        samples, values = batch
+        self._sizes.append(samples)
         if not self._pinned:
-            return tensors
+            return values
         tensors = self._lent.popleft()
         if self._refill:
             self._lend(self._refill)
-        return tensors if samples == len(tensors[0]) else [tensor[:samples] for tensor in tensors]
+        with torch.inference_mode(False):
+            return [
+                shape if type(shape) is int else tensor[: math.prod(shape)].view(shape)
+                for tensor, shape in zip(tensors, values)
+            ]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from .. import _native
 from .._files.formats import Summary
+from .._files.manifest import lengths_name
 from .._files.meaning.request import Conflict, Request
 from .survey import File, Reading, Survey
 
@@ -120,7 +121,13 @@ class Findings:
         if unread:
             self.notes.append(f"coordinates and scalars, read only if named: {', '.join(unread)}")
         self._compare_members(readable)
-        totals = {array.name: array.rows for array in self.arrays}
+        names_found = {array.name for array in self.arrays}
+        divided = [
+            array.name for array in self.arrays if array.name and lengths_name(array.name) in names_found
+        ]
+        if divided:
+            self.notes.append(f"sequences, end to end beside their lengths: {', '.join(divided)}")
+        totals = {array.name: array.rows for array in self.arrays if array.name not in divided}
         if len(set(totals.values())) > 1 and not self.problems:
             if len(per_key) == 1 and not only and all(array.variables for array in self.arrays):
                 self.notes.append(
@@ -182,7 +189,8 @@ class Findings:
         are_scenes = facts.is_uneven and (self._scenes or facts.are_pictures or not facts.has_usual_shape)
         if are_scenes:
             self.notes.append(
-                f"the rows{f' of {name!r}' if name else ''} differ in shape, so they need patches="
+                f"the rows{f' of {name!r}' if name else ''} differ in shape, so they need patches=, "
+                "batching=, crop or resize"
             )
         else:
             facts.files = [(path, rows, shape) for path, rows, shape in alike if shape == usual]

@@ -212,7 +212,9 @@ def statistics(
     """
     # These import torch, which `fastshard stats` does without.
     from .._data.native_data import find_native, follow_edits
+    from .._data.packed import Packed
 
+    dataset = dataset.dataset if type(dataset) is Packed else dataset
     follow_edits(dataset)
     data = find_native(dataset)
     if data is None:

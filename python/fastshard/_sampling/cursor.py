@@ -153,6 +153,7 @@ class Cursor:
         If the RNG has been put back to where an earlier pass found it, that pass's order comes again.
         """
         follow_edits(self.order.dataset)
+        self.order.budget(afresh=True)
         self.settle_seed()
         drawn, self._drawn_early = self._drawn_early, None
         resumed, order = self._resumed(), self.order
@@ -226,6 +227,7 @@ class Cursor:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         saved, position = states.from_dict(state)
         order, self.fingerprint = self.order, None
+        order.budget(afresh=True)
         complete = self._is_complete(position, saved)
         between_epochs = complete or (position.epoch > 0 and not position.history)
         other_data = states.compare(
@@ -279,7 +281,8 @@ class Cursor:
 
     def _is_complete(self, position: Position, saved: Identity) -> bool:
         order = self.order
-        if not (position.history and order.own and saved.own_order and saved.shuffle == order.shuffle):
+        is_alike = (saved.shuffle, saved.budget) == (order.shuffle, order.describe_budget())
+        if not (position.history and order.own and saved.own_order and is_alike):
             return position.finished
         *earlier, last = position.history
         steps = order.plan(order.placement(), position.epoch, earlier, last[:3], saved.samples).steps

@@ -50,6 +50,7 @@ def with_content(identity: Identity, order: Order) -> Identity:
         identity,
         content=record or None,
         together=order.together(),
+        budget=order.describe_budget(),
         corrections=content.short_digest(sorted(corrections)) if corrections else None,
         fields=content.short_digest([list(map(names_read, leaf.fields)) for leaf in leaves]),
         quoted=tuple(corrections[:_QUOTED]),

@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 
 from .. import _native
 from .._base import arguments as check
+from .._data.batching import Batching, native_collation
+from .._data.fields import Augment
 from .._data.mixes import Mix
-from .._data.native_data import neighbours
+from .._data.native_data import NativeData, find_native, neighbours
 from .._data.places import Drawing
+from .._data.samples import native_augment
 from .._system.launchers import BARE_VARIABLES
 from .._system.ranks import Placement, find_placement, horovod, torch_distributed
 from .state import TAILS, Progress
@@ -21,6 +24,7 @@ _log = logging.getLogger("fastshard")
 _STORED = (
     *("dataset", "batch_size", "shuffle", "block_size", "tail", "own"),
     *("given_seed", "given_rank", "given_world_size", "restored_seed", "drawn_seed", "restored_together"),
+    *("collation", "augment"),
 )
 
 
@@ -61,6 +65,9 @@ class Order:
     announced: Placement | None = None
     imitated: Drawing | None = None  # That of the loader whose sampler is the given one.
     restored_together: tuple[int, int] | None = None
+    collation: Batching | None = None
+    augment: Augment | None = None  # Under a budget, since a crop changes lengths.
+    _budget: tuple[NativeData, Augment | None, _native.Budget] | None = None  # With what it was planned for.
 
     def __post_init__(self) -> None:
         self.batch_size = check.integer(self.batch_size, "batch_size", 1, 2**40)
@@ -145,9 +152,37 @@ class Order:
 
         The second depends on the fields, so a state brings its own.
         """
-        if not self.block_size:
+        if not self.block_size or self.has_budget:
             return None
         return self.restored_together or (neighbours(self.dataset), neighbours(self.dataset, "chunk_samples"))
+
+    @property
+    def has_budget(self) -> bool:
+        return self.own and self.collation is not None and self.collation.budget is not None
+
+    def budget(self, *, afresh: bool = False) -> _native.Budget | None:
+        """Only if asked `afresh` does it look whether a Subset has changed, since len() needs it too."""
+        kept = self._budget
+        if not self.has_budget or (kept and kept[1] == self.augment and not afresh):
+            return kept[2] if kept and self.has_budget else None
+        data = find_native(self.dataset)
+        if data is None:
+            raise TypeError(
+                f"A budget needs a fastshard.Dataset, and the loader now has a {type(self.dataset).__name__}."
+            )
+        if not (
+            kept
+            and kept[0].is_like(data)
+            and (kept[0].fingerprint, kept[1]) == (data.fingerprint, self.augment)
+        ):
+            options = native_augment(self.augment), native_collation(self.collation), self.block_size or 0
+            kept = self._budget = data, self.augment, _native.Budget(data.collection, *options)
+        return kept[2]
+
+    def describe_budget(self) -> str | None:
+        """In a few words that differ if its batches do."""
+        budget = self.budget()
+        return None if budget is None else f"{len(budget)} batches #{budget.fingerprint % 16**12:012x}"
 
     def plan(
         self,
@@ -173,12 +208,13 @@ class Order:
             neighbours=scene_samples,
             chunk_samples=chunk_samples,
             is_mix=isinstance(self.dataset, Mix),
+            budget=self.budget(),
         )
 
     def drawing(self, placement: Placement) -> Drawing:
         """How mixes draw. Under a given sampler that is in stored order, as for `dataset[i]`."""
         if not self.own:
-            return self.imitated or Drawing()
+            return self.imitated or Drawing(repacks=True)
         run_length = self.plan(placement).run_length if self.block_size else 0
         return Drawing(self.seed(placement), self.shuffle, run_length, run_length > 0)
 
@@ -198,7 +234,12 @@ class Order:
         _log.info("rank %d of %d, from %s", placement.rank, ranks, placement.source)
         if not self.own:
             return
-        if len(self.dataset) and not self.steps(placement):
+        if self.has_budget and len(self.dataset) and not self.steps(placement):
+            check.warn(
+                f"An epoch has zero steps: the samples do not fill a batch on each of {ranks} ranks. Lower "
+                "the budget, or use tail='exact'."
+            )
+        elif len(self.dataset) and not self.steps(placement):
             check.warn(
                 f"An epoch has zero steps: {len(self.dataset)} samples do not fill one batch of "
                 f"{self.batch_size} on each of {ranks} ranks. Lower batch_size, or use tail='exact' or 'pad'."

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from .._base import arguments as check
 from .._data.content import Record, differing
 
-VERSION = 3
+VERSION = 4
 TAILS = ("exact", "drop", "pad")
 _MAX_HISTORY = 1024
 _Value = TypeVar("_Value")
@@ -41,6 +41,7 @@ class Identity:
     together: tuple[int, int] | None = None  # As Order.together gives it, under block shuffle.
     corrections: str | None = None  # A digest of those that its datasets have.
     fields: str | None = None  # A digest of the arrays that each field reads.
+    budget: str | None = None  # Its batches, in a few words.
     quoted: tuple[str, ...] = ()  # The first few corrections. They are not saved.
 
 
@@ -99,9 +100,9 @@ def to_dict(identity: Identity, position: Position) -> dict[str, Any]:
     }
     del state["quoted"]
     state["together"] = identity.together and list(identity.together)
-    latest = any(state[key] for key in _SINCE_VERSION_3)
+    latest = any(state[key] for key in (*_SINCE_VERSION_3, "budget"))
     state["fields"] = identity.fields if latest else None
-    for key in ("weights", "fields", *_SINCE_VERSION_3):
+    for key in ("weights", "fields", "budget", *_SINCE_VERSION_3):
         if state[key] is None:
             del state[key]
     streaming: Any = position.streaming
@@ -109,7 +110,11 @@ def to_dict(identity: Identity, position: Position) -> dict[str, Any]:
         snapshots = [[each.pickled and pickle.loads(each.pickled), *each[1:]] for each in streaming.snapshots]
         streaming = {**vars(streaming), "snapshots": snapshots}
     if latest or streaming is not None or position.order_epoch is not None:
-        state.update(version=3 if latest else 2, order_epoch=position.order_epoch, streaming=streaming)
+        state.update(
+            version=4 if identity.budget else 3 if latest else 2,
+            order_epoch=position.order_epoch,
+            streaming=streaming,
+        )
     return state
 
 
@@ -168,6 +173,7 @@ def from_dict(state: Any) -> tuple[Identity, Position]:
             _optional(state, "together", _together_from),
             _optional(state, "corrections", str),
             _optional(state, "fields", str),
+            _optional(state, "budget", str),
         )
         history = tuple(
             Progress(
@@ -228,7 +234,9 @@ def compare(
             "with these, leave the loader's state out and give the loader another seed, which shuffles each "
             f"source afresh. {reading}".rstrip()
         )
-    of_data = _differences(saved, ours, ["samples"] + ["data"] * bool(saved.data and ours.data) + ["weights"])
+    of_data = _differences(
+        saved, ours, ["samples"] + ["data"] * bool(saved.data and ours.data) + ["weights", "budget"]
+    )
     of_order = _differences(saved, ours, ["shuffle", "block_size", "own_order"] + ["seed"] * seed_given)
     carries_on = begun or (saved.weights and not of_data)  # A mix's rounds go on from epoch to epoch.
     if saved.together and ours.together and saved.together != ours.together and carries_on:

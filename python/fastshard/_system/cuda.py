@@ -27,25 +27,27 @@ def empty_pinned(shape: Sequence[int], dtype: torch.dtype, device: torch.device 
 
 
 class Copier:
-    """Copies tensors to a device: for a GPU on a side stream, so that it overlaps with the model."""
+    """Copies tensors to a device: for a GPU on a side stream, to overlap with the model. Ints stay."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._side: Any = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
 
-    def start(self, tensors: Sequence[torch.Tensor]) -> tuple[list[torch.Tensor], Any]:
+    def start(self, tensors: Sequence[Any]) -> tuple[list[Any], Any]:
         if self._side is None:
-            return [tensor.to(self._device) for tensor in tensors], None
+            return [each if type(each) is int else each.to(self._device) for each in tensors], None
         # Leaving a stream's scope restores the current device's stream, which would touch that device.
         with torch.cuda.device(self._device), torch.cuda.stream(self._side):
-            copies = [tensor.to(self._device, non_blocking=True) for tensor in tensors]
+            copies = [
+                each if type(each) is int else each.to(self._device, non_blocking=True) for each in tensors
+            ]
             return copies, self._side.record_event()
 
-    def finish(self, copies: list[torch.Tensor], event: Any) -> list[torch.Tensor]:
+    def finish(self, copies: list[Any], event: Any) -> list[Any]:
         if event is not None:
             current = torch.cuda.current_stream(self._device)
             current.wait_event(event)
-            for copy in copies:
+            for copy in filter(torch.is_tensor, copies):
                 copy.record_stream(current)  # Or its memory could be reused while the model reads it.
         return copies
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import access
 from .description import Container, Description, Refused, contiguous
@@ -48,6 +49,30 @@ def read_index(path: str) -> Index | None:
         (length,) = struct.unpack("<i", access.read_at(file, lengths + 4 * sequences - 4, 4))
         (start,) = struct.unpack("<q", access.read_at(file, lengths + 12 * sequences - 8, 8))
     return Index(code, start, length)
+
+
+def document_lengths(path: str) -> NDArray[Any] | None:
+    """In tokens. A document may be several of the index's sequences. None if there is no such index."""
+    if not access.is_file(path) or read_index(path) is None:
+        return None
+    with access.open_file(path) as file:
+        sequences = _HEADER.unpack(file.read(_HEADER.size))[3]
+        size = access.size_of(path)
+        start = _HEADER.size + (0 if size == _HEADER.size + 12 * sequences else 8)
+        lengths = np.frombuffer(access.read_at(file, start, 4 * sequences), "<i4")
+        if start == _HEADER.size:
+            return lengths
+        (count,) = struct.unpack("<Q", access.read_at(file, _HEADER.size, 8))
+        if start + 12 * sequences + 8 * count > size:
+            raise Refused("its list of documents is cut short. Copy the file again")
+        firsts = np.frombuffer(access.read_at(file, start + 12 * sequences, 8 * count), "<i8")
+    if count and (firsts[0] < 0 or firsts[-1] > sequences or (firsts[1:] < firsts[:-1]).any()):
+        raise Refused("its list of documents is damaged. Copy the file again")
+    # Some tools never end a document, and some list none of those that they merge in.
+    if count <= 1 or (count == sequences + 1 and (firsts[1:] > firsts[:-1]).all()):
+        return lengths
+    firsts = np.concatenate([[0] * bool(firsts[0]), firsts, np.arange(firsts[-1], sequences) + 1])
+    return np.diff(np.append(0, np.cumsum(lengths, dtype=np.int64))[firsts.astype(np.int64)])
 
 
 def pieces_of(stem: str) -> list[str]:

@@ -64,7 +64,8 @@ class Request:
     unpack: bool | Mapping[str, bool] = True
     as_stored: frozenset[str] = frozenset()
     needs_times: bool = False  # The rows' own, also without a window.
-    needs_one_shape: bool = False  # For all rows of an array.
+    needs_one_shape: bool = False  # For all rows of an array, as they had when an old pickle was made.
+    is_divided: bool = False  # Into sequences, so arrays may differ in rows, and windows end elsewhere.
 
     def follows(self, rule: str) -> bool:
         return rule not in self.as_stored

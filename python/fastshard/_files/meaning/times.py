@@ -31,11 +31,11 @@ def _shown(axis: Axis, value: Any) -> str:
     return f"{value.item():.15g} {axis.units}".strip()
 
 
-def _in_order(file: TurnedFile, axis: Axis, stored_axis: int | None) -> NDArray[Any]:
+def in_order(file: TurnedFile, axis: Axis, stored_axis: int | None) -> NDArray[Any]:
     return axis.coordinate[:: -1 if file.reverses(stored_axis) else 1]
 
 
-def _rounding(values: NDArray[Any]) -> float:
+def rounding(values: NDArray[Any]) -> float:
     """Integers are exact, but are compared as float64."""
     precision = np.finfo(values.dtype if values.dtype.kind == "f" else np.float64).eps
     return float(precision) * float(np.abs(values).max())
@@ -46,7 +46,7 @@ def _first_other_number(
 ) -> int | None:
     scale, offset = conversion
     steps = np.abs(np.diff(ours.coordinate.astype(np.float64)))
-    room = 2 * (_rounding(first) + scale * _rounding(second)) + 1e-15 * abs(offset)
+    room = 2 * (rounding(first) + scale * rounding(second)) + 1e-15 * abs(offset)
     step = steps[steps > 0].min(initial=np.inf)
     room = min(max(room, 1e-4 * step), step / 2.01) if np.isfinite(step) else room
     wrong = np.flatnonzero(np.abs(second.astype(np.float64) * scale + offset - first) > room)
@@ -94,17 +94,19 @@ def row_time_difference(overlap: Overlap) -> str:
     return time_difference(
         ours,
         theirs,
-        _in_order(first, ours, first.row_axis)[overlap.first_row :][: overlap.rows],
-        _in_order(second, theirs, second.row_axis)[overlap.second_row :][: overlap.rows],
+        in_order(first, ours, first.row_axis)[overlap.first_row :][: overlap.rows],
+        in_order(second, theirs, second.row_axis)[overlap.second_row :][: overlap.rows],
     )
 
 
-def _are_business_days(axis: Axis, times: NDArray[Any]) -> bool:
-    clock = clock_of(axis.units, axis.calendar)
+def business_dates(units: str, calendar: str, times: NDArray[Any]) -> NDArray[Any] | None:
+    """The days since 1970, if they span a weekend and none lies in one."""
+    clock = clock_of(units, calendar)
     if clock is None or clock.calendar != "standard":
-        return False
-    days = (times * float(clock.unit) + float(clock.origin)) // DAY + _THURSDAY
-    return bool((days % 7 < 5).all() and np.ptp(days // 7) > 0)
+        return None
+    dates = (times * float(clock.unit) + float(clock.origin)) // DAY
+    days = dates + _THURSDAY
+    return dates if (days % 7 < 5).all() and np.ptp(days // 7) > 0 else None
 
 
 def _even_step(steps: NDArray[np.float64], unit: float) -> float:
@@ -136,7 +138,8 @@ def _gaps(series: Sequence[tuple[Axis, NDArray[Any]]]) -> Iterator[tuple[int, in
         coarse = 1.5 * float(np.spacing(np.abs(times).max())) * (units[axis.units] or 1.0)
         is_long = (own >= 1.5 * step) & (own > step + coarse)
         places = np.flatnonzero(is_long | (own < 0) | ((own == 0) & (step > coarse)))
-        if len(places) and not (abs(step * in_seconds / DAY - 1) < 0.05 and _are_business_days(axis, times)):
+        is_daily = abs(step * in_seconds / DAY - 1) < 0.05
+        if len(places) and not (is_daily and business_dates(axis.units, axis.calendar, times) is not None):
             yield from ((number, place) for place in places.tolist())
 
 
@@ -146,11 +149,13 @@ def _covers(place: int, start: int, end: int, size: int, stride: int) -> bool:
     return last >= 0 and start + last * stride + size - 1 > place
 
 
-def _refuse_gap(array: TurnedArray, file: TurnedFile, axis: Axis, pair: NDArray[Any], what: str) -> None:
+def _refuse_gap(
+    array: TurnedArray, file: TurnedFile, axis: Axis, pair: NDArray[Any], what: str, remedy: str
+) -> None:
     raise Conflict(
         f"{array.place(file)} has a gap in its even times, from {_shown(axis, pair[0])} to "
         f"{_shown(axis, pair[1])}, and {what} would lie over it.",
-        "Split the file at its gaps, as fastshard reshard --keep-files does",
+        remedy,
         "time",
     )
 
@@ -160,7 +165,7 @@ def _row_gaps(array: TurnedArray) -> Iterator[tuple[int, TurnedFile, Axis, NDArr
     timed, starts, row = [], [], 0
     for file in array.files:
         if (axis := file.row_times) and file.rows > 1:
-            timed.append((file, axis, _in_order(file, axis, file.row_axis)))
+            timed.append((file, axis, in_order(file, axis, file.row_axis)))
             starts.append(row)
         row += file.rows
     for number, place in _gaps([each[1:] for each in timed]) if timed else ():
@@ -172,18 +177,25 @@ def rows_after_gaps(array: TurnedArray) -> list[int]:
     return [row + 1 for row, *_ in _row_gaps(array)]
 
 
-def refuse_windows_over_gaps(array: TurnedArray, request: Request, ends: Callable[[], list[int]]) -> None:
+def refuse_windows_over_gaps(
+    array: TurnedArray, request: Request, ends: Callable[[], list[int]], overhang: tuple[int, int] = (0, 0)
+) -> None:
     """`ends()` gives the rows at which any array's file ends, and with it all windows. The first is 0."""
     for row, file, axis, times in _row_gaps(array):
         run = bisect.bisect_right(ends(), row)
-        if run < len(ends()) and _covers(row, ends()[run - 1], ends()[run], request.window, request.stride):
-            _refuse_gap(array, file, axis, times, f"a window of {request.window}")
+        if run == len(ends()) or ends()[run] == row + 1:
+            continue
+        if _covers(
+            row, ends()[run - 1] - overhang[0], ends()[run] + overhang[1], request.window, request.stride
+        ):
+            remedy = f"Keep windows within even runs with sequences=Sequences(time={axis.name!r})"
+            _refuse_gap(array, file, axis, times, f"a window of {request.window}", remedy)
 
 
 def refuse_patches_over_gaps(array: TurnedArray, request: Request) -> None:
     for at, (size, stride) in request.cut_places(array.name, len(array.files[0].order)).items():
         timed = [
-            (file, axis, _in_order(file, axis, file.order[at]))
+            (file, axis, in_order(file, axis, file.order[at]))
             for file in array.files
             if size > 1 and file.stored.declared.axes and at < len(file.order)
             for axis in [file.stored.declared.axes[file.order[at]]]
@@ -192,4 +204,11 @@ def refuse_patches_over_gaps(array: TurnedArray, request: Request) -> None:
         for number, place in _gaps([each[1:] for each in timed]) if timed else ():
             file, axis, times = timed[number]
             if _covers(place, 0, len(times), size, stride) or place >= len(times) - size:
-                _refuse_gap(array, file, axis, times[place:], f"a patch of {size} steps")
+                _refuse_gap(
+                    array,
+                    file,
+                    axis,
+                    times[place:],
+                    f"a patch of {size} steps",
+                    "Split the file at its gaps, as fastshard reshard --keep-files does",
+                )

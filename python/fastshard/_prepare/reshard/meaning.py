@@ -40,16 +40,21 @@ def with_nan(samples: Samples, wanted: Types) -> tuple[Samples, dict[str | None,
     return samples.with_nan(places & samples.hiding_missing()), kept
 
 
+def warn_of_any(unseen: dict[str | None, set[float]], batch: Batch) -> None:
+    """Takes the arrays that it has warned of out of `unseen`."""
+    for name, values in list(unseen.items()):
+        if found := sorted(value for value in values if (batch[name] == value).any()):
+            del unseen[name]
+            warn(
+                f"{repr(name) if name else 'the source'} declares that {found[0]} is missing, which .npy "
+                f"files cannot say; read the copy with Field(nodata={found[0]})"
+            )
+
+
 def watching_for(nodata: Mapping[str | None, set[float]], batches: Iterable[Batch]) -> Iterator[Batch]:
     unseen = dict(nodata)
     for batch in batches:
-        for name, values in list(unseen.items()):
-            if found := sorted(value for value in values if (batch[name] == value).any()):
-                del unseen[name]
-                warn(
-                    f"{repr(name) if name else 'the source'} declares that {found[0]} is missing, which .npy "
-                    f"files cannot say; read the copy with Field(nodata={found[0]})"
-                )
+        warn_of_any(unseen, batch)
         yield batch
 
 

@@ -10,15 +10,16 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ..._base.arguments import warn
 from ..._base.bfloat16 import dtype_name
 from ..._base.sizes import format_size, parse_size
-from ..._files.manifest import PART_SEPARATOR, Manifest, ShardName
+from ..._files.manifest import PART_SEPARATOR, Manifest, ShardName, lengths_name
 from ..._files.sources import PathLike, absolute_path
 from .claim import Claim
-from .rows import as_arrays, describe
+from .rows import Arrays, as_arrays, as_sequence, describe, with_lengths
 from .streams import ArrayStream, Background
 
 _Self = TypeVar("_Self", bound="Writer")
@@ -90,7 +91,7 @@ class Writer:
         self._streams: dict[str | None, ArrayStream] = {}
         self._background: Background | None = None
         self._rows = 0
-        self._room = 0  # Rows until the open shard is full; 0 if none is open.
+        self._room = 0  # Rows, or bytes of sequences, until the open shard is full; 0 if none is open.
         self._filled_up = False  # The last shard ended for its size, and no row has followed.
         self._cut_at: int | None = None  # The first row that `shard_size` parted from the one before.
         self._ends_matter = False
@@ -120,6 +121,26 @@ class Writer:
                 self._write(given)
         if not was_cut:
             self._warn_of_cut()
+
+    def append_sequence(self, /, rows: Any = None, **arrays: Any) -> None:
+        """Adds one sample, whose arrays may each have any length along the first axis.
+
+        A scalar holds for the whole sequence, as a label does. `Dataset(folder)` gives the samples back.
+        """
+        self._append_sequences(*as_sequence(rows, arrays))
+
+    def _append_sequences(self, arrays: Arrays, lengths: Arrays) -> None:
+        with self._exclusive():
+            self._check_open()
+            given = with_lengths(arrays, lengths)
+            if not self._streams:
+                self._start(given)
+            for name, stream in self._streams.items():
+                if name in given and not len(given[name]):  # An empty list has no type.
+                    given[name] = np.empty((0, *stream.row_shape), stream.dtype)
+            self._check_like_first(given)
+            with self._abandoning_on_error():
+                self._write_sequences(given)
 
     def end_shard(self) -> None:
         """Makes the next row start a new shard. Call it after each series, to keep windows within it."""
@@ -260,7 +281,8 @@ class Writer:
             if array.shape[1:] != stream.row_shape:
                 raise ValueError(
                     f"append got {describe(name)} of shape {array.shape}, but earlier rows have shape "
-                    f"{stream.row_shape}; the first axis counts rows, so a single row is row[None]"
+                    f"{stream.row_shape}; the first axis counts rows, so a single row is row[None]; for "
+                    "samples that differ along their first axis, use append_sequence"
                 )
             if array.dtype.newbyteorder("=") != stream.dtype:
                 raise ValueError(
@@ -283,6 +305,28 @@ class Writer:
             self._filled_up = not self._room
             if self._filled_up:
                 self._end_shard()
+
+    def _write_sequences(self, arrays: Arrays) -> None:
+        """No sequence crosses a shard's end. The room counts bytes."""
+        starts = {
+            name: np.append(0, np.cumsum(lengths)) if lengths is not None else np.arange(len(array) + 1)
+            for name, array in arrays.items()
+            for lengths in [arrays.get(lengths_name(name))]
+        }
+        before = sum(starts[name] * stream.row_bytes for name, stream in self._streams.items())
+        first, sizes = 0, np.asarray(before)
+        while first < len(sizes) - 1:
+            room = self._room or self._shard_size
+            end = int(np.searchsorted(sizes, sizes[first] + room, "right")) - 1
+            if end > first or not self._room:
+                end = max(end, first + 1)
+                for name, stream in self._streams.items():
+                    stream.append(arrays[name][starts[name][first] : starts[name][end]])
+                self._rows += end - first
+            self._room = room - int(sizes[end] - sizes[first]) if end == len(sizes) - 1 else 0
+            if self._room <= 0:
+                self._end_shard()
+            first = end
 
     def _end_shard(self) -> None:
         self._room = 0

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._base.bfloat16 import BFLOAT16
+from ..._files.manifest import UNNAMED, lengths_name
 
+Arrays = dict[Optional[str], NDArray[Any]]
 _MAX_ARRAYS = 256  # Each keeps up to three files open.
 _PIECE_BYTES = 1 << 20
 
@@ -44,12 +46,12 @@ def describe(name: str | None) -> str:
     return "rows" if name is None else f"the array {name!r}"
 
 
-def as_arrays(rows: Any, named: Mapping[str, Any]) -> dict[str | None, NDArray[Any]]:
+def _named(rows: Any, named: Mapping[str, Any]) -> Arrays:
     if (rows is None) == (not named):
         raise TypeError(
             "append takes either rows or named arrays: append(rows) or append(image=..., mask=...)"
         )
-    arrays: dict[str | None, NDArray[Any]]
+    arrays: Arrays
     if rows is not None and not isinstance(rows, Mapping):
         array = _as_array(rows, "rows")
         arrays = {name: array[name] for name in array.dtype.names} if array.dtype.names else {None: array}
@@ -60,8 +62,37 @@ def as_arrays(rows: Any, named: Mapping[str, Any]) -> dict[str | None, NDArray[A
         arrays = {name: _as_array(value, describe(name)) for name, value in named.items()}
     if not 0 < len(arrays) <= _MAX_ARRAYS:
         raise ValueError(f"append takes 1 to {_MAX_ARRAYS} arrays, got {len(arrays)}")
+    return arrays
+
+
+def as_sequence(rows: Any, named: Mapping[str, Any]) -> tuple[Arrays, Arrays]:
+    """The rows of one sequence, and the lengths of those that are no scalars."""
+    arrays = _named(rows, named)
+    lengths = {name: np.array([len(array)]) for name, array in arrays.items() if array.ndim}
+    arrays = {name: array if array.ndim else array[None] for name, array in arrays.items()}
     for name, array in arrays.items():
         _check(array, describe(name))
+    return arrays, lengths
+
+
+def with_lengths(arrays: Arrays, lengths: Arrays) -> Arrays:
+    """Under the names that they are stored by."""
+    if clash := next(
+        (name for name in arrays if name == UNNAMED or name in {lengths_name(each) for each in arrays}), None
+    ):
+        raise ValueError(f"the name {clash!r} is kept for the lengths of sequences; choose another")
+    stored: Arrays = {name or UNNAMED: array for name, array in arrays.items()}
+    return stored | {lengths_name(name): each.astype(np.int64) for name, each in lengths.items()}
+
+
+def as_arrays(rows: Any, named: Mapping[str, Any]) -> Arrays:
+    arrays = _named(rows, named)
+    for name, array in arrays.items():
+        _check(array, describe(name))
+    if clash := next((name for name in arrays if name and lengths_name(name) in arrays), None):
+        raise ValueError(
+            f"the name {lengths_name(clash)!r} is kept for the lengths of sequences; choose another"
+        )
     counts = {name: len(array) for name, array in arrays.items()}
     if len(set(counts.values())) > 1:
         raise ValueError(f"the arrays of one append must have equally many rows, got {counts}")

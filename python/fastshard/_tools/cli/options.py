@@ -10,9 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._base.arguments import warn
+from ..._base.errors import FormatError
 from ..._base.sizes import parse_size
 from ..._data.fields import Field
 from ..._data.samples import Samples
+from ..._data.sequences import Sequences
 from ..._files.meaning.request import RULES, Request
 from ..._files.paths import without_secrets
 from ..._files.raw import RawOptions
@@ -21,6 +23,9 @@ from .output import UsageError, progress
 from .transforms import is_static
 
 _NAMED = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
+_KINDS_OF_SEQUENCES = (
+    "own; ends=, starts=, lengths=, ids= or time= and an array's name; or after= or before= and [ARRAY:]TOKEN"
+)
 
 
 def size(text: str) -> int:
@@ -197,6 +202,28 @@ def add_array_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _sequences(text: str) -> Sequences:
+    kind, _, value = text.partition("=")
+    try:
+        if kind in ("after", "before"):
+            array, _, token = value.rpartition(":")
+            return Sequences(**{kind: int(token)}, array=array or None)  # type: ignore[arg-type]
+        if text == "own" or (value and kind in ("ends", "starts", "lengths", "ids", "time")):
+            return Sequences(**({kind: value} if value else {}))  # type: ignore[arg-type]
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected {_KINDS_OF_SEQUENCES}; got {text!r}")
+
+
+def add_sequences_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--sequences",
+        type=_sequences,
+        metavar="KIND",
+        help=f"divide the rows into episodes or documents: {_KINDS_OF_SEQUENCES}",
+    )
+
+
 def chosen_fields(args: argparse.Namespace) -> dict[str, Field] | None:
     settings = getattr(args, "field", ())
     return {name: Field(name, static=is_static(settings, name)) for name in args.array or ()} or None
@@ -212,7 +239,8 @@ def in_flags(message: str) -> str:
 def open_samples(args: argparse.Namespace, **options: Any) -> Samples:
     """The stored rows of the arrays that `--array` names, or of all."""
     try:
-        return Samples(**{"fields": chosen_fields(args), **dataset_arguments(args), **options})
+        chosen = {"fields": chosen_fields(args), "sequences": getattr(args, "sequences", None)}
+        return Samples(**{**chosen, **dataset_arguments(args), **options})
     except ValueError as error:
         message = re.sub(r"(?<=out with )fields", "--array for each of the others", str(error))
         message = re.sub(r"(?<=as in )fields=Field\((.*)\)", r"--array \1", message)
@@ -220,7 +248,16 @@ def open_samples(args: argparse.Namespace, **options: Any) -> Samples:
         raise
 
 
+def open_even(args: argparse.Namespace, **options: Any) -> Samples:
+    """The same, unless the files' rows differ in shape. Those may be scenes, too large to read whole."""
+    samples = open_samples(args, **options)
+    if samples.varies and samples.sequences is None:
+        uneven = (samples.shards.find(name, "--array")["uneven"] for name in samples.arrays_read())
+        raise FormatError(f"{next(filter(None, uneven))}. Narrow SOURCE, or name the axes with --layout.")
+    return samples
+
+
 def warn_of_doubtful_layouts(args: argparse.Namespace, samples: Samples) -> None:
     for _, shape in samples.types:
-        if not args.layout and len(shape) == 3 and shape[2] <= 4 < shape[0]:
+        if not args.layout and len(shape) == 3 and None not in shape and shape[2] <= 4 < shape[0]:
             warn(f"rows of shape {shape} are taken to be CHW; if channels come last, give --layout HWC")

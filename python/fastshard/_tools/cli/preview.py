@@ -59,6 +59,10 @@ def run(args: argparse.Namespace) -> int:
     output.check_json_target(args)
     _check_output(args.output)
     samples = scenes.open_rows_or_patches(args)
+    if samples.varies:
+        raise ValueError(
+            "SOURCE holds sequences, which have no one size to draw; give the files of one array"
+        )
     options.warn_of_doubtful_layouts(args, samples)
     names = list(samples.structure) if isinstance(samples.structure, dict) else [None]
     pictures = [n for n, axes in enumerate(samples.native.axes()) if "H" in axes]

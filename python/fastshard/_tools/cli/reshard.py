@@ -5,6 +5,9 @@ temporary space as large as the data. Nothing appears in OUTPUT until everything
 
 Windows cross no file's end, so moving the ends makes other samples. --keep-files leaves them where they are,
 and ends a shard at each gap in even times too.
+
+Samples that differ along their first axis, as --sequences gives them, are stored end to end with their
+lengths. Their shuffle needs no temporary space, and reads them at random.
 """
 
 from __future__ import annotations
@@ -26,6 +29,7 @@ from ..._files.sources import absolute_path
 from ..._prepare.reshard import meaning
 from ..._prepare.reshard.convert import convert, parse_dtype
 from ..._prepare.reshard.read import Reader
+from ..._prepare.reshard.sequences import read_sequences
 from ..._prepare.reshard.shuffle import Batch, Shuffle
 from ..._prepare.reshard.write import PlannedWriter
 from ..._prepare.writer.rows import describe
@@ -38,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source_arguments(parser, layout=False)
     parser.add_argument("output", metavar="OUTPUT", help="the folder to write")
     options.add_array_argument(parser)
+    options.add_sequences_argument(parser)
     parser.add_argument("--shuffle", action="store_true", help="shuffle all rows")
     parser.add_argument("--seed", type=options.seed, help="of the shuffle (default 0)")
     parser.add_argument(
@@ -106,6 +111,27 @@ def _open(args: argparse.Namespace) -> tuple[Samples, dict[str | None, np.dtype[
     return samples, dtypes
 
 
+def _copy_sequences(
+    args: argparse.Namespace,
+    samples: Samples,
+    dtypes: dict[str | None, np.dtype[Any]],
+    nodata: dict[str | None, set[float]],
+    writer: PlannedWriter,
+    memory: int,
+) -> None:
+    if args.keep_files:
+        raise output.UsageError(
+            "--keep-files is for windows, and those keep within the copy's sequences; leave it out"
+        )
+    names = list(samples.structure) if isinstance(samples.structure, dict) else [None]
+    seed = (args.seed or 0) if args.shuffle else None
+    with output.progress("writing", len(samples), "sample") as bar:
+        for rows, lengths in read_sequences(samples, names, seed=seed, memory=memory // 2):
+            meaning.warn_of_any(nodata, rows)
+            writer._append_sequences(dict(next(_converted([rows], dtypes))), lengths)
+            bar.update(len(next(iter(lengths.values()))))
+
+
 def run(args: argparse.Namespace) -> int:
     output.check_json_target(args)
     memory = args.memory or min(default_memory(), 2 << 30)
@@ -120,28 +146,33 @@ def run(args: argparse.Namespace) -> int:
     scratch = absolute_path(args.scratch or folder, "--scratch")
     samples, dtypes = _open(args)
     samples, nodata = meaning.with_nan(samples, dtypes)
-    raw = options.raw_options(args)
-    reader = Reader(samples, raw, memory=memory // 4 if args.shuffle else memory // 2, scratch=scratch)
-    batches = _converted(meaning.watching_for(nodata, reader), dtypes)
-    if args.shuffle:
-        shuffle = Shuffle(seed=args.seed or 0, memory=memory // 2, scratch=scratch)
-        batches = shuffle(_counted(batches, "reading", len(samples)), len(samples))
-
     choices = {name: getattr(args, name) for name in ("prefix", "scratch", "overwrite")}
     choices["shard_size"] = args.shard_size or "2GiB"
-    ends = _ends_of_files(samples)
-    with PlannedWriter(folder, len(samples), ends if args.keep_files else None, **choices) as writer:
-        for batch in _counted(batches, "writing", len(samples)):
-            writer.append(batch.get(None, batch))
+    if samples.varies:
+        ends = [len(samples)]
+        with PlannedWriter(folder, len(samples), None, **choices) as writer:
+            _copy_sequences(args, samples, dtypes, nodata, writer, memory)
+    else:
+        raw = options.raw_options(args)
+        reader = Reader(samples, raw, memory=memory // 4 if args.shuffle else memory // 2, scratch=scratch)
+        batches = _converted(meaning.watching_for(nodata, reader), dtypes)
+        if args.shuffle:
+            shuffle = Shuffle(seed=args.seed or 0, memory=memory // 2, scratch=scratch)
+            batches = shuffle(_counted(batches, "reading", len(samples)), len(samples))
+        ends = _ends_of_files(samples)
+        with PlannedWriter(folder, len(samples), ends if args.keep_files else None, **choices) as writer:
+            for batch in _counted(batches, "writing", len(samples)):
+                writer.append(batch.get(None, batch))
 
     shards = [shard for array in writer.arrays() for shard in array.shards]
     written = {os.path.join(folder, shard.file) for shard in shards}
     if any(os.path.dirname(p) == folder and p not in written and os.path.exists(p) for p in samples.paths):
         warn(f"{folder} now holds both the source and its copy; read the copy as '{args.prefix}-*.npy'")
     size = sum(shard.bytes for shard in shards)
-    text = f"wrote {len(samples)} rows to {len(shards)} file(s), {format_size(size)}, in {folder}"
+    written_samples = f"{len(samples)} {'sequences' if samples.varies else 'rows'}"
+    text = f"wrote {written_samples} to {len(shards)} file(s), {format_size(size)}, in {folder}"
     new_ends = list(itertools.accumulate(shard.rows for shard in writer.arrays()[0].shards))
-    moved = new_ends != ends
+    moved = new_ends != ends and not samples.varies
     lines = [output.printable(text)]
     had_windows = len(ends) < len(samples)
     if moved and had_windows and not args.shuffle:

@@ -95,7 +95,7 @@ def open_rows_or_patches(args: argparse.Namespace, **more: Any) -> Samples:
         arrays = examine(args).arrays
     else:
         try:
-            return options.open_samples(args, **more)
+            return options.open_even(args, **more)
         except ValueError as refusal:
             arrays = uneven_arrays(args, refusal)
         size = min((sides_of(a, layout_of(args, a)) for a in arrays if a.is_uneven), key=len)

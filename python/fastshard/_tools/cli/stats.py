@@ -24,6 +24,7 @@ _MOST_LINES = 64  # For each array. The JSON has everything.
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source_arguments(parser)
     options.add_array_argument(parser)
+    options.add_sequences_argument(parser)
     parser.add_argument("--nodata", action="append", metavar="[NAME=]VALUE", help="another value to skip")
     parser.add_argument(
         "--labels",
@@ -111,7 +112,7 @@ def run(args: argparse.Namespace) -> int:
     nodata = options.per_array(args.nodata, "--nodata", _number)
     labels = None in (args.labels or ()) or args.labels
     try:
-        samples = options.open_samples(args)
+        samples = options.open_even(args)
     except ValueError as refusal:
         arrays = scenes.uneven_arrays(args, refusal)
         stats, named = _summarise_scenes(args, arrays, nodata, labels), arrays[0].name is not None

@@ -1,0 +1,61 @@
+"""Arrays of a source that say where its sequences lie. They are small, and are read whole."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _native
+from .formats import megatron
+from .formats.containers import naming_errors
+from .formats.declared import units_of_dates
+from .manifest import lengths_name
+from .meaning.request import Request
+from .opened import OpenedSource
+
+
+def open_alone(source: OpenedSource, name: str) -> OpenedSource:
+    """Apart from the data, with whose axes its own has nothing to do."""
+    if name in source.tables:
+        files: dict[str | None, list[str]] = {name: source.tables[name]}
+        return OpenedSource(files, {name: None}, Request(names=(name,)), objects=source.objects)
+    key = source.key_of(name)
+    if key not in source.files:
+        raise ValueError(f"Sequences names the array {name!r}, but the source has only {list(source.files)}.")
+    memory = {key: source.memory[key]} if key in source.memory else {}
+    request = Request(names=(name,), as_stored=source.request.as_stored, unpack=source.request.unpacks(name))
+    return OpenedSource(
+        {key: source.files[key]}, {key: source.raw[key]}, request, memory=memory, objects=source.objects
+    )
+
+
+def read_by_file(source: OpenedSource, name: str) -> list[NDArray[Any]]:
+    """The files that have rows."""
+    return _native.read_by_file(open_alone(source, name).shards, name)
+
+
+def units_of(source: OpenedSource, name: str) -> str:
+    alone = open_alone(source, name)
+    if dates := alone.shards.find(name, "Sequences' time")["dates"]:
+        return units_of_dates(np.dtype(dates))
+    return next(
+        (array.files[0].stored.declared.values.units for array in alone.decisions() if array.files), ""
+    )
+
+
+def own_lengths(source: OpenedSource, name: str) -> NDArray[Any] | None:
+    """Those that a Writer has left, or a Megatron index."""
+    key = source.key_of(name)
+    if lengths_name(key) in source.tables:
+        return np.concatenate(read_by_file(source, lengths_name(key)))
+    found = []
+    with source.objects.active():
+        for path in source.files.get(key, ()):
+            with naming_errors(index := os.path.splitext(path)[0] + ".idx"):
+                found.append(megatron.document_lengths(index))
+            if found[-1] is None:
+                return None
+    return np.concatenate(found) if found else None  # type: ignore[arg-type]
