@@ -44,6 +44,7 @@ class Trial:
         }
         self.history: list[dict] = []
         self.remote = self.order["seed"] % 8 == 0  # Some of its loaders then read the files as objects.
+        self.maps = self.order["seed"] % 3 == 0  # Or pass the samples through workers.
 
     def __str__(self) -> str:
         return f"{self.case}\norder {self.order}, epoch {self.epoch}\nlatest loaders {self.history[-3:]}"
@@ -67,6 +68,8 @@ class Trial:
         threads = {"num_workers": rng.randint(0, 3)}
         if threads["num_workers"]:
             threads["prefetch_factor"] = rng.randint(1, 4)
+        if self.maps and rng.random() < 0.6:
+            threads.update(map=_unchanged, worker_method=rng.choice(["multiprocessing", "thread"]))
         options = {**self.order, **threads, **changes, "rank": rank}
         self.history.append({**reading, **options})
         loader = fs.DataLoader(self.case.dataset(**reading), augment=self.case.augment, **options)
@@ -196,6 +199,10 @@ class Trial:
         finally:
             status = _wait(child)
         assert status == 0, f"the forked child ended with wait status {status}"
+
+
+def _unchanged(sample: tuple, _) -> tuple:
+    return sample
 
 
 def _refuses(inherited) -> None:

@@ -201,6 +201,12 @@ void bind_dataset(py::module_& module) {
       .def_property_readonly("neighbours", &Dataset::neighbours)
       .def_property_readonly("chunk_samples", &Dataset::chunk_samples)
       .def("types", [](const Dataset& dataset) { return describe(dataset.types()); })
+      .def("open_axes",
+           [](const Dataset& dataset) {
+             std::vector<std::uint64_t> masks;
+             for (const TensorType& type : dataset.types()) masks.push_back(type.open);
+             return masks;
+           })
       .def("axes",
            [](const Dataset& dataset) {
              std::vector<std::string> all;

@@ -179,9 +179,15 @@ void bind_loader(py::module_& module) {
   module.def("nest", [](py::handle structure, const py::sequence& values, bool lists) {
     return nest(structure, [&](std::size_t i) -> py::object { return values[i]; }, lists);
   });
+  py::enum_<Meter::Work>(module, "Work")
+      .value("fetch", Meter::Work::fetch)
+      .value("map", Meter::Work::map)
+      .value("transform", Meter::Work::transform);
   py::class_<Meter, std::shared_ptr<Meter>>(module, "Meter")
       .def(py::init<>())
       .def("record_delivery", &Meter::record_delivery)
+      .def("record_work", &Meter::record_work)
+      .def("record_wait_for", &Meter::record_wait_for)
       .def("counters", &Meter::counters)
       .def("set_tracing", &Meter::set_tracing, "enabled"_a)
       .def("take_events", [](Meter& meter) {

@@ -94,4 +94,5 @@ PYBIND11_MODULE(_native, module) {
   bindings::bind_sequences(module);
   bindings::bind_loader(module);
   bindings::bind_prepare(module);
+  bindings::bind_workers(module);
 }

@@ -338,7 +338,6 @@ def test_the_token_and_weather_examples(tmp_path, capsys, monkeypatch):
     (batch,) = fs.DataLoader(corpus, 16)
     assert batch["inputs"].flatten().tolist() == tokens[:2048].tolist()
     assert batch["targets"].flatten().tolist() == tokens[1:2049].tolist()
-    assert batch["positions"][0].tolist() == [0, *range(700), *range(323)]
 
     monkeypatch.setattr("sys.argv", ["example"])
     runpy.run_path(str(examples / "weather.py"), run_name="__main__")

@@ -251,3 +251,13 @@ def test_the_soak_notices_one_wrong_element(seed, tmp_path):
     first[0] = not first[0].item()
     with pytest.raises(AssertionError, match=r"match no allowed augmentation|not where its matrix says"):
         trial.case.check(batch)
+
+
+def test_the_benchmarks_of_unequal_shapes_and_of_workers_run(capsys):
+    import unequal
+    import workers
+
+    quick = ["--rounds", "1", "--seconds", "0.01"]
+    unequal.main(["planning", "limit", "--documents", "2000", "--mib", "1", *quick])
+    workers.main(["map", "threads", "--rows", "8", *quick])
+    assert capsys.readouterr().out.count("\n| ") >= 4 + 9 + 4  # Grain and SPDL add rows.

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import fastshard as fs
 from shards import save
@@ -25,6 +26,7 @@ def run(text, name):
         code = compile(source, name, "exec")
         if not fragment:
             exec(code, namespace)
+    return namespace
 
 
 @pytest.fixture(autouse=True)
@@ -109,6 +111,19 @@ def write_photos(rng):
             image.fromarray(pixels).save(inside(f"photos/{name}", f"{number}.jpg"))
 
 
+def write_tiles(rng):
+    pytest.importorskip("albumentations")
+    for number, size in enumerate([(100, 120), (90, 70)]):
+        np.save(inside("aerial", f"{number}.npy"), rng.integers(256, size=(*size, 3), dtype=np.uint8))
+        np.save(inside("roofs", f"{number}.npy"), rng.integers(2, size=size, dtype=np.uint8))
+
+
+def write_tokenizer(_):
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "a", "cat", "dog", "sat", "on", "mat"]
+    vocabulary = {word: number for number, word in enumerate(words)}
+    pytest.importorskip("transformers").BertTokenizer(vocabulary).save_pretrained("tokenizer")
+
+
 def write_table(rng):
     features = rng.normal(size=(6000, 12)).astype(np.float32)
     np.save("labels.npy", (features[:, 0] > 1.5).astype(np.int64))
@@ -125,16 +140,27 @@ RECIPE_DATA = {
     "Robotics": write_episodes,
     "Images": write_photos,
     "Tables": write_table,
+    "Albumentations": write_tiles,
+    "A tokeniser": write_tokenizer,
+    "MONAI": lambda rng: (pytest.importorskip("monai"), write_scans(rng)),
 }
 IMPORTS, *SECTIONS = RECIPES.read_text().split("\n## ")
 
 
 @pytest.mark.parametrize("section", SECTIONS, ids=lambda section: section.splitlines()[0])
-def test_each_recipe_runs_alone(section):
+def test_each_recipe_runs_alone(section, monkeypatch):
+    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")  # Or importing it asks the package index.
     assert "assert " in section
     assert "<!-- fragment -->" not in section
     RECIPE_DATA[section.splitlines()[0]](np.random.default_rng(0))
-    run(IMPORTS + section, RECIPES.name)
+    loader = run(IMPORTS + section, RECIPES.name).get("loader")
+    if "map=" in section:
+        batches = iter(loader)
+        next(batches)
+        state, rest = loader.state_dict(), list(batches)
+        loader.num_workers = 0
+        loader.load_state_dict(state)
+        torch.testing.assert_close(list(loader), rest, rtol=0, atol=1e-4)
 
 
 def anchors(page):

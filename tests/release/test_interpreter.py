@@ -7,10 +7,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from torch.utils._pytree import tree_leaves
 
 import fastshard as fs
 from fastshard import _native
-from fastshard._data.dataset import to_tensors
+from fastshard._data.dataset import to_item
 from fastshard._data.samples import native_augment
 from release import routes
 
@@ -47,7 +48,9 @@ def digest(dataset, augment, backend):
         range(len(dataset)), routes.BATCH_SIZE, shuffle=True, seed=routes.SEED, num_workers=0
     )
     batches = [assembler.read(indices.tolist(), routes.SEED, epoch) for epoch in (0, 1) for indices in order]
-    return routes.digest_of(itertools.chain(*(to_tensors(batch, samples.types) for batch in batches)))
+    return routes.digest_of(
+        itertools.chain(*(tree_leaves(to_item(batch, samples, several=True)) for batch in batches))
+    )
 
 
 def test_it_matches_every_pin(library, tmp_path):

@@ -160,15 +160,47 @@ def test_ranks_workers_draw_differently_and_follow_the_scripts_seed():
     assert run(0, 1) != run(0, 0) == run(0, 0) != run(1, 0)
 
 
-def test_what_worker_init_fn_seeds_stands():
-    def run(kind):
-        return draws(
-            kind(
-                Noisy(),
-                2,
-                num_workers=1,
-                worker_init_fn=lambda _: (torch.manual_seed(1), random.seed(2), np.random.seed(3)),
-            )
-        )
+def seed_all(worker):
+    torch.manual_seed(worker), random.seed(worker), np.random.seed(worker)
 
-    assert run(fs.DataLoader) == run(stock.DataLoader)
+
+def generators():
+    return str([torch.get_rng_state().tolist(), random.getstate(), np.random.get_state(legacy=False)])
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2, "worker_init_fn": seed_all}])
+def test_draws_resume_without_workers_and_with_a_worker_init_fn(options):
+    loader, resumed = (fs.DataLoader(Noisy(), 2, True, seed=1, **options) for _ in range(2))
+    first, batches = draws(loader), iter(loader)
+    assert first == draws(fs.DataLoader(Noisy(), 2, True, seed=1, num_workers=1))
+    draws(batches, 1)
+    resumed.load_state_dict(loader.state_dict())
+    rest = draws(batches)
+    seed_all(7)
+    assert draws(resumed) == rest
+    assert len(set(flat([first, rest]))) == len(flat([first, rest]))
+
+
+@pytest.mark.parametrize("options", [{}, {"map": lambda sample, _: sample + np.random.randn()}])
+@pytest.mark.parametrize("kind", [np.random.MT19937, np.random.PCG64])
+def test_fetching_leaves_the_loops_generators_alone(options, kind):
+    usual = np.random.get_bit_generator()
+    np.random.set_bit_generator(kind(1))
+    try:
+        batches = iter(fs.DataLoader(Noisy(), 1, **options))
+        next(batches)
+        for normals in (0, 1, 0, 1, 0, 2, 0):  # An odd one leaves another in store.
+            np.random.randn(normals), random.gauss(0, 1)
+            before = generators()
+            next(batches)
+            assert generators() == before
+    finally:
+        np.random.set_bit_generator(usual)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1, "worker_init_fn": seed_all}])
+def test_ranks_with_a_sampler_draw_differently(options):
+    def run(rank):
+        return draws(fs.DataLoader(Noisy(), 4, sampler=range(8), seed=1, rank=rank, world_size=2, **options))
+
+    assert run(0) == run(0) != run(1)

@@ -283,7 +283,7 @@ def test_pinned_buffers_and_a_device(monkeypatch, batching):
     wanted = list(fs.DataLoader(dataset, **options))
     monkeypatch.setattr("fastshard._system.cuda.can_pin", lambda: True)
     monkeypatch.setattr(
-        "fastshard._system.cuda.empty_pinned", lambda shape, dtype, _: torch.empty(shape, dtype=dtype)
+        "fastshard._system.cuda.empty_pinned", lambda shape, dtype, device: torch.empty(shape, dtype=dtype)
     )
     for got, batch in zip(list(fs.DataLoader(dataset, pin_memory=True, **options)), wanted):
         torch.testing.assert_close(got, batch)
@@ -353,7 +353,7 @@ def test_refusals():
         (lambda: len(fs.DataLoader(dataset, tail="pad", batching=fs.Padded(budget=50))), "tail='pad'"),
         (lambda: fs.DataLoader(packed, 2, batching=fs.Padded()), "need no batching"),
         (lambda: fs.DataLoader(packed, augment=fs.Augment(crop=(5,), pad=2)), "stored lengths"),
-        (lambda: fs.DataLoader([1, 2], batching=fs.Padded()), "torch's workers fetch"),
+        (lambda: fs.DataLoader([1, 2], batching=budget), "known without reading"),
         (lambda: fs.DataLoader(dataset, 2, batching=fs.Padded(), collate_fn=list), "would do nothing"),
         (lambda: fs.Packed(fs.Dataset("t.npy", window=4), 8), "none does"),
         (lambda: random_split(packed, [1, 1]), "Split the data first"),
@@ -369,3 +369,45 @@ def test_collators_that_would_lose_the_offsets_are_refused():
     with pytest.raises(ValueError, match="collate_fn of transformers cannot join"):
         fs.DataLoader(packed, 2, collate_fn=pytest.importorskip("transformers").default_data_collator)
     assert len(list(torch.utils.data.DataLoader(packed, None))) == 2
+
+
+def test_a_sample_starts_at_one_place_in_all_fields_of_a_pack():
+    fields = [F(), F(steps=slice(1, None), blank=-100), fs.Positions(steps=slice(1, None))]
+    ((tokens, next_ones, positions),) = fs.DataLoader(fs.Packed(corpus(numbered([4, 3, 1]), fields), 9))
+    follows = np.diff(tokens[0], append=0) == 1
+    same(next_ones[0], np.where(follows, tokens[0] + 1, -100))
+    same(positions[0][follows], tokens[0][follows].numpy() % 10_000)
+
+
+class Wrapper(torch.utils.data.Dataset):
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __len__(self):
+        return len(self.dataset)
+
+    def __getitem__(self, index):
+        return self.dataset[index]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(
+    "batching", [None, fs.Padded(multiple=4, side="left"), fs.Padded(to=40), fs.Joined()]
+)
+def test_a_wrapper_or_a_map_that_changes_nothing_changes_no_batch(batching, workers):
+    dataset = corpus(numbered([0, *log_normal(30, 40, mean=2.5)]), FIELDS)
+    dataset = dataset if batching else fs.Packed(dataset, 40)
+    options = {"batch_size": 3, "shuffle": True, "seed": 1, "batching": batching, "num_workers": workers}
+    wanted = list(fs.DataLoader(dataset, **options))
+    for loader in (
+        fs.DataLoader(Wrapper(dataset), **options),
+        fs.DataLoader(dataset, map=lambda sample, _: sample, **options),
+        fs.DataLoader(
+            dataset,
+            map=lambda sample, _: {key: each + 0 if key != "valid" else each for key, each in sample.items()},
+            **options,
+        ),
+    ):
+        found = list(loader)
+        torch.testing.assert_close(found, wanted)
+        assert type(found[0]["longest"]) is int

@@ -53,6 +53,23 @@ def test_an_only_array_needs_no_name():
     same(next(iter(fs.DataLoader(fs.Dataset("set"), 60, batching=fs.Joined()))), np.concatenate(TEXTS))
 
 
+@pytest.mark.parametrize("lengths", [(2, 0, 1), (1, 1, 1)])
+def test_a_label_stays_one_however_many_rows_there_are(lengths):
+    with fs.Writer("set") as writer:
+        for label, length in enumerate(lengths):
+            writer.append_sequence(tokens=np.arange(length), label=label)
+        with pytest.raises(ValueError, match="'tokens' differs"):
+            writer.append_sequence(tokens=1, label=1)
+    same(next(iter(fs.DataLoader(fs.Dataset("set"), 3, batching=fs.Padded())))["label"], [0, 1, 2])
+    same(fs.Dataset("set", F("label"))[[2, 1]], [2, 1])
+
+
+def test_the_doctor_reads_them(capsys):
+    write("set")
+    assert main(["doctor", "set", "--seconds", "0.02"]) == 0
+    assert "60 samples of" in capsys.readouterr().out
+
+
 def test_a_missing_table_is_noticed():
     write("set", shard_size=4000)
     Path("set/shard-00001.text%2Elengths.npy").unlink()

@@ -220,6 +220,7 @@ def write_frames(times, folder="."):
             [0, 1, 6],
         ),
         (np.array(["2020-01", "2020-02", "2020-03", "2020-04", "2020-06", "2020-07"], "M8[ns]"), [0, 1]),
+        (np.datetime64("2021-03-01", "ns") + np.array([0, 6, 12, 24, 36, 48, 60], "m8[h]"), [0]),
         (np.busday_offset("2021-03-04", [0, 1, 2, 3, 5, 6, 7]).astype("M8[ns]"), [0, 1, 4]),
     ],
 )
@@ -227,6 +228,8 @@ def test_windows_over_one_frame_in_each_file(times, firsts):
     write_frames(times)
     dataset = fs.Dataset("frame_*.nc", F("rain"), window=3, sequences=S(time="time"))
     same(dataset[list(range(len(dataset)))][:, :, 0, 0], np.add.outer(firsts, range(3)))
+    if len(firsts) == 1:
+        return
     patches = fs.Patches(4, 5, avoid=fs.Avoid("rain", 0))
     cut = fs.Dataset("frame_*.nc", F("rain"), window=3, sequences=S(time="time"), patches=patches)
     assert set(next(iter(fs.DataLoader(cut, 5)))[:, 0, 0, 0].tolist()) == set(firsts[1:])
@@ -254,6 +257,31 @@ def test_only_a_missing_step_ends_a_run_of_times(times):
         fs.Dataset(np.zeros(len(times)), sequences=S(time=times[::-1]))
 
 
+def test_scalar_times():
+    for hour in (0, 1, 2, 4, 5):
+        time = np.datetime64("2020-01-01", "ns") + np.timedelta64(hour, "h")
+        xr.Dataset({"t": (("y", "x"), np.full((2, 2), hour))}, {"time": time}).to_netcdf(f"f{hour}.nc")
+    options = {"sample_axis": None, "window": 2, "sequences": S(time="time")}
+    same(fs.Dataset("f*.nc", F("t"), **options)[[0, 1, 2]][..., 0, 0], [[0, 1], [1, 2], [4, 5]])
+    assert len(fs.Dataset("f*.nc", F("time"), **options)) == 3
+
+
+@pytest.mark.parametrize("steps", [[2, 0], slice(1, None), slice(None, None, -1)])
+def test_validity_follows_the_steps_of_a_named_array(steps):
+    fields = [F("a", steps=steps), fs.Info("valid", "a"), fs.Info("valid")]
+    dataset = fs.Dataset({"a": np.arange(1, 6)}, fields, window=3, sequences=S(ends=[2, 5], overhang=(2, 1)))
+    ((values, valid, whole),) = fs.DataLoader(dataset, 99)
+    same(valid, values.numpy() > 0)
+    same(valid, whole.numpy()[:, steps])
+
+
+def test_the_file_with_the_short_table_is_named():
+    for name, rows, ends in ("a", 4, [1, 3]), ("b", 8, [4, 8]):
+        np.savez(name, x=np.arange(rows), ends=ends)
+    with pytest.raises(ValueError, match=r"ends in .*a.npz do not add up to its 4 rows"):
+        fs.Dataset("*.npz", F("x"), sequences=S(ends="ends"))
+
+
 def test_a_gap_is_refused_unless_a_sequence_ends_there():
     time = np.datetime64("2021-03-01", "ns") + np.array([0, 1, 2, 3, 7, 8, 9], "m8[h]")
     xr.Dataset({"v": ("time", np.arange(7.0))}, {"time": time}).to_netcdf("a.nc")
@@ -271,6 +299,7 @@ def test_a_gap_is_refused_unless_a_sequence_ends_there():
         ({"ends": [4, 6]}, r"end at row 6, and the array has 15 rows.*t.npy"),
         ({"starts": [4, 6]}, "starts at row 4"),
         ({"lengths": [16, -1]}, "Sequence 1 has the length -1"),
+        ({"time": np.arange(14)}, "14 times for 15 rows"),
         ({"ends": []}, "no sequences"),
         ({"after": 99}, r"token 99, and .*t.npy"),
         ({"ids": ""}, r"t.npy the id 1 comes back"),

@@ -190,6 +190,16 @@ def test_an_axis_named_l_counts_as_varying():
     ((values, valid),) = fs.DataLoader(one, 4, batching=fs.Padded(multiple=4))
     same(values, [[1, 1, 1, 1, 1, 0, 0, 0]])
     same(valid, values.numpy() == 1)
+    other = fs.Dataset([np.ones(3)], [F(), fs.Info("valid")], sample_axis=None, layout="L")
+    same(next(iter(fs.DataLoader(one + other, 2, batching=fs.Padded())))[1].sum(1), [5, 3])
+    same(fs.Packed(one + other, 9)[0][0], [1] * 8 + [0])
+    with pytest.raises(ValueError, match="cannot be stacked"):
+        fs.DataLoader(one + other, 2)
+    with pytest.raises(ValueError, match="Pad on the right"):
+        fs.DataLoader(
+            fs.Dataset(pictures(), [F(), fs.Info("matrix")], sample_axis=None),
+            batching=fs.Padded(side="left"),
+        )
     with pytest.raises(ValueError, match="Call that axis L"):
         fs.DataLoader(fs.Dataset([np.ones(5)], sample_axis=None), 4, batching=fs.Joined())
 

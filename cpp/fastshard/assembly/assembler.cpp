@@ -229,6 +229,7 @@ Assembler::Assembler(Collection collection, const Augment& augment, const Kernel
                                needed_bytes / max_jobs_ >= min_prefetching_fragment_bytes;
   jobs_ahead_ = prefetches_next ? 1 : prefetch_distance_ * max_jobs_;
   if (!form_->needs_layout()) fixed_rows_ = FixedRows::find(collection_, prepared_of_, cpu_);
+  if (form_->needs_layout()) plain_sequences_ = PlainSequences::find(collection_, prepared_of_, cpu_);
 }
 
 void Assembler::resolve(Picks& picks, std::int64_t epoch) const {
@@ -253,7 +254,8 @@ void Assembler::resolve(Picks& picks, std::int64_t epoch) const {
 
 std::int64_t Assembler::run_round(const Assembly& assembly, std::int64_t first, Lease& lease,
                                   BytesRead& bytes) const {
-  const std::int64_t written = fixed_rows_ ? fixed_rows_->run(assembly, first, lease, bytes) : 0;
+  std::int64_t written = fixed_rows_ ? fixed_rows_->run(assembly, first, lease, bytes) : 0;
+  if (plain_sequences_) written = plain_sequences_->run(assembly, first, lease, bytes);
   return written > 0 ? written : Round(*this, assembly, first, lease).run(bytes);
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "fastshard/assembly/batch_layout.hpp"
 #include "fastshard/assembly/fixed_rows.hpp"
+#include "fastshard/assembly/plain_sequences.hpp"
 
 namespace fastshard {
 
@@ -74,7 +74,8 @@ class Assembler {
   std::vector<const PreparedDataset*> prepared_of_;  // For each of the collection's datasets.
   std::unique_ptr<const BatchForm> form_;
   std::vector<TensorType> types_;
-  std::unique_ptr<const FixedRows> fixed_rows_;  // If the data is like that.
+  std::unique_ptr<const FixedRows> fixed_rows_;  // These two if the data is like that.
+  std::unique_ptr<const PlainSequences> plain_sequences_;
   bool reads_ahead_when_warm_ = false;
   StoreCosts costs_;
   std::int64_t max_inputs_ = 0;

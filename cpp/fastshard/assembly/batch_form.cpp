@@ -32,6 +32,8 @@ void BatchForm::unite_datasets(const Kernels& kernels) {
     }
     for (std::size_t output = 0; output < types_.size(); ++output) {
       TensorType& type = types_[output];
+      for (std::size_t axis = 0; axis < type.shape.size(); ++axis)
+        type.varying |= std::uint64_t{type.shape[axis] != each->types[output].shape[axis]} << axis;
       std::ranges::transform(type.shape, each->types[output].shape, type.shape.begin(), std::ranges::max);
       type.varying |= each->types[output].varying;
       open_[output] |= each->regions.shapes()[output].open();
@@ -73,6 +75,10 @@ void BatchForm::check() const {
     if (axes > 1 && (kind == Collation::Kind::joined || packed_length() > 0))
       refuse("Samples are joined along the one axis that varies, and ", label, " varies along ", axes,
              ". Use Padded, or crop or resize.");
+    if (info(output) == Info::matrix && left && first_open_ < open_.size())
+      refuse(
+          "Info('matrix') counts from a sample's own corner, which padding on the left would move. Pad on "
+          "the right.");
     if (axes > 0 && to.size() > 1 && std::ssize(to) != axes)
       refuse("Padded's to has ", to.size(), " sizes, and ", label, " varies along ", axes,
              " axes. Give one number, or one for each.");
@@ -137,7 +143,8 @@ void BatchForm::measure(const Grouping* budget) {
     }
     const std::int64_t times =
         budget == nullptr ? 1 : (open_[output] != 0 ? collation_.budget : most_samples);
-    const std::int64_t segments = most_samples + (packed_length() > 0 ? 1 : most_samples);  // With padding.
+    const std::int64_t segments =
+        most_samples + (collection_.rows().split ? 1 : most_samples);  // With padding.
     const std::int64_t bytes = row_bytes_.emplace_back(
         info(output) == Info::offsets ? 4 * (segments + 1) : checked_product(times, row.bytes()));
     std::int64_t typical = 0;

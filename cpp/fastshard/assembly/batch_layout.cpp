@@ -30,6 +30,10 @@ BatchLayout::BatchLayout(const BatchForm& form, Picks picks, std::int64_t rows)
   for (std::size_t output = 0; output < outputs_.size(); ++output) {
     for (const Pick& pick : std::span(picks_.drawn).first(form.open(output) != 0 ? picks_.drawn.size() : 0))
       form.shape(pick, output).prefetch(pick.sample);
+    if (form.open(output) != 0) outputs_[output].shape = measure(output);
+  }
+  if (length_ > 0) align_fields();
+  for (std::size_t output = 0; output < outputs_.size(); ++output) {
     if (form.open(output) != 0) lay_out(output);
   }
   for (std::size_t output = 0; output < outputs_.size(); ++output) {
@@ -78,9 +82,18 @@ Shape BatchLayout::measure(std::size_t output) {
   return shape;
 }
 
+// A packed sample starts at one place in all its fields, so the shorter ones are padded to the longest.
+void BatchLayout::align_fields() {
+  rooms_.assign(picks_.size(), 0);
+  for (const Placing& own : outputs_) {
+    for (std::size_t sample = 0; sample < own.spots.size(); ++sample)
+      rooms_[sample] = std::max(rooms_[sample], own.spots[sample].positions);
+  }
+}
+
 void BatchLayout::lay_out(std::size_t output) {
   Placing& own = outputs_[output];
-  Shape shape = measure(output);
+  Shape shape = form_.open(output) != 0 ? std::move(own.shape) : measure(output);
   if (length_ > 0) return lay_out_packed(output, std::move(shape));
   if (apart_) return lay_out_apart(output);
   const bool open = form_.open(output) != 0;
@@ -128,9 +141,9 @@ void BatchLayout::lay_out_packed(std::size_t output, Shape shape) {
   own.in_place = !own.spreads && product_of(own.slot) == 1;
   for (std::int64_t row = 0; row < rows_; ++row) {
     std::int64_t at = 0;
-    for (Spot& spot : std::span(own.spots).first(picks_.start(row + 1)).subspan(picks_.start(row))) {
-      spot = {row * row_bytes + at * own.position_bytes, spot.positions, spot.positions};
-      at += spot.positions;
+    for (std::int64_t sample = picks_.start(row); sample < picks_.start(row + 1); at += rooms_[sample++]) {
+      Spot& spot = own.spots[sample];
+      spot = {row * row_bytes + at * own.position_bytes, spot.positions, rooms_[sample]};
     }
     if (at > length_) throw std::logic_error("A pack is longer than was planned.");
     own.spots[picks_.start(row + 1) - 1].room += length_ - at;

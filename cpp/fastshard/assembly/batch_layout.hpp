@@ -51,6 +51,7 @@ class BatchLayout {
   struct Placing {
     std::vector<Tensor> tensors;
     std::vector<Spot> spots;
+    Shape shape;    // The largest sample's, until it is laid out.
     Shape extents;  // Of each sample in turn, if several axes are open.
     Shape slot;     // A slot's extents before the last open axis, and the tensor's strides along those.
     Shape strides;
@@ -67,6 +68,7 @@ class BatchLayout {
   }
   std::int64_t extent(std::int64_t sample, std::size_t output, std::size_t axis) const;
   Shape measure(std::size_t output);
+  void align_fields();
   void lay_out(std::size_t output);
   void lay_out_apart(std::size_t output);
   void lay_out_packed(std::size_t output, Shape shape);
@@ -82,6 +84,7 @@ class BatchLayout {
   bool apart_;
   bool left_;
   std::vector<Placing> outputs_;
+  Shape rooms_;  // The positions that each packed sample takes.
 };
 
 }  // namespace fastshard

@@ -95,13 +95,16 @@ void InfoWriter::write_about_field(std::size_t output, const Draw& draw, std::by
                                               : count_up(positions, count);
   }
   if (own.info != Info::valid) return;
-  const bool slides = dataset_.scenes().slides() && shape.open() == 0;
-  const std::int64_t first = slides ? std::max<std::int64_t>(-draw.start.step, 0) : 0;
-  const std::int64_t end =
-      slides ? std::min(count, dataset_.scenes().sequence_length(draw.start.sequence) - draw.start.step)
-             : count;
-  if (slides) std::fill_n(target, count, std::byte{0});
-  std::fill(target + first, target + end, std::byte{1});
+  if (!dataset_.scenes().slides() || shape.open() != 0) {
+    std::fill_n(target, count, std::byte{1});
+    return;
+  }
+  const Axis& steps = shape.axes()[0];
+  const std::int64_t length = dataset_.scenes().sequence_length(draw.start.sequence);
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t row = draw.start.step + (steps.indices.empty() ? steps.start + i : steps.indices[i]);
+    target[i] = std::byte{row >= 0 && row < length};
+  }
 }
 
 // A row for each stored axis: which output axis runs along it and which way, and then where that starts.

@@ -48,14 +48,16 @@ struct Runner {
       if (plan->way == Plan::Way::not_at_all) continue;
       Transfer transfer{plan->source, job->target, scratch, {}, seam_of(*job), jobs.portion};
       if (const Plan& later = plan[jobs.ahead]; later.way == Plan::Way::one_run) {
-        varying_of(job[jobs.ahead]).prefetch(*job[jobs.ahead].operand);
+        const VaryingProgram& program = varying_of(job[jobs.ahead]);
+        program.prefetch(later.source, program.elements_in(job[jobs.ahead].operand->box));
       } else if (later.source != nullptr) {
         transfer.upcoming = {later.source, &later.sweeps->first()};
       }
       if (plan->way == Plan::Way::one_sweep) {
         plan->sweeps->run(transfer);
       } else if (plan->way == Plan::Way::one_run) {
-        varying_of(*job).run(*job->operand, transfer);
+        const VaryingProgram& program = varying_of(*job);
+        program.run(plan->source, program.elements_in(job->operand->box), job->target, transfer.seam);
       } else if (plan->way == Plan::Way::one_resampling || jobs.crew != nullptr || jobs.portion.index == 0) {
         plan->program->run(*job, *plan, transfer, bench);
       }

@@ -52,6 +52,7 @@ class CpuProgram final : public Program {
     room.own = std::max(room.own, sweeps.scratch_bytes());
     return {operand.view.data, &sweeps, Plan::Way::one_sweep};
   }
+  bool varies() const { return varying_ != nullptr; }
   const VaryingProgram& varying() const { return *varying_; }
   std::int64_t table_bytes() const { return table_ ? table_->table_bytes() : 0; }
   // For the last two ways. It owns nothing meanwhile.

@@ -46,7 +46,8 @@ VaryingProgram::VaryingProgram(const Backend& owner, const Recipe& recipe, const
       recipe_(recipe),
       kernels_(kernels),
       id_(next_varying_id++),
-      stored_size_(size_of(recipe.stored)) {
+      stored_size_(size_of(recipe.stored)),
+      made_size_(size_of(recipe.made)) {
   if (keeps_order(recipe)) run_.emplace(recipe.moving(upright, false).values, kernels);
 }
 
@@ -75,15 +76,17 @@ std::int64_t VaryingProgram::elements_in(const Box& box) const {
   return elements;
 }
 
-void VaryingProgram::prefetch(const Operand& operand) const {
-  prefetch_bytes(reinterpret_cast<std::uintptr_t>(operand.view.data),
-                 std::min(elements_in(operand.box) * stored_size_, prefetched_run_bytes));
+void VaryingProgram::prefetch(const std::byte* source, std::int64_t elements) const {
+  prefetch_bytes(reinterpret_cast<std::uintptr_t>(source),
+                 std::min(elements * stored_size_, prefetched_run_bytes));
 }
 
-void VaryingProgram::run(const Operand& operand, const Transfer& transfer) const {
-  Lookahead nothing;
-  ConvertArgs args{transfer.source, 0, 0,       transfer.target, 1,       elements_in(operand.box),
-                   nullptr,         1, nullptr, transfer.seam,   &nothing};
+void VaryingProgram::run(const std::byte* source, std::int64_t elements, std::byte* target, Seam* seam,
+                         std::span<const std::byte> upcoming) const {
+  const std::int64_t strand_bytes = whole_lines(std::ssize(upcoming) / Lookahead::strands);
+  Lookahead ahead{reinterpret_cast<std::uintptr_t>(upcoming.data()), strand_bytes,
+                  (strand_bytes << Lookahead::fraction_bits) / (elements * made_size_)};
+  ConvertArgs args{source, 0, 0, target, 1, elements, nullptr, 1, nullptr, seam, &ahead};
   run_->run(args, 0);
 }
 

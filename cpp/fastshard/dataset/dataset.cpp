@@ -55,6 +55,7 @@ Dataset::Dataset(std::shared_ptr<const ShardSet> shards, DatasetOptions options)
   add_outputs();
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     if (outputs_[i].info >= Info::shape) outputs_[i].model = model_for(options_.fields[i]);
+    outputs_[i].names_model = !options_.fields[i].array.empty();
   }
   shapes_ = shapes_of(scenes_, outputs_);
   for (std::size_t i = 0; i < outputs_.size(); ++i) outputs_[i].type = shapes_[i].type();

@@ -149,7 +149,8 @@ struct Field {
 struct TensorType {
   DType dtype = DType::int64;
   Shape shape;                // The largest.
-  std::uint64_t varying = 0;  // A bit for each axis along which each sample has its own extent.
+  std::uint64_t varying = 0;  // A bit for each axis along which each sample has its own extent,
+  std::uint64_t open = 0;     // and for each along which it may be padded or joined.
 
   std::int64_t bytes() const { return element_count(shape) * size_of(dtype); }
   bool varies(std::size_t axis) const { return (varying >> axis & 1) != 0; }
@@ -157,7 +158,8 @@ struct TensorType {
   bool goes_with(const TensorType& other) const {
     bool alike = dtype == other.dtype && shape.size() == other.shape.size();
     for (std::size_t axis = 0; alike && axis < shape.size(); ++axis)
-      alike = shape[axis] == other.shape[axis] || varies(axis) || other.varies(axis);
+      alike = shape[axis] == other.shape[axis] ||
+              ((varying | open | other.varying | other.open) >> axis & 1) != 0;
     return alike;
   }
   bool operator==(const TensorType&) const = default;

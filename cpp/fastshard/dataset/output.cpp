@@ -44,7 +44,7 @@ OutputShape::OutputShape(const Scenes& scenes, std::span<const Output> outputs, 
   if (output.layout) take_axes(*output.layout);
   if (const auto& model = outputs[output.model].layout; model && output.info >= Info::shape) {
     take_axes(*model);
-    keep_lengthwise_axes(output.info);
+    keep_lengthwise_axes(output.info, output.names_model);
   }
   if (output.info >= Info::shape) {
     const bool has_axes = output.info == Info::valid || output.info == Info::positions;
@@ -60,7 +60,7 @@ OutputShape::OutputShape(const Scenes& scenes, std::span<const Output> outputs, 
   }
   for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
     if (!axes_[axis].is_open()) continue;
-    open_ |= std::uint64_t{1} << axis;
+    type_.open |= std::uint64_t{1} << axis;
     if (axes_[axis].varying) type_.varying |= std::uint64_t{1} << axis;
   }
 }
@@ -74,7 +74,7 @@ void OutputShape::take_axes(const FieldLayout& field) {
 }
 
 // The window, or else the open axes, or else those that only a crop has closed.
-void OutputShape::keep_lengthwise_axes(Info info) {
+void OutputShape::keep_lengthwise_axes(Info info, bool named) {
   if (info == Info::shape) return;
   const auto keep = [&](const auto& wanted) {
     if (std::ranges::none_of(axes_, wanted)) return false;
@@ -85,7 +85,8 @@ void OutputShape::keep_lengthwise_axes(Info info) {
       info == Info::valid ? "Info('valid')"
                           : (info == Info::positions ? "Positions()" : "Info('offsets') or Info('longest')");
   if (info == Info::valid && scenes_->window() > 0 && std::ranges::none_of(axes_, &Axis::is_open)) {
-    axes_ = {{.name = 'T', .extent = scenes_->window()}};
+    if (!named || !keep([](const Axis& axis) { return axis.stored == 0; }))
+      axes_ = {{.name = 'T', .extent = scenes_->window()}};
   } else if (!keep([](const Axis& axis) { return axis.is_open(); }) &&
              !keep([](const Axis& axis) { return axis.varying || axis.stored == 0 || axis.name == 'L'; }) &&
              axes_.size() != 1) {

@@ -10,7 +10,8 @@ struct Output {
   std::optional<FieldLayout> layout = {};  // For stored data.
   TensorType type = {};
   std::optional<FieldLayout> blended = {};  // That of Field::blended.
-  std::size_t model = 0;                    // The output that an Info from `shape` on describes.
+  std::size_t model = 0;                    // The output that an Info from `shape` on describes,
+  bool names_model = false;                 // and whether it has named that one's array.
 };
 
 // The extents that an output has in each sample.
@@ -20,7 +21,7 @@ class OutputShape {
 
   const TensorType& type() const { return type_; }
   const std::vector<Axis>& axes() const { return axes_; }  // Empty for an Info of a fixed shape.
-  std::uint64_t open() const { return open_; }             // A bit for each axis that is.
+  std::uint64_t open() const { return type_.open; }        // A bit for each axis that is.
   const std::string& label() const { return label_; }
   std::int64_t typical_bytes() const;
   std::int64_t counted() const { return counted_; }  // By Info::offsets and longest, where no axis is open.
@@ -42,7 +43,7 @@ class OutputShape {
 
  private:
   void take_axes(const FieldLayout& field);
-  void keep_lengthwise_axes(Info info);
+  void keep_lengthwise_axes(Info info, bool named);
 
   const Scenes* scenes_;
   const Array* array_;
@@ -50,7 +51,6 @@ class OutputShape {
   std::string label_;
   TensorType type_;
   std::vector<Axis> axes_;
-  std::uint64_t open_ = 0;
   std::int64_t counted_ = 0;
 };
 

@@ -57,15 +57,15 @@ void Scenes::check_divided(const Array& array) const {
   if (own != nullptr ? own->total() != rows : rows != boundaries_->count()) {
     const Boundaries& table = own != nullptr ? *own : *boundaries_;
     const std::string name =
-        concat(array.name.empty() ? "the array" : concat('\'', array.name, '\''), " has ", rows,
-               " rows, the last of them in ", files_.shards().files()[array.segments.back().file].path);
+        concat(array.name.empty() ? "the array" : concat('\'', array.name, '\''), " has ", rows, " rows (",
+               files_.shards().files()[array.segments.back().file].path, ')');
     if (table.total() > rows) {
       refuse("The boundaries pass the end: sequence ", table.sequence_of(rows), " of ", table.count(),
              " ends at row ", table.rows(table.sequence_of(rows)).end(), ", and ", name,
              ". An array needs the rows of all sequences, or one for each. Check the table, or leave the "
              "array out with fields.");
     }
-    refuse("The ", table.count(), " sequences end at row ", table.total(), ", and ", name,
+    refuse("The sequences end at row ", table.total(), ", and ", name,
            ". Add the last boundary, and leave an unwanted sequence out with a Subset.");
   }
   for (std::int64_t i = 1;

@@ -12,6 +12,8 @@
 namespace fastshard {
 namespace {
 
+constexpr std::array work_names = {"fetch", "map", "transform"};
+
 std::int64_t read_clock(clockid_t clock) {
   timespec now{};
   clock_gettime(clock, &now);
@@ -55,6 +57,12 @@ void Meter::record_assembly(std::int64_t start_ns, std::int64_t step) {
   trace("assemble", start_ns, now, step);
 }
 
+void Meter::record_work(Work work, std::int64_t thread, std::int64_t start_ns, std::int64_t end_ns,
+                        std::int64_t own_ns, std::int64_t step) {
+  work_ns_.at(static_cast<int>(work)) += own_ns;
+  trace(work_names.at(static_cast<int>(work)), start_ns, end_ns, step, thread);
+}
+
 void Meter::record_bytes(std::int64_t bytes, bool staged) {
   bytes_ += bytes;
   if (staged) staged_bytes_ += bytes;
@@ -70,11 +78,12 @@ void Meter::watch(const std::shared_ptr<Traffic>& traffic) {
   watched_.try_emplace(traffic, counts_of(*traffic));
 }
 
-void Meter::trace(const char* name, std::int64_t start_ns, std::int64_t end_ns, std::int64_t step) {
+void Meter::trace(const char* name, std::int64_t start_ns, std::int64_t end_ns, std::int64_t step,
+                  std::int64_t thread) {
   if (!tracing_) return;
   const std::lock_guard lock(mutex_);
   if (events_.size() < (1U << 18))
-    events_.push_back({name, syscall(SYS_gettid), start_ns, end_ns - start_ns, step});
+    events_.push_back({name, thread != 0 ? thread : syscall(SYS_gettid), start_ns, end_ns - start_ns, step});
 }
 
 std::vector<Meter::Event> Meter::take_events() {
@@ -100,25 +109,31 @@ std::map<std::string, double> Meter::counters() const {
     const auto now = counts_of(*traffic);
     for (std::size_t i = 0; i < now.size(); ++i) remote[i] += static_cast<double>(now[i] - before[i]);
   }
-  return {{"samples", count(samples_)},
-          {"requests", remote[0]},
-          {"retries", remote[1]},
-          {"bytes_fetched", remote[2]},
-          {"batches", count(batches_)},
-          {"bytes_read", count(bytes_)},
-          {"staged_bytes_read", count(staged_bytes_)},
-          {"bytes_read_for_delivered", count(delivered_read_bytes_)},
-          {"bytes_delivered", count(needed_bytes_)},
-          {"wait_seconds", seconds(wait_ns_)},
-          {"first_wait_seconds", seconds(first_wait_ns_)},
-          {"step_seconds", seconds(step_ns_)},
-          {"wait_median_seconds", wait_quantile(0.5)},
-          {"wait_p99_seconds", wait_quantile(0.99)},
-          {"read_seconds", seconds(read_ns_)},
-          {"read_cpu_seconds", seconds(read_cpu_ns_)},
-          {"read_stall_seconds", seconds(stall_ns_)},
-          {"assemble_seconds", seconds(assemble_ns_)},
-          {"queue_depth", count(queue_sum_) / std::max(count(queue_looks_), 1.0)}};
+  std::map<std::string, double> found{
+      {"samples", count(samples_)},
+      {"requests", remote[0]},
+      {"retries", remote[1]},
+      {"bytes_fetched", remote[2]},
+      {"batches", count(batches_)},
+      {"bytes_read", count(bytes_)},
+      {"staged_bytes_read", count(staged_bytes_)},
+      {"bytes_read_for_delivered", count(delivered_read_bytes_)},
+      {"bytes_delivered", count(needed_bytes_)},
+      {"wait_seconds", seconds(wait_ns_)},
+      {"first_wait_seconds", seconds(first_wait_ns_)},
+      {"step_seconds", seconds(step_ns_)},
+      {"wait_median_seconds", wait_quantile(0.5)},
+      {"wait_p99_seconds", wait_quantile(0.99)},
+      {"read_seconds", seconds(read_ns_)},
+      {"read_cpu_seconds", seconds(read_cpu_ns_)},
+      {"read_stall_seconds", seconds(stall_ns_)},
+      {"assemble_seconds", seconds(assemble_ns_)},
+      {"queue_depth", count(queue_sum_) / std::max(count(queue_looks_), 1.0)}};
+  for (std::size_t work = 0; work < work_names.size(); ++work) {
+    found[std::string(work_names[work]) + "_seconds"] = seconds(work_ns_[work]);
+    found[std::string(work_names[work]) + "_wait_seconds"] = seconds(work_wait_ns_[work]);
+  }
+  return found;
 }
 
 }  // namespace fastshard

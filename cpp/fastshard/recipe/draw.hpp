@@ -50,7 +50,8 @@ enum class Choice : std::uint8_t {
   noise,
   step,
   retry,
-  shift
+  shift,
+  map
 };
 
 // The rows and columns of the padded picture that a resized crop takes.
@@ -80,6 +81,10 @@ struct Draw {
   Lengths shift = {};  // Of a warp's centre along z, y and x, for Focus and Avoid.
   JitterOf<double> jitter = {};
 
+  static std::uint64_t key_of(const Pick& pick, std::uint64_t epoch_key) {
+    const std::uint64_t key = derive_key(epoch_key, pick.number);
+    return pick.visit ? derive_key(key, *pick.visit) : key;
+  }
   int kind() const { return (warped ? 2 : 0) + (jittered ? 1 : 0); }  // Draws of one kind share recipes.
   std::uint64_t noise_key(std::size_t output, std::int64_t channel) const {
     return derive_key(derive_key(key_for(Choice::noise), output), channel);
@@ -115,8 +120,7 @@ struct DrawRule {
     Draw draw;
     draw.patch.scene = pick.sample;
     if (!random) return draw;
-    draw.key = derive_key(epoch_key, pick.number);
-    if (pick.visit) draw.key = derive_key(draw.key, *pick.visit);
+    draw.key = Draw::key_of(pick, epoch_key);
     draw.orientation = orientation_of(augment, draw.key);
     draw_crop(draw, slack);
     epoch_key = own_epoch(epoch_key);

@@ -12,6 +12,7 @@ constexpr std::int64_t runs_per_section = 32;
 constexpr std::int64_t keys_at_once = 4096;
 constexpr std::int64_t max_kept_keys = 1 << 20;
 constexpr int dealing_rounds = 4;
+constexpr std::uint32_t many_copies = 8;
 
 // Numbers for the keys that occur. Where those are few and far between, they are searched.
 class KeyTable {
@@ -260,10 +261,15 @@ void Grouping::deal(std::int64_t group, std::optional<std::uint64_t> key,
   const auto [section, places, number] = find(group);
   for (const Places& each : places) {
     const Class& own = section.classes[each.of_class];
-    const Permutation order(own.count, key.value_or(0) + own.first, dealing_rounds);
-    for (std::int64_t place = each.first + number * each.copies, end = place + each.copies; place < end;
-         ++place)
-      __builtin_prefetch(&members_[samples.emplace_back(own.first + (key ? order(place) : place))]);
+    samples.resize(samples.size() + each.copies);
+    const std::span<std::int64_t> added = std::span(samples).last(each.copies);
+    std::iota(added.begin(), added.end(), each.first + number * each.copies);
+    if (key && own.count > 1) {
+      const Permutation order(own.count, *key + own.first, dealing_rounds);
+      if (each.copies >= many_copies) order.apply(added.data(), each.copies);
+      if (each.copies < many_copies) std::ranges::transform(added, added.begin(), std::cref(order));
+    }
+    for (std::int64_t& place : added) __builtin_prefetch(&members_[place += own.first]);
   }
   for (std::size_t at = first; at < samples.size(); ++at) {
     samples[at] = members_[samples[at]];

@@ -50,6 +50,11 @@ class SpanningStore : public Store {
     return {copy, strides, box.region->indexed};
   }
 
+  bool locate(const Region& region, std::span<const std::int64_t> rows, const std::byte** data,
+              Lease& lease) const override {
+    return inner_->locate(region, rows, data, lease);
+  }
+
   StoreCosts costs(const Region& region, const AccessPattern& pattern) const override {
     StoreCosts found = inner_->costs(region, pattern);
     found.copies = true;

@@ -70,7 +70,7 @@ class Store {
   virtual BoxView view(const Box& box, Loan& loan) const = 0;
   // Whether a view costs next to nothing, so that it can be asked for merely to prefetch.
   virtual bool serves_in_place() const { return false; }
-  // The `data` of the views of a region that does not move, at many rows of its array. False if it cannot
+  // The `data` of a region's views at many rows of its array, with any moving axis at 0. False if it cannot
   // serve them in place, with their segments' strides.
   virtual bool locate(const Region& /*region*/, std::span<const std::int64_t> /*rows*/,
                       const std::byte** /*data*/, Lease& /*lease*/) const {

@@ -48,7 +48,10 @@ def _find(sequences: Sequences, source: OpenedSource, read: list[str]) -> ByArra
             found = [_native.Boundaries.scan(scan, _shards_with(source, a), kind, a, value) for a in arrays]
         return {"": functools.reduce(_united, found)}
     if kind == "time":
-        return {"": _native.Boundaries.from_ends(_ends_in_time(value, source, read))}
+        ends, rows = _ends_in_time(value, source, read), sum(source.file_rows(_longest(source, read))[1])
+        if ends[-1] != rows:
+            raise ValueError(f"Sequences has {ends[-1]} times for {rows} rows. Give one for each.")
+        return {"": _native.Boundaries.from_ends(ends)}
     return _own(source, read)
 
 
@@ -72,17 +75,26 @@ def _from_table(kind: str, table: Table, source: OpenedSource, arrays: Collectio
     rows = source.file_rows(_longest(source, arrays))[1]
     if isinstance(table, str):
         parts = [whole_numbers(part, f"The table {table!r}") for part in tables.read_by_file(source, table)]
-        table = to_boundaries(kind, _in_one_count(kind, parts, rows))
+        table = to_boundaries(kind, _in_one_count(kind, parts, *source.file_rows(_longest(source, arrays))))
     if kind != "starts":
         return table
     return _native.Boundaries.from_ends(np.append(table.starts()[2:], max(sum(rows), table.starts()[-1])))
 
 
-def _in_one_count(kind: str, parts: list[NDArray[np.int64]], rows: list[int]) -> NDArray[np.int64]:
+def _in_one_count(
+    kind: str, parts: list[NDArray[np.int64]], paths: list[str], rows: list[int]
+) -> NDArray[np.int64]:
     """A table in each file may count from that file's start."""
     are_own = len(parts) == len(rows) and all(
         part[0] == 0 if kind == "starts" else part[-1] == count for part, count in zip(parts, rows)
     )
+    is_own = [
+        part.sum() == count if kind == "lengths" else part[-1] == count for part, count in zip(parts, rows)
+    ]
+    counts_on = kind == "starts" or not 1 < len(parts) == len(rows) or all(is_own)
+    if not counts_on and (parts[-1][-1] if kind == "ends" else sum(map(np.sum, parts))) != sum(rows):
+        at = is_own.index(False)
+        raise ValueError(f"The {kind} in {paths[at]} do not add up to its {rows[at]} rows. Check that table.")
     if kind != "lengths" and are_own:
         parts = [part + start for part, start in zip(parts, np.cumsum([0, *rows]))]
     return parts[0] if len(parts) == 1 else np.concatenate(parts or [np.zeros(0, np.int64)])
@@ -94,8 +106,7 @@ def _ends_in_time(time: Any, source: OpenedSource, read: list[str]) -> NDArray[A
     declared = time_runs.times_of_rows([each for each in source.decisions() if each.name in read], time)
     if declared is not None:
         return time_runs.ends_of_runs(*declared)
-    values = np.concatenate(tables.read_by_file(source, time)).reshape(-1)
-    return time_runs.ends_of_runs(values, tables.units_of(source, time))
+    return time_runs.ends_of_runs(*tables.read_times(source, time))
 
 
 def _own(source: OpenedSource, read: list[str]) -> ByArray:
@@ -109,4 +120,4 @@ def _own(source: OpenedSource, read: list[str]) -> ByArray:
             f"Sequences() takes the source's own boundaries, and {first} has none. Give ends, starts, "
             "lengths, ids, after, before or time. If each file is one sample, give sample_axis=None instead."
         )
-    return found if len(found) > 1 else {"": next(iter(found.values())), **found}
+    return found if len(found) > 1 or source.tables else {"": next(iter(found.values())), **found}

@@ -16,6 +16,7 @@ from .following import Following
 from .frozen import note_frozen
 from .holders import Numbered
 from .patches import Patches, Tiles
+from .roles import with_roles
 from .samples import Samples
 from .sequences import Sequences
 from .structure import Fields, nest, single
@@ -32,12 +33,15 @@ class StoredArray(NamedTuple):
     chunks: tuple[int, ...] | None
 
 
-def to_tensors(arrays: Sequence[Any], types: Sequence[tuple[str, Any]]) -> list[Any]:
-    """Info("longest") stays an int."""
+def to_item(arrays: Sequence[Any], samples: Samples, *, several: bool) -> Any:
+    """What indexing gives, of a batch's arrays. Info("longest") stays an int."""
+    arrays = arrays if several else single(samples.fields, arrays)
     tensors: list[Any] = [array if type(array) is int else torch.from_numpy(array) for array in arrays]
-    return [
-        each.view(torch.bfloat16) if dtype == "bfloat16" else each for each, (dtype, _) in zip(tensors, types)
+    tensors = [
+        each.view(torch.bfloat16) if dtype == "bfloat16" else each
+        for each, (dtype, _) in zip(tensors, samples.types)
     ]
+    return nest(samples.structure, tensors if several else with_roles(tensors, samples.roles))
 
 
 def is_index_list(index: Any) -> bool:
@@ -209,8 +213,7 @@ class Dataset(Numbered, Following):
             samples = self._follow_touched(indices, visit)
         arrays = samples.read(indices) if visit is None else visit.read(samples.assembler, samples, indices)
         samples.warn_if_staging_failed()
-        arrays = arrays if several else single(samples.fields, arrays)
-        return nest(samples.structure, to_tensors(arrays, samples.types))
+        return to_item(arrays, samples, several=several)
 
     def _numbers(self, holders: tuple[int, ...]) -> int:
         return len(self._samples)

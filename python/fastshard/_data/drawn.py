@@ -13,13 +13,12 @@ import torch.utils.data
 from .. import _native
 from .._base import arguments as check
 from .._base.assignment import refuse_idle_assignment
-from .dataset import is_index_list, to_tensors
+from .dataset import is_index_list, to_item
 from .frozen import note_frozen
 from .holders import starts_of
 from .native_data import Composite, NativeData, leaves_within, within
 from .samples import native_augment
 from .splits import refuse_random_split
-from .structure import nest, single
 from .visits import Scope, Visit, find_visit
 
 _PICKLE_VERSION = 1
@@ -82,9 +81,7 @@ class Drawn(Composite):
             samples = [self._fetch(reader, visit, *each) for each in zip(places, numbers)]
             return _stacked(samples) if several else samples[0]
         leaf = reader.data.leaves[0]
-        arrays = visit.read(reader.native, leaf, places)
-        arrays = arrays if several else single(leaf.fields, arrays)
-        return nest(leaf.structure, to_tensors(arrays, leaf.types))
+        return to_item(visit.read(reader.native, leaf, places), leaf, several=several)
 
     def __getstate__(self) -> dict[str, Any]:
         attributes = {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}

@@ -9,6 +9,7 @@ from typing import Any
 from .. import _native
 from .._base import arguments as check
 from .._files import reading
+from .._files.manifest import lengths_name
 from .._files.meaning.request import to_rules
 from .._files.opened import OpenedSource
 from .._files.raw import RawOptions
@@ -67,7 +68,9 @@ def define(
         is_divided=sequences is not None,
     )
     opened = OpenedSource.find(source, raw, request, storage_options)
-    sequences = sequences or (Sequences() if opened.tables else None)
+    read = request.names or opened.files
+    divided = any(lengths_name(name or None) in opened.tables for name in read)
+    sequences = sequences or (Sequences() if divided else None)
     if fields is None:
         tables = sequences._named_tables() if sequences else ()
         names = [array["name"] for array in opened.shards.arrays() if array["name"] not in tables]

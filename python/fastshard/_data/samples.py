@@ -17,6 +17,7 @@ from .._files.sources import Source
 from . import boundaries, content, demands, opening, pickling
 from .definition import Definition
 from .fields import Augment, to_augment
+from .roles import Role, role_of
 from .structure import Fields
 
 
@@ -120,12 +121,17 @@ class Samples(Definition):
         """Whether samples of both can be in one batch."""
         if self.structure != other.structure or self.types == other.types:
             return bool(self.structure == other.structure)
-        return all(
-            dtype == its_dtype
-            and len(shape) == len(its)
-            and all(a == b or None in (a, b) for a, b in zip(shape, its))
-            for (dtype, shape), (its_dtype, its) in zip(self.types, other.types)
-        )
+        for (dtype, shape), (its_dtype, its), ours, theirs in zip(
+            self.types, other.types, self.roles, other.roles
+        ):
+            differing = {axis for axis, pair in enumerate(zip(shape, its)) if pair[0] != pair[1]}
+            if (dtype, len(shape)) != (its_dtype, len(its)) or differing - {*ours.axes, *theirs.axes}:
+                return False
+        return True
+
+    @cached_property
+    def roles(self) -> list[Role]:
+        return list(map(role_of, self.fields, self.native.open_axes()))
 
     @cached_property
     def scenes(self) -> list[tuple[int, ...]] | None:

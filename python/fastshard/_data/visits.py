@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from numbers import Integral
@@ -72,7 +72,7 @@ class Scope:
     def __init__(self, visit: Visit, indices: Sequence[Any] | None = (), position: int | None = None) -> None:
         self.visit, self.indices, self.position = visit, indices, position
         self.at: int | None = None  # Which of the indices is being read; None if all are at once.
-        self._reads: Counter[object] = Counter()
+        self._reads: defaultdict[object, int] = defaultdict(int)
 
     def run(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """Calls it in this scope. So do the threads to which it hands work."""
@@ -164,6 +164,11 @@ _APART = Scope(Visit())
 def stand_apart() -> None:
     """Says that this thread helps no loader's call."""
     _current.set(_APART)
+
+
+def current_visit() -> Visit:
+    """That of the loader's call that this thread is in."""
+    return (_current.get() or _APART).current_visit()
 
 
 def current_pass() -> object:

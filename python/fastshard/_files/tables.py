@@ -17,7 +17,7 @@ from .meaning.request import Request
 from .opened import OpenedSource
 
 
-def open_alone(source: OpenedSource, name: str) -> OpenedSource:
+def open_alone(source: OpenedSource, name: str, *, each_file_is_one: bool = False) -> OpenedSource:
     """Apart from the data, with whose axes its own has nothing to do."""
     if name in source.tables:
         files: dict[str | None, list[str]] = {name: source.tables[name]}
@@ -26,7 +26,12 @@ def open_alone(source: OpenedSource, name: str) -> OpenedSource:
     if key not in source.files:
         raise ValueError(f"Sequences names the array {name!r}, but the source has only {list(source.files)}.")
     memory = {key: source.memory[key]} if key in source.memory else {}
-    request = Request(names=(name,), as_stored=source.request.as_stored, unpack=source.request.unpacks(name))
+    request = Request(
+        names=(name,),
+        as_stored=source.request.as_stored,
+        unpack=source.request.unpacks(name),
+        sample_axis=None if each_file_is_one else 0,
+    )
     return OpenedSource(
         {key: source.files[key]}, {key: source.raw[key]}, request, memory=memory, objects=source.objects
     )
@@ -35,15 +40,6 @@ def open_alone(source: OpenedSource, name: str) -> OpenedSource:
 def read_by_file(source: OpenedSource, name: str) -> list[NDArray[Any]]:
     """The files that have rows."""
     return _native.read_by_file(open_alone(source, name).shards, name)
-
-
-def units_of(source: OpenedSource, name: str) -> str:
-    alone = open_alone(source, name)
-    if dates := alone.shards.find(name, "Sequences' time")["dates"]:
-        return units_of_dates(np.dtype(dates))
-    return next(
-        (array.files[0].stored.declared.values.units for array in alone.decisions() if array.files), ""
-    )
 
 
 def own_lengths(source: OpenedSource, name: str) -> NDArray[Any] | None:
@@ -59,3 +55,13 @@ def own_lengths(source: OpenedSource, name: str) -> NDArray[Any] | None:
             if found[-1] is None:
                 return None
     return np.concatenate(found) if found else None  # type: ignore[arg-type]
+
+
+def read_times(source: OpenedSource, name: str) -> tuple[NDArray[Any], str]:
+    """With their units."""
+    alone = open_alone(source, name, each_file_is_one=source.request.sample_axis is None)
+    values = np.concatenate([np.ravel(part) for part in _native.read_by_file(alone.shards, name)])
+    if dates := alone.shards.find(name, "Sequences' time")["dates"]:
+        return values, units_of_dates(np.dtype(dates))
+    declared = (array.files[0].stored.declared.values.units for array in alone.decisions() if array.files)
+    return values, next(declared, "")

@@ -71,12 +71,19 @@ class AccelerateHooks:
 
     @property
     def _is_accelerate_prepared(self) -> bool:
-        if "_cursor" not in vars(self) or isinstance(
-            self._cursor.order.dataset, torch.utils.data.IterableDataset
-        ):
-            return False  # There is nothing here that Accelerate's own loader would lose.
+        if "_cursor" not in vars(self):
+            return False
         # This question is all that a loader hears of prepare(), so the settings are read from the asker.
-        asker = sys._getframe(1)
+        asker, order = sys._getframe(1), self._cursor.order
+        if isinstance(order.dataset, torch.utils.data.IterableDataset):
+            steps = vars(self)["_delivery"].map, vars(self)["_delivery"].transform, order.collation
+            if asker.f_globals.get("__name__") == "accelerate.accelerator" and steps != (None,) * 3:
+                raise ValueError(
+                    "Accelerate puts its own loader over an iterable dataset, which would lose map, "
+                    "batching and transform. Do that work in the dataset or a collate_fn, or leave the "
+                    "loader out of prepare()."
+                )
+            return False
         if asker.f_globals.get("__name__") == "accelerate.accelerator" and "self" in asker.f_locals:
             self._adopt(asker.f_locals["self"], asker.f_locals.get("device_placement"))
         return True
@@ -240,6 +247,21 @@ def prepare_skipping(cursor: Cursor) -> bool:
     # The script counts from the epoch's start, so the position that load_state has restored must not too.
     cursor.drop_loaded_steps(next_epoch_if_complete=not getattr(skipper, "skip_batches", 0))
     return True
+
+
+def check_rebuilding(order: Order, map: Any, transform: Any) -> None:
+    """Call while a loader is being set up. Only our own sampler takes the user's steps to a new loader."""
+    if not (caller(_LOADERS, "skip_first_batches") or caller(_LOADERS, "prepare_data_loader")):
+        return
+    if not order.own and (map is not None or order.collation is not None):
+        raise ValueError(
+            "Accelerate would build a loader without map and batching around this one's sampler. Use "
+            "Accelerator.prepare, and resume with load_state."
+        )
+    if transform is not None:
+        check.warn(
+            "Accelerate builds a new loader without this one's transform. Resume with load_state instead."
+        )
 
 
 def deals_out_batches() -> bool:

@@ -16,6 +16,6 @@ def refuse_rebuilding(*, augments: bool) -> None:
     """Call while a loader is being set up. Ray replaces one that has a sampler of the user's by torch's."""
     if augments and caller(_MODULES, "with_sampler"):
         raise ValueError(
-            "Ray would replace this loader by torch's, which does not augment or transform. Use shuffle=True "
-            "instead of the sampler, or pass add_dist_sampler=False to prepare_data_loader."
+            "Ray would replace this loader by torch's, which does not augment, map, pad or transform. Use "
+            "shuffle=True instead of the sampler, or pass add_dist_sampler=False to prepare_data_loader."
         )

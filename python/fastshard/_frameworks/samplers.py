@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +32,7 @@ class PlanSampler(DistributedSampler[int]):
     """This rank's indices for the next pass. Being a DistributedSampler keeps frameworks from adding one."""
 
     augment = Augment()  # The loader's, for whoever builds another around this.
+    workers: Mapping[str, Any] = {}  # Likewise its `map` and `worker_method`.
 
     def __init__(self, cursor: Cursor, epoch_offset: int = 0) -> None:
         self._cursor = cursor
@@ -92,11 +93,12 @@ class PlanSampler(DistributedSampler[int]):
         skipped = accelerate.prepare_skipping(cursor)
         frame = caller((_OUR_LOADER, _TORCH_LOADER))
         ours = frame is not None and frame.f_globals["__name__"] != _TORCH_LOADER
-        if frame and not ours and cursor.order.collation is not None:
+        if frame and not ours and (cursor.order.collation is not None or self.workers.get("map")):
             raise RuntimeError(
                 f"{'skip_first_batches' if skipped else 'Something'} has built torch's loader around a "
-                "fastshard loader's sampler, and that knows no batching. Set torch.utils.data.DataLoader = "
-                "fastshard.DataLoader before importing what builds it, or resume with load_state_dict."
+                "fastshard loader's sampler, and that knows no batching or map. Set "
+                "torch.utils.data.DataLoader = fastshard.DataLoader before importing what builds it, or "
+                "resume with load_state_dict."
             )
         if frame and not ours and self.augment != Augment():
             check.warn(

@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from torch.utils.data import IterableDataset
+
 from .._data.fields import Augment
-from .._frameworks import lightning, ray
+from .._frameworks import accelerate, lightning, ray
 from .._frameworks.callers import callers
 from .._frameworks.samplers import PlanSampler, find_plan, refuse_assignment
 from .._sampling.cursor import Cursor
 from . import pickling
-from .options import DELIVERY_OPTIONS, ORDER_OPTIONS, Delivery, worker_count
+from .options import CODE_OPTIONS, DELIVERY_OPTIONS, ORDER_OPTIONS, Delivery, worker_count
 from .per_process import PerProcess
 
 _LOADER = "fastshard._loading.loader"
@@ -40,8 +42,12 @@ class LoaderAttributes:
         if "_delivery" in vars(self):
             for cursor in (self._cursor, *self._cursors_within()):
                 lightning.join_data_parallel_group(cursor.order)
+            accelerate.check_rebuilding(self._cursor.order, self._delivery.map, self._delivery.transform)
             ray.refuse_rebuilding(
-                augments=self._delivery.augment != Augment() or self._delivery.transform is not None
+                augments=self._delivery.augment != Augment()
+                or self._delivery.transform is not None
+                or self._delivery.map is not None
+                or self._cursor.order.collation is not None
             )
         return vars(self).get("worker_init_fn")
 
@@ -57,7 +63,7 @@ class LoaderAttributes:
                     raise refuse_assignment(name)
             if name == "transform" and self._keeps_own_transform():
                 self._subclass_names += (name,)
-            elif name in (*DELIVERY_OPTIONS, "transform"):
+            elif name in (*DELIVERY_OPTIONS, *CODE_OPTIONS):
                 self._set_delivery(**{**vars(self._delivery), name: value})
             elif name == "num_workers":
                 self._threads = worker_count(value)
@@ -84,10 +90,11 @@ class LoaderAttributes:
             return
         attributes = pickling.restore(state)
         delivery = attributes.pop("_delivery")
-        vars(self).update(attributes)
+        added = (name for name in ("batching", *CODE_OPTIONS) if not hasattr(self, name))
+        vars(self).update(dict.fromkeys(added), **attributes)
         self._finish(**delivery)
 
-    def _finish(self, augment: Any, device: Any, memory: Any, transform: Any = None) -> None:
+    def _finish(self, **delivery: Any) -> None:
         """The last step in making a loader, or in unpickling one."""
         self._per_process = PerProcess()
         if self._cursor.order.own:
@@ -96,14 +103,18 @@ class LoaderAttributes:
             for name in _STATE_METHODS:
                 if getattr(type(self), name).__module__ == _LOADER:
                     vars(self)[name] = getattr(self._cursor, name)
-        self._set_delivery(augment, device, memory, transform)
+        self._set_delivery(**delivery)
 
-    def _set_delivery(self, augment: Any, device: Any, memory: Any, transform: Any) -> None:
-        self._delivery = Delivery.of(augment, device, memory, transform, native=self._native)
+    def _set_delivery(self, **options: Any) -> None:
+        iterable = isinstance(self._cursor.order.dataset, IterableDataset)
+        self._delivery = Delivery.of(
+            **options, dataset="native" if self._native else "iterable" if iterable else "other"
+        )
         if self._cursor.order.has_budget:
             self._cursor.order.augment = self._delivery.augment
         if self._cursor.order.own and isinstance(self.sampler, PlanSampler):
             self.sampler.augment = self._delivery.augment
+            self.sampler.workers = {"map": self._delivery.map, "worker_method": self._delivery.worker_method}
 
     def _cursors_within(self) -> list[Cursor]:
         """That of the loader from which a framework has rebuilt this one, if it has."""

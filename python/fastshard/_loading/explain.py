@@ -15,18 +15,21 @@ from .._sampling.cursor import Cursor
 from .._sampling.order import Order
 from .._sampling.overlap import overlap_warning
 from .native_loader import NativeLoader
+from .options import Delivery
 
 _MOST_READERS_LISTED = 16
 
 
-def explain(cursor: Cursor, native: NativeLoader | None, workers: int) -> str:
+def explain(cursor: Cursor, native: NativeLoader | None, workers: int, delivery: Delivery) -> str:
     lines = _order_lines(cursor) + list(_share_lines(cursor.order.dataset))
+    where = f"{workers} {'threads' if delivery.worker_method == 'thread' else 'workers'}"
     if native is None:
-        lines.append(
-            ("reader", f"torch's own, with {workers} workers: the dataset is not a plain fastshard one")
-        )
+        lines.append(("reader", f"torch's own, with {where}: the dataset is not a plain fastshard one"))
     else:
         lines += _native_lines(cursor, native)
+    if delivery.map is not None:
+        name = getattr(delivery.map, "__name__", type(delivery.map).__name__)
+        lines.append(("map", f"{name}, in {where if workers else 'the calling thread'}"))
     return "\n".join(f"{name:<10} {text}" for name, text in lines)
 
 

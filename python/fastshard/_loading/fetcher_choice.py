@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -13,36 +13,45 @@ from torch.utils.data.dataloader import DataLoader as TorchDataLoader
 
 from .._data.native_data import NativeData
 from .._data.packed import refuse_loss_of_offsets
-from .._frameworks.samplers import samplers_within
 from .._sampling.cursor import Cursor
-from .._sampling.indices import GivenBatches, PlannedBatches, visit_of
+from .._sampling.indices import GivenBatches
 from .._sampling.order import Order
 from .._sampling.passes import Pass
-from .._sampling.seeds import derive_seed
 from .._system import cuda
-from .fetchers import Collate, Fetcher, PlanFetcher, SamplerFetcher
-from .iterable_fetcher import IterableFetcher, has_state
+from .fetchers import Collate, Fetcher, PlanFetcher, SamplerFetcher, checked_batch
+from .iterable_fetcher import has_state
 from .moving import MovingFetcher
 from .native_loader import NativeLoader, Settings
 from .options import Delivery
 from .per_process import PerProcess
-from .torch_fetcher import TorchFetcher, any_batch, make_torch_loader, torch_options
 from .transforming import TransformingFetcher
+from .worker_choice import WorkerChoice, jobs_in_flight, place_of
 
 
-def collating(loader: TorchDataLoader[Any], order: Order, data: NativeData) -> dict[str, Any]:
-    """The Settings that say how samples of unequal shape may meet."""
-    batched = loader.batch_sampler is not None
-    apart = batched and loader.collate_fn is not torch.utils.data.default_collate
-    if apart and order.collation is not None and order.collation.budget is None:
+def refuse_idle_batching(loader: TorchDataLoader[Any], order: Order) -> None:
+    if order.collation is not None and order.collation.budget is None and _has_collate_fn(loader):
         raise ValueError(
             "A collate_fn gets the samples as they are, so batching without a budget would do nothing. "
             "Remove one of the two, or change the finished batch with transform=."
         )
-    if apart:
+
+
+def _has_collate_fn(loader: TorchDataLoader[Any]) -> bool:
+    return loader.batch_sampler is not None and loader.collate_fn is not torch.utils.data.default_collate
+
+
+def handing_over(loader: TorchDataLoader[Any], delivery: Delivery, data: NativeData) -> dict[str, Any]:
+    """The Settings that say who gets the core's samples, and how those of unequal shape may meet."""
+    batched, maps = loader.batch_sampler is not None, delivery.map is not None
+    if _has_collate_fn(loader):
         refuse_loss_of_offsets(data, loader.collate_fn)
-    # A batch sampler may well put like shapes together.
-    return {"apart": apart, "may_meet_unequal": batched and loader.batch_size is not None}
+    return {
+        "apart": _has_collate_fn(loader) or (batched and maps),
+        "may_meet_unequal": batched and loader.batch_size is not None,  # A batch sampler may keep them apart.
+        "for_workers": maps,
+        "shared": maps and place_of(loader, delivery) == "process",
+        "with_workers": (jobs_in_flight(loader) + 1) * maps,
+    }
 
 
 @dataclass(frozen=True)
@@ -73,39 +82,61 @@ class FetcherChoice:
     def native_loader(self) -> NativeLoader | None:
         if self.data is None:
             return None
-        # A given collate_fn or transform works on the CPU, so its results are pinned and moved afterwards.
-        direct = self._collate is None and self.delivery.transform is None
+        # The user's own code works on the CPU, so its results are pinned and moved afterwards.
+        maps = self.delivery.map is not None
+        direct = self._collate is None and self.delivery.transform is None and not maps
         settings = Settings(
             self.delivery.augment,
             self.threads,
-            self.loader.prefetch_factor,
+            None if maps else self.loader.prefetch_factor,
             self.delivery.memory,
             float(self.loader.timeout),
             direct and self._pins,
             self.device if direct else None,
-            **collating(self.loader, self.cursor.order, self.data),
+            **handing_over(self.loader, self.delivery, self.data),
         )
         return self.held.native_loader(self.data, self.cursor, settings)
 
     def fetcher(self, current: Pass) -> Fetcher:
-        native, transform = self.native_loader(), self.delivery.transform
-        fetcher: Fetcher
+        refuse_idle_batching(self.loader, self.cursor.order)
+        native, transform, dataset = self.native_loader(), self.delivery.transform, self.loader.dataset
+        iterable = isinstance(dataset, torch.utils.data.IterableDataset)
+        by_workers = native is None or native.settings.for_workers
+        torch_pins = by_workers and transform is None and place_of(self.loader, self.delivery) != "thread"
+        workers = WorkerChoice(
+            self.loader, self.cursor, self.held, self.delivery, self.rebuilt, self._pins and torch_pins
+        )
+
+        def untransformed(current: Pass) -> Fetcher:
+            if iterable:
+                return workers.iterable_fetcher(current)
+            ahead = replace(current) if by_workers else current
+            core = None if native is None else (native, *self._core_fetcher(native, ahead, current))
+            return core[1] if core and not by_workers else workers.fetcher(current, ahead, core)
+
         if transform is not None:
-            inner = self._torch_fetcher if native is None else functools.partial(self._core_fetcher, native)
             # Such a dataset's state is recorded as each batch is fetched.
-            dataset = self.loader.dataset
-            in_step = isinstance(dataset, torch.utils.data.IterableDataset) and has_state(dataset)
-            fetcher = TransformingFetcher(inner, current, transform, ahead=0 if in_step else 2)
-            pin = pin_nested if self._pins else None
-        elif native is None:
-            fetcher, pin = self._torch_fetcher(current), None
-        elif self._collate is None:
-            return self._core_fetcher(native, current)
+            depth = 0 if iterable and has_state(dataset) else 2
+            # The loop's thread then seeds the global generators, from which a transform may draw too.
+            in_turns = by_workers and not self.loader.num_workers
+            fetcher: Fetcher = TransformingFetcher(
+                untransformed,
+                current,
+                transform,
+                self.held.counters.meter,
+                min(depth, 1) if in_turns else depth,
+                in_turns=in_turns,
+            )
         else:
-            fetcher, pin = self._core_fetcher(native, current), pin_nested if self._pins else None
+            fetcher = untransformed(current)
+            if not by_workers and self._collate is None:
+                return fetcher
+        pin = pin_nested if self._pins and not torch_pins else None
         return MovingFetcher(fetcher, pin, self.device) if pin or self.device else fetcher
 
-    def _core_fetcher(self, native: NativeLoader, current: Pass) -> Fetcher:
+    def _core_fetcher(
+        self, native: NativeLoader, current: Pass, delivered: Pass
+    ) -> tuple[Fetcher, GivenBatches | None]:
         order, collate = self.cursor.order, self._collate
         if order.own:
             same_each_epoch = not (
@@ -113,45 +144,14 @@ class FetcherChoice:
                 or native.loader.describe()["random"]
                 or native.data.collection.changes_with_epoch
             )
-            return PlanFetcher(native, current, collate, batched=self._batched, any_epoch=same_each_epoch)
-        sampler = self.loader._index_sampler
-        return SamplerFetcher(
-            native, current, sampler, collate, batched=self._batched, vary_repeats=not self.rebuilt
-        )
-
-    def _torch_fetcher(self, current: Pass) -> Fetcher:
-        loader, order = self.loader, self.cursor.order
-        options = torch_options(loader, pin=self._pins and self.delivery.transform is None)
-        key = id(loader.dataset), order.seed(current.placement), options
-        kept, seed = self.held.kept_torch_loader(key), self._worker_seed(current)
-        if isinstance(loader.dataset, torch.utils.data.IterableDataset):
-            fetcher = IterableFetcher(loader, self.cursor, current, options, seed, kept)
-            self.held.keep_torch_loader(key, fetcher.torch_loader)
-            return fetcher
-        inner = make_torch_loader(loader.dataset, options, batched=self._batched) if kept is None else kept
-        self.held.keep_torch_loader(key, inner)
-        current.in_order = not loader.num_workers or options.get("in_order", True)
-        batches: PlannedBatches | GivenBatches
-        if order.own:
-            batches = PlannedBatches(order, current, batched=self._batched)
-        else:
-            read = functools.partial(any_batch, batched=self._batched)
-            batches = GivenBatches(loader._index_sampler, current.step, read)
-        vary_repeats = not (order.own or self.rebuilt)
-        return TorchFetcher(
-            inner, current, batches, seed, visit_of(order, current), vary_repeats=vary_repeats
-        )
-
-    def _worker_seed(self, current: Pass) -> int:
-        """It follows seed and epoch, so that a resumed run draws what the unbroken one did.
-
-        Ranks that were seeded alike get one seed unless the order is ours: iterable datasets rely on that.
-        """
-        order, placement, generator = self.cursor.order, current.placement, self.cursor.generator
-        numbers = [order.seed(placement), current.counted_epoch, placement.rank if order.own else 0]
-        if order.given_seed is None and order.must_agree(placement):  # Then the seed above is 0 in all runs.
-            numbers.append(torch.initial_seed() if generator is None else generator.initial_seed())
-        if not order.own:  # A script that tells only its sampler the epoch.
-            epochs = (getattr(each, "epoch", None) for each in samplers_within(self.loader._index_sampler))
-            numbers += [epoch for epoch in epochs if type(epoch) is int]
-        return derive_seed(*numbers)
+            return PlanFetcher(
+                native, current, collate, batched=self._batched, any_epoch=same_each_epoch
+            ), None
+        read = functools.partial(checked_batch, samples=len(native.data.collection), batched=self._batched)
+        given = GivenBatches(self.loader._index_sampler, current.step, read)
+        options: dict[str, Any] = {
+            "batched": self._batched,
+            "vary_repeats": not self.rebuilt,
+            "delivered": delivered,
+        }
+        return SamplerFetcher(native, current, given, collate, **options), given

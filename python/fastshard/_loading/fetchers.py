@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from .. import _native
 from .._base import arguments as check
 from .._base.errors import FormatError
 from .._data.dataset import is_index_list
-from .._data.samples import Samples
 from .._data.structure import nest, single
 from .._sampling.indices import Batch, GivenBatches, Repeat
 from .._sampling.passes import Pass
@@ -33,8 +32,11 @@ class Fetcher(Protocol):
     def close(self) -> None: ...
 
 
-def batch_packer(structure: Any, collate: Collate | None) -> Callable[[Tensors], Any]:
-    """What turns a batch's tensors into what torch's loader would have yielded."""
+def batch_packer(native: NativeLoader, collate: Collate | None) -> Callable[[Tensors], Any]:
+    """What turns a batch's tensors into what torch's loader would have yielded, unless workers do that."""
+    structure = native.data.leaves[0].structure
+    if native.settings.for_workers:
+        return list
     if collate is not None:
         return lambda tensors: collate([nest(structure, row) for row in zip(*tensors)])
     if type(structure) is tuple and structure == tuple(range(len(structure))):
@@ -42,11 +44,16 @@ def batch_packer(structure: Any, collate: Collate | None) -> Callable[[Tensors],
     return lambda tensors: nest(structure, tensors, list)
 
 
-def item_packer(leaf: Samples, collate: Collate | None, *, is_single: bool) -> Callable[[Tensors], Any]:
+def item_packer(
+    native: NativeLoader, collate: Collate | None, *, is_single: bool
+) -> Callable[[Tensors], Any]:
     """The same for batch_size=None, where torch converts `dataset[index]` or `dataset[list]`."""
+    leaf = native.data.leaves[0]
 
     def pack(tensors: Tensors) -> Any:
         values = single(leaf.fields, tensors) if is_single else tensors
+        if native.settings.for_workers:
+            return values
         return (
             nest(leaf.structure, values, list) if collate is None else collate(nest(leaf.structure, values))
         )
@@ -78,11 +85,9 @@ class PlanFetcher(_CoreFetcher):
         self, native: NativeLoader, current: Pass, collate: Collate | None, *, batched: bool, any_epoch: bool
     ) -> None:
         super().__init__(native, current)
-        structure = self._structure = native.data.leaves[0].structure
+        self._structure = native.data.leaves[0].structure
         self._pack = (
-            batch_packer(structure, collate)
-            if batched
-            else item_packer(native.data.leaves[0], collate, is_single=True)
+            batch_packer(native, collate) if batched else item_packer(native, collate, is_single=True)
         )
         # Without threads no batch is ever ready.
         self._has_shortcut = batched and collate is None and native.settings.threads != 0
@@ -132,20 +137,20 @@ class SamplerFetcher(_CoreFetcher):
         self,
         native: NativeLoader,
         current: Pass,
-        sampler: Iterable[Any],
+        batches: GivenBatches,
         collate: Collate | None,
         *,
         batched: bool,
         vary_repeats: bool,
+        delivered: Pass,
     ) -> None:
+        """Steps may be asked for again from that of `delivered` on."""
         super().__init__(native, current)
-        structure = native.data.leaves[0].structure
+        self._batches, self._delivered = batches, delivered
         self._pack_list = (
-            batch_packer(structure, collate)
-            if batched
-            else item_packer(native.data.leaves[0], collate, is_single=False)
+            batch_packer(native, collate) if batched else item_packer(native, collate, is_single=False)
         )
-        self._pack_one = item_packer(native.data.leaves[0], collate, is_single=True)
+        self._pack_one = item_packer(native, collate, is_single=True)
         self._vary_repeats = vary_repeats
         facts = native.loader.describe()
         self._depth = facts["queue"] + facts["read_groups"] if facts["threads"] else 1
@@ -153,16 +158,12 @@ class SamplerFetcher(_CoreFetcher):
         self._room = (
             native.loader.counters()["memory_limit_bytes"] * self._planned_size / facts["batch_bytes"]
         )
-        samples = len(native.data.collection)
-        self._batches = GivenBatches(
-            sampler, current.step, lambda given: _checked(given, samples, batched=batched)
-        )
         self._fed: deque[int] = deque()  # The steps that the stream has and has not yet given.
         self._unfed = 0  # The first step that it has not been offered.
 
     def next(self) -> tuple[Any, int] | None:
         step, self._reading = self._pass.step, False
-        self._batches.release_before(step)
+        self._batches.release_before(self._delivered.step)
         batch = self._batches.at(step)
         if batch is None:
             return None
@@ -196,7 +197,7 @@ class SamplerFetcher(_CoreFetcher):
             self._unfed += 1
 
 
-def _checked(given: Any, samples: int, *, batched: bool) -> Batch:
+def checked_batch(given: Any, *, samples: int, batched: bool) -> Batch:
     if not (batched or is_index_list(given)):
         return Batch(_index(given, samples), 1)
     indices = list(check.plain(given))

@@ -19,9 +19,10 @@ from .._sampling.cursor import Cursor
 from .._sampling.indices import visit_of
 from .._sampling.passes import Pass
 from .._sampling.state import Snapshot, Streaming
+from .._workers.starting import LastingScope, WorkerStart, unchanged
+from .._workers.streaming import StreamFinisher
 from .iterable import IterableDataset
-from .torch_fetcher import is_timeout, seeded_generator
-from .visiting import LastingScope, WorkerStart, unchanged
+from .torch_fetcher import is_timeout, keep_from_children, seeded_generator
 
 
 def has_state(dataset: Any) -> bool:
@@ -37,9 +38,9 @@ def has_state(dataset: Any) -> bool:
 class _Snapshotting(torch.utils.data.IterableDataset[Any]):
     """Yields each batch with its worker and that copy's state, since workers run ahead of the loop."""
 
-    def __init__(self, loader: TorchDataLoader[Any], restore: Streaming | None) -> None:
+    def __init__(self, loader: TorchDataLoader[Any], collate: Any, restore: Streaming | None) -> None:
         self.dataset: Any = loader.dataset
-        self._collate, self._restore = loader.collate_fn, restore
+        self._collate, self._restore = collate, restore
         self._size, self._drop_last = loader.batch_size, loader.drop_last
 
     def __iter__(self) -> Iterator[Any]:
@@ -49,6 +50,8 @@ class _Snapshotting(torch.utils.data.IterableDataset[Any]):
         snapshot = restore.snapshots[self._worker] if restore else Snapshot()
         last = restore.last_worker if restore else None
         self._waits = last is not None and info is not None and self._worker <= last < info.num_workers - 1
+        if isinstance(self._collate, StreamFinisher):
+            self._collate.go_on_from(snapshot.mapped * (self._size or 1))
         # An iterator's __iter__ may start it afresh, and any other dataset's reads what was loaded.
         items = iter(self.dataset) if isinstance(self.dataset, Iterator) else None
         if snapshot.pickled is not None:
@@ -94,7 +97,9 @@ def _make_torch_loader(
     }
     if not stateful:
         return TorchDataLoader(loader.dataset, loader.batch_size, drop_last=loader.drop_last, **options)
-    return TorchDataLoader(_Snapshotting(loader, restore), None, **{**options, "collate_fn": unchanged})
+    return TorchDataLoader(
+        _Snapshotting(loader, options["collate_fn"], restore), None, **{**options, "collate_fn": unchanged}
+    )
 
 
 def _to_restore(loader: TorchDataLoader[Any], cursor: Cursor, current: Pass) -> Streaming | None:
@@ -130,6 +135,7 @@ class IterableFetcher:
         kept: TorchDataLoader[Any] | None,
     ) -> None:
         self._cursor, self._pass, self._stateful = cursor, current, has_state(loader.dataset)
+        self._maps = isinstance(options["collate_fn"], StreamFinisher)
         restore, workers = _to_restore(loader, cursor, current), loader.num_workers
         # Copies that outlive a pass carry their state into the next, and the others start afresh.
         lasting = None if cursor.streaming_loaded or (workers and not loader.persistent_workers) else kept
@@ -155,6 +161,7 @@ class IterableFetcher:
         else:
             self._streaming = Streaming(rank, workers, (first,) * (max(workers, 1) * self._stateful))
         self.torch_iterator: Any = self._call(iter, self.torch_loader)
+        keep_from_children(self.torch_iterator)
         if current.step and restore is None:
             check.warn(
                 f"The loader skips {current.step} batches to resume, which is right only if the dataset "
@@ -197,7 +204,10 @@ class IterableFetcher:
     def _note(self, worker: int, pickled: bytes | None, *, ran_out: bool) -> None:
         snapshots = list(self._streaming.snapshots)
         if snapshots and (pickled or ran_out):
-            snapshots[worker] = snapshots[worker]._replace(ran_out=True) if ran_out else Snapshot(pickled)
+            last = snapshots[worker]
+            snapshots[worker] = (
+                last._replace(ran_out=True) if ran_out else Snapshot(pickled, mapped=last.mapped + self._maps)
+            )
         else:  # Without all of them, a resume skips batches instead.
             snapshots = []
         self._streaming = replace(self._streaming, snapshots=tuple(snapshots), last_worker=worker)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import multiprocessing
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
@@ -28,13 +29,22 @@ from .._sampling.passes import Pass
 from .._system import cuda, resources
 from .._system.agreement import check_agreement
 from .._system.ranks import Placement
+from .._workers.finishing import Map
 from .attributes import LoaderAttributes
 from .explain import explain
-from .fetcher_choice import FetcherChoice, collating
+from .fetcher_choice import FetcherChoice, handing_over, refuse_idle_batching
 from .fetchers import Fetcher
 from .iterator import LoaderIterator
 from .native_loader import Settings, build_loader
-from .options import Delivery, check_batching, refuse_with_iterable, refuse_with_sampler, worker_count
+from .options import (
+    CODE_OPTIONS,
+    DELIVERY_OPTIONS,
+    Delivery,
+    check_batching,
+    refuse_with_iterable,
+    refuse_with_sampler,
+    worker_count,
+)
 from .per_process import PerProcess
 
 if TYPE_CHECKING:  # With a default, a plain `DataLoader` is a complete annotation too.
@@ -43,6 +53,16 @@ if TYPE_CHECKING:  # With a default, a plain `DataLoader` is a complete annotati
     _Batch_co = typing_extensions.TypeVar("_Batch_co", covariant=True, default=Any)
 else:
     _Batch_co = TypeVar("_Batch_co", covariant=True)
+
+
+def _default_workers(order: Order, delivery: dict[str, Any]) -> int:
+    """On the native path."""
+    if delivery["map"] is None:
+        return resources.usable_cpus()
+    if multiprocessing.current_process().daemon and delivery["worker_method"] != "thread":
+        return 0  # As in a Pool, it may start no processes.
+    placement = order.guess_placement()
+    return resources.usable_cpus() if placement is None else resources.cpu_share(placement)
 
 
 class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_Batch_co]):
@@ -62,6 +82,9 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
         world_size: 1 reads everything, inside a distributed job too.
         device: Delivers batches there, copied ahead on a side stream.
         memory: Caps the buffers, as in "4GiB". By default half of this rank's share of the job's memory.
+        map: `map(sample, rng)` makes each sample anew, in the workers, after `augment` and before collation.
+            `num_workers` then counts those workers.
+        worker_method: Where `map`, or a dataset that is not ours, runs: "multiprocessing" or "thread".
         transform: Makes the batch to deliver of each batch: ahead, in order, on a background thread.
     """
 
@@ -97,11 +120,13 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
         world_size: int | None = None,
         device: torch.device | str | int | None = None,
         memory: int | str | None = None,
+        map: Map | None = None,
+        worker_method: str | None = None,
         transform: Callable[[Any], Any] | None = None,
     ) -> None:
         options: dict[str, Any] = {"shuffle": shuffle, "seed": seed, "block_size": block_size, "tail": tail}
         options.update(rank=rank, world_size=world_size, augment=augment, device=device, memory=memory)
-        options.update(transform=transform, batching=batching)
+        options.update(transform=transform, batching=batching, map=map, worker_method=worker_method)
         attributes = vars(self)
         # Frameworks rebuild a loader from the attributes that are named like its arguments.
         self._subclass_names = tuple(
@@ -121,8 +146,10 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
             refuse_with_iterable(options)
         elif not (own or plan is not None or isinstance(given, PlanBatchSampler)):
             refuse_with_sampler(options)
-        if plan is not None and augment is None and dataset is plan.dataset:
-            augment = plan.augment
+        delivery = {name: options[name] for name in (*DELIVERY_OPTIONS, *CODE_OPTIONS)}
+        if plan is not None and dataset is plan.dataset:
+            inherited = {"augment": plan.augment, **plan.workers}
+            delivery.update({name: value for name, value in inherited.items() if delivery[name] is None})
         collation = to_batching(batching) or (
             plan._cursor.order.collation if plan is not None and dataset is plan.dataset else None
         )
@@ -173,8 +200,10 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
             attributes["batch_sampler"] = PlanBatchSampler(self.sampler, batch_size, self.drop_last)
         if self._native:
             attributes.update(persistent_workers=persistent_workers, prefetch_factor=prefetch_factor)
-            self.num_workers = resources.usable_cpus() if num_workers is None else num_workers
-        self._finish(augment, device, memory, transform)
+            self.num_workers = _default_workers(order, delivery) if num_workers is None else num_workers
+            if self.num_workers:
+                self.multiprocessing_context = multiprocessing_context
+        self._finish(**delivery)
         self._check_early()
 
     @property
@@ -208,7 +237,7 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
 
     def explain(self) -> str:
         """Prints and returns how this loader is set up: rank, steps, threads, reader and memory."""
-        text = explain(self._cursor, self._fetcher_choice().native_loader(), self.num_workers)
+        text = explain(self._cursor, self._fetcher_choice().native_loader(), self.num_workers, self._delivery)
         print(text)
         return text
 
@@ -249,10 +278,11 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
         """Raises now what would otherwise be raised at the first batch."""
         order, delivery = self._cursor.order, self._delivery
         placement = order.guess_placement() or Placement(0, 1, 0, 1, "a guess")
+        refuse_idle_batching(self, order)
         refuse_split(self.dataset, samplers_within(self._index_sampler))
         if data := find_native(self.dataset):
             settings = Settings(
-                delivery.augment, self._threads, memory=delivery.memory, **collating(self, order, data)
+                delivery.augment, self._threads, memory=delivery.memory, **handing_over(self, delivery, data)
             )
             build_loader(data, order, placement, settings)
 
@@ -271,7 +301,7 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
     def _fetcher_choice(self) -> FetcherChoice:
         data = find_native(self.dataset) if self._native else None  # Anew: a Subset may have been changed.
         if data is None:
-            Delivery.of(**vars(self._delivery), native=False)
+            Delivery.of(**vars(self._delivery), dataset="other")
         held = self._in_this_process(reopen=True)
         rebuilt = self._planned is None and bool(self._cursors_within())
         return FetcherChoice(

@@ -20,6 +20,7 @@ from .._sampling.order import Order
 from .._sampling.passes import Pass
 from .._system import resources
 from .._system.ranks import Placement
+from .._workers.sharing import Pool
 from .tensor_stream import TensorStream
 
 _TURNED = " These shapes are those after turning the files alike; as_stored=['dims', 'grid'] leaves that out."
@@ -36,6 +37,9 @@ class Settings:
     device: torch.device | None = None
     apart: bool = False  # Whether samples of unequal shape come as lists.
     may_meet_unequal: bool = True  # Whether any two samples may come in one batch.
+    for_workers: bool = False  # Whether they map and collate the samples,
+    shared: bool = False  # in other processes,
+    with_workers: int = 0  # and how many batches they hold.
 
 
 def _warn_of_repeated_decoding(decoding: _native.Decoding, *, blocks: bool) -> None:
@@ -48,6 +52,11 @@ def _warn_of_repeated_decoding(decoding: _native.Decoding, *, blocks: bool) -> N
         )
 
 
+def counts_lengths(data: NativeData, order: Order) -> bool:
+    """Whether a budget or packs rely on the stored ones."""
+    return bool(data.collection.packed_length or (order.collation and order.collation.budget))
+
+
 def build_loader(
     data: NativeData,
     order: Order,
@@ -55,6 +64,8 @@ def build_loader(
     settings: Settings,
     meter: _native.Meter | None = None,
 ) -> _native.Loader:
+    # Workers pad or join what they have mapped, which may vary where the stored samples do not.
+    collation = order.collation if counts_lengths(data, order) or not settings.for_workers else None
     share = resources.cpu_share(placement) if settings.threads != 0 else 0
     loader = _native.Loader(
         data.collection,
@@ -69,11 +80,11 @@ def build_loader(
         threads=share if settings.threads is None else min(settings.threads, share),
         prefetch=settings.prefetch or 0,
         memory=settings.memory or default_memory(placement.local_size),
-        extra_batches=int(settings.device is not None),
+        extra_batches=int(settings.device is not None) + settings.with_workers,
         timeout=settings.timeout,
         meter=meter,
         drawing=order.drawing(placement).native() if data.collection.changes_with_epoch else None,
-        collation=native_collation(order.collation, apart=settings.apart, budgets=order.own),
+        collation=native_collation(collation, apart=settings.apart, budgets=order.own),
         budget=order.budget(),
     )
     if settings.may_meet_unequal and loader.unequal:
@@ -93,6 +104,7 @@ class NativeLoader:
         self.settings = settings
         self.loader = build_loader(data, order, placement, settings, meter)
         self.closed = False
+        self.pool = Pool(for_workers=True) if settings.shared else None
         self._batch_size = (
             order.batch_size if order.tail == "pad" else min(order.batch_size, len(data.collection))
         )
@@ -124,6 +136,7 @@ class NativeLoader:
             current.step,
             batch_size=self._batch_size,
             pinned=settings.pinned,
+            pool=self.pool,
             device=settings.device,
             endless=self._runs_on,
         )
@@ -167,7 +180,7 @@ class NativeLoader:
         return None
 
     def close(self) -> None:
-        self.closed, self._parked = True, None
+        self.closed, self._parked, self.pool = True, None, self.pool and Pool(for_workers=True)
         for each in self._streams:
             if stream := each():
                 stream.close()

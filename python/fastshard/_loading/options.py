@@ -13,10 +13,12 @@ from .._base.sizes import parse_size
 from .._data.batching import Batching
 from .._data.fields import Augment, to_augment
 from .._system import cuda
+from .._workers.finishing import Map
 
 # Fixed once it is made.
 ORDER_OPTIONS = ("shuffle", "seed", "block_size", "batching", "tail", "rank", "world_size")
-DELIVERY_OPTIONS = ("augment", "device", "memory")  # May be assigned between passes.
+DELIVERY_OPTIONS = ("augment", "device", "memory")  # May be assigned between passes,
+CODE_OPTIONS = ("map", "worker_method", "transform")  # and so may these, which older pickles lack.
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,38 @@ class Delivery:
     device: torch.device | None
     memory: int | None
     transform: Callable[[Any], Any] | None
+    map: Map | None
+    worker_method: str
 
     @staticmethod
-    def of(augment: Any, device: Any, memory: Any, transform: Any, *, native: bool) -> Delivery:
+    def of(
+        augment: Any,
+        device: Any,
+        memory: Any,
+        transform: Any = None,
+        map: Any = None,
+        worker_method: Any = None,
+        *,
+        dataset: str,
+    ) -> Delivery:
+        """The `dataset` is "native", "iterable" or "other"."""
         augment = to_augment(augment)
         if transform is not None and not callable(transform):
             raise TypeError(f"transform must be a function of a batch, got {transform!r}.")
-        if not native:
+        if map is not None and not callable(map):
+            raise TypeError(f"map must be a function of a sample and a random generator, got {map!r}.")
+        method = check.choice(
+            "multiprocessing" if worker_method is None else worker_method,
+            "worker_method",
+            ("multiprocessing", "thread"),
+        )
+        if method == "thread" and dataset == "iterable":
+            raise ValueError(
+                "worker_method='thread' cannot be used with an iterable dataset: each worker needs its own "
+                "copy, and finds its share by get_worker_info(), which threads lack. Use processes, or "
+                "num_workers=0."
+            )
+        if dataset != "native":
             refuse(
                 {"memory": memory, "augment": None if augment == Augment() else augment},
                 "with this dataset, which torch's workers fetch. It needs a fastshard.Dataset, or a Subset "
@@ -47,6 +74,8 @@ class Delivery:
             None if device is None else torch.device(device),
             None if memory is None else parse_size(memory, "memory"),
             transform,
+            map,
+            method,
         )
 
 
@@ -57,10 +86,11 @@ def refuse(options: Mapping[str, Any], reason: str, names: Iterable[str] | None 
 
 
 def refuse_with_iterable(options: Mapping[str, Any]) -> None:
+    allowed = ["shuffle", "device", "batching", *CODE_OPTIONS] + ["seed"] * (options["map"] is not None)
     refuse(
         options,
         "with an iterable dataset, which makes its own order and batches. Remove it.",
-        (name for name in options if name not in ("shuffle", "device", "transform")),
+        (name for name in options if name not in allowed),
     )
 
 
@@ -77,11 +107,11 @@ def check_batching(
 ) -> None:
     if batching is None:
         return
-    if not native:
+    if batching.budget is not None and not native:
         raise ValueError(
-            "batching cannot be used with this dataset, which torch's workers fetch. It needs a "
-            "fastshard.Dataset, or a Subset, ConcatDataset, Mix or Weighted of like ones, with no "
-            "__getitem__ of its own. Give a collate_fn."
+            "A budget needs lengths that are known without reading, so it takes a fastshard.Dataset with "
+            "no __getitem__ of its own, or a Subset or ConcatDataset of like ones. Give batch_size, or "
+            "move your code into map=."
         )
     if batch_size is None:
         raise ValueError(

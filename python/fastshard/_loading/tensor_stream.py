@@ -1,7 +1,8 @@
-"""A native stream as tensors: in pooled or pinned memory, or already on a device."""
+"""A native stream as tensors: in pooled, pinned or shared memory, or already on a device."""
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from collections import deque
@@ -12,6 +13,8 @@ from torch.utils.dlpack import from_dlpack
 
 from .. import _native
 from .._system import cuda
+from .._workers.sharing import Pool
+from .._workers.work import Apart
 
 Tensors = list[Any]  # But Info("longest") is an int, and samples that come apart are a list.
 # What a native stream makes its tensors with. The public from_dlpack only adds a Python frame to the first.
@@ -29,6 +32,15 @@ def _close(stream: _native.Stream, lent: deque[Tensors]) -> None:
         _abandoned.append(lent)  # A stalled thread may yet write to them.
 
 
+def _filled(flat: torch.Tensor, shape: Any) -> Any:
+    """A supplied buffer's contents. Samples that come apart have a list of shapes, and "longest" ints."""
+    if type(shape) is tuple:
+        return flat[: math.prod(shape)].view(shape)
+    if type(shape) is int or not shape or type(shape[0]) is int:
+        return shape
+    return Apart(flat[: sum(map(math.prod, shape))], shape)
+
+
 class TensorStream:
     """Pinned buffers come fresh from torch for every batch and are never refilled: torch guards a
     non-blocking copy only by delaying the reuse of a tensor that has been freed."""
@@ -41,37 +53,41 @@ class TensorStream:
         *,
         batch_size: int,
         pinned: bool,
+        pool: Pool | None,
         device: torch.device | None,
         endless: bool,
     ) -> None:
         self._types = loader.types()
-        self._row_bytes = loader.describe()["row_bytes"] if pinned else []
+        supplied = self._supplied = pinned or pool is not None
+        self._row_bytes = loader.describe()["row_bytes"] if supplied else []
         self._sizes: deque[int] = deque()  # Of the batches that have been taken and not yet given.
         self.endless = endless  # Whether it follows its plan into the next epoch.
         self._device = device
-        self._pinned = pinned
+        self._pool = pool
         self._lent: deque[Tensors] = deque()
         self._copier = None if device is None else cuda.Copier(device)
         self._copying: tuple[Tensors, Any] | None = None
-        self._stream = loader.start(plan, first_step=first_step, endless=endless, supplied=pinned, **WRAPPERS)
+        self._stream = loader.start(
+            plan, first_step=first_step, endless=endless, supplied=supplied, **WRAPPERS
+        )
         self.close = weakref.finalize(self, _close, self._stream, self._lent)
         self._refill = 0
-        if pinned and plan is not None:
+        if supplied and plan is not None:
             self._refill = batch_size
             for _ in range(max(loader.describe()["queue"], 1)):
                 self._lend(self._refill)
 
     @property
     def plain(self) -> _native.Stream | None:
-        """The native stream, if its tensors are all that `next` gives: neither pinned nor copied."""
-        return None if self._pinned or self._copier is not None else self._stream
+        """The native stream, if its tensors are all that `next` gives: neither supplied nor copied."""
+        return None if self._supplied or self._copier is not None else self._stream
 
     def failed(self) -> bool:
         return self._stream.failed()
 
     def feed(self, indices: list[int], epoch: int, step: int, position: int) -> None:
         self._stream.feed(indices, epoch, step, position)
-        if self._pinned:
+        if self._supplied:
             self._lend(len(indices))
 
     def next(self) -> tuple[Tensors, int]:
@@ -86,10 +102,11 @@ class TensorStream:
 
     def _lend(self, rows: int) -> None:
         """Flat, since the shapes of a batch may not be known yet."""
+        empty = self._pool.empty if self._pool else functools.partial(cuda.empty_pinned, device=self._device)
         dtypes = [getattr(torch, dtype) for dtype, _ in self._types]
         with torch.inference_mode(False):
             tensors = [
-                cuda.empty_pinned((max(rows, 1) * size // dtype.itemsize,), dtype, self._device)
+                empty((max(rows, 1) * size // dtype.itemsize,), dtype)
                 for dtype, size in zip(dtypes, self._row_bytes)
             ]
         self._lent.append(tensors)
@@ -101,13 +118,10 @@ class TensorStream:
             return []
         samples, values = batch
         self._sizes.append(samples)
-        if not self._pinned:
+        if not self._supplied:
             return values
         tensors = self._lent.popleft()
         if self._refill:
             self._lend(self._refill)
         with torch.inference_mode(False):
-            return [
-                shape if type(shape) is int else tensor[: math.prod(shape)].view(shape)
-                for tensor, shape in zip(tensors, values)
-            ]
+            return list(map(_filled, tensors, values))

@@ -1,11 +1,13 @@
-"""Fetches a map-style dataset that is not ours with torch's own loader."""
+"""Has the workers of torch's own loader, or with none the calling thread, do a pass's jobs."""
 
 from __future__ import annotations
 
 import inspect
 import math
+import os
 import traceback
-from collections.abc import Callable, Iterator, Sized
+import weakref
+from collections.abc import Iterator, Sized
 from typing import Any
 
 import torch
@@ -14,18 +16,37 @@ from torch._utils import ExceptionWrapper
 # Not by way of torch.utils.data, where a script may have put our class.
 from torch.utils.data.dataloader import DataLoader as TorchDataLoader
 
+from .._base.arguments import warn
 from .._data.dataset import is_index_list
-from .._data.visits import Visit
-from .._sampling.indices import Batch, GivenBatches, PlannedBatches, Repeat
-from .._sampling.passes import Pass
+from .._sampling.indices import Batch
 from .._sampling.seeds import derive_seed
-from .visiting import Job, VisitedDataset, WorkerStart, unchanged
+from .._workers.sharing import forget_mapped
+from .._workers.starting import WorkerStart, unchanged
+from .._workers.work import Job, Work
+from .jobs import JobFetcher
 
 _PASSED_ON = (
     *("num_workers", "collate_fn", "timeout", "worker_init_fn", "multiprocessing_context"),
     *("prefetch_factor", "persistent_workers", "pin_memory_device"),
     *{"in_order"} & set(inspect.signature(TorchDataLoader.__init__).parameters),
 )
+
+
+_iterators: list[weakref.ref[Any]] = []
+
+
+def keep_from_children(iterator: Any) -> None:
+    """A forked child that drops it would stop the parent's workers, and the parent would wait for ever."""
+    _iterators[:] = [*(each for each in _iterators if each() is not None), weakref.ref(iterator)]
+
+
+def _disown_iterators() -> None:
+    for each in _iterators:
+        if (iterator := each()) is not None:
+            iterator._shutdown = True
+
+
+os.register_at_fork(after_in_child=_disown_iterators)
 
 
 def torch_options(loader: TorchDataLoader[Any], *, pin: bool) -> dict[str, Any]:
@@ -54,11 +75,10 @@ class PassSampler:
         return self.indices
 
 
-def make_torch_loader(dataset: Any, options: dict[str, Any], *, batched: bool) -> TorchDataLoader[Any]:
-    visited = VisitedDataset(dataset, options["collate_fn"], batched=batched)
+def make_torch_loader(work: Work, options: dict[str, Any]) -> TorchDataLoader[Any]:
     start = WorkerStart(options["worker_init_fn"], wrapped=True)
     options = {**options, "collate_fn": unchanged, "worker_init_fn": start}
-    return TorchDataLoader(visited, None, sampler=PassSampler(), **options)
+    return TorchDataLoader(work, None, sampler=PassSampler(), **options)
 
 
 def seeded_generator(seed: int) -> torch.Generator:
@@ -66,23 +86,38 @@ def seeded_generator(seed: int) -> torch.Generator:
     return torch.Generator(torch.empty(()).device).manual_seed(seed)
 
 
+class _Feed(Iterator[Job]):
+    """The jobs from a step on. It ends before one that fails, whose error waits for its turn."""
+
+    def __init__(self, jobs: JobFetcher, step: int, *, only_one: bool) -> None:
+        self._jobs, self.step, self.end = jobs, step, step + 1 if only_one else -1
+        self.sizes: dict[int, int] = {}
+        self.errors: list[Exception] = []  # That one, if it has come.
+        self.retries: float = 0
+
+    def __next__(self) -> Job:
+        item, self._jobs.ahead.step = None, self.step
+        try:
+            item = None if self.errors or self.step == self.end else self._jobs.next()
+        except Exception as error:
+            self.errors, self.retries = [error], self._jobs.retries(error)
+        if item is None:
+            raise StopIteration
+        self.sizes[self.step] = item[1]
+        self.step += 1
+        return item[0]
+
+
 class TorchFetcher:
     cold = True
 
-    def __init__(
-        self,
-        loader: TorchDataLoader[Any],
-        current: Pass,
-        batches: PlannedBatches | GivenBatches,
-        seed: int,
-        visit: Visit,
-        *,
-        vary_repeats: bool,
-    ) -> None:
-        self._visit, self._vary_repeats = visit, vary_repeats
-        self._loader, self._pass, self._batches, self._seed = loader, current, batches, seed
-        self._step = current.step  # That of the torch iterator's next batch.
+    def __init__(self, loader: TorchDataLoader[Any], jobs: JobFetcher, seed: int) -> None:
+        self._loader, self._pass, self._jobs, self._seed = loader, jobs.delivered, jobs, seed
+        self._step = self._pass.step  # That of the torch iterator's next batch.
         self._retries: float = 0
+        self._suspect = (
+            -1
+        )  # The step at which a worker has died. It is tried alone, as any other may be the cause.
         self.torch_iterator: Any = None
         try:
             self._start()
@@ -92,61 +127,59 @@ class TorchFetcher:
 
     def next(self) -> tuple[Any, int] | None:
         step, self._retries = self._pass.step, 0
-        self._batches.release_before(step)
-        batch = self._batches.at(step)
-        if batch is not None and batch.error is not None:
-            raise batch.error
         try:
-            if self.torch_iterator is None or self._step != step:
+            # Another iterator of the loader may have taken the lasting workers over.
+            taken = self._loader.persistent_workers and self._loader._index_sampler.indices is not self._feed
+            if self.torch_iterator is None or self._step != step or self._feed.end == step or taken:
+                if not self._pass.in_order and min(self._feed.sizes, default=step) < step:
+                    warn(
+                        "The workers start anew, and with in_order=False the batches that they had may "
+                        "repeat or be missed."
+                    )
                 self._start()
             self._step += 1
-            return next(self.torch_iterator), batch.size if batch else 0
+            made = next(self.torch_iterator)
+            return made, self._feed.sizes.pop(made.step, 0)
         except StopIteration:
-            return None
+            if not self._feed.errors or self._feed.step != step:
+                return None
         except Exception as error:
             if is_timeout(error):
                 self._step, self._retries = step, math.inf
             elif self._loader.num_workers and not _is_from_worker(error):  # One has died, or a signal came.
-                self._retries = 1
+                self._retries, self._suspect = 1, step
                 self._stop_workers()
+            if self._loader.num_workers:  # torch's frames would keep the workers alive, in a cycle.
+                traceback.clear_frames(error.__traceback__)
             raise
         except BaseException:  # Ctrl-C may have ended the workers too, or left one of torch's locks taken.
             self._stop_workers()
             raise
+        self._step, self._retries = -1, self._feed.retries
+        raise self._feed.errors.pop()  # No name may hold it, or its traceback would close a cycle.
 
     def retries(self, error: Exception) -> float:
         return self._retries
 
     def close(self) -> None:
         """torch's iterator stops its workers by itself, when it ends or is dropped with this."""
+        self._jobs.close()
+        if self._loader.num_workers and not self._loader.persistent_workers:
+            forget_mapped()
 
     def _stop_workers(self) -> None:
         self.torch_iterator = self._loader._iterator = None
 
     def _start(self) -> None:
         loader, self._step = self._loader, self._pass.step
-        # A worker_init_fn may seed the workers in its own way, which then stands.
-        start: Any = loader.worker_init_fn
-        seed = self._seed if loader.num_workers and start.init is None else None
-        jobs = _jobs(self._batches.at, self._step, seed, self._visit, vary_repeats=self._vary_repeats)
-        loader._index_sampler.indices = jobs
+        self._feed = loader._index_sampler.indices = _Feed(
+            self._jobs, self._step, only_one=self._step == self._suspect
+        )
         loader.generator = seeded_generator(derive_seed(self._seed, self._step))
-        self.torch_iterator = iter(loader)
-
-
-def _jobs(
-    batch_at: Callable[[int], Batch | None], step: int, seed: int | None, visit: Visit, *, vary_repeats: bool
-) -> Iterator[Job]:
-    """Ends before a sampler's error, after which the fetcher starts again."""
-    while (batch := batch_at(step)) and batch.error is None:
-        indices = batch.indices
-        if type(indices) is list:
-            indices = [int(index) if type(index) is Repeat else index for index in indices]
-        elif type(indices) is Repeat:
-            indices = int(indices)
-        position = batch.position if vary_repeats else None
-        yield Job(indices, visit, position, None if seed is None else derive_seed(seed, step))
-        step += 1
+        lasting, self.torch_iterator = loader._iterator, iter(loader)
+        if loader.num_workers and self.torch_iterator is not lasting:
+            weakref.finalize(self.torch_iterator, forget_mapped)
+            keep_from_children(self.torch_iterator)
 
 
 def _is_from_worker(error: Exception) -> bool:

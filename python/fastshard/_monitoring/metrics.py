@@ -34,6 +34,7 @@ _COUNTERS = (
     ("read_seconds", "read_seconds", "Time in reads, summed over threads."),
     ("read_stall_seconds", "read_stall_seconds", "Time assembly waited for reads."),
     ("assemble_seconds", "assemble_seconds", "Time spent assembling batches."),
+    ("map_seconds", "map_seconds", "Time in the user's map, summed over workers."),
     ("requests", "requests", "Requests to object stores."),
     ("retries", "retries", "Requests to object stores that repeated a failed one."),
     ("fetched_bytes", "bytes_fetched", "Bytes fetched from object stores."),
@@ -48,7 +49,7 @@ _GAUGES = (
     ("memory_bytes", "memory_bytes", "Memory in the loader's buffers."),
     ("memory_limit_bytes", "memory_limit_bytes", "Cap on the loader's buffers."),
 )
-_BOUNDS = ("compute", "storage", "cpu", "loader")
+_BOUNDS = ("compute", "storage", "cpu", "loader", "map", "transform")
 # `jobid` and `uuid` are spelled as Jobstats spells them; `job` is Prometheus' own. A sweep runs many
 # processes as rank 0 of one job, and equal series would spoil the whole node's scrape: hence `pid`.
 _LABELS = ("jobid", "rank", "uuid", "loader", "pid")

@@ -14,6 +14,10 @@ _TOLERABLE_WAIT_SHARE = 0.05
 # CUDA calls return at once, so the host may wait for data while its GPU is still at work.
 _BUSY_GPU = 0.95
 _PICKLE_VERSION = 1
+_USER_STEPS = {
+    "map": "try more num_workers, or move work into Field and Augment",
+    "transform": "it has one thread, so move work into map=",
+}
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,8 @@ class LoaderStats:
     __module__ = "fastshard"
 
     bound: str
-    """`"compute"`, `"storage"` or `"cpu"`; `"loader"` for torch's workers; at first, `"unknown"`."""
+    """`"compute"`, `"storage"`, `"cpu"`, `"map"` or `"transform"`; `"loader"` for a dataset's own code;
+    at first, `"unknown"`."""
     verdict: str
     samples: int
     batches: int
@@ -62,6 +67,12 @@ class LoaderStats:
     retries: int = 0
     bytes_fetched: int = 0
     """What those requests brought."""
+    map_seconds: float = 0.0
+    """In the user's `map`, summed over the workers."""
+    map_wait_seconds: float = 0.0
+    """The part of `wait_seconds` for which that was the cause, after start-up."""
+    transform_seconds: float = 0.0
+    transform_wait_seconds: float = 0.0
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_version": _PICKLE_VERSION}
@@ -91,6 +102,10 @@ class LoaderStats:
                 f"memory     {format_size(self.memory_bytes)}, peak {format_size(self.peak_memory_bytes)}, "
                 f"limit {format_size(self.memory_limit_bytes)}",
             ]
+        for name in _USER_STEPS:
+            if seconds := getattr(self, f"{name}_seconds"):
+                waited = _duration(getattr(self, f"{name}_wait_seconds"))
+                lines.append(f"{name:<10} {_duration(seconds)} in all, and the loop waited {waited} for it")
         if self.requests:
             lines.append(f"requests   {describe_requests(self.requests, self.retries, self.bytes_fetched)}")
         return "\n".join(lines)
@@ -138,6 +153,9 @@ def _judge(counters: Mapping[str, float], gpu_utilization: float | None) -> tupl
         return "compute", f"compute-bound: {waited}; a faster loader would not help"
     if gpu_utilization is not None and gpu_utilization >= _BUSY_GPU:
         return "compute", f"compute-bound: {waited}, but the GPU stayed {gpu_utilization:.0%} busy"
+    for name, remedy in _USER_STEPS.items():
+        if counters[f"{name}_wait_seconds"] > wait / 2:
+            return name, f"{name}-bound: {waited}, on your {name}; {remedy}"
     if not counters["files"]:
         return "loader", f"loader-bound: {waited}, on the dataset's own code; try more num_workers"
     if _storage_is_the_limit(counters):
@@ -179,4 +197,8 @@ def summarise(counters: Mapping[str, float], gpu_utilization: float | None) -> L
         requests=int(counters["requests"]),
         retries=int(counters["retries"]),
         bytes_fetched=int(counters["bytes_fetched"]),
+        map_seconds=counters["map_seconds"],
+        map_wait_seconds=counters["map_wait_seconds"],
+        transform_seconds=counters["transform_seconds"],
+        transform_wait_seconds=counters["transform_wait_seconds"],
     )

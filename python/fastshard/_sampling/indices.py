@@ -71,7 +71,7 @@ class PlannedBatches:
         if self._plan is None or step >= self._plan.steps:
             return None
         planned = self._plan.batch(step, self._reader)
-        indices = [Repeat(~index) if index < 0 else index for index in planned]
+        indices = planned if min(planned) >= 0 else [Repeat(~at) if at < 0 else at for at in planned]
         return Batch(indices if self._batched else indices[0], len(indices))
 
     def release_before(self, step: int) -> None:

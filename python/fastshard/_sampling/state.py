@@ -54,6 +54,7 @@ class Snapshot(NamedTuple):
     pickled: bytes | None = None  # None for the dataset as it was made.
     passes_since: int = 0
     ran_out: bool = False  # In the present pass, within one more batch.
+    mapped: int = 0  # How many of this pass's batches have gone through `map` there.
 
 
 @dataclass(frozen=True)
@@ -106,12 +107,16 @@ def to_dict(identity: Identity, position: Position) -> dict[str, Any]:
         if state[key] is None:
             del state[key]
     streaming: Any = position.streaming
+    mapped = streaming is not None and any(each.mapped for each in streaming.snapshots)
     if streaming is not None:
-        snapshots = [[each.pickled and pickle.loads(each.pickled), *each[1:]] for each in streaming.snapshots]
+        snapshots = [
+            [each.pickled and pickle.loads(each.pickled), *each[1 : 3 + mapped]]
+            for each in streaming.snapshots
+        ]
         streaming = {**vars(streaming), "snapshots": snapshots}
     if latest or streaming is not None or position.order_epoch is not None:
         state.update(
-            version=4 if identity.budget else 3 if latest else 2,
+            version=4 if identity.budget or mapped else 3 if latest else 2,
             order_epoch=position.order_epoch,
             streaming=streaming,
         )
@@ -128,8 +133,9 @@ def _streaming_from(entry: Any) -> Streaming:
             None if own is None else pickle.dumps(own),
             check.integer(passes, "A snapshot's passes", 0),
             check.flag(ran_out, "A snapshot's end mark"),
+            check.integer(mapped[0], "A snapshot's batches", 0) if mapped else 0,
         )
-        for own, passes, ran_out in entry["snapshots"]
+        for own, passes, ran_out, *mapped in entry["snapshots"]
     )
     last = entry["last_worker"]
     last = None if last is None else check.integer(last, "last_worker", 0, copies - 1)

@@ -56,12 +56,14 @@ def _resolution(values: NDArray[Any]) -> float:
 
 
 def _usual_step(steps: NDArray[np.float64], resolution: float) -> float:
-    """The mean of the most that are about alike. The shorter win a tie."""
+    """The mean of the shortest that are about alike and no rarity: most steps may well be gaps."""
     ordered = np.sort(steps[steps > 0])
     if not len(ordered):
         return np.inf
     ends = np.searchsorted(ordered, np.minimum(ordered * 1.25 + resolution, ordered * 1.6), "right")
-    first = (ends - np.arange(len(ordered))).argmax()
+    alike = ends - np.arange(len(ordered))
+    first = (alike >= min(len(ordered) / 10, int(alike.max()))).argmax()
+    first += alike[first : ends[first]].argmax()
     return float(ordered[first : ends[first]].mean())
 
 

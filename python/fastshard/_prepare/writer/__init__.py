@@ -135,6 +135,11 @@ class Writer:
             given = with_lengths(arrays, lengths)
             if not self._streams:
                 self._start(given)
+            if changed := next(iter(given.keys() ^ self._streams.keys()), None):
+                raise ValueError(
+                    "append_sequence needs the arrays and scalars of its first call, and no append beside "
+                    f"it; {changed.removesuffix('.lengths')!r} differs"
+                )
             for name, stream in self._streams.items():
                 if name in given and not len(given[name]):  # An empty list has no type.
                     given[name] = np.empty((0, *stream.row_shape), stream.dtype)

@@ -26,6 +26,7 @@ _BLOCK_SIZES = (256, 2048, 16384, 131072)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source_arguments(parser, required=False)
     options.add_array_argument(parser)
+    options.add_sequences_argument(parser)
     scenes.add_patch_argument(parser)
     parser.add_argument(
         "--ranks",
@@ -79,7 +80,13 @@ def _examine_source(args: argparse.Namespace, node: Node) -> tuple[dict[str, Any
     windows = {"window": args.window, "stride": args.stride}
     patches = scenes.open_rows_or_patches(args, **windows).patches
     fields = options.chosen_fields(args)
-    arguments = {**options.dataset_arguments(args), **windows, "fields": fields, "patches": patches}
+    arguments = {
+        **options.dataset_arguments(args),
+        **windows,
+        "fields": fields,
+        "patches": patches,
+        "sequences": args.sequences,
+    }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # They have just been shown.
         data = reads.describe(arguments)

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from ... import DataLoader, Dataset
+from ... import DataLoader, Dataset, Padded
 from ..._files.access import is_remote
 from ..._files.reading import file_system_of
 from ..._prepare.survey import stored_files
@@ -72,14 +72,16 @@ class Trial:
 
 def describe(arguments: dict[str, Any]) -> Data:
     dataset = Dataset(**arguments)
-    sample = dataset[0]
-    tensors = sample.values() if isinstance(sample, dict) else [sample]
     samples = dataset._samples
+    probes = [dataset[at] for at in range(0, len(dataset), -(-len(dataset) // (32 if samples.varies else 1)))]
+    tensors = [
+        each for sample in probes for each in (sample.values() if isinstance(sample, dict) else [sample])
+    ]
     paths = list(dict.fromkeys(samples.paths))
     # Links may lead to several file systems, and the slowest decides.
     kinds = [file_system_of([path]) for path in paths[:: -(-len(paths) // 16)]]
     slowest = max(kinds, key=lambda kind: (kind.network, not kind.in_memory))
-    sample_bytes = max(1, sum(tensor.nbytes for tensor in tensors))
+    sample_bytes = max(1, sum(tensor.nbytes for tensor in tensors) // len(probes))
     return Data(
         paths,
         len(dataset),
@@ -124,11 +126,13 @@ def _read_rate(loader: DataLoader, block_size: int, samples: int, seconds: float
 def run_trial(
     arguments: dict[str, Any], data: Data, io: str, block_size: int | None, threads: int, seconds: float
 ) -> Trial:
+    dataset = Dataset(**arguments, io=io)
     loader = DataLoader(
-        Dataset(**arguments, io=io),
+        dataset,
         batch_size=max(1, min(_BATCH_BYTES // data.sample_bytes, 1024)),
         shuffle=True,
         block_size=block_size,
+        batching=Padded() if dataset._samples.varies else None,
         num_workers=threads,
         timeout=_STALL_SECONDS,
         seed=int.from_bytes(os.urandom(4), "little"),  # Other samples than a server has just cached.
