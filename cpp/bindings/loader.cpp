@@ -47,7 +47,7 @@ struct TypedStream {
   std::unique_ptr<Stream> stream;
   std::vector<TensorType> types;
   py::object from_dlpack, from_numpy;  // torch's, which spares linking it. With None it gives arrays.
-  bool closed = false;
+  std::atomic<bool> closed = false;
 
   py::object tensor(Buffer& buffer, DType type, const Shape& shape) const {
     if (from_dlpack.is_none()) return to_array(buffer, type, shape);
@@ -79,26 +79,50 @@ struct TypedStream {
   }
 };
 
+#ifdef Py_GIL_DISABLED
+using Turn = std::mutex;
+#else
+struct Turn {  // Holding the GIL is enough.
+  static void lock() {}
+  static bool try_lock() { return true; }
+  static void unlock() {}
+};
+#endif
+
 // An iterator that delivers and counts a pass's steps, while their batches are ready and up to `end_step`.
 struct Shortcut {
   std::shared_ptr<TypedStream> source;
   py::object structure, pass;
   std::int64_t step, end_step;  // `step` is that of the stream's next batch.
   std::shared_ptr<Meter> meter;
-  std::int64_t delivered_ns;
+  std::atomic<std::int64_t> delivered_ns;
+  Turn turn;  // For taking a batch and counting it, as one.
+  static inline py::handle name;
+
+  // Once it has returned, no thread moves `step` on.
+  void close() {
+    std::unique_lock lock(turn, std::try_to_lock);
+    if (!lock) {
+      const WithoutGil unlocked;  // The holder may be waiting for a collection, and that for this thread.
+      lock.lock();
+    }
+    end_step = 0;
+  }
 
   PyObject* next() {
-    static const py::handle name = PyUnicode_InternFromString("step");
-    if (step >= end_step || source->closed || py::getattr(pass, name).cast<std::int64_t>() != step)
+    std::unique_lock lock(turn, std::try_to_lock);  // It never waits, as a fork may have left it taken.
+    if (!lock || step >= end_step || source->closed || py::getattr(pass, name).cast<std::int64_t>() != step)
       return nullptr;
     const std::int64_t start_ns = monotonic_ns(), taken = step;
     std::optional<Batch> batch = source->stream->try_next();
     if (!batch) return nullptr;
     py::setattr(pass, name, py::int_(++step));  // Now, as making the batch may let another thread in.
+    lock.unlock();
     try {
       py::object nested = nest(structure, [&](std::size_t i) { return source->value(*batch, i); }, true);
-      const std::int64_t now = monotonic_ns();
-      meter->record_delivery(std::exchange(delivered_ns, now), start_ns, now, batch->size, taken, false);
+      const std::int64_t now = monotonic_ns(), previous_ns = delivered_ns.load(std::memory_order_relaxed);
+      delivered_ns.store(now, std::memory_order_relaxed);
+      meter->record_delivery(previous_ns, start_ns, now, batch->size, taken, false);
       return nested.release().ptr();
     } catch (const std::exception&) {
       py::setattr(pass, name, py::int_(taken));
@@ -108,6 +132,7 @@ struct Shortcut {
 
   // As slots of the type, since pybind11's dispatch would add a tenth.
   static void make_iterator(PyHeapTypeObject* type) {
+    name = PyUnicode_InternFromString("step");
     type->ht_type.tp_iter = PyObject_SelfIter;
     type->ht_type.tp_iternext = [](PyObject* self) -> PyObject* {
       try {
@@ -167,9 +192,9 @@ void bind_stream(py::module_& module) {
   py::class_<Shortcut>(module, "Shortcut", py::custom_type_setup(Shortcut::make_iterator))
       .def(py::init<std::shared_ptr<TypedStream>, py::object, py::object, std::int64_t, std::int64_t,
                     std::shared_ptr<Meter>, std::int64_t>())
-      .def("close", [](Shortcut& self) { self.end_step = 0; })
+      .def("close", &Shortcut::close)
       .def_readonly("step", &Shortcut::step)
-      .def_readonly("delivered_ns", &Shortcut::delivered_ns);
+      .def_property_readonly("delivered_ns", [](const Shortcut& self) { return self.delivered_ns.load(); });
 }
 
 }  // namespace
@@ -223,8 +248,9 @@ void bind_loader(py::module_& module) {
           [](const Loader& loader, const std::shared_ptr<EpochPlan>& plan, std::int64_t first_step,
              std::optional<std::int64_t> end_step, std::int64_t step_stride, bool endless, bool supplied,
              const py::object& from_dlpack, const py::object& from_numpy) {
-            return TypedStream{loader.start({plan, first_step, end_step, step_stride, endless}, supplied),
-                               loader.types(), from_dlpack, from_numpy};
+            return std::make_shared<TypedStream>(
+                loader.start({plan, first_step, end_step, step_stride, endless}, supplied), loader.types(),
+                from_dlpack, from_numpy);
           },
           "plan"_a, py::kw_only(), "first_step"_a = 0, "end_step"_a = py::none(), "step_stride"_a = 1,
           "endless"_a = false, "supplied"_a = false, "from_dlpack"_a = py::none(),

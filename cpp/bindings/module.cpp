@@ -78,7 +78,7 @@ void translate(std::exception_ptr raised) {
 }  // namespace
 }  // namespace fastshard::bindings
 
-PYBIND11_MODULE(_native, module) {
+PYBIND11_MODULE(_native, module, pybind11::mod_gil_not_used()) {
   namespace bindings = fastshard::bindings;
   pybind11::register_local_exception_translator(bindings::translate);
   module.def("instruction_sets", [] {
