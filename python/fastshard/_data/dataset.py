@@ -128,7 +128,7 @@ class Dataset(Numbered, Following):
                 )
 
     def __getstate__(self) -> dict[str, Any]:
-        others = {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
+        others = {name: value for name, value in vars(self).copy().items() if name not in _NOT_PICKLED}
         return {**others, "_pickled_samples": edits.after_edits(self._samples).__getstate__()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -155,8 +155,9 @@ class Dataset(Numbered, Following):
         return samples
 
     def _follow_moves(self) -> None:
-        if self._samples.tensors:
-            self._samples = edits.after_moves(self._samples)
+        samples = self._samples
+        if samples.tensors and (moved := edits.after_moves(samples)) is not samples:
+            self._samples = moved  # Only then, or it could undo what another thread has found.
 
     def _follow_quickly(self) -> None:
         if len(self._samples.tensors) <= FEW:

@@ -84,7 +84,7 @@ class Drawn(Composite):
         return to_item(visit.read(reader.native, leaf, places), leaf, several=several)
 
     def __getstate__(self) -> dict[str, Any]:
-        attributes = {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
+        attributes = {name: value for name, value in vars(self).copy().items() if name not in _NOT_PICKLED}
         return {"version": _PICKLE_VERSION, "attributes": attributes}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -18,10 +18,11 @@ def note_frozen(dataset: Drawer, count: int, size: int, what: str, remedy: str) 
     that this is training and not a look at a few."""
     in_worker = torch.utils.data.get_worker_info() is not None
     if not in_worker:
-        if dataset._fetched is None:
+        fetched = dataset._fetched  # Once, as another thread may make it None.
+        if fetched is None:
             return
-        dataset._fetched += count
-        if dataset._fetched <= size:
+        if fetched + count <= size:
+            dataset._fetched = fetched + count
             return
         dataset._fetched = None
     message = (

@@ -48,7 +48,7 @@ def extent_of(dataset: Any, holders: tuple[int, ...] = ()) -> Extent:
     # A wrapper of one dataset counts as that dataset, so that wrapping changes no draw.
     held = [
         each
-        for each in getattr(dataset, "__dict__", {}).values()
+        for each in list(getattr(dataset, "__dict__", {}).values())  # Another thread may add to them.
         if isinstance(each, torch.utils.data.Dataset) and isinstance(each, Sized) and id(each) not in holders
     ]
     size = len(dataset) if isinstance(dataset, Sized) else 0

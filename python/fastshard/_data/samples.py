@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import os
+import threading
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -78,6 +80,13 @@ class Samples(Definition):
 
     @cached_property
     def native(self) -> _native.Dataset:
+        """Threads open it once. Each process has its own lock, since a fork may find the parent's held."""
+        with vars(self).setdefault(f"_opening_{os.getpid()}", threading.RLock()):
+            if "native" not in vars(self):
+                self.native = self._open()
+            return self.native
+
+    def _open(self) -> _native.Dataset:
         self._scan_warnings: list[str] = []
         dataset = opening.open_in_core(self, self._scan_warnings)
         if self.source.predates_rules and self.corrections:  # Its patches may lie elsewhere now.
