@@ -6,11 +6,13 @@ what the datasets in between would add in a collection of them. So it draws as o
 
 from __future__ import annotations
 
+import inspect
+import itertools
 import os
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from numbers import Integral
 from types import FrameType
@@ -27,6 +29,7 @@ from .samples import Samples
 
 _Result = TypeVar("_Result")
 _TORCH_FETCHERS = "torch.utils.data._utils.fetch"
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _MOST_LAPS = 4  # Of an iterable dataset in one pass. A wrapper may well read each sample a few times.
 
 
@@ -73,10 +76,11 @@ class Scope:
         self.visit, self.indices, self.position = visit, indices, position
         self.at: int | None = None  # Which of the indices is being read; None if all are at once.
         self._reads: defaultdict[object, int] = defaultdict(int)
+        self._turns: dict[object, Iterator[int]] = {}  # Threads that help may count at once.
 
     def run(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """Calls it in this scope. So do the threads to which it hands work."""
-        thread, outer = threading.get_ident(), _current.get()
+        thread, outer = threading.get_ident(), _scope()
         # A thread that only helps another one does not compete with it for the rest.
         lends, lent = thread in _lent or self._is_a_loaders(), _lent.get(thread)
         try:
@@ -95,6 +99,7 @@ class Scope:
 
     def stay(self) -> None:
         """Makes it this thread's scope for good."""
+        _drop_inherited()
         _current.set(self)
         _lent[threading.get_ident()] = self
 
@@ -140,8 +145,7 @@ class Scope:
         numbers = []
         for index in read:  # Each read of an index is the batch's next visit to it.
             fitting = (self.position is not None and places.get(index)) or range(len(batch))
-            earlier = self._reads[id(dataset), index]
-            self._reads[id(dataset), index] += 1
+            earlier = next(self._turns.setdefault((id(dataset), index), itertools.count()))
             numbers.append(number(fitting[earlier % len(fitting)]))
         return numbers
 
@@ -159,21 +163,38 @@ _current: ContextVar[Scope | None] = ContextVar("fastshard_scope", default=None)
 _lent: dict[int, Scope] = {}  # By the thread in which a loader is calling.
 _RUN = Scope.run.__code__
 _APART = Scope(Visit())
+_INHERITS = getattr(sys.flags, "thread_inherit_context", False)  # As free-threaded Python does.
+_seen_by: ContextVar[tuple[threading.Thread | None]] = ContextVar("fastshard_seen_by", default=(None,))
+
+
+def _drop_inherited() -> None:
+    """A thread may begin in a copy of its starter's context. In a pool it would keep that batch's scope for
+    all later ones. A context that was handed to it with its work stays as it is."""
+    if _INHERITS and _seen_by.get()[0] is not (thread := threading.current_thread()):
+        _seen_by.set(mark := (thread,))
+        if (getattr(thread, "_context", None) or {}).get(_seen_by) is mark:
+            _current.set(None)
+
+
+def _scope() -> Scope | None:
+    _drop_inherited()
+    return _current.get()
 
 
 def stand_apart() -> None:
     """Says that this thread helps no loader's call."""
+    _drop_inherited()
     _current.set(_APART)
 
 
 def current_visit() -> Visit:
     """That of the loader's call that this thread is in."""
-    return (_current.get() or _APART).current_visit()
+    return (_scope() or _APART).current_visit()
 
 
 def current_pass() -> object:
     """The `during` of the loader's call that this thread is in or may be helping. None outside a loader."""
-    scope = _current.get()
+    scope = _scope()
     if scope is None and _lent and threading.current_thread() is not threading.main_thread():
         scope = next(iter(_lent.copy().values()), None)
     return scope and scope.current_visit().during
@@ -187,9 +208,9 @@ def _leave_scopes() -> None:
 os.register_at_fork(after_in_child=_leave_scopes)
 
 
-def _reads_from(frame: FrameType | None) -> tuple[list[FrameType], Visit | None, bool]:
+def _reads_from(frame: FrameType | None) -> tuple[list[FrameType], Visit | None, bool | None]:
     """The calls that index a dataset, up to a scope. Then a visit that came with an index, and whether a
-    scope was reached."""
+    scope was reached: None if a generator in between has yielded meanwhile, and so lost its caller."""
     reads = []
     while frame is not None and frame.f_code is not _RUN:
         name = frame.f_code.co_name
@@ -200,7 +221,9 @@ def _reads_from(frame: FrameType | None) -> tuple[list[FrameType], Visit | None,
             first = given[0] if isinstance(given, list) and given else given
             if isinstance(first, VisitingIndex):
                 return reads, first.visit, True
-        frame = frame.f_back
+        inner, frame = frame, frame.f_back
+        if frame is None and inner.f_code.co_flags & _SUSPENDS:
+            return reads, None, None
     return reads, None, frame is not None
 
 
@@ -221,17 +244,20 @@ def _lender(scope: Scope | None) -> tuple[int, Scope] | None:
         return None
     if len(calls) > 1:
         raise RuntimeError(
-            "A thread reads a fastshard dataset that draws, while several loaders of this process are "
-            "fetching, and cannot tell whose epoch to draw for. Give the loaders workers, or hand the thread "
-            "its work as contextvars.copy_context().run(function, ...)."
+            "A thread reads a fastshard dataset that draws, while several loaders or worker threads of this "
+            "process are fetching, and cannot tell whose batch to draw for. Give the loaders worker "
+            "processes, or hand the thread its work as contextvars.copy_context().run(function, ...)."
         )
     return calls[0]
 
 
 def _settled_reads(thread: int) -> list[FrameType]:
     """Those of another thread that cannot end meanwhile: torch's, down to the first of the user's own."""
+    reached = None
+    while reached is None:
+        reads, _, reached = _reads_from(sys._current_frames().get(thread))
     settled: list[FrameType] = []
-    for frame in reversed(_reads_from(sys._current_frames().get(thread))[0]):
+    for frame in reversed(reads):
         settled.insert(0, frame)
         if not is_torchs(frame):
             break
@@ -243,7 +269,7 @@ def find_visit(dataset: Any, size: int, indices: Sequence[int], first: Any) -> V
     reads, brought, reached = _reads_from(sys._getframe(2))
     if brought is None and not reached and isinstance(first, VisitingIndex):
         brought = first.visit
-    scope = _current.get() if brought is None else Scope(brought)
+    scope = _scope() if brought is None else Scope(brought)
     if scope is _APART:
         return None
     if brought is None and not reached and threading.get_ident() not in _lent and (lender := _lender(scope)):
