@@ -1,3 +1,4 @@
+import multiprocessing
 import signal
 
 import pytest
@@ -7,6 +8,9 @@ from fastshard import _native
 
 # A shell's background job ignores Ctrl-C, and so would every process that a test starts and interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# The tests give local functions to worker processes, which Python 3.14 does not fork by default.
+multiprocessing.set_start_method("fork", force=True)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import pickle
 import signal
 import time
 from pathlib import Path
@@ -132,7 +133,7 @@ def test_a_timeout_loses_no_batch(data, workers):
 
 
 def test_a_result_that_cannot_be_pickled_is_an_error_and_no_hang(data):
-    with pytest.raises((AttributeError, TypeError), match=r"pickle|local object"):
+    with pytest.raises((AttributeError, TypeError, pickle.PicklingError), match=r"pickle|local object"):
         list(fs.DataLoader(data, 4, map=lambda sample, _: lambda: 0, collate_fn=list, num_workers=1))
 
 
@@ -160,7 +161,7 @@ def test_workers_that_are_not_forked():
 @pytest.mark.parametrize("method", ["multiprocessing", "thread"])
 def test_ctrl_c_reaches_the_loop_and_the_pass_goes_on(method):
     run_script(f"""
-        import os, signal, time, numpy as np, psutil, pytest, torch, fastshard as fs
+        import multiprocessing, os, signal, time, numpy as np, psutil, pytest, torch, fastshard as fs
 
         def interrupt(sample, rng):
             if sample[0] == 9 and not os.path.exists("sent"):
@@ -172,6 +173,7 @@ def test_ctrl_c_reaches_the_loop_and_the_pass_goes_on(method):
                 time.sleep(0.5)
             return sample
 
+        multiprocessing.set_start_method("fork")
         os.setsid()
         signal.signal(signal.SIGINT, signal.default_int_handler)
         rows = np.arange(20.0)[:, None] + np.zeros(9000)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
-import threading
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -13,6 +11,7 @@ from numpy.typing import NDArray
 
 from .. import _native
 from .._base import arguments as check
+from .._base.once import computed_once
 from .._files import reading
 from .._files.formats import memory
 from .._files.sources import Source
@@ -78,15 +77,8 @@ class Samples(Definition):
             fingerprint=None,
         )
 
-    @cached_property
+    @computed_once
     def native(self) -> _native.Dataset:
-        """Threads open it once. Each process has its own lock, since a fork may find the parent's held."""
-        with vars(self).setdefault(f"_opening_{os.getpid()}", threading.RLock()):
-            if "native" not in vars(self):
-                self.native = self._open()
-            return self.native
-
-    def _open(self) -> _native.Dataset:
         self._scan_warnings: list[str] = []
         dataset = opening.open_in_core(self, self._scan_warnings)
         if self.source.predates_rules and self.corrections:  # Its patches may lie elsewhere now.

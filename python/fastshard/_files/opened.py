@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import _native
 from .._base.arguments import warn
+from .._base.once import computed_once
 from .._system import resources
 from . import access, reading
 from .formats.memory import arrays_in
@@ -129,7 +130,7 @@ class OpenedSource:
     def shards(self) -> _native.ShardSet:
         return self.opened.native
 
-    @cached_property
+    @computed_once
     def opened(self) -> Shards:
         while True:
             try:

@@ -271,7 +271,7 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
 
     def check_worker_number_rationality(self) -> None:
         """Threads are capped, so torch's warning about too many is only for processes."""
-        if not vars(self).get("_native"):
+        if not vars(self).get("_native") and vars(self).get("worker_method") != "thread":
             super().check_worker_number_rationality()  # type: ignore[no-untyped-call]
 
     def _check_early(self) -> None:
