@@ -4,9 +4,11 @@ python benchmarks/workers.py [foreign] [map] [threads]
 
 It needs `pip install albumentations grain spdl`, and leaves out what is not installed. Each side is tried
 briefly at each of its settings. The best then take turns, and a ratio is the median of those rounds.
+malloc is told to keep its memory, or torch's loader would pay for fresh pages in some runs and not in others.
 """
 
 import argparse
+import ctypes
 import functools
 import itertools
 import os
@@ -26,6 +28,7 @@ import fastshard as fs
 CPUS = len(os.sched_getaffinity(0))
 WORKERS = (0, 1, CPUS, 2 * CPUS)
 BATCH = 32
+_MALLOC = {-1: 1 << 30, -4: 0}  # M_TRIM_THRESHOLD and M_MMAP_MAX.
 
 
 class Rows(torch.utils.data.Dataset):
@@ -51,7 +54,7 @@ def rate(make, seconds):
     """Batches per second, once the workers have started and their queues are empty."""
     batches = make()
     next(batches)
-    for duration in (seconds / 3, seconds):
+    for duration in (seconds, seconds):
         count, start = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - start) < duration:
             next(batches)
@@ -78,9 +81,7 @@ def loaders(kind, dataset, size, workers=WORKERS, **options):
 
 def compare(title, size, ours, peers, args):
     sides = [ours, *peers.values()]
-    best = [
-        max(side, key=lambda name: len(side) == 1 or rate(side[name], args.seconds / 2)) for side in sides
-    ]
+    best = [max(side, key=lambda name: len(side) == 1 or rate(side[name], args.seconds)) for side in sides]
     rounds = [[rate(side[name], args.seconds) for side, name in zip(sides, best)] for _ in range(args.rounds)]
     own = median(each[0] for each in rounds) * size
     for at, peer in enumerate(peers, 1):
@@ -109,25 +110,30 @@ def foreign(folder, args):
     if find_spec("albumentations"):
         cases["Pictures, albumentations"] = Rows(mapped(folder, (512, 256, 256, 3), "u1")[1], pictures()), 32
     for title, (dataset, size) in cases.items():
-        for workers in (WORKERS, [0], [CPUS]):
+        for workers in (WORKERS, [CPUS]):
             theirs = {"torch": loaders(torch.utils.data.DataLoader, dataset, size, workers)}
             compare(title, size, loaders(fs.DataLoader, dataset, size, workers), theirs, args)
 
 
 def erase(image, rng):
-    """The light step: a square is blanked."""
+    """A light step in place."""
     top, left = rng.integers(image.shape[1] - 16, size=2)
     image[:, top : top + 16, left : left + 16] = 0
     return image
 
 
-def by_hand(crop, row, rng):
+def darken(image, rng):
+    """A light step that makes a new array."""
+    return image * rng.random(dtype=np.float32)
+
+
+def by_hand(crop, step, row, rng):
     top, left, flip = rng.integers([row.shape[0] - crop + 1, row.shape[1] - crop + 1, 2])
     image = np.empty((3, crop, crop), np.float32)
     image[:] = row[top : top + crop, left : left + crop][:, :: 1 - 2 * flip].transpose(2, 0, 1)
     image -= 120
     image *= 1 / 60
-    return erase(image, rng)
+    return step(image, rng)
 
 
 class Stored:
@@ -171,8 +177,8 @@ def light_map(folder, args):
     path, rows = mapped(folder, (args.rows, 256, 256, 3), "u1")
     images = fs.Dataset(path, fs.Field(mean=120, std=60, to_layout="CHW"), layout="HWC")
     long = torch.utils.data.Subset(images, np.arange(1_000_000) % len(images))
-    for crop in (224, 128):
-        work = functools.partial(by_hand, crop)
+    for crop, step in (224, erase), (128, erase), (224, darken), (128, darken):
+        work = functools.partial(by_hand, crop, step)
         plain = Rows(rows, functools.partial(work, rng=np.random.default_rng()))
         peers = {"torch": loaders(torch.utils.data.DataLoader, plain, BATCH)}
         if find_spec("grain"):
@@ -190,9 +196,9 @@ def light_map(folder, args):
             long,
             BATCH,
             augment=fs.Augment(crop=crop, hflip=True),
-            map=lambda x, rng: erase(x.numpy(), rng),
+            map=lambda x, rng, step=step: step(x.numpy(), rng),
         )
-        compare(f"A crop of {crop}, then map", BATCH, ours, peers, args)
+        compare(f"A crop of {crop}, then {step.__name__}", BATCH, ours, peers, args)
 
 
 def count_up(sample, _):
@@ -214,11 +220,13 @@ def main(arguments=None):
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--rows", type=int, default=4096, help="pictures to crop from")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=0.6)
+    parser.add_argument("--seconds", type=float, default=0.5)
     parser.add_argument("--folder")
     args = parser.parse_args(arguments)
     if unknown := set(args.parts) - set(parts):
         parser.error(f"no part {min(unknown)}; choose from {', '.join(parts)}")
+    for option, value in _MALLOC.items() if arguments is None else ():
+        ctypes.CDLL(None).mallopt(option, value)
     warnings.simplefilter("ignore")
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
     print("| Work | fastshard's samples/s | Against | Ratio |\n|-|-|-|-:|")

@@ -14,20 +14,25 @@ using py::literals::operator""_a;
 
 std::atomic<std::int64_t> forks = 0;
 
-// The first byte of a block is 0 while its owner may fill it again.
+// The first byte of a block is 0 while its owner may fill it again, and 2 while it is held. The third counts
+// the holds, since a block that is given back gets a new one.
 struct BlockHold {
+  explicit BlockHold(py::array memory) : block(std::move(memory)) { std::atomic_ref(*held).store(2); }
+  BlockHold(const BlockHold&) = delete;
+  BlockHold& operator=(const BlockHold&) = delete;
   ~BlockHold() {
     // After a fork two processes have the view, and neither knows when the other is done.
-    if (forks == forks_then) std::atomic_ref(*held).store(0, std::memory_order_release);
+    if (forks == forks_then && std::atomic_ref(held[2]) == number) std::atomic_ref(*held).store(0);
   }
 
   py::array block;
   std::uint8_t* held = static_cast<std::uint8_t*>(block.mutable_data());
+  std::uint8_t number = ++std::atomic_ref(held[2]);
   std::int64_t forks_then = forks;
 };
 
 py::array hold_block(const py::array& block, std::int64_t offset) {
-  auto* const hold = new BlockHold{block};
+  auto* const hold = new BlockHold(block);
   const py::capsule owner(hold, [](void* own) { delete static_cast<BlockHold*>(own); });
   return py::array_t<std::uint8_t>(block.size() - offset, hold->held + offset, owner);
 }

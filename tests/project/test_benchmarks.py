@@ -260,4 +260,4 @@ def test_the_benchmarks_of_unequal_shapes_and_of_workers_run(capsys):
     quick = ["--rounds", "1", "--seconds", "0.01"]
     unequal.main(["planning", "limit", "--documents", "2000", "--mib", "1", *quick])
     workers.main(["map", "threads", "--rows", "8", *quick])
-    assert capsys.readouterr().out.count("\n| ") >= 4 + 9 + 4  # Grain and SPDL add rows.
+    assert capsys.readouterr().out.count("\n| ") >= 4 + 9 + 6  # Grain and SPDL add rows.

@@ -341,3 +341,25 @@ def test_accelerate_may_not_drop_it():
     assert accelerator.prepare(sampled) is sampled
     with pytest.raises(ValueError, match="without map"):
         accelerator.skip_first_batches(sampled, 1)
+
+
+@each_worker
+@pytest.mark.parametrize("keeps", [False, True])
+def test_fields_that_need_no_stacking_are_the_loops_own(data, workers, keeps):
+    seen = []
+
+    def in_place(sample, _):
+        image = sample["image"].add_(1)
+        seen.extend([(int(sample["row"]), image.numpy())] * keeps)
+        intact = all(np.array_equal(each, IMAGES[row] + 1) for row, each in list(seen))
+        return image, image.numpy(), image.transpose(1, 2), sample["row"], intact
+
+    loader, held = fs.DataLoader(data, 4, shuffle=True, map=in_place, **workers), []
+    for epoch in range(4):
+        for first, second, turned, rows, intact in itertools.islice(loader, 2 if epoch == 1 else None):
+            assert intact.all()
+            held.append((first.neg_(), rows))
+            same(second, IMAGES[rows.numpy()] + 1)
+            same(turned.transpose(2, 3), second.numpy())
+    for images, rows in held:
+        same(-images, IMAGES[rows.numpy()] + 1)

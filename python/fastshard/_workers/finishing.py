@@ -15,6 +15,7 @@ from torch._utils import ExceptionWrapper
 from torch.utils.data import default_collate
 
 from .._data.batching import Batching
+from .in_place import InPlace
 from .padding import Collator, Stored, leaves
 from .stacking import Empty, stacker
 
@@ -68,7 +69,7 @@ class Finisher:
 
     def __init__(self, finishing: Finishing, empty: Empty | None) -> None:
         self._finishing, self._empty = finishing, empty
-        is_default = finishing.batched and finishing.collate is default_collate
+        self._is_default = is_default = finishing.batched and finishing.collate is default_collate
         self._collate = stacker(empty) if is_default else finishing.collate
         has_totals = any(field.role.total for field in finishing.fields)
         self._lays_out = is_default and (finishing.batching is not None or has_totals)
@@ -85,10 +86,12 @@ class Finisher:
             raise MapError.of_current(at) from error
         return result, monotonic_ns() - start
 
-    def collated(self, samples: Any, given: Sequence[Sequence[Any]] = ()) -> Any:
+    def collated(
+        self, samples: Any, given: Sequence[Sequence[Any]] = (), in_place: InPlace | None = None
+    ) -> Any:
         if self._lays_out:
             return Collator(self._finishing.batching, self._finishing.fields, given, self._empty)(samples)
-        return self._collate(samples)
+        return (stacker(self._empty, in_place) if in_place and self._is_default else self._collate)(samples)
 
     def _check_lengths(self, result: Any, given: Sequence[Any]) -> None:
         made = dict(leaves(result))

@@ -24,15 +24,18 @@ from torch.multiprocessing.reductions import reduce_tensor
 
 from .. import _native
 
-_LEAST_BYTES = 128 << 10  # Smaller tensors go in the message itself.
+LEAST_BYTES = 128 << 10  # Smaller tensors go in the message itself.
 _MOST_PIPED = 1 << 10  # Longer messages go in a block. A worker cannot end while it waits at a full pipe.
 _MOST_BLOCKS = 96  # Each takes a file descriptor. Beyond them, tensors go torch's way.
-_HEADER = 64  # Its first byte is the block's state, and its second says that the owner has let it go.
+# Its first byte is the block's state, its second says that the owner has let it go, and its third is
+# hold_block's. Bytes 8 to 16 number the present filling.
+_HEADER = 64
 _FREE, _SENT, _HELD = range(3)
 _Name = tuple[str, int, int]  # The path of the owner's descriptor, the file's inode, and its size.
 
 _mapped: dict[_Name, NDArray[Any]] = {}  # Other processes' blocks.
 forget_mapped = _mapped.clear
+_own: dict[_Name, weakref.ref[_Block]] = {}
 
 
 def _map(file: int, size: int) -> NDArray[Any]:
@@ -68,12 +71,22 @@ def _hold(name: _Name) -> NDArray[Any]:
             if memory[1]:
                 _mapped.pop(other, None)
         block = _mapped[name] = _open(*name)
-    block[0] = _HELD
     return _native.hold_block(block, _HEADER)
 
 
 def _from_block(name: _Name, dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]) -> Any:
     return _tensor_on(_hold(name)[: math.prod(shape) * dtype.itemsize], dtype, shape, strides)
+
+
+def _given_back(
+    name: _Name, filling: bytes, dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]
+) -> Any:
+    """None if nobody waits for it any more."""
+    block = _own[name]() if name in _own else None
+    if block is None or block.filling() != filling or not block.is_viewed():
+        return None
+    memory = _native.hold_block(block.memory, _HEADER)
+    return _tensor_on(memory[: math.prod(shape) * dtype.itemsize], dtype, shape, strides)
 
 
 def _from_message(name: _Name, size: int) -> Any:
@@ -106,21 +119,30 @@ class _Block:
         self.name: _Name = path, os.fstat(file).st_ino, _HEADER + size
         self.view: weakref.ref[NDArray[Any]] | None = None  # The owner's own.
         self.used = 0
+        _own[self.name] = weakref.ref(self)
+
+    def filling(self) -> bytes:
+        return self.memory[8:16].tobytes()
+
+    def is_viewed(self) -> bool:
+        return self.view is not None and self.view() is not None
 
     def is_free(self) -> bool:
-        return (self.view is None or self.view() is None) and self.memory[0] == _FREE
+        return not self.is_viewed() and self.memory[0] == _FREE
 
-    def __del__(self, getpid: Any = os.getpid, close: Any = os.close) -> None:
-        if getpid() == self._pid and hasattr(self, "memory"):
+    def __del__(self, getpid: Any = os.getpid, close: Any = os.close, own: Any = _own) -> None:
+        if getpid() == self._pid and hasattr(self, "name"):
             self.memory[1] = True
+            own.pop(self.name, None)
         close(self._file)
 
 
 class Message:
-    """A pickled value. It arrives as the value itself."""
+    """A pickled value. It arrives as the value itself. Its blocks are not filled again while this is held."""
 
     def __init__(self, reduced: tuple[Any, ...], blocks: list[_Block]) -> None:
-        self._reduced, self.blocks = reduced, blocks
+        self._reduced, self._blocks = reduced, blocks
+        self._views = [block.view and block.view() for block in blocks]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._reduced
@@ -140,6 +162,7 @@ class Pool:
         self._blocks: dict[int, _Block] = {}  # By the address of their data.
         self._taken = 0
         self._sent: list[_Block] = []
+        self._returning: dict[int, tuple[_Name, bytes]] = {}  # By the tensor's id.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pool, ()
@@ -147,7 +170,7 @@ class Pool:
     def empty(self, shape: Sequence[int], dtype: torch.dtype, strides: Sequence[int] = ()) -> torch.Tensor:
         """A tensor that `pack` need not copy. It is to be sent at most once, with no other view of it."""
         size = math.prod(shape) * dtype.itemsize
-        block = self._take(size) if size >= _LEAST_BYTES else None
+        block = self._take(size) if size >= LEAST_BYTES else None
         if block is None:
             return torch.empty(shape, dtype=dtype, device="cpu")
         view = block.memory[_HEADER : _HEADER + size]
@@ -161,7 +184,7 @@ class Pool:
             pickler.dump(value)
             data = file.getvalue()
             reduced: tuple[Any, ...] = pickle.loads, (data,)
-            if len(data) > _MOST_PIPED and (block := self._take(max(len(data), _LEAST_BYTES))):
+            if len(data) > _MOST_PIPED and (block := self._take(max(len(data), LEAST_BYTES))):
                 block.memory.data[_HEADER : _HEADER + len(data)] = data
                 reduced = _from_message, (block.name, len(data))
                 self._sent.append(block)
@@ -169,7 +192,13 @@ class Pool:
                 block.memory[0] = _SENT
             return Message(reduced, self._sent)
         finally:
-            self._sent = []
+            self._sent, self._returning = [], {}
+
+    def give_back(self, tensor: torch.Tensor) -> None:
+        """Lets the next message refer to the block in which it came. No view may outlast the packing."""
+        for name, memory in _mapped.items():
+            if memory.ctypes.data + _HEADER == tensor.data_ptr():
+                self._returning[id(tensor)] = name, memory[8:16].tobytes()
 
     def forget_unanswered(self) -> None:
         """For when those that were sent may never be received."""
@@ -181,11 +210,7 @@ class Pool:
         block = next((each for each in blocks.values() if each.size == size and each.is_free()), None)
         if block is None or self._taken % _MOST_BLOCKS == 0:
             for at, each in list(blocks.items()):
-                in_use = (
-                    each.memory[0] == _SENT
-                    or each in self._sent
-                    or (each.view is not None and each.view() is not None)
-                )
+                in_use = each.memory[0] == _SENT or each in self._sent or each.is_viewed()
                 if each is not block and not in_use and each.used < self._taken - _MOST_BLOCKS // 2:
                     del blocks[at]
         if block is None:
@@ -197,9 +222,12 @@ class Pool:
                 return None
             blocks[block.memory.ctypes.data + _HEADER] = block
         block.used = self._taken
+        block.memory.data[8:16] = self._taken.to_bytes(8, "little")
         return block
 
     def _reduce(self, tensor: torch.Tensor) -> Any:
+        if origin := self._returning.get(id(tensor)):
+            return _given_back, (*origin, tensor.dtype, tuple(tensor.shape), tensor.stride())
         storage = tensor.untyped_storage() if is_plain(tensor) else None
         if storage is None or storage.is_shared() or tensor.nbytes > storage.nbytes():
             return reduce_tensor(tensor)  # type: ignore[no-untyped-call]
@@ -207,7 +235,7 @@ class Pool:
         dense = tensor.is_contiguous()
         if block is None or block.memory[0] != _FREE or not dense:
             strides = tensor.stride() if dense else torch.empty_like(tensor, device="meta").stride()
-            copy = self.empty(tensor.shape, tensor.dtype, strides) if tensor.nbytes >= _LEAST_BYTES else None
+            copy = self.empty(tensor.shape, tensor.dtype, strides) if tensor.nbytes >= LEAST_BYTES else None
             if copy is not None and (block := self._blocks.get(copy.data_ptr())) is not None:
                 tensor = copy.copy_(tensor)
             elif copy is None or self._for_workers:

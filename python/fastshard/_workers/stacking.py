@@ -12,6 +12,7 @@ import torch
 from torch.utils.data._utils import collate as torchs
 
 from .._data.roles import Longest, role_in
+from .in_place import InPlace
 from .sharing import is_plain
 
 Empty = Callable[[Sequence[int], torch.dtype], torch.Tensor]
@@ -35,10 +36,12 @@ def total_of(kind: str, segments: list[list[int]]) -> Any:
     )
 
 
-def _tensors(empty: Empty | None, batch: Any, *, collate_fn_map: Any) -> Any:
+def _tensors(empty: Empty | None, in_place: InPlace | None, batch: Any, *, collate_fn_map: Any) -> Any:
     first = batch[0]
     if (role := role_in(first)) and role.total:
         return total_of(role.total, segments_in(role.total, batch))
+    if in_place and is_plain(first) and (whole := in_place.whole_of(batch)) is not None:
+        return whole
     if empty is None or not is_plain(first):
         return torchs.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
     return torch.stack(batch, out=empty((len(batch), *first.shape), first.dtype))
@@ -76,7 +79,7 @@ def _nested(functions: dict[Any, Any], batch: Any) -> Any:
     return torchs.collate(batch, collate_fn_map=functions)
 
 
-def stacker(empty: Empty | None) -> Callable[[Any], Any]:
+def stacker(empty: Empty | None, in_place: InPlace | None = None) -> Callable[[Any], Any]:
     """Types that a script has registered with torch keep their own functions."""
     ours: dict[Any, Any] = {
         torchs.collate_numpy_array_fn: _arrays,
@@ -85,9 +88,9 @@ def stacker(empty: Empty | None) -> Callable[[Any], Any]:
     }
     if torch.empty(0).device.type != "cpu":  # torch then makes its tensors on the default device.
         ours = {}
-    ours[torchs.collate_tensor_fn] = functools.partial(_tensors, empty)
+    ours[torchs.collate_tensor_fn] = functools.partial(_tensors, empty, in_place)
     functions = {kind: ours.get(each, each) for kind, each in torchs.default_collate_fn_map.items()}
-    functions[Longest] = functools.partial(_tensors, empty)
+    functions[Longest] = functools.partial(_tensors, empty, in_place)
     if any(issubclass(dict, kind) or issubclass(tuple, kind) for kind in functions):
         return functools.partial(torchs.collate, collate_fn_map=functions)
     return functools.partial(_nested, functions)

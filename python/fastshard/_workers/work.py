@@ -21,6 +21,7 @@ from .._data.structure import nest
 from .._data.visits import Scope, Visit
 from .._sampling.seeds import keep_initial_seed, keeping_generators, seed_for_sample, seed_generators
 from .finishing import Finisher, Finishing, MapError
+from .in_place import InPlace
 from .sharing import Pool
 
 _SUBSET_BATCH = Subset.__getitems__
@@ -105,7 +106,9 @@ class Work(torch.utils.data.Dataset[Any]):
             if self._initial_seed is not None:
                 keep_initial_seed(self._initial_seed)
         try:
-            batch = task.fetch(self.dataset) if job.read is None else task.receive(self._structure)
+            batch = (
+                task.fetch(self.dataset) if job.read is None else task.receive(self._structure, self._pool)
+            )
         except MapError as error:
             visit = None if job.position is None else job.position + error.at
             return Made(None, job.step, 0, 0, 0, 0, error, task.listed[error.at], visit)
@@ -139,11 +142,21 @@ class _Task:
         self._job, self._finishing, self._finisher, self._seeds = job, finishing, finisher, seeds
         self.listed: list[Any] = []
         self.map_ns = 0
+        self._in_place: InPlace | None = None
         self._within: Any = None  # What `listed` counts in, if that may be a Subset.
 
-    def receive(self, structure: Any) -> Any:
+    def receive(self, structure: Any, pool: Pool | None) -> Any:
+        read = self._job.read
+        values = pickle.loads(read) if isinstance(read, bytes) else read
+        self._in_place = InPlace()
+        batch = self._map_received(list(map(self._in_place.watched, values)), structure)
+        for tensor in self._in_place.settle():
+            if pool is not None:
+                pool.give_back(tensor)
+        return batch
+
+    def _map_received(self, values: list[Any], structure: Any) -> Any:
         job = self._job
-        values = pickle.loads(job.read) if isinstance(job.read, bytes) else job.read
         columns = (each.tensors() if isinstance(each, Apart) else each for each in values)
         given: list[Any] = list(zip(*columns)) if self._finishing.batched else [values]
         if any(map(any, roles := [field.role for field in self._finishing.fields])):
@@ -216,7 +229,9 @@ class _Task:
             samples.append(sample)
             self.map_ns += elapsed
         scope.at = None
-        return self._finisher.collated(samples if self._finishing.batched else samples[0], given)
+        return self._finisher.collated(
+            samples if self._finishing.batched else samples[0], given, self._in_place
+        )
 
 
 def _number(dataset: Any, index: Any) -> int:
