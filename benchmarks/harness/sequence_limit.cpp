@@ -8,9 +8,14 @@
 #include <thread>
 #include <vector>
 
+struct Document {
+  const char* first;
+  std::int64_t tokens;
+};
+
 // Mirrors _Plan in sequence_limit.py.
 struct Plan {
-  const std::int64_t* documents;  // For each, its address and its tokens.
+  const Document* documents;
   char* buffers;
   std::int64_t count;
   std::int64_t buffer_bytes;
@@ -30,28 +35,27 @@ double copy_documents(const Plan plan, std::int64_t thread, std::int64_t& positi
   using Clock = std::chrono::steady_clock;
   const std::int64_t room = plan.buffer_bytes / plan.threads / 64 * 64;
   const auto document = [&](std::int64_t at) {
-    return plan.documents + 2 * ((thread * (plan.count / plan.threads) + at) % plan.count);
+    return plan.documents[(thread * (plan.count / plan.threads) + at) % plan.count];
   };
   const auto start = Clock::now();
   std::int64_t tokens = 0;
   double elapsed = 0;
   for (std::int64_t at = position, used = 0; elapsed < plan.seconds; position = ++at) {
-    const std::int64_t* const later = document(at + documents_ahead);
-    const std::int64_t wanted = std::min(plan.prefetched_bytes, later[1] * (plan.widens != 0 ? 2 : 4));
-    for (std::int64_t line = 0; line < wanted; line += 64)
-      __builtin_prefetch(reinterpret_cast<const char*>(later[0]) + line);
-    const std::int64_t* const own = document(at);
-    const std::int64_t bytes = own[1] * (plan.widens != 0 ? 8 : 4);
+    const Document later = document(at + documents_ahead);
+    const std::int64_t wanted = std::min(plan.prefetched_bytes, later.tokens * (plan.widens != 0 ? 2 : 4));
+    for (std::int64_t line = 0; line < wanted; line += 64) __builtin_prefetch(later.first + line);
+    const Document own = document(at);
+    const std::int64_t bytes = own.tokens * (plan.widens != 0 ? 8 : 4);
     if (used + bytes > room) used = 0;
     char* const to = plan.buffers + thread * room + used;
     if (plan.widens != 0) {
-      std::copy_n(reinterpret_cast<const std::uint16_t*>(own[0]), own[1],
+      std::copy_n(reinterpret_cast<const std::uint16_t*>(own.first), own.tokens,
                   reinterpret_cast<std::int64_t*>(to));
     } else {
-      std::memcpy(to, reinterpret_cast<const char*>(own[0]), bytes);
+      std::memcpy(to, own.first, bytes);
     }
     used += bytes;
-    tokens += own[1];
+    tokens += own.tokens;
     if (at % documents_between_clocks == 0)
       elapsed = std::chrono::duration<double>(Clock::now() - start).count();
   }

@@ -86,7 +86,8 @@ class Assembler::Round {
     return assembly_.batch[output] + (assembly_.first_slot + first_ + sample) * row_bytes_[output];
   }
 
-  void find_targets(std::int64_t sample, bool wanted) {
+  void find_targets(std::int64_t sample, Draw& draw, bool wanted) {
+    if (!picks_.pieces.empty()) draw.piece = picks_.pieces[first_pick_ + sample];
     for (std::size_t output = 0; output < assembly_.batch.size(); ++output) {
       std::byte*& found = memory_.targets[sample * assembly_.batch.size() + output];
       found = layout_->place(first_pick_ + sample, output, assembly_.batch[output]);
@@ -103,10 +104,7 @@ class Assembler::Round {
     // Where nothing is random, back ends see no difference between draws, and one stays in the cache.
     Draw& draw = *new (&memory_.draws[regions.is_random() ? sample + 1 : 0])
                      Draw(regions.draw(pick, picks_.epoch_key));
-    if (layout_ != nullptr) {
-      if (!picks_.pieces.empty()) draw.piece = picks_.pieces[first_pick_ + sample];
-      find_targets(sample, wanted);
-    }
+    if (layout_ != nullptr) find_targets(sample, draw, wanted);
     const std::int64_t row = regions.first_row(draw);
     Operand* const operands = memory_.operands.data() + sample * assembler_.max_inputs_;
     const BoxView* const ready =
@@ -123,7 +121,7 @@ class Assembler::Round {
       if (ready != nullptr && ready[own].data != nullptr) {
         operand.view = ready[own];
       } else if (wanted || prepared.stores[own]->serves_in_place()) {
-        if (input.region.runs) memory_.loan.runs = ready != nullptr ? ready[own].runs : nullptr;
+        memory_.loan.runs = runs_in(ready, own);
         new (&operand.view) BoxView(
             prepared.stores[own]->view(operand.box, memory_.loan));  // A copy would wait for its stores.
         needed_bytes_ += operand.box.bytes();
@@ -142,6 +140,10 @@ class Assembler::Round {
     }
     while (job != end) *job++ = {};
     if (prepared.has_info && wanted && assembly_.portion.index == 0) write_info(prepared, pick, draw, sample);
+  }
+
+  static const BoxView* runs_in(const BoxView* ready, std::size_t input) {
+    return ready != nullptr ? ready[input].runs : nullptr;
   }
 
   [[gnu::always_inline]] void place(const Input& input, const Draw& draw, std::int64_t row,

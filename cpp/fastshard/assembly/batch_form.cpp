@@ -134,6 +134,10 @@ void BatchForm::measure(const Grouping* budget) {
                                        : collection_.rows().typical_samples;
   const std::int64_t most_samples =
       budget != nullptr ? std::max<std::int64_t>(budget->most_samples(), 1) : collection_.rows().most_samples;
+  const std::int64_t segments =
+      most_samples + (collection_.rows().split ? 1 : most_samples);  // With padding.
+  const bool is_full = packed_length() > 0 || !collation_.to.empty() || !needs_layout_;
+  const std::int64_t growth = budget == nullptr && collation_.kind == Collation::Kind::padded ? 3 : 1;
   std::vector<TensorType> rows = row_types();
   for (std::size_t output = 0; output < rows.size(); ++output) {
     TensorType& row = rows[output];
@@ -143,19 +147,12 @@ void BatchForm::measure(const Grouping* budget) {
     }
     const std::int64_t times =
         budget == nullptr ? 1 : (open_[output] != 0 ? collation_.budget : most_samples);
-    const std::int64_t segments =
-        most_samples + (collection_.rows().split ? 1 : most_samples);  // With padding.
     const std::int64_t bytes = row_bytes_.emplace_back(
         info(output) == Info::offsets ? 4 * (segments + 1) : checked_product(times, row.bytes()));
     std::int64_t typical = 0;
     for (const PreparedDataset* each : prepared_)
       typical = std::max(typical, each->regions.shapes()[output].typical_bytes());
-    const bool is_full = packed_length() > 0 || !collation_.to.empty() || !needs_layout_;
-    typical_bytes_ +=
-        is_full
-            ? bytes
-            : std::min(bytes, typical * typical_samples_ *
-                                  (budget == nullptr && collation_.kind == Collation::Kind::padded ? 3 : 1));
+    typical_bytes_ += is_full ? bytes : std::min(bytes, typical * typical_samples_ * growth);
     if (open_[output] > 1 && !collation_.apart) scratch_bytes_ += types_[output].bytes();
   }
 }

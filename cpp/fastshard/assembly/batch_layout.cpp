@@ -159,6 +159,8 @@ void BatchLayout::count_positions(std::size_t output) {
   const bool lists = form_.info(output) == Info::offsets;
   const std::size_t leader = form_.leader(output);
   const bool pads = length_ > 0 || form_.collation().kind == Collation::Kind::padded;
+  if (length_ > 0 && form_.open(leader) == 0)
+    refuse("Info('offsets') and Info('longest') of packed rows need an array that varies.");
   const auto add = [&](std::int64_t positions) {
     if (pads && positions == 0) return;
     if (own.offsets.back() + positions > INT32_MAX)
@@ -167,18 +169,19 @@ void BatchLayout::count_positions(std::size_t output) {
     own.longest.back() = std::max(own.longest.back(), positions);
   };
   const auto start_of = [&](std::int64_t at) { return length_ > 0 ? picks_.start(at) : at; };
-  for (std::int64_t tensor = 0; tensor < (apart_ ? size() : 1); ++tensor) {
+  const std::int64_t tensors = apart_ ? size() : 1;
+  const std::int64_t each = apart_ ? 1 : size();
+  for (std::int64_t tensor = 0; tensor < tensors; ++tensor) {
     const std::int64_t first = std::ssize(own.offsets);
     own.offsets.push_back(0);
     own.longest.push_back(0);
-    for (std::int64_t sample = start_of(tensor); sample < start_of(apart_ ? tensor + 1 : size()); ++sample) {
+    for (std::int64_t sample = start_of(tensor); sample < start_of(tensor + each); ++sample) {
       const std::int64_t fixed = form_.shape(picks_.drawn[sample], output).counted();
       const Spot spot = form_.open(leader) != 0 ? outputs_[leader].spots[sample] : Spot{0, fixed, fixed};
-      if (length_ > 0 && form_.open(leader) == 0)
-        refuse("Info('offsets') and Info('longest') of packed rows need an array that varies.");
-      if (pads && left_) add(spot.room - spot.positions);
+      const std::int64_t padding = spot.room - spot.positions;
+      if (left_ && padding > 0) add(padding);
       add(spot.positions);
-      if (pads && !left_) add(spot.room - spot.positions);
+      if (!left_ && padding > 0) add(padding);
     }
     own.tensors.push_back(lists ? Tensor{4 * first, {std::ssize(own.offsets) - first}}
                                 : Tensor{8 * tensor, {}});

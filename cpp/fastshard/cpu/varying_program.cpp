@@ -87,7 +87,7 @@ void VaryingProgram::run(const std::byte* source, std::int64_t elements, std::by
   Lookahead ahead{reinterpret_cast<std::uintptr_t>(upcoming.data()), strand_bytes,
                   (strand_bytes << Lookahead::fraction_bits) / (elements * made_size_)};
   ConvertArgs args{source, 0, 0, target, 1, elements, nullptr, 1, nullptr, seam, &ahead};
-  run_->run(args, 0);
+  if (run_) run_->run(args, 0);
 }
 
 const CpuProgram& VaryingProgram::sized(const Job& job) const {

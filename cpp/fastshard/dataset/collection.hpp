@@ -7,7 +7,7 @@
 namespace fastshard {
 
 class Shares;
-class Packing;
+class PackedRows;
 
 // Datasets joined, subsetted, mixed and weighted. A sample has an index in the collection, and a number: its
 // place in all the collection's datasets laid end to end. Augmentation follows the number.

@@ -1,12 +1,12 @@
 // The collections whose samples change with the epoch: mixes, and weighted and packed ones.
-#include "fastshard/dataset/packing.hpp"
+#include "fastshard/dataset/packed_rows.hpp"
 #include "fastshard/sampling/epoch_plan.hpp"
 #include "fastshard/sampling/mixture.hpp"
 #include "fastshard/sampling/weighting.hpp"
 
 namespace fastshard {
 
-// A mix of several collections, one collection with a weight for each sample, or the rows of a packing.
+// A mix of several collections, one collection with a weight for each sample, or packed rows.
 struct Collection::Blend {
   // Apart from the collections, so that a place among many plain datasets touches little memory.
   struct Entry {
@@ -33,11 +33,11 @@ struct Collection::Blend {
     }
   }
 
-  Blend(std::shared_ptr<const Packing> rows, const Drawing& drawing)
-      : length(rows->rows()), packing(std::move(rows)), packs_drawing(drawing) {}
+  Blend(std::shared_ptr<const PackedRows> rows, const Drawing& drawing)
+      : length(rows->rows()), packed_rows(std::move(rows)), packs_drawing(drawing) {}
 
   std::shared_ptr<const Blend> drawn(const Drawing& drawing) const {
-    if (packing) return std::make_shared<const Blend>(packing, drawing);
+    if (packed_rows) return std::make_shared<const Blend>(packed_rows, drawing);
     std::vector<Collection> others = collections;
     std::shared_ptr<const Shares> their_shares = shares;
     for (std::int64_t source = 0; source < std::ssize(others); ++source) {
@@ -59,7 +59,7 @@ struct Collection::Blend {
 
   // With `dataset` counted from this blend's first, and no `number`.
   void locate(std::span<const std::int64_t> places, std::int64_t epoch, std::span<Pick> picks) const {
-    for (std::size_t i = 0; packing && i < places.size(); ++i) {
+    for (std::size_t i = 0; packed_rows && i < places.size(); ++i) {
       std::vector<Pick> all;
       std::vector<Interval> pieces;
       unpack(places[i], epoch, all, pieces);
@@ -67,7 +67,7 @@ struct Collection::Blend {
     }
     constexpr std::size_t run = 64;
     std::array<Drawn, run> found;
-    for (std::size_t start = 0; !packing && start < places.size(); start += run) {
+    for (std::size_t start = 0; !packed_rows && start < places.size(); start += run) {
       const std::size_t count = std::min(run, places.size() - start);
       if (mixture) mixture->locate(places.subspan(start, count), epoch, std::span(found).first(count));
       for (std::size_t i = 0; weighting && i < count; ++i)
@@ -85,11 +85,11 @@ struct Collection::Blend {
   // Likewise.
   void unpack(std::int64_t place, std::int64_t epoch, std::vector<Pick>& picks,
               std::vector<Interval>& pieces) const {
-    if (packing) {
+    if (packed_rows) {
       thread_local std::vector<std::int64_t> indices;
       indices.clear();
-      packing->fill(place, packs_drawing, epoch, indices, pieces);
-      for (const std::int64_t index : indices) picks.push_back(packing->samples().pick(index));
+      packed_rows->fill(place, packs_drawing, epoch, indices, pieces);
+      for (const std::int64_t index : indices) picks.push_back(packed_rows->samples().pick(index));
       return;
     }
     Drawn found{0, weighting ? weighting->sample_at(place, epoch) : 0, epoch};
@@ -108,7 +108,7 @@ struct Collection::Blend {
   std::int64_t length;
   std::optional<Mixture> mixture;
   std::optional<Weighting> weighting;
-  std::shared_ptr<const Packing> packing;
+  std::shared_ptr<const PackedRows> packed_rows;
   Drawing packs_drawing;
 };
 
@@ -163,10 +163,10 @@ Collection Collection::weighted(std::shared_ptr<const Shares> shares,
 }
 
 Collection Collection::packed(std::int64_t length, bool split) const {
-  auto packing = std::make_shared<const Packing>(*this, length, split);
-  const Rows rows{length, split, size() / packing->rows() + (split ? 2 : 1), packing->most_samples(),
-                  packing->neighbours()};
-  Collection collection = blended(std::make_shared<const Blend>(std::move(packing), Drawing{}));
+  auto packed_rows = std::make_shared<const PackedRows>(*this, length, split);
+  const Rows rows{length, split, size() / packed_rows->rows() + (split ? 2 : 1), packed_rows->most_samples(),
+                  packed_rows->neighbours()};
+  Collection collection = blended(std::make_shared<const Blend>(std::move(packed_rows), Drawing{}));
   collection.rows_ = rows;
   return collection;
 }
@@ -247,7 +247,8 @@ std::uint64_t Collection::with_blends(std::uint64_t digest) const {
     const Blend& blend = *member.blend;
     for (const std::int64_t value : {member.first_dataset, blend.weighting ? ~blend.length : blend.length})
       digest = derive_key(digest, value);
-    digest = derive_key(digest, blend.packing ? blend.packing->fingerprint() : blend.shares->fingerprint());
+    digest = derive_key(digest,
+                        blend.packed_rows ? blend.packed_rows->fingerprint() : blend.shares->fingerprint());
     for (const Collection& collection : blend.collections)
       digest = derive_key(digest, collection.fingerprint());
   }

@@ -118,9 +118,10 @@ std::vector<OutputShape> shapes_of(const Scenes& scenes, std::span<const Output>
   for (const Output& output : outputs) {
     shapes.emplace_back(scenes, outputs, shapes.size());
     if (!output.layout) continue;
-    for (const Axis& axis : output.layout->axes) {
-      if (axis.varying) check_long_enough(scenes, *output.layout, axis, *axis.varying);
-      if (axis.varying && output.layout->stack != nullptr) check_members_agree(scenes, *output.layout, axis);
+    const FieldLayout& field = *output.layout;
+    for (const Axis& axis : field.axes) {
+      if (axis.varying) check_long_enough(scenes, field, axis, *axis.varying);
+      if (axis.varying && field.stack != nullptr) check_members_agree(scenes, field, axis);
     }
   }
   return shapes;

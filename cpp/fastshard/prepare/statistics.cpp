@@ -39,12 +39,12 @@ std::vector<Channels> channels_of(std::span<const Output> outputs) {
     if (is_complex(type.dtype)) {
       refuse(output.layout->label, " is complex, so it has no minimum or maximum. Leave it out with fields.");
     }
-    for (const Axis& axis : output.layout->axes) {
+    const FieldLayout& layout = *output.layout;
+    for (const Axis& axis : layout.axes) {
       field.inner = axis.name == 'C' ? 1 : field.inner * axis.extent;
       if (axis.name == 'C') field.count = axis.extent;
       if (axis.name == 'C' && axis.varying && axis.is_open())
-        refuse(output.layout->label,
-               " has another number of channels in each sample. Name its axes with layout.");
+        refuse(layout.label, " has another number of channels in each sample. Name its axes with layout.");
     }
   }
   return fields;
@@ -160,9 +160,9 @@ class Worker {
         data_[field] = batch.buffers[field].get() + offset;
         quick.fields[field].values = element_count(shape);
         quick.fields[field].inner = 1;
-        for (std::size_t axis = axes.size();
-             quick.fields[field].count > 1 && axis-- > 0 && axes[axis].name != 'C';)
-          quick.fields[field].inner *= shape[axis];
+        for (std::size_t end = axes.size();
+             quick.fields[field].count > 1 && end > 0 && axes[end - 1].name != 'C'; --end)
+          quick.fields[field].inner *= shape[end - 1];
       }
       cursor_ || survey_.options.joint
           ? add_samples(Form(dataset, pick.sample, survey_.options), first + sample, 1, moments)
@@ -276,19 +276,24 @@ class Section {
   std::unique_ptr<Stream> stream_;
 };
 
+Form checked_form(const Collection& collection, const StatisticsOptions& options) {
+  if (collection.rows().length > 0)
+    refuse("Statistics count stored values, so give them the datasets before they are packed.");
+  Form form(collection, options);
+  if (!form.is_even) refuse("Joined datasets must agree in their fields' types, shapes and layouts.");
+  if (options.fields.size() != form.fields.size() || options.rank < 0 || options.rank >= options.world_size) {
+    refuse("Statistics need options for each of ", form.fields.size(),
+           " fields, and a rank below the world size.");
+  }
+  return form;
+}
+
 }  // namespace
 
 PartialStatistics summarise(const Collection& collection, const StatisticsOptions& options,
                             const std::function<void(std::int64_t)>& progress) {
-  if (collection.rows().length > 0)
-    refuse("Statistics count stored values, so give them the datasets before they are packed.");
-  Form form(collection, options);
+  Form form = checked_form(collection, options);
   const std::vector<Channels> fields = form.fields;
-  if (!form.is_even) refuse("Joined datasets must agree in their fields' types, shapes and layouts.");
-  if (options.fields.size() != fields.size() || options.rank < 0 || options.rank >= options.world_size) {
-    refuse("Statistics need options for each of ", fields.size(),
-           " fields, and a rank below the world size.");
-  }
   PartialStatistics result{{}, {}, decltype(result.labels)(fields.size())};
   std::int64_t channels = 0;
   for (const Channels& field : fields) {

@@ -145,7 +145,8 @@ class Grouping::Builder {
         const std::int64_t copies = std::min(room / size, left);
         const std::int64_t count = fresh ? left / copies : std::min(left / copies, fit->second.count);
         links.push_back({fresh ? -1 : fit->second.last_link, of_class, copies});
-        if (!fresh && (fit->second.count -= count) == 0) by_room.erase(fit);
+        if (!fresh) fit->second.count -= count;
+        if (!fresh && fit->second.count == 0) by_room.erase(fit);
         by_room.emplace(room - copies * size, Packs{std::ssize(links) - 1, count});
         left -= copies * count;
       }

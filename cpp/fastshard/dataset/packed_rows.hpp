@@ -6,9 +6,9 @@
 namespace fastshard {
 
 // Which samples each row of a packed dataset holds in an epoch. Thread-safe.
-class Packing {
+class PackedRows {
  public:
-  Packing(Collection samples, std::int64_t length, bool split);
+  PackedRows(const Collection& samples, std::int64_t length, bool split);
 
   const Collection& samples() const { return samples_; }
   std::int64_t length() const { return length_; }

@@ -1,4 +1,4 @@
-#include "fastshard/dataset/packing.hpp"
+#include "fastshard/dataset/packed_rows.hpp"
 
 namespace fastshard {
 namespace {
@@ -23,7 +23,7 @@ std::vector<const std::vector<OutputShape>*> shapes_in(const Collection& collect
 }
 
 // Whole samples are packed in stored order, so that a section's reads stay close together.
-Collection to_be_packed(Collection samples, bool split) {
+Collection to_be_packed(const Collection& samples, bool split) {
   if (samples.changes_with_epoch()) {
     refuse(
         "A Mix or Weighted draws other lengths in each epoch, so its packs could not be counted, and packs "
@@ -38,11 +38,11 @@ Collection to_be_packed(Collection samples, bool split) {
 }  // namespace
 
 // The samples in the order in which they run from row to row. Block shuffle moves runs of them.
-class Packing::Stream {
+class PackedRows::Stream {
  public:
-  Stream(const Packing& packing, const Drawing& drawing, std::optional<std::uint64_t> key)
-      : count_(packing.samples_.size()),
-        run_(std::clamp<std::int64_t>(drawing.run_length * (count_ / packing.rows() + 1), 1, count_)),
+  Stream(const PackedRows& packed_rows, const Drawing& drawing, std::optional<std::uint64_t> key)
+      : count_(packed_rows.samples_.size()),
+        run_(std::clamp<std::int64_t>(drawing.run_length * (count_ / packed_rows.rows() + 1), 1, count_)),
         key_(key),
         runs_(count_ / run_, key.value_or(0)) {}
 
@@ -55,7 +55,7 @@ class Packing::Stream {
     for (std::int64_t& index : indices.first(key_ && run_ > 1 ? indices.size() : 0)) {
       const std::int64_t run = index / run_;
       const std::int64_t first = (run < count_ / run_ ? runs_(run) : run) * run_;
-      index = first + Permutation(std::min(run_, count_ - first), *key_ + first, 4)(index % run_);
+      index = first + Permutation(std::min(run_, count_ - first), key_.value_or(0) + first, 4)(index % run_);
     }
     return std::ssize(indices);
   }
@@ -67,10 +67,8 @@ class Packing::Stream {
   Permutation runs_;
 };
 
-Packing::Packing(Collection samples, std::int64_t length, bool split)
-    : samples_(to_be_packed(std::move(samples), split)),
-      length_(length),
-      lengths_(samples_, shapes_in(samples_)) {
+PackedRows::PackedRows(const Collection& samples, std::int64_t length, bool split)
+    : samples_(to_be_packed(samples, split)), length_(length), lengths_(samples_, shapes_in(samples_)) {
   if (length < 1 || length > max_packed_length)
     refuse("Packed's length must be from 1 to 2^30, got ", length, '.');
   if (lengths_.most() == 0 || lengths_.has_several_axes()) {
@@ -92,7 +90,7 @@ Packing::Packing(Collection samples, std::int64_t length, bool split)
   fingerprint_ = derive_key(derive_key(fingerprint_, length), samples_.fingerprint());
 }
 
-void Packing::measure_for_splitting() {
+void PackedRows::measure_for_splitting() {
   std::vector<std::vector<std::pair<const OutputShape*, std::size_t>>> sides;  // By dataset.
   for (const auto& dataset : samples_.datasets()) {
     auto& own = sides.emplace_back();
@@ -123,14 +121,14 @@ void Packing::measure_for_splitting() {
   if (total_ == 0) refuse("There is nothing to pack: all samples are empty.");
 }
 
-std::int64_t Packing::neighbours() const {
+std::int64_t PackedRows::neighbours() const {
   return packs_ && packs_->section_starts().size() > 2
              ? packs_->count() / (std::ssize(packs_->section_starts()) - 1)
              : 1;
 }
 
-void Packing::fill(std::int64_t row, const Drawing& drawing, std::int64_t epoch,
-                   std::vector<std::int64_t>& indices, std::vector<Interval>& pieces) const {
+void PackedRows::fill(std::int64_t row, const Drawing& drawing, std::int64_t epoch,
+                      std::vector<std::int64_t>& indices, std::vector<Interval>& pieces) const {
   const std::optional<std::uint64_t> key =
       drawing.shuffle || drawing.repacks ? std::optional(epoch_key(drawing.seed, epoch, Purpose::groups))
                                          : std::nullopt;
