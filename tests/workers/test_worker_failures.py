@@ -222,7 +222,7 @@ def test_a_sample_that_kills_its_worker_costs_only_its_batch(data):
 
 def test_a_forked_child_leaves_the_workers_alone_and_a_pool_needs_none():
     run_script("""
-        import multiprocessing, os, numpy as np, fastshard as fs
+        import multiprocessing, os, numpy as np, torch, fastshard as fs
 
         def make(**options):
             return iter(fs.DataLoader(fs.Dataset(np.arange(40)), map=lambda sample, _: sample, **options))
@@ -233,9 +233,11 @@ def test_a_forked_child_leaves_the_workers_alone_and_a_pool_needs_none():
         batches = make(num_workers=2, timeout=60)
         next(batches)
         if not os.fork():
+            address = id(batches._running[1].torch_iterator)
             del batches
+            torch._C._set_worker_pids(address, ())  # As a new iterator there would.
             os._exit(0)
-        os.wait()
+        assert os.wait()[1] == 0
         assert len(list(batches)) == 39
         with multiprocessing.get_context("fork").Pool(1) as pool:
             assert pool.apply(count) == 40

@@ -44,6 +44,9 @@ def _disown_iterators() -> None:
     for each in _iterators:
         if (iterator := each()) is not None:
             iterator._shutdown = True
+            if getattr(iterator, "_worker_pids_set", False):  # Or a new one at its address would be refused.
+                torch._C._remove_worker_pids(id(iterator))
+                iterator._worker_pids_set = False
 
 
 os.register_at_fork(after_in_child=_disown_iterators)
