@@ -242,3 +242,33 @@ def test_a_forked_child_leaves_the_workers_alone_and_a_pool_needs_none():
         with multiprocessing.get_context("fork").Pool(1) as pool:
             assert pool.apply(count) == 40
     """)
+
+
+@pytest.mark.parametrize("at", [6, 14])
+def test_a_death_is_not_taken_for_an_error_of_the_sampler(data, at):
+    class Killing:
+        """It is its own iterator, since an exception would end a generator."""
+
+        taken, killed = 0, False
+
+        def __iter__(self):
+            return self
+
+        def __len__(self):
+            return 20
+
+        def __next__(self):
+            if self.taken == at and not self.killed:
+                self.killed = True
+                next(iter(set(psutil.Process().children()) - others)).kill()
+                time.sleep(30)
+            if self.taken == 20:
+                raise StopIteration
+            self.taken += 1
+            return self.taken - 1
+
+    others, found = set(psutil.Process().children()), []
+    batches = iter(fs.DataLoader(data, 4, sampler=Killing(), map=lambda sample, _: sample, num_workers=1))
+    with pytest.raises(RuntimeError, match="killed by signal"):
+        found.extend(batches)
+    assert [row for batch in firsts([*found, *batches]) for row in batch] == list(range(20))

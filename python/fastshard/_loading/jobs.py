@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _native
 from .._data.visits import Visit
-from .._sampling.indices import GivenBatches, PlannedBatches, Repeat
+from .._sampling.indices import GivenBatches, PlannedBatches, Repeat, is_news_of_a_death
 from .._sampling.passes import Pass
 from .._sampling.seeds import derive_seed
 from .._workers.sharing import Message
@@ -129,7 +129,7 @@ class MadeFetcher:
         return batch, item[1]
 
     def retries(self, error: Exception) -> float:
-        return 0 if self._arrived else self._workers.retries(error)
+        return 1 if is_news_of_a_death(error) else 0 if self._arrived else self._workers.retries(error)
 
     def close(self) -> None:
         self._workers.close()

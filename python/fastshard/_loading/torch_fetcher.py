@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import multiprocessing
 import os
 import traceback
 import weakref
@@ -18,7 +19,7 @@ from torch.utils.data.dataloader import DataLoader as TorchDataLoader
 
 from .._base.arguments import warn
 from .._data.dataset import is_index_list
-from .._sampling.indices import Batch
+from .._sampling.indices import Batch, is_news_of_a_death
 from .._sampling.seeds import derive_seed
 from .._workers.sharing import forget_mapped
 from .._workers.starting import WorkerStart, unchanged
@@ -103,6 +104,8 @@ class _Feed(Iterator[Job]):
         try:
             item = None if self.errors or self.step == self.end else self._jobs.next()
         except Exception as error:
+            if is_news_of_a_death(error):
+                raise
             self.errors, self.retries = [error], self._jobs.retries(error)
         if item is None:
             raise StopIteration
@@ -122,15 +125,22 @@ class TorchFetcher:
             -1
         )  # The step at which a worker has died. It is tried alone, as any other may be the cause.
         self.torch_iterator: Any = None
+        self._early: list[BaseException] = []  # A death while the workers were starting, for the first step.
         try:
             self._start()
-        except BaseException:  # Lasting workers may have been told of this pass, and not yet have answered.
+        except (
+            BaseException
+        ) as error:  # Lasting workers may have been told of this pass, and not yet answered.
             self._stop_workers()
-            raise
+            if not is_news_of_a_death(error):
+                raise
+            self._early.append(error)
 
     def next(self) -> tuple[Any, int] | None:
         step, self._retries = self._pass.step, 0
         try:
+            if self._early:
+                raise self._early.pop()
             # Another iterator of the loader may have taken the lasting workers over.
             taken = self._loader.persistent_workers and self._loader._index_sampler.indices is not self._feed
             if self.torch_iterator is None or self._step != step or self._feed.end == step or taken:
@@ -154,6 +164,7 @@ class TorchFetcher:
                 self._stop_workers()
             if self._loader.num_workers:  # torch's frames would keep the workers alive, in a cycle.
                 traceback.clear_frames(error.__traceback__)
+                multiprocessing.active_children()  # It waits for those that have ended.
             raise
         except BaseException:  # Ctrl-C may have ended the workers too, or left one of torch's locks taken.
             self._stop_workers()

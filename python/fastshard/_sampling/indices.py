@@ -6,6 +6,7 @@ A batch can be asked for again until it is released, so that a pass can pick up 
 from __future__ import annotations
 
 import itertools
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Sized
 from typing import Any
@@ -39,6 +40,14 @@ def with_visit(indices: list[int], visit: Visit) -> list[int]:
     for index in visiting:
         index.visit = visit
     return list(visiting)
+
+
+def is_news_of_a_death(error: BaseException) -> bool:
+    """torch raises it from a signal's handler when a worker dies, in whatever code is then running."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(
+        frame.f_globals.get("__name__") == "torch.utils.data._utils.signal_handling" for frame, _ in frames
+    )
 
 
 class Batch:
@@ -104,6 +113,8 @@ class GivenBatches:
             try:
                 self._take()
             except Exception as error:
+                if is_news_of_a_death(error):
+                    raise
                 self._given = []
                 self._kept.append(Batch(None, 0, error))
         return self._kept[step - self._first]
@@ -117,7 +128,7 @@ class GivenBatches:
             # Not islice, whose iter() starts afresh a sampler that is its own iterator, as Lightning's is.
             given.extend(map(next, itertools.repeat(self._source, wanted - len(given))))
         except BaseException as error:
-            self._interrupted = not isinstance(error, Exception)
+            self._interrupted = not isinstance(error, Exception) or is_news_of_a_death(error)
             self._ended = batching is not None and not self._interrupted  # As BatchSampler would.
             raise
         if len(given) < wanted and self._interrupted:
