@@ -76,6 +76,9 @@ def test_passing_faults_are_retried(bucket, quiet_server, fault):
     fail_at_first(bucket, fault)
     with closing(fs.DataLoader(remote(bucket, "*.npy"), 64)) as loader:
         assert_equal(next(iter(loader))[0], ROWS)
+        deadline = time.monotonic() + 30  # The next epoch's read may have met the second fault.
+        while loader.stats().retries < 2 and time.monotonic() < deadline:
+            time.sleep(0.01)
         assert loader.stats().retries >= 2
 
 
