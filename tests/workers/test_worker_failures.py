@@ -230,6 +230,7 @@ def test_a_forked_child_leaves_the_workers_alone_and_a_pool_needs_none():
         def count():
             return len(list(make()))
 
+        multiprocessing.set_start_method("fork")
         batches = make(num_workers=2, timeout=60)
         next(batches)
         if not os.fork():
@@ -239,7 +240,7 @@ def test_a_forked_child_leaves_the_workers_alone_and_a_pool_needs_none():
             os._exit(0)
         assert os.wait()[1] == 0
         assert len(list(batches)) == 39
-        with multiprocessing.get_context("fork").Pool(1) as pool:
+        with multiprocessing.Pool(1) as pool:
             assert pool.apply(count) == 40
     """)
 
