@@ -72,10 +72,10 @@ def _longest(source: OpenedSource, arrays: Collection[str]) -> str:
 
 
 def _from_table(kind: str, table: Table, source: OpenedSource, arrays: Collection[str]) -> _native.Boundaries:
-    rows = source.file_rows(_longest(source, arrays))[1]
+    paths, rows = source.file_rows(_longest(source, arrays))
     if isinstance(table, str):
         parts = [whole_numbers(part, f"The table {table!r}") for part in tables.read_by_file(source, table)]
-        table = to_boundaries(kind, _in_one_count(kind, parts, *source.file_rows(_longest(source, arrays))))
+        table = to_boundaries(kind, _in_one_count(kind, parts, paths, rows))
     if kind != "starts":
         return table
     return _native.Boundaries.from_ends(np.append(table.starts()[2:], max(sum(rows), table.starts()[-1])))

@@ -121,16 +121,14 @@ class TorchFetcher:
         self._loader, self._pass, self._jobs, self._seed = loader, jobs.delivered, jobs, seed
         self._step = self._pass.step  # That of the torch iterator's next batch.
         self._retries: float = 0
-        self._suspect = (
-            -1
-        )  # The step at which a worker has died. It is tried alone, as any other may be the cause.
+        # The step at which a worker has died. It is tried alone, as any other may be the cause.
+        self._suspect = -1
         self.torch_iterator: Any = None
         self._early: list[BaseException] = []  # A death while the workers were starting, for the first step.
         try:
             self._start()
-        except (
-            BaseException
-        ) as error:  # Lasting workers may have been told of this pass, and not yet answered.
+        except BaseException as error:
+            # Lasting workers may have been told of this pass, and not yet answered.
             self._stop_workers()
             if not is_news_of_a_death(error):
                 raise

@@ -6,6 +6,7 @@ import math
 import pickle
 import threading
 from collections.abc import Callable, Iterable, Sized
+from dataclasses import replace
 from multiprocessing.reduction import ForkingPickler
 from time import monotonic_ns
 from typing import Any, NamedTuple
@@ -91,7 +92,7 @@ class Work(torch.utils.data.Dataset[Any]):
             raise _unportable(error) from error
         return {
             **vars(self),
-            "_finishing": Finishing(**{**vars(finishing), "map": None}),
+            "_finishing": replace(finishing, map=None),
             "_pickled_map": pickled,
         }
 
@@ -221,9 +222,8 @@ class _Task:
         )
         for at in range(count):
             scope.at = at
-            if (
-                self._seeds
-            ):  # Before it is read, so that a dataset's own draws too depend on the sample alone.
+            # Before it is read, so that a dataset's own draws too depend on the sample alone.
+            if self._seeds:
                 seed_for_sample(seeds[at])
             sample, elapsed = self._finisher.mapped(sample_at(at), seeds[at], at, given[at] if given else ())
             samples.append(sample)
