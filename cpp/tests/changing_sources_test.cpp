@@ -1,7 +1,11 @@
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
 #include "fastshard/chunks/description.hpp"
+#include "fastshard/files/fault_guard.hpp"
 #include "shards.hpp"
 
 namespace fastshard::testing {
@@ -79,6 +83,17 @@ TEST_CASE("A file may be changing while it is open for writing, and once it was 
   require_rows(stream->next().value_or(Batch{}), 0);
   std::filesystem::resize_file(shards.paths[0], 100);
   REQUIRE(loader.files_may_be_changing(false));
+}
+
+TEST_CASE("One thread survives one bus error after another") {
+  const int empty = memfd_create("empty", MFD_CLOEXEC);
+  void* const page = mmap(nullptr, 1, PROT_READ, MAP_SHARED, empty, 0);
+  REQUIRE(page != MAP_FAILED);
+  arm_fault_guard();
+  for (int round = 0; round < 3; ++round)
+    REQUIRE(run_guarded([&] { std::ignore = +*static_cast<const volatile char*>(page); }) == page);
+  munmap(page, 1);
+  close(empty);
 }
 
 }  // namespace

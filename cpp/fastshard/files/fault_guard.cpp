@@ -20,6 +20,9 @@ std::atomic<bool> chained = false;
 void on_bus_error(int signal_number, siginfo_t* info, void* context) {
   if (Guard* guard = active; guard != nullptr && info->si_code > 0) {
     guard->address = info->si_addr;
+    // A handler that wraps ours, as ThreadSanitizer's does, may have blocked signals. The jump would leave
+    // them so, and a fault while SIGBUS is blocked ends the process.
+    pthread_sigmask(SIG_SETMASK, &static_cast<const ucontext_t*>(context)->uc_sigmask, nullptr);
     siglongjmp(guard->resume, 1);
   }
   // The previous handler may itself chain to this one, so it gets one turn only.
@@ -44,7 +47,7 @@ void arm_fault_guard() {
   previous_handler = is_function && !with_info ? found.sa_handler : nullptr;
   struct sigaction ours{};
   ours.sa_sigaction = on_bus_error;
-  ours.sa_flags = SA_SIGINFO | SA_NODEFER;  // Not deferring spares the jump a system call for the mask.
+  ours.sa_flags = SA_SIGINFO | SA_NODEFER;
   sigaction(SIGBUS, &ours, nullptr);
 }
 
