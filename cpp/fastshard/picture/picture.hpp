@@ -1,0 +1,64 @@
+// From a picture file's bytes to a part of its pixels, with Pillow's values.
+#pragma once
+
+#include "fastshard/codec/filter.hpp"
+#include "fastshard/format/array_info.hpp"
+
+namespace fastshard::picture {
+
+inline constexpr std::int64_t max_pixels = std::int64_t{1} << 30;
+inline constexpr std::int64_t max_side = std::int64_t{1} << 20;
+
+enum class Format : std::uint8_t { jpeg, png, other };
+
+// `rgb` and `grey` are Pillow's convert("RGB") and convert("L"), and give uint8. As `stored`, a JPEG is RGB,
+// and a PNG has its own channels and depth, or its palette's indices.
+enum class Mode : std::uint8_t { stored, rgb, grey };
+
+struct Header {
+  Format format = Format::other;
+  DType dtype = DType::uint8;  // These two as `stored`.
+  std::int64_t channels = 0;
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+  bool indexed = false;  // It has a palette.
+
+  DType dtype_in(Mode mode) const { return mode == Mode::stored ? dtype : DType::uint8; }
+  std::int64_t channels_in(Mode mode) const {
+    return mode == Mode::stored ? channels : (mode == Mode::rgb ? 3 : 1);
+  }
+};
+
+// Goes by content, and reads little of a JPEG or PNG. Throws FormatError, without the file's name.
+Header read_header(const ReadBytes& read, std::int64_t size);
+
+struct Window {
+  std::int64_t top = 0;
+  std::int64_t left = 0;
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+};
+
+struct Request {
+  Mode mode = Mode::stored;
+  Window window = {};  // In the reduced picture, and not empty.
+  int reduction = 1;   // Or, for a JPEG, 2, 4 or 8. Each side is divided by it, and rounded up.
+};
+
+// The window, with a pixel's channels side by side, in this machine's byte order.
+struct Pixels {
+  const std::byte* data = nullptr;
+  std::int64_t row_stride = 0;  // In bytes.
+};
+
+// Gives memory that lasts as long as the result is needed.
+using Allocate = std::function<std::byte*(std::int64_t bytes)>;
+
+// Thread-safe. Throws FormatError, without the file's name, if the file is cut short, wherever the window
+// lies, or if what it had to decode is damaged.
+Pixels decode(codec::Bytes file, const Header& header, const Request& request, const Allocate& allocate);
+
+// What decodes each format in this build, in a sentence.
+std::string decoders();
+
+}  // namespace fastshard::picture
