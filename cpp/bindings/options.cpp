@@ -19,12 +19,14 @@ void read(py::handle from, std::string& text) {
 
 void read(py::handle from, DType& type) { type = dtype_from(from.cast<std::string>()); }
 
-void read(py::handle from, Size& size) {
+// A float is a Field's `crop_share`.
+void read(py::handle from, std::optional<Size>& size) {
+  if (py::isinstance<py::float_>(from)) return;
   const auto extents = from.cast<Shape>();
   const auto from_end = [&](std::int64_t place) {
     return place <= std::ssize(extents) ? extents.end()[-place] : 0;
   };
-  size = {from_end(2), from_end(1), from_end(3)};
+  size = Size{from_end(2), from_end(1), from_end(3)};
 }
 
 void read(py::handle from, Selection& selection) {
@@ -132,6 +134,7 @@ Field to_field(const py::object& from, const py::object& blended = py::none()) {
   if (!blended.is_none()) options.blended = std::make_shared<Field>(to_field(blended));
   FASTSHARD_FIELD_OPTIONS(FASTSHARD_READ_OPTION)
   if (py::isinstance<py::tuple>(from.attr("array"))) read(from.attr("array"), options.arrays);
+  if (py::isinstance<py::float_>(from.attr("crop"))) read(from.attr("crop"), options.crop_share);
   read(from.attr("static"), options.is_static);
   return options;
 }

@@ -144,6 +144,8 @@ struct Field {
   std::optional<std::int64_t> positions_after = {};
   // Takes its place under an augmentation that warps, so that no missing value is blended. It has its type.
   std::shared_ptr<const Field> blended = {};
+  // In place of `crop`: a central square of this share of each sample's shorter side.
+  std::optional<double> crop_share = {};
 };
 
 struct TensorType {

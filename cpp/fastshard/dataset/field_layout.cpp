@@ -54,7 +54,7 @@ void select_varying(Axis& axis, Varying& rule, const Selection& selection, const
            "slice without a step, such as slice(0, 512), slice(1, None) or slice(-512, None).");
   }
   axis.taken = Interval{};
-  axis.size_for(rule.most);
+  axis.size_for(rule.largest());
   if (axis.extent == 0) refuse(what, "s selects nothing. The longest sample has ", rule.most, '.');
 }
 
@@ -125,7 +125,7 @@ void crop_centre(FieldLayout& field, Size crop) {
     Axis& axis = *field.find(name);
     if (axis.varying) {
       axis.varying->centre_crop = extent;
-      axis.size_for(axis.varying->most);
+      axis.size_for(axis.varying->largest());
       continue;
     }
     const std::int64_t margin = (axis.extent - extent) / 2;
@@ -135,6 +135,35 @@ void crop_centre(FieldLayout& field, Size crop) {
       axis.indices = Shape(axis.indices.begin() + margin, axis.indices.begin() + margin + extent);
     }
     axis.extent = extent;
+  }
+}
+
+// If either side of the picture varies, both sides of the square do.
+void crop_square(FieldLayout& field, double share) {
+  if (!(share > 0 && share <= 1))
+    refuse(field.label, ": crop as a fraction must be above 0 and at most 1, got ", share, '.');
+  if (!field.is_picture())
+    refuse(field.label, ": crop needs rows with H and W axes, not ", field.row_shape, '.');
+  const std::array sides{field.find('H'), field.find('W')};
+  if (!sides[0]->varying && !sides[1]->varying) {
+    const std::int64_t side = square_side(share, std::min(sides[0]->extent, sides[1]->extent));
+    return crop_centre(field, {side, side});
+  }
+  const auto rule_of = [&](const Axis& axis) {
+    if (axis.cut >= 0 || !axis.indices.empty()) {
+      refuse(field.label, ": crop as a fraction follows each sample's size, and ", axis.name,
+             " is cut by patches, or picked by a list or a step. Give crop a size.");
+    }
+    const std::int64_t whole = field.row_shape[axis.stored - 1];
+    return axis.varying.value_or(Varying{whole, whole, whole, axis.start, axis.start + axis.extent});
+  };
+  const std::array rules{rule_of(*sides[0]), rule_of(*sides[1])};
+  for (int i = 0; i < 2; ++i) {
+    const Varying& other = rules[1 - i];
+    Varying& own = sides[i]->varying.emplace(rules[i]);
+    own.square = {share,      sides[1 - i]->stored, other.least, other.typical,
+                  other.most, other.start,          other.stop};
+    sides[i]->size_for(own.largest());
   }
 }
 
@@ -250,19 +279,19 @@ void check_blanks(const FieldLayout& field) {
 
 }  // namespace
 
-void Axis::size_for(std::int64_t whole) {
+void Axis::size_for(Varying::Wholes whole) {
   if (!varying) return;
   const Sized own = sized(whole);
   start = own.stored.start;
   extent = own.extent;
-  if (taken) taken = varying->taken(whole);
+  if (taken) taken = varying->taken(whole.own);
   if (resized_from) resized_from = own.stored.extent;
   if (random_crop) random_crop->extent = own.picture_extent;
 }
 
 bool Axis::is_open() const {
   if (dropped || cut >= 0) return false;
-  if (varying && sized(varying->least).extent != sized(varying->most).extent) return true;
+  if (varying && sized(varying->smallest()).extent != sized(varying->largest()).extent) return true;
   return (name == 'L' || (stored == 0 && varying)) && !random_crop && !resized_from;
 }
 
@@ -328,7 +357,9 @@ FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const Ro
   if (std::ranges::any_of(vectors, &VectorChannels::pixels) &&
       !(find('H')->indices.empty() && find('W')->indices.empty()))
     refuse(label, ": vectors in pixels cannot follow a take that picks by a list or a step. Use resize.");
+  if (field.crop && field.crop_share) refuse(label, " has both crop and crop_share. Give one of the two.");
   if (field.crop) crop_centre(*this, *field.crop);
+  if (field.crop_share) crop_square(*this, *field.crop_share);
   resolve_values(field, *this);
   if (field.resize) resize(*this, *field.resize);
   if (steps.slides) let_slide(axes[0], drawn_steps);

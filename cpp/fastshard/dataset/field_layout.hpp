@@ -40,7 +40,19 @@ struct Axis {
     std::int64_t picture_extent;
     std::int64_t extent;
   };
-  Sized sized(std::int64_t whole) const {
+  // `whole` gives the sample's extent along a stored axis. It is not asked if this one does not vary.
+  template <class Whole>
+  Varying::Wholes wholes(const Whole& whole) const {
+    if (!varying) return {0};
+    return {whole(stored), varying->square ? whole(varying->square->stored) : 0};
+  }
+  Varying::Wholes wholes_in(const Box& box) const {
+    return wholes([&](int axis) { return box.whole(axis); });
+  }
+  Varying::Wholes wholes_in(const Scenes& scenes, const Array& array, std::int64_t scene) const {
+    return wholes([&](int axis) { return scenes.whole(array, scene, axis); });
+  }
+  Sized sized(Varying::Wholes whole) const {
     if (!varying) return {{start, stored_extent()}, picture_extent(), extent};
     const Interval own = varying->picture(whole);
     if (resized_from) return {own, picture_extent(), extent};
@@ -49,7 +61,7 @@ struct Axis {
         own, own.extent,
         varying->rescaled ? varying->random_crop : std::min(varying->random_crop, own.extent + 2 * pad())};
   }
-  void size_for(std::int64_t whole);  // Sets them, if it varies.
+  void size_for(Varying::Wholes whole);  // Sets them, if it varies.
   // Whether a batch may be padded or joined along it: the output's extent differs, or may well in other data.
   bool is_open() const;
   Axis spanned() const;  // With all entries from the least of a sliding window's to the last.

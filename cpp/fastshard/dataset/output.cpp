@@ -8,12 +8,13 @@ namespace {
 void check_long_enough(const Scenes& scenes, const FieldLayout& field, const Axis& axis,
                        const Varying& rule) {
   const bool needs_one = axis.dropped || axis.grid >= 0 || axis.pad() > 0;
-  for (std::int64_t scene = 0; needs_one && rule.picture(rule.least).extent == 0 && scene < scenes.count();
-       ++scene) {
-    if (const std::int64_t whole = scenes.whole(*field.array, scene, axis.stored);
+  for (std::int64_t scene = 0;
+       needs_one && rule.picture(rule.smallest()).extent == 0 && scene < scenes.count(); ++scene) {
+    if (const Varying::Wholes whole = axis.wholes_in(scenes, *field.array, scene);
         rule.picture(whole).extent == 0) {
       refuse(field.label, axis.dropped ? " takes an entry" : " is resampled or padded", " along ", axis.name,
-             ", and sample ", scene, " (", scenes.describe(*field.array, scene), ") has only ", whole,
+             ", and sample ", scene, " (", scenes.describe(*field.array, scene), ") has only ",
+             rule.taken(whole.own).extent == 0 ? whole.own : whole.across,
              ". Take a slice, or remove it from the data.");
     }
   }
@@ -102,7 +103,7 @@ std::int64_t OutputShape::typical_bytes() const {
   TensorType typical = type_;
   for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
     if (const auto& rule = axes_[axis].varying)
-      typical.shape[axis] = std::max<std::int64_t>(axes_[axis].sized(rule->typical).extent, 1);
+      typical.shape[axis] = std::max<std::int64_t>(axes_[axis].sized(rule->usual()).extent, 1);
   }
   return typical.bytes();
 }
@@ -130,9 +131,9 @@ std::vector<OutputShape> shapes_of(const Scenes& scenes, std::span<const Output>
 FieldLayout sized_for(FieldLayout field, const Scenes& scenes, std::int64_t scene) {
   for (Axis& axis : field.axes) {
     if (!axis.varying) continue;
-    const std::int64_t whole = scenes.whole(*field.array, scene, axis.stored);
+    const Varying::Wholes whole = axis.wholes_in(scenes, *field.array, scene);
     axis.size_for(whole);
-    if (axis.stored > 0) field.row_shape[axis.stored - 1] = whole;
+    if (axis.stored > 0) field.row_shape[axis.stored - 1] = whole.own;
   }
   return field;
 }

@@ -32,7 +32,8 @@ class OutputShape {
     if (piece > 0) return piece;
     const Axis& own = axes_[axis];
     return own
-        .sized(own.stored == 0 ? boundaries_->rows(scene).extent : scenes_->whole(*array_, scene, own.stored))
+        .sized(own.stored == 0 ? Varying::Wholes{boundaries_->rows(scene).extent}
+                               : own.wholes_in(*scenes_, *array_, scene))
         .extent;
   }
   Shape of(std::int64_t scene) const;

@@ -158,7 +158,7 @@ std::int64_t crop_axis(const Augment& augment, const FieldLayout& field, const P
     axis.random_crop = {axis.extent, pad};
     axis.varying->random_crop = augment.crop ? extent : 0;
     axis.varying->rescaled = any_window;
-    axis.size_for(axis.varying->most);
+    axis.size_for(axis.varying->largest());
   }
   if (follows || (slack == 0 && pad == 0 && !any_window)) return 0;
   if (!axis.indices.empty())

@@ -21,7 +21,7 @@ struct AxisMap {
       picture.start += slid;
     }
     if (!axis.varying || box == nullptr) return;
-    const Axis::Sized own = axis.sized(box->whole(stored));
+    const Axis::Sized own = axis.sized(axis.wholes_in(*box));
     const bool split = draw.piece.extent > 0 && !axis.dropped;
     picture = {own.stored.start, own.picture_extent};
     extent = split ? draw.piece.extent : own.extent;

@@ -86,8 +86,11 @@ FieldLayout member_layout(FieldLayout field, const Stack::Member& member, const 
     field.stored = member.array->dtype;
     for (Scaling& each : field.scaling) each.fill = is_floating(field.stored) ? each.fill : std::nullopt;
   }
-  for (Axis& axis : field.axes)
+  for (Axis& axis : field.axes) {
     axis.stored = axis.name == 'C' ? member.channel_axis : stack.axis_in(member, axis.stored);
+    if (axis.varying && axis.varying->square)
+      axis.varying->square->stored = stack.axis_in(member, axis.varying->square->stored);
+  }
   Axis& own = *field.find('C');
   own.indices = channels;
   for (std::int64_t& channel : own.indices) channel -= member.first;

@@ -49,7 +49,7 @@ double Geometry::stretch(int axis, int along) const {
 Placed Geometry::place(const Draw& draw, const Box& box) const {
   if (!varies_) return place(axes_, draw, box);
   std::array<Axis, 3> own = axes_;
-  for (Axis& axis : own) axis.size_for(box.whole(axis.stored));
+  for (Axis& axis : own) axis.size_for(axis.wholes_in(box));
   return place(own, draw, box);
 }
 

@@ -107,7 +107,7 @@ Region Input::typical() const {
   std::vector<Region::Axis> axes = region.axes;
   for (const Axis& axis : motions) {
     if (axis.varying)
-      axes[axis.stored].span.extent = std::max<std::int64_t>(axis.sized(axis.varying->typical).extent, 1);
+      axes[axis.stored].span.extent = std::max<std::int64_t>(axis.sized(axis.varying->usual()).extent, 1);
   }
   Region found(*region.array, std::move(axes));
   found.moves = region.moves;
@@ -208,7 +208,7 @@ Input Regions::input_for(const FieldLayout& field, bool resampled) const {
   Input input = undivided_input(field, rule_.augment, resampled);
   input.slides = std::ranges::any_of(input.motions, &Axis::slides);
   input.may_be_empty = std::ranges::any_of(input.motions, [](const Axis& axis) {
-    return axis.varying && axis.sized(axis.varying->least).extent == 0;
+    return axis.varying && axis.sized(axis.varying->smallest()).extent == 0;
   });
   return input;
 }

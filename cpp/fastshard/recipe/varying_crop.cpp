@@ -22,8 +22,7 @@ void VaryingCrop::check_alike(const Scenes& scenes, const Lead& first, const Lea
   if (first.field->array == second.field->array && *first.axis == *second.axis) return;
   for (std::int64_t scene = 0; scene < scenes.count(); ++scene) {
     const auto extent = [&](const Lead& of) {
-      return of.axis->sized(of.axis->varying ? scenes.whole(*of.field->array, scene, of.axis->stored) : 0)
-          .picture_extent;
+      return of.axis->sized(of.axis->wholes_in(scenes, *of.field->array, scene)).picture_extent;
     };
     if (extent(first) == extent(second)) continue;
     refuse("One random crop serves all fields, but in sample ", scene, " (",
@@ -37,7 +36,7 @@ void VaryingCrop::redraw(const Scenes& scenes, const DrawRule& rule, Draw& draw)
   PerRole slack{};
   PerRole padded = rule.padded;
   for (const auto& [field, axis] : leads_) {
-    const Axis::Sized own = axis->sized(scenes.whole(*field->array, draw.patch.scene, axis->stored));
+    const Axis::Sized own = axis->sized(axis->wholes_in(scenes, *field->array, draw.patch.scene));
     padded[axis->role] = own.picture_extent + 2 * axis->pad();
     const bool any_window = rule.augment.resizes() && axis->role != along_depth;
     slack[axis->role] = any_window ? 0 : padded[axis->role] - own.extent;

@@ -94,7 +94,8 @@ class Field(Options):
         channels: A list, slice or boolean mask along the C axis. An int drops the axis.
         steps: The same, along a window. A Range draws one step for each sample, ends included.
         take: The same, along any axis by its letter: {"H": slice(0, 720)}.
-        crop: A centre crop of this field alone: one number, or (height, width).
+        crop: A centre crop of this field alone: one number, or (height, width). A fraction, as 0.875, is
+            a square of that share of each sample's shorter side.
         pad: What lies outside a scene or a sequence, or in Augment's padding: a stored value, "edge",
             "reflect" or "blank".
         vectors: Pairs of stored channels that turn with the picture.
@@ -120,7 +121,7 @@ class Field(Options):
     channels: checks.Selection | None = option(checks.selection)
     steps: checks.Selection | Range | None = option(to_steps)
     take: tuple[tuple[str, checks.Selection], ...] | None = option(checks.take)
-    crop: tuple[int, int] | None = option(check.size)
+    crop: tuple[int, int] | float | None = option(checks.crop)
     pad: float | str = option(checks.padding, 0)
     vectors: tuple[Vector, ...] = option(_vectors, ())
     nodata: checks.Figures | None = option(checks.nodata)

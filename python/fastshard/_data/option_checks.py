@@ -53,6 +53,17 @@ def extents(value: Any, argument: str, lowest: int = 1) -> tuple[int, ...]:
     return tuple(check.integer(side, argument, lowest, 2**40) for side in sides)
 
 
+def crop(value: Any, argument: str) -> tuple[int, int] | float:
+    value = check.plain(value)
+    if not isinstance(value, float):
+        return check.size(value, argument)
+    if not 0 < value <= 1:
+        raise ValueError(
+            f"{argument} must be whole pixels, or a fraction above 0 and at most 1; got {value}."
+        )
+    return value
+
+
 def margins(value: Any, argument: str) -> tuple[int, ...]:
     value = check.plain(value)
     return extents(value if isinstance(value, (list, tuple)) else [value], argument, 0)
