@@ -108,6 +108,12 @@ std::shared_ptr<Description> to_description(py::handle given, const std::string&
   if (const py::object part = given.attr("chunking"); !part.is_none())
     described->chunking = to_chunking(part);
   if (const py::object part = given.attr("memory"); !part.is_none()) described->memory = hold(part);
+  if (const py::object part = given.attr("runs"); !part.is_none()) {
+    auto runs = std::make_shared<chunks::Runs>();
+    read_column(part, "starts", runs->starts);
+    read_column(part, "offsets", runs->offsets);
+    described->runs = std::move(runs);
+  }
   return described;
 }
 

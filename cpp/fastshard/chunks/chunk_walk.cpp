@@ -29,22 +29,25 @@ void ChunkWalk::start(const ChunkedArray& array, std::span<const Selection> box)
   std::int64_t chunk_step = 1;
   for (std::size_t axis = axes_.size(); axis-- > 0;) {
     const Selection& wanted = box[axis];
+    const Runs* const runs = axis == 0 ? array.runs() : nullptr;
     const std::int64_t to = wanted.step * info.item_size;
     axes_[axis].first = axes_[axis].at = overlaps_.size();
     for (std::int64_t i = 0; i < wanted.count;) {
       const std::int64_t at = wanted.index(i);
       if (at < 0 || at >= info.shape[axis]) throw std::logic_error("A box lies outside its array.");
-      const std::int64_t in_piece = at % chunking.piece[axis];
+      const std::int64_t piece = runs != nullptr ? runs->find(at) : at / chunking.piece[axis];
+      const std::int64_t in_piece =
+          at - (runs != nullptr ? runs->starts[piece] : piece * chunking.piece[axis]);
       const std::int64_t in_chunk = in_piece % chunking.chunk[axis];
+      const std::int64_t end = runs != nullptr ? runs->starts[piece + 1] : info.shape[axis];
       const std::int64_t room =
-          std::min({chunking.chunk[axis] - in_chunk, chunking.piece[axis] - in_piece, info.shape[axis] - at});
+          std::min({chunking.chunk[axis] - in_chunk, chunking.piece[axis] - in_piece, end - at});
       const auto [count, spacing] = even_run(wanted, i, room);
       whole_chunks_ = whole_chunks_ && in_chunk == 0 && count == room;
-      overlaps_.push_back(
-          {at / chunking.piece[axis] * piece_step + in_piece / chunking.chunk[axis] * chunk_step,
-           in_chunk * info.strides[axis],
-           (wanted.reversed ? wanted.count - 1 - i : i) * to,
-           {count, spacing * info.strides[axis], wanted.reversed ? -to : to}});
+      overlaps_.push_back({piece * piece_step + in_piece / chunking.chunk[axis] * chunk_step,
+                           in_chunk * info.strides[axis],
+                           (wanted.reversed ? wanted.count - 1 - i : i) * to,
+                           {count, spacing * info.strides[axis], wanted.reversed ? -to : to}});
       i += count;
     }
     axes_[axis].end = overlaps_.size();

@@ -7,6 +7,8 @@
 namespace fastshard::chunks {
 namespace {
 
+constexpr std::int64_t wanted_bytes = 32 << 10;  // Of the chunks that an array without any is given.
+
 std::string place_of(const Description& description, const std::string& path) {
   return description.info.name.empty() ? path : concat(path, " (array '", description.info.name, "')");
 }
@@ -24,6 +26,30 @@ std::int64_t extent_of(const Shape& shape, const ArrayInfo& info) {
   return extent;
 }
 
+void check_runs(const Description& description, std::int64_t size) {
+  const ArrayInfo& info = description.info;
+  const auto& [starts, offsets] = *description.runs;
+  require(!info.shape.empty() && starts.size() > 1 && starts[0] == 0 && starts.back() == info.shape[0] &&
+              std::ranges::adjacent_find(starts, std::greater_equal()) == starts.end() &&
+              offsets.size() == (description.chunking ? 0 : starts.size() - 1),
+          "list of batches");
+  Shape row = info.shape;
+  row[0] = 1;
+  require(info.strides[0] == extent_of(row, info), "layout");
+  for (std::int64_t run = 0; !description.memory && run < description.runs->count(); ++run) {
+    const std::int64_t rows = description.runs->rows(run);
+    if (description.chunking) {
+      const Chunking& chunking = *description.chunking;
+      require(!chunking.chunk.empty() && chunking.piece == chunking.chunk && rows <= chunking.chunk[0] &&
+                  std::ranges::equal(std::span(chunking.chunk).subspan(1), std::span(info.shape).subspan(1)),
+              "chunk shape");
+    } else if (offsets[run] < 0 || offsets[run] > size - checked_product(rows, info.strides[0])) {
+      throw FormatError(concat("it is truncated: the rows from ", starts[run],
+                               " on lie past the end of the file. Copy the file again"));
+    }
+  }
+}
+
 void check_layout(const Description& description, std::int64_t size) {
   const ArrayInfo& info = description.info;
   if (info.shape.size() > ChunkedArray::max_axes) {
@@ -33,9 +59,11 @@ void check_layout(const Description& description, std::int64_t size) {
   const auto negative = [](std::int64_t number) { return number < 0; };
   require(info.dtype && info.item_size == size_of(*info.dtype), "type");
   require(std::ranges::none_of(info.shape, negative) && info.strides.size() == info.shape.size(), "shape");
-  if (checked_product(element_count(info.shape), 16) == 0 || description.memory) return;
+  if (checked_product(element_count(info.shape), 16) == 0) return;
+  if (description.runs) check_runs(description, size);
+  if (description.memory) return;
   require(std::ranges::none_of(info.strides, negative) && info.offset >= 0, "layout");
-  if (description.chunking) return;
+  if (description.chunking || description.runs) return;
   if (const std::int64_t end = checked_product(info.offset, 1) + extent_of(info.shape, info); end > size) {
     throw FormatError(concat("it is truncated: the array ends at byte ", end, ", and the file has ", size,
                              ". Copy the file again"));
@@ -75,6 +103,8 @@ ChunkedArray::ChunkedArray(Description description, std::vector<std::int64_t> si
     if (description_.chunking) {
       chunking_ = std::move(*description_.chunking);
       description_.chunking.reset();
+    } else if (runs() != nullptr) {
+      cut_runs_into_chunks();
     } else {
       cut_into_chunks();
     }
@@ -87,7 +117,6 @@ ChunkedArray::ChunkedArray(Description description, std::vector<std::int64_t> si
 
 // A chunk is a run of the file: all of the fastest axes, and as much of the next as makes a short read.
 void ChunkedArray::cut_into_chunks() {
-  constexpr std::int64_t wanted_bytes = 32 << 10;
   ArrayInfo& array = description_.info;
   std::vector<std::size_t> axes(array.shape.size());
   std::iota(axes.begin(), axes.end(), 0);
@@ -108,6 +137,24 @@ void ChunkedArray::cut_into_chunks() {
   chunking_ = {.piece = chunk, .chunk = chunk, .bytes = bytes, .exact = false};
 }
 
+void ChunkedArray::cut_runs_into_chunks() {
+  if (description_.memory)
+    throw FormatError("it lies in batches, and cannot be converted or turned. Call combine_chunks() first");
+  const std::int64_t stride = info().strides[0];
+  Shape chunk = info().shape;
+  chunk[0] = std::clamp<std::int64_t>(wanted_bytes / stride, 1, chunk[0]);
+  chunking_ = {.piece = chunk, .chunk = chunk, .bytes = chunk[0] * stride, .exact = false};
+  const Runs& whole = *runs();
+  Runs cut;
+  for (std::int64_t row = 0; row < whole.starts.back(); row = cut.starts.back()) {
+    const std::int64_t rows = std::min(chunk[0], whole.rows_left(row));
+    cut.starts.push_back(row + rows);
+    chunking_.table.offsets.push_back(whole.offset_of(row, stride));
+    chunking_.table.sizes.push_back(static_cast<std::uint32_t>(rows * stride));
+  }
+  description_.runs = std::make_shared<const Runs>(std::move(cut));
+}
+
 void ChunkedArray::check_grid() {
   const Shape& shape = info().shape;
   require(chunking_.piece.size() == shape.size() && chunking_.chunk.size() == shape.size(), "chunk shape");
@@ -116,6 +163,7 @@ void ChunkedArray::check_grid() {
     pieces_.push_back(divide_up(shape[axis], checked_product(chunking_.piece[axis], 1)));
     chunks_.push_back(divide_up(chunking_.piece[axis], chunking_.chunk[axis]));
   }
+  if (runs() != nullptr) pieces_[0] = runs()->count();
   chunks_in_piece_ = element_count(chunks_);
   checked_product(element_count(pieces_), chunks_in_piece_);
   if (description_.memory) return require(!has_own_chunks(), "layout");
@@ -198,11 +246,13 @@ Shape ChunkedArray::origin_of(std::int64_t chunk) const {
     origin[axis] =
         piece % pieces_[axis] * chunking_.piece[axis] + chunk % chunks_[axis] * chunking_.chunk[axis];
   }
+  if (runs() != nullptr) origin[0] = runs()->starts[origin[0] / chunking_.piece[0]];
   return origin;
 }
 
 std::int64_t ChunkedArray::needed_bytes(std::int64_t chunk) const {
   if (chunking_.exact) return chunking_.bytes;
+  if (runs() != nullptr) return runs()->rows(chunk) * info().strides[0];
   Shape extent = origin_of(chunk);
   for (std::size_t axis = 0; axis < extent.size(); ++axis) {
     extent[axis] = std::clamp<std::int64_t>(info().shape[axis] - extent[axis], 1, chunking_.chunk[axis]);

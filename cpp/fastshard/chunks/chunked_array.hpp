@@ -30,8 +30,9 @@ class ChunkedArray {
   std::string place() const;                     // Its file and name, for messages.
   bool is_scalar() const { return is_scalar_; }  // Its shape is then (1,).
   bool has_own_chunks() const { return steps_.empty(); }
-  const Shape& pieces() const { return pieces_; }  // Along each axis.
-  const Shape& chunks() const { return chunks_; }  // Along each axis of a piece.
+  const Runs* runs() const { return description_.runs.get(); }  // Each is a piece along the first axis.
+  const Shape& pieces() const { return pieces_; }               // Along each axis.
+  const Shape& chunks() const { return chunks_; }               // Along each axis of a piece.
   std::int64_t chunks_in_piece() const { return chunks_in_piece_; }
   std::int64_t written_chunks() const;  // At most.
 
@@ -42,6 +43,7 @@ class ChunkedArray {
 
  private:
   void cut_into_chunks();
+  void cut_runs_into_chunks();
   void check_grid();
   void check_table() const;
   Shape origin_of(std::int64_t chunk) const;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <utility>
 
+#include "fastshard/chunks/runs.hpp"
 #include "fastshard/codec/filter.hpp"
 #include "fastshard/format/array_info.hpp"
 
@@ -77,6 +78,9 @@ struct Description {
   std::shared_ptr<const std::byte> memory = {};  // The first element, if there is no file.
   bool one_sample = false;                       // It has no sample axis.
   Turn turn = {};
+  // With `chunking` each run is a chunk, and `chunk` has the most rows of any. Else their offsets take the
+  // place of the array's.
+  std::shared_ptr<const Runs> runs = {};
 };
 
 }  // namespace fastshard::chunks

@@ -146,11 +146,20 @@ std::vector<TensorType> Dataset::types() const {
 }
 
 std::int64_t Dataset::chunk_samples() const {
-  const auto bytes = [&](const Array* array) { return arrays_.is_static(*array) ? 0 : array->row_bytes(); };
+  const auto is_table = [](const Array& array) {
+    return array.chunked && array.segments[0].chunks->runs() != nullptr;
+  };
+  const auto bytes = [&](const Array* array) {
+    const Boundaries* const own = is_table(*array) ? scenes_.boundaries_of(*array) : nullptr;
+    const std::int64_t rows = own != nullptr && options_.window == 0 ? own->lengths().typical : 1;
+    return arrays_.is_static(*array) ? 0 : array->row_bytes() * rows;
+  };
   const Array& largest = **std::ranges::max_element(arrays(), {}, bytes);
   const std::int64_t rows = rows_in_chunk(largest);
-  if (const std::optional<Varying> lengths = scenes_.steps_of(largest).varying)
-    return (rows - 1) / lengths->typical + 1;
+  if (const std::optional<Varying> lengths = scenes_.steps_of(largest).varying) {
+    return 1 + (is_table(largest) ? scenes_.boundaries_of(largest)->sequence_of(rows - 1)
+                                  : (rows - 1) / lengths->typical);
+  }
   if (rows == 1) return 1;
   return ((rows - 1) / options_.stride + 1) *
          (cutter_ ? std::max<std::int64_t>(cutter_->samples_per_scene(), 1) : 1);

@@ -63,7 +63,8 @@ class Scenes {
   }
   // Along an axis of a segment's shape, where 0 is the sequence.
   std::int64_t whole(const Array& array, std::int64_t scene, int axis) const;
-  bool spans_files(const Array& array) const;  // Whether any sequence does.
+  // Whether any sequence does, or as a whole sample lies in several runs of one file.
+  bool spans_files(const Array& array) const;
   // Grows with the first row, and keeps sequences further apart than a window reaches.
   std::int64_t position(std::int64_t scene) const { return position(start(scene)); }
   // The least position at which a static array, or one with a row for each sequence, gives what it does here.

@@ -93,8 +93,13 @@ std::int64_t Scenes::whole(const Array& array, std::int64_t scene, int axis) con
 
 bool Scenes::spans_files(const Array& array) const {
   const Boundaries* const own = is_divided() && !arrays_.is_static(array) ? boundaries_of(array) : nullptr;
-  for (std::int64_t i = 1; own != nullptr && i < array.rows.size(); ++i) {
-    if (own->rows(own->sequence_of(array.rows.start(i))).start != array.rows.start(i)) return true;
+  const auto is_within = [&](std::int64_t row) { return own->rows(own->sequence_of(row)).start != row; };
+  for (std::int64_t i = 0; own != nullptr && i < array.rows.size(); ++i) {
+    if (i > 0 && is_within(array.rows.start(i))) return true;
+    const chunks::Runs* const runs = window_ == 0 ? array.segments[i].runs.get() : nullptr;
+    for (std::int64_t run = 1; runs != nullptr && run < runs->count(); ++run) {
+      if (is_within(array.rows.start(i) + runs->starts[run])) return true;
+    }
   }
   return false;
 }

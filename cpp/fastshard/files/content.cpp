@@ -40,6 +40,12 @@ Probe probe_of(const PlacedDescription& placed, std::size_t probe) {
   const chunks::Description& description = *placed.description;
   const double share = (static_cast<double>(probe) + 0.5) / probes_per_array;
   if (description.memory) return {};
+  if (const auto& runs = description.runs; runs && !runs->offsets.empty()) {
+    const std::size_t run = spread(probe, runs->offsets.size());
+    const double size = static_cast<double>(runs->starts.at(run + 1) - runs->starts[run]) *
+                        static_cast<double>(description.info.strides.at(0));
+    return within(*placed.file, static_cast<double>(runs->offsets[run]), size, share);
+  }
   if (!description.chunking) {
     const ArrayInfo& info = description.info;
     auto lowest = static_cast<double>(info.offset);

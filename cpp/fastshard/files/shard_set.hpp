@@ -61,6 +61,11 @@ struct Segment {
   // The distance between elements along each axis of `shape`, in one unit, and 0 along an axis that is not
   // in space. Empty if the file does not say.
   std::vector<double> spacing = {};
+  std::shared_ptr<const chunks::Runs> runs = {};  // In place of `offset`, if its rows lie in several.
+
+  std::int64_t offset_of(std::int64_t row) const {
+    return runs ? runs->offset_of(row, strides[0]) : offset + row * strides[0];
+  }
 };
 
 struct Array {

@@ -88,13 +88,22 @@ struct Box {
     std::int64_t offset = fixed_offset(*region, *segment, row);
     for (const int axis : region->moving_axes)
       offset += moved[region->axes[axis].moving].start * segment->strides[axis];
-    return offset;
+    if (!segment->runs || region->axes[0].moving < 0) return offset;
+    return offset + gaps_between(*segment, row, span(0).start);
   }
   // The same with every moving axis at 0.
   static std::int64_t fixed_offset(const Region& region, const Segment& segment, std::int64_t row) {
-    std::int64_t offset = segment.offset + row * segment.strides[0];
-    for (const int axis : region.shifted_axes) offset += region.axes[axis].span.start * segment.strides[axis];
+    std::int64_t offset = segment.offset_of(row);
+    for (const int axis : region.shifted_axes) {
+      offset += region.axes[axis].span.start * segment.strides[axis];
+      if (axis == 0 && segment.runs) offset += gaps_between(segment, row, row + region.axes[0].span.start);
+    }
     return offset;
+  }
+  // The bytes between the runs that lie between two rows.
+  static std::int64_t gaps_between(const Segment& segment, std::int64_t from, std::int64_t to) {
+    return from == to ? 0
+                      : segment.offset_of(to) - segment.offset_of(from) - (to - from) * segment.strides[0];
   }
 };
 

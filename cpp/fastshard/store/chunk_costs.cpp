@@ -42,14 +42,15 @@ Cover cover_of(const Region& region, const Segment& segment) {
     } else {
       cover.layers = all;
       cover.sample_layers = static_cast<double>(spanned);
-      cover.rows = static_cast<double>(each);
+      cover.rows =
+          array.runs() != nullptr ? static_cast<double>(segment.shape[0]) / all : static_cast<double>(each);
     }
   }
   return cover;
 }
 
 // The layers that are in use at one time. Under a full shuffle that is all of them.
-double layers_in_use(const Cover& cover, const AccessPattern& pattern, bool one_file) {
+double layers_in_use(const Cover& cover, const AccessPattern& pattern, bool aligned) {
   if (pattern.shuffled && pattern.block_size == 0) return INFINITY;
   const auto samples = static_cast<double>(
       pattern.shuffled ? pattern.block_size
@@ -57,8 +58,8 @@ double layers_in_use(const Cover& cover, const AccessPattern& pattern, bool one_
   const double layers = samples * pattern.rows_per_sample / cover.rows;
   const double fewest_runs = pattern.rows_per_sample < 1 && cover.rows == 1 ? 8 : 1;
   const double runs = pattern.shuffled ? std::clamp(layers, fewest_runs, runs_per_block) : 1;
-  // After the first file, runs no longer start where chunks do.
-  const double margin = cover.sample_layers - (one_file || cover.rows == 1 ? 1 : 0);
+  // After the first file, or a chunk of another size, runs no longer start where chunks do.
+  const double margin = cover.sample_layers - (aligned || cover.rows == 1 ? 1 : 0);
   return std::max(layers, runs) + runs * margin + 1;
 }
 
@@ -79,7 +80,8 @@ ChunkCosts estimate_chunk_costs(const Region& region, const AccessPattern& patte
     const bool overlap = pattern.rows_per_sample < 1 || cover.rows > 1 || region.axes[0].span.extent > 1;
     const double in_use =
         array.has_own_chunks()
-            ? layers_in_use(cover, pattern, region.array->segments.size() == 1) * cover.layer
+            ? layers_in_use(cover, pattern, region.array->segments.size() == 1 && array.runs() == nullptr) *
+                  cover.layer
             : 2 * cover.sample;
     if (overlap) shared = std::max(shared, in_use * each);
     // Its stored bytes, and each filter's result.
@@ -106,6 +108,7 @@ std::int64_t rows_in_chunk(const Array& array) {
   if (!array.chunked) return 1;
   const Segment& first = array.segments[0];
   if (first.sample_axis < 0 || !first.chunks->has_own_chunks()) return 1;
+  if (const chunks::Runs* runs = first.chunks->runs()) return runs->rows(0);
   return std::min(first.chunks->chunking().chunk[stored_axis(first, 0)], first.shape[0]);
 }
 

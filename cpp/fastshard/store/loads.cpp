@@ -155,9 +155,10 @@ class Planner {
     for (const int axis : order_) {
       const Held& side = held_[axis];
       const std::int64_t stride = segment.strides[axis];
-      load.offset += side.span.start * stride;
       strides_[axis] = std::exchange(bytes, bytes * side.count());
       if (side.indices != nullptr) packed |= std::uint64_t{1} << axis;
+      if (axis == 0 && segment.runs) break;
+      load.offset += side.span.start * stride;
       if (steps_.empty() && side.indices == nullptr && stride == load.run_bytes) {
         load.run_bytes *= side.count();
       } else if (side.count() > 1) {
@@ -176,7 +177,24 @@ class Planner {
           need->view->data += (need->box.span(axis).start - held_[axis].span.start) * strides_[axis];
       }
     }
-    fetch_.add(load, steps_);
+    segment.runs ? add_by_run(load) : fetch_.add(load, steps_);
+  }
+
+  // `row` is the load of one row, as if that began the file.
+  void add_by_run(const Load& row) {
+    const Held& rows = held_[0];
+    const std::int64_t stride = segment_->strides[0];
+    const bool are_whole = steps_.empty() && row.run_bytes == stride;
+    if (!are_whole) steps_.insert(steps_.begin(), {1, stride, nullptr});
+    for (std::int64_t entry = 0, count = 0; entry < rows.count(); entry += count) {
+      const std::int64_t first = rows.span.start + (rows.indices != nullptr ? (*rows.indices)[entry] : entry);
+      count = rows.indices != nullptr ? 1 : std::min(rows.count() - entry, segment_->runs->rows_left(first));
+      Load load = row;
+      load.offset += segment_->offset_of(first);
+      if (load.target != nullptr) load.target += entry * strides_[0];
+      (are_whole ? load.run_bytes : steps_[0].count) = are_whole ? count * stride : count;
+      fetch_.add(load, steps_);
+    }
   }
 
   const Files& files_;

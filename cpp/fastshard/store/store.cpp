@@ -2,6 +2,7 @@
 
 #include "fastshard/store/chunked_store.hpp"
 #include "fastshard/store/file_stores.hpp"
+#include "fastshard/store/joining_store.hpp"
 
 namespace fastshard {
 namespace {
@@ -69,7 +70,7 @@ std::byte* Loan::allocate_bytes(std::int64_t bytes) {
 
 std::unique_ptr<const Store> open_store(const Files& files, const Array& array, StoreContext& context) {
   if (array.chunked) return open_chunked_store(files, context);
-  if (array.in_memory) return std::make_unique<MemoryStore>();
+  if (array.in_memory) return joining_runs(array, std::make_unique<MemoryStore>());
   const ReadOptions& options = files.options();
   const auto mapped = [&] {
     return std::make_unique<MappedStore>(
@@ -83,10 +84,11 @@ std::unique_ptr<const Store> open_store(const Files& files, const Array& array, 
   if (array.interleaved) return mapped();
   const Io io = context.single_samples ? Io::pread : options.io;
   if (context.single_samples || options.stage.folder.empty() || options.staged_io == io) {
-    if (io == Io::mmap) return mapped();
+    if (io == Io::mmap) return joining_runs(array, mapped());
     return std::make_unique<ReadStore>(files);
   }
-  return std::make_unique<SwitchingStore>(files, mapped(), std::make_unique<ReadStore>(files));
+  return std::make_unique<SwitchingStore>(files, joining_runs(array, mapped()),
+                                          std::make_unique<ReadStore>(files));
 }
 
 }  // namespace fastshard

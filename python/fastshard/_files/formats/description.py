@@ -63,6 +63,11 @@ class Description:
     one_sample: bool = False  # It has no sample axis.
     declared: Declared = _NOTHING
     version: tuple[int, int] | None = None  # The file's size and modification time before it was described.
+    # Of a table's column: the "starts" of its batches, closed by their end, and their "offsets". With
+    # `chunking` each is a chunk instead.
+    runs: dict[str, NDArray[Any]] | None = None
+    lengths: NDArray[Any] | None = None  # Of a column of unequal rows, whose values lie end to end.
+    text: str = ""  # What such a row's bytes stand for: "str", "bytes" or "json".
 
 
 @dataclass
