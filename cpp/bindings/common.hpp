@@ -80,6 +80,7 @@ void bind_mixes(py::module_& module);
 void bind_patches(py::module_& module);
 void bind_prepare(py::module_& module);
 void bind_sequences(py::module_& module);
+void bind_sound(py::module_& module);
 void bind_workers(py::module_& module);
 
 }  // namespace fastshard::bindings

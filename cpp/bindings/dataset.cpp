@@ -9,13 +9,13 @@ namespace fastshard::bindings {
 namespace {
 
 using py::literals::operator""_a;
-using Raw =
-    std::optional<std::tuple<std::string, bool, std::optional<Shape>, std::optional<std::int64_t>, bool>>;
+using Raw = std::optional<
+    std::tuple<std::string, bool, std::optional<Shape>, std::optional<std::int64_t>, bool, bool>>;
 
 std::optional<RawFormat> to_raw(const Raw& raw) {
   if (!raw) return std::nullopt;
-  const auto& [type, big_endian, shape, offset, from_start] = *raw;
-  return RawFormat{dtype_from(type), big_endian, shape, offset, from_start};
+  const auto& [type, big_endian, shape, offset, from_start, any_file] = *raw;
+  return RawFormat{dtype_from(type), big_endian, shape, offset, from_start, any_file};
 }
 
 Io to_io(const std::string& name) { return name == "pread" ? Io::pread : Io::mmap; }

@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 from numpy.typing import ArrayLike, NDArray
 
 # Type, big-endian, row shape, and bytes to skip; None for those if every file must have a header.
-_Raw = tuple[str, bool, tuple[int, ...] | None, int | None, bool]
+_Raw = tuple[str, bool, tuple[int, ...] | None, int | None, bool, bool]
 _Type = tuple[str, tuple[int, ...]]
 _Sides = tuple[list[int], str]  # Extents, and their letters if they have any.
 _Rule = tuple[str, list[float], float, int | None]  # Array, values, share and channel.
@@ -80,6 +80,9 @@ def merge_sections(moments: ArrayLike, channels: int) -> NDArray[Any]: ...
 def read_described(
     described: object, sizes: Sequence[int], read: Callable[[int, int, int], bytes]
 ) -> bytes: ...
+def parse_wav(
+    read: Callable[[int, int], bytes], size: int
+) -> tuple[str, int, bool, int, int, int, int] | None: ...
 def decode_blosc(stored: bytes, most: int) -> bytes: ...
 
 class Decoding(TypedDict):

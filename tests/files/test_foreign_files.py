@@ -42,9 +42,9 @@ def test_other_formats_are_not_called_headerless(tmp_path, suffix):
 
 
 def test_zip_files_of_other_kinds(tmp_path):
-    torch.save(torch.ones(3), tmp_path / "a.pt")
+    torch.save(torch.ones(3), tmp_path / "a.npy")
     with pytest.raises(fs.FormatError, match=r"from torch\.save"):
-        fs.Dataset(tmp_path / "a.pt")
+        fs.Dataset(tmp_path / "a.npy")
     for version in (2, 3):
         zarr.create_array(tmp_path / f"{version}", data=VALUES, zarr_format=version)
         archive = shutil.make_archive(tmp_path / "a.zarr", "zip", tmp_path / f"{version}")

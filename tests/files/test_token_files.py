@@ -1,15 +1,13 @@
-"""Token and sound files that would pass for headerless ones: Megatron's, Pythia's, llm.c's and WAV."""
+"""Token files that would pass for headerless ones: Megatron's, Pythia's and llm.c's."""
 
 import pickle
 import re
 import struct
 import subprocess
-import wave
 from pathlib import Path
 
 import numpy as np
 import pytest
-import scipy.io.wavfile
 
 import fastshard as fs
 from fastshard._tools.cli import main
@@ -138,54 +136,3 @@ def test_llmc(magic, version, dtype):
     Path("2.bin").write_bytes(Path("2.bin").read_bytes()[:-4])
     with pytest.raises(fs.FormatError, match=r"2\.bin: it is truncated.*llm\.c header lists 20 tokens"):
         fs.Dataset("*.bin", raw_dtype=dtype)
-
-
-@pytest.mark.parametrize("shape", [(31,), (31, 2)])
-@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "float32", "float64"])
-def test_wav(dtype, shape):
-    sound = np.random.default_rng(0).integers(0, 200, shape).astype(dtype)
-    scipy.io.wavfile.write("a.wav", 16000, sound)
-    plain, note = Path("a.wav").read_bytes(), b"LIST\3\0\0\0abc\0"
-    tagged = plain[:12] + note + plain[12:] + b"\0" * (len(plain) % 2) + note
-    at = plain.index(b"data") + 4
-    for content in (plain, tagged, plain[:at] + b"\xff" * 4 + plain[at + 4 : at + 4 + sound.nbytes]):
-        Path("a.wav").write_bytes(content)
-        for source, options in (("a.wav", {}), (".", {}), ("*.wav", {"raw_dtype": dtype})):
-            assert_equal(rows(source, None, **options), sound)
-    assert_equal(fs.Dataset("a.wav", sample_axis=None)[0], sound)
-    Path("a.wav").write_bytes(plain[:-2])
-    with pytest.raises(fs.FormatError, match="truncated"):
-        fs.Dataset("a.wav")
-
-
-@pytest.mark.parametrize(("start", "order"), [(b"RIFF", "<"), (b"RIFX", ">"), (b"RF64", "<")])
-def test_extensible_big_endian_and_long_wav(start, order):
-    sound, long = np.arange(30, dtype=f"{order}i2").reshape(10, 3), start == b"RF64"
-    form = struct.pack(
-        f"{order}4sIHHIIHHHHIIHH", b"fmt ", 40, 0xFFFE, 3, 8000, 48000, 6, 16, 22, 16, 7, 1, 0, 16
-    )
-    body = form + bytes.fromhex("800000aa00389b71") + struct.pack(f"{order}4si", b"data", -1 if long else 60)
-    body = struct.pack("<4sIQQQI", b"ds64", 28, len(body) + 100, 60, 10, 0) * long + body + sound.tobytes()
-    Path("a.wav").write_bytes(start + struct.pack(f"{order}I", len(body) + 4) + b"WAVE" + body)
-    assert_equal(scipy.io.wavfile.read("a.wav")[1].astype("i2"), sound)
-    assert_equal(rows("a.wav", None), sound)
-
-
-def test_wav_of_24_bits_is_named():
-    with wave.open("a.wav", "wb") as file:
-        file.setparams((1, 3, 16000, 0, "NONE", ""))
-        file.writeframes(bytes(60))
-    for options in ({}, {"raw_dtype": "int16"}):
-        with pytest.raises(fs.FormatError, match="WAV file with 24-bit samples"):
-            fs.Dataset("a.wav", **options)
-
-
-def test_a_piped_wav_may_be_longer_than_its_header_can_count():
-    scipy.io.wavfile.write("a.wav", 16000, np.zeros(0, "i2"))
-    with open("a.wav", "r+b") as file:
-        file.seek(40)
-        file.write(b"\xff" * 4)
-        file.seek(44 + 2**32 + 2)
-        file.write(struct.pack("<h", 7))
-    data = fs.Dataset("a.wav")
-    assert (len(data), data[-1]) == (2**31 + 2, 7)

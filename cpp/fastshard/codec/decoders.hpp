@@ -43,6 +43,9 @@ std::int64_t unlzf(Bytes in, Room out);
 std::int64_t unlzw(Bytes in, Room out);
 std::int64_t unpackbits(Bytes in, Room out);
 
+// lower_bytes.cpp
+std::int64_t add_lower_bytes(Bytes in, Room out, std::int64_t stored_size, bool big_endian);
+
 // reorder.cpp. These keep the size, so `out` must have room for all of `in`.
 void unshuffle(Bytes in, std::byte* out, std::int64_t item_size);
 void unshuffle_bits(Bytes in, std::byte* out, std::int64_t item_size);  // Of a multiple of 8 items.

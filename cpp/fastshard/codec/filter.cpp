@@ -9,7 +9,7 @@
 namespace fastshard::codec {
 namespace {
 
-constexpr std::array<std::string_view, 18> names{"zlib",
+constexpr std::array<std::string_view, 20> names{"zlib",
                                                  "gzip",
                                                  "zstd",
                                                  "lz4",
@@ -22,6 +22,8 @@ constexpr std::array<std::string_view, 18> names{"zlib",
                                                  "bitshuffle_lz4",
                                                  "bitshuffle_zstd",
                                                  "shuffle",
+                                                 "upper_bytes",
+                                                 "swapped_upper_bytes",
                                                  "differences",
                                                  "swapped_differences",
                                                  "float_differences",
@@ -58,6 +60,9 @@ std::int64_t undo(const Filter& filter, Bytes in, Room out) {
     case Codec::bitshuffle_lz4:
     case Codec::bitshuffle_zstd:
       return unbitshuffle(filter, in, out);
+    case Codec::upper_bytes:
+    case Codec::swapped_upper_bytes:
+      return add_lower_bytes(in, out, filter.item_size, filter.codec == Codec::swapped_upper_bytes);
     default:
       break;
   }

@@ -26,6 +26,8 @@ enum class Codec : std::uint8_t {
   bitshuffle_lz4,
   bitshuffle_zstd,
   shuffle,
+  upper_bytes,          // Only `item_size` of each integer's, as in a WAV file of 24 bits.
+  swapped_upper_bytes,  // The same of big-endian ones.
   differences,          // TIFF's predictor 2, which leaves this machine's byte order.
   swapped_differences,  // The same in a big-endian file.
   float_differences,    // TIFF's predictor 3.

@@ -114,7 +114,7 @@ ArrayInfo raw_array(RawFormat raw, const std::string& path, const ReadBytes& rea
 void parse_file(ScannedFile& scanned, const std::string& start, const ReadBytes& read_more,
                 const std::optional<RawFormat>& raw) {
   const std::int64_t size = scanned.file.stamp.size;
-  scanned.headerless = raw && raw->offset && !is_for_the_parser(scanned.file.path, start);
+  scanned.headerless = raw && raw->offset && (raw->any_file || !is_for_the_parser(scanned.file.path, start));
   const ReadBytes read = [&](std::int64_t offset, std::int64_t wanted) {
     wanted = std::min(wanted, size - offset);
     if (wanted <= 0) return std::string();

@@ -18,6 +18,7 @@ struct RawFormat {
   std::optional<Shape> shape;
   std::optional<std::int64_t> offset = 0;  // Bytes to skip. Absent if all files must have NumPy's header.
   bool from_start = false;  // With an offset of 0, a known header is data too, and is not skipped.
+  bool any_file = false;    // Then so is NumPy's.
 };
 
 struct ScannedFile {

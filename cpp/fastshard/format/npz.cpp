@@ -214,8 +214,7 @@ void refuse_other_archives(const std::vector<Member>& members) {
       throw FormatError("it is a zipped Zarr store. Unpack it, and open the folder");
     if (name == "data.pkl") {
       throw FormatError(
-          "it is from torch.save, whose pickles are never loaded. Load it yourself, and pass the tensors or "
-          "save them with safetensors");
+          "it is from torch.save. Give it the suffix .pt, and open it apart from other formats");
     }
   }
 }

@@ -1,6 +1,7 @@
 #include "fastshard/format/plain_headers.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace fastshard {
 namespace {
@@ -33,28 +34,36 @@ ArrayInfo run_of(DType type, Shape shape, std::int64_t offset) {
   return info;
 }
 
-ArrayInfo wav_samples(std::string_view format, bool big_endian, std::int64_t offset, std::int64_t bytes) {
+Wav wav_samples(std::string_view format, bool big_endian, std::int64_t offset, std::int64_t bytes) {
   constexpr std::int64_t integers = 1;
   constexpr std::int64_t floats = 3;
   constexpr std::int64_t extensible = 0xFFFE;
   std::int64_t encoding = number(format, 0, 2, big_endian);
   if (encoding == extensible) encoding = number(format, 24, 4, big_endian);
+  if (encoding != integers && encoding != floats) {
+    throw FormatError(
+        concat("it is a WAV file with compressed samples (encoding ", encoding,
+               "). Convert it, as with `ffmpeg -i IN -c:a pcm_s16le OUT`, or decode its bytes in "
+               "map, with raw_dtype='uint8' and sample_axis=None"));
+  }
   const std::int64_t channels = number(format, 2, 2, big_endian);
   const std::int64_t frame = number(format, 12, 2, big_endian);
-  if (channels == 0) damaged_wav();
-  const std::int64_t bits = 8 * frame / channels;
-  const std::string_view family = encoding == floats ? "float" : bits == 8 ? "uint" : "int";
-  const std::optional<DType> type = dtype_named(concat(family, bits));
-  const bool plain = encoding == integers || encoding == floats;
-  if (!plain || !type) {
-    throw FormatError(concat("it is a WAV file with ", plain ? concat(bits, "-bit") : "compressed",
-                             " samples, which are not read. Convert it to PCM of 16 or 32 bits"));
-  }
-  if (frame != channels * size_of(*type)) damaged_wav();
-  ArrayInfo info =
-      run_of(*type, channels == 1 ? Shape{bytes / frame} : Shape{bytes / frame, channels}, offset);
-  info.big_endian = big_endian;
-  return info;
+  const std::int64_t each = (number(format, 14, 2, big_endian) + 7) / 8;
+  // Where a frame has room to spare, writers disagree on which bytes count.
+  if (frame == 0 || frame != channels * each) damaged_wav();
+  if (encoding == floats && each != 4 && each != 8) damaged_wav();
+  const std::string_view family = encoding == floats ? "float" : each == 1 ? "uint" : "int";
+  const std::optional<DType> type =
+      dtype_named(concat(family, 8 * std::bit_ceil(static_cast<std::uint64_t>(each))));
+  if (!type) damaged_wav();
+  return {*type, each, big_endian, channels, number(format, 4, 4, big_endian), bytes / frame, offset};
+}
+
+// A chunk of an odd length is followed by one more byte, which some writers forget.
+std::int64_t next_chunk(const ReadBytes& read, std::int64_t end, bool is_odd) {
+  if (!is_odd) return end;
+  const std::string name = read(end, 4);
+  return name == "data" || name == "fmt " || name == "LIST" ? end : end + 1;
 }
 
 }  // namespace
@@ -76,7 +85,7 @@ std::optional<ArrayInfo> parse_llmc(const ReadBytes& read, std::int64_t size) {
   return run_of(DType::uint32, {count}, header_bytes);
 }
 
-std::optional<ArrayInfo> parse_wav(const ReadBytes& read, std::int64_t size) {
+std::optional<Wav> parse_wav(const ReadBytes& read, std::int64_t size) {
   constexpr int max_chunks = 1000;
   constexpr std::int64_t placeholder = 0x7FFF0000;  // A writer to a pipe cannot know the length.
   constexpr std::int64_t unknown = 0xFFFFFFFF;
@@ -92,7 +101,8 @@ std::optional<ArrayInfo> parse_wav(const ReadBytes& read, std::int64_t size) {
     std::int64_t length = number(head, 4, 4, big_endian);
     at += 8;
     if (head.starts_with("fmt ")) format = read(at, std::min<std::int64_t>(length, 40));
-    if (head.starts_with("ds64")) long_length = number(read(at, 16), 8, 8);
+    // Its first number is the whole file's length, which stays 0 in a pipe.
+    if (head.starts_with("ds64") && number(read(at, 8), 0, 8) > 0) long_length = number(read(at, 16), 8, 8);
     if (head.starts_with("data")) {
       const bool unfinished = length == 0 && number(start, 4, 4, big_endian) < at;
       if (length == unknown) length = size - at;  // Which may be more than the header can count.
@@ -101,9 +111,25 @@ std::optional<ArrayInfo> parse_wav(const ReadBytes& read, std::int64_t size) {
       if (length < 0 || length > size - at) wrong_size("WAV", length, "bytes", size - at);
       return wav_samples(format, big_endian, at, length);
     }
-    at += length + length % 2;
+    at = next_chunk(read, at + length, length % 2 != 0);
   }
   damaged_wav();
+}
+
+std::optional<ArrayInfo> parse_plain_header(const ReadBytes& read, std::int64_t size) {
+  if (std::optional<ArrayInfo> tokens = parse_llmc(read, size)) return tokens;
+  const std::optional<Wav> wav = parse_wav(read, size);
+  if (!wav) return std::nullopt;
+  if (wav->sample_bytes != size_of(wav->dtype)) {
+    throw FormatError(
+        concat("it is a WAV file with ", 8 * wav->sample_bytes,
+               "-bit samples, which are no bare numbers. Open it without a raw_dtype, and apart "
+               "from other formats"));
+  }
+  ArrayInfo info = run_of(
+      wav->dtype, wav->channels == 1 ? Shape{wav->frames} : Shape{wav->frames, wav->channels}, wav->offset);
+  info.big_endian = wav->big_endian;
+  return info;
 }
 
 }  // namespace fastshard

@@ -55,7 +55,7 @@ def define(
     io, given_stage = check.choice(io, "io", ("auto", "mmap", "pread")), reading.check_stage(stage)
     flat: list[AnyField] = []
     structure = None if fields is None else flatten(fields, flat)
-    raw = RawOptions(raw_dtype, raw_shape, raw_offset)
+    raw = RawOptions(raw_dtype, raw_shape, raw_offset, sample_axis)
     request = demands.request_of(
         None if fields is None else flat,
         patches,

@@ -14,6 +14,7 @@ class Raw(NamedTuple):
     shape: tuple[int, ...] | None
     offset: int | None  # None if the type is only for untyped arrays, and every file must have a header.
     from_start: bool = False  # An offset of 0 was given, so that a WAV or llm.c header is data too.
+    any_file: bool = False  # Each file's bytes are wanted, whatever its format.
 
 
 BFLOAT16_BY_MANIFEST = Raw("bfloat16", False, None, None)
@@ -28,7 +29,14 @@ def _shape(value: Any) -> tuple[int, ...]:
 class RawOptions:
     """Each is one value for all arrays, or a dict by array."""
 
-    def __init__(self, raw_dtype: Any = None, raw_shape: Any = None, raw_offset: Any = None) -> None:
+    def __init__(
+        self,
+        raw_dtype: Any = None,
+        raw_shape: Any = None,
+        raw_offset: Any = None,
+        sample_axis: int | str | None = 0,
+    ) -> None:
+        self._whole_files = sample_axis is None
         self._given = {"raw_dtype": raw_dtype, "raw_shape": raw_shape, "raw_offset": raw_offset}
         dicts = [value for value in self._given.values() if isinstance(value, Mapping)]
         for name in (None, *(key for keys in dicts for key in keys)):
@@ -51,17 +59,25 @@ class RawOptions:
                     which = "" if name is None else f" for the array {name!r}"
                     raise ValueError(f"{argument} needs raw_dtype{which}, the type of the files' elements.")
             return None
-        return Raw(
+        raw = Raw(
             check.dtype_name(dtype, "raw_dtype"),
             getattr(dtype, "str", str(dtype)).startswith(">"),
             None if shape is None else _shape(shape),
             0 if offset is None else check.integer(offset, "raw_offset", 0),
             offset is not None and int(offset) == 0,
         )
+        if not (self._whole_files and raw.dtype == "uint8" and shape is None and not raw.offset):
+            return raw
+        # One raw_dtype for all of a dict is not meant for the labels in a .npy file beside the videos.
+        is_its_own = name is None or isinstance(self._given["raw_dtype"], Mapping)
+        return raw._replace(from_start=True, any_file=is_its_own)
 
     def arguments_for(self, name: str | None) -> dict[str, Any]:
-        """The options with which to open one array alone."""
-        return {argument: self._value(argument, name) for argument in self._given} if self.of(name) else {}
+        """The options with which to open one array alone, under its key."""
+        return {
+            argument: {name: self._value(argument, name)} if isinstance(value, Mapping) else value
+            for argument, value in (self._given.items() if self.of(name) else ())
+        }
 
     def check_names(self, names: Collection[str | None]) -> None:
         for argument, value in self._given.items():

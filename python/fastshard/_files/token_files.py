@@ -46,6 +46,8 @@ def _holds_whole_rows(stem: str, raw: Raw | None) -> bool:
 
 
 def check_token_files(files: Iterable[FileName], raw: Raw | None, listings: Listings) -> None:
+    if raw and raw.any_file:
+        return
     checked = set()
     files = [file for file in files if ".bin" in file.name]
     with contextlib.suppress(PermissionError):

@@ -22,6 +22,8 @@ from .netcdf3 import Netcdf3
 from .nifti import Nifti
 from .safetensors import Safetensors
 from .tiff import Tiff
+from .torch_files import TorchFile
+from .wav import Wav
 from .zarr import Zarr
 
 _CONTAINERS: dict[str, Callable[[str], Container]] = {
@@ -34,6 +36,8 @@ _CONTAINERS: dict[str, Callable[[str], Container]] = {
     "Blosc2": B2nd,
     "safetensors": Safetensors,
     "Megatron": Megatron,
+    "WAV": Wav,
+    "torch": TorchFile,
 }
 
 

@@ -66,6 +66,9 @@ class Values(NamedTuple):
     # user could say of the values.
     type_choice: str = ""
     problem: str = ""  # Why it cannot be unpacked.
+    rate: int = 0  # Of sound, in samples a second.
+    categories: tuple[Any, ...] | None = None  # What the codes 0, 1, 2 and so on stand for.
+    is_ordered: bool = False  # The categories' order has a meaning.
 
 
 class Declared(NamedTuple):

@@ -11,7 +11,7 @@ from .. import access
 from ..raw import Raw
 
 _SUFFIXES = {
-    "HDF5": (".h5", ".hdf5", ".hdf", ".he5", ".mat"),
+    "HDF5": (".h5", ".hdf5", ".hdf", ".he5", ".mat", ".h5ad"),
     "NetCDF": (".nc", ".nc4", ".cdf"),
     "Zarr": (".zarr",),
     "TIFF": (".tif", ".tiff", ".btf"),
@@ -19,6 +19,8 @@ _SUFFIXES = {
     "Blosc2": (".b2nd",),
     "safetensors": (".safetensors",),
     "Megatron": (".idx",),
+    "WAV": (".wav",),
+    "torch": (".pt", ".pth"),
 }
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 MEGATRON_MAGIC = b"MMIDIDX\0\0"
@@ -34,10 +36,13 @@ _SIGNATURES = {  # Too weak to go by without the name.
     "NIfTI": (0, (*_NIFTI_MAGICS, b"\x1f\x8b")),
     "Blosc2": (2, (b"b2frame",)),
     "safetensors": (8, (b"{",)),
+    "torch": (0, (b"PK\3\4",)),
 }
 _OF_A_PAIR = re.compile(r"(.*\.)(hdr|img)((?:\.gz)?)", re.IGNORECASE | re.DOTALL)
 # As Pythia's are named, and as `split` names them.
 _PIECE = re.compile(r"(.+?)(?:-[0-9]+-of-[0-9]+\.bin|\.bin[._-]?(?:part[._-]?)?(?:[0-9]+|[a-f][a-z]))")
+_WAV = re.compile(rb"(RIFF|RIFX|RF64)....WAVE", re.DOTALL)
+_TORCH_ZIP = re.compile(rb"PK\x03\x04.{26}[^/\0]*/data\.pkl", re.DOTALL)  # Its first member.
 # The core reads these, or says what went wrong with the download.
 _FOR_THE_CORE = (b"\x93NUMPY", b"PK\3\4", b"version https://git-lfs", b"<!DOCTYPE", b"<!doctype", b"<html")
 
@@ -95,7 +100,11 @@ def kind_of(path: str) -> str | None:
     if access.is_folder(path):
         return "Zarr" if is_zarr(path) else kind_of_name(path)
     with access.open_file(path) as file:
-        start = file.read(32)
+        start = file.read(512)
+    if _TORCH_ZIP.match(start):
+        return "torch"
+    if _WAV.match(start):
+        return "WAV"
     if not start or start.startswith(_FOR_THE_CORE):
         return None
     for kind, magics in _MAGICS.items():
@@ -109,5 +118,5 @@ def kind_of(path: str) -> str | None:
 def is_described(path: str, raw: Raw | None) -> bool:
     """Whether it is in a format other than NumPy's, and not headerless."""
     if raw:  # One raw_dtype for all of a dict is not meant for an HDF5 file in it.
-        return not raw.offset and has_signature(path)
+        return not (raw.offset or raw.any_file) and has_signature(path)
     return kind_of(path) is not None

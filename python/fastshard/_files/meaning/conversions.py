@@ -39,6 +39,25 @@ def _convert_units(array: TurnedArray, request: Request) -> bool:
     return converted
 
 
+def _refuse_other_sound(array: TurnedArray) -> None:
+    """A sample's type is a unit too, since full scale is the type's range."""
+    firsts = {
+        (rate, "floats" if "float" in file.stored.dtype else file.stored.dtype): file
+        for file in reversed(array.files)
+        if (rate := file.stored.declared.values.rate)
+    }
+    if len(firsts) > 1:
+        (ours, first), (theirs, file), *_ = sorted(
+            firsts.items(), key=lambda kind: array.files.index(kind[1])
+        )
+        raise Conflict(
+            f"{array.place(first)} holds {ours[1]} at {ours[0]} Hz, and {file.stored.path} holds "
+            f"{theirs[1]} at {theirs[0]} Hz.",
+            "Convert them alike, as with `sox IN -r RATE -b BITS OUT`",
+            "units",
+        )
+
+
 def _is_unclear(values: Values, dtype: str, other: Values) -> bool:
     """Bare integers beside scaled ones may be values, or the same counts without their metadata."""
     bare = not values.bands and values.packing == UNSCALED and not dtype.startswith("float")
@@ -83,6 +102,8 @@ def bring_to_first(array: TurnedArray, request: Request) -> bool:
     unpacks = request.unpacks(array.name)
     for file in array.all_files if unpacks else ():
         file.conversion = (file.stored.declared.values.packing,)
+    if request.follows("units"):
+        _refuse_other_sound(array)
     converted = _convert_units(array, request)
     for file in array.files[1:] if unpacks and request.follows("units") else ():
         if file.stored.declared.values.bands != array.files[0].stored.declared.values.bands:

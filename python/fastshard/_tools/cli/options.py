@@ -158,7 +158,7 @@ def _raw_arguments(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def raw_options(args: argparse.Namespace) -> RawOptions:
-    return RawOptions(**_raw_arguments(args))
+    return RawOptions(**_raw_arguments(args), sample_axis=getattr(args, "sample_axis", 0))
 
 
 def _as_stored(args: argparse.Namespace) -> frozenset[str]:
