@@ -185,17 +185,21 @@ void bind_dataset(py::module_& module) {
                        std::map<std::string, std::string> layouts, std::int64_t window, std::int64_t stride,
                        const std::string& io, const std::string& staged_io, std::string stage,
                        std::int64_t stage_limit, std::int64_t mapped_bytes, std::int64_t inflated_bytes,
-                       std::optional<Cutting> patches, bool fixed, std::optional<Sequences> sequences) {
+                       std::optional<Cutting> patches, bool fixed, std::optional<Sequences> sequences,
+                       const Indices& indices) {
+             const auto shown = indices.size() == 0 ? nullptr
+                                                    : std::make_shared<const Shape>(
+                                                          indices.data(), indices.data() + indices.size());
              const ReadOptions read{
                  to_io(io), to_io(staged_io), {std::move(stage), stage_limit}, mapped_bytes, inflated_bytes};
              const WithoutGil unlocked;
              return std::make_shared<Dataset>(
                  shards, DatasetOptions{std::move(fields), std::move(layouts), window, stride,
-                                        std::move(sequences), read, std::move(patches), fixed});
+                                        std::move(sequences), read, std::move(patches), fixed, shown});
            }),
            "shards"_a, "fields"_a, "layouts"_a, "window"_a, "stride"_a, "io"_a, "staged_io"_a, "stage"_a,
            "stage_limit"_a, "mapped_bytes"_a, "inflated_bytes"_a, "patches"_a, "fixed"_a = false,
-           "sequences"_a = py::none())
+           "sequences"_a = py::none(), "indices"_a = py::tuple())
       .def("__len__", &Dataset::size)
       .def_property_readonly("fingerprint", &Dataset::fingerprint)
       .def_property_readonly("neighbours", &Dataset::neighbours)

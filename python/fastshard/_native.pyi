@@ -209,6 +209,7 @@ class Dataset:
         patches: Cutting | None,
         fixed: bool = False,
         sequences: Sequences | None = None,
+        indices: Sequence[int] | NDArray[Any] = (),
     ) -> None: ...
     def __len__(self) -> int: ...
     @property

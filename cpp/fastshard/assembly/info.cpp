@@ -59,7 +59,8 @@ void InfoWriter::write(std::size_t output, const Pick& pick, std::int64_t source
   if (info >= Info::shape) {
     write_about_field(output, draw, target);
   } else if (info == Info::index) {
-    put(target, pick.repeat ? std::int64_t{-1} : pick.sample);
+    const auto& indices = dataset_.options().indices;
+    put(target, pick.repeat ? std::int64_t{-1} : (indices ? (*indices)[pick.sample] : pick.sample));
   } else if (info == Info::source) {
     put(target, source);
   } else if (info == Info::seed) {

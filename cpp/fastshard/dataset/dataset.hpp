@@ -17,6 +17,8 @@ struct DatasetOptions {
   ReadOptions read = {};
   std::optional<Cutting> patches = {};
   bool fixed = false;  // Patches, drawn steps and Info::seed are the same for every seed, epoch and visit.
+  // What Info::index gives for each sample, if not its number.
+  std::shared_ptr<const std::vector<std::int64_t>> indices = {};
 };
 
 std::string text_of(const std::vector<TensorType>& types);

@@ -159,6 +159,10 @@ void fill_array(Array& array, const std::vector<FileInfo>& files, std::vector<Fi
                                       stored[i].sample_axis);
     if (segment == nullptr) continue;
     segment->memory = each.memory;
+    if (each.runs && (segment->sample_axis != 0 || each.turn.stored_axis(0) != 0))
+      throw FormatError(each.path +
+                        " is a table, whose samples are its rows. Leave sample_axis and static out.");
+    if (!array.chunked) segment->runs = each.runs;
     if (!readings.empty())
       segment->spacing = with_rows_first(turned(readings[i].spacing, each.turn), segment->sample_axis);
     if (array.chunked) add_chunks(*segment, files, std::move(stored[i]), array.dtype);
