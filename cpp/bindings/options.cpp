@@ -114,6 +114,17 @@ void read(py::handle from, Jitter& jitter) {
   }
 }
 
+void read(py::handle from, Color& color) {
+  for (const auto& [name, range] : {std::pair{"brightness", &color.brightness},
+                                    {"contrast", &color.contrast},
+                                    {"saturation", &color.saturation},
+                                    {"hue", &color.hue}}) {
+    if (const py::object given = from.attr(name); !given.is_none()) read(given, range->emplace());
+  }
+  read(from.attr("grey"), color.grey);
+  read(from.attr("chance"), color.chance);
+}
+
 template <class T>
 void read(py::handle from, std::vector<T>& values) {
   for (const py::handle item : from) read(item, values.emplace_back());
@@ -139,19 +150,27 @@ Field to_field(const py::object& from, const py::object& blended = py::none()) {
   return options;
 }
 
-Augment to_augment(const py::object& from) {
+Augment one_augment(py::handle from) {
   Augment options;
   FASTSHARD_AUGMENT_OPTIONS(FASTSHARD_READ_OPTION)
   return options;
 }
 
-Field info_field(const std::string& what, const std::string& array, const py::object& steps) {
+// A tuple has one for each view.
+Augment to_augment(const py::object& from) {
+  if (!py::isinstance<py::tuple>(from)) return one_augment(from);
+  Augment all;
+  for (const py::handle view : from) all.views.push_back(one_augment(view));
+  return all;
+}
+
+Field info_field(const std::string& what, const std::string& array, const py::object& steps, int view) {
   const std::map<std::string, Info> kinds{
       {"index", Info::index},     {"place", Info::place},        {"matrix", Info::matrix},
       {"source", Info::source},   {"seed", Info::seed},          {"step", Info::step},
       {"shape", Info::shape},     {"valid", Info::valid},        {"offsets", Info::offsets},
       {"longest", Info::longest}, {"positions", Info::positions}};
-  Field field{.array = array, .info = kinds.at(what)};
+  Field field{.array = array, .view = view, .info = kinds.at(what)};
   if (!steps.is_none()) read(steps, field.steps);
   return field;
 }
@@ -174,7 +193,8 @@ void bind_options(py::module_& module) {
   using Names = std::vector<std::string>;
   py::class_<Field>(module, "Field")
       .def(py::init(&to_field), py::arg("field"), py::arg("blended") = py::none())
-      .def_static("info", info_field, py::arg("what"), py::arg("array") = "", py::arg("steps") = py::none())
+      .def_static("info", info_field, py::arg("what"), py::arg("array") = "", py::arg("steps") = py::none(),
+                  py::arg("view") = 0)
       .def_static("positions", positions_field, py::arg("tokens"), py::arg("after"))
       .def_static("options", [] { return Names{FASTSHARD_FIELD_OPTIONS(FASTSHARD_NAME_OPTION) "static"}; });
   module.def("static_shape", static_shape, py::arg("shards"), py::arg("name"));

@@ -238,3 +238,30 @@ def test_any_nesting_gives_numpys_rows(tmp_path, seed):
     if not shuffle and world_size == 1:
         assert seen == expected
     assert sorted(seen) == sorted(expected)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_views_of_any_nesting_are_crops_of_numpys_rows(tmp_path, seed):
+    """View 0 is the sample as it is."""
+    rng = random.Random(seed)
+    shape, window = rng.choice([(3, 5, 7), (4, 40, 64), (6, 3, 3000)]), rng.choice([None, None, 2])
+    picks = [slice(None), *(rng.choice([slice(None), [2, 0], [1], slice(1, 3)]) for _ in range(3))]
+    crops = [(rng.randint(1, shape[1]), rng.randint(1, shape[2])) for _ in picks[1:]]
+    fields = [fs.Field("x", channels=chosen, view=view) for view, chosen in enumerate(picks)]
+    fields += [fs.Info("matrix", view=view) for view in range(len(picks))]
+    leaves, stored = [], []
+    for number in range(rng.randint(1, 2)):
+        make, pictures, _ = rng.choice([rows, patches])(rng, tmp_path / str(number), shape, window)
+        leaves.append((make(fields), len(stored) + np.arange(len(pictures))))
+        stored += list(pictures)
+    dataset, numbers = nest(rng, leaves, 2)
+    augment = [None, *(fs.Augment(crop=crop) for crop in crops)]
+    options = {"shuffle": True, "block_size": rng.choice([None, 64]), "num_workers": rng.randint(0, 2)}
+    seen = []
+    for loader in ranks(dataset, min(2, len(dataset)), batch_size=7, seed=seed, augment=augment, **options):
+        for whole, *views in (sample for batch in loader for sample in zip(*batch)):
+            seen.append(whole.numpy().tobytes())
+            for view, matrix, chosen, (height, width) in zip(views, views[4:], picks[1:], crops):
+                top, left = (matrix - views[3])[:, -1].int().tolist()
+                assert torch.equal(view, whole[..., chosen, top : top + height, left : left + width])
+    assert sorted(seen) == sorted(stored[number].tobytes() for number in numbers)

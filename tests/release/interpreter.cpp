@@ -441,12 +441,59 @@ void jitter(std::vector<float>& values, const Triple& size, const JitterOf<doubl
   if (amounts.gamma) change_gamma(values, static_cast<float>(*amounts.gamma));
 }
 
+using Pixel = std::array<float, 3>;
+
+float grey_of(const Pixel& pixel) {
+  return pixel[0] * red_in_grey + pixel[1] * green_in_grey + pixel[2] * blue_in_grey;
+}
+
+float mean_grey(const std::vector<Pixel>& pixels) {
+  double units = 0;
+  double count = 0;
+  for (const Pixel& pixel : pixels) {
+    if (std::isnan(grey_of(pixel))) continue;
+    units += std::floor(clipped(grey_of(pixel), 0.0F, 1.0F) * grey_units);
+    ++count;
+  }
+  return static_cast<float>(units / grey_units / std::max(count, 1.0));
+}
+
+// Hues count in sixths of the wheel, and those of red, green and blue are 0, 2 and 4.
+Pixel hue_turned(const Pixel& pixel, float amount) {
+  const auto top = static_cast<int>(std::ranges::max_element(pixel) - pixel.begin());
+  const float spread = pixel[top] - std::ranges::min(pixel);
+  float hue = (pixel[(top + 1) % 3] - pixel[(top + 2) % 3]) / (spread > 0 ? spread : 1) +
+              (6 * (amount < 0 ? amount + 1 : amount) + static_cast<float>(2 * top));
+  if (hue >= 5) hue -= 6;
+  Pixel turned;
+  for (int channel = 0; channel < 3; ++channel) {
+    const float away = std::abs(hue - static_cast<float>(2 * channel));
+    turned[channel] = pixel[top] - spread * clipped(std::min(away, 6 - away) - 1, 0.0F, 1.0F);
+  }
+  return turned;
+}
+
+void recolor(std::vector<Pixel>& pixels, ColorStep step) {
+  using enum ColorStep::Kind;
+  const float mean = mean_grey(pixels);
+  for (Pixel& pixel : pixels) {
+    const Pixel before = pixel;
+    const float other = step.kind == brightness
+                            ? -0.0F
+                            : (step.kind == contrast ? mean : grey_of(before)) * (1 - step.amount);
+    for (float& value : pixel) value = clipped(value * step.amount + other, 0.0F, 1.0F);
+    if (step.kind == hue) pixel = hue_turned(before, step.amount);
+    if (step.kind == grey) pixel.fill(grey_of(before));
+  }
+}
+
 class Interpretation {
  public:
   explicit Interpretation(const Job& job) : job_(job), recipe_(job.program->recipe), operand_(*job.operand) {}
 
   void run() const {
     std::vector<Element> made = recipe_.resampling ? resampled(*recipe_.resampling) : moved();
+    if (recipe_.color) color_frames(made, *recipe_.color);
     if (recipe_.jitter) jitter_channels(made, *recipe_.jitter);
     std::int64_t position = 0;
     for (std::size_t i = 0; recipe_.positions_after && i < made.size(); ++i)
@@ -577,6 +624,19 @@ class Interpretation {
       made.push_back(applied(resampling.values, element, channel));
     });
     return made;
+  }
+
+  void color_frames(std::vector<Element>& made, const Recipe::Coloring& coloring) const {
+    std::vector<Pixel> pixels(coloring.pixels);
+    for (std::int64_t frame = 0; frame < coloring.frames; ++frame) {
+      const auto element = [&](std::int64_t i) -> Element& {
+        return made[(i % 3 * coloring.frames + frame) * coloring.pixels + i / 3];
+      };
+      for (std::int64_t i = 0; i < 3 * coloring.pixels; ++i) pixels[i / 3][i % 3] = as<float>(element(i));
+      for (int step = 0; step < job_.draw->color_steps; ++step) recolor(pixels, job_.draw->color[step]);
+      for (std::int64_t i = 0; i < 3 * coloring.pixels; ++i)
+        element(i) = element_of((pixels[i / 3][i % 3] - coloring.mean[i % 3]) * coloring.scale[i % 3]);
+    }
   }
 
   void jitter_channels(std::vector<Element>& made, const Recipe::Jittering& shape) const {

@@ -66,3 +66,25 @@ def test_the_cpu_makes_what_it_declines(library, tmp_path):
     assert {name: digest(*case, backend) for name, case in mixed.items()}.items() <= PINS.items()
     assert library.counted_jobs(False) > 0
     assert library.counted_jobs(True) > 0
+
+
+@pytest.mark.parametrize("isa", ["baseline", "avx2", None])
+def test_it_matches_the_cpu_in_views_and_colors(library, isa, monkeypatch):
+    if isa == "avx2" and "avx2" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("needs AVX2")
+    if isa:
+        monkeypatch.setenv("FASTSHARD_ISA", isa)
+    color = fs.Color(brightness=0.8, contrast=0.8, saturation=0.8, hue=0.5, grey=0.2, chance=0.8)
+    augment = [
+        fs.Augment(crop=19, area=(0.3, 1), hflip=True, color=color, jitter=fs.Jitter(blur=(0.1, 2))),
+        fs.Augment(crop=11, pad=2, rotate=fs.Range(-30, 30, chance=0.5), color=color),
+    ]
+    fields = [
+        fs.Field(mean=[120, 110, 100], std=60, to_layout="CHW", jitter=True),
+        fs.Field(clip=(10, 200), dtype="float16", jitter=True, view=1),
+        fs.Field(channels=1, view=1),
+    ]
+    dataset = fs.Dataset(routes.values((12, 30, 27, 3), "uint8"), fields, layout="HWC")
+    assert digest(dataset, augment, capsule_of(library.reset_interpreter(False))) == digest(
+        dataset, augment, None
+    )

@@ -2,6 +2,7 @@
 
 #include "fastshard/files/fault_guard.hpp"
 #include "fastshard/kernels/float_mode.hpp"
+#include "fastshard/recipe/cover.hpp"
 
 namespace fastshard {
 namespace {
@@ -17,6 +18,7 @@ struct ThreadMemory {
   Loan loan;
   std::vector<Draw> draws;
   std::vector<Operand> operands;
+  std::vector<const Box*> boxes;  // Those that one sample's covers may hold, for each input.
   std::vector<Job> jobs;
   std::vector<std::byte*> targets;  // With a layout, for each sample and output.
 };
@@ -52,7 +54,7 @@ class Assembler::Round {
     const auto grow = [&](auto& list, std::int64_t each) {
       list.resize(std::max(std::ssize(list), (most + distance + 1) * each));
     };
-    grow(memory_.draws, 1);
+    grow(memory_.draws, assembler_.max_views_);
     grow(memory_.operands, assembler_.max_inputs_);
     grow(memory_.jobs, assembler_.max_jobs_);
     if (layout_ != nullptr) grow(memory_.targets, std::ssize(assembly_.batch));
@@ -100,36 +102,46 @@ class Assembler::Round {
   void prepare(std::int64_t sample, bool wanted) {
     const Pick pick = assembler_.pick(picks_, first_pick_ + sample);
     const PreparedDataset& prepared = *assembler_.prepared_of_[pick.dataset];
+    prepared.regions.is_simple() ? prepare<true>(prepared, pick, sample, wanted)
+                                 : prepare<false>(prepared, pick, sample, wanted);
+  }
+
+  template <bool simple>
+  void prepare(const PreparedDataset& prepared, const Pick& pick, std::int64_t sample, bool wanted) {
     const Regions& regions = prepared.regions;
     // Where nothing is random, back ends see no difference between draws, and one stays in the cache.
-    Draw& draw = *new (&memory_.draws[regions.is_random() ? sample + 1 : 0])
-                     Draw(regions.draw(pick, picks_.epoch_key));
-    if (layout_ != nullptr) find_targets(sample, draw, wanted);
-    const std::int64_t row = regions.first_row(draw);
+    Draw* const draws = new (&memory_.draws[regions.is_random() ? (sample + 1) * assembler_.max_views_ : 0])
+        Draw(regions.draw(pick, picks_.epoch_key));
+    if (layout_ != nullptr) find_targets(sample, draws[0], wanted);
+    for (int view = 1; !simple && view < regions.views(); ++view) draws[view] = regions.draw(draws[0], view);
+    const std::int64_t row = regions.first_row(draws[0]);
     Operand* const operands = memory_.operands.data() + sample * assembler_.max_inputs_;
     const BoxView* const ready =
         assembly_.ready.empty() ? nullptr : &assembly_.ready[(first_ + sample) * assembler_.max_inputs_];
+    if (!simple) memory_.boxes.assign(regions.inputs().size(), nullptr);
     std::size_t number = 0;
     for (const Input& input : regions.inputs()) {
       const std::size_t own = number++;
+      const Draw& draw = draws[simple ? 0 : input.view];
+      if (!simple && !input.parts.empty()) fetch_parts(prepared, own, ready, operands);
       if (!input.serves(draw)) continue;
       Operand& operand = operands[own];
       operand.view.data = nullptr;
       if (!wanted && input.geometry) continue;
       place(input, draw, row, operand);
       if (input.is_empty(operand.box)) continue;
-      if (ready != nullptr && ready[own].data != nullptr) {
-        operand.view = ready[own];
-      } else if (wanted || prepared.stores[own]->serves_in_place()) {
-        memory_.loan.runs = runs_in(ready, own);
-        new (&operand.view) BoxView(
-            prepared.stores[own]->view(operand.box, memory_.loan));  // A copy would wait for its stores.
-        needed_bytes_ += operand.box.bytes();
+      if (!simple && input.is_covered && wanted) {
+        memory_.boxes[own] = &operand.box;
+      } else {
+        fetch(prepared, own, ready, wanted, operand);
       }
     }
     Job* job = memory_.jobs.data() + sample * assembler_.max_jobs_;
     Job* const end = job + assembler_.max_jobs_;
-    for (const Program* program : prepared.chosen[draw.kind()]) {
+    std::size_t fragment = 0;
+    for (const Program* program : prepared.chosen[draws[0].kind()]) {
+      const Draw& draw = draws[simple ? 0 : regions.fragments()[fragment].view];
+      if (!simple) program = prepared.chosen[draw.kind()][fragment++];
       const Recipe& recipe = program->recipe;
       const bool stacks = !recipe.members.empty();
       const Operand* const operand =
@@ -139,7 +151,35 @@ class Assembler::Round {
       *job++ = {known ? program : nullptr, operand, &draw, target(sample, recipe.output) + recipe.offset};
     }
     while (job != end) *job++ = {};
-    if (prepared.has_info && wanted && assembly_.portion.index == 0) write_info(prepared, pick, draw, sample);
+    if (prepared.has_info && wanted && assembly_.portion.index == 0)
+      write_info(prepared, pick, draws[0], sample);
+  }
+
+  // Gives an input's operand its view.
+  [[gnu::always_inline]] void fetch(const PreparedDataset& prepared, std::size_t input, const BoxView* ready,
+                                    bool wanted, Operand& operand) {
+    if (ready != nullptr && ready[input].data != nullptr) {
+      operand.view = ready[input];
+    } else if (wanted || prepared.stores[input]->serves_in_place()) {
+      memory_.loan.runs = runs_in(ready, input);
+      new (&operand.view) BoxView(
+          prepared.stores[input]->view(operand.box, memory_.loan));  // A copy would wait for its stores.
+      needed_bytes_ += operand.box.bytes();
+    }
+  }
+
+  // The same for a cover's parts, which have been placed.
+  void fetch_parts(const PreparedDataset& prepared, std::size_t cover, const BoxView* ready,
+                   Operand* operands) {
+    const Input& input = prepared.regions.inputs()[cover];
+    Operand& all = operands[cover];
+    const bool together = place_cover(input, memory_.boxes, all.box);
+    if (together) fetch(prepared, cover, ready, true, all);
+    for (const std::size_t part : input.parts) {
+      if (memory_.boxes[part] == nullptr) continue;
+      if (together) operands[part].view = view_within(all.view, all.box, operands[part].box);
+      if (!together) fetch(prepared, part, ready, true, operands[part]);
+    }
   }
 
   static const BoxView* runs_in(const BoxView* ready, std::size_t input) {
@@ -218,6 +258,7 @@ Assembler::Assembler(Collection collection, const Augment& augment, const Kernel
     needed_bytes = std::max(needed_bytes, prepared->needed_bytes);
     scratch_bytes_ = std::max(scratch_bytes_, prepared->scratch_bytes);
     max_inputs_ = std::max(max_inputs_, std::ssize(prepared->stores));
+    max_views_ = std::max<std::int64_t>(max_views_, prepared->regions.views());
     max_jobs_ = std::max(max_jobs_, std::ssize(prepared->chosen[0]));
   }
   costs_.sample_bytes = sample_bytes * form_->typical_samples();

@@ -79,6 +79,7 @@ class Assembler {
   bool reads_ahead_when_warm_ = false;
   StoreCosts costs_;
   std::int64_t max_inputs_ = 0;
+  std::int64_t max_views_ = 1;
   std::int64_t max_jobs_ = 0;    // Of a sample.
   std::int64_t jobs_ahead_ = 1;  // From a job to the one that it prefetches.
   std::int64_t output_bytes_ = 0;

@@ -52,14 +52,15 @@ void BatchForm::unite_datasets(const Kernels& kernels) {
 
 void BatchForm::check() const {
   const auto& [kind, multiple, to, left, budget, apart] = collation_;
-  const Augment& augment = prepared_[0]->regions.augment();
+  const auto changes_lengths = [&](const Augment& augment) {
+    return !augment.pad.empty() || augment.resizes() || (collection_.rows().split && augment.moves());
+  };
   if (multiple < 1 ||
       std::ranges::any_of(to, [&](std::int64_t size) { return size < 1 || size % collation_.multiple != 0; }))
     refuse("Padded's multiple and to must be positive, and to a multiple of the first.");
   if (packed_length() > 0 && kind != Collation::Kind::stacked)
     refuse("Packed rows have one length, and need no batching. Leave it out.");
-  if (packed_length() > 0 &&
-      (!augment.pad.empty() || augment.resizes() || (collection_.rows().split && augment.moves())))
+  if (packed_length() > 0 && std::ranges::any_of(prepared_[0]->regions.augment().each(), changes_lengths))
     refuse(
         "Packs are laid out from the stored lengths, which this augment would change or, with split=True, "
         "cut otherwise in each row. Leave its pad, area or crop out, or use batching=.");

@@ -29,21 +29,29 @@ std::int64_t step_of(const Axis& axis) {
 
 InfoWriter::InfoWriter(const Dataset& dataset, const Regions& regions)
     : dataset_(dataset), regions_(regions) {
-  if (std::ranges::count(dataset.outputs(), Info::matrix, &Output::info) == 0) return;
+  const std::vector<Output>& outputs = dataset.outputs();
+  for (std::size_t output = 0; output < outputs.size(); ++output) {
+    if (outputs[output].info == Info::matrix)
+      models_.emplace(output, model_of(&matrix_model(outputs, outputs[output].view) - outputs.data()));
+  }
+}
+
+InfoWriter::Model InfoWriter::model_of(std::size_t output) const {
   const auto recipe_for = [&](std::size_t fragment, bool warped) -> const Recipe& {
-    return regions.recipes()[regions.chosen(Draw{.warped = warped}.kind())[fragment]];
+    return regions_.recipes()[regions_.chosen(Draw{.warped = warped}.kind())[fragment]];
   };
   std::size_t first = 0;
-  while (recipe_for(first, false).output != dataset.matrix_output()) ++first;
-  const FieldLayout& field = regions.fragments()[first];
-  inputs_ = {&regions.input_of(recipe_for(first, false)), &regions.input_of(recipe_for(first, true))};
-  for (const Axis* axis : field.spatial_axes()) matrix_axes_.push_back(*axis);
+  while (recipe_for(first, false).output != output) ++first;
+  const FieldLayout& field = regions_.fragments()[first];
+  Model model{{},
+              {&regions_.input_of(recipe_for(first, false)), &regions_.input_of(recipe_for(first, true))}};
+  for (const Axis* axis : field.spatial_axes()) model.axes.push_back(*axis);
   const auto is_moved = [](const Axis& axis) { return axis.role >= 0 || axis.grid >= 0; };
-  if (std::ranges::count_if(matrix_axes_, is_moved) != std::ranges::count_if(field.axes, is_moved)) {
+  if (std::ranges::count_if(model.axes, is_moved) != std::ranges::count_if(field.axes, is_moved)) {
     refuse("Info('matrix') leaves out an axis of ", field.label,
            " that augment or resize moves. Name the axes with layout, as in 'DHW'.");
   }
-  for (const Axis& axis : matrix_axes_) {
+  for (const Axis& axis : model.axes) {
     const auto is_uneven = [&](std::int64_t first, std::int64_t second) {
       return second - first != step_of(axis);
     };
@@ -51,6 +59,7 @@ InfoWriter::InfoWriter(const Dataset& dataset, const Regions& regions)
       refuse("Info('matrix') cannot describe ", field.label, ", whose take picks uneven entries of ",
              axis.name, ". Use a slice.");
   }
+  return model;
 }
 
 void InfoWriter::write(std::size_t output, const Pick& pick, std::int64_t source, const Draw& draw,
@@ -68,7 +77,7 @@ void InfoWriter::write(std::size_t output, const Pick& pick, std::int64_t source
   } else if (info == Info::step) {
     for (const StepRange& range : dataset_.step_ranges()) target = put(target, draw.step(range));
   } else if (info == Info::matrix) {
-    write_matrix(draw, target);
+    write_matrix(models_.at(output), draw, target);
   } else if (dataset_.cutter() != nullptr) {
     std::memcpy(put(target, draw.patch.scene), draw.patch.origin.data(),
                 dataset_.scenes().axes() * sizeof(std::int64_t));
@@ -109,22 +118,23 @@ void InfoWriter::write_about_field(std::size_t output, const Draw& draw, std::by
 }
 
 // A row for each stored axis: which output axis runs along it and which way, and then where that starts.
-void InfoWriter::write_matrix(const Draw& draw, std::byte* target) const {
+void InfoWriter::write_matrix(const Model& model, const Draw& first, std::byte* target) const {
+  const Draw draw = regions_.draw(first, model.inputs[0]->view);
   std::optional<Placed> placed;
-  const Input& input = *inputs_[draw.warped ? 1 : 0];
+  const Input& input = *model.inputs[draw.warped ? 1 : 0];
   Box box;
   input.place(draw, regions_.first_row(draw), box);
   if (input.geometry) placed = input.geometry->place(draw, box);
-  for (const Axis& stored : matrix_axes_) {
+  for (const Axis& stored : model.axes) {
     if (placed && stored.grid >= 0) {
-      for (const Axis& output : matrix_axes_)
+      for (const Axis& output : model.axes)
         target = put(target, output.grid >= 0 ? placed->mapping.matrix[stored.grid][output.grid] : 0.0);
       target = put(target, placed->mapping.start(stored.grid) + placed->scene[stored.grid].start);
       continue;
     }
     std::int64_t start = 0;
-    for (const Axis& output : matrix_axes_) {
-      const AxisMap map = AxisMap::oriented(matrix_axes_, output, draw, &box);
+    for (const Axis& output : model.axes) {
+      const AxisMap map = AxisMap::oriented(model.axes, output, draw, &box);
       if (map.stored == stored.stored) start = map.unpadded(0);
       target = put(target, map.stored == stored.stored ? (map.flipped ? -1.0 : 1.0) * step_of(stored) : 0.0);
     }

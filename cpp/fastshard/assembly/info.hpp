@@ -13,13 +13,19 @@ class InfoWriter {
              std::byte* target) const;
 
  private:
+  // What an Info::matrix describes.
+  struct Model {
+    std::vector<Axis> axes;              // In stored order.
+    std::array<const Input*, 2> inputs;  // Without a warp, and with one.
+  };
+
+  Model model_of(std::size_t output) const;
   void write_about_field(std::size_t output, const Draw& draw, std::byte* target) const;
-  void write_matrix(const Draw& draw, std::byte* target) const;
+  void write_matrix(const Model& model, const Draw& first, std::byte* target) const;
 
   const Dataset& dataset_;
   const Regions& regions_;
-  std::vector<Axis> matrix_axes_;         // In stored order.
-  std::array<const Input*, 2> inputs_{};  // Of the matrix's field, without a warp and with one.
+  std::map<std::size_t, Model> models_;  // By output.
 };
 
 }  // namespace fastshard

@@ -47,8 +47,8 @@ struct SharedStore {
 // Of a sample's boxes. One that draws a warp has other inputs than one that does not, and none has both.
 struct SampleBytes {
   void add(const Input& input, std::int64_t bytes) {
-    plain += input.for_unwarped ? bytes : 0;
-    warped += input.for_warped ? bytes : 0;
+    plain += input.for_unwarped || !input.parts.empty() ? bytes : 0;
+    warped += input.for_warped || !input.parts.empty() ? bytes : 0;
   }
   std::int64_t most() const { return std::max(plain, warped); }
 
@@ -81,10 +81,13 @@ PreparedDataset::PreparedDataset(const Dataset& dataset, const Augment& augment,
       entry->second.store = input.region.runs ? open_spanning_store(std::move(store)) : std::move(store);
     }
     stores.push_back(entry->second.store);
-    const StoreCosts own = entry->second.add(input, pattern_for(input, dataset, pattern));
-    held.add(input, own.sample_bytes);
-    if (own.copies) lent.add(input, input.region.bytes);
-    costs += own;
+    if (!input.is_covered) {  // A cover has about as much room as its parts take if they are read apart.
+      const StoreCosts own = entry->second.add(input, pattern_for(input, dataset, pattern));
+      held.add(input, own.sample_bytes);
+      if (own.copies) lent.add(input, input.region.bytes);
+      costs += own;
+    }
+    if (!input.parts.empty()) continue;
     if (input.for_unwarped) needed_bytes += input.typical().bytes;
     const auto odd = std::ranges::find_if(array.segments, [&](const Segment& segment) {
       return (!segment.c_order && !input.geometry) || segment.big_endian;

@@ -1,5 +1,6 @@
 #include "fastshard/cpu/program.hpp"
 
+#include "fastshard/cpu/color.hpp"
 #include "fastshard/cpu/jitter.hpp"
 
 namespace fastshard {
@@ -135,6 +136,11 @@ void CpuProgram::run(const Job& job, const Plan& plan, const Transfer& transfer,
     seat.share([&](Portion portion) {
       first.portion = portion;
       resampler_->run(job, view, first);
+    });
+  }
+  if (const std::optional<Recipe::Coloring>& color = recipe.color) {
+    seat.each(color->frames, [&](std::int64_t frame) {
+      color_frame(*color, *job.draw, frame, reinterpret_cast<float*>(made), kernels_);
     });
   }
   if (recipe.jitter) jitter(*recipe.jitter, *job.draw, reinterpret_cast<float*>(made), seat, spare);

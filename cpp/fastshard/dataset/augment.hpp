@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <span>
+
 #include "fastshard/dataset/field.hpp"
 
 namespace fastshard {
@@ -13,6 +16,18 @@ struct Range {
 
 using Jitter = JitterOf<Range>;
 
+// torchvision's ColorJitter, applied with that `chance`, and then its RandomGrayscale.
+struct Color {
+  std::optional<Range> brightness = {};
+  std::optional<Range> contrast = {};
+  std::optional<Range> saturation = {};
+  std::optional<Range> hue = {};
+  double grey = 0;
+  double chance = 1;
+
+  bool any() const { return brightness || contrast || saturation || hue || grey != 0; }
+};
+
 // As FASTSHARD_FIELD_OPTIONS.
 #define FASTSHARD_AUGMENT_OPTIONS(OPTION)                                                                  \
   OPTION(bool, hflip, false)                                                                               \
@@ -25,11 +40,17 @@ using Jitter = JitterOf<Range>;
   OPTION(std::optional<Range>, aspect, {})                                                                 \
   OPTION(std::vector<Range>, rotate, {}) /* Degrees about D, and then perhaps about H and W. */            \
   OPTION(std::optional<Range>, scale, {})                                                                  \
+  OPTION(std::optional<Color>, color, {})                                                                  \
   OPTION(std::optional<Jitter>, jitter, {})
 
 struct Augment {
   FASTSHARD_AUGMENT_OPTIONS(FASTSHARD_DECLARE_OPTION)
+  std::vector<Augment> views = {};  // One for each, in place of the options. Else those serve all views.
 
+  std::span<const Augment> each() const { return views.empty() ? std::span(this, 1) : views; }
+  bool any() const { return std::ranges::any_of(each(), &Augment::has_options); }
+
+  // The rest is about its own options.
   bool crops() const { return crop || !pad.empty(); }
   bool warps() const { return !rotate.empty() || scale; }
   bool tilts() const {  // Whether a rotation can leave the plane of H and W.
@@ -39,7 +60,8 @@ struct Augment {
   bool resizes() const { return area || aspect; }
   bool jitters() const { return jitter && jitter->any(); }
   bool moves() const { return hflip || vflip || rot90 || dflip || crops() || warps(); }
-  bool any() const { return moves() || jitters(); }
+  bool colors() const { return color && color->any(); }
+  bool has_options() const { return moves() || jitters() || colors(); }
 };
 
 }  // namespace fastshard

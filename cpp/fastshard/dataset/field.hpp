@@ -84,6 +84,8 @@ struct Clip {
   std::vector<double> high = {};
 };
 
+inline constexpr int max_views = 256;
+
 using Selections = std::map<char, Selection>;  // By an axis's letter.
 using Remap = std::map<std::int64_t, std::int64_t>;
 
@@ -116,6 +118,7 @@ enum class Info : std::uint8_t {
   OPTION(std::optional<Size>, resize, {})                                           \
   OPTION(std::optional<Resample>, resample, {})                                     \
   OPTION(Padding, pad, {})                                                          \
+  OPTION(int, view, 0) /* Fields of one view share a draw. */                       \
   OPTION(bool, augment, true)                                                       \
   OPTION(std::vector<VectorChannels>, vectors, {})                                  \
   OPTION(std::vector<double>, nodata, {})                                           \
@@ -136,7 +139,7 @@ enum class Info : std::uint8_t {
 // One output tensor.
 struct Field {
   FASTSHARD_FIELD_OPTIONS(FASTSHARD_DECLARE_OPTION)
-  Info info = Info::none;                // With it, only `array` and `steps` apply.
+  Info info = Info::none;                // With it, only `array`, `steps` and `view` apply.
   std::vector<std::string> arrays = {};  // In place of `array`: several, stacked along C.
   bool is_static =
       false;  // The array has no sample axis. There is one for the dataset, or one for each file.

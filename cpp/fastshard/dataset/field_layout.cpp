@@ -307,6 +307,7 @@ FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const Ro
       array(&stored_array),
       row_shape(row.extents),
       layout_certain(row.certain),
+      view(field.view),
       augment(field.augment),
       stored(array->dtype),
       pad(field.pad),
@@ -316,6 +317,8 @@ FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const Ro
       positions_after(field.positions_after),
       first(field.first),
       blank(field.blank) {
+  if (view < 0 || view >= max_views)
+    refuse(label, ": view must be from 0 to ", max_views - 1, ", got ", view, '.');
   if (pad.blank) pad = {Padding::Mode::edge, 0, true};  // What is overwritten may be any harmless value.
   const std::int64_t window = steps.varying ? steps.varying->most : steps.window;
   const std::string& names = row.letters;

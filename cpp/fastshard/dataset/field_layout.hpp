@@ -110,6 +110,7 @@ struct FieldLayout {
   const Array* array;
   Shape row_shape;  // Of a patch if there are patches, and else the largest.
   bool layout_certain;
+  int view;
   bool augment;
   DType stored;
   DType output = DType::float32;
@@ -121,7 +122,8 @@ struct FieldLayout {
   Resample resample = Resample::nearest;
   bool resized = false;  // Whatever it draws.
   bool jitter;
-  const Stack* stack;  // Null unless `array` stands for several.
+  std::optional<std::pair<double, double>> black_and_white;  // Set if it takes the augmentation's Color.
+  const Stack* stack;                                        // Null unless `array` stands for several.
   bool is_static;
   std::optional<StepRange> drawn_steps;  // The window's axis then shows the lowest.
   std::optional<std::int64_t> positions_after;

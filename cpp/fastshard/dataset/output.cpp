@@ -39,6 +39,21 @@ void check_members_agree(const Scenes& scenes, const FieldLayout& field, const A
 
 }  // namespace
 
+const Output& matrix_model(std::span<const Output> outputs, int view) {
+  // The most spatial axes, and then augmented.
+  const auto rank = [&](const Output& output) {
+    if (!output.layout || output.layout->view != view) return std::pair<std::int64_t, bool>(0, false);
+    return std::pair<std::int64_t, bool>(std::ssize(output.layout->spatial_axes()), output.layout->augment);
+  };
+  const Output& best = *std::ranges::max_element(outputs, {}, rank);
+  if (rank(best).first == 0) {
+    const bool has_views = std::ranges::any_of(outputs, [](const Output& each) { return each.view != 0; });
+    refuse("Info('matrix') describes the axes of a picture, volume or signal, and no Field",
+           has_views ? concat(" of view ", view) : "", " has any. Add one, or check layout.");
+  }
+  return best;
+}
+
 OutputShape::OutputShape(const Scenes& scenes, std::span<const Output> outputs, std::size_t number)
     : scenes_(&scenes), array_(&scenes.layouts().scene_array()), type_(outputs[number].type) {
   const Output& output = outputs[number];

@@ -12,7 +12,11 @@ struct Output {
   std::optional<FieldLayout> blended = {};  // That of Field::blended.
   std::size_t model = 0;                    // The output that an Info from `shape` on describes,
   bool names_model = false;                 // and whether it has named that one's array.
+  int view = 0;
 };
+
+// The output whose axes Info::matrix describes in that view. Refuses if there is none.
+const Output& matrix_model(std::span<const Output> outputs, int view);
 
 // The extents that an output has in each sample.
 class OutputShape {

@@ -2,6 +2,7 @@
 // They have a table of their own, so that the slow build of the conversions does not grow.
 #pragma once
 
+#include "fastshard/dataset/color_step.hpp"
 #include "fastshard/kernels/kernels.hpp"
 
 namespace fastshard {
@@ -40,6 +41,24 @@ struct Rescaling {
   float high = __builtin_inff();
 };
 
+// Of the pixels that hold no NaN, in `grey_units`.
+struct GreySum {
+  std::int64_t units = 0;
+  std::int64_t pixels = 0;
+};
+
+// Steps for each pixel of three planes. The results are summed up, or else normalised.
+struct ColorPass {
+  float* planes[3];
+  std::int64_t pixels;
+  const ColorStep* steps;
+  std::int64_t count;
+  float mean_grey;  // For a step of contrast.
+  GreySum* sum;
+  float mean[3];
+  float scale[3];
+};
+
 // One instruction set's kernels. All give the same bits.
 struct ValueKernels {
   // From float32 to float32, or float64 to float64.
@@ -54,6 +73,7 @@ struct ValueKernels {
   // `first` is the place of the first value in its channel, and a multiple of 32.
   void (*add_noise)(float* values, std::int64_t first, std::int64_t count, float deviation,
                     std::uint64_t key);
+  void (*recolor)(const ColorPass& pass);
 };
 
 // Those for the instruction set of `kernels`.

@@ -1,4 +1,5 @@
 // The value kernels, compiled once per instruction set.
+#include "fastshard/kernels/color.hpp"
 #include "fastshard/kernels/elementary.hpp"
 #include "fastshard/kernels/value_kernels.hpp"
 #include "fastshard/kernels/write_turned.hpp"
@@ -220,6 +221,6 @@ void add_noise(float* values, std::int64_t first, std::int64_t count, float devi
 }  // namespace
 
 extern constinit const ValueKernels FASTSHARD_TABLE_OF(value){
-    find_transform, find_turned_transform, round_kernel, summarise, rescale, raise, add_noise};
+    find_transform, find_turned_transform, round_kernel, summarise, rescale, raise, add_noise, recolor};
 
 }  // namespace fastshard

@@ -27,6 +27,16 @@ void check_ranges(const Augment& augment) {
     refuse(
         "area and aspect draw a window that is resized to the crop, so give crop: one number, or (height, "
         "width).");
+  if (const std::optional<Color>& color = augment.color) {
+    check_range(color->brightness, "Color's brightness", 0, 1e6, "0 and 1e6");
+    check_range(color->contrast, "Color's contrast", 0, 1e6, "0 and 1e6");
+    check_range(color->saturation, "Color's saturation", 0, 1e6, "0 and 1e6");
+    check_range(color->hue, "Color's hue", -0.5, 0.5, "-0.5 and 0.5");
+    for (const double chance : {color->grey, color->chance}) {
+      if (!(chance >= 0 && chance <= 1))
+        refuse("Color's grey and chance must be from 0 to 1, got ", chance, '.');
+    }
+  }
   if (!augment.jitter) return;
   check_range(augment.jitter->noise, "noise", 0, 1e30, "0 and 1e30");
   check_range(augment.jitter->blur, "blur", 0, 100, "0 and 100 pixels");
@@ -216,21 +226,24 @@ void prepare_resampling(const Augment& augment, FieldLayout& field) {
 
 }  // namespace
 
-PerRole apply_augment(const Augment& augment, std::span<FieldLayout* const> fields) {
+void assign_augment(const Augment& augment, std::span<FieldLayout* const> fields) {
   check_ranges(augment);
   if (augment.jitters() && std::ranges::none_of(fields, &FieldLayout::jitter))
     refuse("augment has jitter, and no field takes it. Give the images Field(jitter=True).");
-  if (!augment.moves()) return {};
+  if (!augment.moves()) return;
   const bool scales_depth = augment.scale && std::ranges::any_of(fields, [](const FieldLayout* field) {
                               return field->augment && field->find('D') != nullptr;
                             });
   for (FieldLayout* field : fields) assign_roles(augment, scales_depth, *field);
   check_axes_exist(augment, fields);
-  std::vector<FieldLayout*> augmented;
   for (FieldLayout* field : fields) {
     for (Axis& axis : field->axes) axis.role = field->augment ? axis.role : -1;
-    if (field->is_augmented()) augmented.push_back(field);
   }
+}
+
+PerRole apply_augment(const Augment& augment, std::span<FieldLayout* const> fields) {
+  std::vector<FieldLayout*> augmented;
+  std::ranges::copy_if(fields, std::back_inserter(augmented), &FieldLayout::is_augmented);
   for (const FieldLayout* field : augmented) {
     if (!field->layout_certain && size_of(*field)[along_height] > 0) check_default_layout(*field, augmented);
   }

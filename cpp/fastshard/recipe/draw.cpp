@@ -63,7 +63,37 @@ JitterOf<double> draw_jitter(const Jitter& jitter, const Draw& draw) {
           drawn(jitter.contrast, 3), drawn(jitter.coarsen, 4), drawn(jitter.gamma, 5)};
 }
 
+void draw_color(const Color& color, Draw& draw) {
+  enum Part : std::uint8_t { applied, greyed, order, amounts };
+  const std::uint64_t key = draw.key_for(Choice::color);
+  const std::array ranges{&color.brightness, &color.contrast, &color.saturation, &color.hue};
+  std::array<std::uint8_t, 4> kinds{0, 1, 2, 3};
+  for (std::size_t i = kinds.size(); i > 1; --i)
+    std::swap(kinds[i - 1], kinds[derive_key(derive_key(key, order), i) % i]);
+  draw.color_steps = 0;
+  for (const std::uint8_t kind : kinds) {
+    const std::optional<double> drawn = amount(*ranges[kind], derive_key(key, amounts + kind));
+    if (drawn && uniform(key, applied) < color.chance)
+      draw.color[draw.color_steps++] = {static_cast<ColorStep::Kind>(kind), static_cast<float>(*drawn)};
+  }
+  if (uniform(key, greyed) < color.grey) draw.color[draw.color_steps++] = {ColorStep::Kind::grey};
+}
+
 }  // namespace
+
+Draw DrawRule::operator()(const Draw& first, int view) const {
+  Draw draw{.key = derive_key(first.key_for(Choice::view), view),
+            .own_key = first.own_key,
+            .patch = first.patch,
+            .start = first.start,
+            .piece = first.piece,
+            .sample = first.sample,
+            .epoch_key = first.epoch_key};
+  draw.orientation = orientation_of(augment, draw.key);
+  draw_crop(draw, slack);
+  if (has_amounts) draw_amounts(draw, true);
+  return draw;
+}
 
 void DrawRule::draw_window(Draw& draw, const PerRole& picture) const {
   if (augment.resizes()) draw.window = window_in(augment, draw, picture[along_height], picture[along_width]);
@@ -73,6 +103,7 @@ void DrawRule::draw_amounts(Draw& draw, bool warps) const {
   if (warps) draw.warp = draw_warp(augment, draw);
   draw_window(draw, padded);
   if (augment.jitter) draw.jitter = draw_jitter(*augment.jitter, draw);
+  if (augment.color) draw_color(*augment.color, draw);
   draw.warped = draw.warp != Warp{};
   draw.jittered = draw.jitter.any();
 }

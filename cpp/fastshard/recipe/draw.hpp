@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "fastshard/dataset/augment.hpp"
+#include "fastshard/dataset/color_step.hpp"
 #include "fastshard/dataset/dataset.hpp"
 #include "fastshard/recipe/mapping.hpp"
 #include "fastshard/sampling/random.hpp"
@@ -51,7 +52,9 @@ enum class Choice : std::uint8_t {
   step,
   retry,
   shift,
-  map
+  map,
+  view,
+  color
 };
 
 // The rows and columns of the padded picture that a resized crop takes.
@@ -62,30 +65,35 @@ struct Window {
   std::int64_t width = 0;
 };
 
-// Every choice about a sample, for all its fields.
+// Every choice about a sample, for all the fields of one view.
 struct Draw {
-  static constexpr int kinds = 4;
+  static constexpr int kinds = 8;
 
   std::uint64_t key = 0;
   std::uint64_t own_key = 0;  // For what the dataset draws without augmentation: patch, steps and seed.
   int orientation = upright;
   bool warped = false;  // These two sum up the amounts below.
   bool jittered = false;
-  std::uint16_t retry = 0;   // How often Avoid has had the crop and the warp drawn again.
-  PerRole crop = {};         // Where the random crop starts in the padded picture.
-  Patch patch = {};          // Without a cutter, the scene is the sample.
-  Scenes::Start start = {};  // Of the scene, if the dataset is divided.
-  Interval piece = {};       // What a packed row holds of a sample that was split. Empty for all of it.
+  std::uint8_t color_steps = 0;  // How many of `color` apply.
+  std::uint16_t retry = 0;       // How often Avoid has had the crop and the warp drawn again.
+  PerRole crop = {};             // Where the random crop starts in the padded picture.
+  Patch patch = {};              // Without a cutter, the scene is the sample.
+  Scenes::Start start = {};      // Of the scene, if the dataset is divided.
+  Interval piece = {};           // What a packed row holds of a sample that was split. Empty for all of it.
   Window window = {};
   Warp warp = {};
   Lengths shift = {};  // Of a warp's centre along z, y and x, for Focus and Avoid.
   JitterOf<double> jitter = {};
+  std::array<ColorStep, ColorStep::kinds> color = {};  // In their order.
+  std::int64_t sample = 0;                             // These two are what it was drawn for.
+  std::uint64_t epoch_key = 0;
 
   static std::uint64_t key_of(const Pick& pick, std::uint64_t epoch_key) {
     const std::uint64_t key = derive_key(epoch_key, pick.number);
     return pick.visit ? derive_key(key, *pick.visit) : key;
   }
-  int kind() const { return (warped ? 2 : 0) + (jittered ? 1 : 0); }  // Draws of one kind share recipes.
+  // Draws of one kind share recipes.
+  int kind() const { return (warped ? 4 : 0) + (color_steps > 0 ? 2 : 0) + (jittered ? 1 : 0); }
   std::uint64_t noise_key(std::size_t output, std::int64_t channel) const {
     return derive_key(derive_key(key_for(Choice::noise), output), channel);
   }
@@ -105,7 +113,7 @@ struct Draw {
   }
 };
 
-// What one dataset's samples draw, under one augmentation.
+// What one view of a dataset's samples draws, under one augmentation.
 struct DrawRule {
   Augment augment;
   PerRole slack = {};   // How much larger the padded picture is than the crop.
@@ -113,13 +121,15 @@ struct DrawRule {
   const Cutter* cutter = nullptr;
   bool random = false;  // Whether anything uses the key.
   bool fixed = false;   // The dataset's own draws are those of seed 0 and epoch 0, on every visit.
-  bool has_amounts = augment.warps() || augment.resizes() || augment.jitters();
+  bool has_amounts = augment.warps() || augment.resizes() || augment.jitters() || augment.colors();
 
   // `epoch_key` stands for the seed and the epoch.
   Draw operator()(const Pick& pick, std::uint64_t epoch_key) const {
     Draw draw;
     draw.patch.scene = pick.sample;
     if (!random) return draw;
+    draw.sample = pick.sample;
+    draw.epoch_key = epoch_key;
     draw.key = Draw::key_of(pick, epoch_key);
     draw.orientation = orientation_of(augment, draw.key);
     draw_crop(draw, slack);
@@ -130,6 +140,8 @@ struct DrawRule {
     if (has_amounts) draw_amounts(draw, true);
     return draw;
   }
+  // For a later view. It shares what the dataset has drawn with the `first`, and augments anew.
+  Draw operator()(const Draw& first, int view) const;
   static void draw_crop(Draw& draw, const PerRole& room) {
     for (int role = 0; role < roles; ++role) {
       if (room[role] > 0)
@@ -140,8 +152,8 @@ struct DrawRule {
   void draw_amounts(Draw& draw, bool warps) const;  // As its key and its retry have them.
 
   // The element that the draw's patch is centred on, if it is.
-  std::optional<PerCut> focused(const Draw& draw, std::int64_t sample, std::uint64_t epoch_key) const {
-    return cutter->focused(sample, own_epoch(epoch_key), draw.own_key_for(Choice::patch));
+  std::optional<PerCut> focused(const Draw& draw) const {
+    return cutter->focused(draw.sample, own_epoch(draw.epoch_key), draw.own_key_for(Choice::patch));
   }
 
   std::uint64_t own_epoch(std::uint64_t epoch_key) const {

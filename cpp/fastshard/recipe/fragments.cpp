@@ -55,7 +55,7 @@ FieldLayout fragment_of(FieldLayout field, const ChannelRun& run) {
 }  // namespace
 
 std::vector<FieldLayout> fragments_of(const FieldLayout& field, const Augment& augment) {
-  if (field.stack == nullptr || (field.jitter && augment.jitters())) return {field};
+  if (field.stack == nullptr || (field.jitter && augment.jitters()) || field.black_and_white) return {field};
   if (field.type().varying != 0 || std::ranges::any_of(field.axes, &Axis::slides)) return {field};
   const auto channels = std::ranges::find(field.axes, 'C', &Axis::name);
   const auto window = std::ranges::find(field.axes.begin(), channels, 0, &Axis::stored);

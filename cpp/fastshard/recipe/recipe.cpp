@@ -42,6 +42,23 @@ Recipe::Jittering jittering_of(const FieldLayout& planes, const Jitter& jitter) 
   return found;
 }
 
+// Takes over the normalising from `planes`, which then run from 0 to 1.
+Recipe::Coloring coloring_of(FieldLayout& planes, std::pair<double, double> black_and_white) {
+  const auto [black, white] = black_and_white;
+  const Recipe::Jittering shape = jittering_of(planes, {});
+  Recipe::Coloring found{shape.planes * shape.size[0], shape.size[1] * shape.size[2]};
+  for (std::size_t channel = 0; channel < 3; ++channel) {
+    const Scaling& own = planes.scaling[channel % planes.scaling.size()];
+    found.mean[channel] = static_cast<float>((own.mean - black) / (white - black));
+    found.scale[channel] = static_cast<float>(own.scale * (white - black));
+  }
+  for (Scaling& each : planes.scaling) {
+    each.mean = black;
+    each.scale = 1 / (white - black);
+  }
+  return found;
+}
+
 std::optional<Recipe::Reordering> reordering_of(const FieldLayout& planes, const FieldLayout& field) {
   std::vector<StridedAxis> axes(field.axes.size());
   std::int64_t stride = size_of(planes.output);
@@ -76,16 +93,19 @@ FieldLayout read_for(FieldLayout field) {
   return field;
 }
 
-Recipe with_steps(Recipe recipe, const FieldLayout& field, bool resampled, const Jitter* jitter) {
+Recipe with_steps(Recipe recipe, const FieldLayout& field, bool resampled, const Jitter* jitter,
+                  bool colored) {
   FieldLayout planes = read_for(field);
-  if (resampled || jitter != nullptr) order_planes(planes, field, jitter != nullptr);
+  const bool in_place = jitter != nullptr || colored;
+  if (resampled || in_place) order_planes(planes, field, in_place);
+  if (colored && field.black_and_white) recipe.color = coloring_of(planes, *field.black_and_white);
   recipe.stored = field.stored;
   recipe.padded = padded_type_of(field);
   recipe.pad = field.pad;
   recipe.axes = planes.axes;
   recipe.made = planes.output;
   recipe.vectors = field.vectors;
-  recipe.scaling = field.scaling;
+  recipe.scaling = planes.scaling;
   recipe.rules = field.rules;
   if (resampled) recipe.resampling = resampling_of(planes);
   if (jitter != nullptr) recipe.jitter = jittering_of(planes, *jitter);
@@ -100,7 +120,7 @@ Recipe Recipe::sized(const Draw& draw, const Box& box) const {
   FieldLayout field = *varying;
   for (Axis& axis : field.axes) axis.extent = AxisMap(axis, draw, &box).extent;
   const Jitter any{.blur = jitter && jitter->filters ? std::optional(Range{}) : std::nullopt};
-  Recipe own = with_steps(*this, field, resampling.has_value(), jitter ? &any : nullptr);
+  Recipe own = with_steps(*this, field, resampling.has_value(), jitter ? &any : nullptr, color.has_value());
   own.varying = nullptr;
   own.orientations = 1 << orientation_in(draw);
   return own;

@@ -20,6 +20,14 @@ struct Recipe {
     Triple size{1, 1, 1};
     bool filters = false;  // Whether it may blur or coarsen.
   };
+  // The array that colour changes: 3 channels of `frames` of `pixels`, in float32 from 0 to 1. It is then
+  // normalised: out = (in - mean) * scale.
+  struct Coloring {
+    std::int64_t frames = 1;
+    std::int64_t pixels = 1;
+    std::array<float, 3> mean{};
+    std::array<float, 3> scale{};
+  };
   struct Reordering {
     std::vector<StridedAxis> axes;  // The output's, in the array that the earlier steps made.
     Values values;
@@ -64,7 +72,8 @@ struct Recipe {
   // With it, for an entry of the axis C.
   Terms terms(std::int64_t channel, const Mapping& mapping) const;
 
-  // 4. Jitter that array, or replace each of its tokens by its position since the last such token.
+  // 4. Colour and jitter that array, or replace each of its tokens by its position since the last such token.
+  std::optional<Coloring> color = {};
   std::optional<Jittering> jitter = {};
   std::optional<std::int64_t> positions_after = {};
   // With `pad.blank`, overwrite what shows nothing of the scene with this.
@@ -77,13 +86,14 @@ struct Recipe {
   std::shared_ptr<const FieldLayout> varying = {};
   Recipe sized(const Draw& draw, const Box& box) const;
 
-  bool ends_after_moving() const { return !jitter && !positions_after && !reordering; }
+  bool ends_after_moving() const { return !color && !jitter && !positions_after && !reordering; }
 };
 
 std::int64_t elements_of(const std::vector<Axis>& axes);
 // The tokens that a field's positions depend on, from the window's start to its last step. Or else the field.
 FieldLayout read_for(FieldLayout field);
 // Chooses the steps after the first. `jitter` is null for a recipe without it.
-Recipe with_steps(Recipe recipe, const FieldLayout& field, bool resampled, const Jitter* jitter);
+Recipe with_steps(Recipe recipe, const FieldLayout& field, bool resampled, const Jitter* jitter,
+                  bool colored);
 
 }  // namespace fastshard

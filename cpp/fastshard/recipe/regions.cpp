@@ -1,10 +1,7 @@
 #include "fastshard/recipe/regions.hpp"
 
-#include "fastshard/recipe/augmented_layout.hpp"
+#include "fastshard/recipe/cover.hpp"
 #include "fastshard/recipe/fragments.hpp"
-#include "fastshard/recipe/log_padding.hpp"
-#include "fastshard/recipe/space.hpp"
-#include "fastshard/recipe/warp_fit.hpp"
 #include "fastshard/store/spanning_store.hpp"
 
 namespace fastshard {
@@ -98,7 +95,21 @@ bool are_placed_alike(const Input& first, const Input& second) {
   return first.region.array == second.region.array && first.motions == second.motions &&
          first.mode == second.mode && first.geometry == second.geometry &&
          first.for_unwarped == second.for_unwarped && first.for_warped == second.for_warped &&
-         first.drawn_steps == second.drawn_steps;
+         first.drawn_steps == second.drawn_steps && first.view == second.view;
+}
+
+// A warp reads around its patch.
+std::vector<Input::Reach> reach_of(const FieldLayout& field, const Region& region, bool warps) {
+  std::vector<Input::Reach> reach(region.axes.size(), {1, 1});
+  for (const Axis& axis : field.axes) {
+    const std::int64_t own = region.axes[axis.stored].span.extent;
+    const std::int64_t whole = axis.stored > 0 ? field.row_shape[axis.stored - 1] : Box::endless;
+    const std::int64_t most = axis.cut < 0 ? whole : (warps ? whole + own : std::max(whole, own));
+    reach[axis.stored] = {most, most};
+    if (axis.varying)
+      reach[axis.stored] = {axis.varying->most, std::max<std::int64_t>(axis.varying->typical, 1)};
+  }
+  return reach;
 }
 
 }  // namespace
@@ -108,6 +119,10 @@ Region Input::typical() const {
   for (const Axis& axis : motions) {
     if (axis.varying)
       axes[axis.stored].span.extent = std::max<std::int64_t>(axis.sized(axis.varying->usual()).extent, 1);
+  }
+  for (std::size_t axis = 0; !parts.empty() && axis < axes.size(); ++axis) {
+    if (axes[axis].moving >= 0)
+      axes[axis].span.extent = std::min(axes[axis].span.extent, reach[axis].typical);
   }
   Region found(*region.array, std::move(axes));
   found.moves = region.moves;
@@ -162,50 +177,66 @@ bool Input::place_moving(const Draw& draw, Box& box) const {
 }
 
 Regions::Regions(const Dataset& dataset, const Augment& augment)
-    : scenes_(dataset.scenes()),
-      rule_{.augment = augment,
-            .cutter = dataset.cutter(),
-            .random = augment.any() || dataset.cutter() != nullptr || !dataset.step_ranges().empty(),
-            .fixed = dataset.options().fixed},
-      outputs_(dataset.outputs()) {
-  std::vector<FieldLayout*> layouts;
-  for (Output& output : outputs_) {
-    if (output.blended && augment.warps()) output.layout = output.blended;
-    if (output.layout) layouts.push_back(&*output.layout);
-    rule_.random = rule_.random || output.info == Info::seed;
-  }
-  rule_.slack = apply_augment(augment, layouts);
-  Space::share(scenes_, augment, layouts);
-  for (const FieldLayout* layout : layouts) {
-    check_log_padding(*layout, augment, dataset.cutter());
-    for (const Axis& axis : layout->axes) {
-      if (axis.role >= 0) rule_.padded[axis.role] = axis.padded_extent();
-    }
-  }
-  fit_ = WarpFit::find(scenes_, rule_, layouts);
-  crop_ = VaryingCrop(scenes_, layouts);
+    : scenes_(dataset.scenes()), augment_(augment), outputs_(dataset.outputs()) {
+  views_ = view_rules(dataset, augment, outputs_);
   shapes_ = shapes_of(scenes_, outputs_);
   for (std::size_t number = 0; number < outputs_.size(); ++number) {
     types_.push_back(shapes_[number].type());
     const std::optional<FieldLayout>& layout = outputs_[number].layout;
     if (!layout) continue;
     std::int64_t offset = 0;
-    for (const FieldLayout& fragment : fragments_of(*layout, augment))
+    for (const FieldLayout& fragment : fragments_of(*layout, views_[layout->view].rule.augment))
       add_fragment({number, std::exchange(offset, offset + fragment.type().bytes())}, fragment);
   }
-  follows_scene_ = crop_.any() || scenes_.slides();
+  follows_scene_ = views_[0].crop.any() || scenes_.slides();
   for (std::vector<Input>* list : {&inputs_, &stacks_}) {
     for (Input& each : *list) {
       finish(each);
       follows_scene_ = follows_scene_ || each.by_sequence;
     }
   }
-  rule_.random = rule_.random || follows_scene_ || std::ranges::any_of(layouts, &FieldLayout::varies);
+  add_covers(inputs_);
+  is_simple_ = views_.size() == 1 && std::ranges::none_of(inputs_, &Input::is_covered);
+  views_[0].rule.random = augment.any() || dataset.cutter() != nullptr || !dataset.step_ranges().empty() ||
+                          follows_scene_ || std::ranges::any_of(outputs_, [](const Output& output) {
+                            return output.info == Info::seed || (output.layout && output.layout->varies());
+                          });
   for (Recipe& recipe : recipes_) recipe.region = &input_of(recipe).region;
 }
 
+Draw Regions::draw(const Draw& first, int view) const {
+  if (view == 0) return first;
+  Draw draw = views_[view].rule(first, view);
+  views_[view].fit_to_scene(scenes_, draw);
+  return draw;
+}
+
+std::vector<Regions::Read> Regions::reads(const Draw& first) const {
+  std::vector<Draw> draws(views_.size());
+  for (int view = 0; view < views(); ++view) draws[view] = draw(first, view);
+  std::vector<Read> all(inputs_.size());
+  std::vector<const Box*> boxes(inputs_.size());
+  for (std::size_t number = 0; number < inputs_.size(); ++number) {
+    const Input& input = inputs_[number];
+    Read& read = all[number];
+    read.input = number;
+    if (input.serves(draws[input.view])) {
+      read.overhangs = input.place(draws[input.view], first_row(first), read.box);
+      if (!input.is_empty(read.box)) boxes[number] = &read.box;
+    } else if (place_cover(input, boxes, read.box)) {
+      boxes[number] = &read.box;
+      for (const std::size_t part : input.parts) boxes[part] = nullptr;
+    }
+  }
+  std::erase_if(all, [&](const Read& read) { return boxes[read.input] == nullptr; });
+  return all;
+}
+
 Input Regions::input_for(const FieldLayout& field, bool resampled) const {
-  Input input = undivided_input(field, rule_.augment, resampled);
+  const Augment& augment = views_[field.view].rule.augment;
+  Input input = undivided_input(field, augment, resampled);
+  input.view = field.view;
+  input.reach = reach_of(field, input.region, resampled && augment.warps());
   input.slides = std::ranges::any_of(input.motions, &Axis::slides);
   input.may_be_empty = std::ranges::any_of(input.motions, [](const Axis& axis) {
     return axis.varying && axis.sized(axis.varying->smallest()).extent == 0;
@@ -227,18 +258,13 @@ void Regions::finish(Input& input) const {
   region.moves = region.moves || input.by_sequence;
 }
 
-void Regions::follow_scene(Draw& draw) const {
-  draw.start = scenes_.start(draw.patch.scene);
-  if (crop_.any()) crop_.redraw(scenes_, rule_, draw);
-}
-
-// The one place that chooses recipes: a field that some draws warp, or jitter, has others for those.
+// The one place that chooses recipes: a field that some draws warp, colour or jitter has others for those.
 void Regions::add_fragment(const Recipe& placed, const FieldLayout& field) {
-  const Augment& augment = rule_.augment;
+  const Augment& augment = views_[field.view].rule.augment;
   const bool warps_differ = !field.resized && field.is_augmented() && augment.warps();
   const Jitter* const jitter =
       field.jitter && augment.jitter && augment.jitters() ? &*augment.jitter : nullptr;
-  std::size_t first = 0;
+  std::array<std::size_t, Draw::kinds / 2> numbers{};  // For the kinds of draw without a warp, or with one.
   for (const bool warped : {false, true}) {
     if (!warped || warps_differ) {
       Recipe recipe = placed;
@@ -252,18 +278,21 @@ void Regions::add_fragment(const Recipe& placed, const FieldLayout& field) {
         recipe.orientations |= 1 << orientation_of(augment, bits);
       if (field.stack != nullptr) add_members(field, input, recipe);
       if (field.stack == nullptr) recipe.input = add_input(input);
-      first = recipes_.size();
-      recipes_.push_back(with_steps(recipe, field, resampled, nullptr));
-      if (jitter != nullptr) recipes_.push_back(with_steps(recipe, field, resampled, jitter));
+      const int taken =
+          Draw{.jittered = jitter != nullptr, .color_steps = field.black_and_white.has_value()}.kind();
+      for (const Draw& draw : {Draw{}, Draw{.jittered = true}, Draw{.color_steps = 1},
+                               Draw{.jittered = true, .color_steps = 1}}) {
+        const int kind = draw.kind();
+        numbers[kind] = (kind & taken) == kind ? recipes_.size() : numbers[kind & taken];
+        if (numbers[kind] < recipes_.size()) continue;
+        recipes_.push_back(
+            with_steps(recipe, field, resampled, draw.jittered ? jitter : nullptr, draw.color_steps > 0));
+      }
     }
-    chosen_[Draw{.warped = warped}.kind()].push_back(first);
-    chosen_[Draw{.warped = warped, .jittered = true}.kind()].push_back(recipes_.size() - 1);
+    for (std::size_t kind = 0; kind < numbers.size(); ++kind)
+      chosen_[Draw{.warped = warped}.kind() + kind].push_back(numbers[kind]);
   }
   fragments_.push_back(field);
-}
-
-void Regions::fit(Draw& draw, const Pick& pick, std::uint64_t epoch_key) const {
-  draw = (*fit_)(draw, pick.sample, epoch_key);
 }
 
 // Fields share an input if that takes no more than they would apart.

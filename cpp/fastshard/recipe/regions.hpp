@@ -5,14 +5,19 @@
 #include "fastshard/dataset/dataset.hpp"
 #include "fastshard/recipe/geometry.hpp"
 #include "fastshard/recipe/recipe.hpp"
-#include "fastshard/recipe/varying_crop.hpp"
+#include "fastshard/recipe/view_rule.hpp"
 
 namespace fastshard {
 
-class WarpFit;
-
-// A box that one or more fields read.
+// A box that one or more fields of a view read. Or a *cover*: a box around those of several inputs, its
+// parts, which is read in their place.
 struct Input {
+  // The extent within which a sample's boxes lie along an axis, whatever they draw.
+  struct Reach {
+    std::int64_t most;
+    std::int64_t typical;
+  };
+
   Region region;
   std::vector<Axis> motions;  // Those that a patch or a random crop places, in the order of a box's `moved`.
   Padding::Mode mode;
@@ -26,6 +31,10 @@ struct Input {
   const Boundaries* boundaries = nullptr;  // Null if its array has a row for each sequence.
   bool slides = false;
   bool may_be_empty = false;
+  int view = 0;
+  std::vector<Reach> reach = {};
+  bool is_covered = false;
+  std::vector<std::size_t> parts = {};  // Of a cover, which serves no draw by itself.
 
   bool serves(const Draw& draw) const { return draw.warped ? for_warped : for_unwarped; }
   // Returns whether the fields reach outside the picture or the scene, and must be padded.
@@ -53,19 +62,29 @@ class Regions {
  public:
   Regions(const Dataset& dataset, const Augment& augment);
 
+  // That of view 0, from which the others follow.
   Draw draw(const Pick& pick, std::uint64_t epoch_key) const {
-    Draw draw = rule_(pick, epoch_key);
-    if (follows_scene_) follow_scene(draw);
-    if (draw.warped && fit_) fit(draw, pick, epoch_key);
+    Draw draw = views_[0].rule(pick, epoch_key);
+    if (follows_scene_) draw.start = scenes_.start(draw.patch.scene);
+    views_[0].fit_to_scene(scenes_, draw);
     return draw;
   }
-  const Augment& augment() const { return rule_.augment; }
-  bool is_random() const { return rule_.random; }
+  Draw draw(const Draw& first, int view) const;
+  int views() const { return static_cast<int>(views_.size()); }  // 1 without augmentation.
+  // Whether one draw places all inputs, and each is read by itself.
+  bool is_simple() const { return is_simple_; }
+  const Augment& augment() const { return augment_; }
+  bool is_random() const { return views_[0].rule.random; }
   std::int64_t first_row(const Draw& draw) const { return scenes_.first_row(draw.patch.scene); }
   const std::vector<Input>& inputs() const { return inputs_; }
-  // Calls visit(input's number, box, whether it must be padded) for each input that the draw needs.
+  // Calls visit(input's number, box, whether it must be padded) for each box that the sample's stores are
+  // asked for, in all views.
   template <class Visit>
   void for_each_box(const Draw& draw, const Visit& visit) const {
+    if (!is_simple_) {
+      for (const Read& read : reads(draw)) visit(read.input, read.box, read.overhangs);
+      return;
+    }
     const std::int64_t row = first_row(draw);
     Box box;
     for (std::size_t input = 0; input < inputs_.size(); ++input) {
@@ -89,17 +108,22 @@ class Regions {
   const std::vector<TensorType>& types() const { return types_; }
 
  private:
+  struct Read {
+    std::size_t input;
+    Box box;
+    bool overhangs;
+  };
+
+  std::vector<Read> reads(const Draw& first) const;
   Input input_for(const FieldLayout& field, bool resampled) const;
   void finish(Input& input) const;
-  void follow_scene(Draw& draw) const;
   void add_fragment(const Recipe& placed, const FieldLayout& field);
   std::size_t add_input(Input own);
   void add_members(const FieldLayout& field, const Input& stack, Recipe& recipe);
-  void fit(Draw& draw, const Pick& pick, std::uint64_t epoch_key) const;
 
   const Scenes& scenes_;
-  DrawRule rule_;
-  std::shared_ptr<const WarpFit> fit_;  // Null unless warps meet Focus or Avoid.
+  Augment augment_;
+  std::vector<ViewRule> views_;
   std::vector<Input> inputs_;
   std::multimap<const Array*, std::size_t> shareable_;  // Those of them that belong to no stack.
   std::vector<Input> stacks_;                           // No store serves these.
@@ -109,8 +133,8 @@ class Regions {
   std::vector<Output> outputs_;
   std::vector<OutputShape> shapes_;
   std::vector<TensorType> types_;
-  VaryingCrop crop_;
   bool follows_scene_ = false;
+  bool is_simple_ = true;
 };
 
 }  // namespace fastshard

@@ -179,8 +179,8 @@ Draw WarpFit::unwarped(Draw draw, const std::optional<PerCut>& element) const {
   return second_best.value_or(draw);
 }
 
-Draw WarpFit::operator()(const Draw& draw, std::int64_t sample, std::uint64_t epoch_key) const {
-  const std::optional<PerCut> element = rule_.focused(draw, sample, epoch_key);
+Draw WarpFit::operator()(const Draw& draw) const {
+  const std::optional<PerCut> element = rule_.focused(draw);
   if (avoided_->empty()) return holding(draw, element);
   Recent& recent = recent_.get();
   std::optional<Draw>& known = recent.draws[draw.key % recent.draws.size()];

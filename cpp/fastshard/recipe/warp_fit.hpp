@@ -20,7 +20,7 @@ class WarpFit {
                                              std::span<FieldLayout* const> fields);
 
   // A pure function, for a draw that has a warp.
-  Draw operator()(const Draw& draw, std::int64_t sample, std::uint64_t epoch_key) const;
+  Draw operator()(const Draw& draw) const;
 
  private:
   // Stands for the fields that show the same of a scene.

@@ -139,10 +139,10 @@ def hides_missing(field: AnyField, supplies: Supplies) -> bool:
 
 def native_field(field: AnyField, supplies: Supplies, *, counted: bool, widened: bool) -> _native.Field:
     """One that is `counted` gives NaN for all that is missing, and a `widened` one gives float64."""
-    if isinstance(field, (Index, Info)):
-        return _native.Field.info(
-            *((field.what, field.array or "") if isinstance(field, Info) else ("index",))
-        )
+    if isinstance(field, Index):
+        return _native.Field.info("index")
+    if isinstance(field, Info):
+        return _native.Field.info(field.what, field.array or "", view=field.view)
     if isinstance(field, Positions) and field.after is None:
         return _native.Field.info("positions", field.array or "", field.steps)
     stored = _as_field(field)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Union
 
 from .._base import arguments as check
 from . import option_checks as checks
 from .options import Options, declared, option
-from .ranges import Jitter, Range, to_angles, to_jitter, to_range, to_steps
+from .ranges import Color, Jitter, Range, to_angles, to_color, to_jitter, to_range, to_steps
 
 _OF_A_FIELD = ("shape", "valid", "offsets", "longest")
 
@@ -57,12 +58,14 @@ class Info:
             (what `steps=Range(...)` drew) or "seed". Of samples that differ in shape: "shape" (its own),
             "valid" (False for padding), "offsets" (where each starts in the batch) or "longest".
         array: For those four, the array whose first Field they describe. By default the first that varies.
+        view: For those and "matrix", the view whose Field they describe.
     """
 
     __module__ = "fastshard"
 
     what: str
     array: str | None = None
+    view: int = 0
 
     def __post_init__(self) -> None:
         check.choice(self.what, "Info's what", ("place", "matrix", "source", "step", "seed", *_OF_A_FIELD))
@@ -72,9 +75,13 @@ class Info:
             and self.what not in _OF_A_FIELD
         ):
             raise ValueError(f"Info({self.what!r}) is the same for all arrays. Leave the array out.")
+        vars(self)["view"] = checks.view(self.view, "Info's view")
+        if self.view and self.what not in ("matrix", *_OF_A_FIELD):
+            raise ValueError(f"Info({self.what!r}) is the same for all views. Leave the view out.")
 
     def __repr__(self) -> str:
-        return f"Info(what={self.what!r}{'' if self.array is None else f', array={self.array!r}'})"
+        array = "" if self.array is None else f", array={self.array!r}"
+        return f"Info(what={self.what!r}{array}{f', view={self.view}' if self.view else ''})"
 
 
 def _vectors(value: Any, argument: str) -> tuple[Vector, ...]:
@@ -108,12 +115,13 @@ class Field(Options):
         clip: (low, high), each a number, None, or one per output channel.
         mean: Subtracted, in the units so far: a number, or one per output channel.
         std: Divided by, likewise.
-        jitter: Takes the loader's Jitter.
+        jitter: Takes the loader's Jitter, and if it is RGB its Color.
         dtype: The output's type. By default the stored one, or float32 when integers give fractions or NaN.
         to_layout: The output's order of axes, such as "CHW".
         first: Replaces each sample's first element, in the output's units, as -100 does for labels.
         blank: What stands where a sample has nothing, in the output's units.
         augment: False exempts this field from the loader's augmentation.
+        view: Fields of one view are augmented alike, and views independently, from one read.
     """
 
     array: str | tuple[str, ...] | None = option(checks.names, positional=True)
@@ -139,6 +147,7 @@ class Field(Options):
     first: float | None = option(checks.number)
     blank: float = option(checks.number, 0)
     augment: bool = option(check.flag, True)
+    view: int = option(checks.view, 0)
 
 
 @dataclass(frozen=True, init=False)
@@ -182,7 +191,7 @@ def names_read(field: AnyField) -> tuple[str, ...]:
 
 @declared
 class Augment(Options):
-    """Random flips, turns, scaling, crops and jitter. One draw serves all fields of a sample.
+    """Random flips, turns, scaling, crops, colours and jitter. One draw serves all fields of a view.
 
     Args:
         hflip: Mirrors W half of the time. `vflip` does so for H, and `dflip` for a volume's D.
@@ -192,6 +201,7 @@ class Augment(Options):
         rotate: Degrees counter-clockwise: a limit or a Range, or for volumes a list, about D, H and W.
         scale: A Range. Above 1 takes a larger area.
         area: With `aspect`, Ranges as in torchvision's RandomResizedCrop, which is resized to `crop`.
+        color: For the RGB fields that have `jitter=True`.
         jitter: For the fields that have `jitter=True`.
     """
 
@@ -205,6 +215,7 @@ class Augment(Options):
     scale: Range | None = option(to_range)
     area: Range | None = option(to_range)
     aspect: Range | None = option(to_range)
+    color: Color | None = option(to_color)
     jitter: Jitter | None = option(to_jitter)
 
 
@@ -215,9 +226,19 @@ _PRESETS = {
 }
 
 
-def to_augment(value: Augment | str | None) -> Augment:
+GivenAugment = Union[Augment, str, Sequence[Union[Augment, str, None]], None]
+Augments = Union[Augment, tuple[Augment, ...]]  # One for all views, or one for each.
+
+
+def one_augment(value: Any) -> Augment:
     if isinstance(value, Augment):
         return value
     if not value and not isinstance(value, str):
         return Augment()
     return _PRESETS[check.choice(value, "augment, unless it is a fastshard.Augment,", list(_PRESETS))]
+
+
+def to_augment(value: GivenAugment) -> Augments:
+    if value and isinstance(value, (list, tuple)):
+        return tuple(map(one_augment, value))
+    return one_augment(value)

@@ -13,6 +13,7 @@ Selection = Union[int, slice, tuple[int, ...], tuple[bool, ...]]
 Figures = tuple[float, ...]
 Clip = tuple[Optional[Figures], Optional[Figures]]
 _MAX_STACKED = 4096
+_MAX_VIEWS = 256
 
 
 def text(value: Any, argument: str) -> str:
@@ -62,6 +63,16 @@ def crop(value: Any, argument: str) -> tuple[int, int] | float:
             f"{argument} must be whole pixels, or a fraction above 0 and at most 1; got {value}."
         )
     return value
+
+
+def view(value: Any, argument: str) -> int:
+    return check.integer(value, argument, 0, _MAX_VIEWS - 1)
+
+
+def chance(value: Any, argument: str) -> float:
+    if not 0 <= (share := number(value, argument)) <= 1:
+        raise ValueError(f"{argument} must be from 0 to 1, got {share}.")
+    return share
 
 
 def margins(value: Any, argument: str) -> tuple[int, ...]:

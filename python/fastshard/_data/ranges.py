@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .._base import arguments as check
@@ -24,11 +25,9 @@ class Range:
 
     def __init__(self, low: float, high: float, *, chance: float = 1) -> None:
         low, high = checks.number(low, "Range's low"), checks.number(high, "Range's high")
-        chance = checks.number(chance, "Range's chance")
+        chance = checks.chance(chance, "Range's chance")
         if not -math.inf < low <= high < math.inf:
             raise ValueError(f"A Range needs finite ends, low not above high; got {low} and {high}.")
-        if not 0 <= chance <= 1:
-            raise ValueError(f"Range's chance must be from 0 to 1, got {chance}.")
         vars(self).update(low=low, high=high, chance=chance)
 
 
@@ -97,4 +96,51 @@ class Jitter(Options):
 def to_jitter(value: Any, argument: str) -> Jitter:
     if not isinstance(value, Jitter):
         raise TypeError(f"{argument} must be a fastshard.Jitter, got {value!r}.")
+    return value
+
+
+def _to_amounts(value: Any, argument: str, neutral: float, lowest: float, highest: float) -> Range | None:
+    """A number is how far they may lie from `neutral`, as in torchvision."""
+    if _is_number(value):
+        if not 0 <= (reach := float(value)) <= highest - neutral:
+            raise ValueError(f"{argument} must be from 0 to {highest - neutral:g}, got {reach}.")
+        return Range(max(neutral - reach, lowest), neutral + reach) if reach else None
+    found = to_range(value, f"{argument}, unless it is a number,")
+    if found.low < lowest or found.high > highest:
+        raise ValueError(
+            f"{argument} must lie within {lowest:g} and {highest:g}, got {found.low} to {found.high}."
+        )
+    return found
+
+
+_to_factors = partial(_to_amounts, neutral=1, lowest=0, highest=1e6)
+_to_turns = partial(_to_amounts, neutral=0, lowest=-0.5, highest=0.5)
+
+
+@declared
+class Color(Options):
+    """torchvision's ColorJitter and RandomGrayscale, for RGB fields with `jitter=True`, before normalising.
+
+    The first four apply in a random order. Each is a Range, or a number x for factors from 1 - x to 1 + x.
+
+    Args:
+        brightness: A factor.
+        contrast: A factor about the picture's mean grey.
+        saturation: A factor about each pixel's grey.
+        hue: A turn of the colour wheel, within -0.5 and 0.5. A number x stands for -x to x.
+        grey: The chance that the picture then turns grey.
+        chance: That the first four apply at all.
+    """
+
+    brightness: Range | None = option(_to_factors)
+    contrast: Range | None = option(_to_factors)
+    saturation: Range | None = option(_to_factors)
+    hue: Range | None = option(_to_turns)
+    grey: float = option(checks.chance, 0)
+    chance: float = option(checks.chance, 1)
+
+
+def to_color(value: Any, argument: str) -> Color:
+    if not isinstance(value, Color):
+        raise TypeError(f"{argument} must be a fastshard.Color, got {value!r}.")
     return value

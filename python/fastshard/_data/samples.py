@@ -17,12 +17,12 @@ from .._files.formats import memory
 from .._files.sources import Source
 from . import boundaries, content, demands, opening, pickling
 from .definition import Definition
-from .fields import Augment, to_augment
+from .fields import GivenAugment, to_augment
 from .roles import Role, role_of
 from .structure import Fields
 
 
-def native_augment(augment: Augment | str | None) -> _native.Augment:
+def native_augment(augment: GivenAugment) -> _native.Augment:
     return _native.Augment(to_augment(augment))
 
 
@@ -146,9 +146,7 @@ class Samples(Definition):
     def assembler(self) -> _native.Assembler:
         return _native.Assembler(self.collection, native_augment(None))
 
-    def read(
-        self, indices: Sequence[int], augment: Augment | str | None = None, seed: int = 0
-    ) -> list[NDArray[Any]]:
+    def read(self, indices: Sequence[int], augment: GivenAugment = None, seed: int = 0) -> list[NDArray[Any]]:
         """One array per field, with a row per index. bfloat16 comes as int16."""
         assembler = (
             self.assembler if augment is None else _native.Assembler(self.collection, native_augment(augment))

@@ -9,7 +9,7 @@ from typing import Any
 from torch.utils.data import BatchSampler, DistributedSampler
 
 from .._base import arguments as check
-from .._data.fields import Augment
+from .._data.fields import Augment, Augments
 from .._data.native_data import may_draw
 from .._sampling.cursor import Cursor
 from .._sampling.indices import PlannedBatches, visit_of, with_visit
@@ -31,7 +31,7 @@ def refuse_assignment(name: str) -> ValueError:
 class PlanSampler(DistributedSampler[int]):
     """This rank's indices for the next pass. Being a DistributedSampler keeps frameworks from adding one."""
 
-    augment = Augment()  # The loader's, for whoever builds another around this.
+    augment: Augments = Augment()  # The loader's, for whoever builds another around this.
     workers: Mapping[str, Any] = {}  # Likewise its `map` and `worker_method`.
 
     def __init__(self, cursor: Cursor, epoch_offset: int = 0) -> None:

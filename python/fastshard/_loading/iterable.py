@@ -13,7 +13,7 @@ import torch.utils.data
 from .._base import arguments as check
 from .._base.assignment import refuse_idle_assignment
 from .._data.batching import Batching, to_batching
-from .._data.fields import Augment, to_augment
+from .._data.fields import GivenAugment, to_augment
 from .._data.mixes import describe_weights
 from .._data.native_data import NativeData, find_native, follow_edits
 from .._data.splits import refuse_split
@@ -57,7 +57,7 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
         shuffle: bool = False,
         seed: int | None = None,
         block_size: int | None = None,
-        augment: Augment | str | None = None,
+        augment: GivenAugment = None,
         batching: Batching | None = None,
         tail: str | None = None,
         rank: int | None = None,

@@ -15,7 +15,7 @@ from torch.utils.data.dataloader import DataLoader as TorchDataLoader
 
 from .._base import arguments as check
 from .._data.batching import Batching, to_batching
-from .._data.fields import Augment
+from .._data.fields import GivenAugment
 from .._data.native_data import find_native
 from .._data.splits import refuse_split
 from .._frameworks import ignite, lightning, ray, transformers
@@ -75,7 +75,7 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
         seed: Decides order and augmentation, and must be the same on all ranks. By default it is drawn at
             first use from `generator` or torch's RNG in a single process, and is 0 across ranks.
         block_size: Shuffles this many samples together, read as 64 long runs from random places.
-        augment: "d4", "flips", "hflip" or an Augment.
+        augment: "d4", "flips", "hflip" or an Augment, or a list with one for each view.
         batching: Padded or Joined, for samples that differ in shape. Its budget replaces batch_size.
         tail: "exact" (the default), "drop" (as `drop_last=True`) or "pad" (full batches, by repeats).
         rank: With `world_size`, this process's share. By default from torch.distributed or the launcher.
@@ -113,7 +113,7 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
         in_order: bool = True,
         seed: int | None = None,
         block_size: int | None = None,
-        augment: Augment | str | None = None,
+        augment: GivenAugment = None,
         batching: Batching | None = None,
         tail: str | None = None,
         rank: int | None = None,

@@ -12,7 +12,7 @@ from .. import _native
 from .._base.arguments import warn
 from .._base.sizes import format_size
 from .._data.batching import native_collation
-from .._data.fields import Augment
+from .._data.fields import Augments
 from .._data.native_data import NativeData
 from .._data.samples import native_augment
 from .._files.reading import default_memory
@@ -28,7 +28,7 @@ _TURNED = " These shapes are those after turning the files alike; as_stored=['di
 
 @dataclass(frozen=True)
 class Settings:
-    augment: Augment
+    augment: Augments
     threads: int | None = None
     prefetch: int | None = None
     memory: int | None = None

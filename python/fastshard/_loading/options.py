@@ -11,7 +11,7 @@ import torch
 from .._base import arguments as check
 from .._base.sizes import parse_size
 from .._data.batching import Batching
-from .._data.fields import Augment, to_augment
+from .._data.fields import Augment, Augments, to_augment
 from .._system import cuda
 from .._workers.finishing import Map
 
@@ -25,7 +25,7 @@ CODE_OPTIONS = ("map", "worker_method", "transform")  # and so may these, which 
 class Delivery:
     """Checked values. They are kept apart from the attributes, whose names a subclass may use otherwise."""
 
-    augment: Augment
+    augment: Augments
     device: torch.device | None
     memory: int | None
     transform: Callable[[Any], Any] | None

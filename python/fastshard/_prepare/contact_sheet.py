@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,21 +16,22 @@ _BACKGROUND = 40
 _NOT_FINITE = (255, 0, 255)
 _MOST_CHANNELS = 16
 
+Tiles = list[NDArray[np.uint8]]
 
-def _as_nchw(batch: NDArray[Any], layout: str) -> NDArray[Any]:
-    """Of other axes, such as depth or time, the middle slice; with tiles thinned or enlarged to fit."""
-    batch = batch[
-        (slice(None), *(slice(None) if a in "CHW" else n // 2 for a, n in zip(layout, batch.shape[1:])))
-    ]
+
+def _as_chw(sample: NDArray[Any], layout: str) -> NDArray[Any]:
+    """Of other axes, such as depth or time, the middle slice; thinned or enlarged to fit a tile."""
+    sample = sample[tuple(slice(None) if a in "CHW" else n // 2 for a, n in zip(layout, sample.shape))]
     axes = "".join(axis for axis in layout if axis in "CHW")
     if "C" not in axes:
-        batch, axes = batch[:, None], "C" + axes
-    batch = batch.transpose(0, *(1 + axes.index(axis) for axis in "CHW"))[:, :_MOST_CHANNELS]
-    side = max(batch.shape[2:])
+        sample, axes = sample[None], "C" + axes
+    sample = sample.transpose(*map(axes.index, "CHW"))[:_MOST_CHANNELS]
+    sample = np.abs(sample) if sample.dtype.kind == "c" else sample
+    side = max(*sample.shape[1:], 1)
     if side > _TILE:
         step = -(-side // _TILE)
-        return batch[:, :, ::step, ::step]
-    return batch.repeat(_TILE // side, axis=2).repeat(_TILE // side, axis=3)
+        return sample[:, ::step, ::step]
+    return sample.repeat(_TILE // side, axis=1).repeat(_TILE // side, axis=2)
 
 
 def _display_range(values: NDArray[Any]) -> tuple[float, float]:
@@ -42,41 +43,54 @@ def _display_range(values: NDArray[Any]) -> tuple[float, float]:
     return (float(low), float(high)) if low < high else (float(finite.min()), float(finite.max()))
 
 
-def _pixels(values: NDArray[Any], low: float, high: float) -> NDArray[np.uint8]:
-    """(N, 1 or 3, H, W) values to (N, H, W, 3) pixels."""
-    scaled = np.nan_to_num((values.astype(np.float64) - low) / (high - low or 1)).clip(0, 1)
-    pixels = (
-        (scaled * 255).round().astype(np.uint8).transpose(0, 2, 3, 1).repeat(3 // values.shape[1], axis=3)
-    )
-    pixels[~np.isfinite(values).all(axis=1)] = _NOT_FINITE
+def _pixels(values: NDArray[Any], low: Any, high: Any) -> NDArray[np.uint8]:
+    """(1 or 3, H, W) values to (H, W, 3) pixels. The ends are numbers, or one for each channel."""
+    values = values.transpose(1, 2, 0).astype(np.float64)
+    scaled = np.nan_to_num((values - low) / np.where(high > low, high - low, 1)).clip(0, 1)
+    pixels = (scaled * 255).round().astype(np.uint8).repeat(3 // values.shape[2], axis=2)
+    pixels[~np.isfinite(values).all(axis=2)] = _NOT_FINITE
     return np.asarray(pixels)
 
 
 def lines(
-    name: str, layout: str, plain: NDArray[Any], augmented: NDArray[Any] | None = None
-) -> Iterator[tuple[str, NDArray[np.uint8]]]:
-    """The caption and tiles of each line of one array."""
-    versions = [("", plain)] + ([] if augmented is None else [(", augmented", augmented)])
-    images = [_as_nchw(np.abs(batch) if batch.dtype.kind == "c" else batch, layout) for _, batch in versions]
-    is_colour = images[0].shape[1] == 3 and plain.dtype == np.uint8
-    for channel in range(1 if is_colour else images[0].shape[1]):
-        chosen = slice(None) if is_colour else slice(channel, channel + 1)
-        low, high = (0.0, 255.0) if is_colour else _display_range(images[0][:, chosen])
-        caption = f"{name} in colour" if is_colour else f"{name} channel {channel}, {low:.4g} to {high:.4g}"
-        for (remark, _), image in zip(versions, images):
-            yield caption + remark, _pixels(image[:, chosen], low, high)
+    name: str,
+    layout: str,
+    versions: Mapping[str, Sequence[NDArray[Any]]],
+    black_and_white: tuple[Any, Any] | None = None,
+) -> Iterator[tuple[str, Tiles]]:
+    """The caption and tiles of each line of one array.
+
+    `versions` has its samples by the end of their caption, as stored first. Three channels are drawn in
+    colour if they are uint8, or have `black_and_white`.
+    """
+    images = {remark: [_as_chw(sample, layout) for sample in each] for remark, each in versions.items()}
+    stored = next(iter(images.values()))
+    channels = min(map(len, stored))
+    is_colour = channels == 3 and (stored[0].dtype == np.uint8 or black_and_white is not None)
+    for channel in range(1 if is_colour else channels):
+        if is_colour:
+            chosen, caption = slice(3), f"{name} in colour"
+            low, high = black_and_white or (0, 255)
+        else:
+            low, high = _display_range(np.concatenate([image[channel].ravel() for image in stored]))
+            chosen, caption = (
+                slice(channel, channel + 1),
+                f"{name} channel {channel}, {low:.4g} to {high:.4g}",
+            )
+        for remark, each in images.items():
+            yield caption + remark, [_pixels(image[chosen], low, high) for image in each]
 
 
-def compose(tiles: Sequence[NDArray[np.uint8]]) -> NDArray[np.uint8]:
-    pitch = _GAP + max(line.shape[2] for line in tiles)
-    height = _GAP + sum(line.shape[1] + _GAP for line in tiles)
-    sheet = np.full((height, _GAP + pitch * len(tiles[0]), 3), _BACKGROUND, np.uint8)
+def compose(tiles: Sequence[Tiles]) -> NDArray[np.uint8]:
+    pitch = _GAP + max(tile.shape[1] for line in tiles for tile in line)
+    heights = [_GAP + max(map(len, line)) for line in tiles]
+    sheet = np.full((_GAP + sum(heights), _GAP + pitch * len(tiles[0]), 3), _BACKGROUND, np.uint8)
     top = _GAP
-    for line in tiles:
+    for line, height in zip(tiles, heights):
         for column, tile in enumerate(line):
             left = _GAP + column * pitch
             sheet[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
-        top += line.shape[1] + _GAP
+        top += height
     return sheet
 
 

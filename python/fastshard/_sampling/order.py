@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from .. import _native
 from .._base import arguments as check
 from .._data.batching import Batching, native_collation
-from .._data.fields import Augment
+from .._data.fields import Augments
 from .._data.mixes import Mix
 from .._data.native_data import NativeData, find_native, neighbours
 from .._data.places import Drawing
@@ -66,8 +66,8 @@ class Order:
     imitated: Drawing | None = None  # That of the loader whose sampler is the given one.
     restored_together: tuple[int, int] | None = None
     collation: Batching | None = None
-    augment: Augment | None = None  # Under a budget, since a crop changes lengths.
-    _budget: tuple[NativeData, Augment | None, _native.Budget] | None = None  # With what it was planned for.
+    augment: Augments | None = None  # Under a budget, since a crop changes lengths.
+    _budget: tuple[NativeData, Augments | None, _native.Budget] | None = None  # With what it was planned for.
 
     def __post_init__(self) -> None:
         self.batch_size = check.integer(self.batch_size, "batch_size", 1, 2**40)

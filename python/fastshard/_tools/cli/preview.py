@@ -1,5 +1,5 @@
 """Draw samples on a PNG contact sheet: a column for each sample, and for each channel a line as stored and
-a line as augmented. Use it to check the layout, and that images and masks turn together.
+a line for each augmented view. Use it to check the layout, and that images and masks turn together.
 
 Three uint8 channels are drawn in colour, and NaN in magenta. Of a volume, the middle slice is drawn.
 """
@@ -7,12 +7,16 @@ Three uint8 channels are drawn in colour, and NaN in magenta. Of a volume, the m
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import os
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._base.bfloat16 import BFLOAT16, widened
+from ..._data.fields import Augment, Field
+from ..._data.samples import Samples
 from ..._prepare import contact_sheet
 from . import options, output, scenes, transforms
 
@@ -53,13 +57,31 @@ def _check_output(path: str) -> None:
                 raise output.UsageError(f"--output would overwrite {path}, which is not a PNG file")
 
 
+def _black_and_white(field: Field) -> tuple[Any, Any]:
+    """In the output's units, of a field that Color takes."""
+    ends = (np.array(end, float) for end in field.clip or (0, 255))
+    black, white = ((end - np.array(field.mean or 0)) / np.array(field.std or 1) for end in ends)
+    return black, white
+
+
+def _read(samples: Samples, rows: list[int], augments: list[Augment], seed: int) -> list[list[NDArray[Any]]]:
+    """Each field's samples. They are read one by one, since they may differ in shape."""
+    fields = zip(*(samples.read([row], augments or None, seed) for row in rows))
+    return [
+        [widened(batch[0].view(BFLOAT16)) if dtype == "bfloat16" else batch[0] for batch in batches]
+        for batches, (dtype, _) in zip(fields, samples.types)
+    ]
+
+
 def run(args: argparse.Namespace) -> int:
     if args.samples > _MOST_SAMPLES:
         raise output.UsageError(f"--samples is {args.samples}, and the limit is {_MOST_SAMPLES}")
     output.check_json_target(args)
     _check_output(args.output)
-    samples = scenes.open_rows_or_patches(args)
-    if samples.varies:
+    augments = transforms.augments_from(args.random, args.views)
+    is_whole = not args.patch and transforms.rescales(args.field, augments)
+    samples = options.open_samples(args) if is_whole else scenes.open_rows_or_patches(args)
+    if samples.varies and samples.sequences is not None:
         raise ValueError(
             "SOURCE holds sequences, which have no one size to draw; give the files of one array"
         )
@@ -73,26 +95,37 @@ def run(args: argparse.Namespace) -> int:
         )
     dtypes = {names[n]: samples.types[n][0] for n in pictures}
     names = list(dtypes)
-    jitters = transforms.augment_from(args.random, None).jitter is not None
+    jitters = any(each.jitter or each.color for each in augments)
     fields = transforms.fields_from(args.field, dtypes, jitters=jitters)
     samples = options.open_samples(args, fields=fields, patches=samples.patches)
     if any("H" not in axes or "W" not in axes for axes in samples.native.axes()):
         raise output.UsageError("--field take drops H or W, which leaves no picture to draw")
     layouts = samples.native.axes()
     is_square = all(
-        shape[a.index("H")] == shape[a.index("W")] for a, (_, shape) in zip(layouts, samples.types)
+        shape[a.index("H")] == (shape[a.index("W")] or -1) for a, (_, shape) in zip(layouts, samples.types)
     )
     preset = args.augment or ("none" if args.random else "d4" if is_square else "flips")
-    chosen = transforms.augment_from(args.random, None if preset == "none" else preset)
+    augments = transforms.augments_from(args.random, args.views, None if preset == "none" else preset)
     augment = " ".join([preset] * (preset != "none") + args.random) or "none"
 
     random = np.random.default_rng(args.seed)
     rows = sorted(random.choice(len(samples), min(args.samples, len(samples)), replace=False).tolist())
-    versions = [samples.read(rows)] + ([] if augment == "none" else [samples.read(rows, chosen, args.seed)])
-    lines: list[tuple[str, NDArray[np.uint8]]] = []
-    for name, layout, (dtype, _), *batches in zip(names, layouts, samples.types, *versions):
-        shown = [widened(batch.view(BFLOAT16)) if dtype == "bfloat16" else batch for batch in batches]
-        lines += contact_sheet.lines(name or "data", layout, *shown)
+    versions = {"": _read(samples, rows, [], args.seed)}
+    if augment != "none":
+        views = range(len(augments))
+        in_views = [dataclasses.replace(field, view=view) for view in views for field in fields]
+        viewed = options.open_samples(args, fields=in_views, patches=samples.patches)
+        found = _read(viewed, rows, augments, args.seed)
+        for view in views:
+            versions[f", view {view}" if len(views) > 1 else ", augmented"] = found[view * len(fields) :]
+    lines: list[tuple[str, contact_sheet.Tiles]] = []
+    for number, (name, layout, field) in enumerate(zip(names, layouts, fields)):
+        own = {remark: each[number] for remark, each in versions.items()}
+        is_rgb = "C" in layout and own[""][0].shape[layout.index("C")] == 3
+        colored = is_rgb and field.jitter and any(each.color for each in augments)
+        lines += contact_sheet.lines(
+            name or "data", layout, own, _black_and_white(field) if colored else None
+        )
     with open(args.output, "wb") as file:
         file.write(contact_sheet.encode_png(contact_sheet.compose([tiles for _, tiles in lines])))
 

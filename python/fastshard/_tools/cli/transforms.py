@@ -1,4 +1,4 @@
-"""The options of Field, Augment and Jitter on the command line."""
+"""The options of Field, Augment, Color and Jitter on the command line."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..._data.fields import Augment, Field, to_augment
-from ..._data.ranges import Jitter
+from ..._data.fields import Augment, Field, one_augment
+from ..._data.ranges import Color, Jitter
 from .output import UsageError
 
-_SETTING = re.compile(r"(?:([^=]+):)?(\w+)=(.{1,4096})", re.DOTALL)
+_SETTING = re.compile(r"(?:([^=]+):)?([\w.]+)=(.{1,4096})", re.DOTALL)
+_MOST_VIEWS = 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,8 +29,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--random",
         action="append",
         default=[],
-        metavar="OPTION=VALUE",
-        help="an option of Augment or Jitter, as rotate=30 or blur=0.5,1; may be repeated",
+        metavar="[VIEW:]OPTION=VALUE",
+        help="an option of Augment, Jitter or Color for one view or all, as rotate=30, blur=0.5,1, "
+        "color.hue=0.1 or 1:crop=96; may be repeated",
+    )
+    parser.add_argument(
+        "--views",
+        type=int,
+        default=1,
+        metavar="N",
+        help=f"draws of each sample, at most {_MOST_VIEWS}; by default as many as --random names",
     )
 
 
@@ -49,7 +58,8 @@ def _value(node: ast.expr) -> Any:
 
 
 def _names(options: Any) -> list[str]:
-    return [each.name for each in dataclasses.fields(options) if each.name not in ("array", "vectors")]
+    names = (each.name for each in dataclasses.fields(options))
+    return [name for name in names if name not in ("array", "vectors", "view")]
 
 
 def _setting(word: str, flag: str, known: list[str]) -> tuple[str | None, str, Any]:
@@ -69,12 +79,34 @@ def _make(kind: Any, flag: str, options: Mapping[str, Any]) -> Any:
         raise UsageError(f"{flag}: {error}") from None
 
 
-def augment_from(words: Iterable[str], preset: str | None) -> Augment:
-    known = [name for name in _names(Augment) if name != "jitter"] + _names(Jitter)
-    given = dict(_setting(word, "--random", known)[1:] for word in words)
-    jitter = {name: given.pop(name) for name in _names(Jitter) if name in given}
-    given["jitter"] = _make(Jitter, "--random", jitter) if jitter else None
-    return _make(Augment, "--random", {**vars(to_augment(preset)), **given})  # type: ignore[no-any-return]
+def _augment_of(given: dict[str, Any], preset: str | None) -> Augment:
+    for option, kind, prefix in (("jitter", Jitter, ""), ("color", Color, "color.")):
+        own = {name: given.pop(prefix + name) for name in _names(kind) if prefix + name in given}
+        given[option] = _make(kind, "--random", own) if own else None
+    return _make(Augment, "--random", {**vars(one_augment(preset)), **given})  # type: ignore[no-any-return]
+
+
+def augments_from(words: Iterable[str], views: int, preset: str | None = None) -> list[Augment]:
+    """One for each view. What a word says of one view goes before what another says of all."""
+    known = [name for name in _names(Augment) if name not in ("jitter", "color")] + _names(Jitter)
+    known += [f"color.{name}" for name in _names(Color)]
+    settings = sorted((_setting(word, "--random", known) for word in words), key=lambda each: bool(each[0]))
+    numbers = [str(view) for view in range(_MOST_VIEWS)]
+    named = {view for view, _, _ in settings if view}
+    if not 1 <= views <= _MOST_VIEWS or not named.issubset(numbers):
+        raise UsageError(f"--views and --random take up to {_MOST_VIEWS} views, which are numbered from 0")
+    return [
+        _augment_of({option: value for target, option, value in settings if target in (None, view)}, preset)
+        for view in numbers[: max([views, *(int(view) + 1 for view in named)])]
+    ]
+
+
+def rescales(fields: Iterable[str], augments: Iterable[Augment]) -> bool:
+    """Whether they treat rows as whole pictures, whatever their size."""
+    settings = (_setting(word, "--field", _names(Field)) for word in fields)
+    return any(each.area or each.aspect for each in augments) or any(
+        option == "resize" or (option == "crop" and isinstance(value, float)) for _, option, value in settings
+    )
 
 
 def is_static(words: Iterable[str], array: str) -> bool:
