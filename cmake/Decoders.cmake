@@ -75,11 +75,15 @@ if(NOT z_headers OR NOT z_library)
 endif()
 fastshard_use_libraries(format/inflate.cpp ${z_headers} ${z_library})
 
+include(cmake/Jpeg.cmake)
+
 if(SKBUILD AND NOT FASTSHARD_SYSTEM_LIBRARIES)
   install(FILES cmake/decoder-licences.txt DESTINATION fastshard/licenses)
 endif()
 
 # Their loops rely on the vectoriser, and unpacked values must round as NumPy's do.
 set_source_files_properties(cpp/fastshard/codec/reorder.cpp cpp/fastshard/codec/checksums.cpp
-                            cpp/fastshard/chunks/copy_box.cpp cpp/fastshard/chunks/unpack.cpp PROPERTIES
+                            cpp/fastshard/chunks/copy_box.cpp cpp/fastshard/chunks/unpack.cpp
+                            cpp/fastshard/picture/colours.cpp cpp/fastshard/picture/png.cpp
+                            cpp/fastshard/picture/png_filters.cpp PROPERTIES
                             COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>;-ffp-contract=off;-fno-trapping-math")

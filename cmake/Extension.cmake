@@ -5,7 +5,8 @@ file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
 pybind11_add_module(_native NO_EXTRAS ${binding_sources})
 target_compile_options(_native PRIVATE -O1)
 target_link_libraries(_native PRIVATE fastshard::core)
-set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN UNITY_BUILD ${FASTSHARD_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(_native PROPERTIES UNITY_BUILD ${FASTSHARD_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+set_property(TARGET _native PROPERTY INSTALL_RPATH $ORIGIN ${jpeg_folder})
 
 # An older conda environment's libstdc++ may lack what the system's compiler assumes.
 include(CheckCXXSourceCompiles)

@@ -28,10 +28,18 @@ inline Bytes take(Bytes& bytes, std::uint64_t size, std::string_view what) {
 
 // libraries.cpp
 bool has_libraries();
-std::int64_t inflate(Bytes in, Room out, bool gzip);
+std::int64_t inflate(Bytes in, Room out, Codec framing);
 std::int64_t unzstd(Bytes in, Room out);
 std::int64_t unlz4(Bytes in, Room out);
 std::int64_t unblosc(Bytes in, Room out);
+std::uint32_t crc32(Bytes in);
+// Of zlib data. If there is more than fits it returns nothing, and all but `inflate_margin` of `out` is
+// filled.
+std::optional<std::int64_t> inflate_start(Bytes in, Room out);
+inline constexpr std::int64_t inflate_margin = (1 << 16) + 64;  // The longest step is a stored block.
+
+// jpeg.cpp
+std::int64_t unjpeg(const Filter& filter, Bytes in, Room out);
 
 // framing.cpp
 std::int64_t unlz4_sized(Bytes in, Room out);

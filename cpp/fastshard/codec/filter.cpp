@@ -4,12 +4,13 @@
 #include <array>
 
 #include "fastshard/codec/decoders.hpp"
+#include "fastshard/codec/foreign.hpp"
 #include "fastshard/codec/scratch.hpp"
 
 namespace fastshard::codec {
 namespace {
 
-constexpr std::array<std::string_view, 20> names{"zlib",
+constexpr std::array<std::string_view, 23> names{"zlib",
                                                  "gzip",
                                                  "zstd",
                                                  "lz4",
@@ -28,20 +29,27 @@ constexpr std::array<std::string_view, 20> names{"zlib",
                                                  "swapped_differences",
                                                  "float_differences",
                                                  "fletcher32",
-                                                 "crc32c"};
+                                                 "crc32c",
+                                                 "deflate",
+                                                 "jpeg",
+                                                 "foreign"};
 
-bool is_checksum(Codec codec) { return codec >= Codec::fletcher32; }
-bool takes_differences(Codec codec) { return codec >= Codec::differences && !is_checksum(codec); }
-
-bool needs_library(Codec codec) {
-  return codec <= Codec::blosc || codec == Codec::bitshuffle_lz4 || codec == Codec::bitshuffle_zstd;
+bool is_checksum(Codec codec) { return codec == Codec::fletcher32 || codec == Codec::crc32c; }
+bool takes_differences(Codec codec) {
+  return codec >= Codec::differences && codec <= Codec::float_differences;
 }
 
-std::int64_t undo(const Filter& filter, Bytes in, Room out) {
+bool needs_library(Codec codec) {
+  return codec <= Codec::blosc || codec == Codec::deflate || codec == Codec::bitshuffle_lz4 ||
+         codec == Codec::bitshuffle_zstd;
+}
+
+std::int64_t undo(const Filter& filter, Bytes in, Room out, std::int64_t chunk) {
   switch (filter.codec) {
     case Codec::zlib:
     case Codec::gzip:
-      return inflate(in, out, filter.codec == Codec::gzip);
+    case Codec::deflate:
+      return inflate(in, out, filter.codec);
     case Codec::zstd:
       return unzstd(in, out);
     case Codec::lz4:
@@ -63,6 +71,10 @@ std::int64_t undo(const Filter& filter, Bytes in, Room out) {
     case Codec::upper_bytes:
     case Codec::swapped_upper_bytes:
       return add_lower_bytes(in, out, filter.item_size, filter.codec == Codec::swapped_upper_bytes);
+    case Codec::jpeg:
+      return unjpeg(filter, in, out);
+    case Codec::foreign:
+      return unforeign({filter.name, filter.settings, in, chunk}, out);
     default:
       break;
   }
@@ -109,7 +121,8 @@ std::int64_t room_for(std::span<const Filter> filters, std::int64_t size) {
   return size + 4 * std::ranges::count_if(filters, is_checksum, &Filter::codec);
 }
 
-std::int64_t decode(std::span<const Filter> filters, std::uint32_t skipped, Bytes stored, Room out) {
+std::int64_t decode(std::span<const Filter> filters, std::uint32_t skipped, Bytes stored, Room out,
+                    std::int64_t chunk) {
   const auto applied = [&](std::size_t i) { return (skipped >> i & 1) == 0; };
   std::size_t last = 0;  // The last to be undone that moves bytes.
   while (last < filters.size() && (!applied(last) || is_checksum(filters[last].codec))) ++last;
@@ -124,7 +137,7 @@ std::int64_t decode(std::span<const Filter> filters, std::uint32_t skipped, Byte
     } else {
       // An earlier compressor may have made the data larger.
       const Room room = i == last ? out : between[turn ^= 1].get(out.size() + out.size() / 8 + 1024);
-      stored = room.first(undo(filters[i], stored, room));
+      stored = room.first(undo(filters[i], stored, room, chunk));
     }
   }
   if (stored.size() > out.size()) throw FormatError("it is larger than its shape allows");

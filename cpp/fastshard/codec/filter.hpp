@@ -33,13 +33,20 @@ enum class Codec : std::uint8_t {
   float_differences,    // TIFF's predictor 3.
   fletcher32,
   crc32c,
+  deflate,  // Bare, as in a zip archive.
+  jpeg,     // A tile or strip of a TIFF.
+  foreign,  // See foreign.hpp.
 };
 
 struct Filter {
   Codec codec = Codec::zlib;
   std::int64_t item_size = 1;  // For shuffles and differences.
-  std::int64_t length = 0;     // Elements in a row of differences, or in a block of bitshuffle.
-  std::int64_t distance = 1;   // Elements between the two of a difference.
+  std::int64_t length = 0;     // Elements in a row of differences or of JPEG, or in a block of bitshuffle.
+  std::int64_t distance = 1;   // Elements between the two of a difference, or in a pixel of JPEG.
+  std::string name = {};       // Of a foreign decoder.
+  // For a foreign decoder. For JPEG: "ycbcr", "rgb" or "other", a space, and the shared tables in
+  // hexadecimal.
+  std::string settings = {};
 };
 
 inline constexpr std::int64_t max_chunk_bytes = (std::int64_t{1} << 32) - 1024;
@@ -54,6 +61,8 @@ std::int64_t room_for(std::span<const Filter> filters, std::int64_t size);
 
 // Undoes checked filters, last to first, except each filter i whose bit is set in `skipped`. Returns how
 // many bytes it put in `out`. Throws FormatError for damaged input, and if the result would not fit.
-std::int64_t decode(std::span<const Filter> filters, std::uint32_t skipped, Bytes stored, Room out);
+// A foreign decoder is told the number of the `chunk`.
+std::int64_t decode(std::span<const Filter> filters, std::uint32_t skipped, Bytes stored, Room out,
+                    std::int64_t chunk = 0);
 
 }  // namespace fastshard::codec

@@ -28,21 +28,41 @@ BloscContext make_blosc_context() {
   return context;
 }
 
+libdeflate_decompressor* inflater() {
+  thread_local const std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> state(
+      libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
+  if (!state) throw std::bad_alloc();
+  return state.get();
+}
+
 }  // namespace
 
 bool has_libraries() { return true; }
 
-std::int64_t inflate(Bytes in, Room out, bool gzip) {
-  thread_local const std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> state(
-      libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
-  if (!state) throw std::bad_alloc();
-  const auto decompress = gzip ? libdeflate_gzip_decompress_ex : libdeflate_zlib_decompress_ex;
+std::uint32_t crc32(Bytes in) { return libdeflate_crc32(0, in.data(), in.size()); }
+
+// libdeflate promises nothing of its output when that is too small. But the output is also its window of
+// history, so it must have written all that came before. The tests of PNG windows hold it to that.
+std::optional<std::int64_t> inflate_start(Bytes in, Room out) {
+  std::size_t read = 0;
+  std::size_t written = 0;
+  const libdeflate_result result = libdeflate_zlib_decompress_ex(inflater(), in.data(), in.size(), out.data(),
+                                                                 out.size(), &read, &written);
+  if (result == LIBDEFLATE_INSUFFICIENT_SPACE) return std::nullopt;
+  if (result != LIBDEFLATE_SUCCESS) damaged("deflate");
+  return static_cast<std::int64_t>(written);
+}
+
+std::int64_t inflate(Bytes in, Room out, Codec framing) {
+  const bool gzip = framing == Codec::gzip;
+  auto decompress = gzip ? libdeflate_gzip_decompress_ex : libdeflate_zlib_decompress_ex;
+  if (framing == Codec::deflate) decompress = libdeflate_deflate_decompress_ex;
   std::size_t total = 0;
   do {  // A gzip file may have several members, and padding after them, which gzip ignores.
     std::size_t read = 0;
     std::size_t written = 0;
-    const libdeflate_result result = decompress(state.get(), in.data(), in.size(), out.data() + total,
-                                                out.size() - total, &read, &written);
+    const libdeflate_result result =
+        decompress(inflater(), in.data(), in.size(), out.data() + total, out.size() - total, &read, &written);
     if (result == LIBDEFLATE_INSUFFICIENT_SPACE)
       throw FormatError("its deflate data is damaged, or longer than its shape allows");
     if (result != LIBDEFLATE_SUCCESS) damaged("deflate");
@@ -92,7 +112,9 @@ namespace fastshard::codec {
 
 // check_filters lets none of the others be called.
 bool has_libraries() { return false; }
-std::int64_t inflate(Bytes, Room, bool) { damaged("deflate"); }
+std::int64_t inflate(Bytes, Room, Codec) { damaged("deflate"); }
+std::uint32_t crc32(Bytes) { damaged("deflate"); }
+std::optional<std::int64_t> inflate_start(Bytes, Room) { damaged("deflate"); }
 std::int64_t unzstd(Bytes, Room) { damaged("zstd"); }
 std::int64_t unlz4(Bytes, Room) { damaged("LZ4"); }
 std::int64_t unblosc(Bytes, Room) { damaged("Blosc"); }

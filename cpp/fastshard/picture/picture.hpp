@@ -8,11 +8,12 @@ namespace fastshard::picture {
 
 inline constexpr std::int64_t max_pixels = std::int64_t{1} << 30;
 inline constexpr std::int64_t max_side = std::int64_t{1} << 20;
+inline constexpr std::int64_t header_bytes = 4096;  // What `read_header` reads at a time.
 
 enum class Format : std::uint8_t { jpeg, png, other };
 
 // `rgb` and `grey` are Pillow's convert("RGB") and convert("L"), and give uint8. As `stored`, a JPEG is RGB,
-// and a PNG has its own channels and depth, or its palette's indices.
+// and a PNG has its own channels and depth, or its palette's indices. Grey of 1 bit is boolean.
 enum class Mode : std::uint8_t { stored, rgb, grey };
 
 struct Header {
@@ -23,6 +24,7 @@ struct Header {
   std::int64_t width = 0;
   bool indexed = false;  // It has a palette.
 
+  bool operator==(const Header&) const = default;
   DType dtype_in(Mode mode) const { return mode == Mode::stored ? dtype : DType::uint8; }
   std::int64_t channels_in(Mode mode) const {
     return mode == Mode::stored ? channels : (mode == Mode::rgb ? 3 : 1);
@@ -31,6 +33,9 @@ struct Header {
 
 // Goes by content, and reads little of a JPEG or PNG. Throws FormatError, without the file's name.
 Header read_header(const ReadBytes& read, std::int64_t size);
+
+// Whether it is a JPEG, and this build has libjpeg-turbo.
+bool can_reduce(const Header& header);
 
 struct Window {
   std::int64_t top = 0;
@@ -42,7 +47,7 @@ struct Window {
 struct Request {
   Mode mode = Mode::stored;
   Window window = {};  // In the reduced picture, and not empty.
-  int reduction = 1;   // Or, for a JPEG, 2, 4 or 8. Each side is divided by it, and rounded up.
+  int reduction = 1;   // Or, if it `can_reduce`, 2, 4 or 8. Each side is divided by it, and rounded up.
 };
 
 // The window, with a pixel's channels side by side, in this machine's byte order.
@@ -51,11 +56,12 @@ struct Pixels {
   std::int64_t row_stride = 0;  // In bytes.
 };
 
-// Gives memory that lasts as long as the result is needed.
+// Gives memory that lasts as long as the result is needed. It is called once, for little more than the
+// window.
 using Allocate = std::function<std::byte*(std::int64_t bytes)>;
 
 // Thread-safe. Throws FormatError, without the file's name, if the file is cut short, wherever the window
-// lies, or if what it had to decode is damaged.
+// lies, or if what it had to decode is damaged. It may call the foreign decoder (codec/foreign.hpp).
 Pixels decode(codec::Bytes file, const Header& header, const Request& request, const Allocate& allocate);
 
 // What decodes each format in this build, in a sentence.
