@@ -10,7 +10,7 @@ from ._base.errors import FormatError
 from ._data.batching import Joined, Padded
 from ._data.fields import Augment, Field, Index, Info, Positions, Vector
 from ._data.patches import Avoid, Focus, Patches, Tiles
-from ._data.ranges import Jitter, Range
+from ._data.ranges import Color, Jitter, Range
 from ._data.sequences import Sequences
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ __version__ = "0.2.0"
 __all__ = [
     "Augment",
     "Avoid",
+    "Color",
     "DataLoader",
     "Dataset",
     "Field",

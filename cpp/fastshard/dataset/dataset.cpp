@@ -91,7 +91,8 @@ std::size_t Dataset::model_for(const Field& info) const {
           "Positions(after=) finds ",
           "within them. Make those the samples, with Sequences(after=), and pack them.");
     }
-    if (!field || (info.steps && info.steps != options_.fields[i].steps)) continue;
+    if (!field || field->view != info.view || (info.steps && info.steps != options_.fields[i].steps))
+      continue;
     const std::vector<const Array*> read = field->arrays();
     if (!name.empty() && std::ranges::count(read, name, &Array::name) == 0) continue;
     const bool has_steps =
@@ -103,25 +104,21 @@ std::size_t Dataset::model_for(const Field& info) const {
   if (best.first == 0) {
     refuse(info.info == Info::positions ? "Positions()" : "This Info", " describes a Field",
            name.empty() ? "" : concat(" of '", name, "'"), info.steps ? " with the same steps" : "",
+           info.view != 0 || outputs_[0].view != 0 ? concat(" in view ", info.view) : "",
            ", and there is none. Add one.");
   }
   return best.second;
 }
 
 void Dataset::add_outputs() {
-  std::pair<std::int64_t, bool> best{0, false};  // The most spatial axes, and then augmented.
   for (const Field& field : options_.fields) {
-    Output& output = outputs_.emplace_back(Output{field.info});
+    Output& output = outputs_.emplace_back(Output{.info = field.info, .view = field.view});
     if (field.info != Info::none) continue;
     const FieldLayout& layout = output.layout.emplace(layout_of(field, label_of(field, outputs_.size() - 1)));
     output.type = layout.type();
     if (field.blended) output.blended = layout_of(*field.blended, layout.label);
     if (layout.drawn_steps && std::ranges::count(step_ranges_, *layout.drawn_steps) == 0)
       step_ranges_.push_back(*layout.drawn_steps);
-    const std::pair rank{std::ssize(layout.spatial_axes()), layout.augment};
-    if (rank <= best) continue;
-    best = rank;
-    matrix_output_ = outputs_.size() - 1;
   }
   for (Output& output : outputs_) {
     if (output.info == Info::place) output.type.shape = {1 + std::max(scenes_.axes(), 1)};
@@ -130,11 +127,8 @@ void Dataset::add_outputs() {
           "Info('step') gives the step that a field draws, and none does. Give one steps=Range(low, high).");
     if (output.info == Info::step && step_ranges_.size() > 1) output.type.shape = {std::ssize(step_ranges_)};
     if (output.info != Info::matrix) continue;
-    if (best.first == 0)
-      refuse(
-          "Info('matrix') describes the axes of a picture, volume or signal, and no Field has any. Add one, "
-          "or check layout.");
-    output.type = {DType::float64, {best.first, best.first + 1}};
+    const std::int64_t axes = std::ssize(matrix_model(outputs_, output.view).layout->spatial_axes());
+    output.type = {DType::float64, {axes, axes + 1}};
   }
 }
 

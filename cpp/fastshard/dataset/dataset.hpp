@@ -52,8 +52,6 @@ class Dataset {
   const std::vector<Output>& outputs() const { return outputs_; }
   const std::vector<OutputShape>& shapes() const { return shapes_; }  // These two without augmentation.
   std::vector<TensorType> types() const;
-  // The output whose axes Info::matrix describes.
-  std::size_t matrix_output() const { return matrix_output_; }
   // The distinct ones, in the order of the fields.
   const std::vector<StepRange>& step_ranges() const { return step_ranges_; }
   // How many consecutive samples share stored data, so that block shuffle should keep them together.
@@ -78,7 +76,6 @@ class Dataset {
   std::vector<Output> outputs_;
   std::vector<OutputShape> shapes_;
   std::vector<StepRange> step_ranges_;
-  std::size_t matrix_output_ = 0;
   std::shared_ptr<const Cutter> cutter_;
 };
 
