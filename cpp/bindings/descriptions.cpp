@@ -47,10 +47,11 @@ Chunking to_chunking(py::handle given) {
   chunking.exact = get<bool>(given, "exact");
   chunking.fill = to_item(given.attr("fill"));
   for (const py::handle filter : given.attr("filters")) {
-    const std::optional<codec::Codec> kind = codec::codec_named(get<std::string>(filter, "codec"));
-    if (!kind) refuse("There is no codec ", get<std::string>(filter, "codec"), '.');
-    chunking.filters.push_back({*kind, get<std::int64_t>(filter, "item_size"),
-                                get<std::int64_t>(filter, "length"), get<std::int64_t>(filter, "distance")});
+    const auto name = get<std::string>(filter, "codec");
+    chunking.filters.push_back({codec::codec_named(name).value_or(codec::Codec::foreign),
+                                get<std::int64_t>(filter, "item_size"), get<std::int64_t>(filter, "length"),
+                                get<std::int64_t>(filter, "distance"), name,
+                                get<std::string>(filter, "settings")});
   }
   const auto table = get<py::dict>(given, "table");
   read_column(table, "numbers", chunking.table.numbers);

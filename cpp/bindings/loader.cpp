@@ -49,6 +49,11 @@ struct TypedStream {
   py::object from_dlpack, from_numpy;  // torch's, which spares linking it. With None it gives arrays.
   std::atomic<bool> closed = false;
 
+  ~TypedStream() {
+    const WithoutGil unlocked;  // Its threads may be waiting to call a decoder in Python.
+    stream.reset();
+  }
+
   py::object tensor(Buffer& buffer, DType type, const Shape& shape) const {
     if (from_dlpack.is_none()) return to_array(buffer, type, shape);
     const py::object capsule = to_capsule(buffer, type, shape);  // Cheaper, and has bfloat16.

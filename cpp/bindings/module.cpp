@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include "common.hpp"
+#include "decoders.hpp"
 #include "fastshard/base/out_of_memory.hpp"
 #include "fastshard/kernels/dispatch.hpp"
 #include "objects.hpp"
@@ -89,6 +90,7 @@ PYBIND11_MODULE(_native, module, pybind11::mod_gil_not_used()) {
   });
   bindings::bind_options(module);
   bindings::bind_objects(module);
+  bindings::bind_decoders(module);
   bindings::bind_patches(module);
   bindings::bind_dataset(module);
   bindings::bind_sequences(module);

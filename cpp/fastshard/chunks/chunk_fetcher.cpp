@@ -55,7 +55,9 @@ std::optional<Place> ChunkFetcher::locate(std::int64_t chunk, LruCache<ChunkInde
     place.offset += entry.offset;
     place.size = entry.size;
   }
-  if (place.size > 2 * chunking.bytes + (1 << 20))
+  // A foreign decoder may keep only a part of what is stored.
+  const bool is_foreign = !chunking.filters.empty() && chunking.filters.back().codec == codec::Codec::foreign;
+  if (!is_foreign && place.size > 2 * chunking.bytes + (1 << 20))
     array.fail(chunk, "it is far larger than its shape allows");
   return place;
 }

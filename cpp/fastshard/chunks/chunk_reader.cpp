@@ -78,7 +78,7 @@ ChunkBytes ChunkReader::decode(std::int64_t chunk, Room room) const {
   if (chunking.filters.empty() && stored.owned && std::ssize(from) == size)
     decoded = {std::move(stored.owned), stored.bytes};
   try {
-    found = codec::decode(chunking.filters, stored.skipped, from, decoded.bytes);
+    found = codec::decode(chunking.filters, stored.skipped, from, decoded.bytes, chunk);
   } catch (const FormatError& error) {
     array_.fail(chunk, error.what());
   }

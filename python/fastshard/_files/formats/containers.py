@@ -76,7 +76,7 @@ def describe(container: Container, name: str, series: Series) -> Description:
         described = container.describe(name)
         numbers = [*described.shape, *described.strides, described.offset]
         if chunking := described.chunking:
-            numbers += [*chunking.piece, chunking.size, *(n for each in chunking.filters for n in each[1:])]
+            numbers += [*chunking.piece, chunking.size, *(n for each in chunking.filters for n in each[1:4])]
         if max(map(abs, numbers)) > 2**60:
             raise Refused("it describes more than 2^60 bytes. The header is damaged; write the file again")
         described.declared = container.declare(name, described, series)

@@ -26,10 +26,11 @@ class Refused(Exception):
 
 
 class Filter(NamedTuple):
-    codec: str
+    codec: str  # One of the core's, or a name given to `decoders.decoder`.
     item_size: int = 1
     length: int = 0
     distance: int = 1
+    settings: str = ""
 
 
 @dataclass
