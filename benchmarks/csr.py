@@ -1,6 +1,6 @@
 """Shuffled dense rows of a CSR matrix, against anndata's backed mode, scDataset and annbatch.
 
-python benchmarks/sparse.py [STORE...] [--cells 24000] [--seconds 1.5] [--folder FOLDER]
+python benchmarks/csr.py [STORE...] [--cells 24000] [--seconds 1.5] [--folder FOLDER]
 
 Cells have some 1,500 of 20,000 genes, and the page cache is warm. Everyone mixes 64 runs of 32 rows, and
 makes dense batches of 128. Each peer is shown at the best of its ways, in one process or in one for each CPU,
