@@ -1,6 +1,7 @@
 // From the dataclasses of fastshard._files.formats.description to the core's twins of them.
 #include "descriptions.hpp"
 
+#include "fastshard/chunks/sparse_rows.hpp"
 #include "fastshard/chunks/whole_array.hpp"
 #include "fastshard/store/chunk_costs.hpp"
 
@@ -91,7 +92,7 @@ std::shared_ptr<const std::byte> hold(py::array array) {
           }};
 }
 
-std::shared_ptr<Description> to_description(py::handle given, const std::string& name) {
+std::shared_ptr<Description> to_dense_description(py::handle given, const std::string& name) {
   auto described = std::make_shared<Description>();
   described->path = to_path(given.attr("path"));
   described->version = get<decltype(described->version)>(given, "version");
@@ -118,19 +119,45 @@ std::shared_ptr<Description> to_description(py::handle given, const std::string&
   return described;
 }
 
+std::shared_ptr<Description> to_description(py::handle given, const std::string& name) {
+  std::shared_ptr<Description> described = to_dense_description(given, name);
+  if (const py::object part = given.attr("sparse"); !part.is_none()) {
+    const auto starts = get<py::array_t<std::int64_t, py::array::c_style>>(part, "starts");
+    described->sparse = std::make_shared<const chunks::Sparse>(chunks::Sparse{
+        std::make_shared<const std::vector<std::int64_t>>(starts.data(), starts.data() + starts.size()),
+        std::move(*to_dense_description(part.attr("values"), name + "/data")),
+        std::move(*to_dense_description(part.attr("columns"), name + "/indices"))});
+  }
+  return described;
+}
+
 // `read(part, offset, size)` gives stored bytes, with -1 for the array's own file.
+chunks::ReadPart to_read_part(const chunks::ChunkedArray& array, const py::function& read) {
+  return [&](std::int64_t part, std::span<const chunks::Range> ranges) {
+    for (const chunks::Range& range : ranges) {
+      const auto bytes = read(part, range.offset, range.target.size()).cast<std::string>();
+      if (bytes.size() != range.target.size())
+        throw FormatError(array.place() + " is truncated. Copy it again.");
+      std::ranges::copy(std::as_bytes(std::span(bytes)), range.target.begin());
+    }
+  };
+}
+
+py::bytes to_bytes(const std::vector<std::byte>& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size()};
+}
+
 py::bytes read_described(py::handle given, std::vector<std::int64_t> sizes, const py::function& read) {
   const chunks::ChunkedArray array(std::move(*to_description(given, "")), std::move(sizes));
-  const auto values =
-      chunks::read_whole(array, [&](std::int64_t part, std::span<const chunks::Range> ranges) {
-        for (const chunks::Range& range : ranges) {
-          const auto bytes = read(part, range.offset, range.target.size()).cast<std::string>();
-          if (bytes.size() != range.target.size())
-            throw FormatError(array.place() + " is truncated. Copy it again.");
-          std::ranges::copy(std::as_bytes(std::span(bytes)), range.target.begin());
-        }
-      });
-  return {reinterpret_cast<const char*>(values.data()), values.size()};
+  return to_bytes(chunks::read_whole(array, to_read_part(array, read)));
+}
+
+py::list read_chunks(py::handle given, std::vector<std::int64_t> sizes, const py::function& read) {
+  const chunks::ChunkedArray array(std::move(*to_description(given, "")), std::move(sizes));
+  py::list found;
+  for (const auto& chunk : chunks::read_chunks(array, to_read_part(array, read)))
+    found.append(to_bytes(chunk));
+  return found;
 }
 
 py::bytes decode_blosc(const py::bytes& stored, std::int64_t most) {
@@ -184,6 +211,7 @@ py::object chunk_shape(const Array& array) {
 
 void bind_descriptions(py::module_& module) {
   module.def("read_described", read_described, py::arg("described"), py::arg("sizes"), py::arg("read"));
+  module.def("read_chunks", read_chunks, py::arg("described"), py::arg("sizes"), py::arg("read"));
   module.def("decode_blosc", decode_blosc, py::arg("stored"), py::arg("most"));
 }
 

@@ -22,13 +22,19 @@ def rows(rng, folder, shape, window):
     values = np.random.default_rng(rng.getrandbits(32))
     pictures, labels = values.integers(30000, size=(total, *shape), dtype="i2"), values.permutation(total)
     stored = pictures.astype(rng.choice(["<i2", "<i2", ">i2"]), order=rng.choice("CCCF"))
-    kind = rng.choice(["apart", "apart", "records", "archives", "compressed"])
+    kind = rng.choice(["apart", "apart", "records", "archives", "compressed", "tensors"])
     if kind == "apart":
         source = {"x": save(folder, stored, counts, "x"), "y": save(folder, labels, None, "y")}
     elif kind == "records":
         records = np.empty(total, [("x", stored.dtype, shape), ("y", labels.dtype)])
         records["x"], records["y"] = pictures, labels
         source = save(folder, records, counts)
+    elif kind == "tensors":  # Views, so each file holds all of the storage.
+        folder.mkdir()
+        source = [folder / f"{number}.pt" for number in range(len(counts))]
+        tensors = torch.from_numpy(stored.astype("i2")), torch.from_numpy(labels)
+        for path, x, y in zip(source, *(each.split(counts) for each in tensors)):
+            torch.save({"x": x, "y": y}, path)
     else:
         folder.mkdir()
         source = [folder / f"{number}.npz" for number in range(len(counts))]

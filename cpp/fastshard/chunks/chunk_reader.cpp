@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fastshard/chunks/sparse_rows.hpp"
 #include "fastshard/chunks/unpack.hpp"
 #include "fastshard/codec/decoders.hpp"
 #include "fastshard/codec/scratch.hpp"
@@ -126,6 +127,21 @@ void ChunkReader::gather_shared(ChunkWalk& walk, std::byte* out) const {
 }
 
 void ChunkReader::gather(std::span<const Selection> box, Portion portion, std::byte* out) const {
+  if (array_.sparse() == nullptr) return gather_stored(box, portion, out);
+  const auto read_entries = [&](const Member& member, const Selection& entries, std::byte* to) {
+    const auto read = [&](std::int64_t part, std::span<const Range> ranges) {
+      source_.read(member.part_of(part), ranges);
+    };
+    const ReadPart read_member = std::cref(read);
+    const ArrayInfo& info = member.array->info();
+    ChunkReader({*member.array, shared_, read_member}, pass_, keep_).gather_stored({&entries, 1}, {}, to);
+    if (!member.array->has_own_chunks())
+      codec::swap_bytes(Room(to, entries.count * info.item_size), swap_size(info));
+  };
+  array_.sparse()->make_dense(box, portion, std::cref(read_entries), out);
+}
+
+void ChunkReader::gather_stored(std::span<const Selection> box, Portion portion, std::byte* out) const {
   ChunkWalk& walk = thread_walk;
   Copies& copies = thread_copies;
   thread_local codec::Scratch scratch;
@@ -185,6 +201,7 @@ void ChunkReader::read(std::span<const Selection> box, std::byte* out, SharedCop
 ChunkReader::InPlace ChunkReader::find(std::span<const Selection> box) const {
   const Description& description = array_.description();
   if (description.packing || description.turn.reversed != 0 || !array_.has_own_chunks()) return {};
+  if (array_.sparse() != nullptr) return {};
   ChunkWalk& walk = thread_walk;
   walk.start(array_, box);
   if (walk.count_chunks() > 1 || (walk.whole_chunks() && !keep_)) return {};

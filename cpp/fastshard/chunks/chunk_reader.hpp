@@ -29,6 +29,7 @@ class ChunkReader {
 
  private:
   void gather(std::span<const Selection> box, Portion portion, std::byte* out) const;
+  void gather_stored(std::span<const Selection> box, Portion portion, std::byte* out) const;
   void gather_shared(ChunkWalk& walk, std::byte* out) const;
   bool fill(CacheSlot<ChunkBytes>& slot, std::int64_t chunk, bool wait = true) const;
   ChunkBytes decode(std::int64_t chunk, Room room) const;

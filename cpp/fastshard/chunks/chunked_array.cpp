@@ -4,6 +4,8 @@
 #include <atomic>
 #include <numeric>
 
+#include "fastshard/chunks/sparse_rows.hpp"
+
 namespace fastshard::chunks {
 namespace {
 
@@ -112,7 +114,11 @@ ChunkedArray::ChunkedArray(Description description, std::vector<std::int64_t> si
   } catch (const FormatError& error) {
     throw FormatError(concat(place_of(description_, description_.path), ": ", error.what(), '.'));
   }
-  if (has_own_chunks()) check_table();
+  if (const std::shared_ptr<const Sparse> sparse = std::move(description_.sparse)) {
+    sparse_ = std::make_shared<const SparseRows>(description_, *sparse, sizes_);
+  } else if (has_own_chunks()) {
+    check_table();
+  }
 }
 
 // A chunk is a run of the file: all of the fastest axes, and as much of the next as makes a short read.

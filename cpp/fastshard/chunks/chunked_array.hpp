@@ -4,6 +4,8 @@
 
 namespace fastshard::chunks {
 
+class SparseRows;
+
 // Stored bytes. `part` counts the description's parts, and is -1 for the array's own file.
 struct Place {
   std::int64_t part = -1;
@@ -25,10 +27,11 @@ class ChunkedArray {
   const Description& description() const { return description_; }
   const ArrayInfo& info() const { return description_.info; }
   const Chunking& chunking() const { return chunking_; }
-  std::uint64_t id() const { return id_; }       // Unique in this process.
-  DType dtype() const;                           // Once unpacked.
-  std::string place() const;                     // Its file and name, for messages.
-  bool is_scalar() const { return is_scalar_; }  // Its shape is then (1,).
+  std::uint64_t id() const { return id_; }                    // Unique in this process.
+  DType dtype() const;                                        // Once unpacked.
+  std::string place() const;                                  // Its file and name, for messages.
+  bool is_scalar() const { return is_scalar_; }               // Its shape is then (1,).
+  const SparseRows* sparse() const { return sparse_.get(); }  // Whose members then hold the chunks.
   bool has_own_chunks() const { return steps_.empty(); }
   const Runs* runs() const { return description_.runs.get(); }  // Each is a piece along the first axis.
   const Shape& pieces() const { return pieces_; }               // Along each axis.
@@ -58,6 +61,7 @@ class ChunkedArray {
   std::int64_t chunks_in_piece_ = 1;
   std::int64_t first_offset_ = 0;  // These two place the chunks that it was given.
   Shape steps_;
+  std::shared_ptr<const SparseRows> sparse_;
 };
 
 // Throws FormatError unless the array is within the limits and, without chunking, within `size` bytes.

@@ -67,6 +67,8 @@ struct Chunking {
   Item fill = {};          // For absent chunks.
 };
 
+struct Sparse;
+
 struct Description {
   std::string path;  // Or, for an array in memory, what to call it.
   // The file's size and modification time when it was described.
@@ -78,6 +80,7 @@ struct Description {
   std::shared_ptr<const std::byte> memory = {};  // The first element, if there is no file.
   bool one_sample = false;                       // It has no sample axis.
   Turn turn = {};
+  std::shared_ptr<const Sparse> sparse = {};  // Its `chunking` then only says which rows lie together.
   // With `chunking` each run is a chunk, and `chunk` has the most rows of any. Else their offsets take the
   // place of the array's.
   std::shared_ptr<const Runs> runs = {};

@@ -19,4 +19,24 @@ std::vector<std::byte> read_whole(const ChunkedArray& array, const ReadPart& rea
   return values;
 }
 
+std::vector<std::vector<std::byte>> read_chunks(const ChunkedArray& array, const ReadPart& read) {
+  const Chunking& chunking = array.chunking();
+  SharedChunks shared;
+  shared.indexes.set_capacity(64 << 20);
+  const ChunkBytes room = ChunkBytes::of_size(codec::room_for(chunking.filters, chunking.bytes), {});
+  std::vector<std::vector<std::byte>> found(element_count(array.pieces()) * array.chunks_in_piece());
+  for (std::int64_t chunk = 0; chunk < std::ssize(found); ++chunk) {
+    const ChunkBytes stored = ChunkFetcher{array, shared, read}.fetch(chunk, {});
+    if (stored.constant != nullptr) continue;
+    try {
+      const Room text =
+          room.bytes.first(codec::decode(chunking.filters, stored.skipped, stored.bytes, room.bytes));
+      found[chunk].assign(text.begin(), text.end());
+    } catch (const FormatError& error) {
+      array.fail(chunk, error.what());
+    }
+  }
+  return found;
+}
+
 }  // namespace fastshard::chunks

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include "fastshard/chunks/sparse_rows.hpp"
 #include "fastshard/files/remote.hpp"
 #include "fastshard/files/scan.hpp"
 #include "fastshard/sampling/random.hpp"
@@ -34,6 +35,13 @@ Probe within(const FileInfo& file, double offset, double size, double share) {
   const std::int64_t length = std::max<std::int64_t>(clamped(offset + size) - first, 0);
   const std::int64_t taken = std::min(length, probe_bytes);
   return {&file, first + static_cast<std::int64_t>(static_cast<double>(length - taken) * share), taken};
+}
+
+// A sparse matrix is known by its values.
+PlacedDescription holder_of(const PlacedDescription& placed) {
+  if (!placed.description->sparse) return placed;
+  const chunks::Description& values = placed.description->sparse->values;
+  return {&values, placed.file, placed.parts.first(std::min(values.parts.size(), placed.parts.size()))};
 }
 
 Probe probe_of(const PlacedDescription& placed, std::size_t probe) {
@@ -119,7 +127,8 @@ std::vector<std::uint64_t> stored_digests(const std::vector<std::vector<PlacedDe
   std::vector<Probe> probes;
   for (const std::vector<PlacedDescription>& files : arrays) {
     for (std::size_t probe = 0; probe < probes_per_array; ++probe)
-      probes.push_back(files.empty() ? Probe{} : probe_of(files[spread(probe, files.size())], probe));
+      probes.push_back(files.empty() ? Probe{}
+                                     : probe_of(holder_of(files[spread(probe, files.size())]), probe));
   }
   const std::vector<std::uint64_t> found = digests_of(probes, poll);
   std::vector<std::uint64_t> digests(arrays.size());

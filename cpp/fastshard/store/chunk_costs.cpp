@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "fastshard/chunks/chunk_fetcher.hpp"
+#include "fastshard/chunks/sparse_rows.hpp"
 
 namespace fastshard {
 namespace {
@@ -49,6 +50,14 @@ Cover cover_of(const Region& region, const Segment& segment) {
   return cover;
 }
 
+// Of the values or the columns of a sparse matrix, with rows of the mean length.
+Cover cover_of_entries(const Region& region, const Segment& segment, const chunks::ChunkedArray& member) {
+  const auto all = static_cast<double>(member.pieces()[0] * member.chunks()[0]);
+  const double rows = static_cast<double>(segment.shape[0]) / std::max(all, 1.0);
+  const double sample = 1 + static_cast<double>(region.axes[0].span.extent) / rows;
+  return {.sample = std::min(sample, all), .layers = all, .sample_layers = sample, .rows = rows};
+}
+
 // The layers that are in use at one time. Under a full shuffle that is all of them.
 double layers_in_use(const Cover& cover, const AccessPattern& pattern, bool aligned) {
   if (pattern.shuffled && pattern.block_size == 0) return INFINITY;
@@ -70,29 +79,42 @@ ChunkCosts estimate_chunk_costs(const Region& region, const AccessPattern& patte
   double all = 0;
   double shared = 0;
   double indexes = 0;
-  for (const Segment& segment : region.array->segments) {
-    const chunks::ChunkedArray& array = *segment.chunks;
+  // Returns the bytes that are in use at one time.
+  const auto add = [&](const chunks::ChunkedArray& array, const Cover& cover, double chunks_in_use) {
     const std::int64_t bytes = array.chunking().bytes;
     const auto each = static_cast<double>(bytes + chunks::slot_bytes);
-    if (element_count(segment.shape) == 0) continue;
-    const Cover cover = cover_of(region, segment);
     all += cover.layers * cover.layer * each;
-    const bool overlap = pattern.rows_per_sample < 1 || cover.rows > 1 || region.axes[0].span.extent > 1;
-    const double in_use =
-        array.has_own_chunks()
-            ? layers_in_use(cover, pattern, region.array->segments.size() == 1 && array.runs() == nullptr) *
-                  cover.layer
-            : 2 * cover.sample;
-    if (overlap) shared = std::max(shared, in_use * each);
     // Its stored bytes, and each filter's result.
     costs.largest = std::max(
         costs.largest, (1 + std::min<std::int64_t>(std::ssize(array.chunking().filters), 3)) * bytes + 1);
     costs.sample = std::max(costs.sample, whole(cover.sample * each));
-    if (array.chunking().index == chunks::Chunking::Index::none) continue;
-    const std::int64_t index = 16 * array.chunks_in_piece() + chunks::slot_bytes;
-    costs.largest_index = std::max(costs.largest_index, index);
-    indexes += static_cast<double>(array.written_chunks()) / static_cast<double>(array.chunks_in_piece()) *
-               static_cast<double>(index);
+    if (array.chunking().index != chunks::Chunking::Index::none) {
+      const std::int64_t index = 16 * array.chunks_in_piece() + chunks::slot_bytes;
+      costs.largest_index = std::max(costs.largest_index, index);
+      indexes += static_cast<double>(array.written_chunks()) / static_cast<double>(array.chunks_in_piece()) *
+                 static_cast<double>(index);
+    }
+    return chunks_in_use * each;
+  };
+  for (const Segment& segment : region.array->segments) {
+    const chunks::ChunkedArray& array = *segment.chunks;
+    if (element_count(segment.shape) == 0) continue;
+    if (array.sparse() != nullptr) {
+      double both = 0;
+      for (const chunks::Member& member : array.sparse()->members()) {
+        const Cover cover = cover_of_entries(region, segment, *member.array);
+        both += add(*member.array, cover, layers_in_use(cover, pattern, false));
+      }
+      shared = std::max(shared, both);
+      continue;
+    }
+    const Cover cover = cover_of(region, segment);
+    const bool overlap = pattern.rows_per_sample < 1 || cover.rows > 1 || region.axes[0].span.extent > 1;
+    const bool aligned = region.array->segments.size() == 1 && array.runs() == nullptr;
+    const double in_use =
+        add(array, cover,
+            array.has_own_chunks() ? layers_in_use(cover, pattern, aligned) * cover.layer : 2 * cover.sample);
+    if (overlap) shared = std::max(shared, in_use);
   }
   const auto group = static_cast<double>(std::max(pattern.batch_size, pattern.block_size));
   const double ahead = 2 * group * static_cast<double>(costs.sample);

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "fastshard/chunks/chunk_reader.hpp"
+#include "fastshard/chunks/sparse_rows.hpp"
 #include "fastshard/store/box_copy.hpp"
 #include "fastshard/store/chunk_costs.hpp"
 #include "fastshard/store/fetch.hpp"
@@ -47,14 +48,42 @@ std::span<const chunks::Selection> select(const Box& box) {
   return axes;
 }
 
-chunks::ChunkWalk& walk_over(const Box& box) {
-  thread_local chunks::ChunkWalk walk;
-  walk.start(*box.segment->chunks, select(box));
-  return walk;
-}
+// Stored chunks of one array.
+struct Holder {
+  const Segment* segment;
+  chunks::Member member;
 
-std::int64_t file_of(const Segment& segment, std::int64_t part) {
-  return part < 0 ? segment.file : segment.first_part + part;
+  const chunks::ChunkedArray& array() const { return *member.array; }
+  std::int64_t file_of(std::int64_t own_part) const {
+    const std::int64_t part = member.part_of(own_part);
+    return part < 0 ? segment->file : segment->first_part + part;
+  }
+};
+
+Holder holder_of(const Box& box) { return {box.segment, {box.segment->chunks.get()}}; }
+
+// Calls `visit(holder, chunk)` for each chunk in a file that a box needs, until that returns false.
+template <class Visit>
+void for_each_chunk(const Box& box, const Visit& visit) {
+  thread_local chunks::ChunkWalk walk;
+  const auto go_through = [&](const Holder& holder, std::span<const chunks::Selection> axes) {
+    if (holder.array().description().memory || axes[0].count == 0) return true;
+    walk.start(holder.array(), axes);
+    do {
+      if (!visit(holder, walk.chunk())) return false;
+    } while (walk.next());
+    return true;
+  };
+  const chunks::SparseRows* sparse = box.segment->chunks->sparse();
+  if (sparse == nullptr) return static_cast<void>(go_through(holder_of(box), select(box)));
+  const chunks::Selection rows = select(box)[0];
+  const std::int64_t together = rows.indices == nullptr ? rows.count : 1;
+  for (const chunks::Member& member : sparse->members()) {
+    for (std::int64_t i = 0; i < rows.count; i += together) {
+      const chunks::Selection entries = sparse->entries_of(rows.index(i), together);
+      if (!go_through({box.segment, member}, {&entries, 1})) return;
+    }
+  }
 }
 
 // Reads one segment's files, for one view or job.
@@ -67,12 +96,12 @@ struct PartReader {
       extents.push_back({range.offset, std::ssize(range.target), range.target.data()});
       done.bytes += std::ssize(range.target);
     }
-    done.staged = files.reader().read(file_of(segment, part), extents) || done.staged;
+    done.staged = files.reader().read(holder.file_of(part), extents) || done.staged;
     verified = part;
   }
 
   const Files& files;
-  const Segment& segment;
+  Holder holder;
   Fetch::Done done = {};
   std::optional<std::int64_t> verified = {};
 };
@@ -84,12 +113,12 @@ class ChunkedStore : public Store {
 
   BoxView view(const Box& box, Loan& loan) const override {
     const Region& region = *box.region;
-    PartReader parts{files_, *box.segment};
+    PartReader parts{files_, holder_of(box)};
     const chunks::ReadPart read = std::ref(parts);
     const bool overlap = region.moves || region.axes[0].span.extent > 1 || region.array->rows.total() == 1;
     const chunks::ChunkReader reader({*box.segment->chunks, memory_->shared(), read}, pass(),
                                      overlap || memory_->budget.keeps_all);
-    if (single_samples_ && is_remote()) fetch_together(box, read);
+    if (single_samples_ && is_remote()) fetch_together(box, parts.done);
     const std::span<const chunks::Selection> axes = select(box);
     auto* strides = loan.allocate<std::int64_t>(std::ssize(region.axes));
     BoxView view{nullptr, strides};
@@ -118,7 +147,12 @@ class ChunkedStore : public Store {
 
   // As they are once decoded.
   std::int64_t read_bytes(const Box& box) const override {
-    return std::max(walk_over(box).count_chunks() * box.segment->chunks->chunking().bytes, box.most_bytes());
+    std::int64_t bytes = 0;
+    for_each_chunk(box, [&](const Holder& holder, std::int64_t) {
+      bytes += holder.array().chunking().bytes;
+      return true;
+    });
+    return std::max(bytes, box.most_bytes());
   }
 
   bool reads_ahead(bool cold) const override { return cold || files_.reader().io() == Io::pread; }
@@ -127,53 +161,74 @@ class ChunkedStore : public Store {
     if (const std::int64_t now = pass(); planned_pass_.exchange(now) != now)
       memory_->shared().fetched.end_reservations();
     std::vector<Wanted> wanted = list_chunks(needs);
-    std::ranges::sort(wanted);
+    std::ranges::sort(wanted, {}, [](const Wanted& each) {
+      return std::tuple(each.holder.segment, each.holder.array().id(), each.chunk);
+    });
     for (std::span<const Wanted> rest = wanted; !rest.empty();) {
-      const Segment* segment = rest[0].first;
-      const bool joins = is_remote() && (segment->parts == 0 || segment->chunks->chunks_in_piece() > 1);
+      const Holder holder = rest[0].holder;
+      const bool joins = is_remote() && (holder.segment->parts == 0 || holder.array().chunks_in_piece() > 1);
       const std::int64_t most =
           std::min(std::ssize(wanted) / (joins ? jobs_per_plan_of_objects : jobs_per_plan),
-                   max_chunk_job_bytes / segment->chunks->chunking().bytes) +
+                   max_chunk_job_bytes / holder.array().chunking().bytes) +
           1;
-      std::vector<std::int64_t> numbers;
-      for (; !rest.empty() && rest[0].first == segment && std::ssize(numbers) < most; rest = rest.subspan(1))
-        numbers.push_back(rest[0].second);
-      fetch.add({&files_.shards().files()[segment->file],
-                 [this, segment, numbers = std::move(numbers)] { return read_ahead(*segment, numbers); }});
+      fetch.add({&files_.shards().files()[holder.segment->file],
+                 [this, holder, numbers = take_chunks(rest, most)] { return read_ahead(holder, numbers); }});
     }
   }
 
   bool looks_cached(const Box& box, std::uint64_t /*random*/) const override {
-    const chunks::ChunkedArray& array = *box.segment->chunks;
-    const std::int64_t chunk = walk_over(box).chunk();
-    if (box.segment->memory || files_.reader().io() == Io::pread ||
-        memory_->shared().decoded.has({array.id(), chunk}))
-      return true;
+    bool cached = true;
+    for_each_chunk(box, [&](const Holder& holder, std::int64_t chunk) {
+      cached = chunk_looks_cached(holder, chunk);
+      return false;
+    });
+    return cached;
+  }
+
+ private:
+  struct Wanted {
+    Holder holder;
+    std::int64_t chunk;
+  };
+
+  // From the front, and all of one array.
+  static std::vector<std::int64_t> take_chunks(std::span<const Wanted>& rest, std::int64_t most) {
+    const chunks::ChunkedArray* array = rest[0].holder.member.array;
+    std::vector<std::int64_t> numbers;
+    for (; !rest.empty() && rest[0].holder.member.array == array && std::ssize(numbers) < most;
+         rest = rest.subspan(1))
+      numbers.push_back(rest[0].chunk);
+    return numbers;
+  }
+
+  bool is_remote() const { return files_.shards().is_remote(); }
+
+  bool chunk_looks_cached(const Holder& holder, std::int64_t chunk) const {
+    const chunks::ChunkedArray& array = holder.array();
+    if (files_.reader().io() == Io::pread || memory_->shared().decoded.has({array.id(), chunk})) return true;
     const std::optional<chunks::Place> piece = array.locate(chunk / array.chunks_in_piece());
     if (!piece || piece->size == 0) return true;
     // Within a shard this is a guess, which spares reading its index here.
     const std::int64_t within =
         std::min(piece->size, array.chunks_in_piece() * array.chunking().bytes) / array.chunks_in_piece();
     return files_.reader()
-        .map(file_of(*box.segment, piece->part))
+        .map(holder.file_of(piece->part))
         ->is_cached(piece->offset + within * (chunk % array.chunks_in_piece()) + within / 2);
   }
 
- private:
-  using Wanted = std::pair<const Segment*, std::int64_t>;
-
-  bool is_remote() const { return files_.shards().is_remote(); }
-
   // Else each chunk would wait for the answer to the one before.
-  void fetch_together(const Box& box, const chunks::ReadPart& read) const {
-    if (box.segment->memory) return;
-    std::vector<std::int64_t> numbers;
-    chunks::ChunkWalk& walk = walk_over(box);
-    do {
-      numbers.push_back(walk.chunk());
-    } while (walk.next());
-    if (numbers.size() > 1)
-      chunks::ChunkFetcher{*box.segment->chunks, memory_->shared(), read}.read_ahead(numbers);
+  void fetch_together(const Box& box, Fetch::Done& done) const {
+    std::vector<Wanted> wanted;
+    for_each_chunk(box, [&](const Holder& holder, std::int64_t chunk) {
+      wanted.push_back({holder, chunk});
+      return true;
+    });
+    for (std::span<const Wanted> rest = wanted; wanted.size() > 1 && !rest.empty();) {
+      const Holder holder = rest[0].holder;
+      const Fetch::Done own = read_ahead(holder, take_chunks(rest, std::ssize(wanted)));
+      done.bytes += own.bytes;
+      done.staged = done.staged || own.staged;
+    }
   }
 
   std::int64_t pass() const { return single_samples_ ? ++planned_pass_ : files_.reader().passes(); }
@@ -197,23 +252,22 @@ class ChunkedStore : public Store {
     std::unordered_set<std::uint64_t> seen;  // A clash only leaves a chunk to be read when it is needed.
     std::int64_t room = 4 * memory_->budget.fetched + memory_->budget.decoded;
     for (const Need& need : needs) {
-      const chunks::ChunkedArray& array = *need.box.segment->chunks;
-      if (need.box.segment->memory) continue;
-      chunks::ChunkWalk& walk = walk_over(need.box);
-      do {
-        if (!seen.insert(array.id() * 0x9E3779B97F4A7C15 + walk.chunk()).second) continue;
-        wanted.emplace_back(need.box.segment, walk.chunk());
-        room -= array.chunking().bytes + chunks::slot_bytes;
-      } while (walk.next());
+      for_each_chunk(need.box, [&](const Holder& holder, std::int64_t chunk) {
+        if (seen.insert(holder.array().id() * 0x9E3779B97F4A7C15 + chunk).second) {
+          wanted.push_back({holder, chunk});
+          room -= holder.array().chunking().bytes + chunks::slot_bytes;
+        }
+        return true;
+      });
       if (room < 0) break;
     }
     return wanted;
   }
 
-  Fetch::Done read_ahead(const Segment& segment, std::span<const std::int64_t> numbers) const {
-    PartReader parts{files_, segment};
+  Fetch::Done read_ahead(const Holder& holder, std::span<const std::int64_t> numbers) const {
+    PartReader parts{files_, holder};
     const chunks::ReadPart read = std::ref(parts);
-    chunks::ChunkFetcher{*segment.chunks, memory_->shared(), read}.read_ahead(numbers);
+    chunks::ChunkFetcher{holder.array(), memory_->shared(), read}.read_ahead(numbers);
     return parts.done;
   }
 

@@ -193,6 +193,11 @@ class Dataset(Numbered, Following):
         ]
 
     @property
+    def categories(self) -> dict[str, list[Any]]:
+        """For each categorical array that is read, what its codes 0, 1, 2 and so on stand for."""
+        return {name: list(each) for name, each in self._samples.source.opened.categories.items()}
+
+    @property
     def scenes(self) -> list[tuple[int, ...]] | None:
         """Each scene's extents along the cut axes, in stored order. None without patches."""
         return self._samples.scenes

@@ -38,6 +38,7 @@ class Shards(NamedTuple):
     nodata: dict[str, set[float]]  # By array, the values that are missing but are delivered as they are.
     folders: FolderTimes
     has_gaps: bool  # In time, that the windows of a divided dataset might lie over.
+    categories: dict[str, tuple[Any, ...]]  # By array, what its codes stand for.
 
 
 def key_of(array: str, files: Files) -> str | None:
@@ -134,6 +135,7 @@ class Opening:
             and self._request.window > 1
             and self._request.follows("time")
             and any(map(times.rows_after_gaps, arrays)),
+            readings.categories,
         )
 
     def _require_unpacked_names(self, shards: _native.ShardSet) -> None:

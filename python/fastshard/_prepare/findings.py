@@ -119,7 +119,9 @@ class Findings:
             f"there is no array {name!r}, only {names}" for name in only or () if name not in names
         )
         if unread:
-            self.notes.append(f"coordinates and scalars, read only if named: {', '.join(unread)}")
+            self.notes.append(
+                f"coordinates, scalars and annotations, read only if named: {', '.join(unread)}"
+            )
         self._compare_members(readable)
         names_found = {array.name for array in self.arrays}
         divided = [

@@ -22,7 +22,7 @@ from .description import Chunking, Description, Filter
 
 Found = list[list["Description | str"]]  # By file, and then by array.
 
-_VERSION = 4  # Raised whenever a describer would say something else of the same file.
+_VERSION = 5  # Raised whenever a describer would say something else of the same file.
 _WORTH_SECONDS = 0.5
 _RECENT_SECONDS = 600  # The kernel has long since written back what is older.
 _LIMIT_BYTES = 1 << 30
@@ -138,7 +138,7 @@ class Entry:
     def save(self, found: Found) -> None:
         """Not if a description rests on other files than those in the key, as a Zarr array's does."""
         alone = all(
-            isinstance(each, Description) and each.version and not each.parts
+            isinstance(each, Description) and each.version and not (each.parts or each.sparse)
             for file in found
             for each in file
         )

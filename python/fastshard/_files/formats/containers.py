@@ -12,10 +12,10 @@ import numpy as np
 from ..._base.errors import FormatError
 from .. import access
 from ..objects.reader import failing_with_requests
+from .anndata_trees import AnnotatedHdf5, AnnotatedZarr
 from .b2nd import B2nd
 from .declared import UNSCALED, Values
 from .description import Container, Description, Refused, Series, Shape, grid_of
-from .hdf5 import Hdf5
 from .kinds import kind_of
 from .megatron import Megatron
 from .netcdf3 import Netcdf3
@@ -24,13 +24,12 @@ from .safetensors import Safetensors
 from .tiff import Tiff
 from .torch_files import TorchFile
 from .wav import Wav
-from .zarr import Zarr
 
 _CONTAINERS: dict[str, Callable[[str], Container]] = {
-    "HDF5": Hdf5,
-    "NetCDF": Hdf5,  # By its name alone, so it is not classic.
+    "HDF5": AnnotatedHdf5,
+    "NetCDF": AnnotatedHdf5,  # By its name alone, so it is not classic.
     "NetCDF-3": Netcdf3,
-    "Zarr": Zarr,
+    "Zarr": AnnotatedZarr,
     "TIFF": Tiff,
     "NIfTI": Nifti,
     "Blosc2": B2nd,
@@ -99,6 +98,12 @@ class Summary(NamedTuple):
     missing_chunks: int = 0  # Or shards. They read as the fill value.
 
 
+def _missing_chunks(found: Description) -> int:
+    assert found.chunking is not None
+    written = len(found.chunking.table.get("offsets", found.parts))
+    return math.prod(grid_of(found.shape, found.chunking.piece)) - written
+
+
 def _summary(container: Container, name: str, auxiliary: bool, unpack: bool) -> Summary:
     try:
         with naming_errors(container.path, name):
@@ -114,14 +119,13 @@ def _summary(container: Container, name: str, auxiliary: bool, unpack: bool) -> 
     summary = Summary(name, auxiliary, "", dtype, stored, found.shape)._replace(
         big_endian=found.big_endian, packed=packed, one_sample=found.one_sample, dimensions=dimensions
     )
-    if chunking := found.chunking:
-        written = len(chunking.table.get("offsets", found.parts))
-        return summary._replace(
-            chunks=chunking.chunk,
-            codecs=tuple(each.codec for each in chunking.filters),
-            missing_chunks=math.prod(grid_of(found.shape, chunking.piece)) - written,
-        )
-    return summary
+    chunked = [each for each in (found.sparse[1:] if found.sparse else [found]) if each.chunking]
+    codecs = [each.codec for each in chunked[0].chunking.filters] if chunked and chunked[0].chunking else []
+    return summary._replace(
+        chunks=found.chunking.chunk if found.chunking and not found.sparse else None,
+        codecs=(*["CSR"] * bool(found.sparse), *codecs),
+        missing_chunks=sum(map(_missing_chunks, chunked)),
+    )
 
 
 def list_arrays(path: str, *, unpack: bool = True) -> list[Summary]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from .declared import Axis, Declared
 Shape = tuple[int, ...]
 MAX_METADATA_BYTES = 100 << 20
 _NOTHING = Declared()
+_Result = TypeVar("_Result")
 
 
 class Refused(Exception):
@@ -50,6 +51,14 @@ class Chunking:
     table: dict[str, NDArray[Any]] = field(default_factory=dict)
 
 
+class Sparse(NamedTuple):
+    """A matrix in CSR form. Row r has the entries from starts[r] up to starts[r + 1]."""
+
+    starts: NDArray[np.int64]
+    values: Description
+    columns: Description
+
+
 @dataclass
 class Description:
     path: str
@@ -69,6 +78,7 @@ class Description:
     runs: dict[str, NDArray[Any]] | None = None
     lengths: NDArray[Any] | None = None  # Of a column of unequal rows, whose values lie end to end.
     text: str = ""  # What such a row's bytes stand for: "str", "bytes" or "json".
+    sparse: Sparse | None = None  # Its `chunking` then only says which rows lie together.
 
 
 @dataclass
@@ -164,6 +174,15 @@ def read_whole(described: Description) -> NDArray[Any]:
     """The stored values of a small array."""
     if described.memory is not None:
         return described.memory
+    return np.frombuffer(_read(_native.read_described, described), described.dtype)
+
+
+def read_chunks(described: Description) -> list[bytes]:
+    """Decoded, and each as long as it turns out to be. One that is absent is empty."""
+    return _read(_native.read_chunks, described)
+
+
+def _read(reader: Callable[..., _Result], described: Description) -> _Result:
     paths = [*described.parts, described.path]  # The core calls the last one -1.
     access.read_ahead(described.parts)
     with contextlib.ExitStack() as closing:
@@ -174,7 +193,7 @@ def read_whole(described: Description) -> NDArray[Any]:
                 return access.read_at(file, offset, size)
 
         sizes = list(map(access.size_of, [described.path, *described.parts]))
-        return np.frombuffer(_native.read_described(described, sizes, read), described.dtype)
+        return reader(described, sizes, read)
 
 
 def grid_of(shape: Sequence[int], piece: Sequence[int]) -> Shape:

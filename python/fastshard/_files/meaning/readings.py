@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..formats.declared import Point
-from . import conversions, ground, labels, rows, turning
+from . import categories, conversions, ground, labels, rows, turning
 from .arrays import TurnedArray, TurnedFile
 from .request import Demand, Request, Use
 from .values import ArrayValues, Delivery, Packing
@@ -57,6 +57,8 @@ class Readings:
         # Sentences that say where this differs from taking each file as its usual reader does.
         self.corrections: dict[str, None] = {}
         filled = [array for array in arrays if array.files]
+        agreed = {array.name: categories.make_agree(array, request) for array in filled}
+        self.categories = {name: found for name, found in agreed.items() if found is not None}
         rows.match_rows_of_arrays(filled, request)
         for array in filled:
             turning.turn_to_first_file(array, request)

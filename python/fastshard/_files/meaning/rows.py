@@ -48,6 +48,12 @@ def _refuse_rows_in_doubt(named: Sequence[tuple[TurnedArray, TurnedFile]], numbe
 def check_sample_axis(arrays: Sequence[TurnedArray], request: Request) -> None:
     """A name must be there, and a window must run along time."""
     with_rows = [(array, file) for array in arrays for file in array.files if file.row_axis is not None]
+    for array, file in with_rows:
+        if file.stored.sparse and file.row_axis:
+            raise ValueError(
+                f"{array.place(file)} is a sparse matrix that is stored by row, so one column would take "
+                "reading all of it. Use sample_axis=0, or write its transpose as CSR."
+            )
     named = [(array, file) for array, file in with_rows if file.has_axes]
     if isinstance(wanted := request.sample_axis, str):
         roles = {

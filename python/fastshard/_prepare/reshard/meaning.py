@@ -10,6 +10,7 @@ import numpy as np
 from ..._base.arguments import warn
 from ..._base.bfloat16 import BFLOAT16
 from ..._data.samples import Samples
+from ..._files.formats import kind_of
 from ..._files.meaning.times import rows_after_gaps
 from .shuffle import Batch
 
@@ -24,6 +25,15 @@ def labels_among(samples: Samples, wanted: Types) -> list[str]:
         name
         for name, (dtype, _) in zip(samples.arrays_read(), samples.types)
         if name in stored and "float" in dtype and wanted.get(name or None, np.dtype("f4")).kind in "iub"
+    ]
+
+
+def uneven_sounds(samples: Samples) -> list[str]:
+    """Shards hold only samples that differ along their first axis, so these must be turned."""
+    return [
+        name
+        for name, (_, shape) in zip(samples.arrays_read(), samples.types)
+        if None in shape[1:] and kind_of(samples.files[samples.source.key_of(name)][0]) == "WAV"
     ]
 
 

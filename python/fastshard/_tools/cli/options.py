@@ -61,7 +61,7 @@ def _offset(text: str) -> int:
 
 
 def add_source_arguments(
-    parser: argparse.ArgumentParser, *, required: bool = True, layout: bool = True, sample_axis: bool = True
+    parser: argparse.ArgumentParser, *, required: bool = True, layout: bool = True
 ) -> None:
     parser.add_argument(
         "source",
@@ -78,14 +78,13 @@ def add_source_arguments(
             metavar="[NAME=]AXES",
             help="the axes of a row, such as CHW or HWC; repeat with NAME= for named arrays",
         )
-    if sample_axis:
-        group.add_argument(
-            "--sample-axis",
-            type=_axis,
-            default=0,
-            metavar="AXIS",
-            help="the rows' axis, by number or name (default 0), or 'none' when each file is one sample",
-        )
+    group.add_argument(
+        "--sample-axis",
+        type=_axis,
+        default=0,
+        metavar="AXIS",
+        help="the rows' axis, by number or name (default 0), or 'none' when each file is one sample",
+    )
     for option, value, meaning in (
         ("--raw-dtype", "TYPE", "the type of headerless files, or bfloat16"),
         ("--raw-shape", "SHAPE", "the row shape of headerless files, such as 4,64,64"),
@@ -158,7 +157,7 @@ def _raw_arguments(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def raw_options(args: argparse.Namespace) -> RawOptions:
-    return RawOptions(**_raw_arguments(args), sample_axis=getattr(args, "sample_axis", 0))
+    return RawOptions(**_raw_arguments(args), sample_axis=args.sample_axis)
 
 
 def _as_stored(args: argparse.Namespace) -> frozenset[str]:

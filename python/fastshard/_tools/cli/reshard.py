@@ -105,9 +105,20 @@ def _open(args: argparse.Namespace) -> tuple[Samples, dict[str | None, np.dtype[
     samples = options.open_samples(args, io="pread")
     names = list(samples.structure) if isinstance(samples.structure, dict) else [None]
     dtypes = _dtypes(args.dtype, names)
-    if labels := meaning.labels_among(samples, dtypes):
-        fields = {name: Field(name, dtype="int64" if (name or "") in labels else None) for name in names}
-        samples = options.open_samples(args, io="pread", fields=fields.get(None, fields))
+    labels, sounds = meaning.labels_among(samples, dtypes), meaning.uneven_sounds(samples)
+    if labels or sounds:
+        fields = {
+            name: Field(
+                name,
+                dtype="int64" if (name or "") in labels else None,
+                to_layout="LC" if (name or "") in sounds else None,
+            )
+            for name in names
+        }
+        layout = dict.fromkeys(sounds, "CL")
+        samples = options.open_samples(args, io="pread", fields=fields.get(None, fields), layout=layout)
+    if sounds:
+        warn("sounds of unequal length lie end to end, so the copy's are (samples, channels)")
     return samples, dtypes
 
 

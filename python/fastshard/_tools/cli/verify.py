@@ -23,7 +23,7 @@ from ..._base.errors import FormatError
 from ..._data.fields import Field
 from ..._data.samples import Samples
 from ..._files import access
-from ..._files.formats import Summary
+from ..._files.formats import Summary, kind_of
 from ..._files.manifest import Array, Shard
 from ..._files.objects import in_parallel
 from ..._files.reading import default_memory
@@ -38,7 +38,7 @@ _BATCH_ELEMENTS = 1 << 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_source_arguments(parser, layout=False, sample_axis=False)
+    options.add_source_arguments(parser, layout=False)
     parser.add_argument("--quick", action="store_true", help="check headers and sizes only")
     parser.add_argument(
         "--repair",
@@ -73,12 +73,12 @@ class _Checker:
 
     def __call__(self, file: File) -> str:
         """How the file was checked. Sets its `problem`."""
-        if file.variables is not None:
+        if file.variables is not None and kind_of(file.path) != "torch":  # That is a zip.
             return self._check_variables(file, [each for each in file.variables.values() if not each.problem])
         try:
             if file.listed is not None:
                 self._check_shard(file, file.listed)
-            elif _is_archive(file):
+            elif file.variables or _is_archive(file):
                 self._check_archive(file)
             else:
                 self._count(file.size)
@@ -125,7 +125,8 @@ class _Checker:
 
     def _check_archive(self, file: File) -> None:
         with access.open_file(file.path) as packed, zipfile.ZipFile(packed) as archive:
-            for member in archive.infolist():
+            # torch can be told to leave the checksums out.
+            for member in (each for each in archive.infolist() if each.CRC or not file.variables):
                 with archive.open(member) as stream:
                     self._read_through(stream)  # zipfile compares the checksum at the end.
                 self._count(member.compress_size)
