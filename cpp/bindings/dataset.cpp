@@ -4,6 +4,7 @@
 #include "fastshard/base/out_of_memory.hpp"
 #include "fastshard/kernels/dispatch.hpp"
 #include "objects.hpp"
+#include "pictures.hpp"
 
 namespace fastshard::bindings {
 namespace {
@@ -16,6 +17,17 @@ std::optional<RawFormat> to_raw(const Raw& raw) {
   if (!raw) return std::nullopt;
   const auto& [type, big_endian, shape, offset, from_start, any_file] = *raw;
   return RawFormat{dtype_from(type), big_endian, shape, offset, from_start, any_file};
+}
+
+using FolderRuns = std::vector<std::pair<std::int64_t, std::int64_t>>;
+
+Folders to_folders(const FolderRuns& runs) {
+  Folders folders;
+  for (const auto& [rows, number] : runs) {
+    folders.rows.append(rows);
+    folders.numbers.push_back(number);
+  }
+  return folders;
 }
 
 Io to_io(const std::string& name) { return name == "pread" ? Io::pread : Io::mmap; }
@@ -45,23 +57,21 @@ py::dict describe_array(const Array& array) {
       if (shape[axis] != array.segments[i].shape[axis]) shape[axis].reset();
     }
   }
-  return py::dict(
-      "shape"_a = py::tuple(py::cast(shape)), "name"_a = decode(array.name), "dtype"_a = name_of(array.dtype),
-      "row_shape"_a = py::tuple(py::cast(array.row_shape)), "rows"_a = array.rows.total(),
-      "problem"_a = decode(array.problem), "uneven"_a = decode(array.uneven), "dates"_a = decode(array.dates),
-      "interleaved"_a = array.interleaved, "compressed"_a = array.deflated, "chunked"_a = array.chunked,
-      "in_memory"_a = array.in_memory, "chunks"_a = chunk_shape(array));
+  if (array.pictures) shape[2] = shape[3] = std::nullopt;
+  return py::dict("pictures"_a = array.pictures != nullptr, "shape"_a = py::tuple(py::cast(shape)),
+                  "name"_a = decode(array.name), "dtype"_a = name_of(array.dtype),
+                  "row_shape"_a = py::tuple(py::cast(array.row_shape)), "rows"_a = array.rows.total(),
+                  "problem"_a = decode(array.problem), "uneven"_a = decode(array.uneven),
+                  "dates"_a = decode(array.dates), "interleaved"_a = array.interleaved,
+                  "compressed"_a = array.deflated, "chunked"_a = array.chunked,
+                  "in_memory"_a = array.in_memory, "chunks"_a = chunk_shape(array));
 }
 
 // For an array that was read once and for all. Of many files it looks at some.
 void require_not_edited(const ShardSet& shards, const std::string& name) {
   const Array& array = find_array(shards, name, "array");
   const WithoutGil unlocked;
-  std::vector<std::int64_t> files;
-  for (const Segment& segment : array.segments) {
-    if (!segment.memory) files.push_back(segment.file);
-    for (std::int64_t part = 0; part < segment.parts; ++part) files.push_back(segment.first_part + part);
-  }
+  const std::vector<std::int64_t> files = array.files();
   for (std::size_t at = 0; at < files.size(); at += files.size() / 256 + 1) {
     const FileInfo& file = shards.files()[files[at]];
     if (!file.remote) retry_transient([&] { require_unchanged(file, stamp_of(file.path)); });
@@ -74,11 +84,13 @@ void bind_shards(py::module_& module) {
       .def(py::init([](const std::vector<std::tuple<std::string, std::vector<std::string>, Raw>>& arrays,
                        std::optional<int> sample_axis, const py::dict& described,
                        const std::shared_ptr<ObjectList>& objects, const py::dict& readings,
-                       const std::vector<std::string>& statics) {
-             Source source{{},      sample_axis,           {},
-                           objects, to_readings(readings), {statics.begin(), statics.end()}};
+                       const std::vector<std::string>& statics, const std::set<std::string>& one_sample,
+                       bool may_be_staged) {
+             Source source{{},           sample_axis,           {},
+                           objects,      to_readings(readings), {statics.begin(), statics.end()},
+                           may_be_staged};
              for (const auto& [name, paths, raw] : arrays) {
-               source.arrays.push_back({name, paths, to_raw(raw)});
+               source.arrays.push_back({name, paths, to_raw(raw), {}, one_sample.contains(name)});
                if (described.contains(name))
                  source.arrays.back().described = to_described(described[name.c_str()]);
              }
@@ -86,7 +98,8 @@ void bind_shards(py::module_& module) {
              return std::make_shared<ShardSet>(source, unlocked.poll());
            }),
            "arrays"_a, "sample_axis"_a, "described"_a = py::dict(), "objects"_a = py::none(),
-           "readings"_a = py::dict(), "statics"_a = py::tuple())
+           "readings"_a = py::dict(), "statics"_a = py::tuple(), "one_sample"_a = py::set(),
+           "may_be_staged"_a = false)
       .def_property_readonly("warnings",
                              [](const ShardSet& shards) {
                                py::list warnings;
@@ -99,7 +112,9 @@ void bind_shards(py::module_& module) {
           [](const ShardSet& shards, const std::string& name) {
             const Array& array = find_array(shards, name, "file_rows");
             py::list files;
-            for (std::int64_t i = 0; i < array.rows.size(); ++i) {
+            for (std::int64_t row = 0; array.pictures && row < array.rows.total(); ++row)
+              files.append(py::make_tuple(py::bytes(array.pictures->set().name(row)), 1));
+            for (std::int64_t i = 0; !array.pictures && i < array.rows.size(); ++i) {
               files.append(py::make_tuple(py::bytes(shards.files()[array.segments[i].file].path),
                                           array.rows.start(i + 1) - array.rows.start(i)));
             }
@@ -179,6 +194,7 @@ py::list read_samples(const Assembler& assembler, std::vector<std::int64_t> indi
 
 void bind_dataset(py::module_& module) {
   bind_descriptions(module);
+  bind_pictures(module);
   bind_shards(module);
   py::class_<Dataset, std::shared_ptr<Dataset>>(module, "Dataset")
       .def(py::init([](const std::shared_ptr<ShardSet>& shards, std::vector<Field> fields,
@@ -186,7 +202,7 @@ void bind_dataset(py::module_& module) {
                        const std::string& io, const std::string& staged_io, std::string stage,
                        std::int64_t stage_limit, std::int64_t mapped_bytes, std::int64_t inflated_bytes,
                        std::optional<Cutting> patches, bool fixed, std::optional<Sequences> sequences,
-                       const Indices& indices) {
+                       const Indices& indices, const FolderRuns& folders, bool measures_pictures) {
              const auto shown = indices.size() == 0 ? nullptr
                                                     : std::make_shared<const Shape>(
                                                           indices.data(), indices.data() + indices.size());
@@ -195,11 +211,13 @@ void bind_dataset(py::module_& module) {
              const WithoutGil unlocked;
              return std::make_shared<Dataset>(
                  shards, DatasetOptions{std::move(fields), std::move(layouts), window, stride,
-                                        std::move(sequences), read, std::move(patches), fixed, shown});
+                                        std::move(sequences), read, std::move(patches), fixed, shown,
+                                        to_folders(folders), measures_pictures});
            }),
            "shards"_a, "fields"_a, "layouts"_a, "window"_a, "stride"_a, "io"_a, "staged_io"_a, "stage"_a,
            "stage_limit"_a, "mapped_bytes"_a, "inflated_bytes"_a, "patches"_a, "fixed"_a = false,
-           "sequences"_a = py::none(), "indices"_a = py::tuple())
+           "sequences"_a = py::none(), "indices"_a = py::tuple(), "folders"_a = py::tuple(),
+           "measures_pictures"_a = false)
       .def("__len__", &Dataset::size)
       .def_property_readonly("fingerprint", &Dataset::fingerprint)
       .def_property_readonly("neighbours", &Dataset::neighbours)

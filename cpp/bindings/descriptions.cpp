@@ -4,6 +4,7 @@
 #include "fastshard/chunks/sparse_rows.hpp"
 #include "fastshard/chunks/whole_array.hpp"
 #include "fastshard/store/chunk_costs.hpp"
+#include "pictures.hpp"
 
 namespace fastshard::bindings {
 namespace {
@@ -179,6 +180,7 @@ std::vector<DescribedArray> to_described(py::handle arrays) {
     array.name = to_path(given.attr("name"));
     array.problem = to_path(given.attr("problem"));
     for (const py::handle file : given.attr("files")) array.files.push_back(to_description(file, array.name));
+    if (const py::object list = given.attr("pictures"); !list.is_none()) array.pictures = to_pictures(list);
   }
   return all;
 }

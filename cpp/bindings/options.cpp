@@ -93,6 +93,10 @@ void read(py::handle from, Resample& resample) {
   resample = name == "linear" ? Resample::linear : (name == "vote" ? Resample::vote : Resample::nearest);
 }
 
+void read(py::handle from, picture::Mode& mode) {
+  mode = from.cast<std::string>() == "RGB" ? picture::Mode::rgb : picture::Mode::grey;
+}
+
 void read(py::handle from, Log& log) {
   const auto name = from.cast<std::string>();
   log = name == "natural" ? Log::natural : (name == "db" ? Log::db : Log::symmetric);
@@ -166,10 +170,10 @@ Augment to_augment(const py::object& from) {
 
 Field info_field(const std::string& what, const std::string& array, const py::object& steps, int view) {
   const std::map<std::string, Info> kinds{
-      {"index", Info::index},     {"place", Info::place},        {"matrix", Info::matrix},
-      {"source", Info::source},   {"seed", Info::seed},          {"step", Info::step},
-      {"shape", Info::shape},     {"valid", Info::valid},        {"offsets", Info::offsets},
-      {"longest", Info::longest}, {"positions", Info::positions}};
+      {"index", Info::index},     {"place", Info::place},         {"matrix", Info::matrix},
+      {"source", Info::source},   {"seed", Info::seed},           {"step", Info::step},
+      {"shape", Info::shape},     {"valid", Info::valid},         {"offsets", Info::offsets},
+      {"longest", Info::longest}, {"positions", Info::positions}, {"folder", Info::folder}};
   Field field{.array = array, .view = view, .info = kinds.at(what)};
   if (!steps.is_none()) read(steps, field.steps);
   return field;
@@ -184,6 +188,7 @@ Field positions_field(const py::object& tokens, std::int64_t after) {
 // Empty if it cannot be read.
 Shape static_shape(const ShardSet& shards, const std::string& name) {
   const Array& array = find_array(shards, name, "Field");
+  if (array.pictures) return array.row_shape;
   return array.segments.empty() ? Shape{} : stored_shape(array.segments[0]);
 }
 

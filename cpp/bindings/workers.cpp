@@ -72,7 +72,7 @@ py::str describe_sample(const Loader& loader, std::int64_t index, std::int64_t e
   std::string text =
       concat(collection.rows().length > 0 ? "the row that begins with " : "", "sample ", pick.sample);
   if (stored == dataset.outputs().end()) return decode(text);
-  const Regions regions(dataset, {});
+  const Regions regions(dataset, {}, true);
   const std::int64_t scene =
       regions.draw(pick, epoch_key(loader.pipeline().options.seed, epoch, Purpose::augmentation)).patch.scene;
   return decode(

@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch.utils.data import ConcatDataset, Subset
 
 import fastshard as fs
@@ -85,6 +86,34 @@ def patches(rng, folder, shape, window):
     pictures = np.stack([patch_of(scenes[scene][0], origin, size) for scene, *origin in places])
     labels = np.stack([scenes[scene][1] for scene, *_ in places])
     return lambda fields: fs.Dataset(source, fields, **options), pictures, labels
+
+
+def png_files(rng, folder, shape, window):
+    """The same, as PNG files in a folder for each clip, beside a vector of labels."""
+    if shape[0] > 4:
+        return rows(rng, folder, shape, window)
+    counts = [rng.choice([1, 6, 11]) for _ in range(rng.randint(0, 2))] + [7]
+    values = np.random.default_rng(rng.getrandbits(32))
+    pictures, labels = (
+        values.integers(256, size=(sum(counts), *shape), dtype="u1"),
+        values.permutation(sum(counts)),
+    )
+    clips = np.repeat(np.arange(len(counts)), counts)
+    for number, (picture, clip) in enumerate(zip(pictures, clips)):
+        (folder / "x" / str(clip)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture.transpose(1, 2, 0)).save(folder / "x" / str(clip) / f"{number}.png")
+    source, stage = {"x": folder / "x", "y": labels}, rng.choice([None, None, folder / "stage"])
+    if window:
+        taken = np.flatnonzero(clips[: 1 - window] == clips[window - 1 :])[:, None] + np.arange(window)
+        pictures, labels = pictures[taken], labels[taken]
+
+    def make(fields):
+        widened = [
+            fs.Field("x", channels=f.channels, steps=f.steps, crop=f.crop, dtype="int16") for f in fields[:-1]
+        ]
+        return fs.Dataset(source, (*widened, fields[-1]), window=window, stage=stage)
+
+    return make, pictures.astype("i2"), labels
 
 
 def selection(rng, shape, window):
@@ -190,7 +219,7 @@ def test_any_nesting_gives_numpys_rows(tmp_path, seed):
     fields = (*(field for field, _ in selections), fs.Field("y"))
     leaves, arrays, edits = [], [], []
     for number in range(rng.randint(1, 3)):
-        if kind := rng.choice([rows, rows, patches, None]):
+        if kind := rng.choice([rows, rows, patches, png_files, None]):
             make, pictures, labels = kind(rng, tmp_path / str(number), shape, window)
         else:
             make, pictures, labels = in_memory(rng, shape, window, edits)

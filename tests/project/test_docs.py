@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import fastshard as fs
+from photos import class_folders
 from shards import save
 
 ROOT = Path(__file__).parents[2]
@@ -47,6 +48,7 @@ def test_snippets_run(page, tmp_path):
     save(tmp_path / "patches", rng.random((100, 4, 64, 64), np.float32), [60, 40], "train_")
     save(tmp_path / "scenes", rng.random((40, 4, 64, 64), np.float32), [25, 15], "image_")
     save(tmp_path / "scenes", rng.integers(2, size=(40, 64, 64), dtype=np.uint8), [40], "mask_")
+    class_folders(tmp_path / "photos", each=3)
     run(page.read_text(), page.name)
 
 

@@ -5,8 +5,10 @@ import runpy
 import sys
 
 import numpy as np
+from PIL import Image
 
 from launching import EXAMPLES, run, torchrun
+from photos import photo, save
 
 
 def test_a_job_killed_in_mid_epoch_ends_with_the_same_weights(tmp_path):
@@ -64,3 +66,14 @@ def test_a_language_model_resumes_on_three_ranks_with_the_tokens_that_were_left(
     lengths = np.load(next(tmp_path.glob("documents/*lengths.npy")))
     assert "resuming after step 12, on 3 ranks" in output
     assert float(re.search(rf"epoch 1: loss ([\d.]+), {2 * (lengths - 1).sum()} targets", output)[1]) < 1
+
+
+def test_classes_are_learnt_from_folders_of_pictures(tmp_path, capsys, monkeypatch):
+    rng = np.random.default_rng(0)
+    for number in range(120):
+        channels = list(photo(rng, 30, 40 + number % 7).split())
+        channels[number % 3] = channels[number % 3].point(lambda value: value // 3)
+        save(Image.merge("RGB", channels), tmp_path / str(number % 3) / f"{number}.jpg")
+    monkeypatch.setattr(sys, "argv", ["classify.py", str(tmp_path), "--size", "16"])
+    runpy.run_path(str(EXAMPLES / "classify.py"), run_name="__main__")
+    assert float(re.findall(r"([\d.]+)% of the held-out", capsys.readouterr().out)[-1]) > 90

@@ -24,7 +24,8 @@ class Assembler {
   // False if no store ever does. Asking each of a thousand takes longer than a batch.
   bool reads_ahead_when_warm() const { return reads_ahead_when_warm_; }
   DecodedCache& cache() const { return context_.cache->get(context_.cache_bytes); }
-  ChunkMemory* chunk_memory() const { return context_.chunks.get(); }  // Null without chunked arrays.
+  ChunkMemory* chunk_memory() const { return context_.chunks.get(); }        // Null without chunked arrays.
+  PictureMemory* picture_memory() const { return context_.pictures.get(); }  // Null without pictures.
   std::int64_t max_inputs() const { return max_inputs_; }
   std::int64_t output_bytes() const { return output_bytes_; }  // The most, per row of a batch.
   std::int64_t scratch_bytes() const { return scratch_bytes_; }

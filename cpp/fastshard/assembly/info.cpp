@@ -76,6 +76,10 @@ void InfoWriter::write(std::size_t output, const Pick& pick, std::int64_t source
     put(target, draw.own_key_for(Choice::seed) >> 1);
   } else if (info == Info::step) {
     for (const StepRange& range : dataset_.step_ranges()) target = put(target, draw.step(range));
+  } else if (info == Info::folder) {
+    const Folders& folders = dataset_.options().folders;
+    put(target,
+        folders.numbers[folders.rows.find(dataset_.scenes().row(*dataset_.arrays()[0], draw.patch.scene))]);
   } else if (info == Info::matrix) {
     write_matrix(models_.at(output), draw, target);
   } else if (dataset_.cutter() != nullptr) {
@@ -84,7 +88,8 @@ void InfoWriter::write(std::size_t output, const Pick& pick, std::int64_t source
   } else {
     const Array& array = *dataset_.arrays()[0];
     const RowPlace place = dataset_.scenes().place(array, draw.patch.scene);
-    put(put(target, place.segment->file - array.first_file), place.row);
+    put(put(target, array.pictures ? place.row : place.segment->file - array.first_file),
+        array.pictures ? 0 : place.row);
   }
 }
 

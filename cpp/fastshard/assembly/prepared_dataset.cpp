@@ -28,7 +28,7 @@ struct SharedStore {
     if (array.chunked && input.drawn_steps)
       own.chunks = store->costs(spread_over_steps(input, *input.drawn_steps), pattern).chunks;
     if (inputs++ > 0) {
-      own.least_cache_bytes = own.wanted_cache_bytes = own.chunks.indexes = 0;
+      own.least_cache_bytes = own.wanted_cache_bytes = own.chunks.indexes = own.pictures.all = 0;
       if (array.chunked && inputs == 2)
         all_chunk_bytes = store->costs(anywhere_in(array), pattern).chunks.all;
       for (const auto bytes : {&ChunkCosts::all, &ChunkCosts::shared})
@@ -68,7 +68,12 @@ AccessPattern pattern_for(const Input& input, const Dataset& dataset, AccessPatt
 PreparedDataset::PreparedDataset(const Dataset& dataset, const Augment& augment,
                                  std::span<const Backend* const> backends, const AccessPattern& pattern,
                                  StoreContext& context, const PreparedDataset* earlier)
-    : dataset(dataset), regions(dataset, augment), info(dataset, regions), types(regions.types()) {
+    : dataset(dataset),
+      regions(dataset, augment, context.single_samples),
+      info(dataset, regions),
+      types(regions.types()) {
+  context.rows_are_shared =
+      dataset.cutter() != nullptr || dataset.options().window > dataset.options().stride;
   std::map<const Array*, SharedStore> by_array;
   std::int64_t copied_bytes = 0;
   SampleBytes held;
@@ -92,7 +97,7 @@ PreparedDataset::PreparedDataset(const Dataset& dataset, const Augment& augment,
     const auto odd = std::ranges::find_if(array.segments, [&](const Segment& segment) {
       return (!segment.c_order && !input.geometry) || segment.big_endian;
     });
-    if (odd == array.segments.end()) continue;
+    if (odd == array.segments.end() || array.pictures) continue;
     copied_bytes = std::max(copied_bytes, input.region.bytes);
     if (first) {
       scalar_work.push_back(dataset.shards().files()[odd->file].path +
@@ -105,7 +110,8 @@ PreparedDataset::PreparedDataset(const Dataset& dataset, const Augment& augment,
     const Program* const alike = has_earlier ? earlier->programs[programs.size()].get() : nullptr;
     std::unique_ptr<const Program>& program = programs.emplace_back();
     for (auto backend = backends.begin(); !program; ++backend) program = (*backend)->compile(recipe, alike);
-    scratch_bytes = std::max(scratch_bytes, lent.most() + copied_bytes + program->scratch_bytes);
+    scratch_bytes =
+        std::max(scratch_bytes, lent.most() + copied_bytes + costs.pictures.working + program->scratch_bytes);
   }
   for (int kind = 0; kind < Draw::kinds; ++kind) {
     for (const std::size_t recipe : regions.chosen(kind)) chosen[kind].push_back(programs[recipe].get());

@@ -49,7 +49,7 @@ bool go_together(std::span<const TensorType> first, std::span<const TensorType> 
 Dataset::Dataset(std::shared_ptr<const ShardSet> shards, DatasetOptions options)
     : options_(completed(std::move(options), *shards)),
       files_(std::move(shards), options_.read),
-      arrays_(files_.shards(), options_.fields),
+      arrays_(files_.shards(), options_.fields, options_.patches || options_.measures_pictures),
       layouts_(options_.layouts, arrays_.read(), options_.patches ? &options_.patches->size : nullptr),
       scenes_(files_, layouts_, arrays_, options_.window, options_.stride, options_.sequences) {
   add_outputs();
@@ -122,6 +122,10 @@ void Dataset::add_outputs() {
   }
   for (Output& output : outputs_) {
     if (output.info == Info::place) output.type.shape = {1 + std::max(scenes_.axes(), 1)};
+    if (output.info == Info::folder && options_.folders.rows.total() != arrays()[0]->rows.total())
+      refuse(
+          "Info('folder') needs a folder for each row of the first field's array. Put a field of the files "
+          "first.");
     if (output.info == Info::step && step_ranges_.empty())
       refuse(
           "Info('step') gives the step that a field draws, and none does. Give one steps=Range(low, high).");

@@ -8,6 +8,12 @@
 
 namespace fastshard {
 
+// What Info::folder gives for each run of rows.
+struct Folders {
+  RangeIndex rows = {};
+  std::vector<std::int64_t> numbers = {};
+};
+
 struct DatasetOptions {
   std::vector<Field> fields = {};                   // Empty for each array as it is stored.
   std::map<std::string, std::string> layouts = {};  // By array name; "" for the only array.
@@ -19,6 +25,8 @@ struct DatasetOptions {
   bool fixed = false;  // Patches, drawn steps and Info::seed are the same for every seed, epoch and visit.
   // What Info::index gives for each sample, if not its number.
   std::shared_ptr<const std::vector<std::int64_t>> indices = {};
+  Folders folders = {};
+  bool measures_pictures = false;  // Reads all their headers now, so that the types have their sizes.
 };
 
 std::string text_of(const std::vector<TensorType>& types);

@@ -8,6 +8,7 @@
 
 #include "fastshard/dataset/transforms.hpp"
 #include "fastshard/format/array_info.hpp"
+#include "fastshard/picture/picture.hpp"
 
 namespace fastshard {
 
@@ -100,6 +101,7 @@ enum class Info : std::uint8_t {
   source,
   seed,
   step,
+  folder,
   shape,
   valid,
   offsets,
@@ -109,29 +111,31 @@ enum class Info : std::uint8_t {
 
 // Each OPTION(type, name, default) is a member of Field, and is read from Python's attribute of that name.
 // They stand in the order in which they apply.
-#define FASTSHARD_FIELD_OPTIONS(OPTION)                                             \
-  OPTION(std::string, array, {}) /* May be empty if there is only one. */           \
-  OPTION(std::optional<Selection>, channels, {})                                    \
-  OPTION(std::optional<Selection>, steps, {})                                       \
-  OPTION(Selections, take, {})                                                      \
-  OPTION(std::optional<Size>, crop, {})                                             \
-  OPTION(std::optional<Size>, resize, {})                                           \
-  OPTION(std::optional<Resample>, resample, {})                                     \
-  OPTION(Padding, pad, {})                                                          \
-  OPTION(int, view, 0) /* Fields of one view share a draw. */                       \
-  OPTION(bool, augment, true)                                                       \
-  OPTION(std::vector<VectorChannels>, vectors, {})                                  \
-  OPTION(std::vector<double>, nodata, {})                                           \
-  OPTION(std::optional<PerChannel>, fill_nan, {})                                   \
-  OPTION(Remap, remap, {})                                                          \
-  OPTION(Log, log, Log::none)                                                       \
-  OPTION(std::optional<Clip>, clip, {})                                             \
-  OPTION(std::vector<double>, mean, {}) /* None, one, or one per output channel. */ \
-  OPTION(std::vector<double>, std, {})                                              \
-  OPTION(bool, jitter, false)                                                       \
-  OPTION(std::optional<DType>, dtype, {})                                           \
-  OPTION(std::string, to_layout, {})                                                \
-  OPTION(std::optional<double>, first, {}) /* These two in the output's units. */   \
+#define FASTSHARD_FIELD_OPTIONS(OPTION)                                                       \
+  OPTION(std::string, array, {})                     /* May be empty if there is only one. */ \
+  OPTION(picture::Mode, mode, picture::Mode::stored) /* These two for pictures. */            \
+  OPTION(std::optional<Size>, draft, {})                                                      \
+  OPTION(std::optional<Selection>, channels, {})                                              \
+  OPTION(std::optional<Selection>, steps, {})                                                 \
+  OPTION(Selections, take, {})                                                                \
+  OPTION(std::optional<Size>, crop, {})                                                       \
+  OPTION(std::optional<Size>, resize, {})                                                     \
+  OPTION(std::optional<Resample>, resample, {})                                               \
+  OPTION(Padding, pad, {})                                                                    \
+  OPTION(int, view, 0) /* Fields of one view share a draw. */                                 \
+  OPTION(bool, augment, true)                                                                 \
+  OPTION(std::vector<VectorChannels>, vectors, {})                                            \
+  OPTION(std::vector<double>, nodata, {})                                                     \
+  OPTION(std::optional<PerChannel>, fill_nan, {})                                             \
+  OPTION(Remap, remap, {})                                                                    \
+  OPTION(Log, log, Log::none)                                                                 \
+  OPTION(std::optional<Clip>, clip, {})                                                       \
+  OPTION(std::vector<double>, mean, {}) /* None, one, or one per output channel. */           \
+  OPTION(std::vector<double>, std, {})                                                        \
+  OPTION(bool, jitter, false)                                                                 \
+  OPTION(std::optional<DType>, dtype, {})                                                     \
+  OPTION(std::string, to_layout, {})                                                          \
+  OPTION(std::optional<double>, first, {}) /* These two in the output's units. */             \
   OPTION(double, blank, 0)
 
 #define FASTSHARD_DECLARE_OPTION(Type, name, value) Type name = value;  // NOLINT(bugprone-macro-parentheses)

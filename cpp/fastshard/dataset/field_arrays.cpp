@@ -39,6 +39,10 @@ Segment as_one_row(Segment segment, std::int64_t item_size) {
 
 // A row for each file.
 Array without_sample_axis(const Array& stored, const ShardSet& shards) {
+  if (stored.pictures && stored.rows.total() > 1)
+    refuse("Only a single picture can be static, and '", stored.name, "' has ", stored.rows.total(),
+           ". Leave static out.");
+  if (stored.pictures) return stored;
   Array array = stored;
   array.row_shape = stored_shape(stored.segments[0]);
   array.uneven.clear();
@@ -70,6 +74,13 @@ void check_readable(const Array& array, const ShardSet& shards) {
   }
 }
 
+PictureOptions picture_options_of(const Field& field) {
+  const Size least = field.draft.value_or(Size{});
+  if (field.draft && (least.height < 1 || least.width < 1 || least.depth != 0))
+    refuse("draft needs a positive height and width, got ", Shape{least.height, least.width}, '.');
+  return {field.mode, least.height, least.width};
+}
+
 // The array whose files a static one's go with: one in the same files, or else in as many.
 const Array& array_served(const Array& fixed, std::span<const Array* const> arrays) {
   const auto fit = [&](const Array* array) {
@@ -97,7 +108,9 @@ Shape stored_shape(const Segment& segment) {
   return is_scalar(segment) ? Shape{} : in_stored_order(segment.shape, segment.sample_axis);
 }
 
-FieldArrays::FieldArrays(const ShardSet& shards, const std::vector<Field>& fields) : shards_(shards) {
+FieldArrays::FieldArrays(const ShardSet& shards, const std::vector<Field>& fields, bool measures)
+    : shards_(shards) {
+  add_pictures(fields, measures);
   std::map<const Array*, bool> seen;
   std::vector<const Array*> fixed;
   for (std::size_t number = 0; number < fields.size(); ++number) {
@@ -120,6 +133,34 @@ FieldArrays::FieldArrays(const ShardSet& shards, const std::vector<Field>& field
   if (!fixed.empty()) add_statics(std::move(fixed));
 }
 
+// Their headers are read now also if they are stacked, or may have to match another array's H and W.
+void FieldArrays::add_pictures(const std::vector<Field>& fields, bool measures) {
+  if (std::ranges::none_of(shards_.arrays(), [](const Array& array) { return array.pictures != nullptr; }))
+    return;
+  std::set<std::pair<const Array*, PictureOptions>> wanted;
+  std::set<std::tuple<std::string, std::int64_t, std::int64_t>> grids;
+  bool measured = measures;
+  for (std::size_t number = 0; number < fields.size(); ++number) {
+    const Field& field = fields[number];
+    if (field.info != Info::none) continue;
+    const PictureOptions options = picture_options_of(field);
+    for (const std::string& name : field.arrays.empty() ? std::vector{field.array} : field.arrays) {
+      const Array& array = find_array(shards_, name, label_of(field, number));
+      if (array.pictures) wanted.emplace(&array, options);
+      if (array.row_shape.size() >= 2) grids.emplace(array.name, options.least_height, options.least_width);
+      measured = measured || (array.pictures && !field.arrays.empty());
+    }
+  }
+  for (const auto& [array, options] : wanted) {
+    pictures_[{array->name, options}] =
+        PictureRows::array_of(array->pictures->with(options), array->name, measured || grids.size() > 1);
+  }
+  for (const Array& array : shards_.arrays()) {  // Focus and Avoid may ask for any.
+    if (measures && array.pictures && !pictures_.contains({array.name, {}}))
+      pictures_[{array.name, {}}] = PictureRows::array_of(array.pictures->with({}), array.name, true);
+  }
+}
+
 // Without other arrays, each file is a row.
 void FieldArrays::add_statics(std::vector<const Array*> stored) {
   std::ranges::stable_sort(stored, std::greater{}, [](const Array* array) { return array->segments.size(); });
@@ -140,16 +181,30 @@ void FieldArrays::add_statics(std::vector<const Array*> stored) {
 }
 
 const Array& FieldArrays::find(const std::string& name, std::string_view argument) const {
+  return find(name, {}, argument);
+}
+
+const Array& FieldArrays::find(const std::string& name, const PictureOptions& options,
+                               std::string_view argument) const {
   const Array& stored = find_array(shards_, name, argument);
-  return is_static(stored) ? statics_.at(stored.name).at(stored.key) : stored;
+  if (!stored.pictures && stored.problem.empty() && options != PictureOptions{})
+    refuse(argument,
+           ": mode and draft say how to decode pictures, and this array has none. Use channels or resize.");
+  const auto decoded = pictures_.find({stored.name, options});
+  if (!is_static(stored)) return decoded != pictures_.end() ? decoded->second : stored;
+  const Array& fixed = statics_.at(stored.name).at(stored.key);
+  if (fixed.pictures && fixed.pictures->options() != options)
+    refuse(argument, ": a static picture has one mode and draft for all that reads it.");
+  return fixed;
 }
 
 std::vector<const Array*> FieldArrays::of(const Field& field, std::string_view label) const {
-  if (field.arrays.empty()) return {&find(field.array, label)};
+  if (field.arrays.empty()) return {&find(field.array, picture_options_of(field), label)};
   if (!field.array.empty()) refuse(label, " has both array and arrays. Give one of the two.");
   std::vector<const Array*> arrays;
   arrays.reserve(field.arrays.size());
-  for (const std::string& name : field.arrays) arrays.push_back(&find(name, label));
+  for (const std::string& name : field.arrays)
+    arrays.push_back(&find(name, picture_options_of(field), label));
   return arrays;
 }
 

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "fastshard/dataset/field.hpp"
-#include "fastshard/files/shard_set.hpp"
+#include "fastshard/files/picture_rows.hpp"
 
 namespace fastshard {
 
@@ -17,7 +17,8 @@ Shape stored_shape(const Segment& segment);
 // `rows` give that segment to all the dataset's rows that it serves.
 class FieldArrays {
  public:
-  FieldArrays(const ShardSet& shards, const std::vector<Field>& fields);
+  // `measures` reads the headers of all pictures.
+  FieldArrays(const ShardSet& shards, const std::vector<Field>& fields, bool measures);
   FieldArrays(const FieldArrays&) = delete;
   FieldArrays& operator=(const FieldArrays&) = delete;
 
@@ -30,10 +31,13 @@ class FieldArrays {
   bool is_static(const Array& array) const { return statics_.contains(array.name); }
 
  private:
+  void add_pictures(const std::vector<Field>& fields, bool measures);
   void add_statics(std::vector<const Array*> stored);
+  const Array& find(const std::string& name, const PictureOptions& options, std::string_view argument) const;
 
   const ShardSet& shards_;
-  std::map<std::string, std::map<std::string, Array>> statics_;  // By name and key.
+  std::map<std::string, std::map<std::string, Array>> statics_;       // By name and key.
+  std::map<std::pair<std::string, PictureOptions>, Array> pictures_;  // As fields decode them.
   std::vector<const Array*> read_;
 };
 

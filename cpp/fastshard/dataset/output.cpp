@@ -8,8 +8,9 @@ namespace {
 void check_long_enough(const Scenes& scenes, const FieldLayout& field, const Axis& axis,
                        const Varying& rule) {
   const bool needs_one = axis.dropped || axis.grid >= 0 || axis.pad() > 0;
-  for (std::int64_t scene = 0;
-       needs_one && rule.picture(rule.smallest()).extent == 0 && scene < scenes.count(); ++scene) {
+  if (!needs_one || rule.picture(rule.smallest()).extent > 0) return;
+  scenes.measure();
+  for (std::int64_t scene = 0; scene < scenes.count(); ++scene) {
     if (const Varying::Wholes whole = axis.wholes_in(scenes, *field.array, scene);
         rule.picture(whole).extent == 0) {
       refuse(field.label, axis.dropped ? " takes an entry" : " is resampled or padded", " along ", axis.name,
@@ -141,6 +142,22 @@ std::vector<OutputShape> shapes_of(const Scenes& scenes, std::span<const Output>
     }
   }
   return shapes;
+}
+
+void measure_pictures(FieldLayout& field) {
+  if (!field.array->pictures || field.array->pictures->is_measured()) return;
+  const PictureRows::Sides sides = field.array->pictures->measure();
+  for (Axis& axis : field.axes) {
+    if (axis.stored < 2 || !axis.varying) continue;
+    const auto set = [&](auto& rule, int stored) {
+      rule.least = sides[stored - 2].least;
+      rule.typical = sides[stored - 2].typical;
+      rule.most = field.row_shape[stored - 1] = sides[stored - 2].most;
+    };
+    set(*axis.varying, axis.stored);
+    if (auto& square = axis.varying->square) set(*square, square->stored);
+    axis.size_for(axis.varying->largest());
+  }
 }
 
 FieldLayout sized_for(FieldLayout field, const Scenes& scenes, std::int64_t scene) {

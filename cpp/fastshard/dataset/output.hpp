@@ -62,6 +62,9 @@ class OutputShape {
 // Refuses samples that are too short for their fields, or that the members of a stack disagree on.
 std::vector<OutputShape> shapes_of(const Scenes& scenes, std::span<const Output> outputs);
 
+// Puts the true extents of its pictures, if it has any, in place of the limits.
+void measure_pictures(FieldLayout& field);
+
 // The layout of one sample.
 FieldLayout sized_for(FieldLayout field, const Scenes& scenes, std::int64_t scene);
 

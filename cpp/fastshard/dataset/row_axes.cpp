@@ -3,6 +3,8 @@
 #include <cmath>
 #include <set>
 
+#include "fastshard/files/picture_rows.hpp"
+
 namespace fastshard {
 namespace {
 
@@ -24,6 +26,11 @@ void check_layout(const std::string& layout, const Array& array) {
 }
 
 std::optional<Varying> varying_along(const Array& array, std::size_t axis) {
+  if (array.pictures) {
+    if (axis == 0) return std::nullopt;
+    const auto [least, typical, most] = array.pictures->sides()[axis - 1];
+    return least == most ? std::nullopt : std::optional(Varying{least, typical, most});
+  }
   Varying found{.least = array.row_shape[axis]};
   double sum = 0;
   for (const Segment& segment : array.segments) {
@@ -96,8 +103,12 @@ Layouts::Layouts(std::map<std::string, std::string> given, std::span<const Array
 std::string Layouts::letters_of(const Array& array) const {
   if (const auto found = given_.find(array.name); found != given_.end() && !found->second.empty()) {
     check_layout(found->second, array);
+    if (array.pictures && found->second != "CHW")
+      refuse("Pictures have the layout 'CHW', not '", found->second,
+             "'. Give another order with Field(to_layout=).");
     return found->second;
   }
+  if (array.pictures) return "CHW";
   const std::size_t axes = array.row_shape.size();
   if (!uncut_letters_.empty() && axes == uncut_letters_.size()) return uncut_letters_;
   if (!uncut_letters_.empty() && axes == uncut_letters_.size() + 1) return 'C' + uncut_letters_;
@@ -108,7 +119,10 @@ std::string Layouts::letters_of(const Array& array) const {
 
 RowAxes Layouts::of(const Array& array) const {
   const auto found = given_.find(array.name);
-  RowAxes axes{letters_of(array), found != given_.end() && !found->second.empty(), array.row_shape, {}};
+  RowAxes axes{letters_of(array),
+               array.pictures || (found != given_.end() && !found->second.empty()),
+               array.row_shape,
+               {}};
   for (std::size_t axis = 0; axis < axes.letters.size(); ++axis) {
     const std::size_t cut = patch_.letters.find(axes.letters[axis]);
     axes.cut.push_back(cut == std::string::npos ? -1 : static_cast<int>(cut));

@@ -9,7 +9,7 @@ Shape row_shape_of(const Segment& segment) { return {segment.shape.begin() + 1, 
 
 // From this one to the last in its segment.
 std::int64_t rows_left(const Array& array, std::int64_t row) {
-  return array.rows.start(array.rows.find(row) + 1) - row;
+  return array.pictures ? 1 : array.rows.start(array.rows.find(row) + 1) - row;
 }
 
 }  // namespace
@@ -39,6 +39,8 @@ std::shared_ptr<const Boundaries> Scenes::ends_of_files() const {
   std::set<std::int64_t> starts{0, count_};
   for (const Array& array : files_.shards().arrays()) {
     if (!array.problem.empty() || array.rows.total() != count_ || arrays_.is_static(array)) continue;
+    if (array.pictures)
+      std::ranges::copy(array.pictures->set().folder_starts(), std::inserter(starts, starts.end()));
     if (!array.uneven.empty() && cut_axes_.empty() &&
         std::ranges::count(arrays_.read(), array.name, &Array::name) == 0)
       continue;
@@ -62,6 +64,7 @@ void Scenes::count_windows() {
 }
 
 std::string Scenes::describe_row(const Array& array, std::int64_t row) const {
+  if (array.pictures) return array.pictures->set().name(std::min(row, array.pictures->set().count() - 1));
   const RowPlace place = RowPlace::of(array, row);
   const std::string& path = files_.shards().files()[place.segment->file].path;
   return place.segment->shape[0] == 1 ? path : concat("row ", place.row, " of ", path);
@@ -73,19 +76,25 @@ std::string Scenes::describe(const Array& array, std::int64_t scene) const {
                 describe_row(array, divided_row(array, scene)));
 }
 
+void Scenes::measure() const {
+  for (const Array* array : arrays_.read()) {
+    if (array->pictures) array->pictures->measure();
+  }
+}
+
 void Scenes::check_uncut_axes(const Array& array, const RowAxes& axes) const {
   if (array.uneven.empty() || cut_axes_.empty()) return;
-  for (std::int64_t i = 0; i < array.rows.size(); ++i) {
-    if (element_count(array.segments[i].shape) == 0)
-      throw FormatError(
-          concat(describe_row(array, array.rows.start(i)), " is empty, and has no patches. Leave it out."));
+  for (std::int64_t row = 0; row < array.rows.total(); row += rows_left(array, row)) {
+    const Segment& segment = *RowPlace::of(array, row).segment;
+    if (element_count(segment.shape) == 0)
+      throw FormatError(concat(describe_row(array, row), " is empty, and has no patches. Leave it out."));
     for (std::size_t axis = 0; axis < axes.cut.size(); ++axis) {
-      if (axes.cut[axis] >= 0 || array.segments[i].shape[axis + 1] == array.row_shape[axis]) continue;
-      throw FormatError(
-          concat(describe_row(array, array.rows.start(i)), " has the shape ", row_shape_of(array.segments[i]),
-                 ", but ", describe_row(array, 0), " has ", array.row_shape,
-                 ". Scenes may differ only along the axes that are cut, which are ", layouts_.patch().letters,
-                 " of ", axes.letters, ". Check layout and the patches' size."));
+      if (axes.cut[axis] >= 0 || segment.shape[axis + 1] == array.row_shape[axis]) continue;
+      throw FormatError(concat(describe_row(array, row), " has the shape ", row_shape_of(segment), ", but ",
+                               describe_row(array, 0), " has ", array.row_shape,
+                               ". Scenes may differ only along the axes that are cut, which are ",
+                               layouts_.patch().letters, " of ", axes.letters,
+                               ". Check layout and the patches' size."));
     }
   }
 }

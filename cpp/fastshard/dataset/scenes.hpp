@@ -13,6 +13,10 @@ struct RowPlace {
   std::int64_t row;  // In the segment, or for a static array among the rows that the segment serves.
 
   static RowPlace of(const Array& array, std::int64_t row) {
+    if (array.pictures) [[unlikely]] {
+      if (array.segments[0].shape[0] == 1) row = 0;  // It may be static.
+      return {&array.pictures->segment(row), row};
+    }
     const std::int64_t index = array.rows.find(row);
     return {&array.segments[index], row - array.rows.start(index)};
   }
@@ -57,12 +61,17 @@ class Scenes {
   const Boundaries* boundaries_of(const Array& array) const;
   Steps steps_of(const Array& array) const;
   std::int64_t sequence_length(std::int64_t sequence) const { return boundaries_->rows(sequence).extent; }
-  // Of the scene's first row, or for an empty sequence of one nearby.
+  // The scene's first row, or for an empty sequence of one nearby.
+  std::int64_t row(const Array& array, std::int64_t scene) const {
+    return is_divided() ? divided_row(array, scene) : first_row(scene);
+  }
   RowPlace place(const Array& array, std::int64_t scene) const {
-    return RowPlace::of(array, is_divided() ? divided_row(array, scene) : first_row(scene));
+    return RowPlace::of(array, row(array, scene));
   }
   // Along an axis of a segment's shape, where 0 is the sequence.
   std::int64_t whole(const Array& array, std::int64_t scene, int axis) const;
+  // Call it before asking `whole` of all scenes, which would read pictures' headers one by one.
+  void measure() const;
   // Whether any sequence does, or as a whole sample lies in several runs of one file.
   bool spans_files(const Array& array) const;
   // Grows with the first row, and keeps sequences further apart than a window reaches.

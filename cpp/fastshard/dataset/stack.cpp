@@ -77,6 +77,13 @@ Stack::Stack(std::span<const Array* const> arrays, const Layouts& layouts, const
 // The members agree scene by scene, so the first one's segments serve.
 void Stack::describe_array() {
   const Member& first = members_[0];
+  if (const auto& pictures = first.array->pictures) {
+    const DType type = array_.dtype;
+    array_ =
+        PictureRows::array_of(pictures->with(pictures->options(), axes_.extents[0]), first.array->name, true);
+    array_.dtype = type;
+    return;
+  }
   array_.name = first.array->name;
   array_.rows = first.array->rows;
   array_.uneven = first.array->uneven;

@@ -3,8 +3,8 @@
 #include <strings.h>
 
 #include <algorithm>
-#include <mutex>
 
+#include "fastshard/base/parallel.hpp"
 #include "fastshard/files/remote.hpp"
 #include "fastshard/format/foreign.hpp"
 #include "fastshard/format/npy.hpp"
@@ -179,39 +179,6 @@ ScannedFile scan_object(const std::string& path, const ObjectList& objects,
   return scanned;
 }
 
-// Shared with the threads, which may outlive an interrupted caller.
-struct Scan {
-  std::vector<std::string> paths;
-  std::optional<RawFormat> raw;
-  ScanDepth depth = ScanDepth::arrays;
-  Objects objects;
-  std::vector<ScannedFile> results;
-  std::vector<std::exception_ptr> errors;
-  std::atomic<std::size_t> next = 0;
-  std::atomic<bool> stop = false;
-  std::atomic<bool> abandoned = false;
-  std::mutex mutex;
-  std::condition_variable finished;
-  std::size_t running = 0;
-
-  void work() {
-    const StopWaiting waiting(abandoned);
-    while (!stop) {
-      const std::size_t i = next++;
-      if (i >= paths.size()) break;
-      try {
-        results[i] = scan_file(paths[i], raw, depth, objects);
-      } catch (...) {
-        errors[i] = std::current_exception();
-        stop = true;
-      }
-    }
-    const std::lock_guard lock(mutex);
-    --running;
-    finished.notify_all();
-  }
-};
-
 }  // namespace
 
 bool has_npy_suffix(const std::string& path) { return has_suffix(path, ".npy"); }
@@ -240,35 +207,16 @@ ScannedFile scan_file(const std::string& path, const std::optional<RawFormat>& r
 std::vector<ScannedFile> scan_files(const std::vector<std::string>& paths,
                                     const std::optional<RawFormat>& raw, const Poll& poll, ScanDepth depth,
                                     const Objects& objects) {
-  const auto scan = std::make_shared<Scan>();
-  scan->paths = paths;
-  scan->raw = raw;
-  scan->depth = depth;
-  scan->objects = objects;
-  scan->results.resize(paths.size());
-  scan->errors.resize(paths.size());
-  const std::size_t count = scan->running =
-      std::min<std::size_t>(objects ? paths.size() : (paths.size() + 1) / 2, 32);
-  std::vector<std::thread> threads;
-  try {
-    while (threads.size() < count) threads.push_back(start_thread("fs-scan", [scan] { scan->work(); }));
-    while (true) {
-      std::unique_lock lock(scan->mutex);
-      if (scan->finished.wait_for(lock, std::chrono::milliseconds(100), [&] { return scan->running == 0; }))
-        break;
-      lock.unlock();
-      if (poll) poll();
-    }
-  } catch (...) {
-    scan->stop = scan->abandoned = true;
-    for (std::thread& thread : threads) thread.detach();
-    throw;
-  }
-  for (std::thread& thread : threads) thread.join();
-  for (const std::exception_ptr& error : scan->errors) {
-    if (error) std::rethrow_exception(error);
-  }
-  return std::move(scan->results);
+  const auto results = std::make_shared<std::vector<ScannedFile>>(paths.size());
+  const std::int64_t count = std::ssize(paths);
+  in_parallel(
+      count, std::min<std::int64_t>(objects ? count : (count + 1) / 2, 32),
+      [=](std::int64_t file, const std::atomic<bool>& abandoned) {
+        const StopWaiting waiting(abandoned);
+        (*results)[file] = scan_file(paths[file], raw, depth, objects);
+      },
+      poll);
+  return std::move(*results);
 }
 
 }  // namespace fastshard

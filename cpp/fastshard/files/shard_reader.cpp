@@ -174,11 +174,10 @@ void ShardReader::close_files() {
 void Files::use(std::span<const Array* const> arrays) {
   std::set<std::int64_t> used;
   for (const Array* array : arrays) {
-    for (const Segment& segment : array->segments) {
-      if (!segment.memory) used.insert(segment.file);
-      for (std::int64_t part = 0; part < segment.parts; ++part)
-        used.insert(used.end(), segment.first_part + part);
-    }
+    const std::vector<std::int64_t> own = array->files();
+    used.insert(own.begin(), own.end());
+    if (array->pictures && !options_.stage.folder.empty() && own.empty())
+      refuse("Pictures can be staged only if their Source has may_be_staged.");
   }
   used_.assign(used.begin(), used.end());
 }

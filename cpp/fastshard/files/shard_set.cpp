@@ -3,17 +3,18 @@
 #include <map>
 
 #include "fastshard/files/described_files.hpp"
+#include "fastshard/files/picture_rows.hpp"
 #include "fastshard/files/remote.hpp"
 #include "fastshard/files/segments.hpp"
 
 namespace fastshard {
 namespace {
 
-std::optional<int> sample_axis_of(const ScannedFile& file, const ArrayInfo& info, const Source& source,
+std::optional<int> sample_axis_of(const ScannedFile& file, const ArrayInfo& info, std::optional<int> given,
                                   const std::optional<RawFormat>& raw, bool is_static) {
-  if (!file.headerless) return is_static ? std::nullopt : source.sample_axis;
-  if (source.sample_axis.value_or(0) != 0) refuse("Files without a header need sample_axis=0 or None.");
-  if (source.sample_axis || !raw || !raw->shape) return source.sample_axis;
+  if (!file.headerless) return is_static ? std::nullopt : given;
+  if (given.value_or(0) != 0) refuse("Files without a header need sample_axis=0 or None.");
+  if (given || !raw || !raw->shape) return given;
   if (info.shape[0] != 1) {
     throw FormatError(concat(
         file.file.path, " holds ", info.shape[0],
@@ -59,6 +60,10 @@ ShardSet::ShardSet(const Source& source, const Poll& poll) {
   for (const Source::Files& group : source.arrays) {
     if (group.described) {
       add_described(source, group.name, *group.described, poll);
+    } else if (!group.raw && !source.raw && !group.paths.empty() && has_picture_suffix(group.paths[0])) {
+      add_pictures(source, group.name,
+                   std::make_shared<PictureList>(PictureList{std::make_shared<PathTable>(group.paths)}),
+                   poll);
     } else {
       add_files(source, group, poll);
     }
@@ -68,6 +73,16 @@ ShardSet::ShardSet(const Source& source, const Poll& poll) {
     if (!numbers_.try_emplace(array.name, numbers_.size()).second)
       refuse("source names two arrays '", array.name, "'. Rename one in a dict.");
   }
+}
+
+std::vector<std::int64_t> Array::files() const {
+  if (pictures) return pictures->set().holders();
+  std::vector<std::int64_t> found;
+  for (const Segment& segment : segments) {
+    if (!segment.memory) found.push_back(segment.file);
+    for (std::int64_t part = 0; part < segment.parts; ++part) found.push_back(segment.first_part + part);
+  }
+  return found;
 }
 
 const Array* ShardSet::find(const std::string& name) const {
@@ -114,6 +129,10 @@ void ShardSet::add_described(const Source& source, const std::string& name,
   for (const FileInfo& file : std::span(files_).subspan(first_file)) bytes_ += file.stamp.size;
   const auto contents = found.contents(arrays, files_, poll);
   for (const DescribedArray& described : arrays) {
+    if (described.pictures) {
+      add_pictures(source, described.name, described.pictures, poll);
+      continue;
+    }
     Array& array = arrays_.emplace_back();
     if (std::ranges::any_of(described.files, [](const auto& each) { return !each->memory; }))
       array.content = contents[&described - arrays.data()];
@@ -122,7 +141,27 @@ void ShardSet::add_described(const Source& source, const std::string& name,
     array.first_file = first_file;
     fill(array, source, found.take(described, is_static(source, array) ? std::nullopt : source.sample_axis));
   }
-  fingerprint_ += digest_of(name, found.digest());
+  if (arrays.size() != 1 || !arrays[0].pictures) fingerprint_ += digest_of(name, found.digest());
+}
+
+void ShardSet::add_pictures(const Source& source, const std::string& name,
+                            std::shared_ptr<const PictureList> list, const Poll& poll) {
+  const auto set = std::make_shared<const PictureSet>(std::move(list), shared_files_, source.may_be_staged,
+                                                      source.objects, poll);
+  if (source.sample_axis.value_or(0) != 0) {
+    refuse(set->name(0), " is one sample or scene, so sample_axis must be 0 or None, got ",
+           source.sample_axis.value_or(0), '.');
+  }
+  files_.push_back({set->name(0) + " or a picture beside it", {}});
+  bytes_ += set->bytes();
+  fingerprint_ += digest_of(name, set->fingerprint());
+  try {
+    arrays_.push_back(PictureRows::array_of(
+        std::make_shared<PictureRows>(set, PictureOptions{}, std::ssize(files_) - 1), name, false));
+  } catch (const FormatError& error) {
+    arrays_.emplace_back().name = name;
+    arrays_.back().problem = error.what();
+  }
 }
 
 void ShardSet::add_files(const Source& source, const Source::Files& group, const Poll& poll) {
@@ -141,6 +180,7 @@ void ShardSet::add_files(const Source& source, const Source::Files& group, const
     name = first.size() > 1 ? concat(group.name, '.', info.name) : group.name;
     if (group.name.empty()) name = info.name;
   }
+  const std::optional<int> rows_along = group.one_sample ? std::nullopt : source.sample_axis;
   std::uint64_t digest = digest_of(group.name);
   std::map<Array*, std::vector<FileArray>> to_be_read;
   for (const ScannedFile& file : scanned) {
@@ -157,7 +197,7 @@ void ShardSet::add_files(const Source& source, const Source::Files& group, const
       if (!array.problem.empty()) continue;
       try {
         const std::int64_t number = std::ssize(files_) - 1;
-        const std::optional<int> axis = sample_axis_of(file, info, source, raw, is_static(source, array));
+        const std::optional<int> axis = sample_axis_of(file, info, rows_along, raw, is_static(source, array));
         if (source.readings.contains(array.name)) {
           to_be_read[&array].push_back({{.path = file.file.path, .info = info}, number, 0, axis});
         } else {

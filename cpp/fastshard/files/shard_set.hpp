@@ -5,6 +5,8 @@
 #include <set>
 
 #include "fastshard/chunks/description.hpp"
+#include "fastshard/files/picture_list.hpp"
+#include "fastshard/files/range_index.hpp"
 #include "fastshard/files/scan.hpp"
 
 namespace fastshard {
@@ -13,35 +15,8 @@ namespace chunks {
 class ChunkedArray;
 }  // namespace chunks
 
+class PictureRows;
 struct Traffic;
-
-// Finds which of several consecutive ranges holds a number.
-class RangeIndex {
- public:
-  void append(std::int64_t length) {
-    even_ = size() == 0 || (even_ && starts_.back() == size() * starts_[1] && length <= starts_[1]);
-    starts_.push_back(starts_.back() + length);
-    if (size() == 1) per_length_ = 1 / static_cast<double>(std::max<std::int64_t>(length, 1));
-  }
-  std::int64_t size() const { return std::ssize(starts_) - 1; }
-  std::int64_t total() const { return starts_.back(); }
-  std::int64_t start(std::int64_t range) const { return starts_[range]; }
-
-  std::int64_t find(std::int64_t number) const {
-    if (starts_.size() == 2) return 0;
-    if (even_) {  // A division takes as long as all the rest of finding a row. This is off by at most one.
-      const auto near =
-          std::min(static_cast<std::int64_t>(static_cast<double>(number) * per_length_), size() - 1);
-      return near + (number >= starts_[near + 1] ? 1 : 0) - (number < starts_[near] ? 1 : 0);
-    }
-    return std::upper_bound(starts_.begin(), starts_.end(), number) - starts_.begin() - 1;
-  }
-
- private:
-  std::vector<std::int64_t> starts_{0};
-  double per_length_ = 0;
-  bool even_ = true;  // All but the last are of one length.
-};
 
 // The rows of one array that lie in one file.
 struct Segment {
@@ -85,8 +60,11 @@ struct Array {
   bool in_memory = false;
   bool c_order = true;                   // All segments are.
   std::optional<std::uint64_t> content;  // Of an array in files other than NumPy's: see content.hpp.
+  // If each row is a picture. Its one segment then stands for all, and each row has another: see RowPlace.
+  std::shared_ptr<const PictureRows> pictures;
 
   std::int64_t row_bytes() const { return element_count(row_shape) * size_of(dtype); }
+  std::vector<std::int64_t> files() const;  // Those that hold its elements, but for pictures' own.
 };
 
 // An array of a format other than NumPy's, with a description for each of its files.
@@ -94,6 +72,7 @@ struct DescribedArray {
   std::string name;
   std::string problem = {};
   std::vector<std::shared_ptr<chunks::Description>> files = {};  // Opening uses these up.
+  std::shared_ptr<const PictureList> pictures = {};              // In their place.
 };
 
 // What is done to an array of one file on the way to a box.
@@ -118,6 +97,7 @@ struct Source {
     std::vector<std::string> paths;
     std::optional<RawFormat> raw = {};                          // In place of the source's.
     std::optional<std::vector<DescribedArray>> described = {};  // In place of `paths`.
+    bool one_sample = false;  // Each of `paths` is one row, whatever `sample_axis` says.
   };
   std::vector<Files> arrays;
   std::optional<int> sample_axis = 0;  // Without one, each file is one row.
@@ -125,6 +105,7 @@ struct Source {
   Objects objects = {};
   std::map<std::string, std::vector<Reading>> readings = {};  // By array. Others are read as they are stored.
   std::set<std::string> statics = {};  // Arrays without a sample axis, which may then be scalars.
+  bool may_be_staged = false;          // Pictures can be staged only with this, which costs memory for each.
 };
 
 // Named arrays, each cut into files in its own way. Immutable.
@@ -151,9 +132,13 @@ class ShardSet {
   void add_files(const Source& source, const Source::Files& group, const Poll& poll);
   void add_described(const Source& source, const std::string& name, const std::vector<DescribedArray>& arrays,
                      const Poll& poll);
+  void add_pictures(const Source& source, const std::string& name, std::shared_ptr<const PictureList> list,
+                    const Poll& poll);
   void fill(Array& array, const Source& source, std::vector<FileArray> stored);
 
-  std::vector<FileInfo> files_;
+  // Threads that read pictures' headers may outlive the rest.
+  std::shared_ptr<std::vector<FileInfo>> shared_files_ = std::make_shared<std::vector<FileInfo>>();
+  std::vector<FileInfo>& files_ = *shared_files_;
   std::map<std::string, Array> readings_;
   std::vector<Array> arrays_;
   std::map<std::string, std::size_t> numbers_;  // Of the arrays, by name.

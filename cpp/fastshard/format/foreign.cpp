@@ -10,6 +10,7 @@ namespace {
 using std::literals::operator""sv;
 
 constexpr std::string_view unpack = "Unpack it";
+constexpr std::string_view as_picture = "Give it its usual suffix, and open it apart from other formats";
 constexpr std::string_view as_tiff = "Give it the suffix .tif, and open it apart from other formats";
 
 constexpr Foreign formats[] = {
@@ -36,13 +37,13 @@ constexpr Foreign formats[] = {
     {4, "ftyp", "an MP4 file", ".mp4 .m4a .mov "},
     {0, "\x1A\x45\xDF\xA3", "a Matroska video", ".mkv .webm "},
     {8, "AVI ", "an AVI video", ".avi "},
-    {0, "\x89PNG", "a PNG image", ".png "},
-    {0, "\xFF\xD8\xFF", "a JPEG image", ".jpg .jpeg "},
-    {4, "jP  ", "a JPEG 2000 image", ".jp2 "},
-    {0, "GIF8", "a GIF image", ".gif "},
-    {8, "WEBP", "a WebP image", ".webp "},
-    {0, "P5\n", "a PGM image", ".pgm "},
-    {0, "P6\n", "a PPM image", ".ppm "},
+    {0, "\x89PNG", "a PNG image", ".png ", as_picture},
+    {0, "\xFF\xD8\xFF", "a JPEG image", ".jpg .jpeg ", as_picture},
+    {4, "jP  ", "a JPEG 2000 image", ".jp2 ", as_picture},
+    {0, "GIF8", "a GIF image", ".gif ", as_picture},
+    {8, "WEBP", "a WebP image", ".webp ", as_picture},
+    {0, "P5\n", "a PGM image", ".pgm ", as_picture},
+    {0, "P6\n", "a PPM image", ".ppm ", as_picture},
     {128, "DICM", "a DICOM file", ".dcm "},
     {0, "NRRD", "a NRRD file", ".nrrd "},
     {0, "ObjectType", "a MetaImage file", ".mha .mhd "},

@@ -5,6 +5,7 @@
 
 #include "fastshard/chunks/chunked_array.hpp"
 #include "fastshard/files/mapped_writes.hpp"
+#include "fastshard/files/picture_rows.hpp"
 
 namespace fastshard {
 namespace {
@@ -38,6 +39,7 @@ void outlast_tick(std::int64_t changed_ns) {
 }  // namespace
 
 std::optional<std::uint64_t> identity_of(const ShardSet& shards, const Array& array) {
+  if (array.pictures) return array.pictures->set().identity();
   std::uint64_t digest = digest_of(array.name);
   for (const Segment& segment : array.segments) {
     if (segment.memory) return std::nullopt;
@@ -67,10 +69,7 @@ void Question::add(const ShardSet& shards, const Array& array,
   may_be_kept = found.has_value();
   text += " in " + found.value_or("");
   const std::size_t first = files.size();
-  for (const Segment& segment : array.segments) {
-    if (!segment.memory) files.push_back(&shards.files()[segment.file]);
-    for (const FileInfo& part : parts_of(segment, shards)) files.push_back(&part);
-  }
+  for (const std::int64_t file : array.files()) files.push_back(&shards.files()[file]);
   if (!may_be_kept || first == files.size() || !is_on_ram_disk(*files[first])) return;
   for (const FileInfo* file : std::span(files).subspan(first))
     text += concat(' ', file->remote ? 0 : whole_digest(file->path));

@@ -1,6 +1,7 @@
 #include "fastshard/patches/scan_cache.hpp"
 
 #include "fastshard/chunks/chunked_array.hpp"
+#include "fastshard/files/picture_rows.hpp"
 #include "fastshard/store/chunk_costs.hpp"
 
 namespace fastshard {
@@ -33,6 +34,7 @@ Layer chunks_of(const Segment& segment, int first_cut, std::int64_t steps) {
 
 Layer layer_of(const Scenes& scenes, const Array& array, const Segment& segment, int first_cut) {
   if (segment.memory) return {0, 1};
+  if (array.pictures) return {array.pictures->typical_bytes(), first_cut < 0 ? 1 : segment.shape[first_cut]};
   if (segment.chunks) return chunks_of(segment, first_cut, std::max<std::int64_t>(scenes.window(), 1));
   const std::int64_t slabs = segment.shape[0] * (first_cut < 0 ? 1 : segment.shape[first_cut]);
   if (segment.deflated) return {segment.deflated->inflated_size, slabs};

@@ -29,6 +29,7 @@ SceneArray::SceneArray(const Scenes& scenes, const std::string& name, std::strin
            " looks at all steps of a window, and with overhang some lie outside. Use one of the two.");
   if (is_complex(array_.dtype)) refuse(argument, " needs real numbers, not ", name_of(array_.dtype), '.');
   StoreContext context{std::make_shared<PerProcess<DecodedCache>>(), ScanCache(scenes, array_).bytes, true};
+  context.rows_are_shared = true;
   store_ = open_store(scenes.files(), array_, context);
 }
 

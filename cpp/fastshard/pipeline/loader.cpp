@@ -2,6 +2,7 @@
 
 #include "fastshard/files/mapped_writes.hpp"
 #include "fastshard/store/chunked_store.hpp"
+#include "fastshard/store/picture_store.hpp"
 
 namespace fastshard {
 
@@ -41,6 +42,8 @@ std::map<std::string, double> Loader::counters() const {
   };
   for (const auto& prepared : pipeline.assembler.prepared_datasets()) {
     add("files", std::ssize(prepared->dataset.files().used()));
+    for (const Array* array : prepared->dataset.arrays())
+      add("files", array->pictures && array->files().empty() ? array->rows.total() : 0);
     add("staged_files", prepared->dataset.reader().stage_progress().staged_files);
   }
   add("threads", pipeline.options.threads);
@@ -56,6 +59,7 @@ ReadCost Loader::read_cost() const {
   const std::int64_t index = assembler.collection().size() / 2;
   ReadCost cost;
   if (assembler.collection().size() == 0) return cost;
+  const PictureRows::Guessing guessing;
   assembler.with_draw({{&index, 1}}, 0, [&](const PreparedDataset& prepared, const Pick&, const Draw& draw) {
     cost.needed = prepared.needed_bytes;
     prepared.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
@@ -71,6 +75,7 @@ Decoding Loader::decoding() const {
   Decoding found;
   if (assembler.chunk_memory() == nullptr || assembler.collection().size() == 0) return found;
   found.bytes = assembler.chunk_memory()->decoded_bytes();
+  const PictureRows::Guessing guessing;
   double decoded = 0;
   double needed = 0;
   for (std::int64_t probe = 0; probe < probes; ++probe) {
@@ -112,6 +117,7 @@ bool Loader::files_may_be_changing(bool network) const {
 void Loader::forget_decoded() const {
   pipeline_->assembler.cache().clear();
   if (ChunkMemory* chunks = pipeline_->assembler.chunk_memory()) chunks->clear();
+  if (PictureMemory* pictures = pipeline_->assembler.picture_memory()) pictures->cache().clear();
 }
 
 void Loader::close() {

@@ -130,6 +130,7 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
   allow_portions(assembler, options.threads);
   share_out_chunks(costs, options);
   grow(cache_bytes, costs.wanted_cache_bytes, 1);
+  keep_pictures(costs.pictures);
   lots = std::max(2 * options.threads - 1, 1);
   // Each holds on to the members that it has inflated.
   if (cache_bytes < costs.wanted_cache_bytes) lots = std::min(lots, cache_bytes / costs.least_cache_bytes);
@@ -168,7 +169,7 @@ void MemoryPlan::widen_read_window(const StoreCosts& costs, const LoaderOptions&
 // Threads share a chunked sample if each gets a few chunks, and if there is room for the copies they make.
 void MemoryPlan::allow_portions(const Assembler& assembler, int threads) {
   portions = std::max(threads, 1);
-  if (assembler.form().needs_layout()) {
+  if (assembler.form().needs_layout() || assembler.picture_memory() != nullptr) {  // Each would decode it.
     portions = std::min(portions, assembler.form().typical_samples());
     return;
   }
@@ -183,6 +184,14 @@ void MemoryPlan::allow_portions(const Assembler& assembler, int threads) {
   const std::int64_t copies = threads * assembler.costs().sample_bytes;
   if (copies > (limit - total()) / 4) portions = 1;
   if (portions > 1) fixed_bytes += copies;
+}
+
+// To keep one, all of it must be decoded, so that pays only if it is used again. The costs are estimates.
+void MemoryPlan::keep_pictures(const PictureCosts& costs) {
+  const std::int64_t room = limit - total();
+  keeps_all_pictures = costs.all > 0 && costs.all + costs.all / 4 <= room;
+  if (keeps_all_pictures) picture_bytes = std::min(2 * costs.all, room);
+  if (!keeps_all_pictures && costs.shared / 2 <= room) picture_bytes = std::min(costs.shared, room);
 }
 
 // A chunk that finds no room ahead is fetched by the thread that needs it, and from an object store that
@@ -211,6 +220,7 @@ std::string MemoryPlan::describe() const {
              format_bytes(read_group_bytes), " + ", format_bytes(fixed_bytes), " working space");
   if (cache_bytes > 0) text += concat(" + ", format_bytes(cache_bytes), " inflated");
   if (chunks.total() > 0) text += concat(" + ", format_bytes(chunks.total()), " of chunks");
+  if (picture_bytes > 0) text += concat(" + ", format_bytes(picture_bytes), " of decoded pictures");
   if (answer_bytes > 0) text += concat(" + ", format_bytes(answer_bytes), " of answers");
   return concat(text, " (memory allows ", format_bytes(limit), ')');
 }

@@ -17,7 +17,7 @@ struct MemoryPlan {
   std::int64_t batch_buffers() const { return queue + held; }
   std::int64_t total() const {
     return batch_buffers() * batch_bytes + read_groups * read_group_bytes + fixed_bytes + cache_bytes +
-           chunks.total() + answer_bytes;
+           chunks.total() + picture_bytes + answer_bytes;
   }
   std::string describe() const;
 
@@ -37,6 +37,8 @@ struct MemoryPlan {
   std::int64_t fixed_bytes;
   std::int64_t cache_bytes = 0;  // For decoded data.
   ChunkBudget chunks;
+  std::int64_t picture_bytes = 0;  // Decoded.
+  bool keeps_all_pictures = false;
   std::int64_t answer_bytes = 0;  // For an object store's answers on their way here.
   std::int64_t limit;
 
@@ -48,6 +50,7 @@ struct MemoryPlan {
   void widen_read_window(const StoreCosts& costs, const LoaderOptions& options, std::int64_t batch,
                          std::int64_t each);
   void allow_portions(const Assembler& assembler, int threads);
+  void keep_pictures(const PictureCosts& costs);
   void share_out_chunks(const StoreCosts& costs, const LoaderOptions& options);
 };
 

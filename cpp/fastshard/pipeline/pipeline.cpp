@@ -2,6 +2,7 @@
 
 #include "fastshard/kernels/dispatch.hpp"
 #include "fastshard/store/chunked_store.hpp"
+#include "fastshard/store/picture_store.hpp"
 
 namespace fastshard {
 namespace {
@@ -62,6 +63,10 @@ Pipeline::Pipeline(const Collection& collection, const LoaderOptions& given,
   }
   assembler.cache().set_capacity(memory.cache_bytes);
   if (ChunkMemory* chunks = assembler.chunk_memory()) chunks->budget = memory.chunks;
+  if (PictureMemory* pictures = assembler.picture_memory()) {
+    pictures->bytes = memory.picture_bytes;
+    pictures->keeps_all = memory.keeps_all_pictures;
+  }
   const std::int64_t batch = memory.batch_bytes / assembler.output_bytes();
   for (const std::int64_t bytes : assembler.form().row_bytes())
     batch_pools.emplace_back(batch * bytes, memory.batch_buffers() * options.streams);
@@ -106,6 +111,7 @@ std::int64_t Pipeline::allocated_bytes() const {
   std::int64_t bytes = read_pool.allocated_bytes() + memory.fixed_bytes;
   for (const BufferPool& pool : batch_pools) bytes += pool.allocated_bytes();
   if (ChunkMemory* chunks = assembler.chunk_memory()) bytes += chunks->held_bytes();
+  if (PictureMemory* pictures = assembler.picture_memory()) bytes += pictures->cache().cost();
   return bytes + assembler.cache().cost();
 }
 

@@ -26,6 +26,7 @@ ReadGroup::ReadGroup(Pipeline& pipeline, Span covered)
 bool ReadGroup::looks_cached() const {
   constexpr std::size_t probes = 4;
   constexpr std::size_t most_inputs = 16;  // Of one probe. Beyond that, each takes them at random.
+  const PictureRows::Guessing guessing;
   bool cached = true;
   for (std::size_t probe = 0; probe < probes && cached; ++probe) {
     const std::uint64_t bits = derive_key(span.offset, probe);
@@ -55,6 +56,7 @@ void ReadGroup::plan(bool cold, std::int64_t readers) {
     return;
 
   std::map<const PreparedDataset*, std::vector<std::vector<Need>>> needs;  // For each input.
+  const PictureRows::Guessing guessing;
   std::vector<std::int64_t> indices(span.count);
   const Picks picks = pipeline_.picks(span, 0, indices);
   views_.resize(picks.size() * assembler.max_inputs());

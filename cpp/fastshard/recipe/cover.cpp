@@ -7,7 +7,7 @@ namespace {
 constexpr std::int64_t max_cover_waste = 2;
 
 // Whether a box costs so much to begin that one is always cheaper than two, whatever lies between them.
-bool is_read_at_once(const Array& /*array*/) { return false; }
+bool is_read_at_once(const Array& array) { return array.pictures != nullptr; }
 
 bool is_moving(const Region::Axis& axis) { return axis.moving >= 0; }
 

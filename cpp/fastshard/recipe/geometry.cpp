@@ -104,6 +104,7 @@ std::int64_t Geometry::largest(int axis, const Array& array, const Augment& augm
   if (const std::optional<Varying>& rule = axes_[axis].varying) return rule->most;
   std::int64_t stored = 1;
   for (const Segment& segment : array.segments) stored = std::max(stored, segment.shape[stored_axis(axis)]);
+  if (array.pictures && stored_axis(axis) >= 2) stored = array.pictures->sides()[stored_axis(axis) - 2].most;
   if (varies_ || (space_ && space_->varies())) return stored;
   // The longest that each side of the window can be. A turn adds to a side at most the others times the sine.
   std::array<double, 3> sides{};

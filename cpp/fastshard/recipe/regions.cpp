@@ -112,6 +112,16 @@ std::vector<Input::Reach> reach_of(const FieldLayout& field, const Region& regio
   return reach;
 }
 
+// Pictures' largest extents size the batches that hold them as they are, and give a rotation its proportions.
+void measure_where_needed(const Augment& augment, bool single_samples, std::span<Output> outputs) {
+  for (Output& output : outputs) {
+    if (!output.layout) continue;
+    const Augment& own = augment.each()[output.layout->view % augment.each().size()];
+    const bool has_one_size = output.layout->resized || (output.layout->augment && own.resizes());
+    if (!own.rotate.empty() || !(has_one_size || single_samples)) measure_pictures(*output.layout);
+  }
+}
+
 }  // namespace
 
 Region Input::typical() const {
@@ -120,7 +130,7 @@ Region Input::typical() const {
     if (axis.varying)
       axes[axis.stored].span.extent = std::max<std::int64_t>(axis.sized(axis.varying->usual()).extent, 1);
   }
-  for (std::size_t axis = 0; !parts.empty() && axis < axes.size(); ++axis) {
+  for (std::size_t axis = 0; (!parts.empty() || region.array->pictures) && axis < axes.size(); ++axis) {
     if (axes[axis].moving >= 0)
       axes[axis].span.extent = std::min(axes[axis].span.extent, reach[axis].typical);
   }
@@ -176,8 +186,9 @@ bool Input::place_moving(const Draw& draw, Box& box) const {
   return false;
 }
 
-Regions::Regions(const Dataset& dataset, const Augment& augment)
+Regions::Regions(const Dataset& dataset, const Augment& augment, bool single_samples)
     : scenes_(dataset.scenes()), augment_(augment), outputs_(dataset.outputs()) {
+  measure_where_needed(augment, single_samples, outputs_);
   views_ = view_rules(dataset, augment, outputs_);
   shapes_ = shapes_of(scenes_, outputs_);
   for (std::size_t number = 0; number < outputs_.size(); ++number) {

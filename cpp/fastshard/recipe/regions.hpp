@@ -60,7 +60,8 @@ struct Input {
 // What one dataset's samples need under one augmentation.
 class Regions {
  public:
-  Regions(const Dataset& dataset, const Augment& augment);
+  // Unless it is for `single_samples`, the types have the true largest extents, by which batches are sized.
+  Regions(const Dataset& dataset, const Augment& augment, bool single_samples = false);
 
   // That of view 0, from which the others follow.
   Draw draw(const Pick& pick, std::uint64_t epoch_key) const {

@@ -20,6 +20,10 @@ VaryingCrop::VaryingCrop(const Scenes& scenes, std::span<FieldLayout* const> fie
 
 void VaryingCrop::check_alike(const Scenes& scenes, const Lead& first, const Lead& second) {
   if (first.field->array == second.field->array && *first.axis == *second.axis) return;
+  if (first.field->array->name == second.field->array->name && *first.axis == *second.axis &&
+      first.field->array->pictures && !first.field->array->pictures->is_measured())
+    return;  // They differ only in mode.
+  scenes.measure();
   for (std::int64_t scene = 0; scene < scenes.count(); ++scene) {
     const auto extent = [&](const Lead& of) {
       return of.axis->sized(of.axis->wholes_in(scenes, *of.field->array, scene)).picture_extent;

@@ -57,6 +57,9 @@ class Fetch {
   // What the loads would ask of storage, gaps included.
   std::int64_t request_bytes() const;
 
+  // For stores that read whole items, which several boxes may need: where each goes, by its set and number.
+  std::map<std::pair<const void*, std::int64_t>, std::byte*> targets;
+
  private:
   struct Entry {
     Load load;

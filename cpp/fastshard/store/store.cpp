@@ -3,6 +3,7 @@
 #include "fastshard/store/chunked_store.hpp"
 #include "fastshard/store/file_stores.hpp"
 #include "fastshard/store/joining_store.hpp"
+#include "fastshard/store/picture_store.hpp"
 
 namespace fastshard {
 namespace {
@@ -48,6 +49,8 @@ StoreCosts& StoreCosts::operator+=(const StoreCosts& other) {
   least_cache_bytes += other.least_cache_bytes;
   wanted_cache_bytes += other.wanted_cache_bytes;
   chunks += other.chunks;
+  pictures = {std::max(pictures.working, other.pictures.working), pictures.shared + other.pictures.shared,
+              pictures.all + other.pictures.all};
   if (example.empty()) example = other.example;
   return *this;
 }
@@ -69,6 +72,7 @@ std::byte* Loan::allocate_bytes(std::int64_t bytes) {
 }
 
 std::unique_ptr<const Store> open_store(const Files& files, const Array& array, StoreContext& context) {
+  if (array.pictures) return open_picture_store(files, array, context);
   if (array.chunked) return open_chunked_store(files, context);
   if (array.in_memory) return joining_runs(array, std::make_unique<MemoryStore>());
   const ReadOptions& options = files.options();

@@ -46,6 +46,14 @@ struct Need {
 
 class ChunkMemory;
 class Fetch;
+struct PictureMemory;
+
+// In decoded bytes.
+struct PictureCosts {
+  std::int64_t working = 0;  // For a thread to decode a sample.
+  std::int64_t shared = 0;   // To decode nothing twice in a pass; 0 if that takes as much as all.
+  std::int64_t all = 0;      // To decode nothing again at all.
+};
 
 // What serving one region costs in memory.
 struct StoreCosts {
@@ -57,6 +65,7 @@ struct StoreCosts {
   std::int64_t wanted_cache_bytes = 0;
   std::string example = {};  // A file that needs the cache.
   ChunkCosts chunks = {};
+  PictureCosts pictures = {};
 
   StoreCosts& operator+=(const StoreCosts& other);
 };
@@ -106,7 +115,9 @@ struct StoreContext {
   std::int64_t cache_bytes = 0;  // At first.
   bool single_samples = false;   // Nothing is read ahead, and then one read beats a fault for each page.
   std::int64_t lease_slots = 0;  // Given out so far.
-  std::shared_ptr<ChunkMemory> chunks = {};  // Once a store needs it.
+  std::shared_ptr<ChunkMemory> chunks = {};  // These two once a store needs them.
+  std::shared_ptr<PictureMemory> pictures = {};
+  bool rows_are_shared = false;  // Among the samples of the dataset in hand, as patches share a scene.
 };
 
 // The store that suits the array's format and the read options.

@@ -184,6 +184,11 @@ class Dataset(Numbered, Following):
         )
 
     @property
+    def classes(self) -> list[str]:
+        """The names of the folders that Info("folder") numbers."""
+        return list(self._samples.classes)
+
+    @property
     def arrays(self) -> list[StoredArray]:
         """The source's readable arrays, whether or not a field reads them; of variables, those named."""
         return [

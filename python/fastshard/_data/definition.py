@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -34,17 +34,18 @@ class Definition:
     # The places of the fields that give NaN for all that is missing, and of those that give float64.
     counted: Collection[int] = ()
     widened: Collection[int] = ()
+    measures_pictures: bool = False  # At opening, so that its types have their sizes if they share one.
     # What the first opening found. Any later one must find the same.
     length: int = 0
     fingerprint: int | None = None
     content: Record | None = None
 
     @property
-    def files(self) -> dict[str | None, list[str]]:
+    def files(self) -> dict[str | None, Sequence[str]]:
         return self.source.files
 
     @property
-    def paths(self) -> list[str]:
+    def paths(self) -> Sequence[str]:
         return self.source.paths
 
     @property
@@ -79,6 +80,25 @@ class Definition:
     def follows_visit(self) -> bool:
         """Whether a sample depends on more than its index."""
         return self.drawn is not None or Info("source") in self.fields
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return self.source.classes(self._array_in_folders()).names
+
+    def class_runs(self) -> list[tuple[int, int]]:
+        """For Info("folder"), if there is one."""
+        if Info("folder") not in self.fields:
+            return []
+        if not self.files[self.source.key_of(array := self._array_in_folders())]:
+            raise ValueError(
+                "Info('folder') numbers the folders of files, and this source has none. Leave it out."
+            )
+        return self.source.class_runs(array)
+
+    def _array_in_folders(self) -> str:
+        names = self.arrays_with_rows() or [self.shards.arrays()[0]["name"]]
+        counts = {name: len(self.files[self.source.key_of(name)]) for name in names}
+        return max(counts, key=counts.__getitem__)
 
     def arrays_with_rows(self) -> list[str]:
         """Those that are read and not static."""

@@ -43,6 +43,7 @@ def _source_now(old: OpenedSource, *, thorough: bool) -> OpenedSource:
         for key, arrays in old.memory.items()
     }
     source = OpenedSource(old.files, old.raw, old.request, memory=held, objects=old.objects)
+    source.class_folders = old.class_folders
     source.reordered, source.tables = old.reordered, old.tables
     return source
 

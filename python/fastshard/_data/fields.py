@@ -55,8 +55,9 @@ class Info:
     Args:
         what: "place" (the scene and the patch's origin, or else the file and the row in it), "matrix" (from
             an output index to stored coordinates), "source" (which part of a ConcatDataset or Mix), "step"
-            (what `steps=Range(...)` drew) or "seed". Of samples that differ in shape: "shape" (its own),
-            "valid" (False for padding), "offsets" (where each starts in the batch) or "longest".
+            (what `steps=Range(...)` drew), "seed" or "folder" (its file's, among `dataset.classes`). Of
+            samples that differ in shape: "shape" (its own), "valid" (False for padding), "offsets" (where
+            each starts in the batch) or "longest".
         array: For those four, the array whose first Field they describe. By default the first that varies.
         view: For those and "matrix", the view whose Field they describe.
     """
@@ -68,7 +69,9 @@ class Info:
     view: int = 0
 
     def __post_init__(self) -> None:
-        check.choice(self.what, "Info's what", ("place", "matrix", "source", "step", "seed", *_OF_A_FIELD))
+        check.choice(
+            self.what, "Info's what", ("place", "matrix", "source", "step", "seed", "folder", *_OF_A_FIELD)
+        )
         if (
             self.array is not None
             and checks.text(self.array, "Info's array")
@@ -98,6 +101,8 @@ class Field(Options):
     Args:
         array: Which named array to read; not needed if there is only one. A list stacks them along C.
         static: The array has no sample axis. There is one for the dataset, or one for each file.
+        mode: Converts pictures as Pillow does: "RGB" or "L".
+        draft: Decodes each JPEG at a half, quarter or eighth of its size, if that leaves at least this one.
         channels: A list, slice or boolean mask along the C axis. An int drops the axis.
         steps: The same, along a window. A Range draws one step for each sample, ends included.
         take: The same, along any axis by its letter: {"H": slice(0, 720)}.
@@ -126,6 +131,8 @@ class Field(Options):
 
     array: str | tuple[str, ...] | None = option(checks.names, positional=True)
     static: bool = option(check.flag, False)
+    mode: str | None = option(checks.one_of("RGB", "L"))
+    draft: tuple[int, int] | None = option(check.size)
     channels: checks.Selection | None = option(checks.selection)
     steps: checks.Selection | Range | None = option(to_steps)
     take: tuple[tuple[str, checks.Selection], ...] | None = option(checks.take)

@@ -15,6 +15,7 @@ from torch.utils.data import ConcatDataset, Subset
 from .. import _native
 from .._files import reading
 from .dataset import Dataset
+from .fields import Info
 from .following import Following
 from .holders import Numbered, starts_of
 from .samples import Samples
@@ -31,6 +32,10 @@ class NativeData:
     leaves: list[Samples]
     shape: object = None  # How the leaves are nested.
 
+    def __post_init__(self) -> None:
+        if Info("folder") in self.leaves[0].fields:
+            _refuse_other_classes(self.leaves)
+
     @cached_property
     def fingerprint(self) -> int:
         return self.collection.fingerprint()
@@ -42,6 +47,18 @@ class NativeData:
             and len(self.collection) == len(other.collection)
             and self.shape == other.shape
         )
+
+
+def _refuse_other_classes(leaves: list[Samples]) -> None:
+    first = leaves[0]
+    for leaf in (leaf for leaf in leaves if Info("folder") in leaf.fields):
+        for number, (ours, theirs) in enumerate(zip(first.classes, leaf.classes)):
+            if ours != theirs:
+                raise ValueError(
+                    f"Info('folder') gives {number} for {ours!r} in the dataset of {first.paths[0]}, and for "
+                    f"{theirs!r} in that of {leaf.paths[0]}. Open both as one Dataset, from a list of their "
+                    "folders, or give each the other's classes as empty folders."
+                )
 
 
 class Composite(Numbered, Following):

@@ -66,6 +66,7 @@ def define(
         unpack=demands.to_unpack(unpack),
         as_stored=to_rules(as_stored),
         is_divided=sequences is not None,
+        is_staged=given_stage is not None,
     )
     opened = OpenedSource.find(source, raw, request, storage_options)
     read = request.names or opened.files
@@ -113,6 +114,8 @@ def open_in_core(definition: Definition, warnings: list[str]) -> _native.Dataset
             patches=patches,
             fixed=definition.fixed,
             sequences=sequences,
+            folders=definition.class_runs(),
+            measures_pictures=definition.measures_pictures,
         )
 
 
@@ -138,10 +141,13 @@ def _layouts(source: OpenedSource, layout: str | Mapping[str, str] | None) -> di
     if not isinstance(layout, str):
         raise TypeError(f"layout must be a string such as 'HWC', or a dict of them by array, got {layout!r}.")
     shapes = {array["name"]: array["row_shape"] for array in shards.arrays()}
+    pictures = [array["name"] for array in shards.arrays() if array["pictures"]]
     for name in _statics(source):
         shapes[name] = tuple(_native.static_shape(shards, name))
     # One string serves the named arrays that have that many axes. If none has, the first says why.
-    fitting = [name for name, shape in shapes.items() if len(shape) == len(layout)] or list(shapes)[:1]
+    fitting = [
+        name for name, shape in shapes.items() if len(shape) == len(layout) and name not in pictures
+    ] or list(shapes)[:1]
     return dict.fromkeys(fitting, layout)
 
 

@@ -8,10 +8,11 @@ from typing import Any
 from .._base import arguments as check
 from .._files.meaning.request import to_rules
 from .._files.opened import OpenedSource
+from .._files.path_table import PathTable
 from . import demands
 from .definition import Definition
 
-_VERSION = 3  # It adds sequences, and is written only with them.
+_VERSION = 4  # It adds pictures, and 3 sequences. Each is written only with those.
 _AS_THEY_ARE = (
     *("fields", "structure", "layouts", "window", "stride", "patches", "fixed", "io"),
     *("length", "fingerprint", "content"),
@@ -20,12 +21,10 @@ _AS_THEY_ARE = (
 
 def store(definition: Definition) -> dict[str, Any]:
     request = definition.source.request
+    has_pictures = any(isinstance(paths, PathTable) for paths in definition.files.values())
     return {
-        **(
-            {"version": _VERSION, "sequences": definition.sequences}
-            if definition.sequences
-            else {"version": 2}
-        ),
+        "version": _VERSION if has_pictures else 3 if definition.sequences else 2,
+        **({"sequences": definition.sequences} if definition.sequences else {}),
         **{name: getattr(definition, name) for name in _AS_THEY_ARE},
         "source": definition.source.to_plain(),
         "stage": definition.given_stage,
@@ -47,6 +46,7 @@ def restore(state: dict[str, Any]) -> Definition:
         state["patches"],
         as_stored=to_rules(state["as_stored"]),
         is_divided="sequences" in state,
+        is_staged=state["stage"] is not None,
         needs_one_shape=state["version"] == 1 and state["patches"] is None,
         **{name: state[name] for name in ("layout", "sample_axis", "window", "stride", "unpack")},
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -14,12 +14,14 @@ from .._base.arguments import warn
 from .._base.once import computed_once
 from .._system import resources
 from . import access, reading
+from .classes import Classes
 from .formats.memory import arrays_in
 from .manifest import UNNAMED, lengths_name
 from .meaning.arrays import TurnedArray
 from .meaning.request import Conflict, Request
 from .objects import Session, active_session
 from .pairing import ArrayFiles, mispairings, pair_by_name
+from .path_table import Chained, PathTable, folder_runs, one_per_folder
 from .raw import Raw, RawOptions
 from .shards import Opening, Shards, key_of
 from .sources import Source, find_arrays
@@ -33,7 +35,7 @@ class OpenedSource:
 
     def __init__(
         self,
-        files: dict[str | None, list[str]],
+        files: dict[str | None, Sequence[str]],
         raw: dict[str | None, Raw | None],
         request: Request,
         *,
@@ -45,7 +47,8 @@ class OpenedSource:
         self.request = request
         self.files = files
         self.raw = raw
-        self.tables: dict[str, list[str]] = {}  # The files in which a Writer has left lengths, by name.
+        self.class_folders: dict[str | None, Sequence[str]] = {}
+        self.tables: dict[str, Sequence[str]] = {}  # The files in which a Writer has left lengths, by name.
         self.boundaries: dict[str, _native.Boundaries] | None = None  # Of its sequences, once they are found.
         self.reordered: tuple[str, ...] = ()  # The keys whose files were paired by name.
         self.predates_rules = False  # Then a rule that it breaks is turned off.
@@ -78,6 +81,9 @@ class OpenedSource:
             memory=memory,
             objects=objects,
         )
+        opened.class_folders = {
+            key: found.class_folders for key, found in arrays.items() if found.class_folders
+        }
         if not isinstance(source, Mapping):
             opened._set_lengths_aside()
         opened.pair([key for key, found in arrays.items() if found.in_own_order])
@@ -98,33 +104,46 @@ class OpenedSource:
             read = self.files if names is None else set(map(self.key_of, names))
             named = {key: paths for key, paths in self.files.items() if key is not None and key in read}
             for key, paths in pair_by_name(named, in_own_order).items():
-                self.files[key] = paths
+                self.files[key] = PathTable.of(paths) if isinstance(self.files[key], PathTable) else paths
                 self.reordered += (key,)
 
     def to_plain(self) -> dict[str, Any]:
         raw = {key: each and tuple(each) for key, each in self.raw.items()}
-        plain = {"files": self.files, "raw": raw, "memory": self.memory, "reordered": self.reordered}
+        files = {
+            key: each.to_plain() if isinstance(each, PathTable) else each for key, each in self.files.items()
+        }
+        plain = {"files": files, "raw": raw, "memory": self.memory, "reordered": self.reordered}
         plain |= {"tables": self.tables} if self.tables else {}
+        plain |= {"class_folders": self.class_folders} if self.class_folders else {}
         return plain | self.objects.to_plain() if self.is_remote else plain
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any], request: Request) -> OpenedSource:
         raw = {key: each and Raw(*each) for key, each in plain["raw"].items()}
-        opened = cls(plain["files"], raw, request, memory=plain["memory"], objects=Session.from_plain(plain))
+        files = {
+            key: PathTable.from_plain(each) if isinstance(each, dict) else each
+            for key, each in plain["files"].items()
+        }
+        opened = cls(files, raw, request, memory=plain["memory"], objects=Session.from_plain(plain))
         opened.reordered, opened.tables = plain["reordered"], plain.get("tables", {})
+        opened.class_folders = plain.get("class_folders", {})
         return opened
 
     @property
-    def paths(self) -> list[str]:
-        return [path for paths in self.files.values() for path in paths]
+    def paths(self) -> Sequence[str]:
+        return Chained(self.files.values())
+
+    @cached_property
+    def _places(self) -> list[str]:
+        return [path for paths in self.files.values() for path in one_per_folder(paths)]
 
     @cached_property
     def is_remote(self) -> bool:
-        return any(map(access.is_remote, self.paths))
+        return any(map(access.is_remote, self._places))
 
     @cached_property
     def file_system(self) -> resources.FileSystem:
-        return reading.file_system_of(self.paths or [os.sep])
+        return reading.file_system_of(self._places or [os.sep])
 
     @property
     def shards(self) -> _native.ShardSet:
@@ -175,6 +194,17 @@ class OpenedSource:
         files = self.shards.file_rows(array)
         return [os.fsdecode(path) for path, _ in files], [rows for _, rows in files]
 
+    def classes(self, array: str) -> Classes:
+        key = self.key_of(array)
+        return Classes(self.files[key], self.class_folders.get(key, ()))
+
+    def class_runs(self, array: str) -> list[tuple[int, int]]:
+        """Each run of the array's rows that has one class: their number, and the class's."""
+        classes, paths = self.classes(array), self.files[self.key_of(array)]
+        if isinstance(paths, PathTable) and self.shards.find(array, "Info")["pictures"]:
+            return [(count, classes.number(folder)) for folder, count in folder_runs(paths)]
+        return [(rows, classes.number(os.path.dirname(path))) for path, rows in zip(*self.file_rows(array))]
+
     def warn_if_touched(self) -> None:
         if not self._warned_of_touch and (path := self.shards.touched()):
             self._warned_of_touch = True
@@ -190,7 +220,7 @@ class OpenedSource:
 
     def require_paired(self, arrays: Collection[str], statics: Collection[str] = ()) -> None:
         """A static array in several files goes with another array's files in order, whatever their rows."""
-        if not self.request.follows("names") or len(self.files) < 2:
+        if not self.request.follows("names") or sum(len(paths) > 1 for paths in self.files.values()) < 2:
             return
         with_rows = self._files_of(arrays)
         groups = [with_rows]

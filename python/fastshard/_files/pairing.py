@@ -127,16 +127,18 @@ def paired_with(left: Sequence[str], right: Sequence[str]) -> list[str] | None:
 
 
 def pair_by_name(
-    files: Mapping[str, list[str]], in_own_order: Collection[str | None]
+    files: Mapping[str, Sequence[str]], in_own_order: Collection[str | None]
 ) -> dict[str, list[str]]:
     """The arrays whose files must be put in another order: that of a list, or else of the first array."""
-    leaders: dict[int, list[str]] = {}
+    leaders: dict[int, Sequence[str]] = {}
     moved = {}
     for key in sorted(files, key=lambda key: key not in in_own_order):
         leader = leaders.setdefault(len(files[key]), files[key])
-        if key not in in_own_order and leader != files[key]:
-            moved[key] = paired_with(leader, files[key]) or files[key]
-    return {key: paths for key, paths in moved.items() if paths != files[key]}
+        if key in in_own_order or leader is files[key] or (own := list(files[key])) == list(leader):
+            continue
+        if (paired := paired_with(list(leader), own)) and paired != own:
+            moved[key] = paired
+    return moved
 
 
 def _first_mismatch(left: list[_Key], right: list[_Key]) -> int | None:

@@ -8,7 +8,8 @@ import math
 import os
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,13 +22,15 @@ from .formats.declared import Declared, Values, units_of_dates
 from .formats.description import Description
 from .formats.kinds import is_described
 from .formats.opening import DescribedArray, describe_group, list_names
+from .formats.pictures import is_picture, list_pictures
 from .meaning import times, turning
 from .meaning.arrays import TurnedArray
 from .meaning.readings import Readings, Supply
 from .meaning.request import Demand, Request
+from .path_table import one_per_folder
 from .raw import Raw
 
-Files = Mapping["str | None", list[str]]
+Files = Mapping["str | None", Sequence[str]]
 
 
 class Shards(NamedTuple):
@@ -72,6 +75,20 @@ def _encoded_packing(values: Values) -> bytes:
     return b"".join(b"NaN" if math.isnan(each) else struct.pack("<d", each + 0.0) for each in numbers)
 
 
+def _beside_rows(files: Files, memory: Mapping[str | None, list[Any]], request: Request) -> set[str | None]:
+    """The keys with many files of one sample each, if another key's one array has a row for each file."""
+    with_rows = (
+        set(files)
+        if request.names is None
+        else {key_of(name, files) for name in request.names if not request.is_static(name)}
+    )
+    counts = {key: len(memory.get(key) or paths) for key, paths in files.items()}
+    in_use = {counts.get(key, 0) for key in with_rows}
+    if request.sample_axis is not None or request.is_divided or 1 not in in_use or max(in_use) < 2:
+        return set()
+    return {key for key, count in counts.items() if count > 1}
+
+
 class Opening:
     """Once it is open, `arrays` has what was decided of each file that declares something."""
 
@@ -83,7 +100,15 @@ class Opening:
         request: Request,
     ) -> None:
         self._files, self._raw, self._memory, self._request = files, raw, memory, request
-        keys = [key for key, paths in files.items() if paths and is_described(paths[0], raw[key])]
+        self._one_sample = _beside_rows(files, memory, request)
+        if self._one_sample:
+            self._request = request = replace(request, sample_axis=0)
+        pictures = [key for key, paths in files.items() if paths and not raw[key] and is_picture(paths[0])]
+        keys = [
+            key
+            for key, paths in files.items()
+            if paths and key not in pictures and is_described(paths[0], raw[key])
+        ]
         self._described = {
             key: [
                 _as_declared(array, request.unpacks(array.name))
@@ -91,6 +116,12 @@ class Opening:
             ]
             for key in files
             if key in memory or key in keys
+        }
+        for key in self._one_sample & self._described.keys():
+            for file in (file for array in self._described[key] for file in array.files):
+                file.one_sample = True
+        self._described |= {
+            key: [DescribedArray(key or "", "", [], list_pictures(files[key]))] for key in pictures
         }
         self.arrays: list[TurnedArray] = []
         self._wanted = None if request.names is None or "" in request.names else set(request.names)
@@ -108,7 +139,7 @@ class Opening:
         plain = [
             each
             for each in shards.arrays()
-            if each["name"] not in described and self._is_wanted(each["name"])
+            if each["name"] not in described and not each["pictures"] and self._is_wanted(each["name"])
         ]
         names = {each["name"] for each in plain if is_turned or each["problem"]}
         if headers := dict(self._numpy_arrays(names)):
@@ -156,11 +187,19 @@ class Opening:
             for key, paths in self._files.items()
         ]
         stored = (file for arrays in described.values() for array in arrays for file in array.files)
-        is_remote = any(access.is_remote(path) for paths in self._files.values() for path in paths)
+        is_remote = any(
+            access.is_remote(path) for paths in self._files.values() for path in one_per_folder(paths)
+        )
         objects = is_remote and access.objects_among(
             itertools.chain(
                 *(paths for key, paths in self._files.items() if key not in described),
                 *([file.path, *file.parts] for file in stored),
+                *(
+                    array.pictures.files
+                    for arrays in described.values()
+                    for array in arrays
+                    if array.pictures
+                ),
             )
         )
         return _native.ShardSet(
@@ -170,6 +209,8 @@ class Opening:
             objects or None,
             readings.for_the_core(),
             list(self._request.statics),
+            {key or "" for key in self._one_sample},
+            self._request.is_staged,
         )
 
     def _numpy_arrays(self, names: set[str]) -> Iterator[tuple[str, list[Description]]]:
@@ -189,6 +230,7 @@ class Opening:
                     units = units_of_dates(np.dtype(each["dates"])) if each["dates"] else ""
                     declared = Declared(values=Values(units=units, type_choice="array"))
                     header = Description(path, each["dtype"], each["shape"], (), declared=declared)
+                    header.one_sample = key in self._one_sample
                     found.setdefault(name, []).append(None if each["problem"] else header)
             yield from (
                 (name, list(filter(None, each)))
@@ -220,7 +262,8 @@ class Opening:
         for name in self._request.names or ():
             key = key_of(name, self._files)
             if name and name not in opened and key in self._described and key not in self._memory:
-                names = list_names(self._files[key][0], key)
+                first = self._files[key][0]
+                names = [key or ""] if is_picture(first) else list_names(first, key)
                 if names == [""]:
                     raise ValueError(f"The array {name!r} is named, but the source has one unnamed array.")
                 listed = ", ".join(map(repr, names[:50])) + (", ..." if names[50:] else "")

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Union
 
 from .._base.arguments import warn
 from .._base.errors import FormatError
 from . import access
+from .classes import class_folders
 from .finder import Finder
 from .globs import natural_key
 from .manifest import MANIFEST_SUFFIX, UNFINISHED_SUFFIX, Array, Shard
 from .objects import Session, Variants, active_session
 from .pairing import are_paired, is_unordered
 from .paths import FileName, PathLike, absolute_path, source_path
+from .picture_search import PictureSearch
 from .raw import BFLOAT16_BY_MANIFEST, Raw, RawOptions
 from .token_files import check_token_files
 from .written_arrays import group_by_array
@@ -31,10 +33,11 @@ _MOST_WITHOUT_LISTING = 32  # Files named in one folder. For more, one listing i
 class Found(NamedTuple):
     """The files of one array."""
 
-    paths: list[str]
+    paths: Sequence[str]
     raw: Raw | None
     in_own_order: bool  # The user named each file, in an order of their choice.
     repeat: tuple[str, str] | None  # Two of the paths that lead to one file, apparently by mistake.
+    class_folders: Sequence[str] = ()
 
 
 def _items(paths: Paths, argument: str, named: Variants) -> list[str]:
@@ -121,6 +124,11 @@ class Search:
         return found[name] if name in found else next(iter(found.values()), Found([], None, False, None))
 
     def _arrays_of(self, items: list[str], key: str | None, chosen: bool) -> dict[str | None, Found]:
+        if not self._raw.applies(key) and (pictures := PictureSearch(items, self._listings)).paths:
+            repeat = None if pictures.repeat is None else (pictures.repeat, pictures.repeat)
+            folders = class_folders(pictures.searched, pictures.paths, self._listings)
+            return {None: Found(pictures.paths, None, chosen and not pictures.searched, repeat, folders)}
+        searched = []
         for folder, count in Counter(access.split(item)[0] for item in items).items():
             if count > _MOST_WITHOUT_LISTING and access.can_list(folder):
                 self._listings.visible(folder)
@@ -137,6 +145,7 @@ class Search:
                 named_singly.setdefault(folder, []).append(name)
             else:
                 chosen = False
+                searched.append(item)
                 has_folder |= self._listings.is_folder(item)
                 by_item[item] = self._finder.expand(item, raw)
         for folder, names in named_singly.items():
@@ -153,10 +162,11 @@ class Search:
         unrepeated = [file for found in by_item.values() for file in found]
         return {
             name: Found(
-                [file.path for file in own],
+                paths := [file.path for file in own],
                 self._raw.of(name if key is None else key) or self._raw_by_manifests(own),
                 chosen,
                 self._first_repeat(filter(set(own).__contains__, unrepeated)),
+                class_folders(searched, paths, self._listings),
             )
             for name, own in arrays.items()
         }
@@ -204,4 +214,4 @@ def find_arrays(source: Source, raw: RawOptions | None = None) -> dict[str | Non
 
 
 def find_files(source: Source, raw: RawOptions | None = None) -> dict[str | None, list[str]]:
-    return {name: found.paths for name, found in find_arrays(source, raw).items()}
+    return {name: list(found.paths) for name, found in find_arrays(source, raw).items()}

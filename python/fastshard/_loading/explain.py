@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from .. import _native
 from .._base.sizes import format_size
 from .._data.mixes import Mix, Weighted
 from .._data.native_data import NativeData, within
@@ -106,6 +107,8 @@ def _native_lines(cursor: Cursor, native: NativeLoader) -> list[tuple[str, str]]
     order, facts = cursor.order, native.loader.describe()
     lines = [("threads", f"{facts['threads']} ({facts['executor']}), {facts['instruction_set']} kernels")]
     lines += _reader_lines(native.data.leaves)
+    if any(array["pictures"] for leaf in native.data.leaves for array in leaf.shards.arrays()):
+        lines.append(("pictures", _native.picture_decoders()))
     run = facts["read_group_samples"]
     if order.shuffle or not order.own:
         run = order.plan(order.placement()).run_length

@@ -52,7 +52,7 @@ class ArrayFacts:
 
     @property
     def are_pictures(self) -> bool:
-        """Whether the files are TIFF or NIfTI, in which any size is to be expected."""
+        """Whether the files are pictures, TIFF or NIfTI, in which any size is to be expected."""
         return any(variable.one_sample for variable in self.variables)
 
     @property
@@ -179,10 +179,21 @@ class Findings:
                 usable.append((file.path, split[0], (reading and reading.dtype) or array["dtype"], split[1]))
         return usable
 
+    def _like_most_pictures(
+        self, usable: list[tuple[str, int, str, Shape]]
+    ) -> list[tuple[str, int, str, Shape]]:
+        """A field can convert the others."""
+        ((usual, _),) = Counter((dtype, shape[0]) for _, _, dtype, shape in usable).most_common(1)
+        odd = [path for path, _, dtype, shape in usable if (dtype, shape[0]) != usual]
+        self._note(odd, f"not {usual[1]} channel(s) of {usual[0]} like most, so they need Field(mode=)")
+        return [(path, rows, usual[0], (usual[1], *shape[1:])) for path, rows, _, shape in usable]
+
     def _add_array(self, name: str, members: list[_Member]) -> None:
         usable = self._usable(name, members)
         if not usable:
             return
+        if members[0][0].is_picture:
+            usable = self._like_most_pictures(usable)
         filled = [each for each in usable if each[1]] or usable
         ((kind, _),) = Counter((dtype, len(shape)) for _, _, dtype, shape in filled).most_common(1)
         alike = [(path, rows, shape) for path, rows, dtype, shape in usable if (dtype, len(shape)) == kind]

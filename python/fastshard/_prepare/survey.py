@@ -14,12 +14,14 @@ from .._base.errors import FormatError
 from .._files import access
 from .._files.formats import Summary, kind_of_name, list_arrays
 from .._files.formats.kinds import is_described
+from .._files.formats.pictures import is_picture
 from .._files.manifest import Array, Shard
 from .._files.meaning.request import Conflict, Request
 from .._files.objects import active_session, in_parallel
 from .._files.opened import OpenedSource
 from .._files.raw import BFLOAT16_BY_MANIFEST, Raw, RawOptions
 from .._files.sources import Search, Source
+from .pictures import summarise_picture
 
 try:
     from lzma import LZMAError
@@ -39,6 +41,10 @@ class File:
     arrays: list[_native.FileArray] = field(default_factory=list)
     problem: str = ""
     variables: dict[str, Summary] | None = None  # In formats other than NumPy's, more on each of `arrays`.
+
+    @property
+    def is_picture(self) -> bool:
+        return not self.raw and is_picture(self.path)
 
 
 class Reading(NamedTuple):
@@ -87,7 +93,7 @@ class Survey:
         self.problems = list(dict.fromkeys(search.problems))
         self.warnings = list(dict.fromkeys(search.warnings))
         self.files = [
-            File(path, key, search.listing(path), found.raw)
+            File(path, key, None if is_picture(path) else search.listing(path), found.raw)
             for key, found in self.found.items()
             for path in found.paths
         ]
@@ -97,8 +103,12 @@ class Survey:
         raw = BFLOAT16_BY_MANIFEST if is_bfloat16 else file.raw
         try:
             file.size = sum(map(access.size_of, stored_files(file.path)))
-            if is_described(file.path, raw):
-                variables = list_arrays(file.path, unpack=self._unpack)
+            if file.is_picture or is_described(file.path, raw):
+                variables = (
+                    [summarise_picture(file.path)]
+                    if file.is_picture
+                    else list_arrays(file.path, unpack=self._unpack)
+                )
                 file.variables = {variable.name: variable for variable in variables}
                 file.arrays = [_as_file_array(variable, file.path) for variable in variables]
                 file.problem = "" if variables else f"{file.path} holds no arrays"

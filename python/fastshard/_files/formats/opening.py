@@ -16,6 +16,7 @@ from . import cache
 from .containers import describe, naming_errors, open_container
 from .description import Container, Description, Series
 from .memory import describe_array, is_array
+from .pictures import PictureList
 
 _THREADS = 16
 
@@ -35,6 +36,7 @@ class DescribedArray(NamedTuple):
     name: str
     problem: str  # It matters only if a field reads this array.
     files: list[Description]
+    pictures: PictureList | None = None  # In their place.
 
 
 def _choose(container: Container, key: str | None, wanted: Collection[str]) -> dict[str, str]:

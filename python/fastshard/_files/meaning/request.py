@@ -65,6 +65,7 @@ class Request:
     as_stored: frozenset[str] = frozenset()
     needs_times: bool = False  # The rows' own, also without a window.
     needs_one_shape: bool = False  # For all rows of an array, as they had when an old pickle was made.
+    is_staged: bool = False
     is_divided: bool = False  # Into sequences, so arrays may differ in rows, and windows end elsewhere.
 
     def follows(self, rule: str) -> bool:

@@ -7,6 +7,7 @@ import collections
 import contextlib
 import errno
 import hashlib
+import itertools
 import json
 import os
 import posixpath
@@ -28,6 +29,7 @@ BLOCK_BYTES = 64 << 10
 _DIGESTED_BYTES = 4096  # What the core needs of each file.
 _MOST_BLOCKS = 1024
 _THREADS = 32
+_MOST_PENDING = 10_000  # Each takes over a kilobyte, and there may be millions of files.
 _SIGNED = re.compile(r"[?&][\w-]*(sig|signature)=", re.IGNORECASE)
 # Stands for an empty part of a key, as in `a//b`, which functions for paths would drop.
 _EMPTY = "\0"
@@ -329,8 +331,10 @@ def in_parallel(
     """Results in order. An exception, Ctrl-C included, drops the work that has not begun."""
     pool, context = ThreadPoolExecutor(threads), copy_context()
     try:
-        pending = collections.deque(pool.submit(context.copy().run, work, item) for item in items)
+        submitted = (pool.submit(context.copy().run, work, item) for item in items)
+        pending = collections.deque(itertools.islice(submitted, _MOST_PENDING))
         while pending:
+            pending.extend(itertools.islice(submitted, 1))
             while not pending[0].done():  # An untimed wait would miss a Ctrl-C that another thread received.
                 wait([pending[0]], 0.1)
             yield pending.popleft().result()

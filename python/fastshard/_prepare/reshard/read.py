@@ -19,6 +19,7 @@ from ..._data.fields import Field
 from ..._data.samples import Samples
 from ..._files import access
 from ..._files.formats.kinds import is_described
+from ..._files.formats.pictures import is_picture
 from ..._files.raw import RawOptions
 from ..survey import ARCHIVE_ERRORS, describe_numpy_file
 from .shuffle import Batch
@@ -116,7 +117,7 @@ class Reader:
             return any(array["shape"] and 0 not in array["shape"] for array in describe(path))
 
         paths = self._samples.files[key]
-        if is_described(paths[0], source.raw[key]):
+        if is_picture(paths[0]) or is_described(paths[0], source.raw[key]):
             places = [self.names.index(name) for name in names]
             yield from self._read(self._samples.of_fields(places), names, memory)
             return

@@ -1,6 +1,6 @@
 """Check that files are whole: each header against its file's size, a Writer's shards against their
 manifest and its checksums, and the members of .npz archives against theirs. In other formats every chunk
-is decoded, which checks the checksums that it has.
+or picture is decoded, which checks the checksums that it has.
 
 Other files carry no checksum, so a changed value in one goes unnoticed; the report counts them.
 The exit status is 1 if there is a problem.
@@ -28,6 +28,7 @@ from ..._files.manifest import Array, Shard
 from ..._files.objects import in_parallel
 from ..._files.reading import default_memory
 from ..._files.sources import Search
+from ..._prepare.pictures import check_picture
 from ..._prepare.survey import ARCHIVE_ERRORS, File
 from ..._prepare.writer.claim import Claim
 from . import options, output
@@ -91,7 +92,9 @@ class _Checker:
     def _check_variables(self, file: File, variables: list[Summary]) -> str:
         try:
             for variable in variables:
-                if variable.shape and 0 not in variable.shape:
+                if file.is_picture:
+                    check_picture(file.path)
+                elif variable.shape and 0 not in variable.shape:
                     self._decode(file.path, variable)
         except (OSError, FormatError) as error:
             file.problem = str(error)
