@@ -81,6 +81,10 @@ class Definition:
         """Whether a sample depends on more than its index."""
         return self.drawn is not None or Info("source") in self.fields
 
+    @property
+    def has_pictures(self) -> bool:
+        return any(array["pictures"] for array in self.shards.arrays())
+
     @cached_property
     def classes(self) -> list[str]:
         return self.source.classes(self._array_in_folders()).names

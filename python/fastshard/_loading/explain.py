@@ -107,7 +107,7 @@ def _native_lines(cursor: Cursor, native: NativeLoader) -> list[tuple[str, str]]
     order, facts = cursor.order, native.loader.describe()
     lines = [("threads", f"{facts['threads']} ({facts['executor']}), {facts['instruction_set']} kernels")]
     lines += _reader_lines(native.data.leaves)
-    if any(array["pictures"] for leaf in native.data.leaves for array in leaf.shards.arrays()):
+    if any(leaf.has_pictures for leaf in native.data.leaves):
         lines.append(("pictures", _native.picture_decoders()))
     run = facts["read_group_samples"]
     if order.shuffle or not order.own:

@@ -248,9 +248,9 @@ def open_samples(args: argparse.Namespace, **options: Any) -> Samples:
 
 
 def open_even(args: argparse.Namespace, **options: Any) -> Samples:
-    """The same, unless the files' rows differ in shape. Those may be scenes, too large to read whole."""
+    """The same, unless the files' rows differ in shape. Unless they are pictures, those may be huge."""
     samples = open_samples(args, **options)
-    if samples.varies and samples.sequences is None:
+    if samples.varies and samples.sequences is None and not samples.has_pictures:
         uneven = (samples.shards.find(name, "--array")["uneven"] for name in samples.arrays_read())
         raise FormatError(f"{next(filter(None, uneven))}. Narrow SOURCE, or name the axes with --layout.")
     return samples

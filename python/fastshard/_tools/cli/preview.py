@@ -80,7 +80,6 @@ def run(args: argparse.Namespace) -> int:
     _check_output(args.output)
     augments = transforms.augments_from(args.random, args.views)
     is_whole = not args.patch and transforms.rescales(args.field, augments)
-    is_whole = is_whole or (not args.patch and scenes.are_pictures(args))
     samples = options.open_samples(args) if is_whole else scenes.open_rows_or_patches(args)
     if samples.varies and samples.sequences is not None:
         raise ValueError(
