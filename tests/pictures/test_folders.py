@@ -138,7 +138,7 @@ def test_pictures_and_masks_pair_by_name():
 
 @pytest.mark.parametrize("in_file", [False, True])
 def test_a_vector_of_labels_beside_files_of_one_sample(in_file):
-    arrays, paths = np.arange(6 * 6 * 4).reshape(6, 6, 4), class_folders("pictures", each=2)
+    arrays, paths = np.arange(6 * 6 * 4).reshape(6, 6, 4), class_folders("pictures", ["all"], 6)
     os.mkdir("x")
     for number, array in enumerate(arrays):
         np.save(f"x/{number}.npy", array)

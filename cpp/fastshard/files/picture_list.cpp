@@ -6,7 +6,7 @@ namespace fastshard {
 
 std::span<const std::string_view> picture_suffixes() {
   static constexpr std::string_view suffixes[] = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".jp2",
-                                                  ".j2k", ".bmp",  ".gif", ".ppm",  ".pgm", ".avif", ".jxl"};
+                                                  ".j2k", ".bmp",  ".gif", ".ppm",  ".pgm", ".avif"};
   return suffixes;
 }
 

@@ -30,7 +30,8 @@ std::int64_t likely_block_bytes(const Assembler& assembler, std::int64_t samples
 }
 
 std::int64_t batches_together(const Assembler& assembler, std::int64_t batch, std::int64_t batch_bytes) {
-  if (assembler.costs().wanted_cache_bytes > 0) return 1;
+  // A damaged picture is to fail no batch before its own.
+  if (assembler.costs().wanted_cache_bytes > 0 || assembler.picture_memory() != nullptr) return 1;
   const std::int64_t for_files = samples_per_verification * assembler.lease_slots() /
                                  std::max<std::int64_t>(assembler.max_inputs(), 1) / batch /
                                  assembler.form().typical_samples();

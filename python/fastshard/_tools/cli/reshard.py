@@ -119,7 +119,7 @@ def _open(args: argparse.Namespace) -> tuple[Samples, dict[str | None, np.dtype[
         samples = options.open_samples(args, io="pread", fields=fields.get(None, fields), layout=layout)
     if sounds:
         warn("sounds of unequal length lie end to end, so the copy's are (samples, channels)")
-    return samples, dtypes
+    return samples.variant(measures_pictures=True) if samples.has_pictures else samples, dtypes
 
 
 def _copy_sequences(
