@@ -4,7 +4,7 @@ python examples/classify.py FOLDER [--size 64] [--epochs 10]
 
 Every fifth picture is held out. To see what it is trained on:
 
-fastshard preview FOLDER sheet.png --random crop=64 --random area=0.5,1 --random hflip=True
+fastshard preview FOLDER --random crop=64 --random area=0.5,1 --random hflip=True
 """
 
 import argparse

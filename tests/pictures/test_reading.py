@@ -267,7 +267,7 @@ def test_statistics_and_commands(capsys):
     assert main(["inspect", "odd/**"]) == 0
     assert "need Field(mode=)" in capsys.readouterr().out
     assert main(["stats", "all"]) == main(["doctor", "all"]) == main(["stage", "all", "stage"]) == 0
-    assert main(["preview", "all", "sheet.png"]) == 0
+    assert main(["preview", "all", "--output", "sheet.png"]) == 0
     assert main(["reshard", "all", "out"]) == 1
     alike = as_arrays(class_folders("alike", sides=(16, 17)))
     assert main(["reshard", "alike", "out"]) == 0

@@ -35,7 +35,7 @@ class OpenedSource:
 
     def __init__(
         self,
-        files: dict[str | None, Sequence[str]],
+        files: Mapping[str | None, Sequence[str]],
         raw: dict[str | None, Raw | None],
         request: Request,
         *,
@@ -45,7 +45,7 @@ class OpenedSource:
         self.objects = objects or Session()
         self.memory = dict(memory or {})
         self.request = request
-        self.files = files
+        self.files = dict(files)
         self.raw = raw
         self.class_folders: dict[str | None, Sequence[str]] = {}
         self.tables: dict[str, Sequence[str]] = {}  # The files in which a Writer has left lengths, by name.
