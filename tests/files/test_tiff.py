@@ -93,7 +93,7 @@ def test_stacks(tmp_path, shape, options):
 
 def test_refusals(tmp_path):
     path, values = tmp_path / "a.tif", np.arange(3 * 32 * 32).reshape(3, 32, 32).astype("u1")
-    for options, reason in ({"compress": "jpeg"}, "compression JPEG"), ({"nbits": 4}, "samples of 4 bits"):
+    for options, reason in ({"compress": "lzma"}, "compression LZMA"), ({"nbits": 4}, "samples of 4 bits"):
         write(path, values % 16, **options)
         with pytest.raises(fs.FormatError, match=rf"a\.tif: its {reason}.*gdal_translate"):
             fs.Dataset(path)
@@ -213,13 +213,12 @@ def test_a_predictor_on_which_the_libraries_disagree(tmp_path, compression):
         ("u2", {"nbits": 12}),
         ("u4", {"nbits": 24}),
         ("u1", {"compress": "lzma"}),
-        ("u1", {"compress": "jpeg", "photometric": "ycbcr"}),
         ("u1", {"photometric": "cmyk"}),
         ("u1", {"photometric": "cielab"}),
     ],
 )
 def test_the_advised_conversion_works(tmp_path, dtype, options):
-    bands = {"ycbcr": 3, "cielab": 3, "cmyk": 4}.get(options.get("photometric"), 1)
+    bands = {"cielab": 3, "cmyk": 4}.get(options.get("photometric"), 1)
     values = np.random.default_rng(0).integers(0, 2 ** options.get("nbits", 8), (bands, 20, 30), dtype)
     expected = write(tmp_path / "a.tif", values, **options)
     with pytest.raises(fs.FormatError, match="gdal_translate") as refusal:

@@ -11,7 +11,7 @@ from PIL import Image
 
 import picture_forms as forms
 from fastshard import FormatError
-from fastshard._files.formats import picture_decoders as _registered  # noqa: F401
+from fastshard._files.formats.decoders import made
 from fastshard._native import decode_picture, picture_decoders
 
 FILES = {
@@ -79,6 +79,12 @@ def test_a_png_is_inflated_only_as_far_as_the_window(level, interlaced):
     check(forms.png(values, 2, 8, interlaced, level, piece=1 << 16), values, count=40)
 
 
+@pytest.mark.parametrize("name", forms.jpegs())
+def test_the_decoder_of_a_build_without_libjpeg_turbo(name):
+    file = forms.jpegs()[name]
+    assert made("JPEG", "stored")(memoryview(file), 0).tobytes() == by_pillow(file).tobytes()
+
+
 def test_avif():
     check(bytes(imagecodecs.avif_encode(values := forms.noise(16, 16), 100, speed=10)), values, count=2)
 
@@ -106,7 +112,8 @@ def test_harmless_oddities_are_read_in_silence(capfd):
     scan = JPEG.index(b"\xff\xda")
     odd = [
         JPEG + b"more\xff\xd8\xff bytes",
-        JPEG[:scan] + b"stray" + JPEG[scan:],
+        JPEG[:scan] + b"stray" * 100 + JPEG[scan:],
+        JPEG[:-2] + bytes(5000) + JPEG[-2:],
         JPEG[:-2] + b"stray bytes before the end\xff\xff\xd9",
         JPEG[:-2] + b"\xff\xfe\0\6note\xff\xd9",
         JPEG.replace(b"JFIF\0\1", b"JFIF\0\7"),
@@ -126,6 +133,7 @@ def test_a_jpeg_whose_pixels_would_be_made_up_is_an_error(capfd):
     damaged = [
         JPEG[:-500] + b"\xff\xd9",
         JPEG[:1000] + JPEG[2000:],
+        JPEG[:2000] + JPEG[1000:],
         JPEG[:-500] + b"\xff\x37" + JPEG[-498:],
         restarts.replace(b"\xff\xd3", b"\xff\xd5"),
         progressive[:-200] + b"\xff\xd9",

@@ -30,7 +30,7 @@ class Decompressor {
     state.client_data = &escape_;
     errors_.error_exit = escape;
     errors_.emit_message = [](j_common_ptr common, int level) {
-      if (level < 0 && !is_harmless(common->err->msg_code)) escape(common);
+      if (level < 0 && !is_harmless(*reinterpret_cast<j_decompress_ptr>(common))) escape(common);
     };
     guarded([&] { jpeg_create_decompress(&state); });
     state.mem->max_memory_to_use = max_jpeg_memory;
@@ -71,10 +71,23 @@ class Decompressor {
   jpeg_decompress_struct state{};
 
  private:
+  // Cameras leave padding and a few stray bytes before a marker. But if much that is not padding is left
+  // over, damage has put the decoder out of step, and it came to the last block too early.
+  static bool left_a_scan_unread(const jpeg_decompress_struct& state) {
+    constexpr int most_stray_bytes = 256;
+    const JOCTET* end = state.src->next_input_byte;
+    int changes = 0;
+    for (const JOCTET* at = end - state.err->msg_parm.i[0] + 1; at < end; ++at)
+      changes += static_cast<int>(at[0] != at[-1]);
+    return changes > most_stray_bytes;
+  }
+
   // After any other warning the library makes pixels up.
-  static bool is_harmless(int warning) {
-    return warning == JWRN_EXTRANEOUS_DATA || warning == JWRN_JFIF_MAJOR || warning == JWRN_ADOBE_XFORM ||
-           warning == JWRN_NOT_SEQUENTIAL || warning == JWRN_BOGUS_ICC;
+  static bool is_harmless(const jpeg_decompress_struct& state) {
+    const int warning = state.err->msg_code;
+    if (warning == JWRN_EXTRANEOUS_DATA) return state.input_scan_number == 0 || !left_a_scan_unread(state);
+    return warning == JWRN_JFIF_MAJOR || warning == JWRN_ADOBE_XFORM || warning == JWRN_NOT_SEQUENTIAL ||
+           warning == JWRN_BOGUS_ICC;
   }
 
   [[noreturn]] static void escape(j_common_ptr common) {

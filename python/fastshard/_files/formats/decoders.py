@@ -61,9 +61,10 @@ def _decode(name: str, settings: str, stored: NDArray[np.uint8], chunk: int) -> 
     except MemoryError:
         raise
     except (Refused, ImportError) as error:
-        return str(error)
+        problem = str(error)
     except Exception as error:
-        return f"its {name} data is damaged or cut short ({type(error).__name__}: {error})"
+        problem = f"its {name} data is damaged or cut short ({type(error).__name__}: {error})"
+    return problem.encode(errors="backslashreplace").decode()
 
 
 _native.set_decoder(_decode)

@@ -73,8 +73,8 @@ def _jpeg(wanted: str) -> Decode:
     return decode
 
 
-@_format("WebP", "webp_decode")
-def _webp(file: memoryview, library: Any) -> _Picture:
+def webp_layout(file: memoryview) -> tuple[int, int, bool]:
+    """The height and width, and whether it has alpha."""
     kind = file[12:16]
     if kind == b"VP8X":
         width, height = (int.from_bytes(file[at : at + 3], "little") + 1 for at in (24, 27))
@@ -85,6 +85,12 @@ def _webp(file: memoryview, library: Any) -> _Picture:
     else:
         width, height = (side & 0x3FFF for side in struct.unpack_from("<HH", file, 26))
         alpha = False
+    return height, width, alpha
+
+
+@_format("WebP", "webp_decode")
+def _webp(file: memoryview, library: Any) -> _Picture:
+    height, width, alpha = webp_layout(file)
 
     def pixels() -> Any:
         if struct.unpack_from("<I", file, 4)[0] + 8 > len(file):

@@ -25,9 +25,9 @@ from .description import (
     table_of,
 )
 from .geotiff import declared_by_tags
+from .tiff_codecs import CODECS, JPEG, WITH_PREDICTOR, filters_of, keeps_byte_order
 from .tiff_stack import stack_of_file, stack_of_series
 
-_CODECS = {5: "lzw", 8: "zlib", 32946: "zlib", 32773: "packbits", 50000: "zstd", 34926: "zstd"}
 _NODATA = 42113
 _YCBCR = 6
 _PACKBITS = 32773
@@ -51,7 +51,7 @@ def _remedy(page: Any, stacked: bool) -> str:
 
 
 def _problem(page: Any) -> str | None:
-    if page.compression != 1 and page.compression not in _CODECS:
+    if page.compression != 1 and page.compression not in CODECS:
         return f"its compression {getattr(page.compression, 'name', page.compression)} is not read"
     if (
         page.dtype is None
@@ -59,15 +59,20 @@ def _problem(page: Any) -> str | None:
         or page.sampleformat not in (1, 2, 3, 6)
     ):
         return f"its samples of {page.bitspersample} bits in format {int(page.sampleformat)} are not read"
-    if page.photometric == _YCBCR or (page.photometric in _CONVERTED_BY_GDAL and page.bitspersample == 8):
+    if page.compression == JPEG and page.dtype != np.uint8:
+        return f"its JPEG of {page.dtype.name} is not read"
+    becomes_rgb = (page.compression, page.samplesperpixel, page.planarconfig) == (JPEG, 3, 1)
+    if (page.photometric == _YCBCR and not becomes_rgb) or (
+        page.photometric in _CONVERTED_BY_GDAL and page.bitspersample == 8
+    ):
         return f"its colour space {_CONVERTED_BY_GDAL.get(page.photometric, 'YCbCr')} is not read"
     if page.fillorder != 1:
         return "its bits are in reverse order, which is not read"
     return "it has tiles with depth, which are not read" if page.imagedepth != 1 else None
 
 
-def _filters(page: Any, dtype: np.dtype[Any], width: int, bands: int) -> list[Filter]:
-    filters = [] if page.compression == 1 else [Filter(_CODECS[page.compression])]
+def _filters(pages: list[Any], dtype: np.dtype[Any], rows: int, width: int, bands: int) -> list[Filter]:
+    page, filters = pages[0].keyframe, filters_of(pages, rows, width, bands)
     if page.predictor == 1:
         return filters
     integers = "swapped_differences" if dtype.byteorder == ">" else "differences"
@@ -78,9 +83,10 @@ def _filters(page: Any, dtype: np.dtype[Any], width: int, bands: int) -> list[Fi
 def _stored_type(page: Any, byte_order: str, stacked: bool) -> np.dtype[Any]:
     if problem := _problem(page):
         raise Refused(f"{problem}. {_remedy(page, stacked)}")
-    if page.predictor != 1 and page.compression in (1, _PACKBITS):
+    if page.predictor != 1 and page.compression not in WITH_PREDICTOR:
+        name = {1: "no", _PACKBITS: "PackBits"}.get(page.compression) or CODECS[page.compression]
         raise Refused(
-            f"it has a predictor with {'no' if page.compression == 1 else 'PackBits'} compression, which "
+            f"it has a predictor with {name} compression, which "
             "tifffile undoes and libtiff ignores. Read it with the library that wrote it, and write it again "
             "with deflate"
         )
@@ -157,10 +163,10 @@ class Tiff(Container):
             together = 1 if planar else page.samplesperpixel
             chunk = (*[1] * len(stack), *[together] * len(bands), rows, width)
             described, chunking = chunked(
-                self.path, dtype, shape, chunk, _filters(page, dtype, width, together)
+                self.path, dtype, shape, chunk, _filters(pages, dtype, rows, width, together)
             )
             described.strides = dense_strides(chunk, dtype.itemsize, order)
-            described.big_endian &= len(chunking.filters) < 2  # Undoing a predictor leaves native order.
+            described.big_endian &= keeps_byte_order(page)
             if len(offsets) != (total := math.prod(grid_of(shape, chunk))) or len(sizes) != total:
                 raise Refused(f"it lists {len(offsets)} strips or tiles, and needs {total}. Copy it again")
             if not chunking.filters:
