@@ -34,6 +34,7 @@ requirements:
     - tbb-devel
     - c-blosc2
     - libdeflate
+    - libjpeg-turbo
     - lz4-c
     - zlib
     - zstd
