@@ -68,8 +68,8 @@ def png(values, colours, bits=8, interlaced=False, level=6, piece=500):
     return png_of(rows, *values.shape[:2], colours, bits, interlaced, palette * (colours == 3), piece)
 
 
-def cjpeg(*options, pixels=None):
-    source = saved(noise() if pixels is None else pixels, "PPM")
+def cjpeg(pixels, *options):
+    source = saved(pixels, "PPM")
     return subprocess.run(["cjpeg", *options], input=source, capture_output=True, check=True).stdout
 
 
@@ -78,8 +78,9 @@ def without_last_scans(file, count):
 
 
 @functools.cache
-def jpegs():
-    rgb, cmyk = noise(), Image.frombytes("CMYK", (101, 67), noise(channels=4).tobytes())
+def jpegs(height=67, width=101):
+    rgb, inks = noise(height, width), noise(height, width, 4)
+    cmyk = Image.frombytes("CMYK", (width, height), inks.tobytes())
     forms = {
         f"{sampling}{'-progressive' * progressive}": saved(
             rgb, "JPEG", subsampling=sampling, progressive=progressive
@@ -96,18 +97,18 @@ def jpegs():
     forms["restarts"] = saved(rgb, "JPEG", restart_marker_blocks=3)
     forms["rgb"] = saved(rgb, "JPEG", keep_rgb=True)
     forms["cmyk"] = saved(cmyk, "JPEG")
-    forms["ycck"] = imagecodecs.jpeg8_encode(noise(channels=4), 90, colorspace="CMYK", outcolorspace="YCCK")
+    forms["ycck"] = imagecodecs.jpeg8_encode(inks, 90, colorspace="CMYK", outcolorspace="YCCK")
     forms["mpo"] = saved(rgb, "MPO", save_all=True, append_images=[Image.fromarray(noise(seed=1))])
     forms["thumbnail"] = saved(
         rgb, "JPEG", exif=b"Exif\0\0II*\0\x08\0\0\0" + bytes(5000) + saved(rgb[:8, :8], "JPEG")
     )
     forms.update({f"{y}x{x}": saved(rgb[:y, :x], "JPEG") for y, x in [(1, 1), (3, 4), (17, 33), (32, 48)]})
     if shutil.which("cjpeg"):
-        forms["arithmetic"] = cjpeg("-arithmetic")
-        forms["arithmetic-progressive"] = cjpeg("-arithmetic", "-progressive")
+        forms["arithmetic"] = cjpeg(rgb, "-arithmetic")
+        forms["arithmetic-progressive"] = cjpeg(rgb, "-arithmetic", "-progressive")
         for sampling in "4x2", "2x4", "1x4", "3x1", "2x2,2x1,1x2", "1x1,2x2,1x1", "4x1,2x1,1x1":
-            forms[sampling + "-sampled"] = cjpeg("-sample", sampling)
-        forms["grey-2x2"] = cjpeg("-grayscale", "-sample", "2x2")
+            forms[sampling + "-sampled"] = cjpeg(rgb, "-sample", sampling)
+        forms["grey-2x2"] = cjpeg(rgb, "-grayscale", "-sample", "2x2")
     return {name: bytes(file) for name, file in forms.items()}
 
 

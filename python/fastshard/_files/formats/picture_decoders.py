@@ -33,7 +33,7 @@ def _coloured(picture: _Picture) -> NDArray[np.uint8]:
     assert picture.palette is not None
     table = np.zeros((256, 3), np.uint8)
     table[: len(picture.palette)] = picture.palette
-    return table[picture.pixels()]
+    return table.take(picture.pixels(), axis=0)
 
 
 def _format(name: str, function: str | None) -> Callable[[_Opener], _Opener]:
@@ -75,7 +75,7 @@ def _jpeg(wanted: str) -> Decode:
 
 def webp_layout(file: memoryview) -> tuple[int, int, bool]:
     """The height and width, and whether it has alpha."""
-    kind = file[12:16]
+    kind = bytes(file[12:16])
     if kind == b"VP8X":
         width, height = (int.from_bytes(file[at : at + 3], "little") + 1 for at in (24, 27))
         alpha = bool(file[20] & 0x10)

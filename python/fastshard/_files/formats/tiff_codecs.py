@@ -115,7 +115,9 @@ def _jpeg(settings: str) -> Decode:
     plain = {"1": "GRAY", "3": "RGB", "4": "CMYK"}.get(bands)
 
     def decode(stored: memoryview, _: int) -> Any:
-        converts = bands == "3" and (colours == "ycbcr" or (colours == "rgb" and stored[6:10] == b"JFIF"))
+        converts = bands == "3" and (
+            colours == "ycbcr" or (colours == "rgb" and bytes(stored[6:10]) == b"JFIF")
+        )
         space = "YCbCr" if converts else plain
         values = library(stored, tables=bytes.fromhex(tables) or None, colorspace=space, outcolorspace=plain)
         if values.dtype != np.uint8 or np.atleast_3d(values).shape[1:] != (
