@@ -7,9 +7,9 @@ endif()
 # Sets `jpeg_headers` and `jpeg_library`, if the search finds one that will do. IJG's libjpeg gives other values
 # and cannot crop, and libjpeg-turbo before 2.1 crops wrongly.
 function(fastshard_find_jpeg)
-  find_path(folder jpeglib.h PATH_SUFFIXES include NO_CACHE ${ARGN})
-  find_library(library jpeg PATH_SUFFIXES lib lib64 NO_CACHE ${ARGN})
-  if(NOT folder OR NOT library)
+  find_path(found_headers jpeglib.h PATH_SUFFIXES include NO_CACHE ${ARGN})
+  find_library(found_library jpeg PATH_SUFFIXES lib lib64 NO_CACHE ${ARGN})
+  if(NOT found_headers OR NOT found_library)
     return()
   endif()
   set(probe ${PROJECT_BINARY_DIR}/jpeg_probe.cpp)
@@ -17,10 +17,10 @@ function(fastshard_find_jpeg)
        "static_assert(LIBJPEG_TURBO_VERSION_NUMBER >= 2001000);\n"
        "int main() { jpeg_crop_scanline(nullptr, nullptr, nullptr); }\n")
   try_compile(jpeg_will_do ${PROJECT_BINARY_DIR}/jpeg_probe ${probe}
-              CMAKE_FLAGS -DINCLUDE_DIRECTORIES=${folder} LINK_LIBRARIES ${library})
+              CMAKE_FLAGS -DINCLUDE_DIRECTORIES=${found_headers} LINK_LIBRARIES ${found_library})
   if(jpeg_will_do)
-    set(jpeg_headers ${folder} PARENT_SCOPE)
-    set(jpeg_library ${library} PARENT_SCOPE)
+    set(jpeg_headers ${found_headers} PARENT_SCOPE)
+    set(jpeg_library ${found_library} PARENT_SCOPE)
   endif()
 endfunction()
 

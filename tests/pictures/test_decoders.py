@@ -27,6 +27,8 @@ native = pytest.mark.skipif(
 
 
 def by_pillow(file, mode="", reduction=1):
+    if file == FILES["jpeg-unrefined"] and "libjpeg-turbo 2" in picture_decoders():
+        pytest.skip("libjpeg-turbo 3 smooths an unfinished progressive picture in another way.")
     picture = Image.open(io.BytesIO(file))
     if reduction > 1:
         picture.draft(None, (picture.width // reduction, picture.height // reduction))
