@@ -1,7 +1,9 @@
+#include "archives.hpp"
 #include "common.hpp"
 #include "descriptions.hpp"
 #include "fastshard/assembly/assembler.hpp"
 #include "fastshard/base/out_of_memory.hpp"
+#include "fastshard/files/members.hpp"
 #include "fastshard/kernels/dispatch.hpp"
 #include "objects.hpp"
 #include "pictures.hpp"
@@ -10,14 +12,6 @@ namespace fastshard::bindings {
 namespace {
 
 using py::literals::operator""_a;
-using Raw = std::optional<
-    std::tuple<std::string, bool, std::optional<Shape>, std::optional<std::int64_t>, bool, bool>>;
-
-std::optional<RawFormat> to_raw(const Raw& raw) {
-  if (!raw) return std::nullopt;
-  const auto& [type, big_endian, shape, offset, from_start, any_file] = *raw;
-  return RawFormat{dtype_from(type), big_endian, shape, offset, from_start, any_file};
-}
 
 using FolderRuns = std::vector<std::pair<std::int64_t, std::int64_t>>;
 
@@ -38,15 +32,7 @@ py::list describe_file(const std::string& path, const Raw& raw, const std::share
     const WithoutGil unlocked;
     return scan_file(path, format, ScanDepth::arrays, objects);
   }();
-  py::list arrays;
-  for (const ArrayInfo& info : scanned.arrays) {
-    arrays.append(py::dict("name"_a = decode(info.name), "dtype"_a = info.dtype ? name_of(*info.dtype) : "",
-                           "problem"_a = decode(info.problem), "shape"_a = py::tuple(py::cast(info.shape)),
-                           "big_endian"_a = info.big_endian, "fortran_order"_a = info.fortran_order,
-                           "offset"_a = info.offset, "compressed"_a = info.deflated.has_value(),
-                           "dates"_a = decode(info.dates), "warning"_a = decode(scanned.warning)));
-  }
-  return arrays;
+  return describe_arrays(scanned);
 }
 
 py::dict describe_array(const Array& array) {
@@ -85,21 +71,28 @@ void bind_shards(py::module_& module) {
                        std::optional<int> sample_axis, const py::dict& described,
                        const std::shared_ptr<ObjectList>& objects, const py::dict& readings,
                        const std::vector<std::string>& statics, const std::set<std::string>& one_sample,
-                       bool may_be_staged) {
-             Source source{{},           sample_axis,           {},
-                           objects,      to_readings(readings), {statics.begin(), statics.end()},
-                           may_be_staged};
+                       bool may_be_staged, const py::dict& members, bool joins_members) {
+             Source source{{},
+                           sample_axis,
+                           {},
+                           objects,
+                           to_readings(readings),
+                           {statics.begin(), statics.end()},
+                           may_be_staged,
+                           joins_members};
              for (const auto& [name, paths, raw] : arrays) {
                source.arrays.push_back({name, paths, to_raw(raw), {}, one_sample.contains(name)});
                if (described.contains(name))
                  source.arrays.back().described = to_described(described[name.c_str()]);
+               for (const py::handle each : members.attr("get")(name, py::tuple()))
+                 source.arrays.back().members.push_back(each.cast<std::shared_ptr<MemberArrays>>());
              }
              WithoutGil unlocked;
              return std::make_shared<ShardSet>(source, unlocked.poll());
            }),
            "arrays"_a, "sample_axis"_a, "described"_a = py::dict(), "objects"_a = py::none(),
            "readings"_a = py::dict(), "statics"_a = py::tuple(), "one_sample"_a = py::set(),
-           "may_be_staged"_a = false)
+           "may_be_staged"_a = false, "members"_a = py::dict(), "joins_members"_a = false)
       .def_property_readonly("warnings",
                              [](const ShardSet& shards) {
                                py::list warnings;
@@ -115,8 +108,12 @@ void bind_shards(py::module_& module) {
             for (std::int64_t row = 0; array.pictures && row < array.rows.total(); ++row)
               files.append(py::make_tuple(py::bytes(array.pictures->set().name(row)), 1));
             for (std::int64_t i = 0; !array.pictures && i < array.rows.size(); ++i) {
-              files.append(py::make_tuple(py::bytes(shards.files()[array.segments[i].file].path),
-                                          array.rows.start(i + 1) - array.rows.start(i)));
+              const Segment& segment = array.segments[i];
+              const std::int64_t rows = array.rows.start(i + 1) - array.rows.start(i);
+              for (std::int64_t row = 0; row < (segment.joins_members ? rows : 1); ++row) {
+                const std::string path = array.path_of(shards.files(), segment.file, segment.member_at(row));
+                files.append(py::make_tuple(py::bytes(path), segment.joins_members ? 1 : rows));
+              }
             }
             return files;
           },
@@ -193,6 +190,7 @@ py::list read_samples(const Assembler& assembler, std::vector<std::int64_t> indi
 }
 
 void bind_dataset(py::module_& module) {
+  bind_archives(module);
   bind_descriptions(module);
   bind_pictures(module);
   bind_shards(module);

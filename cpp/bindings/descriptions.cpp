@@ -3,6 +3,7 @@
 
 #include "fastshard/chunks/sparse_rows.hpp"
 #include "fastshard/chunks/whole_array.hpp"
+#include "fastshard/files/path_table.hpp"
 #include "fastshard/store/chunk_costs.hpp"
 #include "pictures.hpp"
 
@@ -132,6 +133,21 @@ std::shared_ptr<Description> to_description(py::handle given, const std::string&
   return described;
 }
 
+// `within` has nothing, or for each file its own path, the file that holds it, and the array's place in that.
+void name_members(DescribedArray& array, const py::sequence& within) {
+  if (within.empty()) return;
+  std::string paths;
+  for (std::size_t at = 0; at < array.files.size(); ++at) {
+    const py::tuple own = within[at];
+    (paths += to_path(own[0])) += '\0';
+    array.files[at]->path = to_path(own[1]);
+    array.files[at]->info.name = to_path(own[2]);
+  }
+  const auto members = std::make_shared<PathTable>();
+  members->append("", paths);
+  array.members = members;
+}
+
 // `read(part, offset, size)` gives stored bytes, with -1 for the array's own file.
 chunks::ReadPart to_read_part(const chunks::ChunkedArray& array, const py::function& read) {
   return [&](std::int64_t part, std::span<const chunks::Range> ranges) {
@@ -181,6 +197,7 @@ std::vector<DescribedArray> to_described(py::handle arrays) {
     array.problem = to_path(given.attr("problem"));
     for (const py::handle file : given.attr("files")) array.files.push_back(to_description(file, array.name));
     if (const py::object list = given.attr("pictures"); !list.is_none()) array.pictures = to_pictures(list);
+    name_members(array, given.attr("within"));
   }
   return all;
 }

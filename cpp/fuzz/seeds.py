@@ -2,6 +2,7 @@
 
 import struct
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -30,12 +31,19 @@ def chunk_seeds():
         yield "chunks", bytes([3, flags, 0, 1, 48, 4, 48, chunk, 4 * chunk, codec, 1, 0, len(file)]) + file
 
 
+def archive_seeds():
+    for form in (tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
+        entry, link = tarfile.TarInfo("a" * 90 + "/" + "b" * 30), tarfile.TarInfo("c/d")
+        entry.size, link.type, link.linkname = len(DATA[:20]), tarfile.SYMTYPE, "../c/./d"
+        yield entry.tobuf(form) + DATA[:20].ljust(512, b"\0") + link.tobuf(form) + bytes(512)
+
+
 def main(folder):
     for number, (kind, seed) in enumerate(chunk_seeds()):
         (folder / kind).mkdir(parents=True, exist_ok=True)
         (folder / kind / str(number)).write_bytes(seed)
     forms = [npy(header(RECORDS, "(3,)"), DATA), *READABLE.values(), *(form for form, _ in REFUSED.values())]
-    for kind in ("npy", "npz"):
+    for kind in ("npy", "npz", "archive"):
         (folder / kind).mkdir(parents=True, exist_ok=True)
     usual_limit = zipfile.ZIP64_LIMIT
     for number, form in enumerate(forms):
@@ -45,6 +53,9 @@ def main(folder):
         with zipfile.ZipFile(folder / "npz" / str(number), "w", method) as archive:
             archive.writestr("x.npy", form)
             archive.writestr("y.npy", forms[0])
+    zips = [path.read_bytes() for path in sorted((folder / "npz").glob("?"))]
+    for number, seed in enumerate([*archive_seeds(), *zips]):
+        (folder / "archive" / str(number)).write_bytes(seed)
 
 
 if __name__ == "__main__":

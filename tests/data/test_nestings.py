@@ -2,6 +2,7 @@
 
 import random
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -9,6 +10,7 @@ from PIL import Image
 from torch.utils.data import ConcatDataset, Subset
 
 import fastshard as fs
+from archived import pack
 from scenes import distinct, grid_of, patch_of, places_of, save_scenes
 from shards import ranks, save
 from wrappers import Batching, Holding, Threaded
@@ -23,7 +25,7 @@ def rows(rng, folder, shape, window):
     values = np.random.default_rng(rng.getrandbits(32))
     pictures, labels = values.integers(30000, size=(total, *shape), dtype="i2"), values.permutation(total)
     stored = pictures.astype(rng.choice(["<i2", "<i2", ">i2"]), order=rng.choice("CCCF"))
-    kind = rng.choice(["apart", "apart", "records", "archives", "compressed", "tensors"])
+    kind = rng.choice(["apart", "apart", "records", "archives", "compressed", "tensors", "members", "groups"])
     if kind == "apart":
         source = {"x": save(folder, stored, counts, "x"), "y": save(folder, labels, None, "y")}
     elif kind == "records":
@@ -36,6 +38,21 @@ def rows(rng, folder, shape, window):
         tensors = torch.from_numpy(stored.astype("i2")), torch.from_numpy(labels)
         for path, x, y in zip(source, *(each.split(counts) for each in tensors)):
             torch.save({"x": x, "y": y}, path)
+    elif kind == "members":
+        cuts = np.cumsum(counts)[:-1]
+        parts = {"x": np.split(stored, cuts), "y": np.split(labels, cuts)}
+        members = {f"{n}.{name}.npy": each[n] for n in range(len(counts)) for name, each in parts.items()}
+        path = pack(folder / "all", members, rng.choice(["gnu", "pax", "stored", "mixed"]))
+        source = {name: f"{path}/*.{name}.npy" for name in parts}
+    elif kind == "groups":
+        folder.mkdir()
+        with h5py.File(folder / "all.h5", "w") as file:
+            for number, (end, count) in enumerate(zip(np.cumsum(counts), counts)):
+                file[f"g{number}/x"], file[f"g{number}/y"] = (
+                    stored[end - count : end],
+                    labels[end - count : end],
+                )
+        source = f"{folder}/all.h5/g*"
     else:
         folder.mkdir()
         source = [folder / f"{number}.npz" for number in range(len(counts))]

@@ -48,10 +48,9 @@ def test_zip_files_of_other_kinds(tmp_path):
     for version in (2, 3):
         zarr.create_array(tmp_path / f"{version}", data=VALUES, zarr_format=version)
         archive = shutil.make_archive(tmp_path / "a.zarr", "zip", tmp_path / f"{version}")
-        with pytest.raises(fs.FormatError, match=r"zipped Zarr store\. Unpack it"):
-            fs.Dataset(archive)
-        shutil.unpack_archive(archive, tmp_path / f"unpacked{version}")
-        assert_equal(fs.Dataset(tmp_path / f"unpacked{version}")[1], VALUES[1])
+        assert_equal(fs.Dataset(archive)[1], VALUES[1])
+        with pytest.raises(fs.FormatError, match=r"zipped Zarr store\. Give it the suffix \.zip"):
+            fs.Dataset(shutil.copy(archive, tmp_path / "a.npz"))
 
 
 def test_a_raw_dtype_for_all_leaves_files_with_headers_alone(tmp_path):

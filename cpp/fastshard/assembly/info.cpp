@@ -88,8 +88,10 @@ void InfoWriter::write(std::size_t output, const Pick& pick, std::int64_t source
   } else {
     const Array& array = *dataset_.arrays()[0];
     const RowPlace place = dataset_.scenes().place(array, draw.patch.scene);
-    put(put(target, array.pictures ? place.row : place.segment->file - array.first_file),
-        array.pictures ? 0 : place.row);
+    const Segment& segment = *place.segment;
+    const std::int64_t file = array.members ? segment.member_at(place.row) : segment.file - array.first_file;
+    put(put(target, array.pictures ? place.row : file),
+        array.pictures || segment.joins_members ? 0 : place.row);
   }
 }
 

@@ -66,8 +66,9 @@ void Scenes::count_windows() {
 std::string Scenes::describe_row(const Array& array, std::int64_t row) const {
   if (array.pictures) return array.pictures->set().name(std::min(row, array.pictures->set().count() - 1));
   const RowPlace place = RowPlace::of(array, row);
-  const std::string& path = files_.shards().files()[place.segment->file].path;
-  return place.segment->shape[0] == 1 ? path : concat("row ", place.row, " of ", path);
+  const Segment& segment = *place.segment;
+  const std::string path = array.path_of(files_.shards().files(), segment.file, segment.member_at(place.row));
+  return segment.shape[0] == 1 || segment.joins_members ? path : concat("row ", place.row, " of ", path);
 }
 
 std::string Scenes::describe(const Array& array, std::int64_t scene) const {

@@ -32,6 +32,7 @@ DescribedFiles::DescribedFiles(const std::vector<DescribedArray>& arrays, std::v
         digest_ = digest_of(concat(each->info.item_size, each->info.shape), digest_);
         files.push_back({each->path, {}});
       }
+      if (array.members) digest_ = digest_of(each->info.name, digest_);  // Which part of the file it is.
       const std::int64_t file = each->memory ? std::ssize(files) - 1 : first_file + numbers[each->path];
       const Stamp& stamp = files[file].stamp;
       if (each->version && each->version != std::pair(stamp.size, stamp.modified_ns)) {
@@ -73,7 +74,7 @@ std::vector<FileArray> DescribedFiles::take(const DescribedArray& described,
              sample_axis.value_or(0), '.');
     }
     const std::optional<int> axis = each->one_sample ? std::nullopt : sample_axis;
-    stored.push_back({std::move(*each), file, first_part, axis});
+    stored.push_back({std::move(*each), file, first_part, axis, described.members ? std::ssize(stored) : -1});
   }
   return stored;
 }

@@ -50,32 +50,6 @@ std::string check_for_later_arrays(const ScannedFile& scanned, const ReadBytes& 
                 " are left out. Save each array to a file of its own.");
 }
 
-ArrayInfo headerless_array(const RawFormat& raw, std::int64_t size) {
-  ArrayInfo info;
-  info.dtype = raw.dtype;
-  info.item_size = size_of(raw.dtype);
-  info.big_endian = raw.big_endian;
-  info.shape = raw.shape.value_or(Shape{});
-  const std::int64_t row = checked_product(element_count(info.shape), info.item_size);
-  if (row <= 0) refuse("raw_shape must hold positive numbers, got ", info.shape, '.');
-  info.offset = raw.offset.value_or(0);
-  if (info.offset < 0) refuse("raw_offset cannot be negative, got ", info.offset, '.');
-  if (size < info.offset) {
-    throw FormatError(concat("it has ", size, " bytes, fewer than raw_offset=", info.offset,
-                             ". Check raw_offset, or copy the file again"));
-  }
-  size -= info.offset;
-  if (size % row != 0) {
-    throw FormatError(
-        concat("its ", size, info.offset > 0 ? " bytes after raw_offset" : " bytes",
-               " are not a whole number of ", name_of(raw.dtype), " rows of shape ", info.shape, " (", row,
-               " bytes each). Check raw_dtype, raw_shape and raw_offset, or copy the file again"));
-  }
-  info.shape.insert(info.shape.begin(), size / row);
-  info.strides = dense_strides(info.shape, info.item_size);
-  return info;
-}
-
 [[noreturn]] void other_type(const ArrayInfo& declared, const RawFormat& raw) {
   throw FormatError(concat("its header says that it holds ", declared.big_endian ? "big-endian " : "",
                            name_of(declared.dtype.value_or(DType::uint8)), ", not ",
@@ -109,29 +83,6 @@ ArrayInfo raw_array(RawFormat raw, const std::string& path, const ReadBytes& rea
   raw.big_endian = declared->big_endian;
   if (!raw.shape) raw.shape = Shape(declared->shape.begin() + 1, declared->shape.end());
   return headerless_array(raw, declared->offset + element_count(declared->shape) * declared->item_size);
-}
-
-void parse_file(ScannedFile& scanned, const std::string& start, const ReadBytes& read_more,
-                const std::optional<RawFormat>& raw) {
-  const std::int64_t size = scanned.file.stamp.size;
-  scanned.headerless = raw && raw->offset && (raw->any_file || !is_for_the_parser(scanned.file.path, start));
-  const ReadBytes read = [&](std::int64_t offset, std::int64_t wanted) {
-    wanted = std::min(wanted, size - offset);
-    if (wanted <= 0) return std::string();
-    return offset + wanted <= std::ssize(start) ? start.substr(offset, wanted) : read_more(offset, wanted);
-  };
-  if (raw && scanned.headerless) {
-    scanned.arrays.push_back(raw_array(*raw, scanned.file.path, read, size));
-    return;
-  }
-  scanned.arrays = parse_arrays(read, size);
-  scanned.warning = check_for_later_arrays(scanned, read);
-  for (ArrayInfo& info : scanned.arrays) {
-    if (!raw || !info.opaque || info.item_size != size_of(raw->dtype)) continue;
-    info.dtype = raw->dtype;
-    info.big_endian = raw->big_endian;
-    info.problem.clear();
-  }
 }
 
 ScannedFile scan_once(const std::string& path, const std::optional<RawFormat>& raw, ScanDepth depth) {
@@ -180,6 +131,55 @@ ScannedFile scan_object(const std::string& path, const ObjectList& objects,
 }
 
 }  // namespace
+
+ArrayInfo headerless_array(const RawFormat& raw, std::int64_t size) {
+  ArrayInfo info;
+  info.dtype = raw.dtype;
+  info.item_size = size_of(raw.dtype);
+  info.big_endian = raw.big_endian;
+  info.shape = raw.shape.value_or(Shape{});
+  const std::int64_t row = checked_product(element_count(info.shape), info.item_size);
+  if (row <= 0) refuse("raw_shape must hold positive numbers, got ", info.shape, '.');
+  info.offset = raw.offset.value_or(0);
+  if (info.offset < 0) refuse("raw_offset cannot be negative, got ", info.offset, '.');
+  if (size < info.offset) {
+    throw FormatError(concat("it has ", size, " bytes, fewer than raw_offset=", info.offset,
+                             ". Check raw_offset, or copy the file again"));
+  }
+  size -= info.offset;
+  if (size % row != 0) {
+    throw FormatError(
+        concat("its ", size, info.offset > 0 ? " bytes after raw_offset" : " bytes",
+               " are not a whole number of ", name_of(raw.dtype), " rows of shape ", info.shape, " (", row,
+               " bytes each). Check raw_dtype, raw_shape and raw_offset, or copy the file again"));
+  }
+  info.shape.insert(info.shape.begin(), size / row);
+  info.strides = dense_strides(info.shape, info.item_size);
+  return info;
+}
+
+void parse_file(ScannedFile& scanned, const std::string& start, const ReadBytes& read_more,
+                const std::optional<RawFormat>& raw) {
+  const std::int64_t size = scanned.file.stamp.size;
+  scanned.headerless = raw && raw->offset && (raw->any_file || !is_for_the_parser(scanned.file.path, start));
+  const ReadBytes read = [&](std::int64_t offset, std::int64_t wanted) {
+    wanted = std::min(wanted, size - offset);
+    if (wanted <= 0) return std::string();
+    return offset + wanted <= std::ssize(start) ? start.substr(offset, wanted) : read_more(offset, wanted);
+  };
+  if (raw && scanned.headerless) {
+    scanned.arrays.push_back(raw_array(*raw, scanned.file.path, read, size));
+    return;
+  }
+  scanned.arrays = parse_arrays(read, size);
+  scanned.warning = check_for_later_arrays(scanned, read);
+  for (ArrayInfo& info : scanned.arrays) {
+    if (!raw || !info.opaque || info.item_size != size_of(raw->dtype)) continue;
+    info.dtype = raw->dtype;
+    info.big_endian = raw->big_endian;
+    info.problem.clear();
+  }
+}
 
 bool has_npy_suffix(const std::string& path) { return has_suffix(path, ".npy"); }
 

@@ -35,6 +35,12 @@ enum class ScanDepth : std::uint8_t { stamp, content, arrays };
 bool has_npy_suffix(const std::string& path);
 std::uint64_t digest_of(std::string_view bytes, std::uint64_t digest = 0xCBF29CE484222325);
 
+// Both throw FormatError with a message that reads on from the file's name.
+ArrayInfo headerless_array(const RawFormat& raw, std::int64_t size);
+// Fills in the arrays of a file whose path and size are set, and which begins with `start`.
+void parse_file(ScannedFile& scanned, const std::string& start, const ReadBytes& read_more,
+                const std::optional<RawFormat>& raw);
+
 ScannedFile scan_file(const std::string& path, const std::optional<RawFormat>& raw = {},
                       ScanDepth depth = ScanDepth::arrays, const Objects& objects = {});
 

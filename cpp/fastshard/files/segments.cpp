@@ -1,13 +1,10 @@
 #include "fastshard/files/segments.hpp"
 
 #include "fastshard/chunks/chunked_array.hpp"
+#include "fastshard/files/path_table.hpp"
 
 namespace fastshard {
 namespace {
-
-std::string place_of(const FileInfo& file, const ArrayInfo& info) {
-  return info.name.empty() ? file.path : concat(file.path, " (array '", info.name, "')");
-}
 
 // From a row's first byte to its last.
 std::int64_t row_extent(const Segment& segment, std::int64_t item_size) {
@@ -17,19 +14,19 @@ std::int64_t row_extent(const Segment& segment, std::int64_t item_size) {
 }
 
 // One file's array, with the sample axis first.
-Segment segment_of(const FileInfo& file, const ArrayInfo& info, std::optional<int> axis) {
+Segment segment_of(const std::function<std::string()>& place, const ArrayInfo& info,
+                   std::optional<int> axis) {
   Segment segment{0,    info.offset,  info.shape, info.strides, info.big_endian && info.item_size > 1,
                   true, info.deflated};
   const auto axes = static_cast<int>(info.shape.size());
   if (axis) {
     if (axes == 0) {
-      throw FormatError(concat(place_of(file, info),
+      throw FormatError(concat(place(),
                                " holds a scalar, not rows. Save an array with a sample "
                                "axis, or pass sample_axis=None to make each file one sample."));
     }
     if (*axis < -axes || *axis >= axes) {
-      refuse("sample_axis=", *axis, " is out of range for ", place_of(file, info), " of shape ", info.shape,
-             '.');
+      refuse("sample_axis=", *axis, " is out of range for ", place(), " of shape ", info.shape, '.');
     }
     const int at = segment.sample_axis = (*axis + axes) % axes;
     for (Shape* values : {&segment.shape, &segment.strides})
@@ -96,12 +93,53 @@ void add_chunks(Segment& segment, const std::vector<FileInfo>& files, FileArray 
 
 }  // namespace
 
+std::optional<int> sample_axis_of(const ScannedFile& file, const ArrayInfo& info, std::optional<int> given,
+                                  const std::optional<RawFormat>& raw, bool is_static) {
+  if (!file.headerless) return is_static ? std::nullopt : given;
+  if (given.value_or(0) != 0) refuse("Files without a header need sample_axis=0 or None.");
+  if (given || !raw || !raw->shape) return given;
+  if (info.shape[0] != 1) {
+    throw FormatError(concat(
+        file.file.path, " holds ", info.shape[0],
+        " rows of raw_shape, and sample_axis=None expects one. Check raw_shape, or use sample_axis=0."));
+  }
+  return 0;
+}
+
+// An empty name stands for the only array.
+bool is_static(const Source& source, const Array& array) {
+  return source.statics.contains(array.name) || source.statics.contains("");
+}
+
+std::string names_in(const ScannedFile& file) {
+  std::vector<std::string> names;
+  names.reserve(file.arrays.size());
+  for (const ArrayInfo& info : file.arrays) names.push_back(info.name);
+  std::ranges::sort(names);
+  std::string text;
+  for (const std::string& name : names) text += concat(text.empty() ? "'" : ", '", name, "'");
+  return text == "''" ? "one unnamed array" : concat("the arrays ", text);
+}
+
+std::string Array::path_of(const std::vector<FileInfo>& files, std::int64_t file, std::int64_t member) const {
+  return member < 0 ? files[file].path : members->path(member);
+}
+
 Segment* append_segment(Array& array, const std::vector<FileInfo>& files, std::int64_t file,
-                        const ArrayInfo& info, std::optional<int> sample_axis) {
-  if (!info.dtype) throw FormatError(concat(place_of(files[file], info), ": ", info.problem, '.'));
+                        const ArrayInfo& info, std::optional<int> sample_axis, std::int64_t member) {
+  const auto first_path = [&] {
+    return array.path_of(files, array.segments[0].file, array.segments[0].member);
+  };
+  const auto place = [&] {
+    const std::string path = array.path_of(files, file, member);
+    return info.name.empty() || (member >= 0 && path.ends_with(info.name))
+               ? path
+               : concat(path, " (array '", info.name, "')");
+  };
+  if (!info.dtype) throw FormatError(concat(place(), ": ", info.problem, '.'));
   // A file without rows says nothing about the others: np.array([]) is float64 of shape (0,).
   if (sample_axis && info.shape == Shape{0}) return nullptr;
-  Segment segment = segment_of(files[file], info, sample_axis);
+  Segment segment = segment_of(std::cref(place), info, sample_axis);
   const Shape row_shape(segment.shape.begin() + 1, segment.shape.end());
   if (array.segments.empty()) {
     array.dtype = *info.dtype;
@@ -110,13 +148,11 @@ Segment* append_segment(Array& array, const std::vector<FileInfo>& files, std::i
   }
   if (segment.shape[0] == 0) return nullptr;
   if (sample_axis && element_count(row_shape) == 0) {
-    throw FormatError(
-        concat(place_of(files[file], info), " has empty rows, of shape ", row_shape, ". Check sample_axis."));
+    throw FormatError(concat(place(), " has empty rows, of shape ", row_shape, ". Check sample_axis."));
   }
   const auto difference = [&] {
-    return concat(place_of(files[file], info), " has ", name_of(*info.dtype), " rows of shape ", row_shape,
-                  ", but ", files[array.segments[0].file].path, " has ", name_of(array.dtype),
-                  " rows of shape ", array.row_shape);
+    return concat(place(), " has ", name_of(*info.dtype), " rows of shape ", row_shape, ", but ",
+                  first_path(), " has ", name_of(array.dtype), " rows of shape ", array.row_shape);
   };
   if (array.dtype != *info.dtype || array.row_shape.size() != row_shape.size()) {
     throw FormatError(difference() +
@@ -124,11 +160,12 @@ Segment* append_segment(Array& array, const std::vector<FileInfo>& files, std::i
                       "different arrays in a dict.");
   }
   if (array.dates != info.dates) {
-    throw FormatError(concat(place_of(files[file], info), " and ", files[array.segments[0].file].path,
-                             " count time in different units. Save them with one type."));
+    throw FormatError(
+        concat(place(), " and ", first_path(), " count time in different units. Save them with one type."));
   }
   if (array.uneven.empty() && array.row_shape != row_shape) array.uneven = difference();
   segment.file = file;
+  segment.member = member;
   array.interleaved = array.interleaved || row_extent(segment, info.item_size) > segment.strides[0];
   array.deflated = array.deflated || info.deflated;
   array.c_order = array.c_order && segment.c_order;
@@ -156,7 +193,7 @@ void fill_array(Array& array, const std::vector<FileInfo>& files, std::vector<Fi
     const chunks::Description& each = stored[i].description;
     if (each.info.dtype && !each.info.deflated) chunks::check_extent(each, files[stored[i].file].stamp.size);
     Segment* segment = append_segment(array, files, stored[i].file, as_delivered(each, array.chunked),
-                                      stored[i].sample_axis);
+                                      stored[i].sample_axis, stored[i].member);
     if (segment == nullptr) continue;
     segment->memory = each.memory;
     if (each.runs && (segment->sample_axis != 0 || each.turn.stored_axis(0) != 0))

@@ -10,34 +10,6 @@
 namespace fastshard {
 namespace {
 
-std::optional<int> sample_axis_of(const ScannedFile& file, const ArrayInfo& info, std::optional<int> given,
-                                  const std::optional<RawFormat>& raw, bool is_static) {
-  if (!file.headerless) return is_static ? std::nullopt : given;
-  if (given.value_or(0) != 0) refuse("Files without a header need sample_axis=0 or None.");
-  if (given || !raw || !raw->shape) return given;
-  if (info.shape[0] != 1) {
-    throw FormatError(concat(
-        file.file.path, " holds ", info.shape[0],
-        " rows of raw_shape, and sample_axis=None expects one. Check raw_shape, or use sample_axis=0."));
-  }
-  return 0;
-}
-
-// An empty name stands for the only array.
-bool is_static(const Source& source, const Array& array) {
-  return source.statics.contains(array.name) || source.statics.contains("");
-}
-
-std::string names_in(const ScannedFile& file) {
-  std::vector<std::string> names;
-  names.reserve(file.arrays.size());
-  for (const ArrayInfo& info : file.arrays) names.push_back(info.name);
-  std::ranges::sort(names);
-  std::string text;
-  for (const std::string& name : names) text += concat(text.empty() ? "'" : ", '", name, "'");
-  return text == "''" ? "one unnamed array" : concat("the arrays ", text);
-}
-
 // A damaged .npy must not pass for raw data.
 void check_headers_alike(const std::vector<ScannedFile>& files) {
   const auto find = [&](bool headerless) {
@@ -64,6 +36,8 @@ ShardSet::ShardSet(const Source& source, const Poll& poll) {
       add_pictures(source, group.name,
                    std::make_shared<PictureList>(PictureList{std::make_shared<PathTable>(group.paths)}),
                    poll);
+    } else if (!group.members.empty()) {
+      add_members(source, group, poll);
     } else {
       add_files(source, group, poll);
     }
@@ -138,6 +112,7 @@ void ShardSet::add_described(const Source& source, const std::string& name,
       array.content = contents[&described - arrays.data()];
     array.name = described.name;
     array.problem = described.problem;
+    array.members = described.members;
     array.first_file = first_file;
     fill(array, source, found.take(described, is_static(source, array) ? std::nullopt : source.sample_axis));
   }

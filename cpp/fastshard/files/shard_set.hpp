@@ -15,7 +15,9 @@ namespace chunks {
 class ChunkedArray;
 }  // namespace chunks
 
+class PathTable;
 class PictureRows;
+struct MemberArrays;
 struct Traffic;
 
 // The rows of one array that lie in one file.
@@ -37,7 +39,10 @@ struct Segment {
   // in space. Empty if the file does not say.
   std::vector<double> spacing = {};
   std::shared_ptr<const chunks::Runs> runs = {};  // In place of `offset`, if its rows lie in several.
+  std::int64_t member = -1;    // Its number among the array's members, if `file` only holds it.
+  bool joins_members = false;  // Each row is a member, from that one on.
 
+  std::int64_t member_at(std::int64_t row) const { return joins_members ? member + row : member; }
   std::int64_t offset_of(std::int64_t row) const {
     return runs ? runs->offset_of(row, strides[0]) : offset + row * strides[0];
   }
@@ -62,7 +67,10 @@ struct Array {
   std::optional<std::uint64_t> content;  // Of an array in files other than NumPy's: see content.hpp.
   // If each row is a picture. Its one segment then stands for all, and each row has another: see RowPlace.
   std::shared_ptr<const PictureRows> pictures;
+  std::shared_ptr<const PathTable> members;  // If its files are members of archives, or groups.
 
+  // What to call a file, or a member that it holds.
+  std::string path_of(const std::vector<FileInfo>& files, std::int64_t file, std::int64_t member) const;
   std::int64_t row_bytes() const { return element_count(row_shape) * size_of(dtype); }
   std::vector<std::int64_t> files() const;  // Those that hold its elements, but for pictures' own.
 };
@@ -73,6 +81,7 @@ struct DescribedArray {
   std::string problem = {};
   std::vector<std::shared_ptr<chunks::Description>> files = {};  // Opening uses these up.
   std::shared_ptr<const PictureList> pictures = {};              // In their place.
+  std::shared_ptr<const PathTable> members = {};  // One for each, if they lie within other files.
 };
 
 // What is done to an array of one file on the way to a box.
@@ -98,6 +107,7 @@ struct Source {
     std::optional<RawFormat> raw = {};                          // In place of the source's.
     std::optional<std::vector<DescribedArray>> described = {};  // In place of `paths`.
     bool one_sample = false;  // Each of `paths` is one row, whatever `sample_axis` says.
+    std::vector<std::shared_ptr<const MemberArrays>> members = {};  // In place of `paths`.
   };
   std::vector<Files> arrays;
   std::optional<int> sample_axis = 0;  // Without one, each file is one row.
@@ -106,6 +116,7 @@ struct Source {
   std::map<std::string, std::vector<Reading>> readings = {};  // By array. Others are read as they are stored.
   std::set<std::string> statics = {};  // Arrays without a sample axis, which may then be scalars.
   bool may_be_staged = false;          // Pictures can be staged only with this, which costs memory for each.
+  bool joins_members = false;          // It does not matter where one member ends and the next begins.
 };
 
 // Named arrays, each cut into files in its own way. Immutable.
@@ -134,6 +145,7 @@ class ShardSet {
                      const Poll& poll);
   void add_pictures(const Source& source, const std::string& name, std::shared_ptr<const PictureList> list,
                     const Poll& poll);
+  void add_members(const Source& source, const Source::Files& group, const Poll& poll);
   void fill(Array& array, const Source& source, std::vector<FileArray> stored);
 
   // Threads that read pictures' headers may outlive the rest.

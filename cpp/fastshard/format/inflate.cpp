@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <utility>
 
 namespace fastshard {
 namespace {
@@ -108,6 +109,13 @@ std::uint32_t zip_crc(std::string_view bytes) {
 
 void inflate_member(const ReadBytes& read, const Deflated& member, std::span<char> out) {
   const bool whole = std::ssize(out) == member.inflated_size;
+  if (member.method == 0) {  // Held as it is stored, like the compressed members beside it.
+    for (std::int64_t done = 0; done < std::ssize(out); done += at_once) {
+      const std::int64_t size = std::min(at_once, std::ssize(out) - done);
+      if (std::cmp_not_equal(read(member.offset + done, size).copy(&out[done], size), size)) damaged();
+    }
+    return;
+  }
   if (member.method == 8) {
     inflate_stream(read, member, out);
   } else {

@@ -53,6 +53,8 @@ std::optional<std::uint64_t> identity_of(const ShardSet& shards, const Array& ar
           concat(stored.turn.reversed, Shape(stored.turn.order.begin(), stored.turn.order.end())), digest);
       if (stored.packing) digest = digest_of(packing_text(*stored.packing), digest);
     }
+    if (segment.member >= 0)
+      digest = digest_of(array.path_of(shards.files(), segment.file, segment.member), digest);
     const FileInfo& file = shards.files()[segment.file];
     const Stamp& stamp = file.stamp;
     digest =

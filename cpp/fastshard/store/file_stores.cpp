@@ -7,8 +7,13 @@
 
 namespace fastshard {
 
+std::int64_t MappedStore::slots(const Array& array) {
+  if (!goes_by_file(array) || array.segments.empty()) return std::ssize(array.segments);
+  return std::ranges::max_element(array.segments, {}, &Segment::file)->file - array.first_file + 1;
+}
+
 inline const std::byte* MappedStore::base_of(std::int64_t index, const Segment& segment, Lease& lease) const {
-  return lease.data(first_slot_ + index, files_, segment,
+  return lease.data(first_slot_ + (by_file_ ? segment.file - array_.first_file : index), files_, segment,
                     [this, &segment] { return files_.reader().map(segment.file); });
 }
 

@@ -9,7 +9,10 @@ namespace fastshard {
 class MappedStore : public Store {
  public:
   MappedStore(const Files& files, const Array& array, std::int64_t first_slot)
-      : files_(files), array_(array), first_slot_(first_slot) {}
+      : files_(files), array_(array), first_slot_(first_slot), by_file_(goes_by_file(array)) {}
+
+  // How many slots of a lease it needs.
+  static std::int64_t slots(const Array& array);
 
   BoxView view(const Box& box, Loan& loan) const override;
   StoreCosts costs(const Region& region, const AccessPattern& pattern) const override;
@@ -24,11 +27,16 @@ class MappedStore : public Store {
  private:
   friend class InflatedStore;
 
+  // The members of one archive share its slot, so that it is verified once for all of them.
+  static bool goes_by_file(const Array& array) {
+    return array.members && !array.deflated && !array.interleaved;
+  }
   const std::byte* base_of(std::int64_t index, const Segment& segment, Lease& lease) const;
 
   const Files& files_;
   const Array& array_;
   std::int64_t first_slot_;
+  bool by_file_;
 };
 
 // Reads boxes into the loader's own memory.

@@ -78,7 +78,7 @@ std::unique_ptr<const Store> open_store(const Files& files, const Array& array, 
   const ReadOptions& options = files.options();
   const auto mapped = [&] {
     return std::make_unique<MappedStore>(
-        files, array, std::exchange(context.lease_slots, context.lease_slots + std::ssize(array.segments)));
+        files, array, std::exchange(context.lease_slots, context.lease_slots + MappedStore::slots(array)));
   };
   const auto is_object = [&](const Segment& segment) {
     return files.shards().files()[segment.file].remote != nullptr;

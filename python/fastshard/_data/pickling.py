@@ -8,11 +8,10 @@ from typing import Any
 from .._base import arguments as check
 from .._files.meaning.request import to_rules
 from .._files.opened import OpenedSource
-from .._files.path_table import PathTable
 from . import demands
 from .definition import Definition
 
-_VERSION = 4  # It adds pictures, and 3 sequences. Each is written only with those.
+_VERSION = 4  # It adds pictures and members, and 3 sequences. Each is written only with those.
 _AS_THEY_ARE = (
     *("fields", "structure", "layouts", "window", "stride", "patches", "fixed", "io"),
     *("length", "fingerprint", "content"),
@@ -21,9 +20,9 @@ _AS_THEY_ARE = (
 
 def store(definition: Definition) -> dict[str, Any]:
     request = definition.source.request
-    has_pictures = any(isinstance(paths, PathTable) for paths in definition.files.values())
+    is_compact = any(not isinstance(paths, list) for paths in definition.files.values())
     return {
-        "version": _VERSION if has_pictures else 3 if definition.sequences else 2,
+        "version": _VERSION if is_compact else 3 if definition.sequences else 2,
         **({"sequences": definition.sequences} if definition.sequences else {}),
         **{name: getattr(definition, name) for name in _AS_THEY_ARE},
         "source": definition.source.to_plain(),

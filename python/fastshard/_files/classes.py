@@ -42,4 +42,8 @@ class Classes:
         above = folder = folder.rstrip(os.sep)
         while self._folders and above not in self._folders and above != os.path.dirname(above):
             above = os.path.dirname(above)
-        return os.path.basename(above if above in self._folders else folder)
+        if above in self._folders:
+            return os.path.basename(above)
+        return (
+            os.path.basename(folder).removesuffix(".tar").removesuffix(".zip")
+        )  # An archive for each class.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Callable
@@ -22,13 +23,15 @@ _NEVER_RAW = re.compile(
     r"|sha256|tar|tmp|toml|tsv|txt|xml|ya?ml|zip)|readme|licen[cs]e|makefile|(md5|sha256)sums|_success",
     re.IGNORECASE | re.DOTALL,
 )
+# None is for a Zarr store under any name.
+ARRAY_KINDS = (None, "HDF5", "NetCDF", "Zarr", "TIFF", "NIfTI", "Blosc2", "safetensors", "Megatron")
 
 
-def _raw_candidates(folder: str, names: list[str]) -> list[str]:
+def raw_candidates(folder: str, names: list[str]) -> list[str]:
     by_suffix: dict[str, list[str]] = {}
     for name in names:
         suffix = os.path.splitext(name)[1].lower()
-        if not _NEVER_RAW.fullmatch(name):
+        if not _NEVER_RAW.fullmatch(os.path.basename(name)):
             kind = ".npy" if suffix in NUMPY_SUFFIXES else ".N" if suffix[1:].isdigit() else suffix
             by_suffix.setdefault(kind, []).append(name)
     if len(by_suffix) > 1:
@@ -79,12 +82,23 @@ class Finder:
         known_problems = len(self.problems)
         files = self._search(item, lambda folder, pattern: self._matches(folder, pattern, raw), raw)
         if not files and not raw and len(self.problems) == known_problems:
-            files = self._search(item, self._other_formats, raw)
+            files = self._likeliest(item, self._search(item, self._other_formats, raw))
             _refuse_mixture(item, files)
         if not files and len(self.problems) == known_problems:
             files = self._by_prefix(item, raw) or ([] if raw else self._by_content(item))
         if not files and len(self.problems) == known_problems:
             raise FileNotFoundError(self._explain_nothing(item, raw))
+        return files
+
+    def _likeliest(self, item: str, files: list[FileName]) -> list[FileName]:
+        """A checkpoint, plot or recording often lies beside the data, so it counts only without any."""
+        for tier in (ARRAY_KINDS, ("WAV",)):
+            if found := [
+                f for f in files if kind_of_name(f.name) in tier and not f.name.lower().endswith(".h5ad")
+            ]:
+                return found
+        with contextlib.suppress(FileNotFoundError):
+            return (files and self._by_content(item)) or files
         return files
 
     def _search(self, item: str, match: Callable[[str, str], list[FileName]], raw: bool) -> list[FileName]:
@@ -191,7 +205,7 @@ class Finder:
         suffix = os.path.splitext(pattern)[1]
         if not suffix or has_wildcard(suffix):  # The pattern does not say which kind of file it means.
             if raw:
-                names = _raw_candidates(folder, names)
+                names = raw_candidates(folder, names)
             else:
                 names = [name for name in names if name.lower().endswith(NUMPY_SUFFIXES)]
         names = [name for name in names if not name.endswith(MANIFEST_SUFFIX) and self.is_file(folder, name)]

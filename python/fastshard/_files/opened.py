@@ -13,7 +13,7 @@ from .. import _native
 from .._base.arguments import warn
 from .._base.once import computed_once
 from .._system import resources
-from . import access, reading
+from . import access, members, reading, sample_keys
 from .classes import Classes
 from .formats.memory import arrays_in
 from .manifest import UNNAMED, lengths_name
@@ -53,6 +53,7 @@ class OpenedSource:
         self.reordered: tuple[str, ...] = ()  # The keys whose files were paired by name.
         self.predates_rules = False  # Then a rule that it breaks is turned off.
         self._in_own_order: Collection[str | None] = ()
+        self._paired_by_key: set[str] = set()
         self._warned_of_touch = False
 
     @classmethod
@@ -103,15 +104,27 @@ class OpenedSource:
             names = self.request.names
             read = self.files if names is None else set(map(self.key_of, names))
             named = {key: paths for key, paths in self.files.items() if key is not None and key in read}
-            for key, paths in pair_by_name(named, in_own_order).items():
-                self.files[key] = PathTable.of(paths) if isinstance(self.files[key], PathTable) else paths
-                self.reordered += (key,)
+            leaders = sample_keys.find_leaders(named, in_own_order)
+            self._pair_by_name({key: paths for key, paths in named.items() if key not in leaders})
+            for key, leader in leaders.items():
+                if paths := sample_keys.follow(self.files[leader], self.files[key], (leader, key)):
+                    self.files[key] = paths
+                    self._paired_by_key.add(key)
+                else:
+                    self._pair_by_name({leader: self.files[leader], key: self.files[key]})
+            statics = set(map(self.key_of, self.request.statics))
+            sample_keys.refuse_unsure_order(
+                {key: named[key] for key in named if key not in statics}, in_own_order
+            )
+
+    def _pair_by_name(self, named: Mapping[str, Sequence[str]]) -> None:
+        for key, paths in pair_by_name(named, self._in_own_order).items():
+            self.files[key] = members.reordered(self.files[key], paths)
+            self.reordered += (key,)
 
     def to_plain(self) -> dict[str, Any]:
         raw = {key: each and tuple(each) for key, each in self.raw.items()}
-        files = {
-            key: each.to_plain() if isinstance(each, PathTable) else each for key, each in self.files.items()
-        }
+        files = {key: members.to_plain(paths) for key, paths in self.files.items()}
         plain = {"files": files, "raw": raw, "memory": self.memory, "reordered": self.reordered}
         plain |= {"tables": self.tables} if self.tables else {}
         plain |= {"class_folders": self.class_folders} if self.class_folders else {}
@@ -120,10 +133,7 @@ class OpenedSource:
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any], request: Request) -> OpenedSource:
         raw = {key: each and Raw(*each) for key, each in plain["raw"].items()}
-        files = {
-            key: PathTable.from_plain(each) if isinstance(each, dict) else each
-            for key, each in plain["files"].items()
-        }
+        files = {key: members.from_plain(each) for key, each in plain["files"].items()}
         opened = cls(files, raw, request, memory=plain["memory"], objects=Session.from_plain(plain))
         opened.reordered, opened.tables = plain["reordered"], plain.get("tables", {})
         opened.class_folders = plain.get("class_folders", {})
@@ -131,11 +141,12 @@ class OpenedSource:
 
     @property
     def paths(self) -> Sequence[str]:
-        return Chained(self.files.values())
+        """Of members and groups, the files that hold them."""
+        return Chained(members.whole_files(self.files.values()))
 
     @cached_property
     def _places(self) -> list[str]:
-        return [path for paths in self.files.values() for path in one_per_folder(paths)]
+        return [path for paths in members.whole_files(self.files.values()) for path in one_per_folder(paths)]
 
     @cached_property
     def is_remote(self) -> bool:
@@ -221,6 +232,9 @@ class OpenedSource:
     def require_paired(self, arrays: Collection[str], statics: Collection[str] = ()) -> None:
         """A static array in several files goes with another array's files in order, whatever their rows."""
         if not self.request.follows("names") or sum(len(paths) > 1 for paths in self.files.values()) < 2:
+            return
+        arrays = [name for name in arrays if self.key_of(name) not in self._paired_by_key]
+        if len(arrays) + len(statics) < 2:
             return
         with_rows = self._files_of(arrays)
         groups = [with_rows]

@@ -27,6 +27,8 @@ from .meaning import times, turning
 from .meaning.arrays import TurnedArray
 from .meaning.readings import Readings, Supply
 from .meaning.request import Demand, Request
+from .member_arrays import describe_file, describe_members
+from .members import Members, whole_files
 from .path_table import one_per_folder
 from .raw import Raw
 
@@ -123,6 +125,11 @@ class Opening:
         self._described |= {
             key: [DescribedArray(key or "", "", [], list_pictures(files[key]))] for key in pictures
         }
+        self._members = {
+            key or "": describe_members(paths, raw[key])
+            for key, paths in files.items()
+            if isinstance(paths, Members) and key not in self._described
+        }
         self.arrays: list[TurnedArray] = []
         self._wanted = None if request.names is None or "" in request.names else set(request.names)
 
@@ -183,16 +190,22 @@ class Opening:
     def _in_core(self, readings: Readings) -> _native.ShardSet:
         described, axis = self._described, self._request.sample_axis
         groups = [
-            (key or "", [] if key in described else list(map(os.fsencode, paths)), self._raw[key])
+            (
+                key or "",
+                [] if key in described or isinstance(paths, Members) else list(map(os.fsencode, paths)),
+                self._raw[key],
+            )
             for key, paths in self._files.items()
         ]
         stored = (file for arrays in described.values() for array in arrays for file in array.files)
         is_remote = any(
-            access.is_remote(path) for paths in self._files.values() for path in one_per_folder(paths)
+            access.is_remote(path)
+            for paths in whole_files(self._files.values())
+            for path in one_per_folder(paths)
         )
         objects = is_remote and access.objects_among(
             itertools.chain(
-                *(paths for key, paths in self._files.items() if key not in described),
+                *whole_files(paths for key, paths in self._files.items() if key not in described),
                 *([file.path, *file.parts] for file in stored),
                 *(
                     array.pictures.files
@@ -211,6 +224,8 @@ class Opening:
             list(self._request.statics),
             {key or "" for key in self._one_sample},
             self._request.is_staged,
+            self._members,
+            not (self._request.window or self._request.is_divided or self._request.statics),
         )
 
     def _numpy_arrays(self, names: set[str]) -> Iterator[tuple[str, list[Description]]]:
@@ -220,9 +235,7 @@ class Opening:
         } & self._files.keys() - self._described.keys():
             found: dict[str, list[Description | None]] = {}
             for path in self._files[key]:
-                members = _native.describe_file(
-                    os.fsencode(path), self._raw[key], access.objects_among([path])
-                )
+                members = describe_file(path, self._raw[key])
                 for each in members:
                     name = (
                         each["name"] if key is None else key if len(members) == 1 else f"{key}.{each['name']}"

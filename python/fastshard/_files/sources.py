@@ -11,6 +11,7 @@ from .._base.arguments import warn
 from .._base.errors import FormatError
 from . import access
 from .classes import class_folders
+from .container_finder import ContainerFinder
 from .finder import Finder
 from .globs import natural_key
 from .manifest import MANIFEST_SUFFIX, UNFINISHED_SUFFIX, Array, Shard
@@ -58,6 +59,7 @@ class Search:
 
     def __init__(self, raw: RawOptions | None = None) -> None:
         self._finder = Finder()
+        self._containers = ContainerFinder(self._finder)
         self._listings = self._finder.listings
         self.problems = self._finder.problems
         self.sets = self._finder.sets
@@ -124,6 +126,23 @@ class Search:
         return found[name] if name in found else next(iter(found.values()), Found([], None, False, None))
 
     def _arrays_of(self, items: list[str], key: str | None, chosen: bool) -> dict[str | None, Found]:
+        raw, own = self._raw.applies(key), self._raw.of(key)
+        if not (inside := self._containers.find(items, raw, whole=bool(own and own.from_start))):
+            try:
+                return self._arrays_in_files(items, key, chosen)
+            except FileNotFoundError:
+                if not (inside := self._containers.in_folders(items, raw)):
+                    raise
+        repeat = (inside.repeat, inside.repeat) if inside.repeat else None
+        chosen = chosen and inside.are_named_singly
+        return {
+            name: Found(
+                paths, self._raw.of(name if key is None else key), chosen, repeat, inside.class_folders
+            )
+            for name, paths in inside.arrays.items()
+        }
+
+    def _arrays_in_files(self, items: list[str], key: str | None, chosen: bool) -> dict[str | None, Found]:
         if not self._raw.applies(key) and (pictures := PictureSearch(items, self._listings)).paths:
             repeat = None if pictures.repeat is None else (pictures.repeat, pictures.repeat)
             folders = class_folders(pictures.searched, pictures.paths, self._listings)

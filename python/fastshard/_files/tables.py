@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import _native
-from .formats import megatron
+from .formats import is_zarr, megatron
 from .formats.containers import naming_errors
 from .formats.declared import units_of_dates
 from .manifest import lengths_name
 from .meaning.request import Request
+from .members import Members
 from .opened import OpenedSource
 
 
 def open_alone(source: OpenedSource, name: str, *, each_file_is_one: bool = False) -> OpenedSource:
     """Apart from the data, with whose axes its own has nothing to do."""
     if name in source.tables:
-        files: dict[str | None, list[str]] = {name: source.tables[name]}
+        files: dict[str | None, Sequence[str]] = {name: source.tables[name]}
         return OpenedSource(files, {name: None}, Request(names=(name,)), objects=source.objects)
     key = source.key_of(name)
     if key not in source.files:
@@ -42,11 +44,20 @@ def read_by_file(source: OpenedSource, name: str) -> list[NDArray[Any]]:
     return _native.read_by_file(open_alone(source, name).shards, name)
 
 
+def _are_groups(source: OpenedSource, key: str | None) -> bool:
+    if not (paths := source.files.get(key)) or isinstance(paths, Members):
+        return bool(paths)
+    with source.objects.active():
+        return len(paths) > 1 and is_zarr(os.path.dirname(paths[0]))
+
+
 def own_lengths(source: OpenedSource, name: str) -> NDArray[Any] | None:
-    """Those that a Writer has left, or a Megatron index."""
+    """Those that a Writer has left, or a Megatron index. Each group or member is a sequence."""
     key = source.key_of(name)
     if lengths_name(key) in source.tables:
         return np.concatenate(read_by_file(source, lengths_name(key)))
+    if source.request.sample_axis is not None and _are_groups(source, key):
+        return np.array(source.file_rows(name)[1])
     found = []
     with source.objects.active():
         for path in source.files.get(key, ()):

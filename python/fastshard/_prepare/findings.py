@@ -166,7 +166,9 @@ class Findings:
             split = (
                 (reading.rows, reading.shape)
                 if reading
-                else _rows_and_shape(array["shape"], self._sample_axis, variable)
+                else _rows_and_shape(
+                    array["shape"], None if file.is_one_sample else self._sample_axis, variable
+                )
             )
             if array["problem"]:
                 self.problems.append(f"{place}: {array['problem']}")
@@ -199,7 +201,8 @@ class Findings:
         alike = [(path, rows, shape) for path, rows, dtype, shape in usable if (dtype, len(shape)) == kind]
         facts = ArrayFacts(name or None, kind[0], alike, list(filter(None, map(_variable, members))))
         usual = facts.usual_shape
-        are_scenes = facts.is_uneven and (self._scenes or facts.are_pictures or not facts.has_usual_shape)
+        any_size = self._scenes or facts.are_pictures or members[0][0].is_one_sample
+        are_scenes = facts.is_uneven and (any_size or not facts.has_usual_shape)
         if are_scenes:
             self.notes.append(
                 f"the rows{f' of {name!r}' if name else ''} differ in shape, so they need patches=, "

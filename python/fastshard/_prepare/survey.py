@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from .._files.formats.kinds import is_described
 from .._files.formats.pictures import is_picture
 from .._files.manifest import Array, Shard
 from .._files.meaning.request import Conflict, Request
+from .._files.member_arrays import describe_file, is_one_sample
+from .._files.members import Members
 from .._files.objects import active_session, in_parallel
 from .._files.opened import OpenedSource
 from .._files.raw import BFLOAT16_BY_MANIFEST, Raw, RawOptions
@@ -41,6 +44,7 @@ class File:
     arrays: list[_native.FileArray] = field(default_factory=list)
     problem: str = ""
     variables: dict[str, Summary] | None = None  # In formats other than NumPy's, more on each of `arrays`.
+    is_one_sample: bool = False  # A label or a caption in an archive.
 
     @property
     def is_picture(self) -> bool:
@@ -57,6 +61,9 @@ class Reading(NamedTuple):
 
 def stored_files(path: str) -> Iterator[str]:
     """The files that hold the bytes of a source's file, which may be a Zarr store or a Megatron index."""
+    if group := access.split_group(path):
+        yield group[0]
+        return
     if access.is_folder(path):
         yield from access.files_below(path)
         return
@@ -81,10 +88,6 @@ def _as_file_array(variable: Summary, path: str) -> _native.FileArray:
     }
 
 
-def describe_numpy_file(path: str, raw: Raw | None) -> list[_native.FileArray]:
-    return _native.describe_file(os.fsencode(path), raw, access.objects_among([path]))
-
-
 class Survey:
     def __init__(self, source: Source, raw: RawOptions, *, unpack: bool = True) -> None:
         self._unpack = unpack
@@ -93,16 +96,26 @@ class Survey:
         self.problems = list(dict.fromkeys(search.problems))
         self.warnings = list(dict.fromkeys(search.warnings))
         self.files = [
-            File(path, key, None if is_picture(path) else search.listing(path), found.raw)
+            File(
+                path,
+                key,
+                None if is_picture(path) or isinstance(found.paths, Members) else search.listing(path),
+                found.raw,
+            )
             for key, found in self.found.items()
             for path in found.paths
         ]
+        self._groups = Counter(group[0] for file in self.files if (group := access.split_group(file.path)))
+
+    def _sharers(self, file: File) -> int:
+        """The groups of one HDF5 file share its size."""
+        return self._groups[group[0]] if self._groups and (group := access.split_group(file.path)) else 1
 
     def _read_header(self, file: File) -> None:
         is_bfloat16 = file.listed and file.listed[0].dtype == "bfloat16"
         raw = BFLOAT16_BY_MANIFEST if is_bfloat16 else file.raw
         try:
-            file.size = sum(map(access.size_of, stored_files(file.path)))
+            file.size = sum(map(access.size_of, stored_files(file.path))) // self._sharers(file)
             if file.is_picture or is_described(file.path, raw):
                 variables = (
                     [summarise_picture(file.path)]
@@ -113,7 +126,7 @@ class Survey:
                 file.arrays = [_as_file_array(variable, file.path) for variable in variables]
                 file.problem = "" if variables else f"{file.path} holds no arrays"
             else:
-                file.arrays = describe_numpy_file(file.path, raw)
+                file.arrays, file.is_one_sample = describe_file(file.path, raw), is_one_sample(file.path, raw)
         except (FormatError, OSError) as error:
             file.problem = str(error)
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._system.user_cache import cache_folder
+from ..._system.user_cache import cache_folder, make_room
 from .. import access
 from .declared import Axis, Declared, Grid, Values
 from .description import Chunking, Description, Filter
@@ -99,17 +99,6 @@ def _decode(data: bytes) -> Found:
     return [list(map(description, file)) for file in json.loads(files)]
 
 
-def _make_room(folder: str) -> None:
-    with os.scandir(folder) as entries:
-        files = sorted(
-            ((entry.stat().st_mtime, entry.stat().st_size, entry.path) for entry in entries), reverse=True
-        )
-    total = 0
-    for _, size, path in files:
-        if (total := total + size) > _LIMIT_BYTES:
-            os.unlink(path)
-
-
 class Entry:
     def __init__(
         self, paths: Sequence[str], members: list[str], unread: list[str] | None, threads: Executor | None
@@ -153,4 +142,4 @@ class Entry:
             with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
                 file.write(hashlib.sha256(data).digest() + data)
             os.replace(file.name, self._path)
-            _make_room(self._folder)
+            make_room(self._folder, _LIMIT_BYTES)

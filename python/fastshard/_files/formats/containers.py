@@ -16,6 +16,7 @@ from .anndata_trees import AnnotatedHdf5, AnnotatedZarr
 from .b2nd import B2nd
 from .declared import UNSCALED, Values
 from .description import Container, Description, Refused, Series, Shape, grid_of
+from .hdf5_groups import open_group
 from .kinds import kind_of
 from .megatron import Megatron
 from .netcdf3 import Netcdf3
@@ -28,6 +29,7 @@ from .wav import Wav
 _CONTAINERS: dict[str, Callable[[str], Container]] = {
     "HDF5": AnnotatedHdf5,
     "NetCDF": AnnotatedHdf5,  # By its name alone, so it is not classic.
+    "HDF5 group": open_group,
     "NetCDF-3": Netcdf3,
     "Zarr": AnnotatedZarr,
     "TIFF": Tiff,

@@ -69,9 +69,23 @@ class Hdf5(cf.Variables):
     def close(self) -> None:
         self._files.close()
 
+    def item(self, name: str) -> Any:
+        """h5py's group or dataset, or None."""
+        return self._files.get(self._file, name)
+
+    def forget(self) -> None:
+        """Closes the datasets that were looked at."""
+        for known in (self._found, self._listed, self._headers):
+            known.clear()
+
     def names(self) -> dict[str, bool]:
+        return self.names_in("")
+
+    def names_in(self, start: str) -> dict[str, bool]:
+        if not isinstance(top := self.item(start), self._h5py.Group):
+            return {}
         found: dict[str, Any] = {}
-        pending, seen = [("", self._file)], {self._file.id}
+        pending, seen = [(start and f"{start}/", top)], {self._file.id, top.id}
         dangling = None
         while pending:
             prefix, group = pending.pop(0)

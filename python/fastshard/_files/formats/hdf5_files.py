@@ -12,6 +12,7 @@ import os
 from typing import Any
 
 from .. import access
+from ..archives import split_member
 from .description import Refused, library
 from .hdf5_objects import Hdf5Object
 
@@ -56,6 +57,8 @@ class Hdf5Files(contextlib.ExitStack):
 
     def _open(self, path: str) -> Any:
         """Takes no lock, so as neither to block a writer nor to be blocked."""
+        if split_member(path):
+            return self.enter_context(self._h5py.File(self.enter_context(access.open_file(path)), "r"))
         if access.is_remote(path):
             return self.enter_context(self._h5py.File(Hdf5Object(path), "r"))
         with contextlib.suppress(OSError):

@@ -95,6 +95,8 @@ def has_signature(path: str) -> bool:
 
 def kind_of(path: str) -> str | None:
     """By content, or else by name. None is for NumPy's formats, and for what is unknown."""
+    if access.split_group(path):
+        return "HDF5 group"
     if path.lower().endswith((".npy", ".npz")):
         return None
     if access.is_folder(path):
@@ -117,6 +119,7 @@ def kind_of(path: str) -> str | None:
 
 def is_described(path: str, raw: Raw | None) -> bool:
     """Whether it is in a format other than NumPy's, and not headerless."""
-    if raw:  # One raw_dtype for all of a dict is not meant for an HDF5 file in it.
+    # One raw_dtype for all of a dict is not meant for an HDF5 file in it.
+    if raw and not access.split_group(path):
         return not (raw.offset or raw.any_file) and has_signature(path)
     return kind_of(path) is not None

@@ -35,7 +35,7 @@ def _is_gzip(path: str) -> bool:
 
 def _load(path: str, voxels: str, packed: bool) -> Any:
     nibabel = library("nibabel", "NIfTI")
-    if not access.is_remote(path) and packed == path.lower().endswith(".gz"):  # nibabel goes by the name.
+    if not access.needs_stream(path) and packed == path.lower().endswith(".gz"):  # nibabel goes by the name.
         return nibabel.load(path)
     with access.open_file(path) as file:
         stream = gzip.GzipFile(fileobj=file) if packed else file

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Generator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
@@ -11,10 +11,15 @@ from tqdm import tqdm
 
 from ..._base.errors import FormatError
 from .. import access
+from ..archives import Archive, index_ahead
+from ..members import Members, Run
 from ..objects import in_parallel
 from . import cache
 from .containers import describe, naming_errors, open_container
 from .description import Container, Description, Series
+from .hdf5 import Hdf5
+from .hdf5_groups import Group, Lookalikes
+from .in_archives import relocate
 from .memory import describe_array, is_array
 from .pictures import PictureList
 
@@ -37,6 +42,8 @@ class DescribedArray(NamedTuple):
     problem: str  # It matters only if a field reads this array.
     files: list[Description]
     pictures: PictureList | None = None  # In their place.
+    # For each that is a member or a group: its path, the file that holds it, and the array's place in that.
+    within: Sequence[tuple[str, str, str]] = ()
 
 
 def _choose(container: Container, key: str | None, wanted: Collection[str]) -> dict[str, str]:
@@ -62,25 +69,109 @@ def list_names(path: str, key: str | None) -> list[str]:
     return list(names) if key is None else [key] if len(names) == 1 else [f"{key}.{name}" for name in names]
 
 
+def _describe_arrays(
+    container: Container, members: Collection[str], first: str, series: Series
+) -> list[Description | str]:
+    found: list[Description | str] = []
+    for member in members:
+        with naming_errors(container.path):
+            present = container.has(member)
+        if not present:
+            what = f"array {member!r}" if member else "unnamed array"
+            raise FormatError(f"{container.path} has no {what}, but {first} has. Narrow the source.")
+        try:
+            found.append(describe(container, member, series))
+        except FormatError as error:
+            found.append(str(error))
+    return found
+
+
+def _stamp(found: list[Description | str], path: str, version: tuple[int, int] | None) -> None:
+    for each in found:
+        if isinstance(each, Description) and each.path == path and each.memory is None:
+            each.version = version
+
+
 def _describe_file(
     path: str, members: Collection[str], first: str, series: Series
 ) -> list[Description | str]:
-    found: list[Description | str] = []
     # A Zarr folder in a store is no object.
     version = None if access.is_remote(path) and access.is_folder(path) else access.version_of(path)
     with open_container(path) as container:
-        for member in members:
-            with naming_errors(path):
-                present = container.has(member)
-            if not present:
-                what = f"array {member!r}" if member else "unnamed array"
-                raise FormatError(f"{path} has no {what}, but {first} has. Narrow the source.")
-            try:
-                found.append(described := describe(container, member, series))
-                described.version = version if described.path == path and described.memory is None else None
-            except FormatError as error:
-                found.append(str(error))
+        found = _describe_arrays(container, members, first, series)
+    _stamp(found, path, version)
     return found
+
+
+def _describe_member(
+    path: str, archive: Archive, members: list[str], first: str, series: Series
+) -> list[Description | str]:
+    with open_container(path) as container:
+        found = _describe_arrays(container, members, first, series)
+    for at, each in enumerate(found):
+        try:
+            with naming_errors(path, members[at]):
+                if isinstance(each, Description):
+                    relocate(each, archive)
+        except FormatError as error:
+            found[at] = str(error)
+    return found
+
+
+def _describe_groups(
+    run: Run, members: list[str], first: str, series: Series
+) -> Iterator[list[Description | str]]:
+    version = access.version_of(run.holder)
+    with open_container(run.holder) as file:
+        assert isinstance(file, Hdf5)
+        lookalikes = Lookalikes(file)
+        for name in run.listed():
+            group = Group(f"{run.holder}/{name}", file, name)
+            found: list[Description | str] = []
+            for member in members:
+                if (each := lookalikes.describe(member, group.inner(member))) is not None:
+                    found.append(each)
+                    continue
+                found += _describe_arrays(group, [member], first, series)
+                _stamp(found, run.holder, version)
+                if isinstance(found[-1], Description):
+                    lookalikes.learn(member, group.inner(member), found[-1])
+                file.forget()
+            yield found
+
+
+def _describe_within(paths: Members, members: list[str], unread: list[str] | None) -> cache.Found:
+    access.find_ahead(paths.holders)
+    entry = cache.Entry(paths.holders, [paths.digest(), *members], unread, None)
+    if (found := entry.load()) is not None:
+        return found
+    series, first = Series(unread), paths[0]
+    described: Iterable[list[Description | str]]
+    if paths.are_groups:
+        described = (each for run in paths.runs for each in _describe_groups(run, members, first, series))
+    else:
+        archives = index_ahead(run.holder for run in paths.runs)
+        held = [
+            (f"{each.path}/{name}", each) for run, each in zip(paths.runs, archives) for name in run.listed()
+        ]
+        described = (in_parallel if access.is_remote(first) else map)(
+            lambda each: _describe_member(*each, members, first, series), held
+        )
+    found = list(tqdm(described, "Opening", len(paths), leave=False, unit=" files", delay=2, disable=None))
+    entry.save(found)
+    return found
+
+
+def _within(paths: Members, member: str, files: Sequence[Description]) -> list[tuple[str, str, str]]:
+    places = ((run.holder, name) for run in paths.runs for name in run.listed())
+    return [
+        (
+            f"{holder}/{name}",
+            file.path if paths.are_groups else holder,  # A link may lead to another file.
+            f"{name}/{member}" if name and member else name or member,
+        )
+        for (holder, name), file in zip(places, files)
+    ]
 
 
 def _touch(paths: Sequence[str]) -> None:
@@ -117,6 +208,8 @@ def _describe_objects(paths: Sequence[str], members: list[str], unread: list[str
 
 
 def _describe_files(paths: Sequence[str], members: list[str], unread: list[str] | None) -> cache.Found:
+    if isinstance(paths, Members):
+        return _describe_within(paths, members, unread)
     if any(map(access.is_remote, paths)):
         return _describe_objects(paths, members, unread)
     series = Series(unread)
@@ -148,5 +241,7 @@ def describe_group(
     arrays = []
     for name, column in zip(chosen, zip(*found)):
         problem = next((each for each in column if isinstance(each, str)), "")
-        arrays.append(DescribedArray(name, problem, [] if problem else list(column)))
+        files: list[Description] = [] if problem else list(column)
+        within = _within(items, chosen[name], files) if isinstance(items, Members) else ()
+        arrays.append(DescribedArray(name, problem, files, within=within))
     return arrays

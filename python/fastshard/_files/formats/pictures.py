@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ... import _native
+from ..._base.errors import FormatError
+from ..archives import index_ahead
+from ..archives.archive import DEFLATED, STORED
+from ..members import Members
 from ..path_table import PathTable
 
 SUFFIXES = tuple(_native.picture_suffixes())
@@ -32,5 +38,22 @@ def is_picture(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
+def _in_archives(members: Members) -> PictureList:
+    archives = {each.path: (number, each) for number, each in enumerate(index_ahead(members.holders))}
+    tables = []
+    for holder, names in members.runs:
+        number, archive = archives[holder]
+        offsets, stored_sizes, sizes, methods, crcs = archive.places(names).T
+        if len(odd := np.flatnonzero((methods != STORED) & (methods != DEFLATED))):
+            raise FormatError(
+                f"{holder}/{names.split(chr(0))[odd[0]]} is compressed by another method than deflate. Pack "
+                "the pictures with zip -0."
+            )
+        columns = np.full_like(sizes, number), offsets, sizes, stored_sizes * (methods == DEFLATED), crcs
+        tables.append(np.column_stack(columns))
+    runs = ((os.fsencode(f"{holder}/"), os.fsencode(names)) for holder, names in members.runs)
+    return PictureList(PathTable(_native.PathTable(runs, False)), list(archives), np.concatenate(tables))
+
+
 def list_pictures(paths: Sequence[str]) -> PictureList:
-    return PictureList(PathTable.of(paths))
+    return _in_archives(paths) if isinstance(paths, Members) else PictureList(PathTable.of(paths))

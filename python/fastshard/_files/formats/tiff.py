@@ -120,7 +120,7 @@ class Tiff(Container):
         logging.getLogger("tifffile").addFilter(self._filter)
         try:
             self._file = library("tifffile", "TIFF").TiffFile(
-                access.open_file(path) if access.is_remote(path) else path
+                access.open_file(path) if access.needs_stream(path) else path
             )
         except BaseException:
             logging.getLogger("tifffile").removeFilter(self._filter)

@@ -157,7 +157,7 @@ class Zarr(cf.Variables):
     def __init__(self, path: str) -> None:
         super().__init__(path)
         if not access.is_folder(path):
-            raise Refused("it is a file, and Zarr is read from folders. Unpack it")
+            raise Refused("it is a file, and Zarr is read from folders and from zips that are named .zip")
         self._nodes: dict[str, _Node] = {}
         self._only_piece: dict[str, str] = {}
 

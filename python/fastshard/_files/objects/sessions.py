@@ -101,6 +101,7 @@ class Session:
         self._trees: set[Address] = set()
         self._blocks: dict[tuple[Address, int], bytes] = {}
         self._starts: dict[Address, bytes] = {}
+        self.archives: dict[str, Any] = {}  # By path, local ones too.
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:

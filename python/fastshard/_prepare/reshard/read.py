@@ -20,8 +20,10 @@ from ..._data.samples import Samples
 from ..._files import access
 from ..._files.formats.kinds import is_described
 from ..._files.formats.pictures import is_picture
+from ..._files.member_arrays import describe_file
+from ..._files.members import Members
 from ..._files.raw import RawOptions
-from ..survey import ARCHIVE_ERRORS, describe_numpy_file
+from ..survey import ARCHIVE_ERRORS
 from .shuffle import Batch
 
 _BATCH_BYTES = 8 << 20
@@ -102,7 +104,7 @@ class Reader:
         }
 
         def describe(path: str) -> list[_native.FileArray]:
-            return describe_numpy_file(path, source.raw[key])
+            return describe_file(path, source.raw[key])
 
         def read(paths: list[str]) -> Iterator[Batch]:
             fields = [Field(name) for name in names]
@@ -117,7 +119,7 @@ class Reader:
             return any(array["shape"] and 0 not in array["shape"] for array in describe(path))
 
         paths = self._samples.files[key]
-        if is_picture(paths[0]) or is_described(paths[0], source.raw[key]):
+        if isinstance(paths, Members) or is_picture(paths[0]) or is_described(paths[0], source.raw[key]):
             places = [self.names.index(name) for name in names]
             yield from self._read(self._samples.of_fields(places), names, memory)
             return

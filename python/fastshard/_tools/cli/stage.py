@@ -6,10 +6,12 @@ FASTSHARD_STAGE_LIMIT caps the cache. The exit status is 1 unless every file is 
 from __future__ import annotations
 
 import argparse
+import itertools
 import time
 
 from ..._base.sizes import format_size
 from ..._files import access
+from ..._files.members import whole_files
 from ..._prepare.survey import stored_files
 from . import options, output, scenes
 
@@ -29,9 +31,8 @@ def run(args: argparse.Namespace) -> int:
     if samples.stage is None:
         raise ValueError("there is no scratch folder to stage in; name one in place of 'auto'")
     keys = {samples.source.key_of(array) for array in samples.arrays_read()}
-    size = sum(
-        access.size_of(path) for key in keys for each in samples.files[key] for path in stored_files(each)
-    )
+    files = itertools.chain(*whole_files(samples.files[key] for key in keys))
+    size = sum(access.size_of(path) for each in files for path in stored_files(each))
     with output.progress("staging", size) as bar:
         while not (state := samples.native.stage_progress())["finished"]:
             bar.update(max(state["staged_bytes"], state["copied_bytes"]) - bar.n)

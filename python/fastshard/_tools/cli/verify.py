@@ -1,6 +1,6 @@
 """Check that files are whole: each header against its file's size, a Writer's shards against their
-manifest and its checksums, and the members of .npz archives against theirs. In other formats every chunk
-or picture is decoded, which checks the checksums that it has.
+manifest and its checksums, and the members of .npz and .zip files against theirs. In other formats every
+chunk or picture is decoded, which checks the checksums that it has.
 
 Other files carry no checksum, so a changed value in one goes unnoticed; the report counts them.
 The exit status is 1 if there is a problem.
@@ -23,13 +23,14 @@ from ..._base.errors import FormatError
 from ..._data.fields import Field
 from ..._data.samples import Samples
 from ..._files import access
+from ..._files.archives import split_member
 from ..._files.formats import Summary, kind_of
 from ..._files.manifest import Array, Shard
 from ..._files.objects import in_parallel
 from ..._files.reading import default_memory
 from ..._files.sources import Search
 from ..._prepare.pictures import check_picture
-from ..._prepare.survey import ARCHIVE_ERRORS, File
+from ..._prepare.survey import ARCHIVE_ERRORS, File, stored_files
 from ..._prepare.writer.claim import Claim
 from . import options, output
 
@@ -74,6 +75,8 @@ class _Checker:
 
     def __call__(self, file: File) -> str:
         """How the file was checked. Sets its `problem`."""
+        if split_member(file.path) and (way := self._check_members(file)):
+            return way
         if file.variables is not None and kind_of(file.path) != "torch":  # That is a zip.
             return self._check_variables(file, [each for each in file.variables.values() if not each.problem])
         try:
@@ -87,6 +90,26 @@ class _Checker:
         except (OSError, *ARCHIVE_ERRORS) as error:
             failed = isinstance(error, OSError) and access.is_remote(file.path) and error.strerror
             file.problem = failed or f"{file.path}: {error}; copy it again"
+        return "checksum"
+
+    def _check_members(self, file: File) -> str:
+        """Those of a zip, of which a Zarr store has many. Empty for a tar's, which have no checksum."""
+        for path in stored_files(file.path):
+            inside = split_member(path)
+            if inside is None or (expected := inside[0].require(inside[1]).crc) is None:
+                return ""
+            try:
+                with access.open_file(path) as stream:
+                    crc = 0
+                    while data := stream.read(_READ_BYTES):
+                        crc = crc32(memoryview(data), crc)
+                        self._count(len(data))
+                if crc != expected:
+                    file.problem = (
+                        f"{path}: its checksum is {crc}, but its archive says {expected}; copy it again"
+                    )
+            except (OSError, *ARCHIVE_ERRORS) as error:
+                file.problem = f"{path}: {error}; copy it again"
         return "checksum"
 
     def _check_variables(self, file: File, variables: list[Summary]) -> str:

@@ -1,0 +1,156 @@
+"""The members of archives that a pattern means. One regular expression runs over all their names."""
+
+from __future__ import annotations
+
+import fnmatch
+import functools
+import itertools
+import os
+import re
+from collections import Counter
+
+from .. import _native
+from .._base.errors import FormatError
+from .access import ZARR_MARKERS
+from .archives import Archive
+from .finder import ARRAY_KINDS, raw_candidates
+from .formats import kind_of_name
+from .formats.pictures import is_picture
+from .globs import NUMPY_SUFFIXES, has_wildcard
+from .members import Run
+from .sample_keys import fields_in
+
+_TOKEN = re.compile(r"\*+|\?|\[!?\]?[^\]]*\]|.", re.DOTALL)
+_IN_NAME = r"[^/\0]"
+_FOLDERS = rf"(?:(?!\.){_IN_NAME}+/)*"
+_MARKER = re.compile(rf"\0(?:([^\0]*)/)?(?:{'|'.join(map(re.escape, ZARR_MARKERS))})(?=\0)")
+_SUFFIX = re.compile(r"\.[^./\0]*(?:\.gz)?(?=\0)")
+
+
+def _token(text: str, has_sets: bool) -> str:
+    if text[0] in "*?":
+        return _IN_NAME + "*" * (text[0] == "*")
+    if has_sets and len(text) > 2:
+        return rf"(?![/\0]){fnmatch.translate(text)[:-2]}"  # Without its anchor.
+    return re.escape(text)
+
+
+@functools.lru_cache(64)
+def _compiled(pattern: str, has_sets: bool) -> re.Pattern[str]:
+    *folders, name = pattern.split("/")
+    folders, name = ([*folders, "**"], "*") if name == "**" else (folders, name)
+
+    def part(text: str) -> str:
+        visible = "" if text.startswith(".") else r"(?!\.)"
+        return visible + "".join(_token(token, has_sets) for token in _TOKEN.findall(text))
+
+    above = "".join(_FOLDERS if each == "**" else part(each) + "/" for each in folders)
+    return re.compile(rf"\0({above}{part(name)})(?=\0)", re.DOTALL)
+
+
+def _matches(names: str, pattern: str) -> list[str]:
+    """Brackets are literal if some name matches that way."""
+    found = _compiled(pattern, False).findall("\0" + names)
+    return found or (_compiled(pattern, True).findall("\0" + names) if "[" in pattern else [])
+
+
+def _sorted(run: Run) -> Run:
+    return run._replace(names=os.fsdecode(_native.in_natural_order(os.fsencode(run.names))))
+
+
+def _refuse_repeat(archive: Archive, name: str) -> None:
+    raise FormatError(
+        f"{archive.path} has several members named {name}, and which is meant cannot be told. Pack it again "
+        "with each name once."
+    )
+
+
+def _in_order(archive: Archive, names: list[str]) -> Run:
+    """A tar is written to be read from start to end, and a zip to be read as a folder."""
+    if len(set(names)) < len(names):
+        _refuse_repeat(archive, Counter(names).most_common(1)[0][0])
+    run = Run.of(archive.path, names)
+    return _sorted(run) if archive.is_zip else run
+
+
+def _stores(archive: Archive, names: str, pattern: str) -> Run:
+    """The Zarr stores among the folders that match, but not those within others."""
+    marked = any(marker in names for marker in ZARR_MARKERS)
+    folders = dict.fromkeys(_MARKER.findall("\0" + names) if marked else ())
+    if pattern == "**" and "" in folders:
+        return Run.of(archive.path, [""])
+    found = dict.fromkeys(_matches(Run.of("", filter(None, folders)).names, pattern))
+    return _sorted(Run.of(archive.path, (name for name in found if name.rpartition("/")[0] not in found)))
+
+
+def _data_among(archive: Archive, names: list[str], raw: bool) -> list[str]:
+    """As in a folder: NumPy's files, or else the one other format that there is."""
+    if raw:
+        return raw_candidates(archive.path, names)
+    suffixes: dict[str, list[str]] = {}
+    for suffix in sorted(set(_SUFFIX.findall(Run.of("", names).names))):
+        kind = "NumPy" if suffix.lower() in NUMPY_SUFFIXES else "pictures" if is_picture(suffix) else None
+        if kind := kind or kind_of_name(suffix):
+            suffixes.setdefault(kind, []).append(suffix)
+    tiers = (
+        [kind for kind in suffixes if kind in tier] for tier in (("NumPy",), ARRAY_KINDS, ("WAV",), suffixes)
+    )
+    if len(kinds := next(filter(None, tiers), [])) > 1:
+        raise ValueError(
+            f"{archive.path} holds several formats, {' and '.join(kinds)}; choose one with a pattern such as "
+            f"'{archive.path}/**/*{suffixes[kinds[0]][0]}'"
+        )
+    chosen = tuple(suffixes[kinds[0]]) if kinds else ()
+    return [name for name in names if name.endswith(chosen)]
+
+
+def select(archive: Archive, pattern: str, raw: bool) -> Run:
+    if archive.find(pattern):
+        if pattern in archive.repeated:
+            _refuse_repeat(archive, pattern)
+        return Run.of(archive.path, [pattern])
+    names, suffix = archive.names(), os.path.splitext(pattern)[1]
+    if suffix and not has_wildcard(suffix) and (found := _matches(names, pattern)):
+        return _in_order(archive, found)
+    if not raw and (stores := _stores(archive, names, pattern)).names:
+        return stores
+    for each in (pattern, f"{pattern}/*"):  # `run*` may mean folders.
+        if found := _data_among(archive, _matches(names, each), raw):
+            return _in_order(archive, found)
+    below = [
+        name for name in _matches(names, f"{pattern}/**") if is_picture(name)
+    ]  # A folder for each class.
+    return _in_order(archive, below)
+
+
+def class_folders(archive: Archive, pattern: str, run: Run) -> list[str]:
+    """As among folders: those right below the pattern's start, or that its first wildcard matches."""
+    parts = pattern.split("/")
+    literal = list(itertools.takewhile(lambda part: not has_wildcard(part), parts))
+    root = "".join(part + "/" for part in literal)
+    below = re.compile(rf"\0({re.escape(root)}{_IN_NAME}+)/")
+    if "/" not in run.names or not below.search("\0" + run.names):
+        return []
+    folders = Run.of("", dict.fromkeys(below.findall("\0" + archive.names()))).names
+    wildcard = [*parts, "*"][len(literal)].replace("**", "*")
+    return [f"{archive.path}/{name}" for name in _matches(folders, root + wildcard) if name != "__MACOSX"]
+
+
+def select_fields(archives: list[Archive]) -> dict[str, list[Run]]:
+    """A WebDataset's members by what follows their keys. Empty if the first archive is no shard of one."""
+    names = archives[0].names()
+    if _stores(archives[0], names, "**").names:
+        return {}
+    found: dict[str, list[Run]] = {field: [] for field in fields_in(Run.of("", _matches(names, "**")).names)}
+    for field, runs in found.items():
+        pattern = re.compile(rf"\0({_FOLDERS}[^./\0]+\.{re.escape(field)})(?=\0)")
+        runs += (_in_order(archive, pattern.findall("\0" + archive.names())) for archive in archives)
+    return found
+
+
+def explain_nothing(archive: Archive, pattern: str) -> str:
+    names = archive.names()
+    if pattern and (deeper := _matches(names, f"**/{pattern}")) and has_wildcard(pattern):
+        return f"; it has {deeper[0]}, so search its folders with '**/{pattern}'"
+    some = names.split("\0", 3)[:-1]
+    return f"; {archive.path} has members such as {', '.join(some)}" if some else f"; {archive.path} is empty"
