@@ -20,10 +20,11 @@ from .episode_cases import EpisodeCase
 from .forecast_cases import ForecastCase
 from .format_cases import ChunkedCase, ChunkedEpisodeCase, ChunkedSceneCase, ChunkedWarpCase
 from .nestings import change, mixed, nest
+from .picture_cases import PictureCase
 from .scene_cases import SceneCase
 from .warp_cases import WarpCase
 
-_CASES = Case, SceneCase, ForecastCase, WarpCase, EpisodeCase
+_CASES = Case, SceneCase, ForecastCase, WarpCase, EpisodeCase, PictureCase
 _CASES += ChunkedCase, ChunkedSceneCase, ChunkedWarpCase, ChunkedEpisodeCase
 
 

@@ -272,3 +272,12 @@ def test_statistics_and_commands(capsys):
     alike = as_arrays(class_folders("alike", sides=(16, 17)))
     assert main(["reshard", "alike", "out"]) == 0
     assert_equal(fs.Dataset("out")[list(range(15))], alike)
+
+
+def test_a_stored_pickle_opens():
+    """Its paths are relative, unlike those that a user's would have."""
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    shutil.copytree(fixtures / "pictures", "pictures")
+    data = pickle.loads((fixtures / "pictures.pickle").read_bytes())
+    assert (data.classes, [int(data[i][1]) for i in range(2)]) == (["a", "b", "c"], [0, 2])
+    assert_equal(data[1][0], pixels("pictures/c/0.png", "L"))

@@ -105,14 +105,6 @@ def write_episodes(rng):
     root.create_array("meta/episode_ends", data=np.array([30, 55, 100]))
 
 
-def write_photos(rng):
-    image = pytest.importorskip("PIL.Image")
-    for name in "cat", "dog":
-        for number, size in enumerate([(60, 80), (90, 70)]):
-            pixels = rng.integers(256, size=(*size, 3), dtype=np.uint8)
-            image.fromarray(pixels).save(inside(f"photos/{name}", f"{number}.jpg"))
-
-
 def write_tiles(rng):
     pytest.importorskip("albumentations")
     for number, size in enumerate([(100, 120), (90, 70)]):
@@ -140,7 +132,6 @@ RECIPE_DATA = {
     "Fine-tuning": lambda _: None,
     "Speech": write_speech,
     "Robotics": write_episodes,
-    "Images": write_photos,
     "Tables": write_table,
     "Albumentations": write_tiles,
     "A tokeniser": write_tokenizer,
