@@ -92,6 +92,19 @@ def resized_crop(folder, size):
     }
 
 
+def multi_crop(folder, size):
+    path = save(folder / "photos.npy", 256 * size, lambda: (noise(375, 500, 3)() * 256).astype(np.uint8))
+    fields = [fs.Field(**NORMAL, to_layout="CHW", jitter=True, view=view) for view in range(10)]
+    color = fs.Color(brightness=0.4, contrast=0.4, saturation=0.2, hue=0.1, chance=0.8, grey=0.2)
+    common = {"hflip": True, "color": color, "jitter": fs.Jitter(blur=fs.Range(0.1, 2, chance=0.5))}
+    views = [fs.Augment(crop=side, area=area, **common) for side, area in peers.MULTI_CROP]
+    return {
+        "fastshard": ours(fs.Dataset(path, fields, layout="HWC"), 16, views),
+        "torchvision, on tensors": peers.torchvision_multi_crop(path, pillow=False),
+        "torchvision, with Pillow": peers.torchvision_multi_crop(path, pillow=True),
+    }
+
+
 def volumes(folder, size, labels):
     return {
         "image": save(folder / "image.npy", 8 * size, noise(1, 300, 300, 300)),
@@ -137,6 +150,7 @@ def radar(folder, size):
 JOBS = {
     "affine-2d": ("2-D affine, 4x256x256", affine_2d),
     "resized-crop": ("Resized crop of uint8 to 3x224x224", resized_crop),
+    "multi-crop": ("DINO's ten views, with colour and blur", multi_crop),
     "affine-3d": ("3-D affine, 128^3, with a mask", affine_3d),
     "nnunet-2": ("nnU-Net's training pipeline, 2 labels", nnunet(2)),
     "nnunet-15": ("nnU-Net's training pipeline, 15 labels", nnunet(15)),

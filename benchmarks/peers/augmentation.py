@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 MEAN, STD = 1.5, 2.5
+MULTI_CROP = [(224, (0.32, 1))] * 2 + [(96, (0.05, 0.32))] * 8
 _rng = np.random.default_rng(0)
 
 
@@ -84,6 +85,28 @@ def torchvision_resized_crop(path):
         small = functional.resize(window, [224, 224], antialias=True)
         small = small.flip(-1) if _rng.random() < 0.5 else small
         small.to(torch.float32, memory_format=torch.contiguous_format).sub_(MEAN).mul_(1 / STD)
+        yield 1
+
+
+def torchvision_multi_crop(path, *, pillow):
+    from PIL import Image, ImageFilter
+    from torchvision.transforms import v2
+
+    def blur_by_pillow(picture):
+        return picture.filter(ImageFilter.GaussianBlur(_rng.uniform(0.1, 2)))
+
+    steps = [
+        v2.RandomHorizontalFlip(),
+        v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8),
+        v2.RandomGrayscale(0.2),
+        v2.RandomApply([blur_by_pillow if pillow else v2.GaussianBlur(9, (0.1, 2))], 0.5),
+        *[v2.PILToTensor()] * pillow,
+    ]
+    views = [v2.Compose([v2.RandomResizedCrop(side, area), *steps]) for side, area in MULTI_CROP]
+    for (photo,) in _rows(path):
+        picture = Image.fromarray(photo) if pillow else torch.from_numpy(photo).permute(2, 0, 1)
+        for view in views:
+            view(picture).to(torch.float32, memory_format=torch.contiguous_format).sub_(MEAN).mul_(1 / STD)
         yield 1
 
 
