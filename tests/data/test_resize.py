@@ -141,3 +141,29 @@ def test_resizes_that_cannot_work_are_refused(tmp_path, field, augment, message)
     (path,) = save(tmp_path, grey(2, 2, 8, 8))
     with pytest.raises(ValueError, match=message):
         fs.DataLoader(fs.Dataset(path, fs.Field(**field), layout="CHW"), augment=fs.Augment(**augment))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_instruction_sets_resize_alike(seed, monkeypatch):
+    """At all scales, and so by each of their kernels. The values are also torch's."""
+    rng = np.random.default_rng(seed)
+    channels, height, width = rng.integers(1, 6), rng.integers(1, 30), rng.integers(1, 260)
+    size = int(rng.integers(1, 20)), max(int(width / rng.choice([0.4, 1, 1.5, 2.3, 3.4, 5])), 1)
+    values = rng.integers(256, size=(3, height, width, channels)).astype(rng.choice(["u1", "u1", "f4"]))
+    if values.dtype == "f4":
+        values[0, height // 2, width // 2] = np.nan
+    layout = rng.choice(["HWC", "HWC", "CHW"])
+    stored = values if layout == "HWC" else values.transpose(0, 3, 1, 2).copy()
+    chosen = rng.permutation(channels)[: rng.integers(1, channels + 1)].tolist()
+    field = fs.Field(channels=chosen, resize=size, mean=0, to_layout="CHW")
+    data = fs.Dataset(stored, field, layout=str(layout))
+    found = []
+    for name in ("", "baseline"):
+        monkeypatch.setenv("FASTSHARD_ISA", name)
+        found.append(
+            [next(iter(fs.DataLoader(data, 3, seed=seed, augment=each))) for each in (None, "flips")]
+        )
+    np.testing.assert_array_equal(np.array(found[0]), np.array(found[1]))
+    np.testing.assert_allclose(
+        found[0][0][1:], resized(values[1:, ..., chosen].transpose(0, 3, 1, 2), size), atol=1e-3
+    )

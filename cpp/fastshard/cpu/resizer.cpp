@@ -8,6 +8,12 @@ namespace {
 
 constexpr std::int64_t output_rows_ahead = 4;
 
+// Plain x86-64 has no instruction for std::floor.
+std::int64_t rounded_down(double value) {
+  const auto whole = static_cast<std::int64_t>(value);
+  return whole - (value < static_cast<double>(whole) ? 1 : 0);
+}
+
 }  // namespace
 
 // Unless taps are `counted`, each output has the same number, some of weight 0.
@@ -21,8 +27,8 @@ void Resizer::Filter::prepare(const Mapping& mapping, int axis, bool counted) {
   const auto place_of = [&](std::int64_t i) { return mapping.centre[axis] + step * (i - (size - 1) / 2.0); };
   const auto taps_at = [&](double place) {
     const double reach = radius * (1 - 0x1p-24);  // Leaves out taps whose weight is only a rounding error.
-    auto from = static_cast<std::int64_t>(std::ceil(place - reach));
-    auto to = static_cast<std::int64_t>(std::floor(place + reach)) + 1;
+    std::int64_t from = -rounded_down(reach - place);
+    std::int64_t to = rounded_down(place + reach) + 1;
     for (const std::int64_t edge : {low_edge, high_edge}) {
       if (place + 0.5 >= edge) from = std::max(from, edge);
       if (place + 0.5 < edge) to = std::min(to, edge);
@@ -70,9 +76,40 @@ void Resizer::prepare(const Mapping& mapping, const SourcePlanes& source, const 
   bands_per_slice_ = (filters_[1].size - 1) / band_rows_ + 1;
   tap_rows_.resize(filters_[0].taps * filters_[1].taps);
   tap_weights_.resize(tap_rows_.size());
+  row_filter_ = {};
+  if (kernels.wide != nullptr && !transposed_) prepare_row_filter();
 }
 
-void Resizer::blend_row(const RowReader::Pixels& pixels, std::int64_t z, std::int64_t y, float* target) {
+// The lanes beyond the last output repeat it.
+void Resizer::prepare_row_filter() {
+  constexpr std::int64_t lanes = RowFilter::lanes;
+  const Filter& columns = filters_[2];
+  const std::int64_t taps = columns.taps;
+  const std::int64_t count = (columns.size - 1) / lanes + 1;
+  if (taps > RowFilter::max_window) return;
+  auto* const blocks = blocks_.reserve<RowFilter::Block>(count);
+  auto* const weights = block_weights_.reserve<float>(count * taps * lanes);
+  std::int64_t window = 0;
+  for (std::int64_t number = 0; number < count; ++number) {
+    const auto output = [&](std::int64_t lane) { return std::min(number * lanes + lane, columns.size - 1); };
+    const auto [start, last] = std::minmax(columns.first[output(0)], columns.first[output(lanes - 1)]);
+    window = std::max(window, last - start + taps);
+    if (window > RowFilter::max_window) return;
+    RowFilter::Block& block = blocks[number];
+    block.start = start;
+    for (std::int64_t lane = 0; lane < lanes; ++lane) {
+      const std::int64_t i = output(lane);
+      block.first[lane] = columns.first[i] - start;
+      block.counts[lane] = finite_ ? static_cast<std::int32_t>(taps) : columns.counts[i];
+      for (std::int64_t tap = 0; tap < taps; ++tap)
+        weights[(number * taps + tap) * lanes + lane] = columns.weights[i * taps + tap];
+    }
+  }
+  row_filter_ = {blocks, count, weights, taps, window};
+}
+
+void Resizer::blend_row(const RowReader::Pixels& pixels, std::int64_t z, std::int64_t y, float* target,
+                        std::int64_t plane_pitch) {
   const auto& [slices, rows, columns] = filters_;
   const std::int64_t count = (columns.end - columns.begin - 1) * pixels.step + pixels.used;
   const bool in_place = in_place_ != nullptr && source_.strides[2] == pixels.step * size_of(source_.type);
@@ -102,6 +139,11 @@ void Resizer::blend_row(const RowReader::Pixels& pixels, std::int64_t z, std::in
       loaded_rows_[slot] = row;
     }
   }
+  if (plane_pitch > 0) {
+    return kernels_->wide->blend_apart(tap_rows_.data(), tap_weights_.data(), taps,
+                                       columns.end - columns.begin, pixels.step, pixels.used, target,
+                                       plane_pitch);
+  }
   (in_place ? in_place_ : kernels_->blend(DType::float32))(tap_rows_.data(), tap_weights_.data(), taps, count,
                                                            target);
 }
@@ -120,29 +162,61 @@ OutputBand Resizer::make(const PlaneGroup& group, std::int64_t band_number) {
     band.planes[i] = reinterpret_cast<std::byte*>(planes + i * plane_pitch);
 
   const RowReader::Pixels packed = reader_.interleaved(group);
+  const bool by_rows =
+      row_filter_.count > 0 && (packed.step == 1 || (in_place_ != nullptr && source_.type == DType::uint8));
+  by_rows ? make_by_rows(group, packed, band.z, {top, bottom - top}, {planes, pitch, plane_pitch})
+          : make_by_columns(group, packed, band.z, {top, bottom - top}, {planes, pitch, plane_pitch});
+  return band;
+}
+
+void Resizer::make_by_columns(const PlaneGroup& group, const RowReader::Pixels& packed, std::int64_t z,
+                              Interval rows, const Planes& planes) {
+  const Filter& columns = filters_[2];
   const int at_once = packed.step > 1 ? group.count : 1;
   const std::int64_t width = (columns.end - columns.begin) * packed.step;
   const std::int64_t row_pitch = round_up(width, 16) | 16;
-  auto* const rows = rows_.reserve<float>(row_pitch * resample_lanes);
+  auto* const blended = rows_.reserve<float>(row_pitch * resample_lanes);
   auto* const transposed = columns_.reserve<float>(row_pitch * resample_lanes);
   for (int plane = 0; plane < group.count; plane += at_once) {
     const RowReader::Pixels pixels =
         packed.step > 1 ? packed : RowReader::Pixels{group.offsets[plane], 1, 1, group.fills[plane]};
     loaded_rows_.assign(tap_rows_.size(), -1);
-    for (std::int64_t y = top; y < bottom; y += resample_lanes) {
-      for (std::int64_t i = 0; i < std::min(resample_lanes, bottom - y); ++i)
-        blend_row(pixels, band.z, y + i, rows + i * row_pitch);
-      kernels_->transpose(rows, row_pitch, width, transposed);
+    for (std::int64_t y = 0; y < rows.extent; y += resample_lanes) {
+      for (std::int64_t i = 0; i < std::min(resample_lanes, rows.extent - y); ++i)
+        blend_row(pixels, z, rows.start + y + i, blended + i * row_pitch);
+      kernels_->transpose(blended, row_pitch, width, transposed);
       for (int i = plane; i < plane + at_once; ++i) {
         const std::int64_t slot = (group.offsets[i] - pixels.offset) / size_of(source_.type);
         kernels_->filter_columns({transposed + slot * resample_lanes, pixels.step, columns.first.data(),
                                   columns.weights.data(), finite_ ? nullptr : columns.counts.data(),
-                                  columns.taps, columns.size, planes + i * plane_pitch + (y - top), pitch,
-                                  transposed_});
+                                  columns.taps, columns.size, planes.data + i * planes.plane_pitch + y,
+                                  planes.row_pitch, transposed_});
       }
     }
   }
-  return band;
+}
+
+// Interleaved channels are bytes, and are parted as they are blended.
+void Resizer::make_by_rows(const PlaneGroup& group, const RowReader::Pixels& packed, std::int64_t z,
+                           Interval rows, const Planes& planes) {
+  const int at_once = packed.step > 1 ? group.count : 1;
+  const std::int64_t row_pitch = round_up(filters_[2].end - filters_[2].begin, RowFilter::lanes);
+  const std::int64_t plane_pitch = row_pitch * RowFilter::rows;
+  auto* const blended = rows_.reserve<float>(plane_pitch * packed.step + RowFilter::max_window);
+  for (int plane = 0; plane < group.count; plane += at_once) {
+    const RowReader::Pixels pixels =
+        packed.step > 1 ? packed : RowReader::Pixels{group.offsets[plane], 1, 1, group.fills[plane]};
+    loaded_rows_.assign(tap_rows_.size(), -1);
+    for (std::int64_t y = 0; y < rows.extent; y += RowFilter::rows) {
+      for (std::int64_t i = 0; i < std::min(RowFilter::rows, rows.extent - y); ++i)
+        blend_row(pixels, z, rows.start + y + i, blended + i * row_pitch, packed.step > 1 ? plane_pitch : 0);
+      for (int i = plane; i < plane + at_once; ++i) {
+        kernels_->wide->filter_rows(row_filter_, blended + (group.offsets[i] - pixels.offset) * plane_pitch,
+                                    row_pitch, planes.data + i * planes.plane_pitch + y * planes.row_pitch,
+                                    planes.row_pitch);
+      }
+    }
+  }
 }
 
 }  // namespace fastshard

@@ -2,10 +2,12 @@
 // shrinks.
 //
 // Rows are blended first, as they are stored. A few of the results are then transposed, so that the filter
-// along x is plain multiplying and adding of vectors at any scale.
+// along x is plain multiplying and adding of vectors at any scale. Where a few vectors hold all taps of 16
+// outputs, AVX-512 filters the rows as they are.
 #pragma once
 
 #include "fastshard/cpu/source_planes.hpp"
+#include "fastshard/store/box.hpp"
 
 namespace fastshard {
 
@@ -31,7 +33,22 @@ class Resizer {
     std::vector<float> weights;
   };
 
-  void blend_row(const RowReader::Pixels& pixels, std::int64_t z, std::int64_t y, float* target);
+  // Where a band's planes are made, in floats.
+  struct Planes {
+    float* data;
+    std::int64_t row_pitch;
+    std::int64_t plane_pitch;
+  };
+
+  void prepare_row_filter();
+  // With a `plane_pitch`, the pixels' channels go to rows of their own.
+  void blend_row(const RowReader::Pixels& pixels, std::int64_t z, std::int64_t y, float* target,
+                 std::int64_t plane_pitch = 0);
+  // These two make the `rows` of a slice.
+  void make_by_columns(const PlaneGroup& group, const RowReader::Pixels& packed, std::int64_t z,
+                       Interval rows, const Planes& planes);
+  void make_by_rows(const PlaneGroup& group, const RowReader::Pixels& packed, std::int64_t z, Interval rows,
+                    const Planes& planes);
 
   SourcePlanes source_;
   RowReader reader_;
@@ -40,12 +57,13 @@ class Resizer {
   bool transposed_ = false;
   bool finite_ = false;
   Filter filters_[3];
+  RowFilter row_filter_{};  // Without blocks if it cannot serve.
   std::int64_t band_rows_ = 0;
   std::int64_t bands_per_slice_ = 0;
   std::vector<const std::byte*> tap_rows_;
   std::vector<float> tap_weights_;
   std::vector<std::int64_t> loaded_rows_;  // Which row each slot of `loaded_` holds.
-  Workspace band_, rows_, columns_, loaded_;
+  Workspace band_, rows_, columns_, loaded_, blocks_, block_weights_;
 };
 
 }  // namespace fastshard

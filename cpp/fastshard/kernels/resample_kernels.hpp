@@ -1,5 +1,6 @@
 // Kernels that read between pixels: affine warps, a tile at a time, and separable filters.
-// None checks bounds. Vectors of 512 bits gain nothing here, so CPUs that have them run the AVX2 build.
+// None checks bounds. Vectors of 512 bits gain warps nothing, so CPUs that have them run the AVX2 build, and
+// only resize by kernels of their own.
 #pragma once
 
 #include "fastshard/kernels/kernels.hpp"
@@ -57,6 +58,37 @@ struct ColumnFilter {
   bool transposed;     // Whether to leave the outputs so.
 };
 
+// The same pass without a transposition. Each block of outputs picks its taps from a window of the row that
+// is held in registers.
+struct RowFilter {
+  static constexpr std::int64_t lanes = 16;
+  static constexpr std::int64_t rows = 4;  // At once.
+  static constexpr std::int64_t max_window = 4 * lanes;
+
+  struct alignas(cache_line) Block {
+    std::int32_t first[lanes];  // From the window's start.
+    std::int32_t counts[lanes];
+    std::int64_t start;
+  };
+
+  const Block* blocks;
+  std::int64_t count;    // Of blocks.
+  const float* weights;  // For each block and tap, one for each lane.
+  std::int64_t taps;
+  std::int64_t window;  // The widest. One may end `max_window` beyond its row.
+};
+
+struct WideKernels {
+  BlendKernel (*blend)(DType from);
+  // Blends `count` pixels of uint8, 2 to 4 bytes apart, and writes the first `planes` bytes of each to rows
+  // of their own, in whole vectors. Pitches count floats.
+  void (*blend_apart)(const std::byte* const* rows, const float* weights, std::int64_t taps,
+                      std::int64_t count, std::int64_t step, std::int64_t planes, float* target,
+                      std::int64_t pitch);
+  void (*filter_rows)(const RowFilter& filter, const float* source, std::int64_t source_pitch, float* target,
+                      std::int64_t target_pitch);
+};
+
 // One instruction set's kernels. All give the same bits. A tap of weight 0 never spreads a NaN.
 struct ResampleKernels {
   LoadKernel (*load)(DType from, DType to);
@@ -76,6 +108,7 @@ struct ResampleKernels {
   // From `resample_lanes` rows, `pitch` floats apart, to columns.
   void (*transpose)(const float* rows, std::int64_t pitch, std::int64_t count, float* target);
   void (*filter_columns)(const ColumnFilter& filter);
+  const WideKernels* wide = nullptr;  // With AVX-512.
 };
 
 // Those for the instruction set of `kernels`.

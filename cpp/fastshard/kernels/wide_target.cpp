@@ -1,0 +1,105 @@
+// The kernels of a resize for AVX-512, which can pick any 16 of 32 floats in one instruction. They take the
+// same products and sums in the same order as the others.
+#include "fastshard/kernels/blend.hpp"
+
+namespace fastshard {
+namespace {
+
+static_assert(float_lanes == RowFilter::lanes);
+
+// Each 16-byte piece of a vector gets the bytes of four pixels, and a shuffle then widens one channel.
+template <int planes>
+void blend_planes(const std::byte* const* rows, const float* weights, std::int64_t taps, std::int64_t count,
+                  std::int64_t step, float* target, std::int64_t pitch) {
+  const Words lanes{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  const auto words = as<__m512i>(lanes / 4 * static_cast<std::uint32_t>(step) + lanes % 4);
+  const Words first_bytes = lanes % 4 * static_cast<std::uint32_t>(step) | 0x80808000;
+  const auto blend = [&](std::int64_t x, const auto& read) __attribute__((always_inline)) {
+    Floats sums[planes];
+    const auto add = [&](std::int64_t tap, bool is_first) __attribute__((always_inline)) {
+      const auto pieces = as<Words>(_mm512_permutexvar_epi32(words, read(rows[tap] + x * step)));
+#pragma GCC unroll 4
+      for (int plane = 0; plane < planes; ++plane) {
+        const auto values = as<Ints>(shuffle_pieces(pieces, first_bytes + plane));
+        const Floats term = weights[tap] * __builtin_convertvector(values, Floats);
+        sums[plane] = is_first ? term : sums[plane] + term;
+      }
+    };
+    add(0, true);
+    for (std::int64_t tap = 1; tap < taps; ++tap) add(tap, false);
+#pragma GCC unroll 4
+    for (int plane = 0; plane < planes; ++plane) store(target + plane * pitch + x, sums[plane]);
+  };
+  const std::int64_t bytes = (count - 1) * step + planes;
+  std::int64_t x = 0;
+  for (; x * step + vector_bytes <= bytes; x += float_lanes) blend(x, load<__m512i>);
+  for (; x < count; x += float_lanes) {
+    const __mmask64 within = (__mmask64{1} << (bytes - x * step)) - 1;
+    blend(x, [within](const std::byte* from) { return _mm512_maskz_loadu_epi8(within, from); });
+  }
+}
+
+void blend_apart(const std::byte* const* rows, const float* weights, std::int64_t taps, std::int64_t count,
+                 std::int64_t step, std::int64_t planes, float* target, std::int64_t pitch) {
+  constexpr decltype(&blend_planes<1>) kernels[] = {blend_planes<1>, blend_planes<2>, blend_planes<3>,
+                                                    blend_planes<4>};
+  kernels[planes - 1](rows, weights, taps, count, step, target, pitch);
+}
+
+template <int vectors>
+FASTSHARD_INLINE Floats picked(const Floats* window, Ints places) {
+  const auto indices = as<__m512i>(places);
+  if constexpr (vectors == 1) {
+    return _mm512_permutexvar_ps(indices, window[0]);
+  } else if constexpr (vectors == 2) {
+    return _mm512_permutex2var_ps(window[0], indices, window[1]);
+  } else {
+    return places < 2 * float_lanes ? picked<2>(window, places) : picked<vectors - 2>(window + 2, places);
+  }
+}
+
+// Outputs take only their own taps, lest one of weight 0 bring in a NaN.
+template <int vectors>
+void filter_windows(const RowFilter filter, const float* source, std::int64_t source_pitch, float* target,
+                    std::int64_t target_pitch) {
+  const float* weights = filter.weights;
+  for (const RowFilter::Block* block = filter.blocks; block != filter.blocks + filter.count; ++block) {
+    Floats windows[RowFilter::rows][vectors];
+    Floats sums[RowFilter::rows];
+    auto places = load<Ints>(block->first);
+    const auto ends = as<__m512i>(places + load<Ints>(block->counts));
+#pragma GCC unroll 4
+    for (int row = 0; row < RowFilter::rows; ++row) {
+#pragma GCC unroll 4
+      for (int i = 0; i < vectors; ++i)
+        windows[row][i] = load<Floats>(source + row * source_pitch + block->start + i * float_lanes);
+      sums[row] = load<Floats>(weights) * picked<vectors>(windows[row], places);
+    }
+    for (std::int64_t tap = 1; tap < filter.taps; ++tap) {
+      places += 1;
+      const __mmask16 own = _mm512_cmplt_epi32_mask(as<__m512i>(places), ends);
+      const auto weight = load<Floats>(weights + tap * float_lanes);
+#pragma GCC unroll 4
+      for (int row = 0; row < RowFilter::rows; ++row)
+        sums[row] =
+            _mm512_mask_add_ps(sums[row], own, sums[row], weight * picked<vectors>(windows[row], places));
+    }
+#pragma GCC unroll 4
+    for (int row = 0; row < RowFilter::rows; ++row) store(target + row * target_pitch, sums[row]);
+    weights += filter.taps * float_lanes;
+    target += float_lanes;
+  }
+}
+
+void filter_rows(const RowFilter& filter, const float* source, std::int64_t source_pitch, float* target,
+                 std::int64_t target_pitch) {
+  constexpr decltype(&filter_windows<1>) kernels[] = {filter_windows<1>, filter_windows<2>, filter_windows<3>,
+                                                      filter_windows<4>};
+  kernels[(filter.window - 1) / float_lanes](filter, source, source_pitch, target, target_pitch);
+}
+
+}  // namespace
+
+extern constinit const WideKernels wide_avx512_kernels{find_blend, blend_apart, filter_rows};
+
+}  // namespace fastshard
