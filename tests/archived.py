@@ -66,4 +66,4 @@ def shards(folder, counts, kind="gnu"):
 def whole(dataset):
     """All of its samples, as one batch of NumPy arrays."""
     (batch,) = fs.DataLoader(dataset, len(dataset))
-    return tree_map(np.array, batch)
+    return tree_map(lambda tensor: tensor.numpy().copy(), batch)

@@ -14,6 +14,7 @@ from archived import pack, pack_folder, shards, whole
 from stored_arrays import assert_equal
 
 
+@pytest.mark.filterwarnings("ignore:This shuffle asks")
 @pytest.mark.parametrize("kind", ["pax", "stored", "mixed"])
 def test_shards_are_read_and_each_is_staged_once(bucket, tmp_path, kind):
     pattern, arrays, labels, captions = shards(bucket / "data", [40, 25], kind)

@@ -268,6 +268,8 @@ def test_a_zipped_zarr_store_is_a_store(tmp_path, version):
                 :8
             ]
     data[8:] = 7
+    if version == 3:  # Some writers leave the root without metadata.
+        (tmp_path / "loose" / "a.zarr" / "zarr.json").unlink()
     zipped = pack_folder(tmp_path / "loose", tmp_path / "folder", "mixed")
     for source in (tmp_path / "own.zarr.zip", zipped, f"{zipped}/a.zarr"):
         dataset = fs.Dataset(source)
@@ -323,7 +325,8 @@ def test_members_are_paired_by_key_and_else_by_name(tmp_path):
 
 def test_a_sample_that_lacks_a_member_is_named(tmp_path):
     members = {f"{n}.{field}": data for n in "abcd" for field, data in (("npy", np.ones(2)), ("cls", b"1"))}
-    pack(tmp_path / "0", members)
+    pack(tmp_path / "0", {})
+    pack(tmp_path / "00", members)
     pack(tmp_path / "1", {name: data for name, data in members.items() if name not in ("b.cls", "c.npy")})
     for source in (f"{tmp_path}/*.tar", {"x": f"{tmp_path}/*.tar/*.npy", "y": f"{tmp_path}/*.tar/*.cls"}):
         with pytest.raises(fs.FormatError, match=r"1.tar has b.npy but no b.cls"):

@@ -8,6 +8,7 @@ import itertools
 import os
 import re
 from collections import Counter
+from collections.abc import Iterator
 
 from .. import _native
 from .._base.errors import FormatError
@@ -73,14 +74,19 @@ def _in_order(archive: Archive, names: list[str]) -> Run:
     return _sorted(run) if archive.is_zip else run
 
 
+def _folders_above(name: str) -> Iterator[str]:
+    return itertools.accumulate(name.split("/")[:-1], "{}/{}".format)
+
+
 def _stores(archive: Archive, names: str, pattern: str) -> Run:
     """The Zarr stores among the folders that match, but not those within others."""
     marked = any(marker in names for marker in ZARR_MARKERS)
     folders = dict.fromkeys(_MARKER.findall("\0" + names) if marked else ())
     if pattern == "**" and "" in folders:
         return Run.of(archive.path, [""])
-    found = dict.fromkeys(_matches(Run.of("", filter(None, folders)).names, pattern))
-    return _sorted(Run.of(archive.path, (name for name in found if name.rpartition("/")[0] not in found)))
+    named = [above for folder in folders for above in _folders_above(folder) if kind_of_name(above) == "Zarr"]
+    found = set(_matches(Run.of("", filter(None, {*folders, *named})).names, pattern))
+    return _sorted(Run.of(archive.path, (name for name in found if found.isdisjoint(_folders_above(name)))))
 
 
 def _data_among(archive: Archive, names: list[str], raw: bool) -> list[str]:
@@ -108,6 +114,8 @@ def select(archive: Archive, pattern: str, raw: bool) -> Run:
     if archive.find(pattern):
         if pattern in archive.repeated:
             _refuse_repeat(archive, pattern)
+        return Run.of(archive.path, [pattern])
+    if not raw and any(archive.find(f"{pattern}/{marker}") for marker in ZARR_MARKERS):
         return Run.of(archive.path, [pattern])
     names, suffix = archive.names(), os.path.splitext(pattern)[1]
     if suffix and not has_wildcard(suffix) and (found := _matches(names, pattern)):
@@ -138,8 +146,9 @@ def class_folders(archive: Archive, pattern: str, run: Run) -> list[str]:
 
 def select_fields(archives: list[Archive]) -> dict[str, list[Run]]:
     """A WebDataset's members by what follows their keys. Empty if the first archive is no shard of one."""
-    names = archives[0].names()
-    if _stores(archives[0], names, "**").names:
+    first = next((archive for archive in archives if archive.index.names()), archives[0])
+    names = first.names()
+    if _stores(first, names, "**").names:
         return {}
     found: dict[str, list[Run]] = {field: [] for field in fields_in(Run.of("", _matches(names, "**")).names)}
     for field, runs in found.items():
