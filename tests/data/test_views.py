@@ -149,6 +149,28 @@ def test_a_multi_crop_reads_each_sample_once_and_far_crops_nothing_between():
     assert bytes_read(data, A(crop=16)) == 8 * 10 * 16 * 16 * 4
 
 
+@pytest.mark.parametrize("kind", ["npy", "hdf5"])
+def test_threads_that_share_a_sample_change_no_bit(kind):
+    paths = stored(scenes([(700, 700)] * 3), kind)
+    fields = [F(view=view, jitter=True, clip=(0, 1)) for view in range(2)]
+    data = fs.Dataset(paths, fields, sample_axis=None, layout="CHW")
+    color = fs.Color(contrast=0.5, hue=0.2)
+    augment = [A(crop=600, color=color), A(crop=500, area=(0.5, 1), color=color)]
+    alone, shared = (list(fs.DataLoader(data, seed=1, augment=augment, num_workers=n)) for n in (0, 2))
+    torch.testing.assert_close(shared, alone, rtol=0, atol=0)
+
+
+def test_packed_rows_hold_each_views_crop_at_one_place():
+    lengths = [30, 4, 17, 9, 25]
+    owners = np.repeat(np.arange(5), lengths)
+    data = fs.Dataset(owners, [F(blank=-1), F(view=1, blank=-1)], sequences=fs.Sequences(lengths=lengths))
+    ((whole, short),) = fs.DataLoader(fs.Packed(data, 32), 8, seed=0, augment=[None, A(crop=(8,))])
+    assert torch.equal(whole[short >= 0], short[short >= 0])
+    assert short[short >= 0].bincount().tolist() == [8, 4, 8, 8, 8]
+    with pytest.raises(ValueError, match="Packs are laid out"):
+        fs.DataLoader(fs.Packed(data, 32), 8, augment=[None, A(crop=(8,), pad=2)])
+
+
 def keep(sample, rng):
     return sample
 
