@@ -85,6 +85,36 @@ def test_groups_that_are_stored_unlike_the_first(tmp_path, user_block):
     assert_equal(whole(fs.Dataset(f"{tmp_path}/a.h5/g*", fs.Field("x"))), expected)
 
 
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+def test_chunked_groups_that_are_stored_unlike_the_first(tmp_path, libver):
+    data = np.random.default_rng(0).integers(4, size=(6, 5, 4), dtype="i2")
+    usual = {"chunks": (2, 2, 4), "compression": "gzip", "shuffle": True}
+    changes = [
+        {},
+        {},
+        {"chunks": (5, 5, 3)},
+        {"shuffle": False},
+        {"compression": "lzf"},
+        {"fletcher32": True},
+    ]
+    changes += [
+        {"maxshape": (None, 5, 4)},
+        {"maxshape": (6, None, 4)},
+        {"maxshape": (9, 9, 9)},
+        {"dtype": ">i2"},
+    ]
+    with h5py.File(tmp_path / "a.h5", "w", libver=libver) as file:
+        for n, change in enumerate(changes):
+            file.create_dataset(f"g{n}/x", data=data + n, **usual | change)
+        file.create_dataset("g10/x", data.shape, "i2", fillvalue=7, **usual)[:2] = 1
+        file["g11/x"] = data
+        unfiltered = file.create_dataset("g12/x", data=data, **usual)
+        unfiltered.id.write_direct_chunk((0, 0, 0), np.arange(16, dtype="i2").tobytes(), filter_mask=3)
+    with h5py.File(tmp_path / "a.h5") as file:
+        expected = np.concatenate([file[f"g{n}/x"][:] for n in range(13)])
+    assert_equal(whole(fs.Dataset(f"{tmp_path}/a.h5/g*", fs.Field("x"))), expected)
+
+
 def test_patterns_reach_datasets_at_any_depth_in_several_files(tmp_path):
     for at in (0, 4):
         with h5py.File(tmp_path / f"{at}.h5", "w") as file:
