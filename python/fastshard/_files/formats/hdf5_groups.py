@@ -132,5 +132,5 @@ class Lookalikes:
         grid = itertools.product(*(range(0, extent, step) for extent, step in zip(shape, chunk)))
         if places != tuple(grid) or any(skipped) or max(sizes) >= 2**32 or (model.filters and size in sizes):
             return None
-        table = {"offsets": np.array(offsets, np.int64), "sizes": np.array(sizes, np.uint32)}
+        table: dict[str, Any] = {"offsets": np.array(offsets, np.int64), "sizes": np.array(sizes, np.uint32)}
         return Chunking(chunk, chunk, model.described.chunking.filters, size, table=table)
