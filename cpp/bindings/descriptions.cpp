@@ -196,8 +196,12 @@ std::vector<DescribedArray> to_described(py::handle arrays) {
     array.name = to_path(given.attr("name"));
     array.problem = to_path(given.attr("problem"));
     for (const py::handle file : given.attr("files")) array.files.push_back(to_description(file, array.name));
-    if (const py::object list = given.attr("pictures"); !list.is_none()) array.pictures = to_pictures(list);
     name_members(array, given.attr("within"));
+    if (const py::object list = given.attr("pictures"); !list.is_none()) {
+      array.pictures = to_pictures(list);
+      for (const py::handle file : list.attr("column"))
+        array.files.push_back(to_description(file, array.name));
+    }
   }
   return all;
 }

@@ -16,6 +16,8 @@ std::shared_ptr<const PictureList> to_pictures(py::handle given) {
   const auto members = given.attr("members").cast<Indices>();
   if (members.ndim() != 2 || members.shape(1) != 5)
     refuse("Each member of a list of pictures has five numbers.");
+  const auto headers = given.attr("headers").cast<Indices>();
+  list->headers.assign(headers.data(), headers.data() + headers.size());
   list->members.reserve(members.shape(0));
   for (auto row = to_span(members); !row.empty(); row = row.subspan(5)) {
     const auto narrow = [](std::int64_t value) {
@@ -43,6 +45,23 @@ void bind_pictures(py::module_& module) {
                               py::make_tuple(header.channels, header.height, header.width));
       },
       "read"_a, "size"_a);
+  module.def(
+      "packed_headers",
+      [](const py::array_t<std::uint8_t, py::array::c_style>& data, const Indices& sizes) {
+        Indices headers(sizes.size());
+        std::int64_t* header = headers.mutable_data();
+        codec::Bytes rest = std::as_bytes(std::span(data.data(), data.size()));
+        {
+          const WithoutGil unlocked;
+          for (const std::int64_t size : to_span(sizes)) {
+            if (size < 0 || size > std::ssize(rest)) refuse("The pictures' sizes exceed their bytes.");
+            *header++ = static_cast<std::int64_t>(packed_header(rest.first(size)));
+            rest = rest.subspan(size);
+          }
+        }
+        return headers;
+      },
+      "data"_a, "sizes"_a);
   py::class_<PathTable, std::shared_ptr<PathTable>>(module, "PathTable")
       .def(py::init([](const py::iterable& runs, bool sorts) {
              auto table = std::make_shared<PathTable>();

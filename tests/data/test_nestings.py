@@ -4,6 +4,7 @@ import random
 
 import h5py
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from PIL import Image
@@ -13,6 +14,7 @@ import fastshard as fs
 from archived import pack
 from scenes import distinct, grid_of, patch_of, places_of, save_scenes
 from shards import ranks, save
+from table_files import FORMS, lists_of, write_parts
 from wrappers import Batching, Holding, Threaded
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -25,9 +27,25 @@ def rows(rng, folder, shape, window):
     values = np.random.default_rng(rng.getrandbits(32))
     pictures, labels = values.integers(30000, size=(total, *shape), dtype="i2"), values.permutation(total)
     stored = pictures.astype(rng.choice(["<i2", "<i2", ">i2"]), order=rng.choice("CCCF"))
-    kind = rng.choice(["apart", "apart", "records", "archives", "compressed", "tensors", "members", "groups"])
+    kind = rng.choice(
+        [
+            "apart",
+            "apart",
+            "records",
+            "archives",
+            "compressed",
+            "tensors",
+            "members",
+            "groups",
+            "table",
+            "table",
+        ]
+    )
     if kind == "apart":
         source = {"x": save(folder, stored, counts, "x"), "y": save(folder, labels, None, "y")}
+    elif kind == "table":
+        table = pa.table({"x": lists_of(pictures, fixed=rng.random() < 0.5), "y": labels})
+        source = write_parts(table, folder, rng.choice(["stream", *FORMS]), counts)
     elif kind == "records":
         records = np.empty(total, [("x", stored.dtype, shape), ("y", labels.dtype)])
         records["x"], records["y"] = pictures, labels

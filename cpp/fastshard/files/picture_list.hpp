@@ -21,6 +21,9 @@ struct PictureList {
   std::shared_ptr<const PathTable> paths;
   std::vector<std::string> holders = {};  // Files that hold many, such as archives.
   std::vector<Member> members = {};
+  // Only if their bytes must be decoded or are in memory: then a member's offset counts the rows of an array
+  // of bytes, and this has `packed_header` of each.
+  std::vector<std::uint64_t> headers = {};
 };
 
 bool has_picture_suffix(std::string_view path);

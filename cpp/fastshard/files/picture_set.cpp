@@ -52,6 +52,34 @@ std::uint32_t checked_size(std::int64_t size, const std::string& path) {
 
 }  // namespace
 
+std::uint64_t packed_header(codec::Bytes file) {
+  try {
+    return packed(picture::read_header(reading(as_text(file)), std::ssize(file)));
+  } catch (const FormatError&) {
+    return 0;
+  }
+}
+
+PictureSet::PictureSet(std::shared_ptr<const PictureList> list,
+                       const std::shared_ptr<std::vector<FileInfo>>& files,
+                       std::shared_ptr<const Array> column)
+    : list_(std::move(list)), files_(files), column_(std::move(column)), headers_(list_->headers.size()) {
+  if (list_->members.empty() || list_->members.size() != headers_.size() || column_->row_bytes() != 1)
+    refuse("Pictures in a column need bytes, and a header each.");
+  for (const PictureList::Member& member : list_->members) {
+    if (member.holder >= list_->holders.size() || member.offset != bytes_)
+      refuse("Pictures in a column lie end to end.");
+    headers_[count()] = list_->headers[count()];
+    bytes_ += sizes_.emplace_back(checked_size(member.size, list_->holders[member.holder]));
+  }
+  if (bytes_ != column_->rows.total() || bytes_ == 0) refuse("Pictures in a column must fill it.");
+}
+
+std::int64_t PictureSet::rows_before(std::int64_t byte) const {
+  return std::ranges::lower_bound(list_->members, byte, {}, &PictureList::Member::offset) -
+         list_->members.begin();
+}
+
 PictureSet::PictureSet(std::shared_ptr<const PictureList> list,
                        const std::shared_ptr<std::vector<FileInfo>>& files, bool holds_each,
                        const Objects& objects, const Poll& poll)
@@ -109,9 +137,10 @@ void PictureSet::add_holders(std::vector<FileInfo>& files, const Objects& object
 
 std::string PictureSet::name(std::int64_t row) const {
   if (list_->paths) return list_->paths->path(row);
-  const std::vector<std::int64_t> starts = folder_starts();
-  return concat("the picture in row ", row - std::ranges::upper_bound(starts, row)[-1], " of ",
-                list_->holders[list_->members[row].holder]);
+  const auto& members = list_->members;  // Without names they come holder by holder.
+  const auto first = std::ranges::lower_bound(members, members[row].holder, {}, &PictureList::Member::holder);
+  return concat("the picture in row ", row - (first - members.begin()), " of ",
+                list_->holders[members[row].holder]);
 }
 
 std::vector<std::int64_t> PictureSet::folder_starts() const {
@@ -134,6 +163,7 @@ std::uint64_t PictureSet::fingerprint() const {
 
 std::optional<std::uint64_t> PictureSet::identity() const {
   using namespace std::chrono_literals;
+  if (column_ && column_->in_memory) return std::nullopt;
   const std::int64_t settled = (std::chrono::system_clock::now() - 2s).time_since_epoch() / 1ns;
   std::uint64_t digest = fingerprint();
   for (std::int64_t row = 0; row < count(); ++row) {
@@ -147,12 +177,17 @@ std::optional<std::uint64_t> PictureSet::identity() const {
 }
 
 std::vector<std::int64_t> PictureSet::holders() const {
+  if (column_) return column_->files();
   std::vector<std::int64_t> numbers(holders_);
   std::iota(numbers.begin(), numbers.end(), first_holder_);
   return numbers;
 }
 
 std::pair<std::int64_t, std::int64_t> PictureSet::place(std::int64_t row) const {
+  if (column_) {
+    const std::int64_t start = start_in_column(row);
+    return {column_->segments[column_->rows.find(std::min(start, bytes_ - 1))].file, start};
+  }
   if (list_->members.empty()) return {holders_ > 0 ? first_holder_ + row : -1, 0};
   return {first_holder_ + list_->members[row].holder, list_->members[row].offset};
 }
@@ -189,6 +224,8 @@ picture::Header PictureSet::header(std::int64_t row, codec::Bytes file) const {
 
 picture::Header PictureSet::header(std::int64_t row) const {
   if (const std::optional<picture::Header> known = known_header(row)) return *known;
+  if (column_)
+    throw FormatError(name(row) + " is damaged, or is no picture. Leave that row out with a Subset.");
   const auto [holder, start] = place(row);
   picture::Header found;
   const auto attempt = [&, holder = holder, start = start] {
@@ -276,6 +313,7 @@ bool PictureSet::read(ShardReader& reader, std::span<const Read> reads) const {
 }
 
 void PictureSet::require_unchanged(ShardReader& reader, std::int64_t row) const {
+  if (column_ && column_->in_memory) return;
   if (const std::int64_t holder = place(row).first; holder >= 0) {
     reader.read(holder, {});
     return;

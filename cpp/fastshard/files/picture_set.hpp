@@ -10,6 +10,10 @@
 namespace fastshard {
 
 class ShardReader;
+struct Array;
+
+// 0 if it is damaged. The cache of descriptions keeps these numbers.
+std::uint64_t packed_header(codec::Bytes file);
 
 // Thread-safe, and usable after a fork. Errors name the picture.
 class PictureSet : public std::enable_shared_from_this<PictureSet> {
@@ -24,7 +28,13 @@ class PictureSet : public std::enable_shared_from_this<PictureSet> {
   // Adds the holders to `files`. With `holds_each`, or in an object store, each file is its picture's holder.
   PictureSet(std::shared_ptr<const PictureList> list, const std::shared_ptr<std::vector<FileInfo>>& files,
              bool holds_each, const Objects& objects, const Poll& poll);
+  // Of a list with `headers`. A store then reads their bytes from `column`, and not through `read`.
+  PictureSet(std::shared_ptr<const PictureList> list, const std::shared_ptr<std::vector<FileInfo>>& files,
+             std::shared_ptr<const Array> column);
 
+  const Array* column() const { return column_.get(); }
+  std::int64_t start_in_column(std::int64_t row) const { return list_->members[row].offset; }
+  std::int64_t rows_before(std::int64_t byte) const;  // That start before that one of the column.
   std::int64_t count() const { return std::ssize(sizes_); }
   std::int64_t size(std::int64_t row) const { return sizes_[row]; }
   std::int64_t bytes() const { return bytes_; }
@@ -76,7 +86,8 @@ class PictureSet : public std::enable_shared_from_this<PictureSet> {
 
   std::shared_ptr<const PictureList> list_;
   std::shared_ptr<const std::vector<FileInfo>> files_;
-  std::int64_t first_holder_;
+  std::shared_ptr<const Array> column_;
+  std::int64_t first_holder_ = 0;
   std::int64_t holders_ = 0;
   std::int64_t bytes_ = 0;
   std::vector<std::uint32_t> sizes_;

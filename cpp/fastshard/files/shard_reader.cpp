@@ -5,6 +5,7 @@
 #include <set>
 #include <tuple>
 
+#include "fastshard/files/picture_rows.hpp"
 #include "fastshard/files/remote.hpp"
 
 namespace fastshard {
@@ -176,7 +177,8 @@ void Files::use(std::span<const Array* const> arrays) {
   for (const Array* array : arrays) {
     const std::vector<std::int64_t> own = array->files();
     used.insert(own.begin(), own.end());
-    if (array->pictures && !options_.stage.folder.empty() && own.empty())
+    if (array->pictures && array->pictures->set().column() == nullptr && !options_.stage.folder.empty() &&
+        own.empty())
       refuse("Pictures can be staged only if their Source has may_be_staged.");
   }
   used_.assign(used.begin(), used.end());

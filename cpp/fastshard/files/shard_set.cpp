@@ -104,7 +104,12 @@ void ShardSet::add_described(const Source& source, const std::string& name,
   const auto contents = found.contents(arrays, files_, poll);
   for (const DescribedArray& described : arrays) {
     if (described.pictures) {
-      add_pictures(source, described.name, described.pictures, poll);
+      std::shared_ptr<Array> column;
+      if (!described.files.empty()) {
+        column = std::make_shared<Array>();
+        fill_array(*column, files_, found.take(described, 0), {});
+      }
+      add_pictures(source, described.name, described.pictures, poll, column);
       continue;
     }
     Array& array = arrays_.emplace_back();
@@ -120,15 +125,17 @@ void ShardSet::add_described(const Source& source, const std::string& name,
 }
 
 void ShardSet::add_pictures(const Source& source, const std::string& name,
-                            std::shared_ptr<const PictureList> list, const Poll& poll) {
-  const auto set = std::make_shared<const PictureSet>(std::move(list), shared_files_, source.may_be_staged,
-                                                      source.objects, poll);
+                            std::shared_ptr<const PictureList> list, const Poll& poll,
+                            const std::shared_ptr<const Array>& column) {
+  const auto set = column ? std::make_shared<const PictureSet>(std::move(list), shared_files_, column)
+                          : std::make_shared<const PictureSet>(std::move(list), shared_files_,
+                                                               source.may_be_staged, source.objects, poll);
   if (source.sample_axis.value_or(0) != 0) {
     refuse(set->name(0), " is one sample or scene, so sample_axis must be 0 or None, got ",
            source.sample_axis.value_or(0), '.');
   }
   files_.push_back({set->name(0) + " or a picture beside it", {}});
-  bytes_ += set->bytes();
+  if (!column) bytes_ += set->bytes();
   fingerprint_ += digest_of(name, set->fingerprint());
   try {
     arrays_.push_back(PictureRows::array_of(

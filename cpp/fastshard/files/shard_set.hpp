@@ -80,7 +80,7 @@ struct DescribedArray {
   std::string name;
   std::string problem = {};
   std::vector<std::shared_ptr<chunks::Description>> files = {};  // Opening uses these up.
-  std::shared_ptr<const PictureList> pictures = {};              // In their place.
+  std::shared_ptr<const PictureList> pictures = {};              // In their place, or else in those bytes.
   std::shared_ptr<const PathTable> members = {};  // One for each, if they lie within other files.
 };
 
@@ -144,7 +144,7 @@ class ShardSet {
   void add_described(const Source& source, const std::string& name, const std::vector<DescribedArray>& arrays,
                      const Poll& poll);
   void add_pictures(const Source& source, const std::string& name, std::shared_ptr<const PictureList> list,
-                    const Poll& poll);
+                    const Poll& poll, const std::shared_ptr<const Array>& column = {});
   void add_members(const Source& source, const Source::Files& group, const Poll& poll);
   void fill(Array& array, const Source& source, std::vector<FileArray> stored);
 

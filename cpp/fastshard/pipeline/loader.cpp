@@ -76,6 +76,10 @@ Decoding Loader::decoding() const {
   if (assembler.chunk_memory() == nullptr || assembler.collection().size() == 0) return found;
   found.bytes = assembler.chunk_memory()->decoded_bytes();
   const PictureRows::Guessing guessing;
+  const auto is_decoded = [](const Array& array) {
+    const Array* column = array.pictures ? array.pictures->set().column() : nullptr;
+    return (column != nullptr ? *column : array).chunked;
+  };
   double decoded = 0;
   double needed = 0;
   for (std::int64_t probe = 0; probe < probes; ++probe) {
@@ -84,7 +88,7 @@ Decoding Loader::decoding() const {
                         [&](const PreparedDataset& prepared, const Pick&, const Draw& draw) {
                           needed += static_cast<double>(prepared.needed_bytes);
                           prepared.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
-                            if (box.region->array->chunked)
+                            if (is_decoded(*box.region->array))
                               decoded += static_cast<double>(prepared.stores[input]->read_bytes(box));
                           });
                         });

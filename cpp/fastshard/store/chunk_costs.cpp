@@ -4,6 +4,7 @@
 
 #include "fastshard/chunks/chunk_fetcher.hpp"
 #include "fastshard/chunks/sparse_rows.hpp"
+#include "fastshard/files/picture_rows.hpp"
 
 namespace fastshard {
 namespace {
@@ -127,6 +128,8 @@ ChunkCosts estimate_chunk_costs(const Region& region, const AccessPattern& patte
 }
 
 std::int64_t rows_in_chunk(const Array& array) {
+  if (const Array* column = array.pictures ? array.pictures->set().column() : nullptr)
+    return std::max<std::int64_t>(array.pictures->set().rows_before(rows_in_chunk(*column)), 1);
   if (!array.chunked) return 1;
   const Segment& first = array.segments[0];
   if (first.sample_axis < 0 || !first.chunks->has_own_chunks()) return 1;

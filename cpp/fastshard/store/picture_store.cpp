@@ -4,6 +4,7 @@
 
 #include "fastshard/files/picture_rows.hpp"
 #include "fastshard/store/fetch.hpp"
+#include "fastshard/store/picture_column.hpp"
 
 namespace fastshard {
 namespace {
@@ -19,11 +20,12 @@ std::int64_t row_in(const Box& box, std::int64_t entry) {
 
 class PictureStore : public Store {
  public:
-  PictureStore(const Files& files, const Array& array, const StoreContext& context)
+  PictureStore(const Files& files, const Array& array, StoreContext& context)
       : files_(files),
         array_(array),
         rows_(*array.pictures),
         set_(rows_.set()),
+        column_(set_.column() != nullptr ? std::make_unique<PictureColumn>(files, set_, context) : nullptr),
         memory_(context.pictures),
         single_samples_(context.single_samples),
         shared_(context.rows_are_shared) {}
@@ -44,7 +46,11 @@ class PictureStore : public Store {
     const std::int64_t rows = region.axes[0].count();
     const std::int64_t stored = rows * (set_.bytes() / set_.count() + 64);
     const std::int64_t decoded = rows_.typical_bytes();
-    StoreCosts costs{.sample_bytes = region.varies ? stored : stored + stored / 2, .buffered = true};
+    StoreCosts costs{.sample_bytes = region.varies ? stored : stored + stored / 2, .buffered = !column_};
+    if (column_) {
+      costs.chunks = column_->costs(rows, pattern);
+      costs.example = set_.name(0);
+    }
     costs.pictures.working = (3 + rows) * decoded;
     costs.pictures.all = rows_.all_decoded_bytes() + kept_picture_overhead * set_.count();
     if (shared_ && (!pattern.shuffled || pattern.block_size > 0)) {
@@ -56,10 +62,13 @@ class PictureStore : public Store {
     return costs;
   }
 
-  std::int64_t read_bytes(const Box& box) const override { return box.count(0) * set_.size(row_in(box, 0)); }
+  std::int64_t read_bytes(const Box& box) const override {
+    return column_ ? column_->read_bytes(row_in(box, 0)) : box.count(0) * set_.size(row_in(box, 0));
+  }
   bool reads_ahead(bool /*cold*/) const override { return true; }
 
   void plan(std::span<Need> needs, Fetch& fetch) const override {
+    if (column_) return plan_column(needs, fetch);
     std::vector<PictureSet::Read> reads;  // Without a target for one that is kept, and only to be checked.
     for (const Need& need : needs) {
       BoxView* const runs = fetch.keep_views(need.box.count(0));
@@ -81,6 +90,17 @@ class PictureStore : public Store {
   bool keeps() const { return memory_->keeps_all || (shared_ && memory_->bytes > 0); }
   LruCache<PictureMemory::Decoded>::Key key_of(std::int64_t row) const { return {rows_.id(), row}; }
   std::int64_t pass() const { return single_samples_ ? ++single_passes_ : files_.reader().passes(); }
+
+  void plan_column(std::span<const Need> needs, Fetch& fetch) const {
+    std::vector<std::int64_t> rows;
+    for (const Need& need : needs) {
+      for (std::int64_t entry = 0; entry < need.box.count(0); ++entry) {
+        const std::int64_t row = row_in(need.box, entry);
+        if (!keeps() || !memory_->cache().has(key_of(row))) rows.push_back(row);
+      }
+    }
+    column_->plan(rows, fetch);
+  }
 
   // Neighbours in a holder stay together, so that one request can fetch them.
   void add_jobs(std::span<const PictureSet::Read> reads, Fetch& fetch) const {
@@ -134,6 +154,7 @@ class PictureStore : public Store {
   picture::Pixels decode(std::int64_t row, const picture::Window& window, const std::byte* fetched,
                          Loan& loan, const picture::Allocate& allocate) const {
     const std::int64_t size = set_.size(row);
+    if (column_) fetched = column_->bytes_of(row, loan);
     if (fetched == nullptr) {
       const PictureSet::Read read{row, loan.allocate(size)};
       loan.staged = set_.read(files_.reader(), {&read, 1}) || loan.staged;
@@ -195,6 +216,7 @@ class PictureStore : public Store {
   const Array& array_;
   const PictureRows& rows_;
   const PictureSet& set_;
+  std::unique_ptr<const PictureColumn> column_;
   std::shared_ptr<PictureMemory> memory_;
   bool single_samples_;  // Then each is a pass of its own.
   bool shared_;

@@ -110,14 +110,19 @@ def _ends_in_time(time: Any, source: OpenedSource, read: list[str]) -> NDArray[A
 
 
 def _own(source: OpenedSource, read: list[str]) -> ByArray:
-    found = {}
+    found: ByArray = {}
+    distinct: list[tuple[NDArray[Any], _native.Boundaries]] = []  # A mask is as long as its tokens.
     for name in read:
-        if (lengths := tables.own_lengths(source, name)) is not None:
-            found[name] = _native.Boundaries.from_lengths(lengths)
+        if (lengths := tables.own_lengths(source, name)) is None:
+            continue
+        if not (alike := [made for other, made in distinct if np.array_equal(other, lengths)]):
+            distinct.append((lengths, _native.Boundaries.from_lengths(lengths)))
+        found[name] = alike[0] if alike else distinct[-1][1]
     if not found:
         first = os.path.basename(source.paths[0]) if source.paths else "an array in memory"
         raise ValueError(
             f"Sequences() takes the source's own boundaries, and {first} has none. Give ends, starts, "
             "lengths, ids, after, before or time. If each file is one sample, give sample_axis=None instead."
         )
-    return found if len(found) > 1 or source.tables else {"": next(iter(found.values())), **found}
+    are_named = len(found) > 1 or source.tables or source.opened.columns
+    return found if are_named else {"": next(iter(found.values())), **found}

@@ -32,6 +32,9 @@ def record_of(sources: Iterable[OpenedSource], *, in_memory: bool) -> Record:
             values.setdefault(name, []).append(stored)
             if name in source.opened.packings:
                 packings.setdefault(name, []).append(source.opened.packings[name])
+        for name, column in source.opened.columns.items():
+            if column.digest:
+                values.setdefault(name, []).append(column.digest)
         for key, arrays in source.memory.items() if in_memory else ():
             for array in arrays:
                 with contextlib.suppress(ValueError):  # A state can be saved whatever has become of it.

@@ -12,6 +12,7 @@ from .._base import arguments as check
 from .._base.assignment import refuse_idle_assignment
 from .._files.sources import PathLike, Source
 from . import edits
+from .columns import own_order
 from .following import Following
 from .frozen import note_frozen
 from .holders import Numbered
@@ -20,6 +21,7 @@ from .roles import with_roles
 from .samples import Samples
 from .sequences import Sequences
 from .structure import Fields, nest, single
+from .text import with_text
 from .touched import FEW, Touched
 from .visits import Visit, current_pass, find_visit
 
@@ -41,7 +43,8 @@ def to_item(arrays: Sequence[Any], samples: Samples, *, several: bool) -> Any:
         each.view(torch.bfloat16) if dtype == "bfloat16" else each
         for each, (dtype, _) in zip(tensors, samples.types)
     ]
-    return nest(samples.structure, tensors if several else with_roles(tensors, samples.roles))
+    tensors = tensors if several else with_roles(tensors, samples.roles)
+    return nest(samples.structure, with_text(tensors, samples.roles) if samples.has_text else tensors)
 
 
 def is_index_list(index: Any) -> bool:
@@ -53,6 +56,7 @@ class Dataset(Numbered, Following):
 
     Args:
         source: A file, folder, glob, array or list of them; or a dict of those, naming row-aligned arrays.
+            A table's columns are named arrays, and it may be a datasets.Dataset or a pyarrow.Table.
             Files may be objects, at s3://, gs://, az:// or https:// addresses.
         fields: The sample's shape. None gives the stored row (a dict for named arrays), a Field or Index a
             tensor, a sequence a tuple, and a dict a dict.
@@ -227,7 +231,9 @@ class Dataset(Numbered, Following):
         return to_item(arrays, samples, several=several)
 
     def _numbers(self, holders: tuple[int, ...]) -> int:
-        return len(self._samples)
+        return (
+            len(self._samples.native) if own_order(self._samples.source) is not None else len(self._samples)
+        )
 
     def __repr__(self) -> str:
         samples = self._samples

@@ -15,7 +15,7 @@ from .._files.opened import OpenedSource
 from .._files.raw import RawOptions
 from .._files.sources import PathLike, Source
 from .._system import resources
-from . import boundaries, cutting, demands
+from . import boundaries, columns, cutting, demands
 from .definition import Definition
 from .fields import AnyField, Field, names_read
 from .patches import Patches, Tiles
@@ -67,8 +67,11 @@ def define(
         as_stored=to_rules(as_stored),
         is_divided=sequences is not None,
         is_staged=given_stage is not None,
+        by_own_lists=sequences is not None and sequences._kind == "own",
     )
     opened = OpenedSource.find(source, raw, request, storage_options)
+    is_cut = bool(window or patches)
+    columns.refuse_loss_of_order(opened, sequences, is_cut=is_cut)
     read = request.names or opened.files
     divided = any(lengths_name(name or None) in opened.tables for name in read)
     sequences = sequences or (Sequences() if divided else None)
@@ -76,6 +79,8 @@ def define(
         tables = sequences._named_tables() if sequences else ()
         names = [array["name"] for array in opened.shards.arrays() if array["name"] not in tables]
         structure = flatten(Field() if names == [""] else {name: Field(name) for name in names}, flat)
+    flat = columns.checked_fields(opened, flat)
+    sequences = columns.sequences_for(opened, flat, sequences, is_cut=is_cut)
     layouts = _layouts(opened, layout)
     return Definition(
         opened, flat, structure, layouts, window, stride, patches, fixed, io, given_stage, sequences
@@ -116,6 +121,7 @@ def open_in_core(definition: Definition, warnings: list[str]) -> _native.Dataset
             sequences=sequences,
             folders=definition.class_runs(),
             measures_pictures=definition.measures_pictures,
+            indices=columns.shown_indices(definition.source, definition.fields),
         )
 
 

@@ -82,6 +82,7 @@ class Packed(Drawn):
                 "no __getitem__ of its own, or a Subset or ConcatDataset of like ones; got "
                 f"{type(self._dataset).__name__}."
             )
+        data.leaves[0].refuse_text("Packed rows hold")
         kept = self._packing
         if kept is None or not (kept[0].is_like(data) and kept[0].fingerprint == data.fingerprint):
             rows = data.collection.packed(self._row_length, self._split)

@@ -11,7 +11,9 @@ from .._files.opened import OpenedSource
 from . import demands
 from .definition import Definition
 
-_VERSION = 4  # It adds pictures and members, and 3 sequences. Each is written only with those.
+_VERSION = (
+    4  # It adds pictures, members and tables' objects, and 3 sequences. Each is written only for those.
+)
 _AS_THEY_ARE = (
     *("fields", "structure", "layouts", "window", "stride", "patches", "fixed", "io"),
     *("length", "fingerprint", "content"),
@@ -19,13 +21,13 @@ _AS_THEY_ARE = (
 
 
 def store(definition: Definition) -> dict[str, Any]:
-    request = definition.source.request
+    request, source = definition.source.request, definition.source.to_plain()
     is_compact = any(not isinstance(paths, list) for paths in definition.files.values())
     return {
-        "version": _VERSION if is_compact else 3 if definition.sequences else 2,
+        "version": _VERSION if is_compact or "views" in source else 3 if definition.sequences else 2,
         **({"sequences": definition.sequences} if definition.sequences else {}),
         **{name: getattr(definition, name) for name in _AS_THEY_ARE},
-        "source": definition.source.to_plain(),
+        "source": source,
         "stage": definition.given_stage,
         "reads_all": request.names is None,
         "layout": dict(request.layout) if isinstance(request.layout, Mapping) else request.layout,
@@ -46,6 +48,7 @@ def restore(state: dict[str, Any]) -> Definition:
         as_stored=to_rules(state["as_stored"]),
         is_divided="sequences" in state,
         is_staged=state["stage"] is not None,
+        by_own_lists="sequences" in state and state["sequences"]._kind == "own",
         needs_one_shape=state["version"] == 1 and state["patches"] is None,
         **{name: state[name] for name in ("layout", "sample_axis", "window", "stride", "unpack")},
     )

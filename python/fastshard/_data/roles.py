@@ -14,6 +14,7 @@ class Role(NamedTuple):
     axes: tuple[int, ...] = ()  # Those along which it is padded or joined.
     blank: float = 0
     total: str = ""  # "offsets" or "longest", if it is that Info.
+    text: str = ""  # As a Description's.
 
 
 class Longest(int):
@@ -23,12 +24,13 @@ class Longest(int):
         return int, (int(self),)
 
 
-def role_of(field: AnyField, open_axes: int) -> Role:
+def role_of(field: AnyField, open_axes: int, text: str = "") -> Role:
     """`open_axes` has a bit for each."""
     return Role(
         tuple(axis for axis in range(open_axes.bit_length()) if open_axes >> axis & 1),
         field.blank if isinstance(field, Field) else 0,
         field.what if isinstance(field, Info) and is_about_batch(field) else "",
+        text,
     )
 
 

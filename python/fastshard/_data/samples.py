@@ -15,9 +15,9 @@ from .._base.once import computed_once
 from .._files import reading
 from .._files.formats import memory
 from .._files.sources import Source
-from . import boundaries, content, demands, opening, pickling
+from . import boundaries, columns, content, demands, opening, pickling
 from .definition import Definition
-from .fields import GivenAugment, to_augment
+from .fields import GivenAugment, names_read, to_augment
 from .roles import Role, role_of
 from .structure import Fields
 
@@ -34,7 +34,7 @@ class Samples(Definition):
 
     def __init__(self, source: Source, fields: Fields | None = None, **options: Any) -> None:
         vars(self).update(vars(opening.define(source, fields, **options)))
-        self.length, self.fingerprint = len(self.native), self.native.fingerprint
+        self.length, self.fingerprint = len(self.collection), self.native.fingerprint
         self.content = content.record_of([self.source], in_memory=False)
         for message in self._scan_warnings:
             check.warn(message)
@@ -120,6 +120,10 @@ class Samples(Definition):
 
     def goes_with(self, other: Samples) -> bool:
         """Whether samples of both can be in one batch."""
+        if (self.has_text or other.has_text) and [r.text for r in self.roles] != [
+            r.text for r in other.roles
+        ]:
+            return False
         if self.structure != other.structure or self.types == other.types:
             return bool(self.structure == other.structure)
         for (dtype, shape), (its_dtype, its), ours, theirs in zip(
@@ -132,7 +136,16 @@ class Samples(Definition):
 
     @cached_property
     def roles(self) -> list[Role]:
-        return list(map(role_of, self.fields, self.native.open_axes()))
+        texts = (columns.text_of(self.source, field) for field in self.fields)
+        return list(map(role_of, self.fields, self.native.open_axes(), texts))
+
+    @cached_property
+    def has_text(self) -> bool:
+        return any(role.text for role in self.roles)
+
+    def refuse_text(self, what: str, remedy: str = "Leave it out with fields") -> None:
+        for field in (field for field, role in zip(self.fields, self.roles) if role.text):
+            raise ValueError(f"{what} numbers, and the column {names_read(field)[0]!r} holds text. {remedy}.")
 
     @cached_property
     def scenes(self) -> list[tuple[int, ...]] | None:
@@ -140,7 +153,10 @@ class Samples(Definition):
 
     @cached_property
     def collection(self) -> _native.Collection:
-        return _native.Collection(self.native)
+        whole, rows = _native.Collection(self.native), columns.own_order(self.source)
+        if rows is None:
+            return whole
+        return whole.slice(rows.start, 1, len(rows)) if isinstance(rows, range) else whole.subset(rows)
 
     @cached_property
     def assembler(self) -> _native.Assembler:
@@ -156,10 +172,17 @@ class Samples(Definition):
     def batches(
         self, batch_size: int, threads: int, memory: int | None = None
     ) -> Iterator[list[NDArray[Any]]]:
-        """Every sample in stored order, read ahead."""
+        """Every sample in stored order, read ahead. A table's unequal rows are joined."""
         memory = memory or reading.default_memory()
         loader = _native.Loader(
-            self.collection, native_augment(None), batch_size=batch_size, threads=threads, memory=memory
+            self.collection,
+            native_augment(None),
+            batch_size=batch_size,
+            threads=threads,
+            memory=memory,
+            collation=_native.Collation(
+                "joined" if self.varies and self.source.opened.columns else "stacked"
+            ),
         )
         stream = loader.start(_native.Plan(samples=len(self), batch_size=batch_size))
         try:

@@ -116,8 +116,15 @@ class Sequences:
         names = [] if array is None else array if isinstance(array, (list, tuple)) else [array]
         self._arrays = [checks.text(name, "Sequences' array") for name in names]
 
+    @classmethod
+    def _of_columns(cls) -> Sequences:
+        """Those of a table's unequal rows, which need no asking."""
+        own = cls()
+        own._kind = "columns"
+        return own
+
     def __repr__(self) -> str:
-        parts = [] if self._kind == "own" else [f"{self._kind}=..."]
+        parts = [] if self._kind in ("own", "columns") else [f"{self._kind}=..."]
         return f"Sequences({', '.join(parts + [f'overhang={self._overhang}'] * any(self._overhang))})"
 
     def __getstate__(self) -> dict[str, Any]:

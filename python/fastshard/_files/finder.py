@@ -11,6 +11,7 @@ from .. import _native
 from .._base.errors import FormatError
 from . import access
 from .formats import kind_of, kind_of_name
+from .formats.columns.folders import chosen_tables
 from .formats.kinds import stem_of_piece
 from .globs import NUMPY_SUFFIXES, Listings, NaturalKey, has_wildcard, natural_key, refuse_dangling
 from .manifest import MANIFEST_SUFFIX, UNFINISHED_SUFFIX, ShardName
@@ -84,6 +85,7 @@ class Finder:
         if not files and not raw and len(self.problems) == known_problems:
             files = self._likeliest(item, self._search(item, self._other_formats, raw))
             _refuse_mixture(item, files)
+        files = files if raw else chosen_tables(item, files, is_folder=self.listings.is_folder(item))
         if not files and len(self.problems) == known_problems:
             files = self._by_prefix(item, raw) or ([] if raw else self._by_content(item))
         if not files and len(self.problems) == known_problems:

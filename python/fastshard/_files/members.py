@@ -77,7 +77,7 @@ def reordered(paths: Sequence[str], order: Sequence[str]) -> Sequence[str]:
 def to_plain(paths: Sequence[str]) -> Any:
     if isinstance(paths, Members):
         return {"runs": list(map(tuple, paths.runs)), "are_groups": paths.are_groups}
-    return paths.to_plain() if isinstance(paths, PathTable) else paths
+    return paths.to_plain() if isinstance(paths, PathTable) else list(paths)
 
 
 def from_plain(plain: list[str] | dict[str, Any]) -> Sequence[str]:

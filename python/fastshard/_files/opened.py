@@ -15,6 +15,7 @@ from .._base.once import computed_once
 from .._system import resources
 from . import access, members, reading, sample_keys
 from .classes import Classes
+from .formats.columns.objects import files_of_object, refuse_splits, views_from_plain, views_to_plain
 from .formats.memory import arrays_in
 from .manifest import UNNAMED, lengths_name
 from .meaning.arrays import TurnedArray
@@ -65,19 +66,27 @@ class OpenedSource:
         storage_options: Mapping[str, Any] | None = None,
     ) -> OpenedSource:
         objects = (storage_options is None and active_session()) or Session(storage_options)
+        refuse_splits(source, "source")
         entries: dict[Any, Any] = dict(source) if isinstance(source, Mapping) else {None: source}
         labels = {key: "source" if key is None else f"source[{key!r}]" for key in entries}
-        memory = {key: found for key, each in entries.items() if (found := arrays_in(each, labels[key]))}
-        if memory and isinstance(source, Mapping):
-            if not all(isinstance(key, str) for key in memory):
-                raise TypeError(f"the keys of source name arrays and must be str, got {list(memory)}")
-            source = {key: each for key, each in source.items() if key not in memory}
+        viewed = {
+            key: files
+            for key, each in entries.items()
+            if (files := files_of_object(each, labels[key])) is not None
+        }
+        others = {key: each for key, each in entries.items() if key not in viewed}
+        memory = {key: found for key, each in others.items() if (found := arrays_in(each, labels[key]))}
+        given: dict[Any, list[str]] = {**{key: [] for key in memory}, **viewed}
+        if given and isinstance(source, Mapping):
+            if not all(isinstance(key, str) for key in given):
+                raise TypeError(f"the keys of source name arrays and must be str, got {list(given)}")
+            source = {key: each for key, each in source.items() if key not in given}
         with objects.active():
-            arrays = {} if memory and len(memory) == len(entries) else find_arrays(source, raw)
-        keys = list(entries if memory else arrays)
+            arrays = {} if given and len(given) == len(entries) else find_arrays(source, raw)
+        keys = list(entries if given else arrays)
         opened = cls(
-            {key: [] if key in memory else arrays[key].paths for key in keys},
-            {key: None if key in memory else arrays[key].raw for key in keys},
+            {key: given[key] if key in given else arrays[key].paths for key in keys},
+            {key: None if key in given else arrays[key].raw for key in keys},
             request,
             memory=memory,
             objects=objects,
@@ -87,7 +96,7 @@ class OpenedSource:
         }
         if not isinstance(source, Mapping):
             opened._set_lengths_aside()
-        opened.pair([key for key, found in arrays.items() if found.in_own_order])
+        opened.pair([*viewed, *(key for key, found in arrays.items() if found.in_own_order)])
         return opened
 
     def _set_lengths_aside(self) -> None:
@@ -128,12 +137,13 @@ class OpenedSource:
         plain = {"files": files, "raw": raw, "memory": self.memory, "reordered": self.reordered}
         plain |= {"tables": self.tables} if self.tables else {}
         plain |= {"class_folders": self.class_folders} if self.class_folders else {}
+        plain |= views_to_plain(self.files)
         return plain | self.objects.to_plain() if self.is_remote else plain
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any], request: Request) -> OpenedSource:
         raw = {key: each and Raw(*each) for key, each in plain["raw"].items()}
-        files = {key: members.from_plain(each) for key, each in plain["files"].items()}
+        files = {key: members.from_plain(each) for key, each in views_from_plain(plain).items()}
         opened = cls(files, raw, request, memory=plain["memory"], objects=Session.from_plain(plain))
         opened.reordered, opened.tables = plain["reordered"], plain.get("tables", {})
         opened.class_folders = plain.get("class_folders", {})

@@ -18,11 +18,13 @@ from .. import _native
 from .._base.errors import FormatError
 from . import access
 from .folder_times import FolderTimes
+from .formats.columns.objects import ViewedFiles
 from .formats.declared import Declared, Values, units_of_dates
 from .formats.description import Description
 from .formats.kinds import is_described
 from .formats.opening import DescribedArray, describe_group, list_names
 from .formats.pictures import is_picture, list_pictures
+from .formats.table_groups import TableColumn, are_tables, columns_among, describe_tables, keep_decoders
 from .meaning import times, turning
 from .meaning.arrays import TurnedArray
 from .meaning.readings import Readings, Supply
@@ -44,6 +46,7 @@ class Shards(NamedTuple):
     folders: FolderTimes
     has_gaps: bool  # In time, that the windows of a divided dataset might lie over.
     categories: dict[str, tuple[Any, ...]]  # By array, what its codes stand for.
+    columns: dict[str, TableColumn]  # Those that are unequal or in memory.
 
 
 def key_of(array: str, files: Files) -> str | None:
@@ -109,12 +112,13 @@ class Opening:
         keys = [
             key
             for key, paths in files.items()
-            if paths and key not in pictures and is_described(paths[0], raw[key])
+            if isinstance(paths, ViewedFiles)
+            or (paths and key not in pictures and is_described(paths[0], raw[key]))
         ]
         self._described = {
             key: [
                 _as_declared(array, request.unpacks(array.name))
-                for array in describe_group(key, memory.get(key) or files[key], request, len(keys) > 1)
+                for array in self._describe(key, len(keys) > 1)
             ]
             for key in files
             if key in memory or key in keys
@@ -130,8 +134,19 @@ class Opening:
             for key, paths in files.items()
             if isinstance(paths, Members) and key not in self._described
         }
+        self._columns = columns_among(itertools.chain(*self._described.values()))
+        if any(each.lengths is not None for each in self._columns.values()):
+            self._request = replace(request, is_divided=True)
         self.arrays: list[TurnedArray] = []
         self._wanted = None if request.names is None or "" in request.names else set(request.names)
+
+    def _describe(self, key: str | None, is_paired: bool) -> list[DescribedArray]:
+        paths, request = self._files[key], self._request
+        if key not in self._memory and are_tables(paths):
+            if isinstance(paths, Members):
+                raise FormatError(f"{paths[0]} is a table, which is not read within an archive. Unpack it.")
+            return describe_tables(key, paths, request.names, as_sequences=request.by_own_lists)
+        return describe_group(key, self._memory.get(key) or paths, request, is_paired)
 
     def open(self) -> Shards:
         self._require_names()
@@ -153,6 +168,7 @@ class Opening:
             arrays, readings = self._settle(described | headers)
             shards = self._in_core(readings)
         self.arrays = arrays
+        keep_decoders(shards, itertools.chain(*self._described.values()))
         self._require_unpacked_names(shards)
         if self._request.names is None and not self._request.is_divided:
             self._require_equal_rows(shards)
@@ -174,6 +190,7 @@ class Opening:
             and self._request.follows("time")
             and any(map(times.rows_after_gaps, arrays)),
             readings.categories,
+            self._columns,
         )
 
     def _require_unpacked_names(self, shards: _native.ShardSet) -> None:

@@ -52,7 +52,9 @@ def _are_groups(source: OpenedSource, key: str | None) -> bool:
 
 
 def own_lengths(source: OpenedSource, name: str) -> NDArray[Any] | None:
-    """Those that a Writer has left, or a Megatron index. Each group or member is a sequence."""
+    """From a Writer, a table's lists or a Megatron index. Each group or member is a sequence."""
+    if name in source.opened.columns and (lengths := source.opened.columns[name].lengths):
+        return np.concatenate(lengths)
     key = source.key_of(name)
     if lengths_name(key) in source.tables:
         return np.concatenate(read_by_file(source, lengths_name(key)))

@@ -18,6 +18,7 @@ from .._sampling.indices import GivenBatches
 from .._sampling.order import Order
 from .._sampling.passes import Pass
 from .._system import cuda
+from .._workers.padding import TextCollator, leaves
 from .fetchers import Collate, Fetcher, PlanFetcher, SamplerFetcher, checked_batch
 from .iterable_fetcher import has_state
 from .moving import MovingFetcher
@@ -46,7 +47,7 @@ def handing_over(loader: TorchDataLoader[Any], delivery: Delivery, data: NativeD
     if _has_collate_fn(loader):
         refuse_loss_of_offsets(data, loader.collate_fn)
     return {
-        "apart": _has_collate_fn(loader) or (batched and maps),
+        "apart": _has_collate_fn(loader) or (batched and (maps or data.leaves[0].has_text)),
         "may_meet_unequal": batched and loader.batch_size is not None,  # A batch sampler may keep them apart.
         "for_workers": maps,
         "shared": maps and place_of(loader, delivery) == "process",
@@ -72,7 +73,12 @@ class FetcherChoice:
     @property
     def _collate(self) -> Collate | None:
         default = torch.utils.data.default_collate if self._batched else torch.utils.data.default_convert
-        return None if self.loader.collate_fn is default else self.loader.collate_fn
+        if self.loader.collate_fn is not default:
+            return self.loader.collate_fn
+        if self.data is None or not (leaf := self.data.leaves[0]).has_text:
+            return None
+        text = {path for path, at in leaves(leaf.structure) if leaf.roles[at].text}
+        return TextCollator(self.cursor.order.collation, text) if self._batched else default
 
     @property
     def _pins(self) -> bool:

@@ -11,7 +11,9 @@ from .. import _native
 from .._base import arguments as check
 from .._base.errors import FormatError
 from .._data.dataset import is_index_list
+from .._data.roles import with_roles
 from .._data.structure import nest, single
+from .._data.text import with_text
 from .._sampling.indices import Batch, GivenBatches, Repeat
 from .._sampling.passes import Pass
 from .native_loader import NativeLoader
@@ -34,9 +36,14 @@ class Fetcher(Protocol):
 
 def batch_packer(native: NativeLoader, collate: Collate | None) -> Callable[[Tensors], Any]:
     """What turns a batch's tensors into what torch's loader would have yielded, unless workers do that."""
-    structure = native.data.leaves[0].structure
+    leaf = native.data.leaves[0]
+    structure = leaf.structure
     if native.settings.for_workers:
         return list
+    if collate is not None and leaf.has_text:
+        return lambda tensors: collate(
+            [nest(structure, with_text(with_roles(row, leaf.roles), leaf.roles)) for row in zip(*tensors)]
+        )
     if collate is not None:
         return lambda tensors: collate([nest(structure, row) for row in zip(*tensors)])
     if type(structure) is tuple and structure == tuple(range(len(structure))):
@@ -54,6 +61,7 @@ def item_packer(
         values = single(leaf.fields, tensors) if is_single else tensors
         if native.settings.for_workers:
             return values
+        values = with_text(values, leaf.roles) if leaf.has_text else values
         return (
             nest(leaf.structure, values, list) if collate is None else collate(nest(leaf.structure, values))
         )

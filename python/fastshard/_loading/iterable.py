@@ -245,6 +245,7 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
                 f"Weighted of those, with no __getitem__ of its own; got {type(self.dataset).__name__}. "
                 "fastshard.DataLoader takes any dataset."
             )
+        data.leaves[0].refuse_text("Unlike fastshard.DataLoader, an IterableDataset gives only")
         return data
 
     def _batches(

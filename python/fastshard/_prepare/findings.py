@@ -22,6 +22,7 @@ class ArrayFacts:
     dtype: str
     files: list[tuple[str, int, Shape]]  # Path, rows, and their shape.
     variables: list[Summary] = field(default_factory=list)  # In formats other than NumPy's.
+    lengths: tuple[int, int] | None = None  # The least and the most, along an axis before those shapes.
 
     @property
     def rows(self) -> int:
@@ -44,7 +45,7 @@ class ArrayFacts:
     @property
     def extents(self) -> list[tuple[int, int]]:
         """The least and the most along each axis."""
-        return [(min(axis), max(axis)) for axis in zip(*self.shapes)]
+        return [*filter(None, [self.lengths]), *((min(axis), max(axis)) for axis in zip(*self.shapes))]
 
     @property
     def is_uneven(self) -> bool:
@@ -190,7 +191,24 @@ class Findings:
         self._note(odd, f"not {usual[1]} channel(s) of {usual[0]} like most, so they need Field(mode=)")
         return [(path, rows, usual[0], (usual[1], *shape[1:])) for path, rows, _, shape in usable]
 
+    def _add_unequal_column(self, name: str, members: list[_Member]) -> bool:
+        """Returns whether it is one. In some of its files all lists may happen to be alike."""
+        found = [(member[0].path, each) for member in members if (each := _variable(member))]
+        if any(each.problem for _, each in found) or not (
+            spans := [v.lengths for _, v in found if v.lengths and v.shape[0]]
+        ):
+            return False
+        filled = [each for _, each in found if each.shape[0]]
+        spans += [(each.shape[1], each.shape[1]) for each in filled if each.shape[1:] and not each.lengths]
+        files = [(path, each.shape[0], each.shape[2:]) for path, each in found]
+        dtype = filled[0].text or filled[0].dtype
+        lengths = None if filled[0].text else (min(spans)[0], max(most for _, most in spans))
+        self.arrays.append(ArrayFacts(name, dtype, files, [each for _, each in found], lengths))
+        return True
+
     def _add_array(self, name: str, members: list[_Member]) -> None:
+        if self._add_unequal_column(name, members):
+            return
         usable = self._usable(name, members)
         if not usable:
             return

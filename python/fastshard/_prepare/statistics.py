@@ -137,6 +137,7 @@ def summarise(
     progress: Callable[[int], object] = lambda _: None,
 ) -> Statistics:
     """`collection_of` gives the samples to count, with substitutes for the leaves."""
+    leaves[0].refuse_text("statistics are of")
     names = list(_names(leaves[0].structure))
     if len(set(names)) < len(names):
         raise ValueError(f"the fields' keys must differ as text, got {names}")

@@ -175,6 +175,7 @@ class Order:
             and kept[0].is_like(data)
             and (kept[0].fingerprint, kept[1]) == (data.fingerprint, self.augment)
         ):
+            data.leaves[0].refuse_text("A budget counts")
             options = native_augment(self.augment), native_collation(self.collation), self.block_size or 0
             kept = self._budget = data, self.augment, _native.Budget(data.collection, *options)
         return kept[2]

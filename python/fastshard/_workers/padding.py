@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -188,6 +188,28 @@ class Collator:
         extents = zip(*(each.shape for each in tensors))
         like = [axis for axis, own in enumerate(extents) if any(own in axes for axes in stored)]
         return like[-max(map(len, stored), default=0) :]  # Its channels may happen to be as many.
+
+
+class TextCollator(Collator):
+    """For a table's samples that no `map` has seen. What stands at the paths `text` stays a list."""
+
+    def __init__(self, batching: Batching | None, text: Collection[Path]) -> None:
+        super().__init__(batching, (), (), None)
+        self._text = text
+
+    def __call__(self, values: Sequence[Any], path: Path = ()) -> Any:
+        if path in self._text:
+            return list(values)
+        if (
+            self._batching is None
+            and (role := role_in(values[0]))
+            and role.axes
+            and len({each.shape for each in values}) > 1
+        ):
+            raise ValueError(
+                f"{_name(path)} differs in shape within a batch. Give the loader batching=Padded()."
+            )
+        return super().__call__(values, path)
 
 
 def _padded(padded: Padded, extent: int, number: int) -> int:

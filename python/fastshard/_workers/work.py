@@ -19,6 +19,7 @@ from .._base import arguments as check
 from .._data.dataset import is_index_list
 from .._data.roles import with_roles
 from .._data.structure import nest
+from .._data.text import with_text
 from .._data.visits import Scope, Visit
 from .._sampling.seeds import keep_initial_seed, keeping_generators, seed_for_sample, seed_generators
 from .finishing import Finisher, Finishing, MapError
@@ -164,7 +165,8 @@ class _Task:
             given = [with_roles(each, roles) for each in given]
         self.listed = job.indices
         scope = Scope(job.visit, self.listed, job.position)
-        return scope.run(self._finish, scope, lambda at: nest(structure, given[at]), len(given), given)
+        shown = [with_text(each, roles) for each in given] if any(role.text for role in roles) else given
+        return scope.run(self._finish, scope, lambda at: nest(structure, shown[at]), len(given), given)
 
     def fetch(self, dataset: Any) -> Any:
         job = self._job

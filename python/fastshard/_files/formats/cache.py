@@ -9,7 +9,7 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
@@ -113,6 +113,9 @@ class Entry:
         self._recent = [path for group in identities for path, _, _, changed in group if changed > recently]
 
     def load(self) -> Found | None:
+        return None if (data := self.load_bytes()) is None else _decode(data)
+
+    def load_bytes(self) -> bytes | None:
         if not self._folder:
             return None
         try:
@@ -122,7 +125,7 @@ class Entry:
             return None
         with contextlib.suppress(OSError):
             os.utime(self._path)
-        return _decode(data) if hashlib.sha256(data).digest() == digest else None
+        return data if hashlib.sha256(data).digest() == digest else None
 
     def save(self, found: Found) -> None:
         """Not if a description rests on other files than those in the key, as a Zarr array's does."""
@@ -131,9 +134,13 @@ class Entry:
             for file in found
             for each in file
         )
-        if not (self._folder and alone) or time.monotonic() - self._start < _WORTH_SECONDS:
+        if alone:
+            self.save_bytes(lambda: _encode(found))
+
+    def save_bytes(self, encode: Callable[[], bytes]) -> None:
+        if not self._folder or time.monotonic() - self._start < _WORTH_SECONDS:
             return
-        data = _encode(found)
+        data = encode()
         with contextlib.suppress(OSError):  # A full or read-only disk only makes the next opening slower.
             for path in self._recent:  # Writes through a mapping move its times only if its pages are clean.
                 with open(path, "rb", buffering=0) as source:

@@ -14,6 +14,7 @@ from .. import access
 from ..objects.reader import failing_with_requests
 from .anndata_trees import AnnotatedHdf5, AnnotatedZarr
 from .b2nd import B2nd
+from .columns.container import Table
 from .declared import UNSCALED, Values
 from .description import Container, Description, Refused, Series, Shape, grid_of
 from .hdf5_groups import open_group
@@ -39,6 +40,8 @@ _CONTAINERS: dict[str, Callable[[str], Container]] = {
     "Megatron": Megatron,
     "WAV": Wav,
     "torch": TorchFile,
+    "Arrow": Table,
+    "Parquet": Table,
 }
 
 
@@ -98,6 +101,9 @@ class Summary(NamedTuple):
     dimensions: tuple[str, ...] = ()
     one_sample: bool = False
     missing_chunks: int = 0  # Or shards. They read as the fill value.
+    # The least and the most of a table's unequal rows. `shape` then has its rows, and the most.
+    lengths: tuple[int, int] | None = None
+    text: str = ""
 
 
 def _missing_chunks(found: Description) -> int:
@@ -121,6 +127,13 @@ def _summary(container: Container, name: str, auxiliary: bool, unpack: bool) -> 
     summary = Summary(name, auxiliary, "", dtype, stored, found.shape)._replace(
         big_endian=found.big_endian, packed=packed, one_sample=found.one_sample, dimensions=dimensions
     )
+    if (lengths := found.lengths) is not None:
+        span = (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
+        summary = summary._replace(
+            shape=(len(lengths), span[1], *found.shape[1:]), lengths=span, text=found.text
+        )
+    if found.runs and found.chunking:
+        return summary._replace(codecs=(found.chunking.filters[0].codec,))
     chunked = [each for each in (found.sparse[1:] if found.sparse else [found]) if each.chunking]
     codecs = [each.codec for each in chunked[0].chunking.filters] if chunked and chunked[0].chunking else []
     return summary._replace(

@@ -69,6 +69,7 @@ class Values(NamedTuple):
     rate: int = 0  # Of sound, in samples a second.
     categories: tuple[Any, ...] | None = None  # What the codes 0, 1, 2 and so on stand for.
     is_ordered: bool = False  # The categories' order has a meaning.
+    nulls: bool = False  # What is `missing` only stands for a table's nulls, and is never a label.
 
 
 class Declared(NamedTuple):

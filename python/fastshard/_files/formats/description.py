@@ -77,8 +77,11 @@ class Description:
     # `chunking` each is a chunk instead.
     runs: dict[str, NDArray[Any]] | None = None
     lengths: NDArray[Any] | None = None  # Of a column of unequal rows, whose values lie end to end.
-    text: str = ""  # What such a row's bytes stand for: "str", "bytes" or "json".
+    text: str = ""  # What such a row's bytes stand for: "str", "bytes", "json" or "picture".
+    headers: NDArray[Any] | None = None  # Of such pictures, packed, if they have been read.
     sparse: Sparse | None = None  # Its `chunking` then only says which rows lie together.
+    digest: int = 0  # Of some of its values, if it is in memory.
+    keeps: Any = None  # What must live for as long as it is read.
 
 
 @dataclass

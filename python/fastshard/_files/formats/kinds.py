@@ -21,6 +21,8 @@ _SUFFIXES = {
     "Megatron": (".idx",),
     "WAV": (".wav",),
     "torch": (".pt", ".pth"),
+    "Arrow": (".arrow", ".arrows", ".feather", ".ipc"),
+    "Parquet": (".parquet", ".parq", ".pq"),
 }
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 MEGATRON_MAGIC = b"MMIDIDX\0\0"
@@ -30,6 +32,8 @@ _MAGICS = {
     "NetCDF": NETCDF3_MAGICS,
     "TIFF": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
     "Megatron": (MEGATRON_MAGIC,),
+    "Arrow": (b"ARROW1",),
+    "Parquet": (b"PAR1",),
 }
 _NIFTI_MAGICS = (b"\x5c\1\0\0", b"\0\0\1\x5c", b"\x1c\2\0\0", b"\0\0\2\x1c")  # The header's size.
 _SIGNATURES = {  # Too weak to go by without the name.

@@ -15,6 +15,7 @@ from ..archives import index_ahead
 from ..archives.archive import DEFLATED, STORED
 from ..members import Members
 from ..path_table import PathTable
+from .description import Description
 
 SUFFIXES = tuple(_native.picture_suffixes())
 
@@ -28,6 +29,11 @@ class PictureList(NamedTuple):
     holders: Sequence[str] = ()
     # For each picture: its holder's number, offset and size, and if it is deflated that size and its CRC.
     members: NDArray[Any] | None = None
+    # If their bytes must be decoded or are in memory: that array, in which the offsets then count, and each
+    # picture's packed header.
+    column: Sequence[Description] = ()
+    headers: NDArray[Any] | tuple[()] = ()
+    mode: str | None = None  # That of a field which gives none.
 
     @property
     def files(self) -> Sequence[str]:

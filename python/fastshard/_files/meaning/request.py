@@ -67,6 +67,7 @@ class Request:
     needs_one_shape: bool = False  # For all rows of an array, as they had when an old pickle was made.
     is_staged: bool = False
     is_divided: bool = False  # Into sequences, so arrays may differ in rows, and windows end elsewhere.
+    by_own_lists: bool = False  # A table's lists are those sequences, even if they happen to be alike.
 
     def follows(self, rule: str) -> bool:
         return rule not in self.as_stored

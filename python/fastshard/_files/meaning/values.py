@@ -107,7 +107,11 @@ class ArrayValues:
         if use.fills or use.counts:
             return (*hard, *soft)
         if use.is_integer or (self._are_times and use.dtype is None and self._keeps_integers()):
-            if kind.is_integer and (kind.values.packing == UNSCALED or self._are_times):
+            if (
+                kind.is_integer
+                and not kind.values.nulls
+                and (kind.values.packing == UNSCALED or self._are_times)
+            ):
                 return ()
             return (
                 *hard,

@@ -45,7 +45,7 @@ def _as_data(array: ArrayFacts) -> dict[str, Any]:
     return {
         "name": array.name,
         "dtype": array.dtype,
-        "row_shape": array.usual_shape,
+        "row_shape": (None, *array.usual_shape) if array.lengths else array.usual_shape,
         "smallest_row_shape": [least for least, _ in array.extents],
         "largest_row_shape": [most for _, most in array.extents],
         "rows": array.rows,
@@ -59,7 +59,7 @@ def _as_data(array: ArrayFacts) -> dict[str, Any]:
 def _as_line(array: ArrayFacts) -> tuple[object, ...]:
     counts = [rows for _, rows, _ in array.files]
     spans = f"({', '.join(_span(*axis) for axis in array.extents)})"
-    shape = spans if array.is_uneven else array.usual_shape
+    shape = spans if array.is_uneven or array.lengths else array.usual_shape
     return array.name or "-", array.dtype, shape, array.rows, len(counts), _span(min(counts), max(counts))
 
 

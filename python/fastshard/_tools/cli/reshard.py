@@ -103,6 +103,7 @@ def _ends_of_files(samples: Samples) -> list[int]:
 def _open(args: argparse.Namespace) -> tuple[Samples, dict[str | None, np.dtype[Any]]]:
     """Mapped files would count as this process's memory under some schedulers."""
     samples = options.open_samples(args, io="pread")
+    samples.refuse_text("Shards hold", "Name the others with --array")
     names = list(samples.structure) if isinstance(samples.structure, dict) else [None]
     dtypes = _dtypes(args.dtype, names)
     labels, sounds = meaning.labels_among(samples, dtypes), meaning.uneven_sounds(samples)

@@ -125,10 +125,17 @@ class _Checker:
         return "decoding" if any(variable.codecs for variable in variables) else "size"
 
     def _decode(self, path: str, variable: Summary) -> None:
-        samples = Samples(path, Field(variable.name or None), unpack=False, io="pread")
-        if variable.chunks or variable.codecs:  # Of the others, opening has checked the size.
-            rows = max(1, _BATCH_ELEMENTS // (math.prod(samples.types[0][1]) + 16))
-            for _ in samples.batches(rows, threads=1, memory=default_memory() // _READERS):
+        field = Field(variable.name or None, mode="L" if variable.text == "picture" else None)
+        samples = Samples(path, field, unpack=False, io="pread")
+        if variable.chunks or variable.codecs or field.mode:  # Of the others, opening has checked the size.
+            rows = max(
+                1,
+                _BATCH_ELEMENTS
+                // (math.prod(variable.shape[1:] if samples.varies else samples.types[0][1]) + 16),
+            )
+            for _ in samples.batches(
+                1 if variable.text == "picture" else rows, threads=1, memory=default_memory() // _READERS
+            ):
                 self._count(0)
 
     def _count(self, size: int) -> None:

@@ -1,0 +1,106 @@
+"""What a source's tables mean for a dataset: lists that divide it, text, and an order of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._files.formats.columns.objects import ViewedFiles
+from .._files.formats.table_groups import TableColumn
+from .._files.opened import OpenedSource
+from .fields import AnyField, Field, Index, names_read
+from .sequences import Sequences
+
+
+def _name_in(source: OpenedSource, name: str) -> str:
+    return source.shards.find(name, "Field")["name"]
+
+
+def _columns_of(source: OpenedSource, field: AnyField) -> list[TableColumn]:
+    columns = source.opened.columns
+    names = (_name_in(source, name) for name in (names_read(field) if columns else ()))
+    return [columns[name] for name in names if name in columns]
+
+
+def text_of(source: OpenedSource, field: AnyField) -> str:
+    """What its bytes stand for. Empty for numbers."""
+    return next((each.text for each in _columns_of(source, field) if each.text), "")
+
+
+def checked_fields(source: OpenedSource, fields: Sequence[AnyField]) -> list[AnyField]:
+    """No augmentation may touch text, sound has its channels first, and pictures may have a mode."""
+    checked = list(fields)
+    for at, field in enumerate(fields):
+        own = _columns_of(source, field)
+        if (
+            isinstance(field, Field)
+            and not field.mode
+            and (modes := [each.mode for each in own if each.mode])
+        ):
+            checked[at] = replace(field, mode=modes[0])
+        if isinstance(field, Field) and any(each.is_sound for each in own):
+            is_flat = isinstance(field.channels, int) or isinstance(field.steps, int)
+            checked[at] = field if is_flat or field.to_layout else replace(field, to_layout="CT")
+        if not text_of(source, field):
+            continue
+        name = names_read(field)[0] or None
+        if field not in (Field(name), Field(name, augment=False)):
+            raise ValueError(
+                f"{field!r} reads text, which has no options. Give Field({name!r}), and change it in the "
+                "loader's map=."
+            )
+        checked[at] = Field(name, augment=False)
+    return checked
+
+
+def sequences_for(
+    source: OpenedSource, fields: Sequence[AnyField], given: Sequences | None, *, is_cut: bool
+) -> Sequences | None:
+    """`is_cut` says that there are windows or patches."""
+    if not (columns := source.opened.columns):
+        return given
+    read = [_name_in(source, name) for field in fields for name in names_read(field)]
+    read = read or [source.shards.arrays()[0]["name"]]
+    unequal = [name for name in read if name in columns and columns[name].lengths is not None]
+    if not unequal:
+        return given
+    text = [name for name in unequal if columns[name].text]
+    if (given is not None and given._kind != "own") or (is_cut and (given is None or text)):
+        name = (text or unequal)[0]
+        raise ValueError(
+            f"The rows of the column {name!r} differ in length, so they cannot be joined into windows or "
+            "sequences, or cut into patches. Leave it out with fields"
+            + ("." if text else ", or give sequences=Sequences() for windows within each list.")
+        )
+    return given or Sequences._of_columns()
+
+
+def own_order(source: OpenedSource) -> NDArray[np.int64] | range | None:
+    """The stored rows that a shuffled, filtered or selected `datasets.Dataset` has."""
+    views = (paths.view for paths in source.files.values() if isinstance(paths, ViewedFiles))
+    return next((view.rows for view in views if view.rows is not None), None)
+
+
+def refuse_loss_of_order(source: OpenedSource, sequences: Sequences | None, *, is_cut: bool) -> None:
+    has_own_samples = is_cut or (sequences is not None and sequences._kind != "own")
+    if own_order(source) is not None and (has_own_samples or len(source.files) > 1):
+        raise ValueError(
+            "This datasets.Dataset is shuffled, filtered or selected, so its rows are not those of its "
+            "files. "
+            f"{'Windows, sequences and patches need' if has_own_samples else 'Other arrays beside it need'} "
+            "that: pass dataset.flatten_indices()."
+        )
+
+
+def shown_indices(source: OpenedSource, fields: Sequence[AnyField]) -> NDArray[Any]:
+    """What Index() gives for each stored row: its first place in the order. Empty for its own number."""
+    if Index() not in fields or (rows := own_order(source)) is None or not len(rows):
+        return np.zeros(0, np.int64)
+    listed = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+    indices = np.full(listed.max() + 1, len(listed))
+    np.minimum.at(indices, listed, np.arange(len(listed)))
+    return indices

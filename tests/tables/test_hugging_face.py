@@ -1,0 +1,152 @@
+"""Saved, cached and live datasets, against what the library itself gives."""
+
+import pickle
+from pathlib import Path
+
+import datasets
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import ConcatDataset, Subset
+
+import fastshard as fs
+from table_files import plain, rows_of
+
+ROWS = 60
+FEATURES = datasets.Features(
+    n=datasets.Value("int32"),
+    label=datasets.ClassLabel(names=["a", "b", "c"]),
+    ids=datasets.List(datasets.Value("int32")),
+    grid=datasets.Array2D((2, 3), "float32"),
+    points=datasets.Array2D((None, 2), "int16"),
+    text=datasets.Value("string"),
+)
+
+
+def made():
+    columns = {
+        "n": range(ROWS),
+        "label": [at % 3 for at in range(ROWS)],
+        "ids": [list(range(at, at + at % 5)) for at in range(ROWS)],
+        "grid": np.arange(ROWS * 6.0).reshape(ROWS, 2, 3),
+        "points": [[[at, n] for n in range(1 + at % 2)] for at in range(ROWS)],
+        "text": [f"row {at}" for at in range(ROWS)],
+    }
+    return datasets.Dataset.from_dict({name: list(each) for name, each in columns.items()}, FEATURES)
+
+
+@pytest.fixture
+def saved(monkeypatch):
+    monkeypatch.setattr(datasets.config, "DEFAULT_MAX_BATCH_SIZE", 8)
+    made().save_to_disk("saved", num_shards=3)
+    return datasets.load_from_disk("saved")
+
+
+CHANGES = {  # And the columns that are then no longer those of the files.
+    "none": (lambda d: d, ()),
+    "shuffle": (lambda d: d.shuffle(0), ()),
+    "filter": (lambda d: d.filter(lambda row: row["n"] % 4), ()),
+    "select": (lambda d: d.select([5, 50, 5, 7]), ()),
+    "range": (lambda d: d.select(range(13, 47)), ()),
+    "range, twice": (lambda d: d.select(range(25, 59)).shard(2, 1), ()),
+    "range, shuffled": (lambda d: d.select(range(25, 59)).shuffle(0).select(range(9)), ()),
+    "split": (lambda d: d.train_test_split(0.3, seed=0)["test"], ()),
+    "joined": (lambda d: datasets.concatenate_datasets([d.select(range(3, 9)), d.shuffle(1), d]), ()),
+    "interleaved": (
+        lambda d: datasets.interleave_datasets([d.select(range(9)), d.select(range(30, 45))]),
+        (),
+    ),
+    "map": (lambda d: d.shuffle(0).map(lambda row: {"n": -row["n"]}, writer_batch_size=7), ()),
+    "exchanged": (lambda d: d.rename_columns({"n": "x"}).rename_columns({"label": "n", "x": "y"}), ()),
+    "removed": (lambda d: d.remove_columns(["n", "grid"]).select_columns(["text", "label"]), ()),
+    "shown": (lambda d: d.with_format(None, columns=["ids", "n"]), ()),
+    "cast": (lambda d: d.cast_column("label", datasets.Value("float32")).shuffle(0), ()),
+    "added": (lambda d: d.add_column("more", list(range(100, 100 + ROWS))).shuffle(0), ["more"]),
+    "added, cut": (lambda d: d.add_column("more", list(range(ROWS))).select(range(5, 33)), None),
+    "partly in memory": (lambda d: datasets.concatenate_datasets([d, made()]), None),
+    "in memory": (lambda d: made().shuffle(0), None),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_dataset_gives_its_own_rows(saved, change):
+    changed, held = CHANGES[change][0](saved), CHANGES[change][1]
+    data = fs.Dataset(changed)
+    assert rows_of(data) == rows_of(pickle.loads(pickle.dumps(data))) == list(changed)
+    in_memory = [each["name"] for each in data._samples.shards.arrays() if each["in_memory"]]
+    assert in_memory == list(changed.column_names if held is None else held)
+    name = "ids" if "ids" in changed.column_names else "label"
+    loader = fs.DataLoader(
+        fs.Dataset(changed, (fs.Field(name), fs.Index())), None, shuffle=True, block_size=8
+    )
+    found = [plain(each) for each in loader]
+    assert sorted(value for value, _ in found) == sorted(changed[name])
+    assert all(changed[at][name] == value for value, at in found)
+
+
+def test_its_order_goes_with_subsets_mixes_and_states(saved):
+    odd, even = (
+        fs.Dataset(saved.filter(lambda row, r=r: row["n"] % 2 == r).shuffle(0), fs.Field("n")) for r in (1, 0)
+    )
+    joined = ConcatDataset([Subset(odd, [3, 1]), even])
+    assert torch.cat(list(fs.DataLoader(joined, 7))).tolist() == rows_of(joined)
+    assert sorted(torch.cat(list(fs.DataLoader(fs.Mix([odd, even]), 7, shuffle=True))).tolist()) == list(
+        range(ROWS)
+    )
+    assert fs.statistics(fs.Dataset(saved.select([2, 9, 10]), {"n": fs.Field("n")}))["n"].mean.tolist() == [7]
+    first, second = (fs.DataLoader(each, 4, shuffle=True) for each in (odd, even))
+    next(iter(first))
+    with pytest.raises(ValueError, match="data"):
+        second.load_state_dict(first.state_dict())
+
+
+def test_a_state_tells_tables_in_memory_apart():
+    first, second = (fs.DataLoader(fs.Dataset(datasets.Dataset.from_dict({"x": [n] * 9})), 2) for n in (1, 2))
+    next(iter(first))
+    with pytest.raises(ValueError, match="content"):
+        second.load_state_dict(first.state_dict())
+
+
+def test_what_cannot_be_honoured_is_refused(saved):
+    with pytest.raises(ValueError, match=r"set_transform.*with_format\(None\)"):
+        fs.Dataset(saved.with_transform(lambda batch: batch))
+    with pytest.raises(TypeError, match=r"splits \['train'\].*source\['train'\]"):
+        fs.Dataset(datasets.DatasetDict(train=saved))
+    with pytest.raises(TypeError, match="streaming"):
+        fs.Dataset(saved.to_iterable_dataset())
+    with pytest.raises(ValueError, match="flatten_indices"):
+        fs.Dataset(saved.shuffle(0), fs.Field("n"), window=2)
+    with pytest.raises(ValueError, match="flatten_indices"):
+        fs.Dataset({"n": saved.shuffle(0), "y": np.arange(ROWS)})
+    with pytest.raises(ValueError, match="'nn' is named, but the table has only 'n', 'label'"):
+        fs.Dataset(saved, fs.Field("nn"))
+
+
+def test_a_saved_folder_is_its_listed_files(saved):
+    saved.map(lambda row: {"n": 0})
+    assert list(Path("saved").glob("cache-*"))
+    assert rows_of(fs.Dataset("saved")) == list(saved)
+    with pytest.raises(ValueError, match="has cached"):
+        fs.Dataset("saved/*.arrow")
+    Path("saved/data-00001-of-00003.arrow").unlink()
+    with pytest.raises(fs.FormatError, match=r"data-00001-of-00003\.arrow is missing"):
+        fs.Dataset("saved")
+
+
+def test_splits_are_never_joined_unasked():
+    splits = datasets.DatasetDict(train=made().select(range(9)), test=made().select(range(9, 12)))
+    splits.save_to_disk("both")
+    with pytest.raises(ValueError, match=r"splits \['train', 'test'\].*both/train"):
+        fs.Dataset("both")
+    for name, each in splits.items():
+        each.to_parquet(f"hub/{name}-00000-of-00001.parquet")
+    with pytest.raises(ValueError, match=r"splits \['test', 'train'\].*hub/train-\*"):
+        fs.Dataset("hub")
+    paths = {name: f"hub/{name}-00000-of-00001.parquet" for name in splits}
+    cache = Path(
+        datasets.Dataset.from_parquet(paths, cache_dir="cache")["test"].cache_files[0]["filename"]
+    ).parent
+    with pytest.raises(ValueError, match=r"splits \['test', 'train'\]"):
+        fs.Dataset(cache)
+    for source in ("both/test", "hub/test-*", cache / "*-test*"):
+        assert rows_of(fs.Dataset(source)) == list(splits["test"])
