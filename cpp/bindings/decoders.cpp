@@ -54,6 +54,14 @@ void shut_door() {
   }
 }
 
+void wait_without_gil(const std::function<void()>& wait) {
+  // PyGILState_Check would always say yes, once there has been a subinterpreter.
+  const PyThreadState* own = PyGILState_GetThisThreadState();
+  std::optional<WithoutGil> unlocked;
+  if (own != nullptr && own == py::detail::get_thread_state_unchecked()) unlocked.emplace();
+  wait();
+}
+
 py::handle python_decoder;  // Never released.
 
 void decode_in_python(const codec::Encoded& encoded, const codec::TakeDecoded& take) {
@@ -113,7 +121,7 @@ void bind_decoders(py::module_& module) {
   module.def("set_decoder", [](py::function decoder) {
     python_decoder = decoder.release();
     py::module_::import("atexit").attr("register")(py::cpp_function(shut_door));
-    codec::set_foreign_decoder(decode_in_python);
+    codec::set_foreign_decoder(decode_in_python, wait_without_gil);
   });
   module.def("picture_decoders", picture::decoders);
   module.def("decode_picture", decode_picture, "file"_a, "mode"_a = "", "window"_a = py::none(),

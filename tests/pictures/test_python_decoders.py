@@ -11,7 +11,7 @@ import tifffile
 import fastshard as fs
 from fastshard._files.formats import decoders
 from fastshard._files.formats.description import Refused
-from picture_forms import noise
+from picture_forms import noise, saved
 
 # `before` runs in the decoder. The loader's threads are inside it once `busy` returns.
 PRELUDE = """
@@ -62,10 +62,14 @@ def run(script, path):
     return done.stdout.split()
 
 
-def test_dropping_forking_interrupting_and_exiting(path):
+def test_opening_dropping_forking_interrupting_and_exiting(path):
+    (folder := path.with_name("a.tif.pictures")).mkdir()
+    for number in range(200):  # More than a dataset looks at, so making the loader waits for headers.
+        (folder / f"{number}.ppm").write_bytes(saved(noise(2, 2), "PPM"))
     script = """
         opened = dataset()
         expected = opened[0]
+        print(len(list(fs.DataLoader(fs.Dataset(sys.argv[1] + ".pictures"), num_workers=2))))
         batches = busy()
         del batches
         print("dropped", flush=True)
@@ -86,7 +90,7 @@ def test_dropping_forking_interrupting_and_exiting(path):
         before, last = usual, lambda: print(bool((opened[9] == expected).all()))
         batches = busy()
     """
-    assert run(script, path) == ["dropped", "0", "interrupted", "True"]
+    assert run(script, path) == ["200", "dropped", "0", "interrupted", "True"]
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,19 @@ namespace fastshard::codec {
 namespace {
 
 std::atomic<ForeignDecoder> foreign_decoder = nullptr;
+std::atomic<StepAside> foreign_step_aside = nullptr;
 
 }  // namespace
 
-void set_foreign_decoder(ForeignDecoder decoder) { foreign_decoder = decoder; }
+void set_foreign_decoder(ForeignDecoder decoder, StepAside step_aside) {
+  foreign_step_aside = step_aside;
+  foreign_decoder = decoder;
+}
+
+void wait_for_decoding(const std::function<void()>& wait) {
+  const StepAside step_aside = foreign_step_aside;
+  step_aside != nullptr ? step_aside(wait) : wait();
+}
 
 void decode_foreign(const Encoded& encoded, const TakeDecoded& take) {
   const ForeignDecoder decoder = foreign_decoder;

@@ -20,7 +20,12 @@ using TakeDecoded = std::function<void(Bytes)>;
 // Any thread may call it, unless it holds a lock that the program's own threads wait for.
 using ForeignDecoder = void (*)(const Encoded& encoded, const TakeDecoded& take);
 
-void set_foreign_decoder(ForeignDecoder decoder);
+// Calls `wait` without any lock of the program's that the decoder needs, as Python's need the GIL.
+using StepAside = void (*)(const std::function<void()>& wait);
+
+void set_foreign_decoder(ForeignDecoder decoder, StepAside step_aside);
+// For a thread that may be the program's own, while it waits for others that may decode.
+void wait_for_decoding(const std::function<void()>& wait);
 // Throws FormatError if the data is damaged, or nothing decodes it.
 void decode_foreign(const Encoded& encoded, const TakeDecoded& take);
 // Returns how many bytes it wrote.
