@@ -10,6 +10,7 @@ import blosc2
 import numcodecs
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
+import picture_forms
 from npy_forms import DATA, READABLE, REFUSED, header, npy
 
 RECORDS = "[(('title', 'a'), '>i2', (2,)), ('', '|V1'), ('\\xe9\\u6e29', [('b', '|u1'), ('c', '<f2')], 1)]"
@@ -38,7 +39,19 @@ def archive_seeds():
         yield entry.tobuf(form) + DATA[:20].ljust(512, b"\0") + link.tobuf(form) + bytes(512)
 
 
+def picture_seeds():
+    """Six bytes of settings come first. Stored blocks let a mutation reach a PNG's rows."""
+    for colours, depths in picture_forms.PNG_DEPTHS.items():
+        for bits in depths:
+            values = picture_forms.blobs(5, 50, picture_forms.PNG_CHANNELS[colours], bits)
+            yield from (picture_forms.png(values, colours, bits, bool(each), 0, 4000) for each in (0, 1))
+    yield from picture_forms.jpegs(23, 37).values()
+
+
 def main(folder):
+    (folder / "picture").mkdir(parents=True, exist_ok=True)
+    for number, file in enumerate(picture_seeds()):
+        (folder / "picture" / str(number)).write_bytes(bytes([number, 0, 9, 17, 3, 9]) + file)
     for number, (kind, seed) in enumerate(chunk_seeds()):
         (folder / kind).mkdir(parents=True, exist_ok=True)
         (folder / kind / str(number)).write_bytes(seed)

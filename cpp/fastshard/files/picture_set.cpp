@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "fastshard/base/parallel.hpp"
+#include "fastshard/codec/foreign.hpp"
 #include "fastshard/files/remote.hpp"
 #include "fastshard/files/shard_reader.hpp"
 #include "fastshard/sampling/random.hpp"
@@ -260,18 +261,20 @@ void PictureSet::read_headers(std::vector<std::int64_t> rows, const Poll& poll) 
   std::erase_if(rows, [&](std::int64_t row) { return known_header(row).has_value(); });
   const std::int64_t wanted = std::ssize(rows);
   const bool remote = holders_ > 0 && (*files_)[first_holder_].remote;
-  in_parallel(
-      wanted, std::min(remote ? wanted : wanted / 8 + 1, threads_for_pictures),
-      [self = shared_from_this(), rows = std::move(rows)](std::int64_t item,
-                                                          const std::atomic<bool>& abandoned) {
-        const StopWaiting waiting(abandoned);
-        try {
-          self->header(rows[item]);
-        } catch (const FormatError&) {
-          return;
-        }
-      },
-      poll);
+  codec::wait_for_decoding([&] {
+    in_parallel(
+        wanted, std::min(remote ? wanted : wanted / 8 + 1, threads_for_pictures),
+        [self = shared_from_this(), rows = std::move(rows)](std::int64_t item,
+                                                            const std::atomic<bool>& abandoned) {
+          const StopWaiting waiting(abandoned);
+          try {
+            self->header(rows[item]);
+          } catch (const FormatError&) {
+            return;
+          }
+        },
+        poll);
+  });
 }
 
 void PictureSet::throw_changed(std::int64_t row) const {
