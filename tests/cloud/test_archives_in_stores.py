@@ -26,7 +26,7 @@ def test_shards_are_read_and_each_is_staged_once(bucket, tmp_path, kind):
             assert_equal(x.numpy(), arrays[index])
             assert_equal(y.numpy(), labels[index])
     texts = fs.Dataset(f"s3://bucket/data/*{suffix}/*.txt", **options)
-    assert [bytes(texts[n]).decode() for n in range(8)] == captions[:8]
+    assert [texts[n] for n in range(8)] == captions[:8]
     staged = fs.Dataset("s3://bucket/data", fields, stage=tmp_path / "stage", **options)
     assert_equal(whole(staged)[0], arrays)
     while not (progress := staged._samples.native.stage_progress())["finished"]:

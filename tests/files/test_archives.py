@@ -295,9 +295,24 @@ def test_shards_give_what_webdataset_gives(tmp_path):
         for ours, theirs in zip(found, expected):
             assert set(ours) == {"x.npy", "cls", "txt", "json"}
             assert_equal(ours["x.npy"].numpy(), theirs["x.npy"])
-            assert (int(ours["cls"]), bytes(ours["txt"]).decode()) == (theirs["cls"], theirs["txt"])
+            assert all(ours[field] == theirs[field] for field in ("cls", "txt", "json"))
+    with pytest.raises(ValueError, match=r"those of 'x.npy' have 120 rows. Pass sample_axis=None"):
+        fs.Dataset(ranged)
     with pytest.raises(FileNotFoundError, match=r"s-005.tar is missing"):
         fs.Dataset(f"{tmp_path}/s-{{000..005}}.tar")
+
+
+@pytest.mark.parametrize("captions", [["", "é", "three"] * 3, ["same"] * 9])
+def test_captions_come_as_lists_in_batches_and_as_text_in_map(tmp_path, captions):
+    members = {}
+    for n, caption in enumerate(captions):
+        members |= {f"{n}.npy": np.full(2, n), f"{n}.txt": caption.encode(), f"{n}.json": b'{"n": %d}' % n}
+    dataset = pickle.loads(pickle.dumps(fs.Dataset(pack(tmp_path / "a", members), sample_axis=None)))
+    for batch in fs.DataLoader(dataset, 3, shuffle=True):
+        assert batch["txt"] == [captions[n] for n in batch["npy"][:, 0]]
+        assert batch["json"] == [{"n": n} for n in batch["npy"][:, 0].tolist()]
+    (lengths,) = fs.DataLoader(dataset, 9, map=lambda sample, rng: len(sample["txt"]))
+    assert lengths.tolist() == list(map(len, captions))
 
 
 def test_members_are_paired_by_key_and_else_by_name(tmp_path):
@@ -345,8 +360,9 @@ def test_labels_and_captions_need_no_options(tmp_path):
     path = pack(tmp_path / "a", members, "deflated")
     source = {"x": f"{path}/*.bin", "y": f"{path}/*.cls", "t": f"{path}/*.txt"}
     found = fs.Dataset(source, raw_dtype="int16", raw_shape=2)[0]
-    assert {name: each.tolist() for name, each in found.items()} == {"x": [1, 2], "y": -12, "t": list(b"odd")}
-    assert bytes(fs.Dataset(f"{path}/*.flac")[0]) == b"fLaC"
+    assert (found["x"].tolist(), int(found["y"]), found["t"]) == ([1, 2], -12, "odd")
+    assert fs.Dataset(f"{path}/*.flac")[0] == b"fLaC"
+    assert whole(fs.Dataset(f"{path}/*.txt", raw_dtype="uint8")).tolist() == list(b"odd")
     with pytest.raises(fs.FormatError, match=r"a.zip/0.cls2: it is not one whole number"):
         fs.Dataset(f"{path}/*.cls2")
     assert bytes(fs.Dataset(f"{path}/*.cls2", raw_dtype="uint8", sample_axis=None)[0]) == b"cat"

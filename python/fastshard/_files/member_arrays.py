@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 
 from .. import _native
 from . import access
@@ -13,7 +14,7 @@ from .objects import in_parallel
 from .raw import Raw
 
 _NUMBERS = (".cls", ".cls2", ".index")  # As WebDataset decodes them.
-_TEXTS = (".txt", ".text", ".json", ".jsn", ".transcript")
+_TEXTS = {"txt": "str", "text": "str", "transcript": "str", "json": "json", "jsn": "json"}
 # These would be meaningless as bytes, so without a header they need raw_dtype.
 _ARRAYS = (".npy", ".npz", ".bin", ".raw", ".dat")
 
@@ -24,7 +25,7 @@ def _form_of(path: str, raw: Raw | None) -> str:
     if name.endswith(_NUMBERS) and not (raw and raw.any_file):
         return "number"
     if raw:
-        return "bytes" if name.endswith(_TEXTS) and raw.dtype != "uint8" else "arrays"
+        return "bytes" if name.rpartition(".")[2] in _TEXTS and raw.dtype != "uint8" else "arrays"
     if name.endswith(_ARRAYS):
         return "arrays"
     with access.open_file(path) as file:
@@ -46,6 +47,12 @@ def describe_members(members: Members, raw: Raw | None) -> list[_native.MemberAr
     return list(in_parallel(lambda run: _describe(run, form, raw), members.runs, 16))
 
 
+def text_kind(members: Sequence[str], raw: Raw | None) -> str:
+    """What their bytes stand for, as a table's column says it. Empty for numbers."""
+    first = members[0]
+    return _TEXTS.get(first.lower().rpartition(".")[2], "bytes") if _form_of(first, raw) == "bytes" else ""
+
+
 def describe_file(path: str, raw: Raw | None) -> list[_native.FileArray]:
     """A member, or a file of its own."""
     if inside := split_member(path):
@@ -56,3 +63,14 @@ def describe_file(path: str, raw: Raw | None) -> list[_native.FileArray]:
 def is_one_sample(path: str, raw: Raw | None) -> bool:
     """Whether it is a member that has no sample axis."""
     return split_member(path) is not None and _form_of(path, raw) != "arrays"
+
+
+def require_equal_rows(rows: Mapping[str, int], members: Mapping[str, Sequence[str]]) -> None:
+    """Both go by array. Beside labels or pictures, an array's members are most likely meant as samples."""
+    samples = {count: name for name, count in rows.items() if count == len(members[name])}
+    for name, count in rows.items():
+        if (total := len(members[name])) != count and total in samples:
+            raise ValueError(
+                f"Each of the {total:,} members of {samples[total]!r} is one sample, but those of {name!r} "
+                f"have {count:,} rows. Pass sample_axis=None to make each of them one sample too."
+            )

@@ -29,7 +29,7 @@ from .meaning import times, turning
 from .meaning.arrays import TurnedArray
 from .meaning.readings import Readings, Supply
 from .meaning.request import Demand, Request
-from .member_arrays import describe_file, describe_members
+from .member_arrays import describe_file, describe_members, require_equal_rows, text_kind
 from .members import Members, whole_files
 from .path_table import one_per_folder
 from .raw import Raw
@@ -137,6 +137,12 @@ class Opening:
         self._columns = columns_among(itertools.chain(*self._described.values()))
         if any(each.lengths is not None for each in self._columns.values()):
             self._request = replace(request, is_divided=True)
+        texts = {
+            key or "": text_kind(paths, raw[key])
+            for key, paths in files.items()
+            if (key or "") in self._members
+        }
+        self._columns |= {key: TableColumn(text=text) for key, text in texts.items() if text}
         self.arrays: list[TurnedArray] = []
         self._wanted = None if request.names is None or "" in request.names else set(request.names)
 
@@ -170,6 +176,8 @@ class Opening:
         self.arrays = arrays
         keep_decoders(shards, itertools.chain(*self._described.values()))
         self._require_unpacked_names(shards)
+        if self._members and not self._request.is_divided:
+            self._require_equal_members(shards)
         if self._request.names is None and not self._request.is_divided:
             self._require_equal_rows(shards)
         if self._request.follows("time"):
@@ -196,6 +204,15 @@ class Opening:
     def _require_unpacked_names(self, shards: _native.ShardSet) -> None:
         for name in self._request.unpack if isinstance(self._request.unpack, Mapping) else ():
             shards.find(name, "unpack")
+
+    def _require_equal_members(self, shards: _native.ShardSet) -> None:
+        rows, members = {}, {}
+        for array in shards.arrays():
+            name, paths = array["name"], self._files.get(key_of(array["name"], self._files))
+            is_read = self._is_wanted(name) and not (array["problem"] or self._request.is_static(name))
+            if is_read and isinstance(paths, Members):
+                rows[name], members[name] = array["rows"], paths
+        require_equal_rows(rows, members)
 
     def _is_wanted(self, name: str) -> bool:
         return self._wanted is None or name in self._wanted
