@@ -214,3 +214,9 @@ def test_an_odd_member_is_named(tmp_path):
     for odd, message in ((np.zeros(200, "f4"), "has float32 rows.*but .*a.tar/0.npy"), (b"text", "is text")):
         with pytest.raises(fs.FormatError, match=f"a.tar/3.npy.* {message}"):
             numbers(pack(tmp_path / "a", {**THREE, "3.npy": odd, "4.npy": npy(np.zeros(200))}))
+
+
+def test_a_caption_in_another_encoding_is_shown(tmp_path):
+    dataset = fs.Dataset(pack(tmp_path / "a", {"0.txt": "café".encode("latin-1")}) + "/*.txt")
+    with pytest.raises(fs.FormatError, match=r"b'caf.xe9' is not valid UTF-8"):
+        dataset[0]

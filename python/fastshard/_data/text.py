@@ -22,7 +22,10 @@ def _decoded(value: Any, kind: str) -> Any:
     try:
         return _from_json(data.decode()) if kind == "json" else None if data == NULL_TEXT else data.decode()
     except ValueError as error:
-        raise FormatError(f"A table's text is damaged ({error}). Copy the files again.") from None
+        raise FormatError(
+            f"The text {data[:60]!r} is not valid UTF-8 or JSON ({error}). Copy the files again, or write "
+            "them as UTF-8."
+        ) from None
 
 
 def with_text(values: Sequence[Any], roles: Sequence[Role]) -> list[Any]:
