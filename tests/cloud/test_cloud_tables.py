@@ -1,10 +1,12 @@
 """Tables in a store give the batches of the same files on disk."""
 
+import io
 import pickle
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from PIL import Image
 
 import fastshard as fs
 from table_files import lists_of, plain, rows_of, write, write_parts
@@ -38,3 +40,15 @@ def test_a_narrow_column_fetches_little(bucket, quiet_server, form):
     assert (
         sum(each.range[1] - each.range[0] for each in quiet_server.requests if each.range) < wide.nbytes / 4
     )
+
+
+@pytest.mark.parametrize("form", ["stream", "parquet"])
+def test_pictures(bucket, form):
+    pixels, files = np.random.default_rng(0).integers(256, size=(12, 5, 6, 3), dtype="u1"), []
+    for each in pixels:
+        Image.fromarray(each).save(file := io.BytesIO(), "PNG")
+        files.append({"bytes": file.getvalue(), "path": None})
+    kind = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    write_parts(pa.table({"x": pa.array(files, kind)}), bucket / "table", form, [8, 4])
+    (batch,) = fs.DataLoader(fs.Dataset("s3://bucket/table", fs.Field(), storage_options=bucket.options), 12)
+    assert batch.tolist() == pixels.transpose(0, 3, 1, 2).tolist()

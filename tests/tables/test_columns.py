@@ -2,6 +2,7 @@
 
 import datetime
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -224,6 +225,22 @@ def test_views_and_changing_dictionaries():
             writer.write_batch(batch)
     assert (writer.stats.num_dictionary_deltas, writer.stats.num_replaced_dictionaries) == (1, 1)
     assert rows_of(fs.Dataset("t.arrow")) == pa.Table.from_batches(batches).to_pylist()
+
+
+def test_a_dictionary_of_views():
+    table = pa.table(
+        {"x": pa.DictionaryArray.from_arrays([1, 0, None], pa.array(["a", "b"], pa.string_view()))}
+    )
+    with pa.ipc.new_file("t.arrow", table.schema) as writer:
+        writer.write_table(table)
+    assert rows_of(fs.Dataset("t.arrow")) == rows_of(fs.Dataset(table)) == table.to_pylist()
+
+
+def test_the_compression_of_arrow_0_17():
+    path = Path(pa.__file__).parent / "tests/data/feather/v0.17.0.version.2-compression.lz4.feather"
+    if not path.exists():
+        pytest.skip("this pyarrow came without its test data")
+    assert rows_of(fs.Dataset(path)) == pyarrow.feather.read_table(path).to_pylist()
 
 
 def test_feather_beside_other_arrays():

@@ -150,3 +150,23 @@ def test_splits_are_never_joined_unasked():
         fs.Dataset(cache)
     for source in ("both/test", "hub/test-*", cache / "*-test*"):
         assert rows_of(fs.Dataset(source)) == list(splits["test"])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "bool"])
+def test_a_scan_follows_a_renamed_column(dtype):
+    columns = {"a": np.array([0, 1, 1, 1], dtype), "b": np.array([0, 0, 0, 1], dtype), "x": range(4)}
+    datasets.Dataset.from_dict(columns).save_to_disk("saved")
+    loaded = datasets.load_from_disk("saved")
+    for name, expected in ("a", [[0], [1, 2, 3]]), ("b", [[0, 1, 2], [3]]):
+        data = fs.Dataset(loaded.rename_column(name, "id"), fs.Field("x"), sequences=fs.Sequences(ids="id"))
+        assert rows_of(data) == expected
+
+
+def test_its_pictures():
+    pixels = np.random.default_rng(0).integers(256, size=(5, 6, 7, 3), dtype="u1")
+    features = datasets.Features(image=datasets.Image())
+    datasets.Dataset.from_dict({"image": list(pixels)}, features).save_to_disk("saved")
+    loaded = datasets.load_from_disk("saved").shuffle(0)
+    for each in (loaded, loaded.cast_column("image", datasets.Image("L"))):
+        expected = [np.atleast_3d(row["image"]).transpose(2, 0, 1).tolist() for row in each]
+        assert rows_of(fs.Dataset(each, fs.Field("image"))) == expected

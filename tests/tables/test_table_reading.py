@@ -5,6 +5,7 @@ import json
 import random
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -156,3 +157,19 @@ def test_nothing_needs_pyarrow_until_a_table_is_read():
         "pip install 'fastshard[tables]'"
         in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     )
+
+
+def test_a_table_in_an_archive_is_refused():
+    with tarfile.open("all.tar", "w") as archive:
+        archive.add(write(TABLE, "t", "file"))
+    with pytest.raises(fs.FormatError, match=r"all\.tar/t\.arrow.*not read within an archive"):
+        fs.Dataset("all.tar/*.arrow")
+
+
+def test_the_benchmark_runs(capsys, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    import tables
+
+    monkeypatch.setattr(tables, "TABLES", {"tokens": tables.TABLES["Unequal tokens, padded"]})
+    tables.main(["--mib", "1", "--seconds", "0.01", "--rounds", "1", "--rows", "1000"])
+    assert capsys.readouterr().out.count("\n| ") == 6

@@ -29,10 +29,21 @@ class Flattened(NamedTuple):
     lengths: list[Any]  # For each level of lists, with their nulls.
 
 
+def looked_up(dictionary: Any, indices: Any) -> Any:
+    """pyarrow cannot take from views, which Polars writes."""
+    name = str(dictionary.type)
+    is_view = name in ("string_view", "binary_view")
+    return (dictionary.cast(f"large_{name.removesuffix('_view')}") if is_view else dictionary).take(indices)
+
+
 def _plain(array: Any) -> Any:
     pa = arrow()
     while isinstance(array, (pa.ExtensionArray, pa.DictionaryArray)):
-        array = array.storage if isinstance(array, pa.ExtensionArray) else array.dictionary_decode()
+        array = (
+            array.storage
+            if isinstance(array, pa.ExtensionArray)
+            else looked_up(array.dictionary, array.indices)
+        )
     return array
 
 
@@ -135,8 +146,8 @@ def text_rows(array: Any, column: Column) -> tuple[NDArray[np.uint8], NDArray[np
     text = _json(array, column.path) if column.kind == "json" else flatten(array, column.path, ()).values
     if text.null_count and column.kind in ("file", "picture", "sound"):
         raise Refused(
-            "some of its rows hold no bytes, at most a path. Embed the files, as save_to_disk does, or "
-            "filter those rows out and save it again"
+            "some of its rows hold no bytes, at most a path. Open those files themselves, or filter out "
+            "the empty rows and embed the others with save_to_disk"
         )
     if text.null_count and column.kind == "bytes":
         raise Refused("it holds nulls among its bytes. Replace them, as with fill_null(b'')")

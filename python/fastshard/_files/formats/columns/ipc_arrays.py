@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..description import Refused
+from .elements import looked_up
 from .ipc_messages import Batches, Flat
 from .schema import MAX_DEPTH, Path, arrow, children_of, family, is_json, storage_of
 
@@ -150,5 +151,5 @@ class BatchReader:
         if node.dictionary:
             firsts, arrays = self._dictionaries[node.dictionary[0]]
             at = bisect.bisect_right(firsts, batch) - 1
-            return (arrays[at] if at >= 0 else pa.nulls(0, node.dictionary[1].type)).take(array)
+            return looked_up(arrays[at] if at >= 0 else pa.nulls(0, node.dictionary[1].type), array)
         return pa.ExtensionArray.from_storage(node.extension, array) if is_json(node.extension) else array

@@ -77,6 +77,15 @@ class Message(NamedTuple):
     header: Flat
     body: int
     end: int
+    old_codec: int
+
+
+def _old_codec(message: Flat) -> int:
+    """Arrow 0.17 named it among the message's own metadata."""
+    for pair in message.tables(4):
+        if pair.structs(0, 1) == b"ARROW:experimental_compression":
+            return {b"uncompressed": 0, b"lz4": 1, b"zstd": 2}.get(pair.structs(1, 1).lower(), -1)
+    return 0
 
 
 def batches_of(messages: Iterator[tuple[Flat, Message]]) -> Batches:
@@ -88,7 +97,7 @@ def batches_of(messages: Iterator[tuple[Flat, Message]]) -> Batches:
             nodes.append(batch.structs(1, 16))
             buffers.append(batch.structs(2, 16))
             variadic.append(batch.structs(4, 8))
-            codec = 0 if compression is None else 1 + compression.number(0, "<b")
+            codec = message.old_codec if compression is None else 1 + compression.number(0, "<b")
             numbers.append((rows, codec, len(buffers[-1]) // 16, message.body, message.end - message.body))
     count = len(numbers)
     rows_of, codecs, counts, bodies, sizes = np.array(numbers, np.int64).reshape(count, 5).T
@@ -150,7 +159,7 @@ class Messages:
         body, header = offset + skipped + length, message.table(2)
         if header is None or not body <= (end := body + message.number(3, "<q")) <= self._size:
             raise Refused(_CUT_SHORT)
-        return Message(message.number(1, "<B"), header, body, end)
+        return Message(message.number(1, "<B"), header, body, end, _old_codec(message))
 
     def _all(self) -> Iterator[tuple[int, Message]]:
         if self._footer is None:
