@@ -4,6 +4,8 @@
 // has begun to exit, so an exit handler shuts the door and waits for those inside.
 #include "decoders.hpp"
 
+#include <cstring>
+
 #include "fastshard/codec/foreign.hpp"
 #include "fastshard/picture/picture.hpp"
 
@@ -68,7 +70,7 @@ void decode_in_python(const codec::Encoded& encoded, const codec::TakeDecoded& t
   const auto& [name, settings, stored, chunk] = encoded;
   // Python gets a copy of its own: a decoder, or a traceback, may keep it.
   const Buffer copy(new std::byte[stored.size()], std::default_delete<std::byte[]>());
-  std::ranges::copy(stored, copy.get());
+  std::memcpy(copy.get(), stored.data(), stored.size());  // ranges::copy would go byte by byte.
   const bool is_pythons = Py_IsInitialized() != 0 && PyGILState_GetThisThreadState() != nullptr;
   const Visit visit;
   try {

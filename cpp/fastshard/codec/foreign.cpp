@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 
 namespace fastshard::codec {
 namespace {
@@ -32,7 +33,7 @@ std::int64_t unforeign(const Encoded& encoded, Room out) {
   std::int64_t size = 0;
   decode_foreign(encoded, [&](Bytes decoded) {
     if (decoded.size() > out.size()) throw FormatError("it is larger than its shape allows");
-    std::ranges::copy(decoded, out.begin());
+    if (!decoded.empty()) std::memcpy(out.data(), decoded.data(), decoded.size());
     size = std::ssize(decoded);
   });
   return size;

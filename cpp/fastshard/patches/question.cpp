@@ -52,7 +52,10 @@ std::optional<std::uint64_t> identity_of(const ShardSet& shards, const Array& ar
       digest = digest_of(
           concat(stored.turn.reversed, Shape(stored.turn.order.begin(), stored.turn.order.end())), digest);
       if (stored.packing) digest = digest_of(packing_text(*stored.packing), digest);
+      if (stored.runs) digest = digest_of(concat(segment.chunks->chunking().table.offsets.at(0)), digest);
     }
+    // A table's column may go by another's name.
+    if (segment.runs) digest = digest_of(concat(segment.offset_of(0)), digest);
     if (segment.member >= 0)
       digest = digest_of(array.path_of(shards.files(), segment.file, segment.member), digest);
     const FileInfo& file = shards.files()[segment.file];
