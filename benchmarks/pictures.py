@@ -80,7 +80,8 @@ def measure(name, folder, workers, seconds):
 
 
 def in_own_process(python, *arguments):
-    done = subprocess.run([python, __file__, "--one", *map(str, arguments)], capture_output=True, text=True)
+    command = [python, __file__, "--one", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     return json.loads(done.stdout.splitlines()[-1]) if done.returncode == 0 else done.stderr.splitlines()[-1]
 
 

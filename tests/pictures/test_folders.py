@@ -152,3 +152,47 @@ def test_a_vector_of_labels_beside_files_of_one_sample(in_file):
     assert len(fs.Dataset({"picture": "pictures", "y": labels})) == 6
     with pytest.raises(ValueError, match=r"6 rows and 'y' has 5"):
         fs.Dataset({"x": "x", "y": np.arange(5)}, sample_axis=None)
+
+
+def test_rows_beside_files_that_sort_in_two_ways_need_a_list():
+    paths, labels = class_folders("all", ("1", "10", "2"), 1), np.arange(3)
+    with pytest.raises(fs.FormatError, match=r"two orders.*2/0\.jpg comes before .*10/0\.jpg"):
+        fs.Dataset({"x": "all", "y": labels})
+    assert_equal(fs.Dataset({"x": paths, "y": labels})[1]["x"], pixels(paths[1]))
+    assert_equal(fs.Dataset({"x": "all", "y": labels}, as_stored="names")[1]["x"], pixels(paths[2]))
+
+
+def test_the_array_whose_folders_count():
+    for name, group in (("a", "y"), ("b", "x")):
+        (
+            save(DOT, f"images/{name}/{name}.png"),
+            save(DOT, f"flat/{name}.png"),
+            save(DOT, f"other/{group}/{name}.png"),
+        )
+    data = fs.Dataset({"flat": "flat", "images": "images"}, (fs.Field("flat"), fs.Info("folder")))
+    assert data[[0, 1]][1].tolist() == [0, 1]
+    both = {"images": ["images/a/a.png", "images/b/b.png"], "other": ["other/y/a.png", "other/x/b.png"]}
+    with pytest.raises(ValueError, match="numbered differently"):
+        fs.Dataset(both, (fs.Field("images"), fs.Info("folder")))
+    data = fs.Dataset(both, (fs.Field("images"), fs.Info("folder", "other")))
+    assert (data.classes, data[[0, 1]][1].tolist()) == (["x", "y"], [1, 0])
+
+
+def test_classes_lie_where_the_folders_first_differ():
+    paths = [save(DOT, f"top/pets/{name}/images/0.jpg") for name in ("cat", "dog")]
+    save(DOT, "top/__MACOSX/pets/cat/images/._0.jpg", format="PNG")
+    assert fs.Dataset("top").classes == fs.Dataset(paths).classes == ["cat", "dog"]
+    os.symlink("dog", "top/pets/wolf")
+    with pytest.warns(UserWarning, match="wolf are one folder"):
+        assert len(fs.Dataset("top/pets")) == 2
+
+
+def test_a_state_notices_other_class_numbers():
+    def loader():
+        return fs.DataLoader(fs.Dataset("all", (fs.Field(resize=4), fs.Info("folder"))), 2)
+
+    class_folders("all", each=2)
+    next(iter(first := loader()))
+    os.mkdir("all/ant")
+    with pytest.raises(ValueError, match="classes"):
+        loader().load_state_dict(first.state_dict())

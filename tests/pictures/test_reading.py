@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -281,3 +282,35 @@ def test_a_stored_pickle_opens():
     data = pickle.loads((fixtures / "pictures.pickle").read_bytes())
     assert (data.classes, [int(data[i][1]) for i in range(2)]) == (["a", "b", "c"], [0, 2])
     assert_equal(data[1][0], pixels("pictures/c/0.png", "L"))
+
+
+@pytest.mark.parametrize("options", [{}, {"window": 2}])
+def test_statistics_of_pictures_of_one_size(options):
+    every = np.stack(as_arrays(class_folders("all", sides=(20, 21), each=3)))
+    for joint in (False, True):
+        np.testing.assert_allclose(
+            fs.statistics(fs.Dataset("all", **options), joint=joint).mean, every.mean((0, 2, 3))
+        )
+
+
+def test_a_damaged_first_picture_can_be_left_out():
+    paths = class_folders("all", each=1)
+    spoil(paths[0], cut=False)
+    (batch,) = fs.DataLoader(Subset(fs.Dataset("all"), [2]))
+    assert_equal(batch[0], pixels(paths[2]))
+
+
+def test_a_drafts_matrix_counts_in_the_files_pixels():
+    save(photo(np.random.default_rng(0), 64, 96), "a.jpg")
+    fields = [(fs.Field(resize=(8, 12), **draft), fs.Info("matrix")) for draft in ({}, {"draft": 16})]
+    assert_equal(*(fs.Dataset("a.jpg", each)[0][1] for each in fields))
+
+
+def test_a_picture_that_was_read_ahead_for_the_next_epoch_is_checked():
+    paths = class_folders("all", each=2, sides=(20, 21), suffix="bmp")
+    loader = fs.DataLoader(fs.Dataset("all"), 2, num_workers=2)
+    list(loader)
+    time.sleep(0.1)
+    shutil.copy(paths[5], paths[0])
+    with pytest.raises(OSError, match=r"0\.bmp was modified"):
+        list(loader)

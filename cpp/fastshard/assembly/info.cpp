@@ -132,20 +132,24 @@ void InfoWriter::write_matrix(const Model& model, const Draw& first, std::byte* 
   Box box;
   input.place(draw, regions_.first_row(draw), box);
   if (input.geometry) placed = input.geometry->place(draw, box);
+  // A draft's pixel stands for several of the file's.
+  const auto& pictures = input.region.array->pictures;
+  const double by = pictures ? pictures->reduction(pictures->set().header(box.row)) : 1;
+  const auto in_file = [by](double place) { return by == 1 ? place : by * place + (by - 1) / 2; };
   for (const Axis& stored : model.axes) {
     if (placed && stored.grid >= 0) {
       for (const Axis& output : model.axes)
-        target = put(target, output.grid >= 0 ? placed->mapping.matrix[stored.grid][output.grid] : 0.0);
-      target = put(target, placed->mapping.start(stored.grid) + placed->scene[stored.grid].start);
+        target = put(target, output.grid >= 0 ? by * placed->mapping.matrix[stored.grid][output.grid] : 0.0);
+      target = put(target, in_file(placed->mapping.start(stored.grid) + placed->scene[stored.grid].start));
       continue;
     }
     std::int64_t start = 0;
     for (const Axis& output : model.axes) {
       const AxisMap map = AxisMap::oriented(model.axes, output, draw, &box);
       if (map.stored == stored.stored) start = map.unpadded(0);
-      target = put(target, map.stored == stored.stored ? (map.flipped ? -1.0 : 1.0) * step_of(stored) : 0.0);
+      target = put(target, map.stored == stored.stored ? (map.flipped ? -by : by) * step_of(stored) : 0.0);
     }
-    target = put(target, static_cast<double>(start));
+    target = put(target, in_file(static_cast<double>(start)));
   }
 }
 

@@ -189,7 +189,8 @@ const Array& FieldArrays::find(const std::string& name, const PictureOptions& op
   const Array& stored = find_array(shards_, name, argument);
   if (!stored.pictures && stored.problem.empty() && options != PictureOptions{})
     refuse(argument,
-           ": mode and draft say how to decode pictures, and this array has none. Use channels or resize.");
+           ": mode and draft say how to decode pictures, and this array has none. If they lie beside other "
+           "data, name them with a pattern such as '*.jpg'. Else use channels or resize.");
   const auto decoded = pictures_.find({stored.name, options});
   if (!is_static(stored)) return decoded != pictures_.end() ? decoded->second : stored;
   const Array& fixed = statics_.at(stored.name).at(stored.key);

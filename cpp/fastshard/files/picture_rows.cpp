@@ -19,6 +19,19 @@ std::vector<std::int64_t> spread_rows(std::int64_t count, std::int64_t wanted) {
   return rows;
 }
 
+// If none of the first few is, the error is that of the first.
+std::int64_t first_readable(const PictureSet& set) {
+  for (std::int64_t row = 0; row < std::min(set.count(), sampled_pictures); ++row) {
+    try {
+      set.header(row);
+      return row;
+    } catch (const FormatError&) {
+      continue;
+    }
+  }
+  return 0;
+}
+
 std::string text_of_pixels(const picture::Header& header) {
   if (header.indexed) return "a palette";
   return concat(header.channels, header.channels == 1 ? " channel of " : " channels of ",
@@ -36,7 +49,8 @@ PictureRows::PictureRows(std::shared_ptr<const PictureSet> set, const PictureOpt
       options_(options),
       file_(file),
       id_(next_rows_id++),
-      first_(set_->header(0)),
+      model_(first_readable(*set_)),
+      first_(set_->header(model_)),
       channels_(channels > 0 ? channels : first_.channels_in(options.mode)),
       sides_(sides_of(spread_rows(set_->count(), sampled_pictures))) {
   for (Extents& side : sides_) side = {1, side.typical, picture::max_side};
@@ -49,7 +63,7 @@ Array PictureRows::array_of(std::shared_ptr<PictureRows> rows, const std::string
   array.name = name;
   array.dtype = rows->first_.dtype_in(rows->options_.mode);
   array.first_file = rows->file_;
-  const Segment& first = array.segments.emplace_back(rows->segment(0));
+  const Segment& first = array.segments.emplace_back(rows->segment(rows->model_));
   array.row_shape.assign(first.shape.begin() + 1, first.shape.end());
   array.c_order = first.c_order;
   array.rows.append(rows->set_->count());
@@ -111,8 +125,11 @@ void PictureRows::require_like_first(std::int64_t row, const picture::Header& he
   const picture::Mode mode = options_.mode;
   if (header.channels_in(mode) == first_.channels_in(mode) && header.dtype_in(mode) == first_.dtype_in(mode))
     return;
-  throw FormatError(concat(set_->name(row), " has ", text_of_pixels(header), ", but ", set_->name(0), " has ",
-                           text_of_pixels(first_), ". Field(mode='RGB') or mode='L' converts them all."));
+  const bool is_deep = size_of(header.dtype) > 1 || size_of(first_.dtype) > 1;
+  throw FormatError(concat(set_->name(row), " has ", text_of_pixels(header), ", but ", set_->name(model_),
+                           " has ", text_of_pixels(first_),
+                           is_deep ? ". Save them all with one depth: a mode would clip 16 bits at 255."
+                                   : ". Field(mode='RGB') or mode='L' converts them all."));
 }
 
 const Segment& PictureRows::segment(std::int64_t row) const {

@@ -76,6 +76,7 @@ class PictureRows {
   PictureOptions options_;
   std::int64_t file_;
   std::uint64_t id_;
+  std::int64_t model_;  // The first row that is not damaged, and its header.
   picture::Header first_;
   std::int64_t channels_;
   Sides sides_{};

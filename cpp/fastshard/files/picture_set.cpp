@@ -33,8 +33,6 @@ std::uint64_t packed(const picture::Header& header) {
                                                    bits(header.format), bits(header.indexed)});
 }
 
-std::uint32_t time_hash(const Stamp& stamp) { return static_cast<std::uint32_t>(mix(stamp.modified_ns)); }
-
 std::string_view as_text(codec::Bytes bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
@@ -96,7 +94,8 @@ PictureSet::PictureSet(std::shared_ptr<const PictureList> list,
     find_sizes(poll);
   }
   headers_ = std::vector<std::atomic<std::uint64_t>>(count());
-  versions_ = std::vector<std::atomic<std::uint64_t>>(holders_ > 0 ? 0 : count());
+  hashes_ = std::vector<std::atomic<std::uint32_t>>(holders_ > 0 ? 0 : count());
+  modified_ns_ = std::vector<std::atomic<std::int64_t>>(hashes_.size());
   bytes_ = std::accumulate(sizes_.begin(), sizes_.end(), std::int64_t{0});
 }
 
@@ -289,12 +288,17 @@ void PictureSet::read_own_file(const Read& read) const {
   const std::int64_t found = file.read(0, target);
   const Stamp after = file.stamp();
   if (found != std::ssize(target) || after.size != found) throw_changed(read.row);
-  const auto known = std::bit_cast<Version>(versions_[read.row].load());
-  if (known.content != 0 && known.time == time_hash(after)) return;
-  const Version now{static_cast<std::uint32_t>(std::hash<std::string_view>()(as_text(target))) | 1,
-                    time_hash(after)};
-  if (known.content != 0 && known.content != now.content) throw_changed(read.row);
-  versions_[read.row] = std::bit_cast<std::uint64_t>(now);
+  const std::uint32_t known = hashes_[read.row];
+  if (known != 0 && modified_ns_[read.row] == after.modified_ns) return;
+  const std::uint32_t hash = static_cast<std::uint32_t>(std::hash<std::string_view>()(as_text(target))) | 1;
+  if (known != 0 && known != hash) throw_changed(read.row);
+  modified_ns_[read.row] = after.modified_ns;
+  hashes_[read.row] = hash;
+}
+
+std::optional<FileInfo> PictureSet::own_file(std::int64_t row) const {
+  if (hashes_.empty() || hashes_[row] == 0) return std::nullopt;
+  return FileInfo{name(row), {.size = size(row), .modified_ns = modified_ns_[row]}};
 }
 
 bool PictureSet::read(ShardReader& reader, std::span<const Read> reads) const {
@@ -323,7 +327,7 @@ void PictureSet::require_unchanged(ShardReader& reader, std::int64_t row) const 
   }
   retry_transient([&] {
     const Stamp now = stamp_of(name(row));
-    if (now.size == size(row) && std::bit_cast<Version>(versions_[row].load()).time == time_hash(now)) return;
+    if (now.size == size(row) && now.modified_ns == modified_ns_[row]) return;
     std::vector<std::byte> bytes(size(row));
     read_own_file({row, bytes.data()});
   });

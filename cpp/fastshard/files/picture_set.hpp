@@ -58,6 +58,8 @@ class PictureSet : public std::enable_shared_from_this<PictureSet> {
   // Of one holder, in the order of their places. Returns whether a staged copy served them.
   bool read(ShardReader& reader, std::span<const Read> reads) const;
   void require_unchanged(ShardReader& reader, std::int64_t row) const;
+  // As it was when it was last read. Absent if it never was, or has a holder.
+  std::optional<FileInfo> own_file(std::int64_t row) const;
 
   // Puts the name before a decoder's message.
   template <class Action>
@@ -78,12 +80,6 @@ class PictureSet : public std::enable_shared_from_this<PictureSet> {
   picture::Header parse_header(std::int64_t row, const ReadBytes& read) const;
   [[noreturn]] void throw_changed(std::int64_t row) const;
 
-  // What a picture's own file was when it was last read: a hash of its content and one of its time.
-  struct Version {
-    std::uint32_t content = 0;  // 0 before that.
-    std::uint32_t time = 0;
-  };
-
   std::shared_ptr<const PictureList> list_;
   std::shared_ptr<const std::vector<FileInfo>> files_;
   std::shared_ptr<const Array> column_;
@@ -92,7 +88,9 @@ class PictureSet : public std::enable_shared_from_this<PictureSet> {
   std::int64_t bytes_ = 0;
   std::vector<std::uint32_t> sizes_;
   mutable std::vector<std::atomic<std::uint64_t>> headers_;  // Packed; 0 until it is read.
-  mutable std::vector<std::atomic<std::uint64_t>> versions_;
+  // Of the pictures' own files when they were last read. A hash is 0 before that.
+  mutable std::vector<std::atomic<std::uint32_t>> hashes_;
+  mutable std::vector<std::atomic<std::int64_t>> modified_ns_;
 };
 
 }  // namespace fastshard

@@ -115,6 +115,16 @@ bool Loader::files_may_be_changing(bool network) const {
     }
     at -= used.size();
   }
+  for (const auto& dataset : datasets) {
+    for (const Array* array : dataset->arrays()) {
+      const std::int64_t count = array->pictures ? array->pictures->set().count() : 0;
+      const std::int64_t apart = count * std::ssize(datasets) / (network ? 32 : 256) + 1;
+      for (std::int64_t row = 0; row < count; row += apart) {
+        if (std::optional<FileInfo> file = array->pictures->set().own_file(row))
+          files.push_back(*std::move(file));
+      }
+    }
+  }
   return may_be_changing(std::move(files), network);
 }
 

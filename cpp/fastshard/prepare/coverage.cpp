@@ -1,6 +1,7 @@
 #include "fastshard/prepare/coverage.hpp"
 
 #include "fastshard/kernels/dispatch.hpp"
+#include "fastshard/prepare/measured.hpp"
 
 namespace fastshard {
 namespace {
@@ -61,7 +62,7 @@ Coverage::Coverage(const Collection& collection) : collection_(collection.drawn(
   for (const auto& dataset : collection.datasets()) {
     const std::int64_t first = firsts.try_emplace(dataset.get(), std::ssize(members_)).first->second;
     const bool drawn = dataset->cutter() != nullptr && dataset->cutter()->is_random();
-    members_.push_back({dataset.get(), first, drawn, footprints_of(dataset->outputs())});
+    members_.push_back({dataset.get(), first, drawn, footprints_of(measured_outputs(*dataset))});
   }
 }
 

@@ -64,17 +64,20 @@ std::vector<Output> outputs_of(const Dataset& dataset, std::int64_t sample) {
 // How a collection's samples come.
 struct Form {
   Form(const Collection& collection, const StatisticsOptions& options)
-      : fields(channels_of(collection.datasets().at(0)->outputs())) {
+      : fields(channels_of(measured_outputs(*collection.datasets().at(0)))) {
     const auto are_alike = [](const Channels& first, const Channels& second) {
       return first.dtype == second.dtype && first.count == second.count;
     };
     for (const auto& dataset : collection.datasets()) {
-      const std::vector<Channels> own = channels_of(dataset->outputs());
+      const std::vector<Output> outputs = measured_outputs(*dataset);
+      const std::vector<Channels> own = channels_of(outputs);
       const bool varies = std::ranges::any_of(dataset->types(), &TensorType::varying) ||
                           std::ranges::any_of(collection.datasets()[0]->types(), &TensorType::varying);
       is_even = is_even && (varies ? std::ranges::equal(own, fields, are_alike) : own == fields);
-      footprints.push_back(footprints_of(dataset->outputs()));
-      if (options.joint && !varies) joint_masks.emplace_back(*dataset, dataset->outputs());
+      footprints.push_back(footprints_of(outputs));
+      const auto is_fixed = [](const Output& output) { return output.type.varying == 0; };
+      if (options.joint && std::ranges::all_of(outputs, is_fixed))
+        joint_masks.emplace_back(*dataset, outputs);
     }
     for (const OutputShape& shape : collection.datasets()[0]->shapes())
       values += shape.typical_bytes() / size_of(shape.type().dtype);

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import itertools
 from collections.abc import Iterable, Mapping
 
 from .._files.formats import memory
@@ -27,7 +28,9 @@ def record_of(sources: Iterable[OpenedSource], *, in_memory: bool) -> Record:
     """With `in_memory`, it covers arrays in memory too, as they are now."""
     values: dict[str, list[int]] = {}
     packings: dict[str, list[int]] = {}
+    classes: list[int] = []
     for source in sources:
+        classes += itertools.chain(*source.numbered)
         for name, stored in source.shards.contents().items():
             values.setdefault(name, []).append(stored)
             if name in source.opened.packings:
@@ -40,7 +43,11 @@ def record_of(sources: Iterable[OpenedSource], *, in_memory: bool) -> Record:
                 with contextlib.suppress(ValueError):  # A state can be saved whatever has become of it.
                     array = memory.current(array)
                 values.setdefault(key or "", []).append(memory.probed_digest(array))
-    return {**_entries("content", values), **_entries(_PACKING, packings)}
+    return {
+        **_entries("content", values),
+        **_entries(_PACKING, packings),
+        **_entries("classes", {"": classes} if classes else {}),
+    }
 
 
 def _entries(kind: str, digests: Mapping[str, list[int]]) -> Record:

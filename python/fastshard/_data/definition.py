@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,12 @@ from .fields import AnyField, Field, Info, names_read
 from .patches import Patches, Tiles
 from .ranges import Range
 from .sequences import Sequences
+
+
+def _joined(runs: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    return [
+        (sum(rows for rows, _ in own), number) for number, own in itertools.groupby(runs, lambda run: run[1])
+    ]
 
 
 @dataclass(eq=False, repr=False)
@@ -86,23 +93,33 @@ class Definition:
         return any(array["pictures"] for array in self.shards.arrays())
 
     @cached_property
+    def folder_infos(self) -> list[Info]:
+        return [field for field in self.fields if isinstance(field, Info) and field.what == "folder"]
+
+    @cached_property
     def classes(self) -> list[str]:
         return self.source.classes(self._array_in_folders()).names
 
     def class_runs(self) -> list[tuple[int, int]]:
         """For Info("folder"), if there is one."""
-        if Info("folder") not in self.fields:
-            return []
-        if not self.files[self.source.key_of(array := self._array_in_folders())]:
-            raise ValueError(
-                "Info('folder') numbers the folders of files, and this source has none. Leave it out."
-            )
-        return self.source.class_runs(array)
+        return self.source.class_runs(self._array_in_folders()) if self.folder_infos else []
 
     def _array_in_folders(self) -> str:
-        names = self.arrays_with_rows() or [self.shards.arrays()[0]["name"]]
-        counts = {name: len(self.files[self.source.key_of(name)]) for name in names}
-        return max(counts, key=counts.__getitem__)
+        """The one that is named, or else any whose files have several classes, if those agree."""
+        named = [self.shards.find(info.array, "Info")["name"] for info in self.folder_infos if info.array]
+        readable = (array["name"] for array in self.shards.arrays() if not array["problem"])
+        by_key = {self.source.key_of(name): name for name in named or readable}
+        names = [name for key, name in by_key.items() if self.files[key]]
+        if not names:
+            raise ValueError("Classes are the folders of files, and this array or source has none.")
+        first, *others = [name for name in names if len(self.source.classes(name).names) > 1] or names[:1]
+        for other in others:
+            if _joined(self.source.class_runs(first)) != _joined(self.source.class_runs(other)):
+                raise ValueError(
+                    f"The files of {first!r} and {other!r} lie in folders that are numbered differently. "
+                    f"Choose one array, as with Info('folder', {first!r})."
+                )
+        return first
 
     def arrays_with_rows(self) -> list[str]:
         """Those that are read and not static."""

@@ -59,6 +59,7 @@ class Info:
             samples that differ in shape: "shape" (its own), "valid" (False for padding), "offsets" (where
             each starts in the batch) or "longest".
         array: For those four, the array whose first Field they describe. By default the first that varies.
+            For "folder", the array whose files count.
         view: For those and "matrix", the view whose Field they describe.
     """
 
@@ -75,7 +76,7 @@ class Info:
         if (
             self.array is not None
             and checks.text(self.array, "Info's array")
-            and self.what not in _OF_A_FIELD
+            and self.what not in ("folder", *_OF_A_FIELD)
         ):
             raise ValueError(f"Info({self.what!r}) is the same for all arrays. Leave the array out.")
         vars(self)["view"] = checks.view(self.view, "Info's view")

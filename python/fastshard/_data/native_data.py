@@ -15,7 +15,6 @@ from torch.utils.data import ConcatDataset, Subset
 from .. import _native
 from .._files import reading
 from .dataset import Dataset
-from .fields import Info
 from .following import Following
 from .holders import Numbered, starts_of
 from .samples import Samples
@@ -33,7 +32,7 @@ class NativeData:
     shape: object = None  # How the leaves are nested.
 
     def __post_init__(self) -> None:
-        if Info("folder") in self.leaves[0].fields:
+        if self.leaves[0].folder_infos:
             _refuse_other_classes(self.leaves)
 
     @cached_property
@@ -51,7 +50,7 @@ class NativeData:
 
 def _refuse_other_classes(leaves: list[Samples]) -> None:
     first = leaves[0]
-    for leaf in (leaf for leaf in leaves if Info("folder") in leaf.fields):
+    for leaf in (leaf for leaf in leaves if leaf.folder_infos):
         for number, (ours, theirs) in enumerate(zip(first.classes, leaf.classes)):
             if ours != theirs:
                 raise ValueError(

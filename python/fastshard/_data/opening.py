@@ -97,6 +97,8 @@ def open_in_core(definition: Definition, warnings: list[str]) -> _native.Dataset
         )
         for at, field in enumerate(definition.fields)
     ]
+    folders = definition.class_runs()
+    definition.source.numbered = folders or definition.source.numbered
     given = definition.sequences
     sequences = (
         None
@@ -119,7 +121,7 @@ def open_in_core(definition: Definition, warnings: list[str]) -> _native.Dataset
             patches=patches,
             fixed=definition.fixed,
             sequences=sequences,
-            folders=definition.class_runs(),
+            folders=folders,
             measures_pictures=definition.measures_pictures,
             indices=columns.shown_indices(definition.source, definition.fields),
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -51,6 +52,7 @@ class OpenedSource:
         self.class_folders: dict[str | None, Sequence[str]] = {}
         self.tables: dict[str, Sequence[str]] = {}  # The files in which a Writer has left lengths, by name.
         self.boundaries: dict[str, _native.Boundaries] | None = None  # Of its sequences, once they are found.
+        self.numbered: list[tuple[int, int]] = []  # What Info("folder") gives, once a dataset has asked.
         self.reordered: tuple[str, ...] = ()  # The keys whose files were paired by name.
         self.predates_rules = False  # Then a rule that it breaks is turned off.
         self._in_own_order: Collection[str | None] = ()
@@ -241,7 +243,10 @@ class OpenedSource:
 
     def require_paired(self, arrays: Collection[str], statics: Collection[str] = ()) -> None:
         """A static array in several files goes with another array's files in order, whatever their rows."""
-        if not self.request.follows("names") or sum(len(paths) > 1 for paths in self.files.values()) < 2:
+        if not self.request.follows("names"):
+            return
+        self._refuse_unsure_order(arrays)
+        if sum(len(paths) > 1 for paths in self.files.values()) < 2:
             return
         arrays = [name for name in arrays if self.key_of(name) not in self._paired_by_key]
         if len(arrays) + len(statics) < 2:
@@ -254,6 +259,24 @@ class OpenedSource:
             groups.append({name: own._replace(rows=ones) for name, own in [*served[:1], (key, files)]})
         for message in (message for group in groups for message in mispairings(group)):
             raise Conflict(message)
+
+    def _refuse_unsure_order(self, arrays: Collection[str]) -> None:
+        """Rows beside files of one sample may have been made for natural order, or for that of `sorted`."""
+        keys = {self.key_of(name): name for name in arrays}
+        rows = [name for key, name in keys.items() if len(self.memory.get(key) or self.files[key]) == 1]
+        for key, name in keys.items() if rows else ():
+            is_single = self.request.sample_axis is None or self.shards.find(name, "Field")["pictures"]
+            if not is_single or key in self._in_own_order:
+                continue
+            paths = self.files[key]
+            if pair := next(((a, b) for a, b in zip(paths, itertools.islice(paths, 1, None)) if a > b), None):
+                raise Conflict(
+                    f"The array {rows[0]!r} has a row for each file of {name!r}, but those could be in two "
+                    f"orders: here {pair[0]} comes before {pair[1]}, and under sorted() or ImageFolder "
+                    "after it.",
+                    f"Give {name!r} a list of its files in the order of those rows",
+                    "names",
+                )
 
     def _files_of(self, arrays: Collection[str]) -> dict[str, ArrayFiles]:
         one_per_key = {key: array for array in arrays if (key := self.key_of(array)) and self.files[key]}

@@ -6,6 +6,7 @@ import os
 from collections.abc import Hashable, Iterator, Sequence
 
 from . import access
+from .classes import NO_DATA
 from .formats import kind_of_name
 from .formats.pictures import SUFFIXES, is_picture
 from .globs import NUMPY_SUFFIXES, Listings, has_wildcard, match_names, natural_key
@@ -28,7 +29,8 @@ class _Walk:
     def __init__(self, listings: Listings, item: str) -> None:
         self._listings = listings
         self._item = item
-        self._seen: set[Hashable] = set()
+        self._seen: dict[Hashable, str] = {}
+        self.twins: list[tuple[str, str]] = []  # A folder that was read, and a link to it that was not.
         self.companion: str | None = None
 
     def runs(self) -> Iterator[Run]:
@@ -78,12 +80,12 @@ class _Walk:
         while pending:
             folder = pending.pop()
             identity = os.stat(folder)[1:3] if os.path.isdir(folder) else folder  # Inode, device.
-            if identity in self._seen:
+            if (first := self._seen.setdefault(identity, folder)) is not folder:
+                self.twins += [] if folder.startswith(os.path.join(first, "")) else [(first, folder)]
                 continue
-            self._seen.add(identity)
             names, below = self._list(folder, pattern)
             yield folder, names
-            below = sorted((name for name in below if name != "lost+found"), key=natural_key, reverse=True)
+            below = sorted((name for name in below if name not in NO_DATA), key=natural_key, reverse=True)
             pending += (os.path.join(folder, name) for name in below)
             access.list_ahead(pending[-len(below) :] if below else ())
 
@@ -126,6 +128,7 @@ class PictureSearch:
         self._listings = listings
         self.searched: list[str] = []  # The items that are folders or patterns.
         self.repeat: str | None = None  # A picture that two different items lead to.
+        self.warnings: list[str] = []
         self.paths: PathTable | None = None
         if all(map(self._is_one, items)):
             access.find_ahead(items)
@@ -156,6 +159,10 @@ class PictureSearch:
                 yield folder, names
             if not found and item is items[0]:
                 raise _NotPictures
+            self.warnings += (
+                f"{first} and {second} are one folder, so the second is left out. To read both, list them."
+                for first, second in walk.twins[:1]
+            )
             if found and walk.companion:
                 raise ValueError(
                     f"{item} holds pictures and {walk.companion}; choose with a glob, such as '**/*.jpg' or "

@@ -48,6 +48,8 @@ def _items(paths: Paths, argument: str, named: Variants) -> list[str]:
         raise TypeError(f"{argument} must be a file, folder, glob or list, got {type(paths).__name__}")
     is_set = isinstance(paths, (set, frozenset))  # Its order differs from rank to rank.
     ordered = sorted(paths, key=str) if is_set else paths
+    if isinstance(paths, (list, tuple)) and paths and isinstance(paths[0], (int, float)):
+        raise TypeError(f"{argument} is a list of numbers; give np.array of it, or a list of paths")
     items = [source_path(path, f"each item of {argument}", named) for path in ordered]
     if not items:
         raise ValueError(f"{argument} is an empty list; expected at least one file, folder or glob")
@@ -145,6 +147,7 @@ class Search:
     def _arrays_in_files(self, items: list[str], key: str | None, chosen: bool) -> dict[str | None, Found]:
         if not self._raw.applies(key) and (pictures := PictureSearch(items, self._listings)).paths:
             repeat = None if pictures.repeat is None else (pictures.repeat, pictures.repeat)
+            self.warnings += pictures.warnings
             folders = class_folders(pictures.searched, pictures.paths, self._listings)
             return {None: Found(pictures.paths, None, chosen and not pictures.searched, repeat, folders)}
         searched = []
