@@ -184,7 +184,7 @@ def test_classes_lie_where_the_folders_first_differ():
     assert fs.Dataset("top").classes == fs.Dataset(paths).classes == ["cat", "dog"]
     os.symlink("dog", "top/pets/wolf")
     with pytest.warns(UserWarning, match="wolf are one folder"):
-        assert len(fs.Dataset("top/pets")) == 2
+        assert labels_by_path(fs.Dataset("top/pets", LABELLED)) == dict(ImageFolder("top/pets").samples)
 
 
 def test_a_state_notices_other_class_numbers():

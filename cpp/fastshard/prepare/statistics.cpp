@@ -10,6 +10,7 @@
 #include "fastshard/pipeline/loader.hpp"
 #include "fastshard/prepare/column.hpp"
 #include "fastshard/prepare/label_counts.hpp"
+#include "fastshard/prepare/measured.hpp"
 #include "fastshard/prepare/narrowing.hpp"
 
 namespace fastshard {

@@ -190,7 +190,10 @@ class Finder:
         if self.sets_in(item).has_manifest():
             return f"{item} holds no data files: its Writer was given no rows"
         if self.listings.subfolders(item, "*"):
-            return f"{item} holds no data files; to search its subfolders, use '{item}/**', or to choose a kind '{item}/**/*.jpg'"
+            return (
+                f"{item} holds no data files; to search its subfolders, use '{item}/**'. If pictures lie among "
+                f"other data there, choose them as with '{item}/**/*.jpg'"
+            )
         return f"{item} holds no data files" + (
             ""
             if raw

@@ -29,8 +29,8 @@ class _Walk:
     def __init__(self, listings: Listings, item: str) -> None:
         self._listings = listings
         self._item = item
-        self._seen: dict[Hashable, str] = {}
-        self.twins: list[tuple[str, str]] = []  # A folder that was read, and a link to it that was not.
+        self._seen: dict[Hashable, list[str]] = {}
+        self.twins: list[tuple[str, str]] = []  # Two names of one folder.
         self.companion: str | None = None
 
     def runs(self) -> Iterator[Run]:
@@ -57,7 +57,7 @@ class _Walk:
 
     def _folder(self, root: str) -> Iterator[Run]:
         """Its own pictures, or else all those below it, as in a folder for each class."""
-        runs = (run for run in self._tree(root, "*") if run[1])
+        runs = (run for run in self._tree(root, "*", once=False) if run[1])
         if (first := next(runs, None)) is None:
             return
         yield first
@@ -74,15 +74,17 @@ class _Walk:
                 f"subfolders, '{root}/*' for its own, or '{root}/**' for all"
             )
 
-    def _tree(self, root: str, pattern: str) -> Iterator[Run]:
-        """Follows links, but enters no folder twice."""
+    def _tree(self, root: str, pattern: str, *, once: bool = True) -> Iterator[Run]:
+        """Follows links, but never in a circle. With `once`, it enters no folder twice."""
         pending = [root]
         while pending:
             folder = pending.pop()
             identity = os.stat(folder)[1:3] if os.path.isdir(folder) else folder  # Inode, device.
-            if (first := self._seen.setdefault(identity, folder)) is not folder:
-                self.twins += [] if folder.startswith(os.path.join(first, "")) else [(first, folder)]
-                continue
+            if earlier := self._seen.setdefault(identity, []):
+                if once or folder.startswith(tuple(earlier)):
+                    continue
+                self.twins.append((earlier[0], folder))
+            earlier.append(os.path.join(folder, ""))
             names, below = self._list(folder, pattern)
             yield folder, names
             below = sorted((name for name in below if name not in NO_DATA), key=natural_key, reverse=True)
@@ -114,10 +116,11 @@ class _Walk:
             if not is_folder and name.lower().endswith(SUFFIXES):
                 pictures.append(name)
                 continue
-            if pattern == "*" and (name in access.ZARR_MARKERS or not name.startswith(".")):
+            is_store = name.lower().endswith((".zarr", ".b2nd", UNFINISHED_SUFFIX))
+            if is_folder and not is_store:
+                below += [] if name.startswith(".") else [name]
+            elif pattern == "*" and (name in access.ZARR_MARKERS or not name.startswith(".")):
                 self._note_other(name)
-            if is_folder and not name.startswith(".") and not kind_of_name(name):
-                below.append(name)
         return match_names(pictures, pattern), below
 
 
@@ -160,7 +163,7 @@ class PictureSearch:
             if not found and item is items[0]:
                 raise _NotPictures
             self.warnings += (
-                f"{first} and {second} are one folder, so the second is left out. To read both, list them."
+                f"{first} and {second} are one folder, so its samples come twice in each epoch."
                 for first, second in walk.twins[:1]
             )
             if found and walk.companion:
