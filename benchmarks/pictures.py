@@ -1,6 +1,6 @@
 """JPEG and PNG files under our loader and under its peers, by the CPU time of all their processes.
 
-python benchmarks/pictures.py PHOTOGRAPHS [training] [masks] [opening] [--ffcv-python PYTHON]
+python benchmarks/pictures.py PHOTOGRAPHS [training] [masks] [opening] [--peers-python PYTHON]
 
 PHOTOGRAPHS is a folder of large photographs, such as Debian's mate-backgrounds. Files like ImageNet's are cut
 from them. It needs `pip install torchvision psutil`, takes spdl, nvidia-dali-cuda120 and ffcv if they are
@@ -87,7 +87,7 @@ def in_own_process(python, *arguments):
 
 def compare(names, folder, args):
     def run(name, workers):
-        python = args.ffcv_python if name == "ffcv" else sys.executable
+        python = args.peers_python if name in ("ffcv", "spdl") else sys.executable
         return in_own_process(python, "measure", name, folder, workers, args.seconds)
 
     best = {}
@@ -145,7 +145,9 @@ def main():
     )
     parser.add_argument("photographs")
     parser.add_argument("parts", nargs="*", default=["training", "masks", "opening"])
-    parser.add_argument("--ffcv-python", default=sys.executable, help="FFCV needs an environment of its own")
+    parser.add_argument(
+        "--peers-python", default=sys.executable, help="for FFCV and SPDL, which need OpenCV and FFmpeg"
+    )
     parser.add_argument("--pictures", type=int, default=1000)
     parser.add_argument("--files", type=int, default=1_280_000, help="for opening")
     parser.add_argument("--seconds", type=float, default=2)

@@ -104,6 +104,7 @@ def spdl(folder, workers):
         pictures = spdl.io.to_torch(spdl.io.convert_frames(frames)).permute(0, 3, 1, 2)
         return (pictures.to(torch.float32, memory_format=torch.contiguous_format).sub_(mean).div_(std),)
 
+    load(0)  # The pipeline would pass over its errors.
     builder = PipelineBuilder().add_source(itertools.count()).pipe(load, concurrency=workers).add_sink(2)
     with (pipeline := builder.build(num_threads=workers)).auto_stop():
         yield from pipeline

@@ -1,6 +1,7 @@
 """From a picture's bytes to its pixels, against Pillow and libpng."""
 
 import io
+import shutil
 import struct
 import zlib
 
@@ -138,6 +139,7 @@ def test_a_jpeg_whose_pixels_would_be_made_up_is_an_error(capfd):
         JPEG[:2000] + JPEG[1000:],
         JPEG[:-500] + b"\xff\x37" + JPEG[-498:],
         restarts.replace(b"\xff\xd3", b"\xff\xd5"),
+        restarts.replace(b"\xff\xd3", b"left over by a decoder that is out of step\xff\xd3", 1),
         progressive[:-200] + b"\xff\xd9",
         b"\xff\xda".join([scans[0], *scans[2:]]),
     ]
@@ -229,3 +231,25 @@ def test_bad_requests_are_refused():
     for file, reduction in (JPEG, 3), (FILES["png-type2-8"], 2):
         with pytest.raises(ValueError, match="cannot be reduced"):
             decode_picture(file, "", None, reduction)
+
+
+@native
+@pytest.mark.skipif(not shutil.which("cjpeg"), reason="needs cjpeg")
+def test_a_jpeg_that_lacks_the_scans_of_its_colours_is_an_error(tmp_path):
+    (tmp_path / "scans").write_text("0;1;2;")
+    file = forms.cjpeg(forms.noise(), "-scans", str(tmp_path / "scans"))
+    check(file, by_pillow(file))
+    with pytest.raises(FormatError, match="JPEG data is damaged"):
+        decode_picture(forms.without_last_scans(file, 2))
+
+
+def test_a_jpeg_2000_that_is_cut_between_tiles_is_an_error():
+    file = forms.saved(forms.noise(), "JPEG2000", no_jp2=True, tile_size=(32, 32))
+    with pytest.raises(FormatError, match="cut short"):
+        decode_picture(file[: file.rindex(b"\xff\x90") + 2])
+
+
+def test_a_gif_without_a_palette_is_grey():
+    file = FILES["gif"]
+    bare = file[:10] + bytes([file[10] & 0x7F]) + file[11:13] + file[13 + (6 << (file[10] & 7)) :]
+    check(bare, by_pillow(bare, "RGB"), "RGB")

@@ -72,8 +72,11 @@ class Decompressor {
 
  private:
   // Cameras leave padding and a few stray bytes before a marker. But if much that is not padding is left
-  // over, damage has put the decoder out of step, and it came to the last block too early.
+  // over, damage has put the decoder out of step, and it came to the last block too early. Before a restart
+  // marker, any is too much.
   static bool left_a_scan_unread(const jpeg_decompress_struct& state) {
+    const int marker = state.err->msg_parm.i[1];
+    if (marker >= JPEG_RST0 && marker < JPEG_RST0 + 8) return true;
     constexpr int most_stray_bytes = 256;
     const JOCTET* end = state.src->next_input_byte;
     int changes = 0;
@@ -159,6 +162,8 @@ JpegPixels decode_jpeg(Bytes file, const JpegPart& part,
   if (part.top + part.height > state.output_height || part.left + part.width > state.output_width ||
       state.output_components == 2 || state.output_components > 4)
     damaged("JPEG");
+  const auto had_no_scan = [](const jpeg_component_info& each) { return each.quant_table == nullptr; };
+  if (std::any_of(state.comp_info, state.comp_info + state.num_components, had_no_scan)) damaged("JPEG");
 
   std::int64_t first_column = 0;
   if (can_skip(state)) {

@@ -191,8 +191,8 @@ class Finder:
             return f"{item} holds no data files: its Writer was given no rows"
         if self.listings.subfolders(item, "*"):
             return (
-                f"{item} holds no data files; to search its subfolders, use '{item}/**'. If pictures lie among "
-                f"other data there, choose them as with '{item}/**/*.jpg'"
+                f"{item} holds no data files; to search its subfolders, use '{item}/**'. If pictures lie "
+                f"among other data there, choose them as with '{item}/**/*.jpg'"
             )
         return f"{item} holds no data files" + (
             ""

@@ -121,6 +121,8 @@ def jpeg2000_layout(file: memoryview) -> tuple[int, int, int, int]:
 @_format("JPEG 2000", "jpeg2k_decode")
 def _jpeg2000(file: memoryview, library: Any) -> _Picture:
     height, width, channels, depth = jpeg2000_layout(file)
+    # OpenJPEG leaves the tiles black that a cut has taken.
+    is_whole = b"\xff\xd9" in bytes((file if file[0] == 0xFF else _boxes(file)[b"jp2c"])[-64:])
     if file[0] != 0xFF:
         boxes = _boxes(file)
         header = _boxes(boxes[b"jp2h"])
@@ -137,6 +139,8 @@ def _jpeg2000(file: memoryview, library: Any) -> _Picture:
     bits = 8 if stored <= 8 else 16
 
     def pixels() -> Any:
+        if not is_whole:
+            raise Refused("it is cut short")
         values = library(file, planar=False)
         if depth == bits - 1:
             return values
@@ -148,6 +152,8 @@ def _jpeg2000(file: memoryview, library: Any) -> _Picture:
 
 @_format("AVIF", "avif_decode")
 def _avif(file: memoryview, library: Any) -> _Picture:
+    if bytes(file[8:12]) == b"avis":  # Many releases of imagecodecs write out of bounds for its first frame.
+        raise Refused("an animated AVIF is not read")
     pixels = np.atleast_3d(library(file, index=0, numthreads=1))  # libavif has a lower limit of its own.
     if pixels.dtype != np.uint8:
         raise Refused("an AVIF of more than 8 bits is not read")
@@ -172,6 +178,8 @@ def _gif(file: memoryview, library: Any) -> _Picture:
     if frame != [b",", 0, 0, width, height]:
         raise Refused("its first frame does not fill it, and such a GIF is not read")
     palette = table(flags, at + 10) if flags & 0x80 else shared
+    if not len(palette):
+        palette = np.arange(256, dtype=np.uint8).repeat(3).reshape(-1, 3)
     return _Picture(height, width, 1, lambda: library(file, index=0, asrgb=False), 8, palette)
 
 
@@ -183,6 +191,8 @@ def _bmp(file: memoryview, library: Any) -> _Picture:
         raise Refused("a BMP from OS/2, or with another format inside it, is not read")
     if compression in (0, 3) and start + (width * depth + 31) // 32 * 4 * height > len(file):
         raise Refused("it is cut short")
+    if compression == 3 and not any(file[54:66]):
+        raise Refused("a BMP whose colour masks are empty is not read")
     if depth > 8:
         alpha = depth == 32 and compression == 3 and size >= 56 and any(file[66:70])
         return _Picture(height, width, 3 + alpha, lambda: library(file)[..., : 3 + alpha])
