@@ -1,5 +1,7 @@
 """anndata's matrices and annotations, against anndata's own reading."""
 
+import shutil
+
 import anndata
 import h5py
 import numpy as np
@@ -194,6 +196,15 @@ def test_older_and_newer_encodings(tmp_path, layout):
         assert labels(paths) == names_of(*map(anndata.read_h5ad, paths))
     with pytest.raises(fs.FormatError, match="column 1 is 'y' in one and 'z'"):
         column([paths[0], written("c.h5ad", ["T", "B"], list("xzy"))], "X")
+
+
+def test_zipped_stores(tmp_path):
+    parts = [cells(np.random.default_rng(0), kinds=kinds) for kinds in ("ab", "cb")]
+    for number, part in enumerate(parts):
+        shutil.make_archive(tmp_path / f"{number}.zarr", "zip", write(part, tmp_path / f"{number}.zarr"))
+    assert_equal(column(tmp_path / "*.zip", "X"), np.concatenate([part.X.toarray() for part in parts]))
+    assert labels(tmp_path / "*.zip") == names_of(*parts)
+    assert np.isnan(column(tmp_path / "*.zip", "obs/age")).nonzero()[0].tolist() == [0, 40]
 
 
 def test_within_a_larger_file(tmp_path):

@@ -1,12 +1,14 @@
-"""Public training pipelines that read tensors, cells and sound, on made-up data in their own layouts."""
+"""Public pipelines for tensors, cells, sound and molecules, on made-up data in their own layouts."""
 
 from pathlib import Path
 
 import anndata
+import h5py
 import numpy as np
 import pytest
 import scipy.io.wavfile
 import scipy.signal
+import scipy.spatial
 import torch
 
 import fastshard as fs
@@ -91,3 +93,45 @@ def test_hifi_gan(rng):
     cut = fs.Dataset("wavs", (fs.Field(), fs.Info("place")), patches=fs.Patches((1024,), 8))
     for segment, (scene, start) in zip(*next(iter(fs.DataLoader(cut, 8)))):
         assert_equal(segment[0], np.pad(sounds[scene], 1024)[1024 + start :][:1024])
+
+
+def with_edges(sample, rng):
+    distances = torch.cdist(sample["positions"], sample["positions"]).fill_diagonal_(np.inf)
+    return sample | {"edges": (distances < 0.6).nonzero().T}
+
+
+def test_mace(rng):
+    """A group for each molecule, in a group for each batch, and a graph within a cutoff."""
+    Path("train").mkdir()
+    molecules = []
+    for shard in range(2):
+        with h5py.File(f"train/train_{shard}.h5", "w") as file:
+            for number in range(12):
+                atoms = rng.integers(2, 9)
+                molecule = {
+                    "atomic_numbers": rng.integers(1, 9, atoms),
+                    "positions": rng.random((atoms, 3)),
+                    "properties/forces": rng.random((atoms, 3)),
+                    "properties/energy": rng.random(),
+                    "pbc": np.zeros(3, bool),
+                }
+                file.create_group(f"config_batch_{number // 11}/config_{number % 11}").update(
+                    molecule | {"config_type": "Default", "properties/stress": "None"}
+                )
+                molecules.append(molecule)
+    fields = {name: fs.Field(name) for name in molecules[0]} | {"index": fs.Index()}
+    source = "train/*.h5/config_batch_*/config_*"
+    joined = fs.Dataset(source, fields | {"ptr": fs.Info("offsets", "positions")}, sample_axis=None)
+    seen = []
+    for batch in fs.DataLoader(joined, 5, shuffle=True, batching=fs.Joined()):
+        own = [molecules[index] for index in batch["index"]]
+        for name in molecules[0]:
+            join = np.stack if name in ("properties/energy", "pbc") else np.concatenate
+            assert_equal(batch[name], join([each[name] for each in own]))
+        assert batch["ptr"].diff().tolist() == [len(each["positions"]) for each in own]
+        seen += batch["index"].tolist()
+    assert sorted(seen) == list(range(24))
+    graphs = fs.DataLoader(fs.Dataset(source, fields, sample_axis=None), 24, map=with_edges, collate_fn=list)
+    for graph, molecule in zip(next(iter(graphs)), molecules):
+        pairs = scipy.spatial.KDTree(molecule["positions"]).query_pairs(0.6)
+        assert {(a, b) for a, b in graph["edges"].T.tolist() if a < b} == pairs

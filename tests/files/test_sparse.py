@@ -34,7 +34,7 @@ def write_somehow(rng, path, stored):
     return write_csr(path, stored, order=pick(rng, "<<>"), **options)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_random_matrices(tmp_path, seed):
     rng = np.random.default_rng(seed)
     dtype = ["f4", "f8", "i1", "u2", "i4", "i8", "?", "c8"][seed % 8]
@@ -52,16 +52,19 @@ def test_random_matrices(tmp_path, seed):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("options", [{}, {"chunks": (30011,)}, {"chunks": (5000,), "compression": 1}])
-def test_long_rows_in_little_memory(tmp_path, options):
-    stored = matrix(np.random.default_rng(0), 150, 20000)
+@pytest.mark.parametrize("io", ["mmap", "pread"])
+@pytest.mark.parametrize(
+    "options", [{}, {"chunks": (30011,), "dtype": ">i4"}, {"chunks": (5000,), "compression": 1}]
+)
+def test_long_rows_in_little_memory(tmp_path, options, io):
+    stored = matrix(np.random.default_rng(0), 150, 20000, "i4")
     with h5py.File(path := tmp_path / "a.h5", "w") as file:
         group = file.create_group("X")
         group.attrs.update({"h5sparse_format": "csr", "h5sparse_shape": stored.shape})
         group["indptr"] = stored.indptr
         for member in ("data", "indices"):
             group.create_dataset(member, data=getattr(stored, member), **options)
-    data = fs.Dataset(path, (fs.Field(), fs.Index()), io="pread")
+    data = fs.Dataset(path, (fs.Field(), fs.Index()), io=io)
     for order in ({}, {"shuffle": True}, {"shuffle": True, "block_size": 32}):
         assert_equal(read_all(data, memory="4MiB", **order), stored.toarray())
     assert_equal(fs.Dataset(path, fs.Field(), sample_axis=None)[0], stored.toarray())

@@ -110,6 +110,16 @@ def test_refusals():
             fs.Dataset("a.wav")
 
 
+def test_a_bad_file_among_many_is_named():
+    for number in range(70):
+        write(f"{number}.wav", 5)
+    assert len(fs.Dataset(".")) == 70
+    for content, message in ((Path("0.wav").read_bytes()[:-1], "truncated"), (b"", "empty")):
+        Path("66.wav").write_bytes(content)
+        with pytest.raises(fs.FormatError, match=rf"66\.wav.* {message}"):
+            fs.Dataset(".")
+
+
 def test_with_raw_dtype_the_frames_are_rows():
     sound = write("a.wav", 31, 2)
     assert_equal(read_all(fs.Dataset("*.wav", (fs.Field(), fs.Index()), raw_dtype="int16")), sound.T)

@@ -126,6 +126,45 @@ void ChunkReader::gather_shared(ChunkWalk& walk, std::byte* out) const {
   }
 }
 
+// Returns false, perhaps halfway, unless they all lie in a file as they are.
+bool ChunkReader::read_directly(const Selection& entries, std::byte* out) const {
+  const Chunking& chunking = array_.chunking();
+  if (!chunking.filters.empty() || chunking.index != Chunking::Index::none || array_.description().memory)
+    return false;
+  ChunkWalk& walk = thread_walk;
+  walk.start(array_, {&entries, 1});
+  std::int64_t part = -1;
+  Range range{0, Room(out, out)};
+  do {
+    CopyAxis run{};
+    walk.get_axes(&run);
+    const std::int64_t size = run.extent * array_.info().item_size;
+    const std::int64_t from = array_.info().offset + walk.from();
+    const std::optional<Place> place = array_.locate(walk.chunk());
+    if (!place || place->size < array_.needed_bytes(walk.chunk())) return false;
+    if (place->part != part || place->offset + from != range.offset + std::ssize(range.target)) {
+      if (!range.target.empty()) source_.read(part, {&range, 1});
+      part = place->part;
+      range = {place->offset + from, Room(out + walk.to(), out + walk.to())};
+    }
+    range.target = Room(range.target.data(), range.target.size() + size);
+  } while (walk.next());
+  source_.read(part, {&range, 1});
+  return true;
+}
+
+// A row is a small part of a chunk, and reading just that beats two copies through the cache. But chunks that
+// were read ahead must be used up, or they would keep their room.
+void ChunkReader::gather_entries(const Selection& entries, std::byte* out) const {
+  const ArrayInfo& info = array_.info();
+  const bool is_dense = info.strides[0] == info.item_size;
+  const bool direct =
+      reads_are_cheap_ && !keep_ && is_dense && shared_.fetched.cost() == 0 && read_directly(entries, out);
+  if (!direct) gather_stored({&entries, 1}, {}, out);
+  if (direct || !array_.has_own_chunks())
+    codec::swap_bytes(Room(out, entries.count * info.item_size), swap_size(info));
+}
+
 void ChunkReader::gather(std::span<const Selection> box, Portion portion, std::byte* out) const {
   if (array_.sparse() == nullptr) return gather_stored(box, portion, out);
   const auto read_entries = [&](const Member& member, const Selection& entries, std::byte* to) {
@@ -133,10 +172,8 @@ void ChunkReader::gather(std::span<const Selection> box, Portion portion, std::b
       source_.read(member.part_of(part), ranges);
     };
     const ReadPart read_member = std::cref(read);
-    const ArrayInfo& info = member.array->info();
-    ChunkReader({*member.array, shared_, read_member}, pass_, keep_).gather_stored({&entries, 1}, {}, to);
-    if (!member.array->has_own_chunks())
-      codec::swap_bytes(Room(to, entries.count * info.item_size), swap_size(info));
+    ChunkReader({*member.array, shared_, read_member}, pass_, keep_, reads_are_cheap_)
+        .gather_entries(entries, to);
   };
   array_.sparse()->make_dense(box, portion, std::cref(read_entries), out);
 }

@@ -17,9 +17,10 @@ class ChunkReader {
   };
 
   // A chunk from an earlier `pass` is used only once its file is seen to be unchanged. Chunks that a box
-  // uses up are not kept for other boxes, unless `keep`.
-  ChunkReader(const ChunkFetcher& source, std::int64_t pass, bool keep)
-      : source_(source), pass_(pass), keep_(keep) {}
+  // uses up are not kept for other boxes, unless `keep`. `reads_are_cheap` says that the files are on
+  // this node, and so likely in its page cache.
+  ChunkReader(const ChunkFetcher& source, std::int64_t pass, bool keep, bool reads_are_cheap = false)
+      : source_(source), pass_(pass), keep_(keep), reads_are_cheap_(reads_are_cheap) {}
 
   // Writes the box's values, unpacked and in this machine's byte order. Its steps must leave no gaps.
   // With `shared`, several threads make the same call and divide the chunks among them.
@@ -30,6 +31,8 @@ class ChunkReader {
  private:
   void gather(std::span<const Selection> box, Portion portion, std::byte* out) const;
   void gather_stored(std::span<const Selection> box, Portion portion, std::byte* out) const;
+  void gather_entries(const Selection& entries, std::byte* out) const;
+  bool read_directly(const Selection& entries, std::byte* out) const;
   void gather_shared(ChunkWalk& walk, std::byte* out) const;
   bool fill(CacheSlot<ChunkBytes>& slot, std::int64_t chunk, bool wait = true) const;
   ChunkBytes decode(std::int64_t chunk, Room room) const;
@@ -39,6 +42,7 @@ class ChunkReader {
   SharedChunks& shared_ = source_.shared;
   std::int64_t pass_;
   bool keep_;
+  bool reads_are_cheap_;
 };
 
 }  // namespace fastshard::chunks

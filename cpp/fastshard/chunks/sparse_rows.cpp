@@ -12,41 +12,23 @@ namespace {
 constexpr std::int64_t entries_at_once = 4096;  // They stay in the cache, and bound what a thread holds.
 constexpr std::int64_t max_width = std::int64_t{1} << 31;
 
-// Returns false if a column is outside the matrix. A negative one has then become a very large one.
+// One that does not fit, as a negative one, becomes one that no matrix has.
 template <class Column>
-bool narrow_columns(const std::byte* from, std::span<std::uint32_t> to, std::int64_t width) {
-  using Wide = std::conditional_t<sizeof(Column) == 8, std::uint64_t, std::uint32_t>;
+void narrow_columns(const std::byte* from, std::span<std::uint32_t> to) {
   const auto* columns = reinterpret_cast<const Column*>(from);
-  Wide outside = 0;
   for (std::size_t i = 0; i < to.size(); ++i) {
-    const auto column = static_cast<Wide>(columns[i]);  // NOLINT(bugprone-signed-char-misuse)
-    outside |= column >= static_cast<Wide>(width) ? 1 : 0;
-    to[i] = static_cast<std::uint32_t>(column);
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse)
+    to[i] = static_cast<std::uint32_t>(std::min<std::uint64_t>(columns[i], max_width));
   }
-  return outside == 0;
 }
 
-// Null for a type that is no integer.
-auto* narrower_of(DType type) {
-  using Narrower = bool (*)(const std::byte*, std::span<std::uint32_t>, std::int64_t);
-  switch (type) {
-    case DType::int8:
-      return Narrower{narrow_columns<std::int8_t>};
-    case DType::uint8:
-      return Narrower{narrow_columns<std::uint8_t>};
-    case DType::int16:
-      return Narrower{narrow_columns<std::int16_t>};
-    case DType::uint16:
-      return Narrower{narrow_columns<std::uint16_t>};
-    case DType::int32:
-    case DType::uint32:
-      return Narrower{narrow_columns<std::uint32_t>};
-    case DType::int64:
-    case DType::uint64:
-      return Narrower{narrow_columns<std::uint64_t>};
-    default:
-      return Narrower{};
-  }
+// Of any integer type but those of 32 bits, which need no change.
+void narrow_columns(DType type, const std::byte* from, std::span<std::uint32_t> to) {
+  if (type == DType::int8) narrow_columns<std::int8_t>(from, to);
+  if (type == DType::uint8) narrow_columns<std::uint8_t>(from, to);
+  if (type == DType::int16) narrow_columns<std::int16_t>(from, to);
+  if (type == DType::uint16) narrow_columns<std::uint16_t>(from, to);
+  if (size_of(type) == 8) narrow_columns<std::uint64_t>(from, to);
 }
 
 // The part of a dense row that is wanted.
@@ -56,28 +38,34 @@ struct Line {
   std::uint32_t count;
 };
 
+// Returns the largest of the columns.
 template <class Value, class Add = std::plus<>>
-void add_entries(std::span<const std::uint32_t> columns, const std::byte* from, Line line) {
+std::uint32_t add_entries(std::span<const std::uint32_t> columns, const std::byte* from, Line line) {
   const auto* values = reinterpret_cast<const Value*>(from);
   auto* to = reinterpret_cast<Value*>(line.data);
+  std::uint32_t largest = 0;
   for (std::size_t i = 0; i < columns.size(); ++i) {
     const std::uint32_t at = columns[i] - line.first;
+    largest = std::max(largest, columns[i]);
     if (at < line.count) to[at] = static_cast<Value>(Add()(to[at], values[i]));
   }
+  return largest;
 }
 
+using Adder = std::uint32_t (*)(std::span<const std::uint32_t>, const std::byte*, Line);
+
 // Null for floats of 16 bits, which SciPy lacks too. Integers wrap, and so add alike with or without a sign.
-auto* adder_of(DType type) {
-  using Adder = void (*)(std::span<const std::uint32_t>, const std::byte*, Line);
-  if (type == DType::float16 || type == DType::bfloat16) return Adder{};
-  if (type == DType::float32) return Adder{add_entries<float>};
-  if (type == DType::float64) return Adder{add_entries<double>};
-  if (type == DType::complex64) return Adder{add_entries<std::complex<float>>};
-  if (type == DType::complex128) return Adder{add_entries<std::complex<double>>};
-  if (type == DType::boolean) return Adder{add_entries<std::uint8_t, std::logical_or<>>};
-  if (size_of(type) == 1) return Adder{add_entries<std::uint8_t>};
-  if (size_of(type) == 2) return Adder{add_entries<std::uint16_t>};
-  return size_of(type) == 4 ? Adder{add_entries<std::uint32_t>} : Adder{add_entries<std::uint64_t>};
+Adder adder_of(DType type) {
+  if (type == DType::float16 || type == DType::bfloat16) return nullptr;
+  if (type == DType::float32) return add_entries<float>;
+  if (type == DType::float64) return add_entries<double>;
+  if (type == DType::complex64) return add_entries<std::complex<float>>;
+  if (type == DType::complex128) return add_entries<std::complex<double>>;
+  if (type == DType::boolean) return add_entries<std::uint8_t, std::logical_or<>>;
+  if (size_of(type) == 1) return add_entries<std::uint8_t>;
+  if (size_of(type) == 2) return add_entries<std::uint16_t>;
+  if (size_of(type) == 4) return add_entries<std::uint32_t>;
+  return add_entries<std::uint64_t>;
 }
 
 template <std::size_t Size>
@@ -129,7 +117,8 @@ SparseRows::SparseRows(const Description& matrix, const Sparse& sparse, std::spa
                     entries.size() == 1 && entries == columns_.info().shape && starts_->front() == 0 &&
                     starts_->back() <= entries[0] && std::ranges::is_sorted(*starts_) &&
                     values_.info().item_size == matrix.info.item_size &&
-                    adder_of(values_.dtype()) != nullptr && narrower_of(columns_.dtype()) != nullptr;
+                    adder_of(values_.dtype()) != nullptr && is_integral(columns_.dtype()) &&
+                    columns_.dtype() != DType::boolean;
   if (!fits) damaged_matrix(matrix);
 }
 
@@ -151,19 +140,20 @@ void SparseRows::fill_line(std::int64_t row, std::int64_t first, std::int64_t co
   narrowed.resize(entries_at_once);
   std::byte* const entries = stored.get(entries_at_once * sizeof(Item)).data();
   const auto [values, columns] = members();
+  const bool is_narrow = columns_.info().item_size == sizeof(std::uint32_t);
+  const Line wanted{line, static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(count)};
   std::memset(line, 0, count * values_.info().item_size);
   const Selection all = entries_of(row, 1);
   for (std::int64_t done = 0; done < all.count; done += entries_at_once) {
     const Selection some{all.start + done, std::min(all.count - done, entries_at_once), nullptr, 1};
     const std::span<std::uint32_t> places = std::span(narrowed).first(some.count);
-    read(columns, some, entries);
-    if (!narrower_of(columns_.dtype())(entries, places, width_)) {
+    read(columns, some, is_narrow ? std::as_writable_bytes(places).data() : entries);
+    if (!is_narrow) narrow_columns(columns_.dtype(), entries, places);
+    read(values, some, entries);
+    if (adder_of(values_.dtype())(places, entries, wanted) >= width_) {
       throw FormatError(concat(columns_.place(), ": row ", row, " has an index outside its ", width_,
                                " columns. Copy the file again, or write it again."));
     }
-    read(values, some, entries);
-    adder_of(values_.dtype())(places, entries,
-                              {line, static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(count)});
   }
 }
 

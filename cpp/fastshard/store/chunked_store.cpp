@@ -117,7 +117,7 @@ class ChunkedStore : public Store {
     const chunks::ReadPart read = std::ref(parts);
     const bool overlap = region.moves || region.axes[0].span.extent > 1 || region.array->rows.total() == 1;
     const chunks::ChunkReader reader({*box.segment->chunks, memory_->shared(), read}, pass(),
-                                     overlap || memory_->budget.keeps_all);
+                                     overlap || memory_->budget.keeps_all, files_.reader().io() == Io::mmap);
     if (single_samples_ && is_remote()) fetch_together(box, parts.done);
     const std::span<const chunks::Selection> axes = select(box);
     auto* strides = loan.allocate<std::int64_t>(std::ssize(region.axes));

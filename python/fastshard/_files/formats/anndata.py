@@ -100,9 +100,23 @@ class Annotations(Container):
             path = posixpath.join(path, first) if members is None else members[first]
         return _Element(path, node) if not rest and (node := self.node(path)) else None
 
+    @functools.cached_property
+    def _are_tables(self) -> dict[str, bool]:
+        return {}
+
+    def _is_in_table(self, name: str) -> bool:
+        """Other programs have groups of these names too, such as a robot's observations."""
+        if not (match := _IN_A_TABLE.search(name)):
+            return False
+        paths = {name[: match.end() - 1], posixpath.dirname(name)}
+        for path in [each for each in paths if each not in self._are_tables]:
+            node = self.node(path)
+            self._are_tables[path] = bool(node and (node.fields or node.encoding in ("dataframe", "dict")))
+        return any(map(self._are_tables.get, paths))
+
     def _special(self, name: str) -> _Element | None:
         """None for a plain array outside the tables, and for what is no array."""
-        if not _IN_A_TABLE.search(name) and super().has(name):
+        if not self._is_in_table(name) and super().has(name):
             return None
         return element if (element := self._element(name)) and element.is_array else None
 
@@ -142,7 +156,7 @@ class Annotations(Container):
         return found
 
     def has(self, name: str) -> bool:
-        return self._special(name) is not None or (not _IN_A_TABLE.search(name) and super().has(name))
+        return (not self._is_in_table(name) and super().has(name)) or self._special(name) is not None
 
     def dimensions(self, name: str) -> tuple[str, ...]:
         element = self._special(name)

@@ -43,11 +43,8 @@ def _numbers(described: Description) -> NDArray[Any]:
 
 
 class AnnotatedHdf5(Annotations, Hdf5):
-    def _item(self, path: str) -> Any:
-        return self._files.get(self._file, path or ".")
-
     def node(self, path: str) -> Node | None:
-        if (item := self._item(path)) is None:
+        if (item := self.item(path)) is None:
             return None
         attributes = Attributes(self._h5py, item.id)
         if isinstance(item, self._h5py.Dataset):
@@ -55,10 +52,10 @@ class AnnotatedHdf5(Annotations, Hdf5):
         return Node("group", attributes) if isinstance(item, self._h5py.Group) else None
 
     def children(self, path: str) -> list[str]:
-        return [name for name in self._item(path) if isinstance(name, str)]
+        return [name for name in self.item(path) if isinstance(name, str)]
 
     def contents(self, path: str, field: str = "") -> NDArray[Any]:
-        if not isinstance(item := self._item(path), self._h5py.Dataset):
+        if not isinstance(item := self.item(path), self._h5py.Dataset):
             raise Refused(f"its {path!r} is missing. Write it again")
         if _kind_of(item.dtype) == "numbers":  # The core has filters that h5py lacks.
             return _numbers(Hdf5.describe(self, path))
@@ -122,9 +119,9 @@ def _strings(chunk: bytes, count: int) -> list[bytes]:
 
 class AnnotatedZarr(Annotations, Zarr):
     def node(self, path: str) -> Node | None:
-        if ".." in path.split("/"):
+        if ".." in path.split("/") or (found := self._neighbour(path)) is None:
             return None
-        if (found := self._node(path)).is_array:
+        if found.is_array:
             dtype = _dtype_of(found.metadata)
             return (
                 Node("numbers", found.attributes) if dtype is None else _array_node(dtype, found.attributes)

@@ -28,9 +28,9 @@ def _in_short_reads(member: Description) -> Description:
 
 
 def _rows_in_chunk(members: Sequence[Description], rows: int, entries: int) -> int:
-    """On average. Block shuffle keeps so many together, so the order of an epoch rests on this."""
+    """On average, and as a power of two. Block shuffle keeps so many together, so orders rest on this."""
     length = max(each.chunking.chunk[0] if each.chunking else 1 for each in members)
-    return max(min(length * rows // max(entries, 1), rows), 1)
+    return 1 << (min(length * rows // max(entries, 1), rows) // 2).bit_length()
 
 
 def describe_csr(

@@ -49,7 +49,7 @@ class TorchFile(Container):
                     raise Refused(f"two of its members have one name. {_SAVE_AGAIN}")
                 order = self._read_member(archive, "byteorder") if "byteorder" in self._members else b"little"
                 pickle = self._read_member(archive, "data.pkl")
-        except zipfile.BadZipFile as error:
+        except (zipfile.BadZipFile, UnicodeDecodeError, NotImplementedError) as error:
             raise Refused(f"it is truncated or damaged ({error}). Copy the file again") from None
         if order not in (b"little", b"big"):
             raise Refused("its byte order is damaged. Copy the file again")

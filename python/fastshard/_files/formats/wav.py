@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 
 import numpy as np
 
@@ -14,6 +17,7 @@ from .declared import Declared, Values
 from .description import Chunking, Container, Description, Filter, Refused
 
 _CHUNK_BYTES = 32 << 10
+_FILES_AT_ONCE = 64
 
 
 @functools.lru_cache(64)
@@ -40,6 +44,18 @@ def _widened(described: Description, stored_size: int) -> Chunking:
     )
 
 
+def _from_header(path: str, header: _native._WavHeader, start: int) -> Description:
+    dtype, stored_size, big_endian, channels, rate, frames, offset = header
+    item = np.dtype(dtype).itemsize
+    described = Description(
+        path, dtype, (channels, frames), (item, channels * item), start + offset, big_endian
+    )
+    described.one_sample, described.declared = True, _declared(rate)
+    if stored_size != item and frames:
+        described.chunking, described.offset = _widened(described, stored_size), 0
+    return described
+
+
 def describe_wav(path: str, read: Callable[[int, int], bytes], size: int, start: int = 0) -> Description:
     """Of the `size` bytes at `start` in a file. `read(offset, count)` gives that file's bytes."""
     try:
@@ -51,15 +67,22 @@ def describe_wav(path: str, read: Callable[[int, int], bytes], size: int, start:
             "it has no WAV header. Convert it, as with `ffmpeg -i IN OUT.wav`, or decode its bytes in map, "
             "with raw_dtype='uint8' and sample_axis=None"
         )
-    dtype, stored_size, big_endian, channels, rate, frames, offset = header
-    item = np.dtype(dtype).itemsize
-    described = Description(
-        path, dtype, (channels, frames), (item, channels * item), start + offset, big_endian
+    return _from_header(path, header, start)
+
+
+def describe_wav_files(paths: Sequence[str], threads: Executor) -> list[Description | None]:
+    """Many local ones, mostly without Python. None for one that is to be opened like any other file."""
+    groups = (
+        list(map(os.fsencode, paths[at : at + _FILES_AT_ONCE])) for at in range(0, len(paths), _FILES_AT_ONCE)
     )
-    described.one_sample, described.declared = True, _declared(rate)
-    if stored_size != item and frames:
-        described.chunking, described.offset = _widened(described, stored_size), 0
-    return described
+    found: list[Description | None] = []
+    for path, (header, version) in zip(
+        paths, itertools.chain.from_iterable(threads.map(_native.read_wav_headers, groups))
+    ):
+        found.append(described := header and _from_header(path, header, 0))
+        if described:
+            described.version = version
+    return found
 
 
 class Wav(Container):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from typing import Any
 
 import numpy as np
 
 from ..._base.errors import FormatError
+from ..archives import split_member
 from ..formats.anndata import GENES
 from ..formats.description import read_whole
 from ..formats.memory import describe_array
@@ -64,7 +66,8 @@ def _recode(array: TurnedArray, file: TurnedFile, common: Categories) -> None:
     """In memory. A column is small beside the matrix that it labels."""
     stored, code_of = file.stored, {category: code for code, category in enumerate(common)}
     own = stored.declared.values.categories or ()
-    codes = read_whole(stored)
+    inside = split_member(stored.path)  # A member's offsets are into its archive by now.
+    codes = read_whole(dataclasses.replace(stored, path=inside[0].path) if inside else stored)
     if not -1 <= codes.min() <= codes.max() < len(own):
         raise FormatError(f"{array.place(file)} has a code beyond its {len(own)} categories. Write it again.")
     table = np.array([*map(code_of.__getitem__, own), -1], np.min_scalar_type(-len(common) - 1))
