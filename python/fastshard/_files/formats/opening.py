@@ -20,8 +20,10 @@ from .description import Container, Description, Series
 from .hdf5 import Hdf5
 from .hdf5_groups import Group, Lookalikes
 from .in_archives import relocate
+from .kinds import kind_of
 from .memory import describe_array, is_array
 from .pictures import PictureList
+from .wav import describe_wav_files
 
 _THREADS = 16
 
@@ -214,6 +216,11 @@ def _describe_files(paths: Sequence[str], members: list[str], unread: list[str] 
         return _describe_objects(paths, members, unread)
     series = Series(unread)
     with ThreadPoolExecutor(_THREADS) as threads:
+        if members == [""] and kind_of(paths[0]) == "WAV":  # Quicker than the cache.
+            sounds = zip(paths, describe_wav_files(paths, threads))
+            return [
+                [each] if each else _describe_file(path, members, paths[0], series) for path, each in sounds
+            ]
         entry = cache.Entry(paths, members, unread, threads)
         if (found := entry.load()) is None:
             with contextlib.closing(_opened_ahead(paths, threads)) as opened:
