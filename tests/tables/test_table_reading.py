@@ -106,6 +106,15 @@ def test_a_damaged_row_group_is_named(capsys):
     assert main(["verify", "t.parquet"]) == 1
 
 
+def test_a_column_with_fewer_rows_than_its_group():
+    pq.write_table(pa.table({"x": [[1], [2, 3]] * 11}), "t.parquet")
+    data = Path("t.parquet").read_bytes()
+    at = data.rindex(b"\x16\x2c")  # The row group's count of 22, as Thrift spells it.
+    Path("t.parquet").write_bytes(data[:at] + b"\x16\x2e" + data[at + 2 :])
+    with pytest.raises(fs.FormatError, match="a row group of 23 rows has 22"):
+        fs.Dataset("t.parquet")
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_mutated_files_are_read_or_refused(form):
     whole, rng, refused = Path(write(WITH_TEXT[:20], "t", form)), random.Random(0), 0

@@ -77,6 +77,8 @@ class _GroupReader:
         file = pa.PythonFile(_Excerpt(stored, int(self._offsets[batch])), "r")
         reader.open(file, metadata=self._metadata, pre_buffer=False, page_checksum_verification=True)
         parts = reader.read_row_group(self._groups[batch], self._leaves, use_threads=False).column(0)
+        if len(parts) != (rows := self._metadata.row_group(self._groups[batch]).num_rows):
+            raise Refused(f"a row group of {rows} rows has {len(parts)} of it. Copy the file again")
         return parts.chunk(0) if parts.num_chunks == 1 else parts.combine_chunks()
 
 
