@@ -24,6 +24,8 @@ from peers import pictures as peers
 from PIL import Image
 
 CPUS = len(os.sched_getaffinity(0))
+# Or torch's loader would pay for fresh pages in each batch.
+KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_MAX_": "0"}
 SIZES = [(500, 375)] * 5 + [(500, 333)] * 2 + [(375, 500), (333, 500), (640, 480)]  # ImageNet's commonest.
 
 
@@ -81,7 +83,7 @@ def measure(name, folder, workers, seconds):
 
 def in_own_process(python, *arguments):
     command = [python, __file__, "--one", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=os.environ | KEEP_MEMORY)
     return json.loads(done.stdout.splitlines()[-1]) if done.returncode == 0 else done.stderr.splitlines()[-1]
 
 

@@ -253,3 +253,26 @@ def test_a_gif_without_a_palette_is_grey():
     file = FILES["gif"]
     bare = file[:10] + bytes([file[10] & 0x7F]) + file[11:13] + file[13 + (6 << (file[10] & 7)) :]
     check(bare, by_pillow(bare, "RGB"), "RGB")
+
+
+@native
+@pytest.mark.parametrize("seed", range(24))
+def test_baseline_jpegs_of_any_quality_and_tables(seed):
+    """Also with a changed bit: what is not refused must be what the library makes of it."""
+    rng = np.random.default_rng(seed)
+    pixels = (forms.noise if seed % 2 else forms.blobs)(*rng.integers(150, 260, 2))
+    options = {
+        "quality": int(rng.choice([20, 75, 95, 100])),
+        "subsampling": seed % 3,
+        "optimize": seed % 4 < 2,
+    }
+    file = forms.saved(pixels, "JPEG", "L" if seed % 5 == 0 else None, **options)
+    reduction = int(rng.choice([1, 1, 2, 8]))
+    check(file, by_pillow(file, "RGB", reduction), reduction=reduction, count=15)
+    for at in rng.integers(700, len(file) - 2, 10):
+        changed = file[:at] + bytes([file[at] ^ 1 << rng.integers(8)]) + file[at + 1 :]
+        try:
+            found = decode_picture(changed)
+        except FormatError:
+            continue
+        np.testing.assert_array_equal(found, by_pillow(changed, "RGB"))

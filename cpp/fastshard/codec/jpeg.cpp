@@ -3,6 +3,7 @@
 
 #include "fastshard/codec/decoders.hpp"
 #include "fastshard/codec/foreign.hpp"
+#include "fastshard/codec/huffman_scan.hpp"
 
 #ifdef FASTSHARD_HAS_JPEG
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include <charconv>
 #include <csetjmp>
 #include <cstdio>
+#include <utility>
 // clang-format off
 #include <jpeglib.h>
 #include <jerror.h>
@@ -124,6 +126,82 @@ bool can_skip(const jpeg_decompress_struct& state) {
   return true;
 }
 
+// Stands in for the library's Huffman decoder, for one picture.
+class QuickScan {
+ public:
+  // Small files do not pay for the tables.
+  static bool suits(jpeg_decompress_struct& state) {
+    return LIBJPEG_TURBO_VERSION_NUMBER < 4'000'000 && state.arith_code == FALSE &&
+           state.restart_interval == 0 && jpeg_has_multiple_scans(&state) == FALSE &&
+           state.src->bytes_in_buffer >= 2048;
+  }
+
+  // Call it once decompression has started, and the columns from `left` on are cropped.
+  void take_over(jpeg_decompress_struct& state, std::int64_t left) {
+    std::vector<HuffmanScan::Block> blocks;
+    for (const int component : std::span(state.MCU_membership, state.blocks_in_MCU)) {
+      const jpeg_component_info& own = *state.cur_comp_info[component];
+      blocks.push_back({component, own.dc_tbl_no, own.ac_tbl_no});
+      scan_.set_code(false, own.dc_tbl_no, code_of(*state.dc_huff_tbl_ptrs[own.dc_tbl_no]));
+      scan_.set_code(true, own.ac_tbl_no, code_of(*state.ac_huff_tbl_ptrs[own.ac_tbl_no]));
+    }
+    scan_bytes_ =
+        scan_.start(std::as_bytes(std::span(state.src->next_input_byte, state.src->bytes_in_buffer)), blocks);
+    const std::int64_t width =
+        (state.comps_in_scan > 1 ? state.max_h_samp_factor : 1) * DCTSIZE / state.scale_denom;
+    first_column_ = left / width;
+    last_column_ = (left + state.output_width - 1) / width;
+    column_ = 0;
+    rows_left_ = state.MCU_rows_in_scan;
+    reinterpret_cast<EntropyDecoder*>(state.entropy)->decode_mcu = decode_mcu;
+  }
+  void trim() { scan_.trim(); }
+
+  static QuickScan& own() {
+    thread_local const auto each = std::make_unique<QuickScan>();
+    return *each;
+  }
+
+ private:
+  // The start of jpeg_entropy_decoder, unchanged since libjpeg 6. Its header is not installed.
+  struct EntropyDecoder {
+    void (*start_pass)(j_decompress_ptr);
+    boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW*);
+  };
+
+  static HuffmanScan::Code code_of(const JHUFF_TBL& table) {
+    HuffmanScan::Code code;
+    std::copy_n(table.bits + 1, code.counts.size(), code.counts.begin());
+    std::ranges::copy(table.huffval, code.symbols.begin());
+    return code;
+  }
+
+  // `blocks` is null in rows that are skipped.
+  static boolean decode_mcu(j_decompress_ptr state, JBLOCKROW* blocks) {
+    QuickScan& self = own();
+    const bool is_shown =
+        blocks != nullptr && self.column_ >= self.first_column_ && self.column_ <= self.last_column_;
+    bool clean = is_shown ? self.scan_.decode(blocks) : self.scan_.skip();
+    if (++self.column_ == state->MCUs_per_row) {
+      self.column_ = 0;
+      if (--self.rows_left_ == 0) {
+        clean = clean && self.scan_.is_used_up();
+        state->src->next_input_byte += self.scan_bytes_;
+        state->src->bytes_in_buffer -= self.scan_bytes_;
+      }
+    }
+    if (!clean) ERREXIT(state, JWRN_HUFF_BAD_CODE);
+    return TRUE;
+  }
+
+  HuffmanScan scan_;
+  std::size_t scan_bytes_ = 0;
+  std::int64_t first_column_ = 0;  // These count MCUs.
+  std::int64_t last_column_ = 0;
+  std::int64_t column_ = 0;
+  std::int64_t rows_left_ = 0;
+};
+
 // Returns the first column that will be decoded.
 std::int64_t crop_columns(jpeg_decompress_struct& state, const JpegPart& part) {
   // Halved colours are interpolated, except at a crop's edges and in a crop of a few pixels.
@@ -144,13 +222,10 @@ std::string from_hex(std::string_view text) {
   return bytes;
 }
 
-}  // namespace
-
-std::string_view jpeg_library() { return "libjpeg-turbo " FASTSHARD_TEXT_OF(LIBJPEG_TURBO_VERSION); }
-
-JpegPixels decode_jpeg(Bytes file, const JpegPart& part,
-                       const std::function<std::byte*(std::int64_t bytes)>& allocate) {
-  require_whole_jpeg(file);
+// Sets `quick` to whether it has used a QuickScan, if that is allowed.
+JpegPixels decode_part(Bytes file, const JpegPart& part,
+                       const std::function<std::byte*(std::int64_t)>& allocate, bool& quick) {
+  const bool may_be_quick = std::exchange(quick, false);
   Decompressor jpeg;
   jpeg_decompress_struct& state = jpeg.state;
   jpeg.read_header(file, true);
@@ -166,12 +241,11 @@ JpegPixels decode_jpeg(Bytes file, const JpegPart& part,
   if (std::any_of(state.comp_info, state.comp_info + state.num_components, had_no_scan)) damaged("JPEG");
 
   std::int64_t first_column = 0;
-  if (can_skip(state)) {
-    jpeg.guarded([&] {
-      first_column = crop_columns(state, part);
-      jpeg_skip_scanlines(&state, part.top);
-    });
-  }
+  const bool skips = can_skip(state);
+  if (skips) jpeg.guarded([&] { first_column = crop_columns(state, part); });
+  quick = may_be_quick && QuickScan::suits(state);
+  if (quick) QuickScan::own().take_over(state, first_column);
+  if (skips) jpeg.guarded([&] { jpeg_skip_scanlines(&state, part.top); });
   // The library writes aligned rows past the caches, and they are about to be read. So none is aligned.
   const int channels = state.output_components;
   const std::int64_t stride = (std::int64_t{state.output_width} * channels + 15) / 16 * 16;
@@ -180,6 +254,24 @@ JpegPixels decode_jpeg(Bytes file, const JpegPart& part,
   jpeg.read_rows(part.top, rows, 0);
   jpeg.read_rows(part.top + part.height, rows, stride);
   return {rows + (part.left - first_column) * channels, stride, channels};
+}
+
+}  // namespace
+
+std::string_view jpeg_library() { return "libjpeg-turbo " FASTSHARD_TEXT_OF(LIBJPEG_TURBO_VERSION); }
+
+JpegPixels decode_jpeg(Bytes file, const JpegPart& part,
+                       const std::function<std::byte*(std::int64_t bytes)>& allocate) {
+  require_whole_jpeg(file);
+  bool quick = true;
+  try {
+    const JpegPixels pixels = decode_part(file, part, allocate, quick);
+    if (quick) QuickScan::own().trim();
+    return pixels;
+  } catch (const FormatError&) {
+    if (!std::exchange(quick, false)) throw;
+    return decode_part(file, part, allocate, quick);
+  }
 }
 
 std::int64_t unjpeg(const Filter& filter, Bytes in, Room out) {

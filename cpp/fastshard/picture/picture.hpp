@@ -56,8 +56,8 @@ struct Pixels {
   std::int64_t row_stride = 0;  // In bytes.
 };
 
-// Gives memory that lasts as long as the result is needed. It is called once, for little more than the
-// window.
+// Gives memory that lasts as long as the result is needed. It is called once or twice, for little more than
+// the window.
 using Allocate = std::function<std::byte*(std::int64_t bytes)>;
 
 // Thread-safe. Throws FormatError, without the file's name, if the file is cut short, wherever the window
