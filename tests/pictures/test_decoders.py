@@ -257,7 +257,7 @@ def test_a_gif_without_a_palette_is_grey():
 
 @native
 @pytest.mark.parametrize("seed", range(24))
-def test_baseline_jpegs_of_any_quality_and_tables(seed):
+def test_baseline_jpegs_of_any_quality_and_tables(seed, monkeypatch):
     """Also with a changed bit: what is not refused must be what the library makes of it."""
     rng = np.random.default_rng(seed)
     pixels = (forms.noise if seed % 2 else forms.blobs)(*rng.integers(150, 260, 2))
@@ -266,6 +266,7 @@ def test_baseline_jpegs_of_any_quality_and_tables(seed):
         "subsampling": seed % 3,
         "optimize": seed % 4 < 2,
     }
+    monkeypatch.setattr("PIL.ImageFile.MAXBLOCK", 1 << 20)  # It guesses too low for optimised noise.
     file = forms.saved(pixels, "JPEG", "L" if seed % 5 == 0 else None, **options)
     reduction = int(rng.choice([1, 1, 2, 8]))
     check(file, by_pillow(file, "RGB", reduction), reduction=reduction, count=15)
