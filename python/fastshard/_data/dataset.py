@@ -74,6 +74,10 @@ class Dataset(Numbered, Following):
         unpack: False gives the stored values, unscaled and unmasked. It may be a dict by array.
         as_stored: The rules for what files declare that are to be off: any of "dims", "grid", "time", "units"
             and "names", or True for all.
+        grid: The array in whose pixels patches and crops count. The others give the same ground.
+        spacing: The distance between the samples' voxels, along each axis after `orient`, or one for all.
+        orient: Where the axes of volumes point, as in "RAS".
+        select: The coordinates to keep along each dimension, as for xarray's `sel`.
         io: "mmap", "pread", or "auto" to choose by file system and size.
         stage: A node-local folder to cache the files in, or "auto" for the scheduler's.
         storage_options: The settings of an object store, such as keys, region and endpoint, in obstore's or
@@ -101,6 +105,10 @@ class Dataset(Numbered, Following):
         raw_offset: int | Mapping[str, int] | None = None,
         unpack: bool | Mapping[str, bool] = True,
         as_stored: bool | str | Collection[str] = False,
+        grid: str | None = None,
+        spacing: float | Sequence[float] | None = None,
+        orient: str | None = None,
+        select: Mapping[str, Any] | None = None,
         io: str = "auto",
         stage: PathLike | None = None,
         storage_options: Mapping[str, Any] | None = None,
@@ -120,6 +128,10 @@ class Dataset(Numbered, Following):
             raw_offset=raw_offset,
             unpack=unpack,
             as_stored=as_stored,
+            grid=grid,
+            spacing=spacing,
+            orient=orient,
+            select=select,
             io=io,
             stage=stage,
             storage_options=storage_options,

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from .. import _native
 from .._base import arguments as check
 from .._files import reading
 from .._files.manifest import lengths_name
-from .._files.meaning.request import to_rules
+from .._files.meaning.request import to_grid, to_orient, to_rules, to_select, to_spacing
 from .._files.opened import OpenedSource
 from .._files.raw import RawOptions
 from .._files.sources import PathLike, Source
@@ -39,6 +39,10 @@ def define(
     raw_offset: Any = None,
     unpack: bool | Mapping[str, bool] = True,
     as_stored: bool | str | Collection[str] = False,
+    grid: str | None = None,
+    spacing: float | Sequence[float] | None = None,
+    orient: str | None = None,
+    select: Mapping[str, Any] | None = None,
     io: str = "auto",
     stage: PathLike | None = None,
     storage_options: Mapping[str, Any] | None = None,
@@ -65,6 +69,10 @@ def define(
         stride=stride,
         unpack=demands.to_unpack(unpack),
         as_stored=to_rules(as_stored),
+        grid=to_grid(grid),
+        spacing=to_spacing(spacing),
+        orient=to_orient(orient),
+        select=to_select(select),
         is_divided=sequences is not None,
         is_staged=given_stage is not None,
         by_own_lists=sequences is not None and sequences._kind == "own",

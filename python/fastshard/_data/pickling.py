@@ -11,9 +11,9 @@ from .._files.opened import OpenedSource
 from . import demands
 from .definition import Definition
 
-_VERSION = (
-    4  # It adds pictures, members and tables' objects, and 3 sequences. Each is written only for those.
-)
+# Each is written only for what it adds: 3 sequences, 4 pictures, members and tables' objects, 5 grids.
+_VERSION = 5
+_OF_GRIDS = ("grid", "spacing", "orient", "select")
 _AS_THEY_ARE = (
     *("fields", "structure", "layouts", "window", "stride", "patches", "fixed", "io"),
     *("length", "fingerprint", "content"),
@@ -23,8 +23,11 @@ _AS_THEY_ARE = (
 def store(definition: Definition) -> dict[str, Any]:
     request, source = definition.source.request, definition.source.to_plain()
     is_compact = any(not isinstance(paths, list) for paths in definition.files.values())
+    of_grids = {name: getattr(request, name) for name in _OF_GRIDS if getattr(request, name) is not None}
+    version = 4 if is_compact or "views" in source else 3 if definition.sequences else 2
     return {
-        "version": _VERSION if is_compact or "views" in source else 3 if definition.sequences else 2,
+        "version": _VERSION if of_grids or isinstance(request.sample_axis, Mapping) else version,
+        **of_grids,
         **({"sequences": definition.sequences} if definition.sequences else {}),
         **{name: getattr(definition, name) for name in _AS_THEY_ARE},
         "source": source,
@@ -51,6 +54,7 @@ def restore(state: dict[str, Any]) -> Definition:
         by_own_lists="sequences" in state and state["sequences"]._kind == "own",
         needs_one_shape=state["version"] == 1 and state["patches"] is None,
         **{name: state[name] for name in ("layout", "sample_axis", "window", "stride", "unpack")},
+        **{name: state.get(name) for name in _OF_GRIDS},
     )
     source = OpenedSource.from_plain(state["source"], request)
     source.predates_rules = state["version"] == 1

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -26,6 +28,40 @@ def to_rules(as_stored: Any) -> frozenset[str]:
         return frozenset(RULES if as_stored else ())
     names = as_stored if isinstance(as_stored, Iterable) and not isinstance(as_stored, str) else [as_stored]
     return frozenset(check.choice(name, "as_stored, unless it is True or a list,", RULES) for name in names)
+
+
+def to_grid(grid: Any) -> str | None:
+    if grid is None or (isinstance(grid, str) and grid):
+        return grid
+    raise TypeError(f"grid must be the name of one of the source's arrays, got {grid!r}.")
+
+
+def to_spacing(spacing: Any) -> tuple[float, ...] | None:
+    if spacing is None:
+        return None
+    given = check.plain(spacing)
+    lengths = [check.plain(each) for each in given] if isinstance(given, (list, tuple)) else [given]
+    if not all(isinstance(each, numbers.Real) and not isinstance(each, bool) for each in lengths):
+        raise TypeError(f"spacing must be a length, or one for each axis, got {spacing!r}.")
+    if not (1 <= len(lengths) <= 3 and all(0 < each < math.inf for each in lengths)):
+        raise ValueError(f"spacing must be one to three positive lengths, got {spacing!r}.")
+    return tuple(map(float, lengths))
+
+
+def to_orient(orient: Any) -> str | None:
+    if orient is None:
+        return None
+    if not isinstance(orient, str):
+        raise TypeError(f"orient must be three letters such as 'RAS', got {orient!r}.")
+    if sorted("LRPAIS".find(letter) // 2 for letter in orient) != [0, 1, 2]:
+        raise ValueError(f"orient needs one of L and R, one of P and A, and one of I and S, got {orient!r}.")
+    return orient
+
+
+def to_select(select: Any) -> dict[str, Any] | None:
+    if select is not None and not (isinstance(select, Mapping) and all(isinstance(key, str) for key in select)):
+        raise TypeError(f"select must be a dict by dimension, as in {{'level': [500, 850]}}, got {select!r}.")
+    return dict(select) if select else None
 
 
 class Use(NamedTuple):
@@ -63,6 +99,10 @@ class Request:
     cuts: Mapping[str | int, tuple[int, int]] = field(default_factory=dict)
     unpack: bool | Mapping[str, bool] = True
     as_stored: frozenset[str] = frozenset()
+    grid: str | None = None  # The array in whose pixels patches and crops count.
+    spacing: tuple[float, ...] | None = None
+    orient: str | None = None
+    select: Mapping[str, Any] | None = None
     needs_times: bool = False  # The rows' own, also without a window.
     needs_one_shape: bool = False  # For all rows of an array, as they had when an old pickle was made.
     is_staged: bool = False
