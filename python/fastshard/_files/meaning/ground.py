@@ -38,7 +38,7 @@ def crs_difference(first: Description, second: Description) -> str:
     return f"their CRSs are {ours} and {theirs}" if differ else ""
 
 
-def _is_geographic(crs: str) -> bool:
+def is_geographic(crs: str) -> bool:
     return crs.startswith("EPSG:") and int(crs[5:]) in _GEOGRAPHIC_CODES
 
 
@@ -65,7 +65,7 @@ def grid_difference(first: Description, second: Description, matches: list[Match
         return ""
     corner, edges = _box(one, first.shape, [(each.first, False) for each in matches])
     own_corner, own_edges = _box(other, second.shape, [(each.second, bool(each.opposed)) for each in matches])
-    if _is_geographic(first.declared.crs):
+    if is_geographic(first.declared.crs):
         own_corner = (own_corner[0] - 360 * round((own_corner[0] - corner[0]) / 360), *own_corner[1:])
     worst = 0.0
     for each, edge, own_edge in zip(matches, edges, own_edges):
@@ -156,7 +156,7 @@ def spacing_of(described: Description) -> Point:
     declared = described.declared
     if declared.grid is None:
         return declared.spacing or _spacing_of_coordinates(declared.axes)
-    if _is_geographic(declared.crs):
+    if is_geographic(declared.crs):
         return ()
     lengths = dict(zip(declared.grid.axes, itertools.starmap(math.hypot, declared.grid.steps)))
     return tuple(lengths.get(axis, 0.0) for axis in range(len(described.shape)))

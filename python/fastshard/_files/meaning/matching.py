@@ -94,7 +94,7 @@ def _opposed(first: Axis, second: Axis) -> bool | None:
 
 
 @functools.lru_cache(256)
-def _by_grid(first: tuple[Point, ...], second: tuple[Point, ...]) -> list[tuple[int, int, bool]]:
+def parallel_steps(first: tuple[Point, ...], second: tuple[Point, ...]) -> list[tuple[int, int, bool]]:
     """The most nearly parallel first."""
     cosines = {
         (i, j): dot(a, b) / (math.hypot(*a) * math.hypot(*b))
@@ -120,7 +120,7 @@ def match(first: Description, second: Description) -> list[Match]:
     if one and other and len(one.origin) == len(other.origin):
         found += (
             Match(one.axes[i], other.axes[j], opposed, True)
-            for i, j, opposed in _by_grid(one.steps, other.steps)
+            for i, j, opposed in parallel_steps(one.steps, other.steps)
         )
         ours, theirs = first.declared.axes, second.declared.axes
     elif first.declared.axes or second.declared.axes:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..formats.declared import Point
-from . import categories, conversions, ground, labels, rows, turning
+from . import categories, conversions, ground, labels, orienting, placing, rows, turning
 from .arrays import TurnedArray, TurnedFile
 from .request import Demand, Request, Use
 from .values import ArrayValues, Delivery, Packing
@@ -62,10 +62,13 @@ class Readings:
         rows.match_rows_of_arrays(filled, request)
         for array in filled:
             turning.turn_to_first_file(array, request)
+        if request.orient:
+            orienting.orient(filled, request.orient)
         turning.turn_to_first_array(filled, request)
         if any(file.is_turned for array in filled for file in array.files):
             turning.follow_partners(filled, request)
         rows.check_sample_axis(filled, request)
+        self.places = placing.find_places(filled, request)
         if request.follows("grid"):
             labels.refuse_other_orders(filled)
         for array in filled if request.needs_one_shape else ():

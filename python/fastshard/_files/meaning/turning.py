@@ -165,11 +165,22 @@ def _share_a_file(first: TurnedFile, second: TurnedFile) -> bool:
     return ours == theirs
 
 
+def is_ground(array: TurnedArray, overlap: Overlap, axis: Axis, stored_axis: int, request: Request) -> bool:
+    file = overlap.first
+    if stored_axis not in file.order:
+        return axis.role in ("X", "Y") and overlap.is_whole
+    place, rank = file.order.index(stored_axis), len(file.order)
+    if axis.role in ("X", "Y") or place in request.cut_places(array.name, rank):
+        return True
+    return request.letters(array.name, rank)[place] in "DHW" and kind_of(axis) in ("", "Z")
+
+
 class _Pair:
     """Two arrays of a sample. The second is turned."""
 
-    def __init__(self, first: TurnedArray, second: TurnedArray, request: Request) -> None:
+    def __init__(self, first: TurnedArray, second: TurnedArray, request: Request, are_placed: bool) -> None:
         self._first, self._second, self._request = first, second, request
+        self._are_placed = are_placed  # On a grid, so they may cover different ground.
         self._reorders = not _layout_says_order(first, second, request)
 
     def align(self) -> None:
@@ -203,22 +214,15 @@ class _Pair:
             places = self._first.place(overlap.first), self._second.place(overlap.second)
             raise Conflict(f"{places[0]} and {places[1]} go into one sample, but {difference}.", remedy, rule)
 
-    def _is_ground(self, overlap: Overlap, axis: Axis, stored_axis: int) -> bool:
-        array, file = self._first, overlap.first
-        if stored_axis not in file.order:
-            return axis.role in ("X", "Y") and overlap.is_whole
-        place, rank = file.order.index(stored_axis), len(file.order)
-        if axis.role in ("X", "Y") or place in self._request.cut_places(array.name, rank):
-            return True
-        letter = self._request.letters(array.name, rank)[place]
-        return letter in "DHW" and kind_of(axis) in ("", "Z")
-
     def _align_files(self, overlap: Overlap) -> None:
         first, second = overlap.first, overlap.second
         matches = match(first.stored, second.stored)
         resample = "Check that the files pair up, resample one onto the other's grid"
         self._refuse(overlap, ground.crs_difference(first.stored, second.stored), resample, "grid")
-        self._refuse(overlap, ground.grid_difference(first.stored, second.stored, matches), resample, "grid")
+        if not self._are_placed:
+            self._refuse(
+                overlap, ground.grid_difference(first.stored, second.stored, matches), resample, "grid"
+            )
         by_name = [each for each in matches if not each.by_grid]
         ours, theirs = (axes_of(first.stored), axes_of(second.stored)) if by_name else ((), ())
         later = []
@@ -230,7 +234,7 @@ class _Pair:
                     self._refuse(
                         overlap, difference, "Give Field(static=True) to one without a sample axis", "dims"
                     )
-            elif self._is_ground(overlap, a, each.first):
+            elif is_ground(self._first, overlap, a, each.first, self._request):
                 later.append((a, b, each))
             elif not is_time(a) or each.first != first.row_axis:
                 order = ground.order_of(a, b) if overlap.is_whole or each.first != first.row_axis else ""
@@ -240,7 +244,8 @@ class _Pair:
                     _refuse_other_order(a, b, (self._first.place(first), self._second.place(second)))
         _turn(first, second, matches, self._request, self._reorders)
         for a, b, each in later:
-            if a.role != "T" and ground.lie_apart(a, b, _share_a_file(first, second)):
+            is_placed = self._are_placed and each.first in first.order
+            if a.role != "T" and not is_placed and ground.lie_apart(a, b, _share_a_file(first, second)):
                 spans = f"{ground.span_of(a)} and {ground.span_of(b)}"
                 difference = (
                     f"their grids differ: the coordinates along {a.name or b.name or a.role!r} are {spans}"
@@ -267,12 +272,13 @@ def turn_to_first_array(arrays: Sequence[TurnedArray], request: Request) -> None
     """Each is compared with the first of all that declare the same kinds of axes."""
     firsts: dict[object, TurnedArray] = {}
     by_key: dict[str, list[TurnedArray]] = {}
+    are_placed = False
     for array in sorted(arrays, key=lambda array: array.is_static):
         signatures = {_signature(file) for file in array.files if file.has_axes}
         keys = {key for signature in signatures for key, _ in signature if key}
         # The last to turn it decides, and those that came later have been turned to the first.
         for earlier in dict.fromkeys(each for key in sorted(keys) for each in by_key.get(key, ())[:8]):
-            _Pair(earlier, array, request).align()
+            _Pair(earlier, array, request, are_placed).align()
         if firsts.setdefault((frozenset(signatures), array.is_static), array) is array:
             for key in keys:
                 by_key.setdefault(key, []).append(array)
