@@ -121,7 +121,28 @@ std::shared_ptr<Description> to_dense_description(py::handle given, const std::s
   return described;
 }
 
+chunks::Pick to_pick(py::handle given) {
+  chunks::Pick pick{get<std::int64_t>(given, "start"), get<std::int64_t>(given, "size"),
+                    get<std::int64_t>(given, "step")};
+  if (const py::object part = given.attr("listed"); !part.is_none()) {
+    const auto listed = part.cast<py::array_t<std::int64_t, py::array::c_style | py::array::forcecast>>();
+    pick.listed = std::make_shared<const Shape>(listed.data(), listed.data() + listed.size());
+  }
+  pick.dropped = get<bool>(given, "dropped");
+  return pick;
+}
+
+// Of a View, in fastshard._files.meaning.views.
+std::shared_ptr<Description> to_selected(py::handle view, const std::string& name) {
+  std::shared_ptr<Description> described = to_dense_description(view.attr("whole"), name);
+  for (const py::handle pick : view.attr("picks")) described->picks.push_back(to_pick(pick));
+  described->selection = get<std::uint64_t>(view, "selection");
+  described->left_out = get<bool>(view, "left_out");
+  return described;
+}
+
 std::shared_ptr<Description> to_description(py::handle given, const std::string& name) {
+  if (py::hasattr(given, "whole")) return to_selected(given, name);
   std::shared_ptr<Description> described = to_dense_description(given, name);
   if (const py::object part = given.attr("sparse"); !part.is_none()) {
     const auto starts = get<py::array_t<std::int64_t, py::array::c_style>>(part, "starts");

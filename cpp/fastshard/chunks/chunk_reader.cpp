@@ -238,7 +238,7 @@ void ChunkReader::read(std::span<const Selection> box, std::byte* out, SharedCop
 ChunkReader::InPlace ChunkReader::find(std::span<const Selection> box) const {
   const Description& description = array_.description();
   if (description.packing || description.turn.reversed != 0 || !array_.has_own_chunks()) return {};
-  if (array_.sparse() != nullptr) return {};
+  if (array_.sparse() != nullptr || !std::ranges::all_of(description.picks, &Pick::is_run)) return {};
   ChunkWalk& walk = thread_walk;
   walk.start(array_, box);
   if (walk.count_chunks() > 1 || (walk.whole_chunks() && !keep_)) return {};

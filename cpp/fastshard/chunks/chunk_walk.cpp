@@ -5,13 +5,17 @@
 namespace fastshard::chunks {
 namespace {
 
-// How many from entry `i` on are evenly spaced and lie less than `room` after it, and their spacing.
-std::pair<std::int64_t, std::int64_t> even_run(const Selection& wanted, std::int64_t i, std::int64_t room) {
+// How many from entry `i` on are evenly spaced, and lie less than `room` after it or at most `behind` before
+// it; and their spacing.
+std::pair<std::int64_t, std::int64_t> even_run(const Selection& wanted, std::int64_t i, std::int64_t room,
+                                               std::int64_t behind) {
   if (wanted.indices == nullptr) return {std::min(room, wanted.count - i), 1};
   const std::int64_t* indices = wanted.indices + i;
   const std::int64_t spacing = i + 1 < wanted.count ? indices[1] - indices[0] : 1;
+  if (spacing == 0) return {1, 1};
   std::int64_t count = 1;
-  while (i + count < wanted.count && indices[count] - indices[0] == count * spacing && count * spacing < room)
+  while (i + count < wanted.count && indices[count] - indices[0] == count * spacing &&
+         count * spacing < room && count * spacing >= -behind)
     ++count;
   return {count, spacing};
 }
@@ -42,7 +46,7 @@ void ChunkWalk::start(const ChunkedArray& array, std::span<const Selection> box)
       const std::int64_t end = runs != nullptr ? runs->starts[piece + 1] : info.shape[axis];
       const std::int64_t room =
           std::min({chunking.chunk[axis] - in_chunk, chunking.piece[axis] - in_piece, end - at});
-      const auto [count, spacing] = even_run(wanted, i, room);
+      const auto [count, spacing] = even_run(wanted, i, room, in_chunk);
       whole_chunks_ = whole_chunks_ && in_chunk == 0 && count == room;
       overlaps_.push_back({piece * piece_step + in_piece / chunking.chunk[axis] * chunk_step,
                            in_chunk * info.strides[axis],

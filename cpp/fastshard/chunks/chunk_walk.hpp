@@ -10,7 +10,7 @@ namespace fastshard::chunks {
 struct Selection {
   std::int64_t start = 0;
   std::int64_t count = 0;
-  const std::int64_t* indices = nullptr;  // Rising offsets from the start; null for 0, 1, 2, ...
+  const std::int64_t* indices = nullptr;  // Offsets from the start; null for 0, 1, 2, ...
   std::int64_t step = 0;                  // Elements from each to the next, where they are put.
   bool reversed = false;                  // They are put from the last to the first.
 

@@ -4,12 +4,14 @@
 #include <atomic>
 #include <numeric>
 
+#include "fastshard/chunks/picks.hpp"
 #include "fastshard/chunks/sparse_rows.hpp"
 
 namespace fastshard::chunks {
 namespace {
 
 constexpr std::int64_t wanted_bytes = 32 << 10;  // Of the chunks that an array without any is given.
+constexpr std::int64_t page_bytes = 4096;
 
 std::string place_of(const Description& description, const std::string& path) {
   return description.info.name.empty() ? path : concat(path, " (array '", description.info.name, "')");
@@ -62,6 +64,7 @@ void check_layout(const Description& description, std::int64_t size) {
   require(info.dtype && info.item_size == size_of(*info.dtype), "type");
   require(std::ranges::none_of(info.shape, negative) && info.strides.size() == info.shape.size(), "shape");
   if (checked_product(element_count(info.shape), 16) == 0) return;
+  check_picks(description);
   if (description.runs) check_runs(description, size);
   if (description.memory) return;
   require(std::ranges::none_of(info.strides, negative) && info.offset >= 0, "layout");
@@ -132,6 +135,11 @@ void ChunkedArray::cut_into_chunks() {
     if (array.shape[axis] <= 1) continue;
     chunk[axis] = std::clamp<std::int64_t>(wanted_bytes / std::max<std::int64_t>(array.strides[axis], 1), 1,
                                            array.shape[axis]);
+    if (description_.selection != 0) {  // Whole pages that it leaves out are not read.
+      const bool skips = !description_.picks.empty() && !description_.picks[axis].is_run();
+      const std::int64_t along = std::exchange(chunk[axis], 1);
+      if (array.strides[axis] - (skips ? 0 : extent_of(chunk, array)) < page_bytes) chunk[axis] = along;
+    }
     if (description_.memory) chunk[axis] = array.shape[axis];
     if (chunk[axis] < array.shape[axis]) break;
   }

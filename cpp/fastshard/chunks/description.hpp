@@ -42,6 +42,18 @@ struct Turn {
   bool reverses(int stored) const { return (reversed >> stored & 1) != 0; }
 };
 
+// The indices that a selection keeps of one stored axis, in the order in which they are to come.
+struct Pick {
+  std::int64_t start = 0;
+  std::int64_t count = 0;
+  std::int64_t step = 1;
+  std::shared_ptr<const std::vector<std::int64_t>> listed = {};  // In place of start and step.
+  bool dropped = false;                                          // It keeps one, and not the axis.
+
+  bool is_run() const { return step == 1 && !listed; }
+  std::int64_t at(std::int64_t entry) const { return listed ? (*listed)[entry] : start + entry * step; }
+};
+
 // The pieces that were written. All columns have a row for each, or are empty.
 struct PieceTable {
   std::vector<std::int64_t> numbers;   // Ascending, in C order of the grid. Empty if none is absent.
@@ -84,6 +96,10 @@ struct Description {
   // With `chunking` each run is a chunk, and `chunk` has the most rows of any. Else their offsets take the
   // place of the array's.
   std::shared_ptr<const Runs> runs = {};
+  // Empty, or one for each axis. They come before `turn`, whose order then lacks those that are dropped.
+  std::vector<Pick> picks = {};
+  std::uint64_t selection = 0;  // A digest of what was selected, by `picks` or in `info`. 0 for nothing.
+  bool left_out = false;        // All of it lies outside the selection.
 };
 
 }  // namespace fastshard::chunks

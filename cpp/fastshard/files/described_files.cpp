@@ -32,6 +32,7 @@ DescribedFiles::DescribedFiles(const std::vector<DescribedArray>& arrays, std::v
         digest_ = digest_of(concat(each->info.item_size, each->info.shape), digest_);
         files.push_back({each->path, {}});
       }
+      if (each->selection != 0) digest_ = digest_of(concat(each->selection), digest_);
       if (array.members) digest_ = digest_of(each->info.name, digest_);  // Which part of the file it is.
       const std::int64_t file = each->memory ? std::ssize(files) - 1 : first_file + numbers[each->path];
       const Stamp& stamp = files[file].stamp;

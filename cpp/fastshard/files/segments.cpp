@@ -1,6 +1,6 @@
 #include "fastshard/files/segments.hpp"
 
-#include "fastshard/chunks/chunked_array.hpp"
+#include "fastshard/chunks/picks.hpp"
 #include "fastshard/files/path_table.hpp"
 
 namespace fastshard {
@@ -61,7 +61,7 @@ std::vector<double> with_rows_first(std::vector<double> spacing, int sample_axis
 
 // Its elements as the store delivers them.
 ArrayInfo as_delivered(const chunks::Description& stored, bool chunked) {
-  ArrayInfo info = stored.info;
+  ArrayInfo info = chunks::picked_info(stored);
   info.shape = turned(info.shape, stored.turn);
   info.strides = turned(info.strides, stored.turn);
   if (!chunked || !info.dtype) return info;
@@ -78,6 +78,21 @@ ArrayInfo as_delivered(const chunks::Description& stored, bool chunked) {
   return info;
 }
 
+// The kernels read a part of a dense row as well as all of it.
+void allow_gaps(Segment& segment, std::int64_t item_size) {
+  Shape strides = segment.strides;
+  std::int64_t inner = item_size;
+  for (std::size_t axis = strides.size(); axis-- > 1;) {
+    if (segment.shape[axis] == 1) strides[axis] = inner;
+    if (inner == item_size ? strides[axis] != inner : strides[axis] < inner) return;
+    inner = strides[axis] * segment.shape[axis];
+  }
+  if (segment.shape[0] > 1 && strides[0] < inner) return;
+  strides[0] = std::max(strides[0], inner);
+  segment.strides = std::move(strides);
+  segment.c_order = true;
+}
+
 void add_chunks(Segment& segment, const std::vector<FileInfo>& files, FileArray stored, DType type) {
   chunks::Description& description = stored.description;
   std::vector<std::int64_t> sizes{files[stored.file].stamp.size};
@@ -86,6 +101,7 @@ void add_chunks(Segment& segment, const std::vector<FileInfo>& files, FileArray 
   segment.strides = dense_strides(segment.shape, size_of(type));
   segment.c_order = true;
   if (description.info.shape.empty()) segment.sample_axis = 0;
+  chunks::number_as_stored(description);
   segment.first_part = stored.first_part;
   segment.parts = std::ssize(description.parts);
   segment.chunks = std::make_shared<const chunks::ChunkedArray>(std::move(description), std::move(sizes));
@@ -177,14 +193,18 @@ void fill_array(Array& array, const std::vector<FileInfo>& files, std::vector<Fi
                 std::span<const FileReading> readings) {
   if (!readings.empty() && readings.size() != stored.size())
     refuse("The array '", array.name, "' needs a reading for each of its ", stored.size(), " files.");
+  std::vector<const FileReading*> kept;
   for (std::size_t i = 0; i < readings.size(); ++i) {
+    if (!stored[i].description.left_out) kept.push_back(&readings[i]);
     stored[i].description.turn = readings[i].turn;
     stored[i].description.packing = readings[i].packing;
     stored[i].description.info.dates.clear();
   }
+  std::erase_if(stored, [](const FileArray& each) { return each.description.left_out; });
   const auto in_memory = [](const FileArray& each) { return each.description.memory != nullptr; };
   const auto decoded = [](const FileArray& each) {
-    return each.description.chunking || each.description.packing || each.description.turn.reversed != 0;
+    const chunks::Description& own = each.description;
+    return own.chunking || own.packing || own.turn.reversed != 0 || !own.picks.empty();
   };
   array.in_memory = std::ranges::all_of(stored, in_memory);
   array.chunked =
@@ -200,13 +220,13 @@ void fill_array(Array& array, const std::vector<FileInfo>& files, std::vector<Fi
       throw FormatError(each.path +
                         " is a table, whose samples are its rows. Leave sample_axis and static out.");
     if (!array.chunked) segment->runs = each.runs;
+    if (each.selection != 0 && !array.chunked) allow_gaps(*segment, each.info.item_size);
     if (!readings.empty())
-      segment->spacing = with_rows_first(turned(readings[i].spacing, each.turn), segment->sample_axis);
+      segment->spacing = with_rows_first(turned(kept[i]->spacing, each.turn), segment->sample_axis);
     if (array.chunked) add_chunks(*segment, files, std::move(stored[i]), array.dtype);
   }
-  if (!array.chunked) return;
-  array.c_order = true;
-  array.interleaved = false;
+  array.c_order = std::ranges::all_of(array.segments, &Segment::c_order);
+  if (array.chunked) array.interleaved = false;
 }
 
 }  // namespace fastshard

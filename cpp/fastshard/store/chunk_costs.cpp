@@ -23,6 +23,15 @@ struct Cover {
   double rows = 1;           // In a layer.
 };
 
+// Along one axis.
+std::int64_t chunks_picked(const chunks::Pick& pick, std::int64_t each) {
+  if (!pick.listed)
+    return std::min(pick.count, std::abs(pick.at(pick.count - 1) / each - pick.start / each) + 1);
+  std::int64_t count = 1;
+  for (std::int64_t i = 1; i < pick.count; ++i) count += pick.at(i) / each != pick.at(i - 1) / each ? 1 : 0;
+  return count;
+}
+
 Cover cover_of(const Region& region, const Segment& segment) {
   const chunks::ChunkedArray& array = *segment.chunks;
   Cover cover;
@@ -30,9 +39,16 @@ Cover cover_of(const Region& region, const Segment& segment) {
     const int stored = stored_axis(segment, axis);
     if (stored < 0) continue;
     const Region::Axis& side = region.axes[axis];
-    const std::int64_t each = std::min(array.chunking().chunk[stored], segment.shape[axis]);
-    const auto all = static_cast<double>(array.pieces()[stored] * array.chunks()[stored]);
-    const bool anywhere = axis == 0 || side.moving >= 0 || array.chunking().piece[stored] % each != 0;
+    std::int64_t each = std::min(array.chunking().chunk[stored], segment.shape[axis]);
+    auto all = static_cast<double>(array.pieces()[stored] * array.chunks()[stored]);
+    bool anywhere = axis == 0 || side.moving >= 0 || array.chunking().piece[stored] % each != 0;
+    if (const auto& picks = array.description().picks; !picks.empty()) {
+      const chunks::Pick& pick = picks[stored];
+      const std::int64_t found = chunks_picked(pick, array.chunking().chunk[stored]);
+      all = std::min(all, static_cast<double>(found));
+      if (!pick.is_run()) each = pick.count / found;
+      anywhere = anywhere || !pick.is_run() || pick.start % array.chunking().chunk[stored] != 0;
+    }
     const std::int64_t spanned = (side.span.end() - 1) / each - side.span.start / each + 1;
     const double touched =
         std::min({all, static_cast<double>(side.count()),
@@ -111,7 +127,8 @@ ChunkCosts estimate_chunk_costs(const Region& region, const AccessPattern& patte
     }
     const Cover cover = cover_of(region, segment);
     const bool overlap = pattern.rows_per_sample < 1 || cover.rows > 1 || region.axes[0].span.extent > 1;
-    const bool aligned = region.array->segments.size() == 1 && array.runs() == nullptr;
+    const bool aligned =
+        region.array->segments.size() == 1 && array.runs() == nullptr && array.description().picks.empty();
     const double in_use =
         add(array, cover,
             array.has_own_chunks() ? layers_in_use(cover, pattern, aligned) * cover.layer : 2 * cover.sample);
@@ -134,7 +151,11 @@ std::int64_t rows_in_chunk(const Array& array) {
   const Segment& first = array.segments[0];
   if (first.sample_axis < 0 || !first.chunks->has_own_chunks()) return 1;
   if (const chunks::Runs* runs = first.chunks->runs()) return runs->rows(0);
-  return std::min(first.chunks->chunking().chunk[stored_axis(first, 0)], first.shape[0]);
+  const int axis = stored_axis(first, 0);
+  const std::int64_t each = first.chunks->chunking().chunk[axis];
+  if (const auto& picks = first.chunks->description().picks; !picks.empty() && !picks[axis].is_run())
+    return picks[axis].count / chunks_picked(picks[axis], each);
+  return std::min(each, first.shape[0]);
 }
 
 }  // namespace fastshard
