@@ -85,6 +85,7 @@ void bind_archives(py::module_& module) {
           "data"_a, "size"_a)
       .def("to_bytes", [](const ArchiveIndex& index) { return py::bytes(index.to_bytes()); })
       .def("names", [](const ArchiveIndex& index) { return py::bytes(index.names()); })
+      .def("folders", [](const ArchiveIndex& index) { return py::bytes(index.folders()); })
       .def("find", find_member, "name"_a)
       .def("places", places_of, "names"_a);
   py::class_<MemberArrays, std::shared_ptr<MemberArrays>>(module, "MemberArrays")

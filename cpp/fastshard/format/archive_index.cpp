@@ -16,7 +16,7 @@ namespace fastshard {
 namespace {
 
 using Flaw = ArchiveMember::Flaw;
-using Counts = std::array<std::uint64_t, 3>;  // Members, and the bytes of names and of heads.
+using Counts = std::array<std::uint64_t, 4>;  // Members, and the bytes of names, heads and folders.
 
 static_assert(std::has_unique_object_representations_v<ArchiveMember>);
 
@@ -61,12 +61,14 @@ void scan_zip(const ReadBytes& read, std::int64_t size, std::int64_t gap, Archiv
   const zip::Directory directory = zip::find_directory(read, size);
   if (directory.length > ArchiveIndex::max_names_bytes)
     throw FormatError("its directory is over the limit of 2 GiB. Split it into several archives");
+  if (directory.shift != 0)
+    zip::damaged("its last directory is that of an archive within it, or of one that was joined to it");
   Window window(read, size, gap);
   const ReadBytes nearby = std::ref(window);
   std::int64_t count = 0;
   zip::for_each_entry(read, directory, [&](zip::Entry entry) {
     ++count;
-    if (entry.name.ends_with('/')) return;
+    if (entry.name.ends_with('/')) return index.add_folder(entry.name);
     zip::find_data(nearby, size, entry);
     const Deflated& place = entry.place;
     if (place.offset + place.size > directory.offset)
@@ -91,8 +93,8 @@ void scan_zip(const ReadBytes& read, std::int64_t size, std::int64_t gap, Archiv
     zip::damaged(concat("its directory has ", count, " of its ", directory.count, " members"));
 }
 
-std::string_view explain(Flaw flaw) {
-  switch (flaw) {
+std::string_view explain(const ArchiveMember& member) {
+  switch (member.flaw) {
     case Flaw::encrypted:
       return "is encrypted. Unpack the archive";
     case Flaw::method:
@@ -102,7 +104,8 @@ std::string_view explain(Flaw flaw) {
     case Flaw::sparse:
       return "is stored as a sparse file, without its holes. Pack it again without --sparse";
     case Flaw::link:
-      return "is a link that leads to no file in the archive. Pack the file itself, as tar -h and zip do";
+      return member.has_crc != 0 ? "is a link, which is not followed in a zip. Pack it again without -y"
+                                 : "is a link that leads to no file in the archive. Pack it with tar -h";
     case Flaw::continued:
       return "began in another volume. Unpack the volumes";
     default:
@@ -184,6 +187,14 @@ ArchiveMember& ArchiveIndex::add(std::string_view name, ArchiveMember member, st
   return members_.emplace_back(member);
 }
 
+void ArchiveIndex::add_folder(std::string_view name) {
+  name = member_name(name);
+  if (name.ends_with('/')) name.remove_suffix(1);
+  if (std::ssize(folders_) > max_names_bytes)
+    throw FormatError("it is over the limit of 2 GiB of names. Split it into several archives");
+  if (!name.empty()) ((folders_ += name) += '/') += '\0';
+}
+
 void ArchiveIndex::keep_head(ArchiveMember& member, std::string_view start) {
   const std::int64_t wanted = member.size <= short_member_bytes ? member.size : npy_header_bytes(start);
   if (wanted == 0 || wanted > std::ssize(start) || heads_.size() > max_heads_bytes) {
@@ -204,10 +215,10 @@ void ArchiveIndex::make_link(std::size_t link, const ArchiveMember& target) {
 }
 
 std::string ArchiveIndex::to_bytes() const {
-  const Counts counts{members_.size(), names_.size(), heads_.size()};
+  const Counts counts{members_.size(), names_.size(), heads_.size(), folders_.size()};
   std::string bytes(reinterpret_cast<const char*>(counts.data()), sizeof counts);
   bytes.append(reinterpret_cast<const char*>(members_.data()), members_.size() * sizeof(ArchiveMember));
-  return bytes.append(names_).append(heads_);
+  return bytes.append(names_).append(heads_).append(folders_);
 }
 
 std::unique_ptr<ArchiveIndex> ArchiveIndex::from_bytes(std::string_view bytes, std::int64_t size) {
@@ -216,13 +227,14 @@ std::unique_ptr<ArchiveIndex> ArchiveIndex::from_bytes(std::string_view bytes, s
   std::memcpy(counts.data(), bytes.data(), sizeof counts);
   bytes.remove_prefix(sizeof counts);
   const std::size_t table = counts[0] * sizeof(ArchiveMember);
-  if (std::ranges::max(counts) > bytes.size() || table + counts[1] + counts[2] != bytes.size())
+  if (std::ranges::max(counts) > bytes.size() || table + counts[1] + counts[2] + counts[3] != bytes.size())
     return nullptr;
   auto index = std::make_unique<ArchiveIndex>();
   index->members_.resize(counts[0]);
   std::copy_n(bytes.data(), table, reinterpret_cast<char*>(index->members_.data()));
   index->names_ = bytes.substr(table, counts[1]);
-  index->heads_ = bytes.substr(table + counts[1]);
+  index->heads_ = bytes.substr(table + counts[1], counts[2]);
+  index->folders_ = bytes.substr(table + counts[1] + counts[2]);
   const auto is_within = [&](const ArchiveMember& each) {
     return each.offset >= 0 && each.stored_size >= 0 && each.stored_size <= size - each.offset &&
            each.size >= 0 && std::size_t{each.name_offset} + each.name_size < counts[1] &&
@@ -250,7 +262,7 @@ const ArchiveMember& ArchiveIndex::readable(std::string_view name) const {
   const ArchiveMember* member = find(name);
   if (member == nullptr)
     throw FormatError(concat("it has no member ", name, ". Restore the archive, or make the Dataset again"));
-  if (member->flaw != Flaw::none) throw FormatError(concat("its member ", name, ' ', explain(member->flaw)));
+  if (member->flaw != Flaw::none) throw FormatError(concat("its member ", name, ' ', explain(*member)));
   return *member;
 }
 

@@ -42,7 +42,7 @@ std::string_view member_name(std::string_view stored);
 // Immutable once it is filled. Errors are FormatErrors that read on from the archive's name.
 class ArchiveIndex {
  public:
-  static constexpr int version = 1;
+  static constexpr int version = 2;
   static constexpr std::int64_t max_members = 1 << 25;
   static constexpr std::int64_t max_name_bytes = 4096;
   static constexpr std::int64_t max_names_bytes = std::int64_t{1} << 31;
@@ -56,12 +56,15 @@ class ArchiveIndex {
 
   // For the parsers. `start` has the member's first `max_head_bytes`, or all of it.
   ArchiveMember& add(std::string_view name, ArchiveMember member, std::string_view start);
+  void add_folder(std::string_view name);
   void make_link(std::size_t link, const ArchiveMember& target);
 
   // Files only, in stored order.
   const std::vector<ArchiveMember>& members() const { return members_; }
   // Each is followed by a NUL.
   const std::string& names() const { return names_; }
+  // Those that have an entry, which an empty one needs. Each is followed by a slash and a NUL.
+  const std::string& folders() const { return folders_; }
   std::string_view name_of(const ArchiveMember& member) const {
     return std::string_view(names_).substr(member.name_offset, member.name_size);
   }
@@ -78,6 +81,7 @@ class ArchiveIndex {
 
   std::vector<ArchiveMember> members_;
   std::string names_;
+  std::string folders_;
   std::string heads_;
   std::unordered_map<std::string, std::uint32_t> known_heads_;  // While it is filled.
   mutable std::once_flag hashed_;

@@ -66,6 +66,16 @@ std::int64_t next_chunk(const ReadBytes& read, std::int64_t end, bool is_odd) {
   return name == "data" || name == "fmt " || name == "LIST" ? end : end + 1;
 }
 
+// A writer to a pipe cannot know the length. It states one of these, perhaps less its header or rounded down
+// to whole frames.
+bool is_placeholder(std::int64_t length, std::int64_t frame_bytes) {
+  constexpr std::int64_t longest_header = 128;
+  constexpr std::int64_t usual[] = {0x7FFF0000, 0x7FFFF000, 0x7FFFFF00, 0x80000000, 0xFFFFFFFF};
+  return std::ranges::any_of(usual, [&](std::int64_t each) {
+    return length <= each && each - length < longest_header + frame_bytes;
+  });
+}
+
 }  // namespace
 
 // 256 int32: a magic number, a version and the count of tokens. Forks put uint32 under either number.
@@ -87,7 +97,6 @@ std::optional<ArrayInfo> parse_llmc(const ReadBytes& read, std::int64_t size) {
 
 std::optional<Wav> parse_wav(const ReadBytes& read, std::int64_t size) {
   constexpr int max_chunks = 1000;
-  constexpr std::int64_t placeholder = 0x7FFF0000;  // A writer to a pipe cannot know the length.
   constexpr std::int64_t unknown = 0xFFFFFFFF;
   const std::string start = read(0, 12);
   const bool big_endian = start.starts_with("RIFX");
@@ -106,7 +115,8 @@ std::optional<Wav> parse_wav(const ReadBytes& read, std::int64_t size) {
     if (head.starts_with("data")) {
       const bool unfinished = length == 0 && number(start, 4, 4, big_endian) < at;
       if (length == unknown) length = size - at;  // Which may be more than the header can count.
-      length = long_length.value_or(length >= placeholder ? std::min(length, size - at) : length);
+      if (length > size - at && is_placeholder(length, number(format, 12, 2, big_endian))) length = size - at;
+      length = long_length.value_or(length);
       if (unfinished) length = size - at;
       if (length < 0 || length > size - at) wrong_size("WAV", length, "bytes", size - at);
       return wav_samples(format, big_endian, at, length);

@@ -1,6 +1,7 @@
 // Python's tarfile takes a minute for a million members, and ends without a word at a damaged header.
 #include "fastshard/format/tar.hpp"
 
+#include <bit>
 #include <charconv>
 #include <utility>
 
@@ -117,6 +118,19 @@ class TarScan {
       // Old writers fill their last record with whatever their buffer held.
       if (at < at_ + 2 * tar_block || file_.size() - at > tar_record) fail("data follows its end mark");
     }
+    if (!is_padding(file_.size() - at_ - 2 * tar_block)) {
+      throw FormatError(concat("it has only zeros from byte ", at_,
+                               " on, more than a tar is padded with. A download may have ",
+                               "stopped there; copy it again. If it is whole, cut it with `truncate -s ",
+                               at_ + 2 * tar_block, '`'));
+    }
+  }
+
+  // Writers fill their last record. Where the size suits the usual one, a larger is not believed.
+  bool is_padding(std::int64_t bytes) const {
+    if (bytes < tar_record) return true;
+    const auto record = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(bytes) + 1));
+    return at_ > 0 && file_.size() % tar_record != 0 && file_.size() % record == 0;
   }
 
   void take_entry() {
@@ -133,6 +147,7 @@ class TarScan {
           type == '1' ? std::string(member_name(target)) : resolved(member_name(name), target);
       index_.add(name, {.flaw = ArchiveMember::Flaw::link}, {});
     }
+    if (type == '5' || type == 'D' || name.ends_with('/')) index_.add_folder(name);
     if (type >= '1' && type <= '6') return;  // Links, devices, folders and pipes have no data.
     for (bool more = type == 'S' && header_[482] != 0; more; at_ += tar_block) {  // GNU's map of the holes.
       const std::string_view block = file_.view(at_, tar_block);

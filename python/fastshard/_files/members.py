@@ -24,6 +24,12 @@ class Run(NamedTuple):
     def listed(self) -> list[str]:
         return self.names.split("\0")[:-1]
 
+    def by_folder(self) -> Iterator[Run]:
+        """Each run of names in one folder, with that as the holder."""
+        parts = (name.rpartition("/") for name in self.listed())
+        for (folder, slash), own in itertools.groupby(parts, lambda part: part[:2]):
+            yield Run.of(self.holder + slash + folder, (part[2] for part in own))
+
 
 class Members(Sequence[str]):
     def __init__(self, runs: Iterable[Run], *, are_groups: bool = False) -> None:

@@ -83,6 +83,10 @@ class Archive:
         """Of its files, in stored order. Each is followed by a NUL."""
         return os.fsdecode(self.index.names())
 
+    def listed_folders(self) -> str:
+        """Those that have an entry, as an empty one must. Each is followed by a slash and a NUL."""
+        return os.fsdecode(self.index.folders())
+
     def find(self, name: str) -> Member | None:
         found = self.index.find(os.fsencode(name))
         return Member(*found) if found else None

@@ -44,7 +44,7 @@ def is_picture(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
-def _in_archives(members: Members) -> PictureList:
+def _in_archives(members: Members, has_windows: bool) -> PictureList:
     archives = {each.path: (number, each) for number, each in enumerate(index_ahead(members.holders))}
     tables = []
     for holder, names in members.runs:
@@ -57,9 +57,13 @@ def _in_archives(members: Members) -> PictureList:
             )
         columns = np.full_like(sizes, number), offsets, sizes, stored_sizes * (methods == DEFLATED), crcs
         tables.append(np.column_stack(columns))
-    runs = ((os.fsencode(f"{holder}/"), os.fsencode(names)) for holder, names in members.runs)
+    # Windows end with each run. Nothing else needs those of folders, of which a shuffled tar has very many.
+    folders = (each for run in members.runs for each in (run.by_folder() if has_windows else [run]))
+    runs = ((os.fsencode(f"{folder}/"), os.fsencode(names)) for folder, names in folders)
     return PictureList(PathTable(_native.PathTable(runs, False)), list(archives), np.concatenate(tables))
 
 
-def list_pictures(paths: Sequence[str]) -> PictureList:
-    return _in_archives(paths) if isinstance(paths, Members) else PictureList(PathTable.of(paths))
+def list_pictures(paths: Sequence[str], *, has_windows: bool = False) -> PictureList:
+    if isinstance(paths, Members):
+        return _in_archives(paths, has_windows)
+    return PictureList(PathTable.of(paths))

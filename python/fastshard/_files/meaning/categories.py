@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,20 @@ Categories = tuple[Any, ...]
 
 def _genes(file: TurnedFile) -> tuple[str, ...]:
     return next((axis.labels for axis in file.stored.declared.axes if axis.name in GENES), ())
+
+
+class Sense(NamedTuple):
+    """What an array's numbers stand for. Each is empty or 0 unless its files say."""
+
+    genes: tuple[str, ...]
+    categories: Categories
+    rate: int
+
+
+def sense_of(array: TurnedArray) -> Sense:
+    """Once its files agree."""
+    values = array.files[0].stored.declared.values
+    return Sense(next(filter(None, map(_genes, array.files)), ()), values.categories or (), values.rate)
 
 
 def _refuse_other_genes(array: TurnedArray) -> None:
