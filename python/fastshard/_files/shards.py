@@ -25,7 +25,7 @@ from .formats.kinds import is_described
 from .formats.opening import DescribedArray, describe_group, list_names
 from .formats.pictures import is_picture, list_pictures
 from .formats.table_groups import TableColumn, are_tables, columns_among, describe_tables, keep_decoders
-from .meaning import times, turning
+from .meaning import categories, times, turning
 from .meaning.arrays import TurnedArray
 from .meaning.readings import Readings, Supply
 from .meaning.request import Demand, Request
@@ -47,6 +47,7 @@ class Shards(NamedTuple):
     has_gaps: bool  # In time, that the windows of a divided dataset might lie over.
     categories: dict[str, tuple[Any, ...]]  # By array, what its codes stand for.
     columns: dict[str, TableColumn]  # Those that are unequal or in memory.
+    senses: dict[str, categories.Sense]  # By array, what other datasets must share to be joined with it.
 
 
 def key_of(array: str, files: Files) -> str | None:
@@ -127,7 +128,10 @@ class Opening:
             for file in (file for array in self._described[key] for file in array.files):
                 file.one_sample = True
         self._described |= {
-            key: [DescribedArray(key or "", "", [], list_pictures(files[key]))] for key in pictures
+            key: [
+                DescribedArray(key or "", "", [], list_pictures(files[key], has_windows=request.window > 1))
+            ]
+            for key in pictures
         }
         self._members = {
             key or "": describe_members(paths, raw[key])
@@ -199,6 +203,7 @@ class Opening:
             and any(map(times.rows_after_gaps, arrays)),
             readings.categories,
             self._columns,
+            {each.name: categories.sense_of(each) for each in arrays if each.files},
         )
 
     def _require_unpacked_names(self, shards: _native.ShardSet) -> None:
