@@ -50,8 +50,8 @@ constexpr Foreign formats[] = {
     {208, "MAP ", "an MRC file", ".mrc .mrcs .map "},
     {0, "SIMPLE  =", "a FITS file", ".fits .fit "},
     {0, "GRIB", "a GRIB file", ".grib .grib2 .grb .grb2 "},
-    {0, "PAR1", "a Parquet file", ".parquet "},
-    {0, "ARROW1", "an Arrow file", ".arrow .feather "},
+    {0, "PAR1", "a Parquet file", "", "Give it the suffix .parquet, and open it apart from other formats"},
+    {0, "ARROW1", "an Arrow file", "", "Give it the suffix .arrow, and open it apart from other formats"},
     {0, "SQLite format", "an SQLite database", ".db .sqlite "},
 };
 

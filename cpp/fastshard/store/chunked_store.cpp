@@ -6,6 +6,7 @@
 #include "fastshard/chunks/sparse_rows.hpp"
 #include "fastshard/store/box_copy.hpp"
 #include "fastshard/store/chunk_costs.hpp"
+#include "fastshard/store/chunk_rows.hpp"
 #include "fastshard/store/fetch.hpp"
 
 namespace fastshard {
@@ -138,6 +139,28 @@ class ChunkedStore : public Store {
     return view;
   }
 
+  bool locate(const Region& region, std::span<const std::int64_t> rows, const std::byte** data,
+              Lease& /*lease*/) const override {
+    HeldChunks* const held = HeldChunks::current();
+    if (held == nullptr || single_samples_) return false;
+    const Array& array = *region.array;
+    chunks::SharedChunks& shared = memory_->shared();
+    const std::int64_t now = pass();
+    ChunkRows placer(region);
+    for (const std::int64_t row : rows) {
+      const std::int64_t index = array.rows.find(row);
+      const Segment& segment = array.segments[index];
+      const std::optional<ChunkRows::Place> place = placer.place(segment, row - array.rows.start(index));
+      const std::byte* chunk = place ? held->find(shared, *segment.chunks, place->chunk, now) : nullptr;
+      if (!place || chunk == nullptr) {
+        held->clear();  // Decoding follows, which needs the room.
+        return false;
+      }
+      *data++ = chunk + place->offset;
+    }
+    return true;
+  }
+
   StoreCosts costs(const Region& region, const AccessPattern& pattern) const override {
     return {.sample_bytes = region.bytes,
             .copies = true,
@@ -251,14 +274,21 @@ class ChunkedStore : public Store {
     std::vector<Wanted> wanted;
     std::unordered_set<std::uint64_t> seen;  // A clash only leaves a chunk to be read when it is needed.
     std::int64_t room = 4 * memory_->budget.fetched + memory_->budget.decoded;
+    const auto add = [&](const Holder& holder, std::int64_t chunk) {
+      if (seen.insert(holder.array().id() * 0x9E3779B97F4A7C15 + chunk).second) {
+        wanted.push_back({holder, chunk});
+        room -= holder.array().chunking().bytes + chunks::slot_bytes;
+      }
+      return true;
+    };
+    if (needs.empty()) return wanted;
+    const Region& region = *needs[0].box.region;
+    ChunkRows placer(region);
     for (const Need& need : needs) {
-      for_each_chunk(need.box, [&](const Holder& holder, std::int64_t chunk) {
-        if (seen.insert(holder.array().id() * 0x9E3779B97F4A7C15 + chunk).second) {
-          wanted.push_back({holder, chunk});
-          room -= holder.array().chunking().bytes + chunks::slot_bytes;
-        }
-        return true;
-      });
+      const Box& box = need.box;
+      const auto place = box.region == &region ? placer.place(*box.segment, box.row) : std::nullopt;
+      if (place) add(holder_of(box), place->chunk);
+      if (!place) for_each_chunk(box, add);
       if (room < 0) break;
     }
     return wanted;

@@ -1,0 +1,66 @@
+#include "fastshard/store/chunk_rows.hpp"
+
+namespace fastshard {
+namespace {
+
+thread_local HeldChunks* innermost = nullptr;
+
+bool has_plain_rows(const Segment& segment) {
+  const chunks::ChunkedArray& array = *segment.chunks;
+  const chunks::Description& stored = array.description();
+  if (stored.packing || stored.memory || array.sparse() != nullptr || !array.has_own_chunks()) return false;
+  if (segment.sample_axis != 0 || stored.turn.reversed != 0 || !std::ranges::is_sorted(stored.turn.order))
+    return false;
+  const Shape& shape = stored.info.shape;
+  return shape == segment.shape && stored.info.strides == segment.strides &&
+         std::equal(shape.begin() + 1, shape.end(), array.chunking().chunk.begin() + 1) &&
+         std::equal(shape.begin() + 1, shape.end(), array.chunking().piece.begin() + 1);
+}
+
+}  // namespace
+
+void ChunkRows::enter(const Segment& segment) {
+  segment_ = &segment;
+  rows_ = {};
+  fits_ = !region_.moves && !region_.varies && has_plain_rows(segment);
+  if (!fits_) return;
+  offset_ = segment.chunks->info().offset;
+  for (const int axis : region_.shifted_axes)
+    offset_ += axis > 0 ? region_.axes[axis].span.start * segment.strides[axis] : 0;
+}
+
+void ChunkRows::find_chunk(std::int64_t row) {
+  const chunks::ChunkedArray& array = *segment_->chunks;
+  const chunks::Runs* const runs = array.runs();
+  const std::int64_t piece_rows = array.chunking().piece[0];
+  const std::int64_t chunk_rows = array.chunking().chunk[0];
+  const std::int64_t piece = runs != nullptr ? runs->find(row) : row / piece_rows;
+  const Interval whole = runs != nullptr ? Interval{runs->starts[piece], runs->rows(piece)}
+                                         : Interval{piece * piece_rows, piece_rows};
+  const std::int64_t within = array.chunks_in_piece() > 1 ? (row - whole.start) / chunk_rows : 0;
+  chunk_ = piece * array.chunks_in_piece() + within;
+  rows_ = {whole.start + within * chunk_rows, std::min(chunk_rows, whole.extent - within * chunk_rows)};
+}
+
+HeldChunks::HeldChunks() : outer_(std::exchange(innermost, this)) {}
+
+HeldChunks::~HeldChunks() { innermost = outer_; }
+
+HeldChunks* HeldChunks::current() { return innermost; }
+
+void HeldChunks::clear() {
+  if (held_.empty()) return;
+  std::ranges::fill(known_, Known{});
+  held_.clear();
+}
+
+const std::byte* HeldChunks::hold(chunks::SharedChunks& shared, const chunks::ChunkedArray& array,
+                                  std::int64_t chunk, std::int64_t pass) {
+  if (!shared.decoded.has({array.id(), chunk})) return nullptr;
+  LruCache<chunks::ChunkBytes>::Held slot;
+  shared.decoded.find(array.id(), {&chunk, 1}, array.chunking().bytes + chunks::slot_bytes, &slot);
+  if (!slot->ready || slot->pass < pass || slot->value.constant != nullptr) return nullptr;
+  return held_.emplace_back(std::move(slot))->value.bytes.data();
+}
+
+}  // namespace fastshard
