@@ -154,11 +154,12 @@ def test_a_null_is_missing(form, dtype):
     def read(**options):
         return torch.cat(list(fs.DataLoader(fs.Dataset(source, fs.Field(**options)), 16))).numpy()
 
-    np.testing.assert_array_equal(read(), np.where(nulls, np.nan, values))
+    as_floats = {"dtype": "float64"} if dtype == "int64" else {}  # Rounding must be asked for.
+    np.testing.assert_array_equal(read(**as_floats), np.where(nulls, np.nan, values))
     assert read(dtype="int64", fill_nan=-1).tolist() == np.where(nulls, -1, values.astype("i8")).tolist()
     with pytest.raises(ValueError, match="fill_nan"):
         read(dtype="int64")
-    assert fs.statistics(fs.Dataset(source, {"x": fs.Field()}))["x"].count.tolist() == [ROWS - 1]
+    assert fs.statistics(fs.Dataset(source, {"x": fs.Field(**as_floats)}))["x"].count.tolist() == [ROWS - 1]
 
 
 @each_form

@@ -170,3 +170,41 @@ def test_its_pictures():
     for each in (loaded, loaded.cast_column("image", datasets.Image("L"))):
         expected = [np.atleast_3d(row["image"]).transpose(2, 0, 1).tolist() for row in each]
         assert rows_of(fs.Dataset(each, fs.Field("image"))) == expected
+
+
+def test_class_labels_must_mean_the_same():
+    for at, names in enumerate((["cat", "dog"], ["dog", "fox"])):
+        label = datasets.ClassLabel(names=names)
+        features = datasets.Features(y=label, many=datasets.List({"y": label}))
+        datasets.Dataset.from_dict({"y": [0, 1], "many": [[{"y": 0}], []]}, features).to_parquet(
+            f"{at}.parquet"
+        )
+    assert fs.Dataset("1.parquet").categories == {"y": ["dog", "fox"], "many.y": ["dog", "fox"]}
+    for name in "y", "many.y":
+        with pytest.raises(fs.FormatError, match=r"'cat' in .*0\.parquet, and for 'dog' in .*1\.parquet"):
+            fs.Dataset("?.parquet", fs.Field(name))
+
+
+@pytest.mark.parametrize("whole_folder", [False, True])
+def test_files_replaced_after_loading(whole_folder):
+    for name, values in ("old", [0, 1, 2]), ("new", [7, 8, 9]):
+        datasets.Dataset.from_dict({"x": values}).save_to_disk(name)
+    loaded, file = datasets.load_from_disk("old"), "" if whole_folder else "data-00000-of-00001.arrow"
+    if whole_folder:
+        Path("old").rename("older")
+    Path("new", file).replace(Path("old", file))
+    assert rows_of(fs.Dataset(loaded, fs.Field("x"))) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_a_repeated_row_has_its_own_index_and_draws(saved, in_memory):
+    chosen = (made() if in_memory else saved).select([5, 5, 58, 5, 3, 58])
+    data = pickle.loads(pickle.dumps(fs.Dataset(chosen, (fs.Field("ids"), fs.Index(), fs.Info("seed")))))
+    ids, indices, seeds = zip(*map(plain, fs.DataLoader(data, None)))
+    assert (list(ids), indices, len(set(seeds))) == (list(chosen["ids"]), tuple(range(6)), 6)
+
+
+def test_a_cast_to_json():
+    datasets.Dataset.from_dict({"j": ['{"a":1}']}).save_to_disk("text")
+    cast = datasets.load_from_disk("text").cast_column("j", datasets.Json())
+    assert rows_of(fs.Dataset(cast)) == list(cast)

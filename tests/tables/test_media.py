@@ -3,7 +3,9 @@
 import io
 import json
 import pickle
+from pathlib import Path
 
+import datasets
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -58,6 +60,7 @@ def test_other_sound_comes_as_bytes():
     [
         ([encoded(CLIPS[0]), encoded(CLIPS[1], 16000)], {}, "at 8000 Hz, and another .* at 16000 Hz"),
         ([encoded(CLIPS[0])] * 2, {"sampling_rate": 16000}, "would resample it to 16000 Hz"),
+        ([encoded(CLIPS[0])] * 2, {"num_channels": 1}, "would mix them to 1"),
         ([encoded(CLIPS[0]), b"no sound, and long enough"], {}, "only some of its rows are WAV"),
         ([encoded(CLIPS[0]), None], {}, "hold no bytes"),
     ],
@@ -133,3 +136,44 @@ def test_pictures_beyond_memory_need_blocks():
     assert loader._per_process._native.loader.decoding()["bytes"] < 1.5 * 800 * 99 * 99 * 3
     with pytest.warns(UserWarning, match="will decode about .* block_size="):
         next(iter(fs.DataLoader(data, 8, shuffle=True, memory="16MiB")))
+
+
+@pytest.mark.parametrize("form", ["stream", "parquet", "memory"])
+def test_rows_that_name_their_pictures(form):
+    files = pictures(3, format="PNG")
+    for name, file in zip("bac", files):
+        Path(f"{name}.png").write_bytes(file)
+    table = pa.table(
+        {"x": [{"bytes": None, "path": f"{name}.png"} for name in "bac"]},
+        table_of(files).select(["x"]).schema,
+    )
+    source = table if form == "memory" else write_parts(table, "data", form, [2, 1])
+    data = pickle.loads(pickle.dumps(fs.Dataset(source, fs.Field("x"))))
+    assert rows_of(data) == [decoded(each).tolist() for each in files]
+
+
+def test_absent_pictures_can_be_filtered_out():
+    files = [None, *pictures(3, format="PNG")]
+    rows = [each and {"bytes": each, "path": None} for each in files]
+    datasets.Dataset.from_dict({"x": rows}, datasets.Features(x=datasets.Image())).save_to_disk(
+        "d", num_shards=2
+    )
+    saved = datasets.load_from_disk("d")
+    data = fs.Dataset(saved.select([3, 1, 3]), fs.Field("x"))
+    assert rows_of(data) == [decoded(files[at]).tolist() for at in (3, 1, 3)]
+    for source in saved, saved.select([2, 0]):
+        with pytest.raises(fs.FormatError, match="hold no bytes"):
+            fs.Dataset(source)
+
+
+def test_pictures_in_plain_and_compressed_files():
+    files = pictures(2)
+    paths = [write(table_of([each]), form, form) for each, form in zip(files, ("file", "lz4"))]
+    assert rows_of(fs.Dataset(paths, fs.Field("x"))) == [decoded(each).tolist() for each in files]
+
+
+def test_pictures_that_are_not_decoded_do_not_pass_for_bytes():
+    table = table_of(files := pictures(2, format="TIFF"), _type="Image")
+    with pytest.raises(fs.FormatError, match=r"Field\('x.bytes'\)"):
+        fs.Dataset(table)
+    assert rows_of(fs.Dataset(table, fs.Field("x.bytes"))) == files

@@ -135,7 +135,6 @@ def test_mutated_files_are_read_or_refused(form):
     [
         (pa.array([1], pa.decimal128(5)), "holds decimal128, which is not read"),
         (pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())), "holds map"),
-        (pa.array([None]), "holds null"),
         (pa.array([None], pa.binary()), "nulls among its bytes"),
         (pa.array([[b"a"]]), "holds bytes within lists"),
     ],
@@ -177,7 +176,7 @@ def test_a_table_in_an_archive_is_refused():
 
 def test_the_benchmark_runs(capsys, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    import tables
+    import table_rows as tables
 
     monkeypatch.setattr(tables, "TABLES", {"tokens": tables.TABLES["Unequal tokens, padded"]})
     tables.main(["--mib", "1", "--seconds", "0.01", "--rounds", "1", "--rows", "1000"])

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .._files.formats.columns.objects import ViewedFiles
 from .._files.formats.table_groups import TableColumn
 from .._files.opened import OpenedSource
-from .fields import AnyField, Field, Index, names_read
+from .fields import AnyField, Field, Index, Info, Positions, names_read
 from .sequences import Sequences
 
 
@@ -31,6 +31,40 @@ def text_of(source: OpenedSource, field: AnyField) -> str:
     return next((each.text for each in _columns_of(source, field) if each.text), "")
 
 
+def _refuse_rounding(source: OpenedSource, field: Field) -> None:
+    """For integers that have nulls, and so would come as floats."""
+    name = _name_in(source, names_read(field)[0])
+    if not (field.dtype or field.mean or field.std or field.log) and source.request.unpacks(name):
+        raise ValueError(
+            f"The column {name!r} has nulls, so it would come as floats, which would round its integers. "
+            f"Give Field({name!r}, dtype='int64', fill_nan=-1), or dtype='float64' if that does no harm."
+        )
+
+
+def _has_own_length(source: OpenedSource, field: Field) -> int:
+    """The higher, the surer. Of pictures it is not known before they are read."""
+    array = source.shards.find(names_read(field)[0], "Field")
+    if any(each.lengths is not None for each in _columns_of(source, field)) or array["uneven"]:
+        return 0 if isinstance(field.steps, int) else 3
+    return 2 if array["pictures"] and not (field.resize or field.crop) else int(bool(array["row_shape"]))
+
+
+def _about_numbers(source: OpenedSource, field: AnyField, fields: Sequence[AnyField]) -> AnyField:
+    """The core would take the bytes of text for a sequence to be described."""
+    if isinstance(field, Info) and field.what in ("shape", "valid", "offsets", "longest"):
+        view, steps = field.view, None
+    elif isinstance(field, Positions) and field.after is None:
+        view, steps = 0, field.steps
+    else:
+        return field
+    if field.array:
+        return field
+    others = [each for each in fields if isinstance(each, Field) and not text_of(source, each)]
+    if not (others := [each for each in others if each.view == view and steps in (None, each.steps)]):
+        raise ValueError(f"{field!r} describes a Field of numbers, and there is none. Text has no padding.")
+    return replace(field, array=names_read(max(others, key=lambda each: _has_own_length(source, each)))[0])
+
+
 def checked_fields(source: OpenedSource, fields: Sequence[AnyField]) -> list[AnyField]:
     """No augmentation may touch text, sound has its channels first, and pictures may have a mode."""
     checked = list(fields)
@@ -45,6 +79,8 @@ def checked_fields(source: OpenedSource, fields: Sequence[AnyField]) -> list[Any
         if isinstance(field, Field) and any(each.is_sound for each in own):
             is_flat = isinstance(field.channels, int) or isinstance(field.steps, int)
             checked[at] = field if is_flat or field.to_layout else replace(field, to_layout="CT")
+        if isinstance(field, Field) and any(each.beyond_floats for each in own):
+            _refuse_rounding(source, field)
         if not text_of(source, field):
             continue
         name = names_read(field)[0] or None
@@ -54,7 +90,8 @@ def checked_fields(source: OpenedSource, fields: Sequence[AnyField]) -> list[Any
                 "loader's map=."
             )
         checked[at] = Field(name, augment=False)
-    return checked
+    has_text = any(text_of(source, field) for field in fields)
+    return [_about_numbers(source, field, checked) for field in checked] if has_text else checked
 
 
 def sequences_for(
@@ -97,10 +134,10 @@ def refuse_loss_of_order(source: OpenedSource, sequences: Sequences | None, *, i
 
 
 def shown_indices(source: OpenedSource, fields: Sequence[AnyField]) -> NDArray[Any]:
-    """What Index() gives for each stored row: its first place in the order. Empty for its own number."""
+    """What Index() gives for each stored row: its place in the order. Empty for its own number."""
     if Index() not in fields or (rows := own_order(source)) is None or not len(rows):
         return np.zeros(0, np.int64)
     listed = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
     indices = np.full(listed.max() + 1, len(listed))
-    np.minimum.at(indices, listed, np.arange(len(listed)))
+    indices[listed] = np.arange(len(listed))
     return indices

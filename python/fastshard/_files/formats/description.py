@@ -81,6 +81,7 @@ class Description:
     headers: NDArray[Any] | None = None  # Of such pictures, packed, if they have been read.
     sparse: Sparse | None = None  # Its `chunking` then only says which rows lie together.
     digest: int = 0  # Of some of its values, if it is in memory.
+    beyond_floats: bool = False  # It has nulls, among integers that float64 would round.
     keeps: Any = None  # What must live for as long as it is read.
 
 

@@ -1,41 +1,32 @@
-"""From the tables of a source to the descriptions of the columns that are wanted.
-
-Unlike in other formats, no file can be described alone: whether a column's rows are alike, and whether it has
-nulls, is decided over all of them.
-"""
+"""From the tables of a source to the descriptions of the columns that are wanted."""
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from ..._base.errors import FormatError
-from ..._system.resources import usable_cpus
-from .. import access
-from ..objects import in_parallel
-from ..objects.reader import failing_with_requests
-from .columns import survey_cache
-from .columns.container import KINDS, open_table
-from .columns.describing import describe, form_of, settled
+from .columns.container import KINDS
 from .columns.in_memory import describe_held
-from .columns.objects import View, ViewedFiles
-from .columns.pictures import mode_of, pictures_in
-from .columns.schema import Column, column_in, feature_of, has_column, names_in
-from .columns.sound import refuse_resampling
-from .columns.survey import Survey, TableFile
+from .columns.objects import ViewedFiles
+from .columns.partitions import as_table, partitions_of
+from .columns.pictures import mode_of, pictures_in, pictures_named_in, refuse_absent
+from .columns.schema import classes_of, column_in, feature_of, has_column, names_in
+from .columns.sound import refuse_conversion
 from .containers import naming_errors
-from .description import Container, Description
+from .description import Container, Description, Refused
 from .kinds import kind_of
 from .opening import DescribedArray, _choose
+from .pictures import PictureList, list_pictures
+from .table_files import FileGroup
 
-_T = TypeVar("_T")
 _kept: weakref.WeakKeyDictionary[object, list[Any]] = weakref.WeakKeyDictionary()
-_MOST_THREADS = 8  # Each may hold a decoded row group.
+_IN_MEMORY = "The table in memory"
 
 
 def are_tables(paths: Sequence[str]) -> bool:
@@ -43,143 +34,129 @@ def are_tables(paths: Sequence[str]) -> bool:
 
 
 class _Names(Container):
-    def __init__(self, schema: Any, shown: Collection[str] | None = None) -> None:
-        self._schema, self._shown = schema, shown
+    def __init__(self, schema: Any, shown: Collection[str] | None, partitions: dict[str, list[str]]) -> None:
+        self._schema, self._shown, self._partitions = schema, shown, partitions
 
     def names(self) -> dict[str, bool]:
+        """A folder that all files lie in is seldom meant as a column."""
         shown = (field for field in self._schema if self._shown is None or field.name in self._shown)
-        return dict.fromkeys(names_in(shown), False)
+        alike = {name: len(set(values)) == 1 for name, values in self._partitions.items()}
+        return dict.fromkeys(names_in(shown), False) | alike
 
     def has(self, name: str) -> bool:
-        return has_column(self._schema, name)
-
-
-class _Group:
-    """Its files are open only while they are worked on, and keep what they have learnt."""
-
-    def __init__(self, paths: Sequence[str]) -> None:
-        access.find_ahead(paths)
-        self._paths = paths
-        self._threads = 32 if any(map(access.is_remote, paths)) else min(usable_cpus(), _MOST_THREADS)
-        self._versions = list(in_parallel(access.version_of, paths))
-        self._files: list[TableFile | None] = [None] * len(paths)
-
-    @contextlib.contextmanager
-    def opened(self, number: int, name: str = "") -> Iterator[TableFile]:
-        path = self._paths[number]
-        with failing_with_requests(), naming_errors(path, name):
-            file = self._files[number] = self._files[number] or open_table(path)
-            with contextlib.closing(file):
-                yield file
-
-    def _each(self, work: Callable[[int], _T]) -> list[_T]:
-        numbers = range(len(self._paths))
-        done = in_parallel(work, numbers, self._threads) if len(numbers) > 1 else map(work, numbers)
-        return list(tqdm(done, "Opening", len(numbers), leave=False, unit=" files", delay=2, disable=None))
-
-    def _columns(self, name: str) -> list[Column]:
-        def find(number: int) -> Column | None:
-            with self.opened(number, name) as file:
-                return column_in(file.schema, name) if has_column(file.schema, name) else None
-
-        found = self._each(find)
-        for path, column in zip(self._paths, found):
-            if column is None:
-                raise FormatError(
-                    f"{path} has no column {name!r}, but {self._paths[0]} has. Narrow the source."
-                )
-            if found[0] and (column.kind, len(column.extents)) != (found[0].kind, len(found[0].extents)):
-                raise FormatError(
-                    f"The column {name!r} has one type in {self._paths[0]}, and another in {path}. Narrow "
-                    "the source, or cast them alike."
-                )
-        columns = list(filter(None, found))
-        for number, column in enumerate(columns if columns[0].kind == "file" else ()):
-            with self.opened(number, name) as file:
-                if (kind := settled(column, file.batches(column)).kind) != "file":
-                    return [each._replace(kind=kind) for each in columns]
-        return columns
-
-    def _surveys(self, name: str, columns: list[Column]) -> list[Survey]:
-        def survey(number: int) -> Survey:
-            with self.opened(number, name) as file:
-                return file.survey(columns[number])
-
-        return survey_cache.cached(self._paths, f"{columns[0].kind} {name}", lambda: self._each(survey))
-
-    def describe(self, name: str, *, as_sequences: bool) -> list[Description]:
-        columns = self._columns(name)
-        while True:
-            surveys = self._surveys(name, columns)
-            with naming_errors(self._paths[0], name):
-                if form := form_of(columns[0], surveys, as_sequences=as_sequences):
-                    break
-            columns = [column.as_json() for column in columns]
-
-        def one(number: int) -> Description:
-            with self.opened(number, name) as file:
-                described = describe(file, columns[number], surveys[number], form)
-            described.version = self._versions[number]
-            return described
-
-        return self._each(one)
+        return name in self._partitions or has_column(self._schema, name)
 
 
 def _rows_in(files: list[Description]) -> int:
     return sum(each.shape[0] if each.lengths is None else len(each.lengths) for each in files)
 
 
-def _of_view(view: View, group: _Group, name: str, *, as_sequences: bool) -> list[Description]:
-    with naming_errors(label := "The table in memory", name):
+class _Columns:
+    """Those of one source, wherever each of them lies."""
+
+    def __init__(self, paths: Sequence[str], *, as_sequences: bool) -> None:
+        self._view = view = paths.view if isinstance(paths, ViewedFiles) else None
+        self._group, self._as_sequences = FileGroup(paths, view), as_sequences
+        self.place = paths[0] if paths else _IN_MEMORY
+        with contextlib.nullcontext() if view else self._group.opened(0) as first:
+            self._schema: Any = first.schema if first else view and view.schema
+        found = {} if view else partitions_of(paths)
+        self._partitions = {name: each for name, each in found.items() if name not in self._schema.names}
+        self.names = _Names(self._schema, view.shown if view else None, self._partitions)
+
+    def _name_in_files(self, name: str) -> str | None:
+        """None if it is held in memory."""
+        if not (view := self._view):
+            return name
         top = view.schema.field(column_in(view.schema, name).field).name
-        if top not in view.stored:
-            return [describe_held(view.held, name, label, as_sequences=as_sequences)]
-    files = group.describe(view.stored[top] + name[len(top) :], as_sequences=as_sequences)
-    if (rows := _rows_in(files)) != view.stored_rows:
-        raise OSError(
-            f"{files[0].path} and the dataset's other files have {rows} rows, and had {view.stored_rows} "
-            "when it was loaded. Load it again."
-        )
-    return files
+        return view.stored[top] + name[len(top) :] if top in view.stored else None
+
+    def _describe(self, name: str) -> list[Description]:
+        if not (view := self._view):
+            return self._group.describe(name, as_sequences=self._as_sequences)
+        if (stored := self._name_in_files(name)) is None:
+            with naming_errors(_IN_MEMORY, name):
+                options = {"as_sequences": self._as_sequences, "may_lack": view.rows is not None}
+                files = [describe_held(view.held, name, _IN_MEMORY, **options)]
+        else:
+            files = self._group.describe(stored, as_sequences=self._as_sequences)
+        if (rows := _rows_in(files)) != view.stored_rows:
+            raise OSError(
+                f"{files[0].path} and the dataset's other files have {rows} rows, and had {view.stored_rows} "
+                "when it was loaded. Load it again."
+            )
+        return [copy.copy(each) for each in files * view.copies]
+
+    def _pictures_by_path(self, name: str) -> PictureList | None:
+        with naming_errors(self.place, name):
+            column = column_in(self._schema, name)
+        if column.kind != "file":
+            return None
+        if self._view and self._name_in_files(name) is None:
+            column = column_in(self._view.held.schema, name)
+            found = pictures_named_in((each, column) for each in self._view.held.column(column.field).chunks)
+        else:
+            found = pictures_named_in(self._group.whole_files(self._name_in_files(name) or name))
+        copies = self._view.copies if self._view else 1
+        return found if not found or copies == 1 else list_pictures(list(found.files) * copies)
+
+    def array(self, name: str, member: str) -> DescribedArray:
+        """`name` is the dataset's for it."""
+        if values := self._partitions.get(member):
+            table = as_table(member, values, self._group.rows())
+            return DescribedArray(name, "", [describe_held(table, member, self.place, as_sequences=False)])
+        with naming_errors(self.place, member):
+            feature = feature_of(self._schema, member)
+        is_raw = feature.get("decode") is False and has_column(self._schema, f"{member}.bytes")
+        try:
+            files = self._describe(f"{member}.bytes" if is_raw else member)
+        except FormatError:
+            if is_raw or not (named := self._pictures_by_path(member)):
+                raise
+            with naming_errors(self.place, member):
+                return DescribedArray(name, "", [], named._replace(mode=mode_of(feature)))
+        classes = classes_of(feature)
+        if not self._view:
+            self._group.refuse_other_classes(member, classes)
+        for file in files if classes else ():
+            file.declared = file.declared._replace(values=file.declared.values._replace(categories=classes))
+        with naming_errors(self.place, member):
+            refuse_conversion(feature, files[0].declared.values.rate, files[0].shape[-1])
+            if (
+                feature.get("_type") == "Image"
+                and files[0].text == "bytes"
+                and not is_raw
+                and _rows_in(files)
+            ):
+                raise Refused(
+                    "its pictures are in a format that is not decoded within tables, such as TIFF. Give "
+                    f"Field('{name}.bytes'), and decode that in map"
+                )
+            if files[0].text != "picture":
+                return DescribedArray(name, "", files)
+            pictures = pictures_in(files)._replace(mode=mode_of(feature))
+            if self._view and self._view.rows is not None:
+                refuse_absent(pictures, self._view.rows)
+            return DescribedArray(name, "", [], pictures)
 
 
 def describe_tables(
     key: str | None, paths: Sequence[str], wanted: Collection[str] | None, *, as_sequences: bool
 ) -> list[DescribedArray]:
     """With `as_sequences`, lists count as unequal even if they happen to be alike."""
-    group, view = _Group(paths), paths.view if isinstance(paths, ViewedFiles) else None
-    with naming_errors("The table") if view else group.opened(0) as first:
-        schema = first.schema if first else view and view.schema
-        names = _Names(schema, view.shown if view else None)
-        chosen, listed = _choose(names, key, wanted or [""]), list(names.names())
+    columns = _Columns(paths, as_sequences=as_sequences)
+    with naming_errors(columns.place):
+        chosen, listed = _choose(columns.names, key, wanted or [""]), list(columns.names.names())
     for name in wanted or ():
-        if (
-            name
-            and name not in chosen
-            and (key is None or name.startswith(f"{key}."))
-            and not (key and name == key)
-        ):
+        if name and name not in chosen and (key is None or name.startswith(f"{key}.")):
             shown = ", ".join(map(repr, listed[:50])) + ", ..." * bool(listed[50:])
             raise ValueError(f"The array {name!r} is named, but the table has only {shown}.")
     arrays = []
     for name, member in chosen.items():
         try:
-            with naming_errors(place := paths[0] if paths else "The table in memory", member):
-                feature = feature_of(schema, member)
-            member += ".bytes" * (feature.get("decode") is False and has_column(schema, f"{member}.bytes"))
-            if view:
-                files = _of_view(view, group, member, as_sequences=as_sequences)
-            else:
-                files = group.describe(member, as_sequences=as_sequences)
-            with naming_errors(place, member):
-                refuse_resampling(feature, files[0].declared.values.rate)
-                pictures = (
-                    pictures_in(files)._replace(mode=mode_of(feature)) if files[0].text == "picture" else None
-                )
+            arrays.append(columns.array(name, member))
         except FormatError as error:
             arrays.append(DescribedArray(name, str(error), []))
-        else:
-            arrays.append(DescribedArray(name, "", [] if pictures else files, pictures))
     return arrays
 
 
@@ -191,15 +168,15 @@ class TableColumn(NamedTuple):
     digest: int = 0  # If it is in memory.
     is_sound: bool = False
     mode: str | None = None
+    beyond_floats: bool = False
 
 
 def _column_of(array: DescribedArray) -> TableColumn:
     if array.pictures or not array.files:
         return TableColumn(mode=array.pictures.mode if array.pictures else None)
     first, lengths = array.files[0], [each.lengths for each in array.files if each.lengths is not None]
-    return TableColumn(
-        lengths or None, first.text, first.digest, bool(lengths and first.declared.values.rate)
-    )
+    is_sound, beyond = bool(lengths and first.declared.values.rate), any(f.beyond_floats for f in array.files)
+    return TableColumn(lengths or None, first.text, first.digest, is_sound, beyond_floats=beyond)
 
 
 def columns_among(arrays: Iterable[DescribedArray]) -> dict[str, TableColumn]:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import math
 import os
+import re
 import threading
 import zipfile
 from collections import Counter
@@ -25,6 +26,9 @@ from ..._data.samples import Samples
 from ..._files import access
 from ..._files.archives import split_member
 from ..._files.formats import Summary, kind_of
+from ..._files.formats.columns.container import KINDS as TABLE_KINDS
+from ..._files.formats.columns.container import check_text
+from ..._files.formats.containers import naming_errors
 from ..._files.manifest import Array, Shard
 from ..._files.objects import in_parallel
 from ..._files.reading import default_memory
@@ -36,6 +40,7 @@ from . import options, output
 
 _READ_BYTES = 8 << 20
 _READERS = 4
+_COPY_AGAIN = re.compile(r"Copy (it|the file) again")
 _BATCH_ELEMENTS = 1 << 20
 
 
@@ -55,7 +60,15 @@ def _is_archive(file: File) -> bool:
         return any(array["name"] for array in file.arrays) and stream.read(2) == b"PK"
 
 
+def _damage_in_table(file: File) -> str:
+    """Opening a table reads some columns whole. What it meets there is told from a refusal by its remedy."""
+    problems = [each.problem for each in (file.variables or {}).values() if _COPY_AGAIN.search(each.problem)]
+    return problems[0] if problems and kind_of(file.path) in TABLE_KINDS else ""
+
+
 def _header_problem(file: File) -> str:
+    if damage := _damage_in_table(file):
+        return damage
     if len(file.arrays) == 1 and not file.arrays[0]["name"] and file.arrays[0]["problem"]:
         return f"{file.path}: {file.arrays[0]['problem']}"
     if file.listed is None:
@@ -117,6 +130,9 @@ class _Checker:
             for variable in variables:
                 if file.is_picture:
                     check_picture(file.path)
+                elif variable.text in ("str", "json") and kind_of(file.path) in TABLE_KINDS:
+                    with naming_errors(file.path, variable.name):
+                        check_text(file.path, variable.name)
                 elif variable.shape and 0 not in variable.shape:
                     self._decode(file.path, variable)
         except (OSError, FormatError) as error:
@@ -198,7 +214,9 @@ def run(args: argparse.Namespace) -> int:
     verdict = f"{len(problems)} problem(s)" if problems else "OK"
     total, summed, decoded = len(survey.files), ways["checksum"], ways["decoding"]
     unread = (each.problem for file in survey.files for each in (file.variables or {}).values() if each.name)
-    survey.warnings += (f"not checked: {problem}" for problem in unread if problem)
+    survey.warnings += (
+        f"not checked: {problem}" for problem in unread if problem and problem not in problems
+    )
     lines = [
         *output.listed("repaired", repaired),
         *output.listed("warning", survey.warnings),

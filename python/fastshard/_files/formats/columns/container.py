@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from ..description import Container, Description
+import contextlib
+
+from ..description import Container, Description, Refused
 from ..kinds import kind_of
 from .describing import describe, form_of, settled
 from .ipc import ArrowFile
 from .parquet import ParquetFile
-from .schema import column_in, has_column, names_in
+from .schema import arrow, column_in, has_column, names_in
 from .survey import TableFile
 
 KINDS = ("Arrow", "Parquet")
@@ -37,3 +39,17 @@ class Table(Container):
 
     def close(self) -> None:
         self._file.close()
+
+
+def check_text(path: str, name: str) -> None:
+    """Raises Refused unless all of a column's text is UTF-8."""
+    with contextlib.closing(open_table(path)) as file:
+        column, first = column_in(file.schema, name), 0
+        for batch in file.batches(column):
+            try:
+                batch.validate(full=True)
+            except arrow().ArrowInvalid as error:
+                raise Refused(
+                    f"its text is damaged in the batch from row {first} on ({error}). Copy the file again"
+                ) from None
+            first += len(batch)

@@ -44,8 +44,8 @@ def _by_key(key: str) -> Decode:
 
 def settled(column: Column, batches: Iterable[Any]) -> Column:
     """With the kind of a column of files known. `batches` are its own."""
-    first = next(iter(batches), None) if column.kind == "file" else None
-    return column if first is None else column._replace(kind=kind_of_files(first, column))
+    kinds = (kind_of_files(batch, column) for batch in (batches if column.kind == "file" else ()))
+    return column._replace(kind=next((kind for kind in kinds if kind != "file"), column.kind))
 
 
 def form_of(column: Column, surveys: Sequence[Survey], *, as_sequences: bool) -> Form | None:
@@ -92,6 +92,7 @@ def outline(path: str, column: Column, survey: Survey, form: Form) -> tuple[Desc
         )
     )
     described.lengths, described.text = lengths, "" if column.kind in ("number", "sound") else column.kind
+    described.beyond_floats = form.has_nulls and survey.beyond_floats
     described.headers = survey.headers if column.kind == "picture" else None
     if counts.any():
         described.runs = {"starts": np.append(0, np.cumsum(counts[counts > 0]))}
@@ -103,10 +104,14 @@ def describe(file: TableFile, column: Column, survey: Survey, form: Form) -> Des
     if described.runs is None:
         return described
     filled = np.flatnonzero(counts)
-    if survey.offsets is not None and not (form.has_nulls and column.dtype.kind != "f"):
+    is_converted = column.factor != 1 or (form.has_nulls and column.dtype.kind != "f")
+    if survey.offsets is not None and not is_converted:
         described.runs["offsets"] = survey.offsets[filled]
         return described
     offsets, sizes, read = file.stored(column)
+    sizes = np.maximum(
+        sizes, 1
+    )  # A null type stores nothing, which the core would take for a chunk of zeros.
     chunk = (int(counts.max()), *described.shape[1:])
     size = math.prod(chunk) * np.dtype(described.dtype).itemsize
     if max(size, int(sizes.max())) > _MAX_CHUNK_BYTES:

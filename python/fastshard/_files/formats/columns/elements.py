@@ -14,6 +14,10 @@ from .schema import Column, Path, arrow, family, is_json
 from .sound import Sound, frames_in, is_wav
 
 NULL_TEXT = b"\xff"  # It is no UTF-8.
+NO_BYTES = (
+    "some of its rows hold no bytes, at most a path. Open those files themselves, or filter out the empty "
+    "rows and embed the others with save_to_disk"
+)
 
 
 class Form(NamedTuple):
@@ -62,10 +66,12 @@ def to_numpy(array: Any, null: int = 0) -> NDArray[Any]:
 def flatten(array: Any, path: Path, extents: tuple[int | None, ...]) -> Flattened:
     """A null list stands for nulls where `extents` says how many, and else for none."""
     lengths: list[Any] = []
-    while family((array := _plain(array)).type) == "list" or path:
+    while family((array := _plain(array)).type) == "list" or path or len(lengths) < len(extents):
         if family(array.type) == "struct":
             array, path = _member(array, path[0]), path[1:]
             continue
+        if family(array.type) == "null":  # Other files have lists here.
+            array = arrow().nulls(len(array), arrow().list_(array.type))
         extent, lists, array = extents[len(lengths)], array, array.flatten()
         lengths.append(arrow("compute").list_value_length(lists))
         if extent is not None and (to_numpy(lengths[-1], extent) != extent).any():
@@ -88,12 +94,26 @@ def _without_units(values: Any) -> Any:
     return values.view(f"int{values.type.bit_width}") if arrow().types.is_temporal(values.type) else values
 
 
-def _numbers(values: Any, dtype: np.dtype[Any], form: Form) -> NDArray[Any]:
-    values = _without_units(values)
+def is_beyond_floats(values: Any) -> bool:
+    """Whether float64 might round one of them."""
+    if not arrow().types.is_integer(values.type) or values.type.bit_width < 64:
+        return False
+    return any(abs(each or 0) > 1 << 53 for each in arrow("compute").min_max(values).as_py().values())
+
+
+def _numbers(values: Any, dtype: np.dtype[Any], form: Form, factor: int) -> NDArray[Any]:
+    values = values.cast(dtype.name) if family(values.type) == "null" else _without_units(values)
+    if factor != 1:
+        try:
+            values = arrow("compute").multiply_checked(values.cast("int64"), factor)
+        except arrow().ArrowInvalid:
+            raise Refused("its times do not fit the finer unit of other files. Cast them alike") from None
     if values.null_count and not form.has_nulls:
         raise Refused("it holds nulls, though its metadata counts none")
     if dtype.kind == "f" or not form.has_nulls:
         return np.asarray(values.to_numpy(zero_copy_only=False), dtype)  # A null is NaN.
+    if values.type == "uint64" and (arrow("compute").max(values).as_py() or 0) >> 63:
+        raise Refused("it holds both nulls and numbers beyond int64. Replace the nulls, as with fill_null(0)")
     values, mark = values.cast(dtype.name), np.iinfo(dtype).min
     if arrow("compute").min(values).as_py() == mark:
         raise Refused(f"it holds both nulls and {mark}, which stands for them")
@@ -144,11 +164,10 @@ def _json(array: Any, path: Path) -> Any:
 def text_rows(array: Any, column: Column) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """Their bytes end to end, and their lengths."""
     text = _json(array, column.path) if column.kind == "json" else flatten(array, column.path, ()).values
+    if text.null_count and column.may_lack and column.kind == "picture":
+        text = text.cast("large_binary").fill_null(b"")
     if text.null_count and column.kind in ("file", "picture", "sound"):
-        raise Refused(
-            "some of its rows hold no bytes, at most a path. Open those files themselves, or filter out "
-            "the empty rows and embed the others with save_to_disk"
-        )
+        raise Refused(NO_BYTES)
     if text.null_count and column.kind == "bytes":
         raise Refused("it holds nulls among its bytes. Replace them, as with fill_null(b'')")
     text = text.cast("large_binary")
@@ -164,12 +183,17 @@ def elements_of(array: Any, column: Column, form: Form) -> NDArray[Any]:
         return frames_in(*text_rows(array, column))
     if column.kind != "number":
         return text_rows(array, column)[0]
-    return _numbers(flatten(array, column.path, form.extents).values, stored_dtype(column, form), form)
+    values = flatten(array, column.path, form.extents).values
+    return _numbers(values, stored_dtype(column, form), form, column.factor)
 
 
-def kind_of_files(first_batch: Any, column: Column) -> str:
-    """By the first of them."""
-    data, sizes = text_rows(first_batch[:1], column)
+def kind_of_files(batch: Any, column: Column) -> str:
+    """By the first of them. It is still "file" if that is yet to come."""
+    files = flatten(batch, column.path, ()).values
+    if column.may_lack and files.null_count == len(files):
+        return "file"
+    first = int(to_numpy(files.is_valid()).argmax()) if column.may_lack else 0
+    data, sizes = text_rows(batch[first : first + 1], column)
     return (
         "sound"
         if is_wav(bytes(data[:12]))

@@ -33,8 +33,10 @@ def _digest_of(parts: list[NDArray[Any]]) -> int:
     )
 
 
-def describe_held(table: Any, name: str, label: str, *, as_sequences: bool) -> Description:
-    column = column_in(table.schema, name)
+def describe_held(
+    table: Any, name: str, label: str, *, as_sequences: bool, may_lack: bool = False
+) -> Description:
+    column = column_in(table.schema, name)._replace(may_lack=may_lack)
     batches = [each for each in table.column(column.field).chunks if len(each)]
     survey = scan(column := settled(column, batches), batches)
     while (form := form_of(column, [survey], as_sequences=as_sequences)) is None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..description import Refused
 from .ipc_arrays import DAMAGED, BatchReader, Layout, Node, buffers_of, expanded
-from .ipc_messages import Batches, Messages, batches_of
+from .ipc_messages import MAGIC, Batches, Messages, batches_of
 from .schema import Column, arrow, family
 from .sound import clip_at
 from .survey import (
@@ -44,9 +44,17 @@ class ArrowFile(TableFile):
         super().__init__(path)
         with contextlib.closing(self):
             self._messages = Messages(self.read, self.size)
+            self.schema = self._open().schema
+
+    def _open(self) -> Any:
+        if self._messages.is_stream:
             self.file.seek(0)
-            ipc = arrow("ipc")
-            self.schema = (ipc.open_stream if self._messages.is_stream else ipc.open_file)(self.file).schema
+            return arrow("ipc").open_stream(self.file)
+        # A thread of pyarrow's reads the footer. Were it to let go of a Python object while Python exits, the
+        # process would abort, so it gets memory of pyarrow's own.
+        own = arrow().BufferOutputStream()
+        own.write(MAGIC + bytes(2) + self._messages.tail)
+        return arrow("ipc").open_file(own.getvalue())
 
     @cached_property
     def _layout(self) -> Layout:

@@ -125,13 +125,15 @@ class Messages:
         self._read, self._size = read, size
         self._ahead = 512  # So that one read mostly gives a message's length and the message.
         self._footer = None
+        self.tail = b""  # Of a file, from its footer on.
         if (start := read(0, 8)).startswith(b"FEA1"):
             raise Refused("it is Feather of version 1. Write it again with pyarrow.feather.write_feather")
         if start.startswith(MAGIC):
             tail = read(max(size - 10, 0), 10)
             if not tail.endswith(MAGIC) or not 0 < _INT32(tail)[0] <= min(size - 18, MAX_METADATA_BYTES):
                 raise Refused(_CUT_SHORT)
-            self._footer = Flat(read(size - 10 - _INT32(tail)[0], _INT32(tail)[0]))
+            footer = read(size - 10 - _INT32(tail)[0], _INT32(tail)[0])
+            self._footer, self.tail = Flat(footer), footer + tail
         first = None if self._footer else self.at(0)
         schema = self._footer.table(1) if self._footer else first and first.kind == _SCHEMA and first.header
         if not isinstance(schema, Flat):
@@ -164,9 +166,19 @@ class Messages:
     def _all(self) -> Iterator[tuple[int, Message]]:
         if self._footer is None:
             offset = 0
-            while message := self.at(offset):
+            while offset < self._size and (message := self.at(offset)):
                 yield offset, message
                 offset = message.end
+            if offset == self._size:
+                raise Refused(
+                    "it lacks the mark that ends a stream, so it may be cut short, or still being written. "
+                    "Copy the file again, or if its writer was never closed, rewrite it with pyarrow"
+                )
+            if (rest := self._size - offset - 8) > 0:
+                raise Refused(
+                    f"{rest} bytes follow the mark that ends its stream. Copy the file again, or if it joins "
+                    "several streams, write each to a file of its own"
+                )
             return
         for offset in np.frombuffer(self._footer.structs(2, 24) + self._footer.structs(3, 24), "<i8")[
             ::3

@@ -11,9 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .ipc import ArrowFile
+from .mappings import Mappings
 from .schema import arrow, value_type
 
 _SAME_ROWS = ("cast", "replace_schema_metadata", "combine_chunks")
+_MOST_COPIED_FILES = 100_000
+_MOST_COPIED_ROWS = 50_000_000  # Beyond four for each row that is used.
 
 
 class View(NamedTuple):
@@ -25,6 +28,7 @@ class View(NamedTuple):
     shown: list[str]  # The columns that it gives if none is named.
     stored_rows: int
     rows: NDArray[np.int64] | range | None  # The stored ones that it has, in its order. None for all.
+    copies: int = 1  # The stored rows count so many times over, and `rows` has each of those at most once.
 
 
 class ViewedFiles(list[str]):
@@ -43,9 +47,13 @@ class _Piece(NamedTuple):
     stored_rows: int
 
 
-def _pieces_of(block: Any) -> dict[str, _Piece]:
+def _meaning(kind: Any) -> tuple[Any, int]:
+    return value_type(kind), str(kind).count("arrow.json")
+
+
+def _pieces_of(block: Any, mappings: Mappings) -> dict[str, _Piece]:
     """By following what was done to a mapped file. Columns whose values may have changed are left out."""
-    if not hasattr(block, "replays") or not os.path.isfile(block.path):
+    if not hasattr(block, "replays") or not mappings.shows(block.path, block.table):
         return {}
     file = ArrowFile(block.path)
     try:
@@ -68,7 +76,7 @@ def _pieces_of(block: Any) -> dict[str, _Piece]:
             marked = marked.select(schema.names)
             for at, field in enumerate(schema):
                 origin = marked.column(at)[0].as_py()
-                if origins[origin] and value_type(field.type) != value_type(file.schema.field(origin).type):
+                if origins[origin] and _meaning(field.type) != _meaning(file.schema.field(origin).type):
                     origins[origin] = ""
     found = {name: origins[at] for name, (at,) in marked.to_pydict().items()}
     return {
@@ -88,16 +96,37 @@ def _stored_rows(pieces: list[_Piece]) -> NDArray[np.int64] | range | None:
     return np.concatenate([np.arange(run.start, run.stop, dtype=np.int64) for run in runs])
 
 
+def _without_repeats(view: View, files: int, argument: str) -> View:
+    """A row that comes again is taken from a further copy, so that it has an index and draws of its own."""
+    if not isinstance(rows := view.rows, np.ndarray) or not len(rows):
+        return view
+    if (copies := int((counts := np.bincount(rows)).max())) == 1:
+        return view
+    if copies * max(files, 1) > _MOST_COPIED_FILES or copies * view.stored_rows > _MOST_COPIED_ROWS + 4 * len(
+        rows
+    ):
+        raise ValueError(
+            f"{argument} has one row {copies} times, too often to be read in place. Pass "
+            "dataset.flatten_indices(), or repeat rows with fastshard.Weighted."
+        )
+    earlier = np.empty_like(rows)
+    earlier[np.argsort(rows, kind="stable")] = np.arange(len(rows)) - np.repeat(
+        np.cumsum(counts) - counts, counts
+    )
+    return view._replace(rows=rows + earlier * view.stored_rows, copies=copies)
+
+
 def _of_dataset(dataset: Any, argument: str) -> ViewedFiles:
     if dataset.format["type"] == "custom":
         raise ValueError(
             f"{argument} has a transform from set_transform or with_transform, which reading in place would "
             "skip. Pass dataset.with_format(None), and give that step to the loader as map=."
         )
-    table = dataset.data.table
+    table, mappings = dataset.data.table, Mappings()
     levels = [each for each in getattr(dataset.data, "blocks", [[dataset.data]]) if len(each[0])]
     pieces = [
-        {name: piece for block in level for name, piece in _pieces_of(block).items()} for level in levels
+        {name: piece for block in level for name, piece in _pieces_of(block, mappings).items()}
+        for level in levels
     ]
     by_column = {
         name: [level[name] for level in pieces]
@@ -125,7 +154,7 @@ def _of_dataset(dataset: Any, argument: str) -> ViewedFiles:
         sum(each.stored_rows for each in first) if first else len(table),
         rows,
     )
-    return ViewedFiles((each.path for each in first), view)
+    return ViewedFiles((each.path for each in first), _without_repeats(view, len(first), argument))
 
 
 def _is_from_datasets(source: Any, *names: str) -> bool:
@@ -145,6 +174,9 @@ def refuse_splits(source: Any, argument: str) -> None:
 
 def files_of_object(source: Any, argument: str) -> ViewedFiles | None:
     """None if it is no table. Neither library is imported unless the user has done so."""
+    frame = getattr(sys.modules.get("pandas"), "DataFrame", None)
+    if isinstance(frame, type) and isinstance(source, frame):
+        source = arrow().Table.from_pandas(source, preserve_index=False)
     if (pa := sys.modules.get("pyarrow")) is None:
         return None
     if isinstance(source, (pa.Table, pa.RecordBatch)):

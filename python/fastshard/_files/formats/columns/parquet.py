@@ -155,7 +155,7 @@ class ParquetFile(TableFile):
         return not all(each is not None and each.has_null_count and not each.null_count for each in counts)
 
     def survey(self, column: Column) -> Survey:
-        is_declared = column.kind == "number" and None not in column.extents
+        is_declared = column.kind == "number" and None not in column.extents and column.null_depth is None
         if is_declared and not self._may_have_nulls(self._leaves(column)[0]):
             return Survey(self.rows, declared_spans(column))
         return scan(column, self.batches(column))

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...path_table import PathTable
 from ..description import Description, Refused
-from ..pictures import PictureList
+from ..pictures import PictureList, is_picture
+from .elements import NO_BYTES, flatten
+from .schema import Column
 from .survey import row_offsets
 
 MODES = ("RGB", "L")
@@ -33,13 +38,29 @@ def pictures_in(files: list[Description]) -> PictureList:
     if not headers:
         members[:, 1] = np.concatenate(list(map(_offsets_in, files, sizes)))
         return PictureList(None, paths, members)
-    if len(headers) < len(files):
-        raise Refused(
-            "only some of its files are compressed. Open the two kinds apart, and join them with "
-            "ConcatDataset"
-        )
     members[:, 1] = np.cumsum(members[:, 2]) - members[:, 2]
     return PictureList(None, paths, members, files, np.concatenate(headers))
+
+
+def pictures_named_in(batches: Iterable[tuple[Any, Column]]) -> PictureList | None:
+    """Of a column of files, each batch with its `path` and `bytes`. None unless all rows only name a file."""
+    paths: list[str] = []
+    for batch, column in batches:
+        data, names = (flatten(batch, (*column.path[:-1], part), ()).values for part in ("bytes", "path"))
+        own = names.to_pylist()
+        if data.null_count < len(data) or not all(
+            each and is_picture(each) and "://" not in each for each in own
+        ):
+            return None
+        paths += map(os.path.abspath, own)
+    return PictureList(PathTable.of(paths)) if paths else None
+
+
+def refuse_absent(pictures: PictureList, rows: NDArray[np.int64] | range) -> None:
+    """Among the `rows` that are used."""
+    chosen = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+    if pictures.members is not None and not pictures.members[chosen, 2].all():
+        raise Refused(NO_BYTES)
 
 
 def mode_of(feature: dict[str, Any]) -> str | None:

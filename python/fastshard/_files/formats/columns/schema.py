@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import json
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from ..description import Refused
 
 MAX_DEPTH = 30
 Path = tuple[str, ...]
+_LISTS = ("List", "LargeList", "Sequence")
 
 
 def arrow(module: str = "") -> Any:
@@ -40,6 +42,11 @@ class Column(NamedTuple):
     dtype: np.dtype[Any] = np.dtype("u1")
     extents: tuple[int | None, ...] = ()  # Of the lists around a number, as far as the schema says.
     tensor: Tensor = Tensor()  # In place of the last of those.
+    null_depth: int | None = (
+        None  # If its type is null, as is inferred from no values: the lists around that.
+    )
+    factor: int = 1  # From its file's unit of time to that of `dtype`.
+    may_lack: bool = False  # Some rows are left out, so a picture may be absent. It then has no bytes.
 
     def as_json(self) -> Column:
         return Column(self.field, self.path, "json")
@@ -107,19 +114,19 @@ def names_in(schema: Any) -> list[str]:
 
 def _find(fields: list[Any], name: str) -> tuple[int, Path] | None:
     """A field's own name may hold dots too."""
-    for at, field in sorted(enumerate(fields), key=lambda pair: pair[1].name != name):
-        if field.name != name and not name.startswith(field.name + "."):
-            continue
-        if sum(other.name == field.name for other in fields) > 1:
-            raise Refused(f"it has two columns called {field.name!r}. Rename one")
+    matches: list[tuple[int, Path]] = []
+    for at, field in enumerate(fields):
         if field.name == name:
-            return at, ()
-        kind = value_type(field.type)
-        while family(kind) == "list":
-            kind = value_type(kind.value_type)
-        if family(kind) == "struct" and (found := _find(list(kind), name[len(field.name) + 1 :])):
-            return at, (kind[found[0]].name, *found[1])
-    return None
+            matches.append((at, ()))
+        elif name.startswith(field.name + "."):
+            kind = value_type(field.type)
+            while family(kind) == "list":
+                kind = value_type(kind.value_type)
+            if family(kind) == "struct" and (found := _find(list(kind), name[len(field.name) + 1 :])):
+                matches.append((at, (kind[found[0]].name, *found[1])))
+    if matches[1:]:
+        raise Refused(f"it has two columns called {name!r}. Rename one")
+    return matches[0] if matches else None
 
 
 def has_column(schema: Any, name: str) -> bool:
@@ -136,18 +143,34 @@ def _declared_shape(field: Any) -> list[int | None]:
     return [each if type(each) is int and each > 0 else None for each in shape]
 
 
-def feature_of(schema: Any, name: str) -> dict[str, Any]:
-    """What Hugging Face says of a column, or of a struct's member."""
-    column = column_in(schema, name)
-    found = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
-    for key in (
-        "info",
-        "features",
-        schema.field(column.field).name,
-        *column.path[: -1 if column.kind == "file" else None],
-    ):
+@functools.lru_cache(8)
+def _features(metadata: bytes) -> Any:
+    found = json.loads(metadata)
+    for key in "info", "features":
         found = found.get(key) if isinstance(found, dict) else None
-    return found if isinstance(found, dict) else {}
+    return found
+
+
+def _item_of(feature: Any) -> dict[str, Any]:
+    """Within any lists, which have been spelt in several ways."""
+    if isinstance(feature, list):
+        return _item_of(feature[0]) if feature else {}
+    if not isinstance(feature, dict):
+        return {}
+    return _item_of(feature["feature"]) if feature.get("_type") in _LISTS else feature
+
+
+def feature_of(schema: Any, name: str) -> dict[str, Any]:
+    """What Hugging Face says of a column's values, or of a struct's member."""
+    column = column_in(schema, name)
+    found = _item_of(_features((schema.metadata or {}).get(b"huggingface", b"{}")))
+    for key in schema.field(column.field).name, *column.path[: -1 if column.kind == "file" else None]:
+        found = _item_of(found.get(key))
+    return found
+
+
+def classes_of(feature: dict[str, Any]) -> tuple[str, ...] | None:
+    return tuple(feature["names"]) if feature.get("_type") == "ClassLabel" and feature.get("names") else None
 
 
 def _dtype_of(kind: Any) -> np.dtype[Any]:
@@ -183,7 +206,31 @@ def column_in(schema: Any, name: str) -> Column:
         return Column(at, (*path, "bytes"), "file")
     if not extents and family(kind) in ("str", "bytes") and not is_json(field.type):
         return Column(at, path, family(kind))
-    if others := leaves - {"number", "str", "null"} if leaves != {"null"} else leaves:
+    if family(kind) == "null":
+        return Column(at, path, "json", null_depth=len(extents))
+    if others := leaves - {"number", "str", "null"}:
         nested = " within lists or structs" if "bytes" in others else ""
         raise Refused(f"it holds {min(others)}{nested}, which is not read. Cast it to numbers or text")
     return Column(at, path, "json")
+
+
+def made_alike(columns: list[Column]) -> list[Column]:
+    """One column in several files. A null type takes the others', and times take the finest unit."""
+    typed = [each for each in columns if each.null_depth is None]
+    if not typed or (model := typed[0]).kind == "file":
+        return columns
+
+    def as_model(own: Column) -> Column:
+        fits = own.null_depth is not None and (model.kind == "json" or own.null_depth <= len(model.extents))
+        return model._replace(field=own.field, path=own.path, null_depth=own.null_depth) if fits else own
+
+    columns = list(map(as_model, columns))
+    if {each.dtype.kind for each in columns} not in ({"M"}, {"m"}):
+        return columns
+    finest = np.result_type(*{each.dtype for each in columns})
+    return [
+        each._replace(
+            dtype=finest, factor=int(np.ones(1, "i8").view(each.dtype).astype(finest).view("i8")[0])
+        )
+        for each in columns
+    ]

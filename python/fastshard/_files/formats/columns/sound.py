@@ -78,7 +78,13 @@ def frames_in(data: NDArray[np.uint8], sizes: NDArray[Any]) -> NDArray[Any]:
     return np.ascontiguousarray(samples).reshape(-1).view(dtype)
 
 
-def refuse_resampling(feature: dict[str, Any], rate: int) -> None:
+def refuse_conversion(feature: dict[str, Any], rate: int, channels: int) -> None:
+    """`rate` is 0 unless it is sound."""
+    if rate and feature.get("num_channels") not in (None, channels):
+        raise Refused(
+            f"it has {channels} channel(s), and Hugging Face would mix them to {feature['num_channels']}. "
+            "Cast it to Audio() without num_channels, and mix them in map"
+        )
     if rate and feature.get("sampling_rate") not in (None, rate):
         raise Refused(
             f"it is stored at {rate} Hz, and Hugging Face would resample it to {feature['sampling_rate']} "

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .... import _native
 from ... import access
-from .elements import flatten, text_rows, to_numpy
+from .elements import flatten, is_beyond_floats, text_rows, to_numpy
 from .schema import Column
 from .sound import Clip, Sound, clips_in, the_one
 
@@ -28,6 +28,7 @@ class Survey(NamedTuple):
     offsets: NDArray[np.int64] | None = None  # Of each batch's elements, if they can be read in place.
     sound: Sound | None = None
     headers: NDArray[np.int64] | None = None  # Of pictures, unless they can be read in place.
+    beyond_floats: bool = False  # Some of its integers are, as far as they were looked at.
 
     def row_lengths(self) -> NDArray[Any]:
         if self.lengths is not None:
@@ -77,6 +78,7 @@ def scan(column: Column, batches: Iterable[Any]) -> Survey:
     rows, lengths, has_nulls, has_null_rows = [], [np.zeros(0, np.uint8)], False, False
     spans: list[Span | None] = declared_spans(column) if column.kind == "number" else [None]
     first: NDArray[Any]
+    beyond_floats = False
     headers = [np.zeros(0, np.int64)]
     for array in batches:
         rows.append(len(array))
@@ -87,15 +89,15 @@ def scan(column: Column, batches: Iterable[Any]) -> Survey:
         else:
             values, levels = flatten(array, column.path, (None,) * len(spans))
             has_nulls = has_nulls or any(each.null_count for each in (values, *levels[1:]))
+            beyond_floats = beyond_floats or is_beyond_floats(values)
             has_null_rows = has_null_rows or any(each.null_count for each in levels[:1])
             spans = [united([span, span_of(to_numpy(own.drop_null()))]) for span, own in zip(spans, levels)]
             first = to_numpy(levels[0]) if levels else lengths[0]
         lengths.append(first.astype(np.min_scalar_type(first.max(initial=0))))
     joined = np.concatenate(lengths)
     kept = joined if has_null_rows else compact(joined)
-    return Survey(
-        np.array(rows, np.int64), spans, has_nulls, has_null_rows, kept, headers=np.concatenate(headers)
-    )
+    survey = Survey(np.array(rows, np.int64), spans, has_nulls, has_null_rows, kept)
+    return survey._replace(headers=np.concatenate(headers), beyond_floats=beyond_floats)
 
 
 class TableFile:
@@ -116,6 +118,11 @@ class TableFile:
 
     def read(self, offset: int, size: int) -> bytes:
         return access.read_at(self.file, offset, size)
+
+    @property
+    def rows(self) -> NDArray[np.int64]:
+        """In each batch."""
+        raise NotImplementedError
 
     def batches(self, column: Column) -> Iterator[Any]:
         offsets, sizes, read = self.stored(column)

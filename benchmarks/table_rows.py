@@ -1,6 +1,6 @@
 """Shuffled rows of Arrow and Parquet tables, against Hugging Face datasets and pyarrow.
 
-python benchmarks/tables.py [arrow] [parquet] [opening] [--mib 256] [--seconds 1] [--folder FOLDER]
+python benchmarks/table_rows.py [arrow] [parquet] [opening] [--mib 256] [--seconds 1] [--folder FOLDER]
 
 The page cache is warm, and everyone may use all CPUs. Hugging Face's rate is the best of its ways to make
 shuffled batches of tensors. pyarrow only decodes whole row groups, in order, and makes no batches.
