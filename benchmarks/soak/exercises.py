@@ -19,6 +19,7 @@ from .cases import Case
 from .episode_cases import EpisodeCase
 from .forecast_cases import ForecastCase
 from .format_cases import ChunkedCase, ChunkedEpisodeCase, ChunkedSceneCase, ChunkedWarpCase
+from .member_cases import MemberCase, MemberEpisodeCase, MemberSceneCase, TorchCase
 from .nestings import change, mixed, nest
 from .picture_cases import PictureCase
 from .scene_cases import SceneCase
@@ -26,6 +27,7 @@ from .warp_cases import WarpCase
 
 _CASES = Case, SceneCase, ForecastCase, WarpCase, EpisodeCase, PictureCase
 _CASES += ChunkedCase, ChunkedSceneCase, ChunkedWarpCase, ChunkedEpisodeCase
+_CASES += MemberCase, MemberSceneCase, MemberEpisodeCase, TorchCase
 
 
 class Trial:

@@ -231,7 +231,7 @@ std::unique_ptr<ArchiveIndex> ArchiveIndex::from_bytes(std::string_view bytes, s
     return nullptr;
   auto index = std::make_unique<ArchiveIndex>();
   index->members_.resize(counts[0]);
-  std::copy_n(bytes.data(), table, reinterpret_cast<char*>(index->members_.data()));
+  std::copy_n(bytes.begin(), table, reinterpret_cast<char*>(index->members_.data()));
   index->names_ = bytes.substr(table, counts[1]);
   index->heads_ = bytes.substr(table + counts[1], counts[2]);
   index->folders_ = bytes.substr(table + counts[1] + counts[2]);

@@ -39,6 +39,7 @@ def _find(sequences: Sequences, source: OpenedSource, read: list[str]) -> ByArra
     kind, value = sequences._kind, sequences._value
     if not read:
         raise ValueError("sequences divides rows, and no field reads an array that has any. Add one.")
+    _require_sure_order(sequences, source, read)
     if kind in TABLES:
         return {
             name: _from_table(kind, table, source, [name] if name else read) for name, table in value.items()
@@ -53,6 +54,15 @@ def _find(sequences: Sequences, source: OpenedSource, read: list[str]) -> ByArra
             raise ValueError(f"Sequences has {ends[-1]} times for {rows} rows. Give one for each.")
         return {"": _native.Boundaries.from_ends(ends)}
     return _own(source, read)
+
+
+def _require_sure_order(sequences: Sequences, source: OpenedSource, read: list[str]) -> None:
+    kind, value = sequences._kind, sequences._value
+    given = {"time": value, "ids": next(iter(sequences._arrays), None)}
+    for name, table in (value if kind in TABLES else {"": given[kind]} if kind in given else {}).items():
+        is_named = isinstance(table, str)
+        if not (is_named and kind == "time" and source.key_of(table) not in source.files):  # A coordinate.
+            source.require_sure_order([name] if name else read, table if is_named else None)
 
 
 def _united(first: _native.Boundaries, second: _native.Boundaries) -> _native.Boundaries:

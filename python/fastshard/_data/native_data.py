@@ -14,6 +14,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 from .. import _native
 from .._files import reading
+from .agreement import refuse_disagreement
 from .dataset import Dataset
 from .following import Following
 from .holders import Numbered, starts_of
@@ -32,8 +33,7 @@ class NativeData:
     shape: object = None  # How the leaves are nested.
 
     def __post_init__(self) -> None:
-        if self.leaves[0].folder_infos:
-            _refuse_other_classes(self.leaves)
+        refuse_disagreement(self.leaves)
 
     @cached_property
     def fingerprint(self) -> int:
@@ -46,18 +46,6 @@ class NativeData:
             and len(self.collection) == len(other.collection)
             and self.shape == other.shape
         )
-
-
-def _refuse_other_classes(leaves: list[Samples]) -> None:
-    first = leaves[0]
-    for leaf in (leaf for leaf in leaves if leaf.folder_infos):
-        for number, (ours, theirs) in enumerate(zip(first.classes, leaf.classes)):
-            if ours != theirs:
-                raise ValueError(
-                    f"Info('folder') gives {number} for {ours!r} in the dataset of {first.paths[0]}, and for "
-                    f"{theirs!r} in that of {leaf.paths[0]}. Open both as one Dataset, from a list of their "
-                    "folders, or give each the other's classes as empty folders."
-                )
 
 
 class Composite(Numbered, Following):

@@ -136,7 +136,11 @@ class ContainerFinder:
         for item, (holders, pattern, _) in items.items():
             archives = list(map(archive_at, holders))
             if pattern or not (fields := inner_patterns.select_fields(archives)):
-                runs = [inner_patterns.select(archive, pattern or "**", raw) for archive in archives]
+                runs = (
+                    [inner_patterns.select(archive, pattern, raw) for archive in archives]
+                    if pattern
+                    else inner_patterns.select_all(archives, raw)
+                )
                 if not any(run.names for run in runs):
                     hint = inner_patterns.explain_nothing(archives[0], pattern)
                     raise FileNotFoundError(f"no data files match {item}{hint}")

@@ -85,12 +85,23 @@ class Finder:
         if not files and not raw and len(self.problems) == known_problems:
             files = self._likeliest(item, self._search(item, self._other_formats, raw))
             _refuse_mixture(item, files)
+            self._refuse_sidecars(item, files)
         files = files if raw else chosen_tables(item, files, is_folder=self.listings.is_folder(item))
         if not files and len(self.problems) == known_problems:
             files = self._by_prefix(item, raw) or ([] if raw else self._by_content(item))
         if not files and len(self.problems) == known_problems:
             raise FileNotFoundError(self._explain_nothing(item, raw))
         return files
+
+    def _refuse_sidecars(self, item: str, files: list[FileName]) -> None:
+        """img2dataset and its like write a table beside each shard."""
+        if files and kind_of_name(files[0].name) in ("Arrow", "Parquet"):
+            folder, (stem, suffix) = files[0].folder, os.path.splitext(files[0].name)
+            if not item.endswith(suffix) and self.listings.has_file(folder, f"{stem}.tar"):
+                raise ValueError(
+                    f"{item} holds tar shards and a table beside each, as in {stem}.tar and {stem}{suffix}; "
+                    f"choose the samples with '{folder}/*.tar', or the tables with '{folder}/*{suffix}'"
+                )
 
     def _likeliest(self, item: str, files: list[FileName]) -> list[FileName]:
         """A checkpoint, plot or recording often lies beside the data, so it counts only without any."""
@@ -180,6 +191,17 @@ class Finder:
         return plain or []
 
     def _explain_nothing(self, item: str, raw: bool) -> str:
+        found = self._search(item, self._all_files, raw) if raw else []
+        if passed := [
+            f
+            for f in found
+            if "." in f.name and _NEVER_RAW.fullmatch(f.name) and not f.name.endswith(MANIFEST_SUFFIX)
+        ]:
+            folder, name = passed[0]
+            return (
+                f"{item} holds no data files. raw_dtype passes over pictures and documents, such as {name}, "
+                f"unless a pattern has their suffix, as in '{folder}/*{os.path.splitext(name)[1]}'"
+            )
         if not self.listings.is_folder(item):
             if has_wildcard(item):
                 return f"no data files match {item}; check the pattern"

@@ -13,10 +13,14 @@ from .members import Members, Run
 from .objects import in_parallel
 from .raw import Raw
 
-_NUMBERS = (".cls", ".cls2", ".index")  # As WebDataset decodes them.
+_NUMBERS = (".cls", ".cls2", ".index", ".inx", ".id")  # As WebDataset decodes them.
 _TEXTS = {"txt": "str", "text": "str", "transcript": "str", "json": "json", "jsn": "json"}
 # These would be meaningless as bytes, so without a header they need raw_dtype.
 _ARRAYS = (".npy", ".npz", ".bin", ".raw", ".dat")
+
+
+class RowsBesideSamples(ValueError):
+    """One array's members are samples, and another's hold rows."""
 
 
 def _form_of(path: str, raw: Raw | None) -> str:
@@ -65,12 +69,16 @@ def is_one_sample(path: str, raw: Raw | None) -> bool:
     return split_member(path) is not None and _form_of(path, raw) != "arrays"
 
 
+def is_label(path: str) -> bool:
+    return path.lower().endswith(_NUMBERS)
+
+
 def require_equal_rows(rows: Mapping[str, int], members: Mapping[str, Sequence[str]]) -> None:
     """Both go by array. Beside labels or pictures, an array's members are most likely meant as samples."""
     samples = {count: name for name, count in rows.items() if count == len(members[name])}
     for name, count in rows.items():
         if (total := len(members[name])) != count and total in samples:
-            raise ValueError(
+            raise RowsBesideSamples(
                 f"Each of the {total:,} members of {samples[total]!r} is one sample, but those of {name!r} "
                 f"have {count:,} rows. Pass sample_axis=None to make each of them one sample too."
             )

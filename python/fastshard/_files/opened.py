@@ -18,9 +18,11 @@ from . import access, members, reading, sample_keys
 from .classes import Classes
 from .formats.columns.objects import files_of_object, refuse_splits, views_from_plain, views_to_plain
 from .formats.memory import arrays_in
+from .formats.pictures import is_picture
 from .manifest import UNNAMED, lengths_name
 from .meaning.arrays import TurnedArray
 from .meaning.request import Conflict, Request
+from .member_arrays import is_label
 from .objects import Session, active_session
 from .pairing import ArrayFiles, mispairings, pair_by_name
 from .path_table import Chained, PathTable, folder_runs, one_per_folder
@@ -56,7 +58,8 @@ class OpenedSource:
         self.reordered: tuple[str, ...] = ()  # The keys whose files were paired by name.
         self.predates_rules = False  # Then a rule that it breaks is turned off.
         self._in_own_order: Collection[str | None] = ()
-        self._paired_by_key: set[str] = set()
+        self._searched: set[str | None] = set()  # The keys in an order that is not the user's, if it is new.
+        self._paired_by_key: dict[str, str] = {}  # With the key that each follows.
         self._warned_of_touch = False
 
     @classmethod
@@ -99,6 +102,8 @@ class OpenedSource:
         if not isinstance(source, Mapping):
             opened._set_lengths_aside()
         opened.pair([*viewed, *(key for key, found in arrays.items() if found.in_own_order)])
+        if not isinstance(source, Mapping) and len(opened.files) > 1:
+            sample_keys.require_same_shards(opened.files, opened._named_and_read())
         return opened
 
     def _set_lengths_aside(self) -> None:
@@ -112,21 +117,33 @@ class OpenedSource:
         """Orders the files by name, but for those of the keys that the user has put in order."""
         self._in_own_order = in_own_order
         if self.request.follows("names"):
-            names = self.request.names
-            read = self.files if names is None else set(map(self.key_of, names))
-            named = {key: paths for key, paths in self.files.items() if key is not None and key in read}
+            named = self._named_and_read()
             leaders = sample_keys.find_leaders(named, in_own_order)
             self._pair_by_name({key: paths for key, paths in named.items() if key not in leaders})
             for key, leader in leaders.items():
                 if paths := sample_keys.follow(self.files[leader], self.files[key], (leader, key)):
                     self.files[key] = paths
-                    self._paired_by_key.add(key)
+                    self._paired_by_key[key] = leader
                 else:
                     self._pair_by_name({leader: self.files[leader], key: self.files[key]})
+            listed = {len(self.files[key]) for key in in_own_order if key in self.files}
+            self._searched = {key for key, paths in self.files.items() if len(paths) not in listed}
             statics = set(map(self.key_of, self.request.statics))
             sample_keys.refuse_unsure_order(
                 {key: named[key] for key in named if key not in statics}, in_own_order
             )
+
+    def _named_and_read(self) -> dict[str, Sequence[str]]:
+        names = self.request.names
+        read = self.files if names is None else set(map(self.key_of, names))
+        return {key: paths for key, paths in self.files.items() if key is not None and key in read}
+
+    def require_sure_order(self, arrays: Collection[str], table: str | None) -> None:
+        """For Sequences that divide the arrays by a table, which is one of the source's if it has a name."""
+        own = () if table is None else self.tables.get(table) or self.files.get(self.key_of(table), ())
+        for key in map(self.key_of, arrays):
+            if key in self._searched and len(own) != len(self.files[key]):
+                sample_keys.refuse_unsorted(self.files[key], key, "The table of Sequences")
 
     def _pair_by_name(self, named: Mapping[str, Sequence[str]]) -> None:
         for key, paths in pair_by_name(named, self._in_own_order).items():
@@ -246,6 +263,7 @@ class OpenedSource:
         if not self.request.follows("names"):
             return
         self._refuse_unsure_order(arrays)
+        self._check_members(arrays)
         if sum(len(paths) > 1 for paths in self.files.values()) < 2:
             return
         arrays = [name for name in arrays if self.key_of(name) not in self._paired_by_key]
@@ -259,6 +277,23 @@ class OpenedSource:
             groups.append({name: own._replace(rows=ones) for name, own in [*served[:1], (key, files)]})
         for message in (message for group in groups for message in mispairings(group)):
             raise Conflict(message)
+
+    def _check_members(self, arrays: Collection[str]) -> None:
+        by_key = {self.key_of(name): name for name in arrays}
+        for key, name in by_key.items():
+            if not isinstance(paths := self.files[key], members.Members):
+                continue
+            if self.request.window > 1 and key in self._searched and is_picture(paths[0]):
+                sample_keys.refuse_unsorted_frames(paths)
+            leader = self._paired_by_key.get(key or "")
+            by_row = self.request.sample_axis is not None and len(self.boundaries or ()) < 2
+            if leader and leader in by_key and by_row and not all(map(self._has_single_rows, (leader, key))):
+                sample_keys.refuse_other_rows({each: self.file_rows(each) for each in (by_key[leader], name)})
+
+    def _has_single_rows(self, key: str | None) -> bool:
+        """As far as that is known without a look at each member."""
+        first = self.files[key][0]
+        return not self.raw[key] and (is_picture(first) or is_label(first) or key in self.opened.columns)
 
     def _refuse_unsure_order(self, arrays: Collection[str]) -> None:
         """Rows beside files of one sample may have been made for natural order, or for that of `sorted`."""

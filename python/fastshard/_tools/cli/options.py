@@ -230,6 +230,7 @@ def chosen_fields(args: argparse.Namespace) -> dict[str, Field] | None:
 
 def in_flags(message: str) -> str:
     """With the options that stand for the arguments which it advises."""
+    message = message.replace("ass sample_axis=None", "ass --sample-axis none")
     return re.sub(
         r"(?<=ass )(as_stored|sample_axis)='(\w+)'", lambda m: f"--{m[1].replace('_', '-')} {m[2]}", message
     )
@@ -249,7 +250,10 @@ def open_samples(args: argparse.Namespace, **options: Any) -> Samples:
 
 def open_even(args: argparse.Namespace, **options: Any) -> Samples:
     """The same, unless the files' rows differ in shape. Unless they are pictures, those may be huge."""
-    samples = open_samples(args, **options)
+    return require_even(open_samples(args, **options))
+
+
+def require_even(samples: Samples) -> Samples:
     if samples.varies and samples.sequences is None and not samples.has_pictures:
         uneven = (samples.shards.find(name, "--array")["uneven"] for name in samples.arrays_read())
         raise FormatError(f"{next(filter(None, uneven))}. Narrow SOURCE, or name the axes with --layout.")

@@ -12,6 +12,7 @@ from ..._base.arguments import warn
 from ..._base.errors import FormatError
 from ..._data.patches import Patches
 from ..._data.samples import Samples
+from ..._files.member_arrays import RowsBesideSamples
 from ..._prepare.findings import ArrayFacts, Findings
 from . import options
 
@@ -59,6 +60,8 @@ def sides_of(array: ArrayFacts, layout: str | None) -> tuple[int, ...]:
 
 def uneven_arrays(args: argparse.Namespace, refusal: ValueError) -> list[ArrayFacts]:
     """For a source that was refused as rows. Raises the `refusal` again unless scenes are the reason."""
+    if isinstance(refusal, RowsBesideSamples):
+        raise refusal
     try:
         found = examine(args)
     except ValueError:

@@ -19,6 +19,7 @@ from ..._prepare.summary import FIGURES, FieldStatistics, Statistics
 from . import options, output, scenes
 
 _MOST_LINES = 64  # For each array. The JSON has everything.
+_TEXTS = ("str", "json", "bytes")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -107,12 +108,22 @@ def _summarise_scenes(
     return Statistics(fields, arrays[0].rows)
 
 
+def _without_text(args: argparse.Namespace) -> Samples:
+    """Captions have no statistics."""
+    samples = options.open_samples(args)
+    if args.array or not samples.has_text:
+        return samples
+    texts = {name for name, column in samples.source.opened.columns.items() if column.text in _TEXTS}
+    args.array = [name for name in samples.arrays_read() if name not in texts]
+    return options.open_samples(args) if args.array else samples
+
+
 def run(args: argparse.Namespace) -> int:
     output.check_json_target(args)
     nodata = options.per_array(args.nodata, "--nodata", _number)
     labels = None in (args.labels or ()) or args.labels
     try:
-        samples = options.open_even(args)
+        samples = options.require_even(_without_text(args))
     except ValueError as refusal:
         arrays = scenes.uneven_arrays(args, refusal)
         stats, named = _summarise_scenes(args, arrays, nodata, labels), arrays[0].name is not None
