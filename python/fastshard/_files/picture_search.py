@@ -23,6 +23,13 @@ class _NotPictures(Exception):
     pass
 
 
+def _identity(folder: str) -> Hashable:
+    try:
+        return os.stat(folder)[1:3]  # Inode, device.
+    except (OSError, ValueError):  # It is in an object store.
+        return folder
+
+
 class _Walk:
     """Of one item of a source."""
 
@@ -79,7 +86,7 @@ class _Walk:
         pending = [root]
         while pending:
             folder = pending.pop()
-            identity = os.stat(folder)[1:3] if os.path.isdir(folder) else folder  # Inode, device.
+            identity = _identity(folder)
             if earlier := self._seen.setdefault(identity, []):
                 if once or folder.startswith(tuple(earlier)):
                     continue
