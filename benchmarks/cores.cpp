@@ -188,7 +188,7 @@ BytesRead Assembler::assemble(const Assembly& assembly, Lease& lease) const {
 }
 
 std::int64_t codec::decode(std::span<const Filter> /*filters*/, std::uint32_t /*skipped*/, Bytes /*stored*/,
-                           Room /*out*/) {
+                           Room /*out*/, std::int64_t /*chunk*/) {
   in_work = true;
   work_for(workload->decoding);
   return 4 * element_count(workload->chunk);

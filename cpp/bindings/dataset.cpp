@@ -64,6 +64,22 @@ void require_not_edited(const ShardSet& shards, const std::string& name) {
   }
 }
 
+py::list file_rows(const ShardSet& shards, const std::string& name) {
+  const Array& array = find_array(shards, name, "file_rows");
+  py::list files;
+  for (std::int64_t row = 0; array.pictures && row < array.rows.total(); ++row)
+    files.append(py::make_tuple(py::bytes(array.pictures->set().name(row)), 1));
+  for (std::int64_t i = 0; !array.pictures && i < array.rows.size(); ++i) {
+    const Segment& segment = array.segments[i];
+    const std::int64_t rows = array.rows.start(i + 1) - array.rows.start(i);
+    for (std::int64_t row = 0; row < (segment.joins_members ? rows : 1); ++row) {
+      const std::string path = array.path_of(shards.files(), segment.file, segment.member_at(row));
+      files.append(py::make_tuple(py::bytes(path), segment.joins_members ? 1 : rows));
+    }
+  }
+  return files;
+}
+
 void bind_shards(py::module_& module) {
   module.def("describe_file", describe_file, "path"_a, "raw"_a = py::none(), "objects"_a = py::none());
   py::class_<ShardSet, std::shared_ptr<ShardSet>>(module, "ShardSet")
@@ -100,24 +116,7 @@ void bind_shards(py::module_& module) {
                                  warnings.append(decode(warning));
                                return warnings;
                              })
-      .def(
-          "file_rows",
-          [](const ShardSet& shards, const std::string& name) {
-            const Array& array = find_array(shards, name, "file_rows");
-            py::list files;
-            for (std::int64_t row = 0; array.pictures && row < array.rows.total(); ++row)
-              files.append(py::make_tuple(py::bytes(array.pictures->set().name(row)), 1));
-            for (std::int64_t i = 0; !array.pictures && i < array.rows.size(); ++i) {
-              const Segment& segment = array.segments[i];
-              const std::int64_t rows = array.rows.start(i + 1) - array.rows.start(i);
-              for (std::int64_t row = 0; row < (segment.joins_members ? rows : 1); ++row) {
-                const std::string path = array.path_of(shards.files(), segment.file, segment.member_at(row));
-                files.append(py::make_tuple(py::bytes(path), segment.joins_members ? 1 : rows));
-              }
-            }
-            return files;
-          },
-          "array"_a)
+      .def("file_rows", file_rows, "array"_a)
       .def("touched",
            [](const ShardSet& shards) {
              const auto found = std::ranges::find_if(shards.files(), &FileInfo::accepted_on_probes);

@@ -70,7 +70,7 @@ inline Sweeps sweeps_for(const Field& field, const Array& array, const std::stri
   for (const std::int64_t extent : array.row_shape) whole.push_back({{0, extent}, {}});
   Shape strides = dense_strides(array.row_shape, size_of(array.dtype));
   strides.insert(strides.begin(), 0);
-  return {with_steps({}, layout, false, nullptr).moving(orientation, false),
+  return {with_steps({}, layout, false, nullptr, false).moving(orientation, false),
           orientation,
           Region(array, whole),
           {nullptr, strides.data()},

@@ -8,11 +8,11 @@ namespace fastshard::testing {
 namespace {
 
 // Written by Pillow, of 11x7 and 6x9 pixels. Each holds its row, its column and its file's number.
-const std::vector<std::string> numbered_pngs{
-    std::string(
+constexpr std::array numbered_pngs{
+    std::string_view(
         "89504e470d0a1a0a0000000d49484452000000070000000b08020000003cf200ff0000001749444154789c6364606060"
         "6044472c8c206174303c44011edd003ae39f817b0000000049454e44ae426082"),
-    std::string(
+    std::string_view(
         "89504e470d0a1a0a0000000d49484452000000090000000608020000009ea523920000001849444154789c6364606064"
         "600411988885910127a0b71c000ee800241bff56c40000000049454e44ae426082")};
 
@@ -20,7 +20,7 @@ std::vector<std::string> write_pngs(const std::string& stem, int count) {
   std::vector<std::string> paths;
   for (int number = 0; number < count; ++number) {
     std::ofstream file(paths.emplace_back(concat(stem, number, ".png")), std::ios::binary);
-    const std::string& digits = numbered_pngs[number % 2];
+    const std::string digits(numbered_pngs[number % 2]);
     for (std::size_t at = 0; at < digits.size(); at += 2)
       file << static_cast<char>(std::stoi(digits.substr(at, 2), nullptr, 16));
   }

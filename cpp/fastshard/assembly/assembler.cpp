@@ -114,8 +114,18 @@ class Assembler::Round {
         Draw(regions.draw(pick, picks_.epoch_key));
     if (layout_ != nullptr) find_targets(sample, draws[0], wanted);
     for (int view = 1; !simple && view < regions.views(); ++view) draws[view] = regions.draw(draws[0], view);
-    const std::int64_t row = regions.first_row(draws[0]);
     Operand* const operands = memory_.operands.data() + sample * assembler_.max_inputs_;
+    find_operands<simple>(prepared, draws, sample, wanted, operands);
+    make_jobs<simple>(prepared, draws, sample, wanted, operands);
+    if (prepared.has_info && wanted && assembly_.portion.index == 0)
+      write_info(prepared, pick, draws[0], sample);
+  }
+
+  template <bool simple>
+  [[gnu::always_inline]] void find_operands(const PreparedDataset& prepared, const Draw* draws,
+                                            std::int64_t sample, bool wanted, Operand* operands) {
+    const Regions& regions = prepared.regions;
+    const std::int64_t row = regions.first_row(draws[0]);
     const BoxView* const ready =
         assembly_.ready.empty() ? nullptr : &assembly_.ready[(first_ + sample) * assembler_.max_inputs_];
     if (!simple) memory_.boxes.assign(regions.inputs().size(), nullptr);
@@ -136,6 +146,12 @@ class Assembler::Round {
         fetch(prepared, own, ready, wanted, operand);
       }
     }
+  }
+
+  template <bool simple>
+  [[gnu::always_inline]] void make_jobs(const PreparedDataset& prepared, const Draw* draws,
+                                        std::int64_t sample, bool wanted, const Operand* operands) {
+    const Regions& regions = prepared.regions;
     Job* job = memory_.jobs.data() + sample * assembler_.max_jobs_;
     Job* const end = job + assembler_.max_jobs_;
     std::size_t fragment = 0;
@@ -145,14 +161,13 @@ class Assembler::Round {
       const Recipe& recipe = program->recipe;
       const bool stacks = !recipe.members.empty();
       const Operand* const operand =
-          stacks ? stack(regions.input_of(recipe), draw, row, operands, wanted) : &operands[recipe.input];
+          stacks ? stack(regions.input_of(recipe), draw, regions.first_row(draws[0]), operands, wanted)
+                 : &operands[recipe.input];
       const bool known =
           stacks ? wanted && !regions.input_of(recipe).is_empty(operand->box) : operand->view.data != nullptr;
       *job++ = {known ? program : nullptr, operand, &draw, target(sample, recipe.output) + recipe.offset};
     }
     while (job != end) *job++ = {};
-    if (prepared.has_info && wanted && assembly_.portion.index == 0)
-      write_info(prepared, pick, draws[0], sample);
   }
 
   // Gives an input's operand its view.

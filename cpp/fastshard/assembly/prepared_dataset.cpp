@@ -105,13 +105,20 @@ PreparedDataset::PreparedDataset(const Dataset& dataset, const Augment& augment,
     }
   }
   costs.sample_bytes = held.most();
+  compile(backends, earlier);
+  for (const auto& program : programs) {
+    scratch_bytes =
+        std::max(scratch_bytes, lent.most() + copied_bytes + costs.pictures.working + program->scratch_bytes);
+  }
+  has_info = std::ranges::any_of(dataset.outputs(), [](const auto& output) { return !output.layout; });
+}
+
+void PreparedDataset::compile(std::span<const Backend* const> backends, const PreparedDataset* earlier) {
   for (const Recipe& recipe : regions.recipes()) {
     const bool has_earlier = earlier != nullptr && programs.size() < earlier->programs.size();
     const Program* const alike = has_earlier ? earlier->programs[programs.size()].get() : nullptr;
     std::unique_ptr<const Program>& program = programs.emplace_back();
     for (auto backend = backends.begin(); !program; ++backend) program = (*backend)->compile(recipe, alike);
-    scratch_bytes =
-        std::max(scratch_bytes, lent.most() + copied_bytes + costs.pictures.working + program->scratch_bytes);
   }
   for (int kind = 0; kind < Draw::kinds; ++kind) {
     for (const std::size_t recipe : regions.chosen(kind)) chosen[kind].push_back(programs[recipe].get());
@@ -121,7 +128,6 @@ PreparedDataset::PreparedDataset(const Dataset& dataset, const Augment& augment,
     if (chosen[0][i]->scalar && (scalar_work.empty() || scalar_work.back() != slow))
       scalar_work.push_back(slow);
   }
-  has_info = std::ranges::any_of(dataset.outputs(), [](const auto& output) { return !output.layout; });
 }
 
 }  // namespace fastshard

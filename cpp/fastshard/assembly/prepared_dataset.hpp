@@ -26,6 +26,9 @@ struct PreparedDataset {
   std::int64_t scratch_bytes = 0;
   bool has_info = false;
   std::vector<std::string> scalar_work;  // That moves elements one by one, described for the user.
+
+ private:
+  void compile(std::span<const Backend* const> backends, const PreparedDataset* earlier);
 };
 
 }  // namespace fastshard

@@ -5,6 +5,14 @@
 #include "fastshard/files/content.hpp"
 
 namespace fastshard {
+namespace {
+
+void require_described_version(const chunks::Description& described, const Stamp& stamp) {
+  if (described.version && described.version != std::pair(stamp.size, stamp.modified_ns))
+    throw IoError(ENODATA, described.path + " changed while it was being opened. Wait until it is written.");
+}
+
+}  // namespace
 
 DescribedFiles::DescribedFiles(const std::vector<DescribedArray>& arrays, std::vector<FileInfo>& files,
                                const Poll& poll, const Objects& objects) {
@@ -35,9 +43,7 @@ DescribedFiles::DescribedFiles(const std::vector<DescribedArray>& arrays, std::v
       if (array.members) digest_ = digest_of(each->info.name, digest_);  // Which part of the file it is.
       const std::int64_t file = each->memory ? std::ssize(files) - 1 : first_file + numbers[each->path];
       const Stamp& stamp = files[file].stamp;
-      if (each->version && each->version != std::pair(stamp.size, stamp.modified_ns)) {
-        throw IoError(ENODATA, each->path + " changed while it was being opened. Wait until it is written.");
-      }
+      require_described_version(*each, stamp);
       places_[each.get()] = {file, next_part};
       // On FUSE, where inode numbers need not last, the array's own file has none.
       for (const std::int64_t end = next_part + std::ssize(each->parts); next_part < end; ++next_part) {

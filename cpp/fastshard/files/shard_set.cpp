@@ -24,6 +24,12 @@ void check_headers_alike(const std::vector<ScannedFile>& files) {
                            " has. It may be damaged: copy it again, or open the two kinds apart."));
 }
 
+// A header that is skipped gives the same data whether or not its length was given.
+std::int64_t skipped_bytes(const ScannedFile& file, const std::optional<RawFormat>& raw) {
+  if (file.headerless) return file.arrays[0].offset;
+  return raw ? raw->offset.value_or(0) : 0;
+}
+
 }  // namespace
 
 ShardSet::ShardSet(const Source& source, const Poll& poll) {
@@ -193,9 +199,7 @@ void ShardSet::add_files(const Source& source, const Source::Files& group, const
   for (auto& [array, stored] : to_be_read) {
     if (array->problem.empty()) fill(*array, source, std::move(stored));
   }
-  const std::int64_t given = raw ? raw->offset.value_or(0) : 0;
-  // A header that is skipped gives the same data whether or not its length was given.
-  if (const std::int64_t skipped = scanned[0].headerless ? first[0].offset : given; skipped > 0)
+  if (const std::int64_t skipped = skipped_bytes(scanned[0], raw); skipped > 0)
     digest = digest_of(concat(skipped), digest);
   fingerprint_ += digest;  // A sum, since the order of a dict's entries means nothing.
 }
