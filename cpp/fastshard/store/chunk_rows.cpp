@@ -11,6 +11,7 @@ bool has_plain_rows(const Segment& segment) {
   if (stored.packing || stored.memory || array.sparse() != nullptr || !array.has_own_chunks()) return false;
   if (segment.sample_axis != 0 || stored.turn.reversed != 0 || !std::ranges::is_sorted(stored.turn.order))
     return false;
+  if (array.chunking().piece[0] % array.chunking().chunk[0] != 0) return false;
   const Shape& shape = stored.info.shape;
   return shape == segment.shape && stored.info.strides == segment.strides &&
          std::equal(shape.begin() + 1, shape.end(), array.chunking().chunk.begin() + 1) &&
@@ -21,25 +22,14 @@ bool has_plain_rows(const Segment& segment) {
 
 void ChunkRows::enter(const Segment& segment) {
   segment_ = &segment;
-  rows_ = {};
   fits_ = !region_.moves && !region_.varies && has_plain_rows(segment);
   if (!fits_) return;
+  runs_ = segment.chunks->runs();
+  chunk_rows_ = runs_ != nullptr ? runs_->rows(0) : segment.chunks->chunking().chunk[0];
+  chunks_per_row_ = 1 / static_cast<double>(chunk_rows_);
   offset_ = segment.chunks->info().offset;
   for (const int axis : region_.shifted_axes)
     offset_ += axis > 0 ? region_.axes[axis].span.start * segment.strides[axis] : 0;
-}
-
-void ChunkRows::find_chunk(std::int64_t row) {
-  const chunks::ChunkedArray& array = *segment_->chunks;
-  const chunks::Runs* const runs = array.runs();
-  const std::int64_t piece_rows = array.chunking().piece[0];
-  const std::int64_t chunk_rows = array.chunking().chunk[0];
-  const std::int64_t piece = runs != nullptr ? runs->find(row) : row / piece_rows;
-  const Interval whole = runs != nullptr ? Interval{runs->starts[piece], runs->rows(piece)}
-                                         : Interval{piece * piece_rows, piece_rows};
-  const std::int64_t within = array.chunks_in_piece() > 1 ? (row - whole.start) / chunk_rows : 0;
-  chunk_ = piece * array.chunks_in_piece() + within;
-  rows_ = {whole.start + within * chunk_rows, std::min(chunk_rows, whole.extent - within * chunk_rows)};
 }
 
 HeldChunks::HeldChunks() : outer_(std::exchange(innermost, this)) {}

@@ -22,21 +22,34 @@ class ChunkRows {
     const Interval& steps = region_.axes[0].span;
     row += steps.start;
     if (!fits_ || row < 0 || row + steps.extent > segment.shape[0]) return std::nullopt;
-    if (row < rows_.start || row >= rows_.end()) find_chunk(row);
-    if (row + steps.extent > rows_.end()) return std::nullopt;
-    return Place{chunk_, offset_ + (row - rows_.start) * segment.strides[0]};
+    const auto [chunk, rows] = chunk_of(row);
+    if (row + steps.extent > rows.end()) return std::nullopt;
+    return Place{chunk, offset_ + (row - rows.start) * segment.strides[0]};
   }
 
  private:
   void enter(const Segment& segment);
-  void find_chunk(std::int64_t row);
+  // With its rows. A guess that is right for chunks of one size spares divisions and searches.
+  std::pair<std::int64_t, Interval> chunk_of(std::int64_t row) const {
+    const auto guess = static_cast<std::int64_t>((static_cast<double>(row) + 0.5) * chunks_per_row_);
+    if (runs_ == nullptr) {
+      const Interval rows{guess * chunk_rows_, chunk_rows_};
+      const std::int64_t chunk = rows.start <= row && row < rows.end() ? guess : row / chunk_rows_;
+      return {chunk, {chunk * chunk_rows_, chunk_rows_}};
+    }
+    const bool is_right =
+        guess < runs_->count() && runs_->starts[guess] <= row && row < runs_->starts[guess + 1];
+    const std::int64_t run = is_right ? guess : runs_->find(row);
+    return {run, {runs_->starts[run], runs_->rows(run)}};
+  }
 
   const Region& region_;
   const Segment* segment_ = nullptr;  // This and the rest are those of the latest box.
   bool fits_ = false;
   std::int64_t offset_ = 0;
-  std::int64_t chunk_ = 0;
-  Interval rows_;
+  const chunks::Runs* runs_ = nullptr;
+  std::int64_t chunk_rows_ = 1;
+  double chunks_per_row_ = 1;
 };
 
 // While one lasts, chunked stores can `locate` on its thread, and it keeps the chunks that they point into.

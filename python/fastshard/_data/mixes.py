@@ -33,7 +33,8 @@ def _size_of(dataset: Any, name: str) -> int:
 
 
 def _what_it_gives(source: int, leaf: Samples) -> str:
-    outputs = nest(leaf.structure, [f"{dtype}{list(shape)}" for dtype, shape in leaf.types])
+    kinds = [role.text or f"{dtype}{list(shape)}" for (dtype, shape), role in zip(leaf.types, leaf.roles)]
+    outputs = nest(leaf.structure, kinds)
     return f"source {source} ({leaf.paths[0] if leaf.paths else 'in memory'}) gives {outputs}"
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import weakref
 from collections.abc import Collection, Iterable, Sequence
@@ -58,8 +57,11 @@ class _Columns:
         self._view = view = paths.view if isinstance(paths, ViewedFiles) else None
         self._group, self._as_sequences = FileGroup(paths, view), as_sequences
         self.place = paths[0] if paths else _IN_MEMORY
-        with contextlib.nullcontext() if view else self._group.opened(0) as first:
-            self._schema: Any = first.schema if first else view and view.schema
+        if view:
+            self._schema = view.schema
+        else:
+            with self._group.opened(0) as first:
+                self._schema = first.schema
         found = {} if view else partitions_of(paths)
         self._partitions = {name: each for name, each in found.items() if name not in self._schema.names}
         self.names = _Names(self._schema, view.shown if view else None, self._partitions)
