@@ -3,6 +3,7 @@
 #include "fastshard/files/fault_guard.hpp"
 #include "fastshard/kernels/float_mode.hpp"
 #include "fastshard/recipe/cover.hpp"
+#include "fastshard/store/chunk_rows.hpp"
 
 namespace fastshard {
 namespace {
@@ -320,7 +321,8 @@ std::int64_t Assembler::run_round(const Assembly& assembly, std::int64_t first, 
 BytesRead Assembler::assemble(const Assembly& assembly, Lease& lease) const {
   const DefaultFloatMode mode;
   BytesRead bytes;
-  for (std::int64_t first = 0; first < assembly.count;) {
+  HeldChunks held;
+  for (std::int64_t first = 0; first < assembly.count; held.end_round()) {
     if (lease.has_slots()) {
       first += run_round(assembly, first, lease, bytes);
       continue;

@@ -24,7 +24,9 @@ struct FixedRows::Memory {
 
   std::vector<std::int64_t> rows;
   std::vector<const std::byte*> sources;
-  std::int64_t spacing = 0;  // Between those of two inputs.
+  std::int64_t spacing = 0;        // Between those of two inputs.
+  std::int64_t count = 0;          // Of the samples to be written. Later ones are only prefetched.
+  std::int64_t decoded_bytes = 0;  // Those of their bytes that lie in chunks, and are not read again.
   std::vector<Seam> seams;
   Workspace scratch;
 };
@@ -91,9 +93,12 @@ bool FixedRows::locate(const Picks& picks, std::int64_t first, std::int64_t coun
       pick = pick_at(end);
     }
     for (std::int64_t input = 0; input < inputs_; ++input) {
-      if (!prepared.stores[input]->locate(prepared.regions.inputs()[input].region, {rows + start, rows + end},
+      const Region& region = prepared.regions.inputs()[input].region;
+      if (!prepared.stores[input]->locate(region, {rows + start, rows + end},
                                           memory.sources_of(input) + start, lease))
         return false;
+      if (region.array->chunked && start < memory.count)
+        memory.decoded_bytes += (std::min(end, memory.count) - start) * region.bytes;
     }
   }
   return true;
@@ -137,11 +142,13 @@ std::int64_t FixedRows::run(const Assembly& assembly, std::int64_t first, Lease&
   Memory& memory = own;
   const std::int64_t count = std::min(assembly.count - first, round_samples_);
   const std::int64_t known = std::min(count + distance_, std::ssize(assembly.picks.indices) - first);
+  memory.count = count;
+  memory.decoded_bytes = 0;
   memory.spacing = count + Sweep::joined_ahead;
   memory.rows.resize(known);
   memory.sources.assign(inputs_ * memory.spacing, nullptr);
   if (!locate(assembly.picks, first, known, lease, memory)) return 0;
-  bytes.read += count * prepared_[0]->needed_bytes;
+  bytes.read += std::max<std::int64_t>(count * prepared_[0]->needed_bytes - memory.decoded_bytes, 0);
   bytes.needed += count * prepared_[0]->needed_bytes;
 
   memory.seams.assign(assembly.stream ? assembly.batch.size() : 0, {});
