@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "fastshard/chunks/chunk_reader.hpp"
+#include "fastshard/chunks/picks.hpp"
 #include "fastshard/chunks/sparse_rows.hpp"
 #include "fastshard/store/box_copy.hpp"
 #include "fastshard/store/chunk_costs.hpp"
@@ -44,8 +45,9 @@ std::span<const chunks::Selection> select(const Box& box) {
     const std::vector<std::int64_t>& indices = box.region->axes[axis].indices;
     axes[stored] = {box.span(axis).start, box.count(axis), indices.empty() ? nullptr : indices.data(), step};
     if (array.turn.reverses(stored))
-      axes[stored] = mirrored(axes[stored], array.info.shape[stored], mirrored_indices[stored]);
+      axes[stored] = mirrored(axes[stored], chunks::picked_extent(array, stored), mirrored_indices[stored]);
   }
+  if (!array.picks.empty()) chunks::follow_picks(array.picks, axes);
   return axes;
 }
 

@@ -52,6 +52,18 @@ def _axis(text: str) -> int | str | None:
     return None if text.lower() == "none" else int(text) if re.fullmatch(r"-?\d+", text) else text
 
 
+def _entry(text: str) -> tuple[str, Any]:
+    dimension, _, value = text.partition("=")
+    if not (dimension and value) or value.count("..") > 2:
+        raise argparse.ArgumentTypeError(
+            f"expected DIMENSION=VALUE, =A,B,C or =FROM..TO[..STEP]; got {text!r}"
+        )
+    if ".." in value:
+        start, stop, step = [*value.split(".."), ""][:3]
+        return dimension, slice(start or None, stop or None, int(step) if step else None)
+    return dimension, [each for each in value.split(",") if each] if "," in value else value
+
+
 def _shape(text: str) -> tuple[int, ...]:
     return tuple(positive(extent) for extent in re.split(r"[\s,x]+", text.strip("()[] ")) if extent)
 
@@ -84,6 +96,13 @@ def add_source_arguments(
         default=0,
         metavar="AXIS",
         help="the rows' axis, by number or name (default 0), or 'none' when each file is one sample",
+    )
+    group.add_argument(
+        "--select",
+        type=_entry,
+        action="append",
+        metavar="DIMENSION=VALUES",
+        help="keep these coordinates, as in time=1979..2018 or level=500,850; may be repeated",
     )
     for option, value, meaning in (
         ("--raw-dtype", "TYPE", "the type of headerless files, or bfloat16"),
@@ -172,6 +191,7 @@ def request_of(args: argparse.Namespace) -> Request:
         layout=per_array(getattr(args, "layout", None), "--layout"),
         unpack=args.unpack,
         as_stored=_as_stored(args),
+        select=dict(args.select or ()) or None,
     )
 
 
@@ -183,6 +203,7 @@ def dataset_arguments(args: argparse.Namespace) -> dict[str, Any]:
         "sample_axis": args.sample_axis,
         "unpack": args.unpack,
         "as_stored": _as_stored(args),
+        "select": dict(args.select or ()),
         **_raw_arguments(args),
     }
 
