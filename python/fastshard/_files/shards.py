@@ -27,6 +27,7 @@ from .formats.pictures import is_picture, list_pictures
 from .formats.table_groups import TableColumn, are_tables, columns_among, describe_tables, keep_decoders
 from .meaning import categories, times, turning
 from .meaning.arrays import TurnedArray
+from .meaning.placing import Places
 from .meaning.readings import Readings, Supply
 from .meaning.request import Demand, Request
 from .member_arrays import describe_file, describe_members, require_equal_rows, text_kind
@@ -47,6 +48,7 @@ class Shards(NamedTuple):
     has_gaps: bool  # In time, that the windows of a divided dataset might lie over.
     categories: dict[str, tuple[Any, ...]]  # By array, what its codes stand for.
     columns: dict[str, TableColumn]  # Those that are unequal or in memory.
+    places: Places | None  # Under grid, spacing or orient.
     senses: dict[str, categories.Sense]  # By array, what other datasets must share to be joined with it.
 
 
@@ -203,6 +205,7 @@ class Opening:
             and any(map(times.rows_after_gaps, arrays)),
             readings.categories,
             self._columns,
+            readings.places,
             {each.name: categories.sense_of(each) for each in arrays if each.files},
         )
 
