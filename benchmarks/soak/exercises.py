@@ -23,7 +23,6 @@ from .member_cases import MemberCase, MemberEpisodeCase, MemberSceneCase, TorchC
 from .nestings import change, mixed, nest
 from .picture_cases import PictureCase
 from .scene_cases import SceneCase
-from .table_cases import TableCase
 from .warp_cases import WarpCase
 
 _CASES = Case, SceneCase, ForecastCase, WarpCase, EpisodeCase, PictureCase

@@ -24,6 +24,26 @@ Folders to_folders(const FolderRuns& runs) {
   return folders;
 }
 
+using DeclaredPlaces = std::map<GridOptions::Files, std::vector<std::tuple<int, int, double, double>>>;
+using Spacings = std::vector<std::vector<std::tuple<int, double, std::int64_t, double>>>;
+
+GridOptions to_grid(std::string array, bool counts_crops,
+                    const std::map<std::string, DeclaredPlaces>& declared, const Spacings& spaced,
+                    std::map<std::string, std::vector<std::uint64_t>> reversed) {
+  GridOptions grid{.array = std::move(array), .counts_crops = counts_crops, .reversed = std::move(reversed)};
+  for (const auto& [name, places] : declared) {
+    for (const auto& [files, axes] : places) {
+      for (const auto& [axis, own, step, start] : axes)
+        grid.declared[name][files].push_back({axis, own, step, start});
+    }
+  }
+  for (const auto& axes : spaced) {
+    std::vector<GridOptions::Spaced>& file = grid.spaced.emplace_back();
+    for (const auto& [axis, step, extent, spacing] : axes) file.push_back({axis, step, extent, spacing});
+  }
+  return grid;
+}
+
 Io to_io(const std::string& name) { return name == "pread" ? Io::pread : Io::mmap; }
 
 py::list describe_file(const std::string& path, const Raw& raw, const std::shared_ptr<ObjectList>& objects) {
@@ -193,13 +213,16 @@ void bind_dataset(py::module_& module) {
   bind_descriptions(module);
   bind_pictures(module);
   bind_shards(module);
+  py::class_<GridOptions>(module, "Grid")
+      .def(py::init(&to_grid), "array"_a, "counts_crops"_a, "declared"_a, "spaced"_a, "reversed"_a);
   py::class_<Dataset, std::shared_ptr<Dataset>>(module, "Dataset")
       .def(py::init([](const std::shared_ptr<ShardSet>& shards, std::vector<Field> fields,
                        std::map<std::string, std::string> layouts, std::int64_t window, std::int64_t stride,
                        const std::string& io, const std::string& staged_io, std::string stage,
                        std::int64_t stage_limit, std::int64_t mapped_bytes, std::int64_t inflated_bytes,
                        std::optional<Cutting> patches, bool fixed, std::optional<Sequences> sequences,
-                       const Indices& indices, const FolderRuns& folders, bool measures_pictures) {
+                       const Indices& indices, const FolderRuns& folders, bool measures_pictures,
+                       std::optional<GridOptions> grid) {
              const auto shown = indices.size() == 0 ? nullptr
                                                     : std::make_shared<const Shape>(
                                                           indices.data(), indices.data() + indices.size());
@@ -209,16 +232,26 @@ void bind_dataset(py::module_& module) {
              return std::make_shared<Dataset>(
                  shards, DatasetOptions{std::move(fields), std::move(layouts), window, stride,
                                         std::move(sequences), read, std::move(patches), fixed, shown,
-                                        to_folders(folders), measures_pictures});
+                                        to_folders(folders), measures_pictures, std::move(grid)});
            }),
            "shards"_a, "fields"_a, "layouts"_a, "window"_a, "stride"_a, "io"_a, "staged_io"_a, "stage"_a,
            "stage_limit"_a, "mapped_bytes"_a, "inflated_bytes"_a, "patches"_a, "fixed"_a = false,
            "sequences"_a = py::none(), "indices"_a = py::tuple(), "folders"_a = py::tuple(),
-           "measures_pictures"_a = false)
+           "measures_pictures"_a = false, "grid"_a = py::none())
       .def("__len__", &Dataset::size)
       .def_property_readonly("fingerprint", &Dataset::fingerprint)
       .def_property_readonly("neighbours", &Dataset::neighbours)
       .def_property_readonly("chunk_samples", &Dataset::chunk_samples)
+      .def("scene_count", [](const Dataset& dataset) { return dataset.scenes().count(); })
+      .def(
+          "file_of_scene",
+          [](const Dataset& dataset, const std::string& name, std::int64_t scene) {
+            const Scenes& scenes = dataset.scenes();
+            if (scene < 0 || scene >= scenes.count()) throw py::index_error();
+            const Array& array = scenes.arrays().find(name, "array");
+            return array.rows.find(scenes.row(array, scene));
+          },
+          "array"_a, "scene"_a)
       .def("types", [](const Dataset& dataset) { return describe(dataset.types()); })
       .def("open_axes",
            [](const Dataset& dataset) {

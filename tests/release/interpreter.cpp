@@ -196,8 +196,9 @@ struct Taps {
   Taps(const Mapping& mapping, int axis, const Triple& output) {
     const int along = axis > 0 && mapping.matrix[axis][axis] == 0 ? 3 - axis : axis;
     const double step = mapping.matrix[axis][along];
-    const double radius = std::max(std::abs(step), 1.0);
-    const double place = mapping.centre[axis] + step * (output[along] - (mapping.size[along] - 1) / 2.0);
+    const double radius = mapping.radius(axis, step);
+    const double place =
+        mapping.held(axis, mapping.centre[axis] + step * (output[along] - (mapping.size[along] - 1) / 2.0));
     first = std::llrint(std::ceil(place - radius * (1 - 0x1p-24)));
     std::int64_t end = std::llrint(std::floor(place + radius * (1 - 0x1p-24))) + 1;
     for (const std::int64_t edge : {mapping.edges.first[axis], mapping.edges.end[axis]})
@@ -489,7 +490,7 @@ void recolor(std::vector<Pixel>& pixels, ColorStep step) {
 
 class Interpretation {
  public:
-  explicit Interpretation(const Job& job) : job_(job), recipe_(job.program->recipe), operand_(*job.operand) {}
+  Interpretation(const Job& job, const Recipe& recipe) : job_(job), recipe_(recipe), operand_(*job.operand) {}
 
   void run() const {
     std::vector<Element> made = recipe_.resampling ? resampled(*recipe_.resampling) : moved();
@@ -676,7 +677,13 @@ class Interpreter final : public Backend {
       if (job.program == nullptr) continue;
       const bool is_own = &job.program->backend == this;
       ++counts[is_own ? 0 : 1];
-      if (is_own) Interpretation(job).run();
+      if (!is_own) continue;
+      const Recipe& recipe = job.program->recipe;
+      if (recipe.varying && recipe.varying->figures) {
+        Interpretation(job, recipe.with_figures_of(job.operand->box)).run();
+      } else {
+        Interpretation(job, recipe).run();
+      }
     }
   }
 

@@ -6,10 +6,12 @@ import json
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from torch.utils._pytree import tree_leaves
 
 import fastshard as fs
+from declaring import north_up, save_nifti, save_tiff
 from fastshard import _native
 from fastshard._data.dataset import to_item
 from fastshard._data.samples import native_augment
@@ -18,7 +20,10 @@ from release import routes
 HERE = Path(__file__).parent
 PINS = json.loads((HERE.parent / "fixtures" / "release-0.2.0" / "answers.json").read_text())["routes"]
 # All of the core that it may use. Anything more fails to link.
-SOURCES = "base/dtype base/portable_math dataset/field_values recipe/mapping recipe/recipe recipe/values"
+SOURCES = (
+    "base/dtype base/portable_math dataset/field_values dataset/placing recipe/mapping recipe/recipe "
+    "recipe/values"
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -88,3 +93,28 @@ def test_it_matches_the_cpu_in_views_and_colors(library, isa, monkeypatch):
     assert digest(dataset, augment, capsule_of(library.reset_interpreter(False))) == digest(
         dataset, augment, None
     )
+
+
+@pytest.mark.parametrize(
+    "augment", [None, fs.Augment(crop=6, pad=2, rot90=True, scale=fs.Range(0.7, 1.4, chance=0.5))]
+)
+def test_it_matches_the_cpu_on_grids(library, augment, tmp_path):
+    scans = [
+        save_nifti(tmp_path / f"{n}.nii", routes.values((40, 19, 23), "int16"), np.diag([*spacing, 1]))
+        for n, spacing in enumerate([(-0.4, 1.3, 0.9), (1, -2, 2.6)])
+    ]
+    bands = {
+        name: save_tiff(
+            tmp_path / f"{name}.tif", routes.values((side, side), "int16"), north_up(left, pixel=pixel)
+        )
+        for name, side, left, pixel in (("a", 40, 0, 10), ("b", 20, 0, 20), ("c", 25, -33, 20))
+    }
+    fields = [fs.Field(std=9, pad=7), fs.Field(), fs.Field(resample="vote", pad="reflect")]
+    on_maps = [fs.Field(list(bands), std=9), fs.Field("b"), fs.Field("c", std=9, resize=4)]
+    for dataset in (
+        fs.Dataset(scans, fields, spacing=1.5, orient="RAS", patches=fs.Tiles((8, 8, 8), 12, edge="pad")),
+        fs.Dataset(bands, on_maps, grid="a", patches=fs.Tiles(12, edge="pad")),
+    ):
+        assert digest(dataset, augment, capsule_of(library.reset_interpreter(False))) == digest(
+            dataset, augment, None
+        )

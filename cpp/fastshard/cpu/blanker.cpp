@@ -34,6 +34,7 @@ void Blanker::run_grid(const Placed& placed, std::byte* made) const {
       double index = starts[axis];
       for (int along = 0; along < 3; ++along)
         index += placed.mapping.matrix[axis][along] * static_cast<double>(at[along]);
+      index = placed.mapping.held(axis, index);
       if (index < -0.5 || index >= static_cast<double>(placed.scene[axis].extent) - 0.5) return false;
     }
     return true;

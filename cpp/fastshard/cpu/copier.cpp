@@ -1,8 +1,33 @@
 #include "fastshard/cpu/copier.hpp"
 
+#include "fastshard/chunks/copy_box.hpp"
 #include "fastshard/cpu/blanker.hpp"
 
 namespace fastshard {
+namespace {
+
+// A box whose last axis is not its fastest, as NIfTI's, is copied plane by plane. False if it is any other.
+bool copy_transposed(const Operand& operand, Portion portion, std::byte* target) {
+  const Region& region = *operand.box.region;
+  if (operand.view.c_order || operand.view.big_endian || region.indexed != 0) return false;
+  std::array<chunks::CopyAxis, max_copied_axes> all{};
+  const std::span axes = std::span(all).first(region.axes.size());
+  const std::int64_t size = size_of(region.array->dtype);
+  std::int64_t dense = size;
+  for (auto axis = static_cast<int>(axes.size()); axis-- > 0; dense *= axes[axis].extent)
+    axes[axis] = {operand.box.count(axis), operand.view.strides[axis], dense};
+  if (dense == 0 || axes.back().extent == 1 || axes.back().from <= cache_line) return false;
+  chunks::CopyAxis& shared = *std::ranges::max_element(
+      axes.first(axes.size() - 1), {},
+      [&](const chunks::CopyAxis& axis) { return std::pair(axis.extent > 1, axis.from); });
+  const std::int64_t first = portion.first(shared.extent);
+  shared.extent = portion.end(shared.extent) - first;
+  if (shared.extent > 0)
+    chunks::copy_box(operand.view.data + first * shared.from, target + first * shared.to, axes, size);
+  return true;
+}
+
+}  // namespace
 
 Copier::Copier(const Recipe& recipe, const Kernels& kernels) : recipe_(recipe) {
   for (std::size_t i = 0; i < std::max<std::size_t>(recipe.members.size(), 1); ++i) {
@@ -72,6 +97,7 @@ void Copier::copy_run(const BoxCopy& copy, const BoxView& view, const Conversion
 
 void Copier::run(const Job& job, Portion portion, std::byte* target, std::byte* scratch) const {
   const Operand& whole = *job.operand;
+  if (!whole.overhangs && recipe_.members.empty() && copy_transposed(whole, portion, target)) return;
   const BoxCopy::Tables tables = whole.overhangs ? tabulate(job, scratch) : BoxCopy::Tables{};
   const std::int64_t size = size_of(whole.overhangs ? recipe_.padded : recipe_.stored);
   std::int64_t at = 0;  // In elements.

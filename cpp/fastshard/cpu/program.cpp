@@ -14,6 +14,13 @@ void count_positions(std::span<std::int64_t> tokens, std::int64_t after) {
   for (std::int64_t& each : tokens) position = std::exchange(each, position) == after ? 0 : position + 1;
 }
 
+// Blending reads whole rows, so it pays to bring their elements together first.
+bool blends_scattered_rows(const Recipe& recipe, const std::int64_t* strides) {
+  if (!recipe.resampling || recipe.resampling->how == Resample::nearest) return false;
+  const Axis& last = recipe.axes.back();
+  return last.stored + 1 == std::ssize(recipe.region->axes) && strides[last.stored] > cache_line;
+}
+
 }  // namespace
 
 CpuProgram::CpuProgram(const Backend& owner, const Recipe& compiled, const Kernels& kernels,
@@ -35,7 +42,11 @@ CpuProgram::CpuProgram(const Backend& owner, const Recipe& compiled, const Kerne
   for (const int axis : region.moving_axes)
     largest.box.moved[region.axes[axis].moving] = region.axes[axis].span;
   Copier::Strides strides;
-  if (recipe.may_overhang || !recipe.members.empty())
+  const auto is_scattered = [&](const Segment& each) {
+    return !each.c_order && blends_scattered_rows(recipe, each.strides.data());
+  };
+  if (recipe.may_overhang || !recipe.members.empty() ||
+      std::ranges::any_of(region.array->segments, is_scattered))
     scratch_bytes = copier_.lay_out(largest, strides) + copier_.scratch_bytes();
   if (recipe.resampling) {
     resampler_ = std::make_unique<Resampler>(recipe, *recipe.resampling, kernels);
@@ -79,7 +90,7 @@ CpuProgram::Plan CpuProgram::plan_steps(const Job& job, bool shared, Room& room)
   }
   Plan plan{.way = Plan::Way::in_steps, .program = this};
   plan.copies = operand.overhangs || !recipe.members.empty() || operand.view.big_endian ||
-                (!operand.view.c_order && table_);
+                (!operand.view.c_order && (table_ || blends_scattered_rows(recipe, operand.view.strides)));
   Copier::Strides strides;
   if (plan.copies) need(room.copy, whole_lines(copier_.lay_out(operand, strides)));
   if (table_) {

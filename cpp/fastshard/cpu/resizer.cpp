@@ -20,11 +20,13 @@ std::int64_t rounded_down(double value) {
 void Resizer::Filter::prepare(const Mapping& mapping, int axis, bool counted) {
   const int along = axis > 0 && mapping.matrix[axis][axis] == 0 ? 3 - axis : axis;
   const double step = mapping.matrix[axis][along];
-  const double radius = std::max(std::abs(step), 1.0);
+  const double radius = mapping.radius(axis, step);
   const std::int64_t low_edge = mapping.edges.first[axis];
   const std::int64_t high_edge = mapping.edges.end[axis];
   size = mapping.size[along];
-  const auto place_of = [&](std::int64_t i) { return mapping.centre[axis] + step * (i - (size - 1) / 2.0); };
+  const auto place_of = [&](std::int64_t i) {
+    return mapping.held(axis, mapping.centre[axis] + step * (i - (size - 1) / 2.0));
+  };
   const auto taps_at = [&](double place) {
     const double reach = radius * (1 - 0x1p-24);  // Leaves out taps whose weight is only a rounding error.
     std::int64_t from = -rounded_down(reach - place);

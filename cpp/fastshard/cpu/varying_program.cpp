@@ -34,7 +34,7 @@ bool keeps_order(const Recipe& recipe) {
            (side.moving >= 0 || side.span.extent == axis.extent);
   };
   return recipe.members.empty() && !recipe.resampling && recipe.ends_after_moving() &&
-         recipe.orientations == 1 && recipe.scaling.size() == 1 &&
+         recipe.orientations == 1 && recipe.scaling.size() == 1 && !recipe.varying->figures &&
          std::ranges::all_of(recipe.axes, takes_all) &&
          std::ranges::is_sorted(recipe.axes, {}, &Axis::stored);
 }
@@ -97,6 +97,7 @@ const CpuProgram& VaryingProgram::sized(const Job& job) const {
   for (const Axis& axis : recipe_.axes) {
     if (axis.varying) cache.key.push_back(AxisMap(axis, *job.draw, &box).extent);
   }
+  if (recipe_.varying->figures) cache.key.push_back(box.segment_index());
   if (const auto found = cache.programs.find(cache.key); found != cache.programs.end())
     return found->second.program;
   const CpuProgram& added =

@@ -32,6 +32,13 @@ DatasetOptions completed(DatasetOptions options, const ShardSet& shards) {
   return options;
 }
 
+int rank_as_model(const FieldLayout& field) {
+  if (std::ranges::any_of(field.axes, &Axis::is_open)) return 3;
+  const bool has_steps =
+      std::ranges::any_of(field.axes, [](const Axis& axis) { return axis.stored == 0 && !axis.dropped; });
+  return has_steps || field.varies() ? 2 : 1;
+}
+
 }  // namespace
 
 std::string text_of(const std::vector<TensorType>& types) {
@@ -49,9 +56,11 @@ bool go_together(std::span<const TensorType> first, std::span<const TensorType> 
 Dataset::Dataset(std::shared_ptr<const ShardSet> shards, DatasetOptions options)
     : options_(completed(std::move(options), *shards)),
       files_(std::move(shards), options_.read),
-      arrays_(files_.shards(), options_.fields, options_.patches || options_.measures_pictures),
+      arrays_(files_.shards(), options_.fields,
+              options_.patches || options_.measures_pictures || options_.grid),
       layouts_(options_.layouts, arrays_.read(), options_.patches ? &options_.patches->size : nullptr),
-      scenes_(files_, layouts_, arrays_, options_.window, options_.stride, options_.sequences) {
+      scenes_(files_, layouts_, arrays_, options_.window, options_.stride, options_.sequences,
+              options_.grid) {
   add_outputs();
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     if (outputs_[i].info >= Info::shape) outputs_[i].model = model_for(options_.fields[i]);
@@ -68,14 +77,14 @@ Dataset::Dataset(std::shared_ptr<const ShardSet> shards, DatasetOptions options)
 FieldLayout Dataset::layout_of(const Field& field, const std::string& label) {
   const std::vector<const Array*> arrays = arrays_.of(field, label);
   const Steps steps = scenes_.steps_of(*arrays[0]);
-  if (field.arrays.empty()) return {field, *arrays[0], layouts_.of(*arrays[0]), steps, label};
+  if (field.arrays.empty()) return {field, *arrays[0], scenes_.axes_of(*arrays[0]), steps, label};
   for (const Array* array : arrays) {
     const Steps own = scenes_.steps_of(*array);
     if (own.window != steps.window || own.varying.has_value() != steps.varying.has_value())
       refuse(label, " cannot stack '", array->name, "' on '", arrays[0]->name,
              "': one has a row for each sequence.");
   }
-  const Stack& stack = stacks_.emplace_back(arrays, layouts_, label);
+  const Stack& stack = stacks_.emplace_back(arrays, scenes_, label);
   return {field, stack.array(), stack.axes(), steps, label};
 }
 
@@ -95,10 +104,7 @@ std::size_t Dataset::model_for(const Field& info) const {
       continue;
     const std::vector<const Array*> read = field->arrays();
     if (!name.empty() && std::ranges::count(read, name, &Array::name) == 0) continue;
-    const bool has_steps =
-        std::ranges::any_of(field->axes, [](const Axis& axis) { return axis.stored == 0 && !axis.dropped; });
-    const int rank =
-        std::ranges::any_of(field->axes, &Axis::is_open) ? 3 : (has_steps || field->varies() ? 2 : 1);
+    const int rank = rank_as_model(*field);
     if (rank > best.first) best = {rank, i};
   }
   if (best.first == 0) {
@@ -115,8 +121,9 @@ void Dataset::add_outputs() {
     Output& output = outputs_.emplace_back(Output{.info = field.info, .view = field.view});
     if (field.info != Info::none) continue;
     const FieldLayout& layout = output.layout.emplace(layout_of(field, label_of(field, outputs_.size() - 1)));
-    output.type = layout.type();
     if (field.blended) output.blended = layout_of(*field.blended, layout.label);
+    if (output.blended && layout.lies_between_pixels()) output.layout = output.blended;
+    output.type = layout.type();
     if (layout.drawn_steps && std::ranges::count(step_ranges_, *layout.drawn_steps) == 0)
       step_ranges_.push_back(*layout.drawn_steps);
   }
@@ -131,7 +138,8 @@ void Dataset::add_outputs() {
           "Info('step') gives the step that a field draws, and none does. Give one steps=Range(low, high).");
     if (output.info == Info::step && step_ranges_.size() > 1) output.type.shape = {std::ssize(step_ranges_)};
     if (output.info != Info::matrix) continue;
-    const std::int64_t axes = std::ssize(matrix_model(outputs_, output.view).layout->spatial_axes());
+    const std::optional<FieldLayout>& model = matrix_model(outputs_, output.view).layout;
+    const std::int64_t axes = model ? std::ssize(model->spatial_axes()) : 0;
     output.type = {DType::float64, {axes, axes + 1}};
   }
 }
@@ -167,6 +175,7 @@ std::uint64_t Dataset::fingerprint() const {
   std::uint64_t digest =
       digest_of(concat(shards().fingerprint(), ' ', size(), ' ', options_.window, ' ', options_.stride));
   if (scenes_.is_divided()) digest = digest_of(concat(scenes_.fingerprint()), digest);
+  if (const SceneGrid* grid = scenes_.grid()) digest = digest_of(concat(grid->fingerprint()), digest);
   if (!cutter_) return digest;
   return digest_of(concat(layouts_.patch().letters, layouts_.patch().extents, cutter_->fingerprint()),
                    digest);

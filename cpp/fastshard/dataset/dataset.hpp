@@ -27,6 +27,7 @@ struct DatasetOptions {
   std::shared_ptr<const std::vector<std::int64_t>> indices = {};
   Folders folders = {};
   bool measures_pictures = false;  // Reads all their headers now, so that the types have their sizes.
+  std::optional<GridOptions> grid = {};
 };
 
 std::string text_of(const std::vector<TensorType>& types);

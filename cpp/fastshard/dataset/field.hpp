@@ -57,6 +57,9 @@ struct VectorChannels {
   std::string y_array = {};
   std::string x_array = {};
   bool pixels = false;  // It is measured in pixels, as optical flow is, and so stretches with the picture.
+  // A tensor of rank 2 is two pairs: its components yy and xx, and yx and xy, which may be one channel.
+  enum class Kind : std::uint8_t { vector, diagonal, off_diagonal };
+  Kind kind = Kind::vector;
 
   bool names_arrays() const { return !y_array.empty() || !x_array.empty(); }
 };
@@ -83,6 +86,12 @@ struct PerChannel {
 struct Clip {
   std::vector<double> low = {};
   std::vector<double> high = {};
+};
+
+// One file's, each as long as the field's own.
+struct FileFigures {
+  std::vector<double> mean = {};
+  std::vector<double> std = {};
 };
 
 inline constexpr int max_views = 256;
@@ -153,6 +162,9 @@ struct Field {
   std::shared_ptr<const Field> blended = {};
   // In place of `crop`: a central square of this share of each sample's shorter side.
   std::optional<double> crop_share = {};
+  // In place of `mean` and `std`, which must be the first file's: those of each file that has rows.
+  std::shared_ptr<const std::vector<FileFigures>> figures = {};
+  bool has_loose_tensor = false;  // Its channels hold components of a tensor that `vectors` does not name.
 };
 
 struct TensorType {

@@ -110,9 +110,23 @@ void check_positions(const FieldLayout& field) {
   }
 }
 
+// From the grid's pixels, if crops count in those.
+std::int64_t own_crop(const FieldLayout& field, const Axis& axis, std::int64_t extent) {
+  const OnGrid& on = axis.on_grid;
+  if (!on.counts_crops()) return extent;
+  if (!on.is_resampled && !on.placing->problem.empty())
+    refuse(field.label, ": crop counts in the grid's pixels, and ", on.placing->problem, '.');
+  if (!on.ratio.keeps_whole(extent) || !on.ratio.keeps_whole(on.unit))
+    refuse(field.label, ": crop counts in the grid's pixels, and ", extent,
+           " of those are no whole number of its own along ", axis.name, ". Give a multiple of ",
+           on.ratio.den, '.');
+  return on.ratio.of(extent);
+}
+
 void crop_centre(FieldLayout& field, Size crop) {
   if (!field.is_picture())
     refuse(field.label, ": crop needs rows with H and W axes, not ", field.row_shape, '.');
+  crop = {own_crop(field, *field.find('H'), crop.height), own_crop(field, *field.find('W'), crop.width)};
   const Size size = field.picture();
   const auto fits = [&](char name, std::int64_t extent) {
     return extent >= 1 && (extent <= field.find(name)->extent || field.find(name)->varying);
@@ -123,12 +137,14 @@ void crop_centre(FieldLayout& field, Size crop) {
   }
   for (const auto& [name, extent] : {std::pair{'H', crop.height}, std::pair{'W', crop.width}}) {
     Axis& axis = *field.find(name);
+    const std::int64_t unit = axis.on_grid.ratio.of(axis.on_grid.unit);
     if (axis.varying) {
+      axis.varying->unit = unit;
       axis.varying->centre_crop = extent;
       axis.size_for(axis.varying->largest());
       continue;
     }
-    const std::int64_t margin = (axis.extent - extent) / 2;
+    const std::int64_t margin = (axis.extent - extent) / (2 * unit) * unit;
     if (axis.indices.empty()) {
       axis.start += margin;
     } else {
@@ -145,6 +161,11 @@ void crop_square(FieldLayout& field, double share) {
   if (!field.is_picture())
     refuse(field.label, ": crop needs rows with H and W axes, not ", field.row_shape, '.');
   const std::array sides{field.find('H'), field.find('W')};
+  for (const Axis* side : sides) {
+    if (side->on_grid.is_resampled || side->on_grid.unit > 1 || !side->on_grid.ratio.is_one())
+      refuse(field.label,
+             ": crop as a fraction would round differently at each resolution. Give crop a size.");
+  }
   if (!sides[0]->varying && !sides[1]->varying) {
     const std::int64_t side = square_side(share, std::min(sides[0]->extent, sides[1]->extent));
     return crop_centre(field, {side, side});
@@ -186,7 +207,9 @@ void add_vectors(FieldLayout& field, const std::vector<VectorChannels>& vectors)
              ": vectors name arrays, and it stacks none. List them, or give channels by number.");
     for (std::int64_t* channel : {&vector.y, &vector.x}) {
       *channel = checked_index(*channel, channels->extent, field.label + ": vector channel");
-      if (!used.insert(*channel).second) {
+      const bool is_symmetric =
+          vector.kind == VectorChannels::Kind::off_diagonal && channel == &vector.x && vector.x == vector.y;
+      if (!used.insert(*channel).second && !is_symmetric) {
         refuse(field.label, ": vectors name channel ", *channel, " twice. Give each component its own.");
       }
     }
@@ -219,6 +242,23 @@ void take(FieldLayout& field, char name, const Selection& selection) {
   axis->taken = {axis->start, axis->extent};
 }
 
+// Returns the `order` without the axes that are dropped.
+std::string take_all(FieldLayout& field, const Selections& selections, std::string order) {
+  for (const auto& [name, selection] : selections) {
+    take(field, name, selection);
+    if (!selection.drop_axis || name == 'C') continue;
+    field.find(name)->name = '?';  // So that nothing takes it for an axis of a picture.
+    std::erase(order, name);
+  }
+  if (!field.vectors.empty() && !field.is_picture())
+    refuse(field.label, ": vectors need H and W, and take drops one.");
+  if (std::ranges::any_of(field.vectors, &VectorChannels::pixels) &&
+      !(field.find('H')->indices.empty() && field.find('W')->indices.empty()))
+    refuse(field.label,
+           ": vectors in pixels cannot follow a take that picks by a list or a step. Use resize.");
+  return order;
+}
+
 void resize(FieldLayout& field, Size size) {
   std::array<Axis*, 3> grid{size.depth > 0 ? field.depth_axis() : nullptr, field.find('H'), field.find('W')};
   if (size.height == 0) grid = {nullptr, nullptr, field.signal_axis()};
@@ -234,6 +274,19 @@ void resize(FieldLayout& field, Size size) {
       refuse(field.label, ": resize must be from 1 to ", max_resized_extent, ", got ", extents[place], '.');
     field.add_to_grid(*grid[place], place);
     grid[place]->resized_from = std::exchange(grid[place]->extent, extents[place]);
+  }
+  field.resized = true;
+}
+
+void follow_scene_grid(FieldLayout& field) {
+  if (std::ranges::none_of(field.axes, [](const Axis& axis) { return axis.on_grid.is_resampled; })) return;
+  for (Axis& axis : field.axes) {
+    const auto& placing = axis.on_grid.placing;
+    if (!placing) continue;
+    if (!placing->problem.empty() && !axis.resized_from &&
+        !(field.stack != nullptr && field.stack->is_mixed()))
+      refuse(field.label, " cannot keep its own resolution: ", placing->problem, ", or give it resize.");
+    field.add_to_grid(axis, placing->axis);
   }
   field.resized = true;
 }
@@ -316,7 +369,9 @@ FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const Ro
       is_static(field.is_static),
       positions_after(field.positions_after),
       first(field.first),
-      blank(field.blank) {
+      blank(field.blank),
+      figures(field.figures),
+      has_loose_tensor(field.has_loose_tensor) {
   if (view < 0 || view >= max_views)
     refuse(label, ": view must be from 0 to ", max_views - 1, ", got ", view, '.');
   if (pad.blank) pad = {Padding::Mode::edge, 0, true};  // What is overwritten may be any harmless value.
@@ -332,7 +387,8 @@ FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const Ro
                     .stored = i + 1,
                     .extent = row_shape[i],
                     .cut = row.cut[i],
-                    .varying = row.varying[i]});
+                    .varying = row.varying[i],
+                    .on_grid = row.on_grid[i]});
   if (const Axis* channels = find('C');
       channels != nullptr && channels->varying &&
       (!field.vectors.empty() || field.mean.size() > 1 || field.std.size() > 1))
@@ -349,22 +405,13 @@ FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const Ro
   }
   if (field.steps) select_steps(*this, *field.steps, steps.window);
   if (positions_after) check_positions(*this);
-  std::string order = field.to_layout;
-  for (const auto& [name, selection] : field.take) {
-    take(*this, name, selection);
-    if (!selection.drop_axis || name == 'C') continue;
-    find(name)->name = '?';  // So that nothing takes it for an axis of a picture.
-    std::erase(order, name);
-  }
-  if (!vectors.empty() && !is_picture()) refuse(label, ": vectors need H and W, and take drops one.");
-  if (std::ranges::any_of(vectors, &VectorChannels::pixels) &&
-      !(find('H')->indices.empty() && find('W')->indices.empty()))
-    refuse(label, ": vectors in pixels cannot follow a take that picks by a list or a step. Use resize.");
+  const std::string order = take_all(*this, field.take, field.to_layout);
   if (field.crop && field.crop_share) refuse(label, " has both crop and crop_share. Give one of the two.");
   if (field.crop) crop_centre(*this, *field.crop);
   if (field.crop_share) crop_square(*this, *field.crop_share);
   resolve_values(field, *this);
   if (field.resize) resize(*this, *field.resize);
+  follow_scene_grid(*this);
   if (steps.slides) let_slide(axes[0], drawn_steps);
   if (!order.empty()) reorder(*this, order, window > 0);
   check_blanks(*this);
@@ -419,6 +466,12 @@ const Axis* FieldLayout::find(char name) const {
 
 bool FieldLayout::is_augmented() const {
   return std::ranges::any_of(axes, [](const Axis& axis) { return axis.role >= 0; });
+}
+
+bool FieldLayout::lies_between_pixels() const {
+  return (stack != nullptr && stack->is_mixed()) || std::ranges::any_of(axes, [](const Axis& axis) {
+           return axis.on_grid.is_resampled && !axis.on_grid.placing->is_aligned;
+         });
 }
 
 std::vector<const Array*> FieldLayout::arrays() const {

@@ -11,7 +11,10 @@ class Space;
 struct RandomCrop {
   std::int64_t extent = 0;
   std::int64_t pad = 0;
+  Ratio ratio = {};       // The picture's pixels for each that the crop counts in.
+  std::int64_t unit = 1;  // How many of those a drawn offset counts.
 
+  std::int64_t start(std::int64_t drawn) const { return ratio.of(drawn * unit) - pad; }
   bool operator==(const RandomCrop&) const = default;
 };
 
@@ -33,6 +36,7 @@ struct Axis {
   std::optional<Varying> varying = {};  // The numbers above are then those of the longest sample.
   bool slides = false;  // A window that may stick out of its sequence. `start` is the least of any `indices`.
   std::optional<StepRange> drawn = {};  // Of such a window.
+  OnGrid on_grid = {};                  // All these numbers are in its own pixels.
 
   // The same numbers for one sample.
   struct Sized {
@@ -46,10 +50,12 @@ struct Axis {
     if (!varying) return {0};
     return {whole(stored), varying->square ? whole(varying->square->stored) : 0};
   }
-  Varying::Wholes wholes_in(const Box& box) const {
+  Varying::Wholes wholes_in(const Box& box, std::int64_t scene) const {
+    if (on_grid.is_resampled) return {on_grid.extent(scene)};
     return wholes([&](int axis) { return box.whole(axis); });
   }
   Varying::Wholes wholes_in(const Scenes& scenes, const Array& array, std::int64_t scene) const {
+    if (on_grid.is_resampled) return {on_grid.extent(scene)};
     return wholes([&](int axis) { return scenes.whole(array, scene, axis); });
   }
   Sized sized(Varying::Wholes whole) const {
@@ -99,6 +105,7 @@ struct FieldLayout {
   // Refuses if the field cannot be resampled along it.
   void add_to_grid(Axis& axis, int place);
   bool is_augmented() const;
+  bool lies_between_pixels() const;          // Its place on the scenes' grid makes it interpolate.
   std::vector<const Array*> arrays() const;  // Its own, or those that it stacks.
   Size picture() const { return {find('H')->extent, find('W')->extent}; }
   // D, H, W and those that are cut, or else a signal's. In stored order.
@@ -129,6 +136,8 @@ struct FieldLayout {
   std::optional<std::int64_t> positions_after;
   std::optional<double> first;
   double blank;
+  std::shared_ptr<const std::vector<FileFigures>> figures;  // If `scaling` differs from file to file.
+  bool has_loose_tensor;
   std::shared_ptr<const Space> space;  // Null unless it is rotated.
 };
 

@@ -138,7 +138,8 @@ std::vector<OutputShape> shapes_of(const Scenes& scenes, std::span<const Output>
     const FieldLayout& field = *output.layout;
     for (const Axis& axis : field.axes) {
       if (axis.varying) check_long_enough(scenes, field, axis, *axis.varying);
-      if (axis.varying && field.stack != nullptr) check_members_agree(scenes, field, axis);
+      if (axis.varying && field.stack != nullptr && !field.stack->is_mixed())
+        check_members_agree(scenes, field, axis);
     }
   }
   return shapes;

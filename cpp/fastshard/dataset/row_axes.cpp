@@ -123,6 +123,7 @@ RowAxes Layouts::of(const Array& array) const {
                array.pictures || (found != given_.end() && !found->second.empty()),
                array.row_shape,
                {}};
+  axes.on_grid.resize(axes.letters.size());
   for (std::size_t axis = 0; axis < axes.letters.size(); ++axis) {
     const std::size_t cut = patch_.letters.find(axes.letters[axis]);
     axes.cut.push_back(cut == std::string::npos ? -1 : static_cast<int>(cut));

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "fastshard/dataset/cutter.hpp"
+#include "fastshard/dataset/placing.hpp"
 #include "fastshard/dataset/varying.hpp"
 
 namespace fastshard {
@@ -19,6 +20,7 @@ struct RowAxes {
   Shape extents;         // The patch's on cut axes, and the largest on varying ones.
   std::vector<int> cut;  // For each axis, its place among the cut axes, or -1.
   std::vector<std::optional<Varying>> varying = {};  // For each axis.
+  std::vector<OnGrid> on_grid = {};                  // For each axis.
   const Stack* stack = nullptr;                      // If the array is one.
 };
 

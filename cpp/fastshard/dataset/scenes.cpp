@@ -7,15 +7,15 @@ namespace {
 
 Shape row_shape_of(const Segment& segment) { return {segment.shape.begin() + 1, segment.shape.end()}; }
 
-// From this one to the last in its segment.
+}  // namespace
+
 std::int64_t rows_left(const Array& array, std::int64_t row) {
   return array.pictures ? 1 : array.rows.start(array.rows.find(row) + 1) - row;
 }
 
-}  // namespace
-
 Scenes::Scenes(const Files& files, const Layouts& layouts, const FieldArrays& arrays, std::int64_t window,
-               std::int64_t stride, const std::optional<Sequences>& sequences)
+               std::int64_t stride, const std::optional<Sequences>& sequences,
+               const std::optional<GridOptions>& grid)
     : files_(files),
       layouts_(layouts),
       arrays_(arrays),
@@ -28,11 +28,19 @@ Scenes::Scenes(const Files& files, const Layouts& layouts, const FieldArrays& ar
     if (cut[axis] >= 0) cut_axes_.push_back(axis);
   }
   if (sequences) divide();
+  if (grid) check(grid_.emplace(*this, *grid).array());
   for (const Array* array : arrays.read()) check(*array);
   if (window > 0 && arrays.is_static(*arrays.read()[0]))
     refuse("window takes consecutive rows, and all fields are static. Remove it.");
   if (window > 0 && !sequences) boundaries_ = ends_of_files();
   if (window > 0) count_windows();
+  if (grid_) grid_->place_arrays();
+}
+
+RowAxes Scenes::axes_of(const Array& array, bool in_own_pixels) const {
+  RowAxes axes = layouts_.of(array);
+  if (grid_) grid_->apply(array, in_own_pixels, axes);
+  return axes;
 }
 
 std::shared_ptr<const Boundaries> Scenes::ends_of_files() const {
@@ -118,13 +126,14 @@ void Scenes::check(const Array& array) const {
     const RowPlace ours = RowPlace::of(array, row);
     const RowPlace theirs = RowPlace::of(scenes, row);
     for (std::size_t axis = 0; axis < axes.cut.size(); ++axis) {
-      if (axes.cut[axis] < 0 ||
+      if (axes.cut[axis] < 0 || (grid_ && grid_->has(axes.letters[axis])) ||
           ours.segment->shape[axis + 1] == theirs.segment->shape[cut_axes_[axes.cut[axis]] + 1])
         continue;
       refuse("The arrays disagree on the size of a scene along ", axes.letters[axis], ": ",
              describe_row(scenes, row), " is ", row_shape_of(*theirs.segment), " and ",
              describe_row(array, row), " is ", row_shape_of(*ours.segment),
-             ". Check that the files pair up, or name the axes with layout (see docs/patches.md).");
+             ". Check that the files pair up, or name the axes with layout (see docs/patches.md). If they "
+             "differ in resolution, say with grid in whose pixels the patches count.");
     }
     row += std::min(rows_left(array, row), rows_left(scenes, row));
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fastshard/dataset/field_arrays.hpp"
-#include "fastshard/dataset/row_axes.hpp"
+#include "fastshard/dataset/scene_grid.hpp"
 #include "fastshard/dataset/sequences.hpp"
 #include "fastshard/store/store.hpp"
 
@@ -22,6 +22,9 @@ struct RowPlace {
   }
 };
 
+// From this one to the last in its segment.
+std::int64_t rows_left(const Array& array, std::int64_t row);
+
 // The rows that a field's first axis runs along.
 struct Steps {
   std::int64_t window = 0;
@@ -40,7 +43,10 @@ class Scenes {
 
   // Refuses `arrays` that do not agree in rows, or on the size of a scene.
   Scenes(const Files& files, const Layouts& layouts, const FieldArrays& arrays, std::int64_t window,
-         std::int64_t stride, const std::optional<Sequences>& sequences);
+         std::int64_t stride, const std::optional<Sequences>& sequences,
+         const std::optional<GridOptions>& grid);
+  Scenes(const Scenes&) = delete;
+  Scenes& operator=(const Scenes&) = delete;
 
   std::int64_t count() const { return count_; }
   std::int64_t window() const { return window_; }  // 0 for single rows and whole sequences.
@@ -84,15 +90,21 @@ class Scenes {
   std::int64_t size(int axis) const { return layouts_.patch().extents[axis]; }  // A patch's.
   char letter(int axis) const { return layouts_.patch().letters[axis]; }
   std::int64_t extent(std::int64_t scene, int axis) const {
+    if (grid_ && grid_->has(letter(axis))) return grid_->extent(scene, letter(axis));
     return place(layouts_.scene_array(), scene).segment->shape[cut_axes_[axis] + 1];
   }
+  std::int64_t unit(int axis) const { return grid_ ? grid_->unit(letter(axis)) : 1; }  // Of origins.
   std::string describe(std::int64_t scene) const { return describe(layouts_.scene_array(), scene); }
   std::string describe(const Array& array, std::int64_t scene) const;
+  std::string describe_row(const Array& array, std::int64_t row) const;
   std::uint64_t fingerprint() const;  // Of the sequences.
 
   const Files& files() const { return files_; }
   const FieldArrays& arrays() const { return arrays_; }
   const Layouts& layouts() const { return layouts_; }
+  const SceneGrid* grid() const { return grid_ ? &*grid_ : nullptr; }
+  // As a field sees them: on the grid, if there is one, in the array's own pixels or else in the grid's.
+  RowAxes axes_of(const Array& array, bool in_own_pixels = true) const;
   // Refuses an array whose rows are not those of the scenes.
   void check(const Array& array) const;
 
@@ -104,7 +116,6 @@ class Scenes {
   void count_windows();
   void check_divided(const Array& array) const;
   void check_uncut_axes(const Array& array, const RowAxes& axes) const;
-  std::string describe_row(const Array& array, std::int64_t row) const;
 
   const Files& files_;
   const Layouts& layouts_;
@@ -116,6 +127,7 @@ class Scenes {
   RangeIndex windows_;                            // By sequence.
   std::int64_t count_ = 0;
   std::vector<int> cut_axes_;  // In a row of the layouts' scene array.
+  std::optional<SceneGrid> grid_;
 };
 
 }  // namespace fastshard

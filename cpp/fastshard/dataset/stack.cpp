@@ -24,13 +24,24 @@ RowAxes without_channels(RowAxes axes) {
     axes.extents.erase(axes.extents.begin() + at);
     axes.cut.erase(axes.cut.begin() + at);
     axes.varying.erase(axes.varying.begin() + at);
+    axes.on_grid.erase(axes.on_grid.begin() + at);
   }
   return axes;
 }
 
-void check_member(const Array& array, const Array& first, const Layouts& layouts, const std::string& label) {
-  const RowAxes ours = layouts.of(array);
-  const RowAxes theirs = layouts.of(first);
+bool lie_differently(std::span<const Array* const> arrays, const Scenes& scenes) {
+  if (scenes.grid() == nullptr) return false;
+  const std::vector<OnGrid> first = without_channels(scenes.axes_of(*arrays[0])).on_grid;
+  const auto are_alike = [](const OnGrid& one, const OnGrid& other) {
+    return !one.placing || !other.placing || one.placing->lies_like(*other.placing);
+  };
+  return !std::ranges::all_of(arrays, [&](const Array* array) {
+    return std::ranges::equal(without_channels(scenes.axes_of(*array)).on_grid, first, are_alike);
+  });
+}
+
+void check_member(const Array& array, const RowAxes& ours, const Array& first, const RowAxes& theirs,
+                  const std::string& label) {
   if (const std::size_t at = ours.letters.find('C'); at != std::string::npos && ours.cut[at] >= 0)
     refuse(label, " stacks along C, which patches cut. Use one of the two.");
   if (const std::size_t at = ours.letters.find('C'); at != std::string::npos && ours.varying[at])
@@ -51,16 +62,18 @@ void check_member(const Array& array, const Array& first, const Layouts& layouts
 
 }  // namespace
 
-Stack::Stack(std::span<const Array* const> arrays, const Layouts& layouts, const std::string& label)
-    : axes_(without_channels(layouts.of(*arrays[0]))) {
+Stack::Stack(std::span<const Array* const> arrays, const Scenes& scenes, const std::string& label)
+    : is_mixed_(lie_differently(arrays, scenes)) {
+  const RowAxes first = scenes.axes_of(*arrays[0], !is_mixed_);
+  axes_ = without_channels(first);
   array_.dtype = arrays[0]->dtype;
   std::int64_t channels = 0;
   for (const Array* array : arrays) {
-    check_member(*array, *arrays[0], layouts, label);
-    const RowAxes own = layouts.of(*array);
+    const RowAxes own = scenes.axes_of(*array, !is_mixed_);
+    check_member(*array, own, *arrays[0], first, label);
     const std::size_t at = own.letters.find('C');
     const int axis = at == std::string::npos ? -1 : static_cast<int>(at) + 1;
-    members_.push_back({array, own.extents, axis, channels, axis < 0 ? 1 : own.extents[at]});
+    members_.push_back({array, own.extents, axis, channels, axis < 0 ? 1 : own.extents[at], own.on_grid});
     channels += members_.back().count;
     if (axis >= 0 && std::exchange(adds_axis_, false)) channel_axis_ = axis;
     axes_.certain = axes_.certain || own.certain;
@@ -70,6 +83,7 @@ Stack::Stack(std::span<const Array* const> arrays, const Layouts& layouts, const
   axes_.extents.insert(axes_.extents.begin() + channel_axis_ - 1, channels);
   axes_.cut.insert(axes_.cut.begin() + channel_axis_ - 1, -1);
   axes_.varying.emplace(axes_.varying.begin() + channel_axis_ - 1);
+  axes_.on_grid.emplace(axes_.on_grid.begin() + channel_axis_ - 1);
   axes_.stack = this;
   describe_array();
 }
@@ -128,7 +142,11 @@ std::vector<VectorChannels> Stack::by_channel(const std::vector<VectorChannels>&
              "' of ", x.count, ". Pair their channels by number.");
     }
     for (std::int64_t i = 0; i < y.count; ++i)
-      pairs.push_back({.y = y.first + i, .x = x.first + i, .y_up = vector.y_up, .pixels = vector.pixels});
+      pairs.push_back({.y = y.first + i,
+                       .x = x.first + i,
+                       .y_up = vector.y_up,
+                       .pixels = vector.pixels,
+                       .kind = vector.kind});
   }
   return pairs;
 }

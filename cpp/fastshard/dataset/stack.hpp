@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fastshard/dataset/field.hpp"
-#include "fastshard/dataset/row_axes.hpp"
+#include "fastshard/dataset/scenes.hpp"
 
 namespace fastshard {
 
@@ -15,9 +15,10 @@ class Stack {
     int channel_axis;    // In a segment's shape; -1 if it has none, and is one channel.
     std::int64_t first;  // Of the stack's channels.
     std::int64_t count;
+    std::vector<OnGrid> on_grid;  // For each axis of its rows.
   };
 
-  Stack(std::span<const Array* const> arrays, const Layouts& layouts, const std::string& label);
+  Stack(std::span<const Array* const> arrays, const Scenes& scenes, const std::string& label);
   Stack(const Stack&) = delete;
   Stack& operator=(const Stack&) = delete;
 
@@ -26,6 +27,8 @@ class Stack {
   const RowAxes& axes() const { return axes_; }
   int channel_axis() const { return channel_axis_; }
   bool adds_axis() const { return adds_axis_; }  // No member has a C.
+  // Its members lie differently on the grid. It has the grid's pixels, and each is resampled by itself.
+  bool is_mixed() const { return is_mixed_; }
   const std::vector<Member>& members() const { return members_; }
   const Member& member_of(std::int64_t channel) const;
   // Where a member stores one of the stack's axes other than C.
@@ -37,6 +40,7 @@ class Stack {
  private:
   void describe_array();
 
+  bool is_mixed_;
   std::vector<Member> members_;
   Array array_;
   RowAxes axes_;

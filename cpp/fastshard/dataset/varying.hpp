@@ -43,6 +43,7 @@ struct Varying {
   std::int64_t random_crop = 0;
   bool rescaled = false;  // A drawn window is resized to the random crop.
   std::optional<Square> square = {};
+  std::int64_t unit = 1;  // The centre crop starts at a multiple of this.
 
   Wholes smallest() const { return {least, square ? square->least : 0}; }
   Wholes usual() const { return {typical, square ? square->typical : 0}; }
@@ -62,7 +63,8 @@ struct Varying {
       const Varying other{.start = square->start, .stop = square->stop};
       side = square_side(square->share, std::min(all.extent, other.taken(wholes.across).extent));
     }
-    return {all.start + (all.extent - side) / 2, side};
+    return {all.start + (unit == 1 ? (all.extent - side) / 2 : (all.extent - side) / (2 * unit) * unit),
+            side};
   }
   bool operator==(const Varying&) const = default;
 };

@@ -6,7 +6,10 @@ namespace fastshard {
 
 Tiling every_place(const Scenes& scenes) {
   Tiling tiling{scenes.axes()};
-  for (int axis = 0; axis < tiling.axes; ++axis) tiling.size[axis] = scenes.size(axis);
+  for (int axis = 0; axis < tiling.axes; ++axis) {
+    tiling.size[axis] = scenes.size(axis);
+    tiling.stride[axis] = tiling.unit[axis] = scenes.unit(axis);
+  }
   return tiling;
 }
 

@@ -89,7 +89,7 @@ class AllowedRuns {
     while (position < end) {
       const std::int64_t row = first_place(position / width);
       for (std::int64_t x = position % width; x < width && position < end; ++x) {
-        const bool kept = allowed_[row + tiling_.centred_on(x, width, last)];
+        const bool kept = allowed_[row + tiling_.place_centred_on(x, width, last)];
         if (!kept || last == 0) flush();
         ++position;
         if (!kept) start = position;
@@ -106,7 +106,7 @@ class AllowedRuns {
     std::int64_t stride = 1;
     for (int axis = tiling_.axes - 2; axis >= 0; row /= band_.extent[axis--]) {
       stride *= grid_.along[axis + 1].count;
-      place += tiling_.centred_on(row % band_.extent[axis], band_.extent[axis], axis) * stride;
+      place += tiling_.place_centred_on(row % band_.extent[axis], band_.extent[axis], axis) * stride;
     }
     return place - band_.first * stride;
   }
@@ -125,11 +125,11 @@ std::vector<PlaceSet> find_focus(const ValueReader& reader, const Tiling& tiling
   const AllowedRuns runs(tiling, band, allowed);
   std::vector<PlaceSetBuilder> builders(reader.value_count(), {band.max_runs, derive_key(band.scene, 1)});
   const bool is_last = band.end == tiling.over(band.extent).along[0].count;
-  const std::int64_t end = is_last ? band.extent[0] : band.end + tiling.size[0] / 2;
+  const std::int64_t end = is_last ? band.extent[0] : band.end * tiling.unit[0] + tiling.lead(0);
   const std::int64_t per_read = slabs_per_read(reader, band.extent);
   const bool in_subareas = is_read_in_subareas(reader, band);
   std::vector<double> buffer;
-  for (std::int64_t first = band.first == 0 ? 0 : band.first + tiling.size[0] / 2; first < end;
+  for (std::int64_t first = band.first == 0 ? 0 : band.first * tiling.unit[0] + tiling.lead(0); first < end;
        first += per_read) {
     Area slabs{band.scene, {first, 0, 0, 0}, band.extent};
     slabs.extent[0] = std::min(per_read, end - first);

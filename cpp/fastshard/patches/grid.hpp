@@ -59,17 +59,36 @@ struct Tiling {
   PerCut size = {1, 1, 1, 1};
   PerCut stride = {1, 1, 1, 1};
   Edge edge = Edge::flush;
+  // Origins are multiples of these, as sizes and strides are. The last is rounded up if all must be covered.
+  PerCut unit = {1, 1, 1, 1};
+  bool covers = false;
+
+  // How much of an axis the patches reach.
+  std::int64_t reached(std::int64_t extent, int axis) const {
+    if (unit[axis] == 1 || extent <= size[axis] || edge != Edge::flush) return extent;
+    return (extent + (covers ? unit[axis] - 1 : 0)) / unit[axis] * unit[axis];
+  }
 
   Grid over(const PerCut& extent) const {
     Grid grid{axes};
-    for (int axis = 0; axis < axes; ++axis) grid.along[axis] = {extent[axis], size[axis], stride[axis], edge};
+    for (int axis = 0; axis < axes; ++axis)
+      grid.along[axis] = {reached(extent[axis], axis), size[axis], stride[axis], edge};
     return grid;
   }
 
   // Along one axis, the origin of the patch that holds an element as centrally as the edges allow.
   std::int64_t centred_on(std::int64_t element, std::int64_t extent, int axis) const {
-    return std::max<std::int64_t>(0, std::min(element - size[axis] / 2, extent - size[axis]));
+    const std::int64_t origin =
+        std::max<std::int64_t>(0, std::min(element - lead(axis), extent - size[axis]));
+    return unit[axis] == 1 ? origin : origin / unit[axis] * unit[axis];
   }
+  // Its number among all places.
+  std::int64_t place_centred_on(std::int64_t element, std::int64_t extent, int axis) const {
+    const std::int64_t origin = centred_on(element, extent, axis);
+    return unit[axis] == 1 ? origin : origin / unit[axis];
+  }
+  // From an origin to the first element that is centred by it.
+  std::int64_t lead(int axis) const { return size[axis] / 2 - unit[axis] / 2; }
 };
 
 }  // namespace fastshard

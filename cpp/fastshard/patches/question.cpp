@@ -51,6 +51,7 @@ std::optional<std::uint64_t> identity_of(const ShardSet& shards, const Array& ar
       digest = digest_of(concat(segment.sample_axis, stored.info.shape, stored.info.name), digest);
       digest = digest_of(
           concat(stored.turn.reversed, Shape(stored.turn.order.begin(), stored.turn.order.end())), digest);
+      if (stored.selection != 0) digest = digest_of(concat(stored.selection), digest);
       if (stored.packing) digest = digest_of(packing_text(*stored.packing), digest);
       if (stored.runs) digest = digest_of(concat(segment.chunks->chunking().table.offsets.at(0)), digest);
     }

@@ -30,15 +30,16 @@ double checked_share(double share, const char* argument) {
 }
 
 Search search_for(const Scenes& scenes, const Tiling& tiling, const std::vector<Avoid>& avoid,
-                  const std::optional<Focus>& focus) {
+                  const std::optional<Focus>& focus, Pooling strictest = Pooling::weighed) {
   Search search{tiling, {}, {}};
   for (const Avoid& rule : avoid) {
-    search.limits.push_back({ValueReader(scenes, rule.array, rule.values, rule.channel, "Avoid"),
+    search.limits.push_back({ValueReader(scenes, rule.array, rule.values, rule.channel, "Avoid",
+                                         rule.share == 0 ? strictest : Pooling::shown),
                              checked_share(rule.share, "Avoid")});
   }
   if (focus) {
     checked_share(focus->share, "Focus");
-    search.focus.emplace(scenes, focus->array, focus->values, focus->channel, "Focus");
+    search.focus.emplace(scenes, focus->array, focus->values, focus->channel, "Focus", Pooling::reachable);
   }
   return search;
 }
@@ -46,6 +47,7 @@ Search search_for(const Scenes& scenes, const Tiling& tiling, const std::vector<
 // With every scene's size, which an array that lacks a cut axis does not tell.
 std::uint64_t identity_of(const Tiling& tiling, const Scenes& scenes) {
   std::uint64_t digest = fingerprint_of(tiling, scenes);
+  if (const SceneGrid* grid = scenes.grid()) digest = derive_key(digest, grid->fingerprint());
   for (std::int64_t scene = 0; scene < scenes.count(); ++scene) {
     for (const std::int64_t extent : extent_of(scenes, scene)) digest = derive_key(digest, extent);
   }
@@ -245,7 +247,7 @@ std::vector<Avoided> find_avoided(const Scenes& scenes, const std::vector<Avoid>
   const Tiling tiling{scenes.axes()};
   std::vector<Avoided> found;
   for (const Avoid& rule : avoid) {
-    const Search search = search_for(scenes, tiling, {rule}, {});
+    const Search search = search_for(scenes, tiling, {rule}, {}, Pooling::weighed_near);
     const Array* const array = arrays_of(scenes, {rule}, {})[0];
     const std::int64_t runs = std::clamp<std::int64_t>(cell_runs_in_all / scenes.count() / std::ssize(avoid),
                                                        16, cell_runs_in_all / 8);

@@ -92,6 +92,9 @@ PerCut stride_of(const PatchSize& stride, const Scenes& scenes) {
   for (std::size_t axis = 0; axis < letters.size(); ++axis) {
     const std::size_t at = stride.letters.empty() ? axis % given : stride.letters.find(letters[axis]);
     if (at != std::string::npos) steps[axis] = stride.extents[at];
+    if (const std::int64_t unit = scenes.unit(static_cast<int>(axis)); steps[axis] % unit != 0)
+      refuse("Tiles start on whole pixels of the coarsest array, so along ", letters[axis],
+             " their stride must be a multiple of ", unit, ", got ", steps[axis], '.');
   }
   return steps;
 }
@@ -106,6 +109,12 @@ void check_table(const Scenes& scenes, std::vector<Patch>& table) {
     std::fill(patch.origin.begin() + scenes.axes(), patch.origin.end(), 0);
     if (std::ranges::min(patch.origin) < -farthest || std::ranges::max(patch.origin) > farthest)
       refuse("Row ", row, " of places has an origin that is more than 2^40 from 0.");
+    for (int axis = 0; axis < scenes.axes(); ++axis) {
+      if (patch.origin[axis] % scenes.unit(axis) != 0)
+        refuse("Tiles start on whole pixels of the coarsest array, so along ", scenes.letter(axis),
+               " the origins must be multiples of ", scenes.unit(axis), ". Row ", row, " of places has ",
+               patch.origin[axis], '.');
+    }
   }
 }
 
@@ -140,6 +149,7 @@ std::shared_ptr<const Cutter> make_cutter(const Scenes& scenes, const Tiles& til
   }
   tiling.stride = tiles.stride ? stride_of(*tiles.stride, scenes) : tiling.size;
   tiling.edge = tiles.edge;
+  tiling.covers = true;
   if (tiles.edge == Edge::drop)
     require_a_scene_that_holds(scenes, tiling, " With edge='pad', small scenes are padded.");
   PlaceIndex index;

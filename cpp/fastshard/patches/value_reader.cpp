@@ -15,9 +15,10 @@ constexpr std::int64_t max_elements_read = std::int64_t{1} << 22;
 }  // namespace
 
 ValueReader::ValueReader(const Scenes& scenes, const std::string& array, const std::vector<double>& values,
-                         std::optional<std::int64_t> channel, const std::string& argument)
+                         std::optional<std::int64_t> channel, const std::string& argument, Pooling pooling)
     : scenes_(scenes),
       array_(scenes, array, argument),
+      on_grid_(GridReader::find(scenes, array_, pooling)),
       cut_(array_.axes().cut),
       start_(cut_.size()),
       extent_(array_.axes().extents) {
@@ -63,6 +64,7 @@ std::optional<std::string> ValueReader::identity() const {
     digest = derive_key(digest, array.rows.start(i));
   for (std::int64_t scene = 0; scenes_.window() > 0 && scene < scenes_.count(); ++scene)
     digest = derive_key(digest, scenes_.first_row(scene));
+  if (on_grid_) digest = derive_key(digest, on_grid_->fingerprint());
   std::string text =
       concat(digest, ' ', name_of(array.dtype), ' ', array_.axes().letters, start_, extent_, depth_);
   text += has_nan_ ? " values nan" : " values";
@@ -97,7 +99,9 @@ void ValueReader::read_box(const Area& area, Shape start, Shape extent, std::vec
   }
   if (std::ssize(buffer) < elements) buffer.resize(elements);
   for (std::int64_t step = 0; step < array_.steps(); ++step) {
-    array_.read(area.scene, start, extent, buffer.data(), step);
+    on_grid_ ? on_grid_->read(array_, area.scene, start, extent, buffer.data(), step,
+                              [&](double element) { return find(element) >= 0; })
+             : array_.read(area.scene, start, extent, buffer.data(), step);
     split(area, extent, buffer.data(), take);
   }
 }

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "fastshard/patches/grid.hpp"
-#include "fastshard/patches/scene_array.hpp"
+#include "fastshard/patches/grid_reader.hpp"
 
 namespace fastshard {
 
@@ -27,7 +27,7 @@ class ValueReader {
  public:
   // `argument` is what asked for it.
   ValueReader(const Scenes& scenes, const std::string& array, const std::vector<double>& values,
-              std::optional<std::int64_t> channel, const std::string& argument);
+              std::optional<std::int64_t> channel, const std::string& argument, Pooling pooling);
 
   std::int64_t value_count() const { return std::ssize(values_) + (has_nan_ ? 1 : 0); }
   // The elements at one position: its channels, the steps of a window, and any other axes that are not cut.
@@ -76,6 +76,7 @@ class ValueReader {
 
   const Scenes& scenes_;
   SceneArray array_;
+  std::optional<GridReader> on_grid_;
   std::vector<int> cut_;  // For each axis of a row, its place among the cut axes, or -1.
   Shape start_;           // Of what is read along the axes that are not cut.
   Shape extent_;

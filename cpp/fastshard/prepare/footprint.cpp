@@ -8,8 +8,11 @@ namespace {
 
 Shape shown_by(const Axis& axis) {
   Shape shown;
-  for (std::int64_t i = 0; axis.resized_from && i < axis.extent; ++i)
-    shown.push_back(axis.start + (2 * i + 1) * *axis.resized_from / (2 * axis.extent));
+  const Ratio to_grid = axis.on_grid.ratio.inverse();
+  const bool is_scaled = axis.resized_from || (axis.cut >= 0 && !to_grid.is_one());
+  for (std::int64_t i = 0; is_scaled && i < axis.extent; ++i)
+    shown.push_back(to_grid.of(2 * axis.extent * axis.start + (2 * i + 1) * axis.stored_extent()) /
+                    (2 * axis.extent));
   std::set<std::int64_t> seen;
   for (const std::int64_t index : axis.indices) shown.push_back(seen.insert(index).second ? index : -1);
   return shown;
@@ -32,7 +35,8 @@ Footprint::Footprint(const FieldLayout& field) : steps_{{0, 1}} {
     for (Line& outer : lines_) outer.stride *= axis.extent;
     const int moving = axis.stored == 0 && !axis.varying ? 0 : (axis.cut >= 0 ? 1 + axis.cut : -1);
     Line& line = lines_.emplace_back(Line{moving, axis.start, axis.extent});
-    if (moving > 0) spans_[moving] = {axis.start, axis.resized_from.value_or(axis.extent)};
+    const Ratio to_grid = axis.on_grid.ratio.inverse();
+    if (moving > 0) spans_[moving] = {to_grid.of(axis.start), to_grid.of(axis.stored_extent())};
     if (moving == 0)
       steps_ =
           axis.indices.empty() ? std::vector{Interval{axis.start, axis.extent}} : intervals_of(axis.indices);

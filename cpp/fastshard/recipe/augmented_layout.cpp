@@ -1,6 +1,7 @@
 #include "fastshard/recipe/augmented_layout.hpp"
 
 #include "fastshard/dataset/stack.hpp"
+#include "fastshard/recipe/counted_picture.hpp"
 
 namespace fastshard {
 namespace {
@@ -151,12 +152,43 @@ std::int64_t pad_along(const Augment& augment, int role) {
   return augment.pad.end()[-std::min<std::int64_t>(place_from_end[role], std::ssize(augment.pad))];
 }
 
-// Returns how much larger the padded picture is than the crop. `size` is the field's before any.
-std::int64_t crop_axis(const Augment& augment, const FieldLayout& field, const PerRole& size, Axis& axis) {
+// The picture's pixels for each that a crop counts in.
+Ratio crop_ratio(const FieldLayout& field, const Axis& axis) {
+  const OnGrid& on = axis.on_grid;
+  if (!on.counts_crops()) return {};
+  if (!on.is_resampled && !on.placing->problem.empty())
+    refuse("augment's crop counts in the grid's pixels, and ", on.placing->problem, '.');
+  if (!axis.resized_from) return on.ratio;
+  if (axis.varying)
+    refuse("augment's crop counts in the grid's pixels, and ", field.label,
+           " resizes each sample by another factor. Leave out grid or resize, or use Patches.");
+  return Ratio::reduced(axis.extent * on.ratio.num, *axis.resized_from * on.ratio.den);
+}
+
+// Offsets fall on whole pixels of all fields that are not resized.
+PerRole crop_units(std::span<FieldLayout* const> fields) {
+  PerRole units{1, 1, 1};
+  for (const FieldLayout* field : fields) {
+    for (const Axis& axis : field->axes) {
+      if (axis.role >= 0 && !axis.resized_from)
+        units[axis.role] = std::lcm(units[axis.role], axis.on_grid.ratio.den);
+    }
+  }
+  return units;
+}
+
+// Returns how many `unit`s larger the padded picture is than the crop. `size` is the field's before any.
+std::int64_t crop_axis(const Augment& augment, const FieldLayout& field, const PerRole& size,
+                       std::int64_t unit, Axis& axis) {
   const PerRole crop =
       augment.crop ? PerRole{augment.crop->height, augment.crop->width, augment.crop->depth} : PerRole{};
-  const std::int64_t pad = pad_along(augment, axis.role);
-  const std::int64_t extent = augment.crop ? crop[axis.role] : axis.extent;
+  const Ratio ratio = crop_ratio(field, axis);
+  if (!ratio.keeps_whole(crop[axis.role]) || !ratio.keeps_whole(pad_along(augment, axis.role))) {
+    refuse("augment's crop and pad count in the grid's pixels, and are no whole number of those of ",
+           field.label, ". Along ", axis.name, ", give multiples of ", ratio.den, '.');
+  }
+  const std::int64_t pad = ratio.of(pad_along(augment, axis.role));
+  const std::int64_t extent = augment.crop ? ratio.of(crop[axis.role]) : axis.extent;
   const bool any_window = augment.resizes() && axis.role != along_depth;
   const bool follows = axis.varying && !axis.resized_from;  // Then each sample has its own slack.
   const std::int64_t slack = any_window || follows ? 0 : axis.extent + 2 * pad - extent;
@@ -165,7 +197,7 @@ std::int64_t crop_axis(const Augment& augment, const FieldLayout& field, const P
            ". Choose a smaller crop.");
   }
   if (follows) {
-    axis.random_crop = {axis.extent, pad};
+    axis.random_crop = {axis.extent, pad, ratio, unit};
     axis.varying->random_crop = augment.crop ? extent : 0;
     axis.varying->rescaled = any_window;
     axis.size_for(axis.varying->largest());
@@ -174,8 +206,8 @@ std::int64_t crop_axis(const Augment& augment, const FieldLayout& field, const P
   if (!axis.indices.empty())
     refuse(field.label, ": a random crop needs adjacent entries of ", axis.name,
            ", and take picks them by a list or a step.");
-  axis.random_crop = {std::exchange(axis.extent, extent), pad};
-  return slack;
+  axis.random_crop = {std::exchange(axis.extent, extent), pad, ratio, unit};
+  return ratio.inverse().of(slack) / unit;
 }
 
 // The padding and the crop's extent on each axis that is cropped.
@@ -186,29 +218,46 @@ PerRole crop_fields(const Augment& augment, std::span<FieldLayout* const> fields
            ". Give one number, or one for each axis.");
   PerRole slack{};
   std::array<const FieldLayout*, roles> first{};
-  PerRole picture{};
+  std::array<CountedPicture, roles> picture{};
+  const PerRole units = crop_units(fields);
   for (FieldLayout* field : fields) {
     const PerRole size = size_of(*field);
     for (Axis& axis : field->axes) {
       if (axis.role < 0 || place_from_end[axis.role] > axes) continue;
       const bool fixed = !axis.varying || axis.resized_from;  // VaryingCrop compares the others.
-      if (fixed && first[axis.role] == nullptr) {
+      const CountedPicture own(axis, axis.sized({}), crop_ratio(*field, axis));
+      const bool is_first = fixed && first[axis.role] == nullptr;
+      if (is_first) {
         first[axis.role] = field;
-        picture[axis.role] = axis.extent;
+        picture[axis.role] = own;
       }
-      if (fixed && axis.extent != picture[axis.role]) {
+      if (fixed && !own.goes_with(picture[axis.role])) {
         refuse(
             "One random crop serves all fields, but ", field->label, " is ", text_of(size), " and ",
             first[axis.role]->label,
-            " is not. Give them one size with Field(crop=) or Field(resize=), or use Field(augment=False).");
+            " is not. Give them one size with Field(crop=) or Field(resize=), or use Field(augment=False). "
+            "If they differ in resolution, say with Dataset(grid=) in whose pixels the crop counts.");
       }
-      slack[axis.role] = crop_axis(augment, *field, size, axis);
+      const std::int64_t room = crop_axis(augment, *field, size, units[axis.role], axis);
+      slack[axis.role] = is_first ? room : std::min(slack[axis.role], room);
     }
   }
   return slack;
 }
 
+void check_tensors(const Augment& augment, const FieldLayout& field) {
+  const bool is_beyond = augment.dflip || !augment.rotate.empty();
+  if (field.has_loose_tensor && (is_beyond || augment.hflip || augment.vflip || augment.rot90))
+    refuse(field.label, " holds a tensor, whose components change under flips and turns. Name them all in ",
+           "vectors, as with Tensor(yy=0, yx=1, xy=2, xx=3), or use Field(augment=False).");
+  const auto is_tensor = [](const VectorChannels& pair) { return pair.kind != VectorChannels::Kind::vector; };
+  if (is_beyond && std::ranges::any_of(field.vectors, is_tensor))
+    refuse(field.label,
+           ": a Tensor follows hflip, vflip and rot90, but not rotate or dflip. Leave those out.");
+}
+
 void prepare_resampling(const Augment& augment, FieldLayout& field) {
+  check_tensors(augment, field);
   field.resized = field.resized || augment.resizes();
   if (!field.resized && !augment.warps()) return;
   for (Axis& axis : field.axes) {

@@ -14,14 +14,15 @@ struct AxisMap {
       : stored(axis.stored),
         extent(axis.extent),
         indices(axis.indices),
-        picture{axis.start + (axis.cut >= 0 ? draw.patch.origin[axis.cut] : 0), axis.picture_extent()},
-        crop(axis.random_crop ? draw.crop[axis.role] - axis.random_crop->pad : 0) {
+        picture{axis.start + (axis.cut >= 0 ? axis.on_grid.ratio.of(draw.patch.origin[axis.cut]) : 0),
+                axis.picture_extent()},
+        crop(axis.random_crop ? axis.random_crop->start(draw.crop[axis.role]) : 0) {
     if (axis.slides) {
       slid = draw.start.step + (axis.drawn ? draw.step(*axis.drawn) - axis.drawn->low : 0);
       picture.start += slid;
     }
     if (!axis.varying || box == nullptr) return;
-    const Axis::Sized own = axis.sized(axis.wholes_in(*box));
+    const Axis::Sized own = axis.sized(axis.wholes_in(*box, draw.patch.scene));
     const bool split = draw.piece.extent > 0 && !axis.dropped;
     picture = {own.stored.start, own.picture_extent};
     extent = split ? draw.piece.extent : own.extent;

@@ -52,20 +52,36 @@ FieldLayout fragment_of(FieldLayout field, const ChannelRun& run) {
   return member_layout(field, *run.member, field.find('C')->indices);
 }
 
+// The whole field, which copies its members together before anything else.
+std::vector<FieldLayout> undivided(const FieldLayout& field, std::string_view reason) {
+  if (field.stack != nullptr && field.stack->is_mixed())
+    refuse(field.label,
+           " stacks arrays that lie differently on the grid, so each is resampled by itself, which ", reason,
+           " rules out. Stack only those that lie alike.");
+  return {field};
+}
+
 }  // namespace
 
 std::vector<FieldLayout> fragments_of(const FieldLayout& field, const Augment& augment) {
-  if (field.stack == nullptr || (field.jitter && augment.jitters()) || field.black_and_white) return {field};
-  if (field.type().varying != 0 || std::ranges::any_of(field.axes, &Axis::slides)) return {field};
+  if (field.stack == nullptr || (field.jitter && augment.jitters()) || field.black_and_white)
+    return undivided(field, "jitter or colour");
+  if (field.type().varying != 0 || std::ranges::any_of(field.axes, &Axis::slides))
+    return undivided(field, "a size that differs from sample to sample");
+  if (field.figures) return undivided(field, "a mean or std for each file");
   const auto channels = std::ranges::find(field.axes, 'C', &Axis::name);
   const auto window = std::ranges::find(field.axes.begin(), channels, 0, &Axis::stored);
   const std::int64_t steps = window != channels ? window->extent : 1;
   std::int64_t channel_bytes = size_of(field.output);
   for (const Axis& inner : std::span(channels + 1, field.axes.end())) channel_bytes *= inner.extent;
   const std::vector<ChannelRun> runs = runs_of(field, augment);
+  const bool is_mixed = field.stack->is_mixed();
+  if (is_mixed && std::ranges::count(runs, nullptr, &ChannelRun::member) > 0)
+    return undivided(field, "vectors, or a mix of types,");
   if (runs.size() == 1) return {fragment_of(field, runs[0])};
   const bool in_planes = steps * channels->extent * channel_bytes == field.type().bytes();
-  if (!in_planes || channel_bytes < min_channel_bytes || steps * std::ssize(runs) > max_fragments)
+  if (!in_planes) return undivided(field, "a layout that does not start with C");
+  if (!is_mixed && (channel_bytes < min_channel_bytes || steps * std::ssize(runs) > max_fragments))
     return {field};
 
   std::vector<FieldLayout> fragments;
@@ -88,6 +104,7 @@ FieldLayout member_layout(FieldLayout field, const Stack::Member& member, const 
   }
   for (Axis& axis : field.axes) {
     axis.stored = axis.name == 'C' ? member.channel_axis : stack.axis_in(member, axis.stored);
+    if (axis.stored > 0) axis.on_grid = member.on_grid[axis.stored - 1];
     if (axis.varying && axis.varying->square)
       axis.varying->square->stored = stack.axis_in(member, axis.varying->square->stored);
   }

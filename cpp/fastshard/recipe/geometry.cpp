@@ -6,6 +6,45 @@
 #include "fastshard/recipe/space.hpp"
 
 namespace fastshard {
+namespace {
+
+// Changes `scene` from an axis's own pixels to those in which it has that place.
+Regridding regrid(const OnGrid& on, const AxisPlace& place, bool is_aligned, Interval& scene) {
+  Regridding found{.step = snapped(place.step / on.ratio.value())};
+  const auto stored = [&](std::int64_t own) {
+    return snapped(place.start + found.step * static_cast<double>(own));
+  };
+  const double low = stored(scene.start);
+  const double high = stored(scene.end());
+  const double around = is_aligned ? 0 : 1;  // The outermost pixels blend their neighbours.
+  const auto first = std::clamp<std::int64_t>(std::llround(std::floor(low - around)), 0, place.stored - 1);
+  scene = {first,
+           std::clamp<std::int64_t>(std::llround(std::ceil(high + around)), first + 1, place.stored) - first};
+  const auto start = static_cast<double>(first);
+  found.start = low - start;
+  if (is_aligned) return found;
+  found = {found.step, found.start, low - start, high - start, scene.extent, on.placing->spacing > 0};
+  if (!place.is_reversed) return found;
+  const auto end = static_cast<double>(scene.extent);
+  scene.start = place.stored - scene.end();
+  return {-found.step, end - found.start, end - found.high, end - found.low, found.extent, found.is_sharp};
+}
+
+// In pixels so small that both the picture's and those that the crop counts in are whole.
+void place_crop(const Axis& axis, const Draw& draw, bool windowed, Placement& placement) {
+  const RandomCrop crop = axis.random_crop.value_or(RandomCrop{});
+  if (!windowed && crop.ratio.keeps_whole(crop.unit)) return;
+  const Window& window = draw.window;
+  const Interval drawn =
+      axis.grid == 1 ? Interval{window.top, window.height} : Interval{window.left, window.width};
+  const auto [num, den] = crop.ratio;
+  placement.resized[axis.grid] *= den;
+  placement.offset[axis.grid] =
+      (windowed ? drawn.start : draw.crop[axis.role] * crop.unit) * num - crop.pad * den;
+  placement.window[axis.grid] = windowed ? drawn.extent * num : axis.extent * den;
+}
+
+}  // namespace
 
 Interval covering(std::int64_t first, std::int64_t end, std::int64_t extent, Padding::Mode mode) {
   const Padding::Mode folding = mode == Padding::Mode::constant ? Padding::Mode::edge : mode;
@@ -49,11 +88,12 @@ double Geometry::stretch(int axis, int along) const {
 Placed Geometry::place(const Draw& draw, const Box& box) const {
   if (!varies_) return place(axes_, draw, box);
   std::array<Axis, 3> own = axes_;
-  for (Axis& axis : own) axis.size_for(axis.wholes_in(box));
+  for (Axis& axis : own) axis.size_for(axis.wholes_in(box, draw.patch.scene));
   return place(own, draw, box);
 }
 
-Placed Geometry::place(const std::array<Axis, 3>& axes, const Draw& draw, const Box& box) const {
+Placed Geometry::place(const std::array<Axis, 3>& axes, const Draw& draw, const Box& box,
+                       bool on_grid) const {
   Placement placement;
   std::array<Interval, 3> scene{{{0, 1}, {0, 1}, {0, 1}}};
   if (augmented_) placement.warp = draw.warp;
@@ -61,6 +101,7 @@ Placed Geometry::place(const std::array<Axis, 3>& axes, const Draw& draw, const 
   for (int i = 0; i < 3; ++i) {
     const Axis& axis = axes[i];
     if (axis.grid < 0) continue;
+    const OnGrid& on = axis.on_grid;
     const AxisMap map(axis, draw);
     placement.resized[i] = map.picture.extent;
     placement.extent[i] = axis.stored_extent();
@@ -71,9 +112,10 @@ Placed Geometry::place(const std::array<Axis, 3>& axes, const Draw& draw, const 
       placement.flipped[i] = is_flipped(draw.orientation, axis.role);
       placement.transposed = (draw.orientation & transposed) != 0;
       placement.scaled[i] = true;
-      placement.shift[i] = draw.shift[i];
+      placement.shift[i] = draw.shift[i] * on.ratio.value();
     }
-    scene[i] = axis.taken.value_or(Interval{0, box.whole(axis.stored)});
+    scene[i] = axis.taken.value_or(
+        Interval{0, on.is_resampled ? on.extent(draw.patch.scene) : box.whole(axis.stored)});
     // As for fields that are not resampled, padding starts at the picture.
     if (axis.pad() > 0 && !placement.warps()) {
       const std::int64_t first = std::clamp(map.picture.start, scene[i].start, scene[i].end() - 1);
@@ -81,11 +123,11 @@ Placed Geometry::place(const std::array<Axis, 3>& axes, const Draw& draw, const 
                   std::clamp(map.picture.start + placement.extent[i], first + 1, scene[i].end()) - first};
     }
     placement.origin[i] = map.picture.start - scene[i].start;
-  }
-  if (windowed_) {
-    placement.offset = {placement.offset[0], draw.window.top - axes_[1].pad(),
-                        draw.window.left - axes_[2].pad()};
-    placement.window = {placement.window[0], draw.window.height, draw.window.width};
+    place_crop(axis, draw, windowed_ && i > 0, placement);
+    if (!on.placing || !(on_grid || on.is_resampled)) continue;
+    const AxisPlace& place = on.placing->at(draw.patch.scene);
+    placement.regridding[i] = on_grid ? regrid(on, {1, 0, place.extent, place.extent}, true, scene[i])
+                                      : regrid(on, place, on.placing->is_aligned, scene[i]);
   }
   return {Mapping(placement), scene};
 }
@@ -101,7 +143,8 @@ std::array<Interval, 3> Geometry::needed(const Draw& draw, const Box& box) const
 }
 
 std::int64_t Geometry::largest(int axis, const Array& array, const Augment& augment) const {
-  if (const std::optional<Varying>& rule = axes_[axis].varying) return rule->most;
+  const OnGrid& on = axes_[axis].on_grid;
+  if (const std::optional<Varying>& rule = axes_[axis].varying; rule && !on.is_resampled) return rule->most;
   std::int64_t stored = 1;
   for (const Segment& segment : array.segments) stored = std::max(stored, segment.shape[stored_axis(axis)]);
   if (array.pictures && stored_axis(axis) >= 2) stored = array.pictures->sides()[stored_axis(axis) - 2].most;
@@ -123,7 +166,8 @@ std::int64_t Geometry::largest(int axis, const Array& array, const Augment& augm
     std::tie(first, second) = std::pair(first + sine * second, second + sine * first);
   }
   const double scale = augmented_ && augment.scale ? std::max(augment.scale->high, 1.0) : 1;
-  const double most = axes_[axis].shrink() * (std::min(sides[axis], diagonal) * scale + 2 * zoom) + 6;
+  double most = axes_[axis].shrink() * (std::min(sides[axis], diagonal) * scale + 2 * zoom) + 6;
+  if (on.is_resampled) most = most * on.placing->longest_step / on.ratio.value() + 8;
   return static_cast<std::int64_t>(std::min(most, static_cast<double>(stored)));
 }
 

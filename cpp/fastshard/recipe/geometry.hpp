@@ -20,6 +20,8 @@ class Geometry {
 
   // These two ask the box only what it is a part of.
   Placed place(const Draw& draw, const Box& box) const;
+  // As if the field's array had the pixels of the scenes' grid, in which Focus and Avoid count.
+  Placed place_on_grid(const Draw& draw, const Box& box) const { return place(axes_, draw, box, true); }
   // The stored indices that resampling reads, padding included. Never empty.
   std::array<Interval, 3> needed(const Draw& draw, const Box& box) const;
   // The most that `needed` can be along an axis.
@@ -36,7 +38,7 @@ class Geometry {
   bool operator==(const Geometry& other) const;
 
  private:
-  Placed place(const std::array<Axis, 3>& axes, const Draw& draw, const Box& box) const;
+  Placed place(const std::array<Axis, 3>& axes, const Draw& draw, const Box& box, bool on_grid = false) const;
 
   std::array<Axis, 3> axes_;  // Of extent 1, and off the grid, where the field has none.
   bool varies_;

@@ -80,8 +80,9 @@ std::int64_t room_along(const FieldLayout& field, const Axis& axis, const Margin
   if (axis.varying) return 0;
   const Interval scene = axis.taken.value_or(Interval{0, field.row_shape[axis.stored - 1]});
   return std::min(
-      axis.start - scene.start + (axis.cut >= 0 ? margins.before[axis.cut] : 0),
-      scene.end() - axis.start - axis.stored_extent() + (axis.cut >= 0 ? margins.after[axis.cut] : 0));
+      axis.start - scene.start + (axis.cut >= 0 ? axis.on_grid.ratio.of(margins.before[axis.cut]) : 0),
+      scene.end() - axis.start - axis.stored_extent() +
+          (axis.cut >= 0 ? axis.on_grid.ratio.of(margins.after[axis.cut]) : 0));
 }
 
 // What reaches the padding, if anything does. A point must lie more than `tolerance` beyond the last pixel.

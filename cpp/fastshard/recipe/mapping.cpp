@@ -34,6 +34,10 @@ std::int64_t floor_of(double value) { return static_cast<std::int64_t>(std::floo
 
 }  // namespace
 
+double snapped(double place) {
+  return std::abs(place - std::round(place)) < 1e-7 ? std::round(place) : place;
+}
+
 Matrix rotation(const std::array<double, 3>& degrees) {
   Matrix all = diagonal({1, 1, 1});
   for (int axis = 0; axis < 3; ++axis) {
@@ -80,7 +84,9 @@ std::int64_t padded_index(std::int64_t index, std::int64_t extent, PadMode mode)
   return phase < extent ? phase : period - phase;
 }
 
-Mapping::Mapping(const Placement& placement) : size(placement.size), separable(!placement.warps()) {
+Mapping::Mapping(const Placement& placement)
+    : size(placement.size), separable(!placement.warps()), regridding(placement.regridding) {
+  Lengths steps{};
   std::array<double, 3> shrink{};
   std::array<double, 3> zoom{};
   for (int axis = 0; axis < 3; ++axis) {
@@ -88,14 +94,21 @@ Mapping::Mapping(const Placement& placement) : size(placement.size), separable(!
     const std::int64_t resized = placement.resized[axis];
     const std::int64_t offset = placement.offset[axis];
     const std::int64_t window = placement.window[axis];
-    const auto stored = [&](double place) { return place * extent / resized + placement.origin[axis]; };
+    Regridding& grid = regridding[axis];
+    const auto stored = [&](double place) {
+      const double own = place * extent / resized + placement.origin[axis];
+      return grid.step == 1 ? own + grid.start : snapped(own * grid.step + grid.start);
+    };
     shrink[axis] = static_cast<double>(extent) / resized;
     zoom[axis] = static_cast<double>(window) / size[axis];
     if (placement.scaled[axis]) zoom[axis] *= placement.warp.scale;
-    centre[axis] = stored(offset + window / 2.0) - 0.5 + placement.shift[axis];
+    centre[axis] = stored(offset + window / 2.0) - 0.5 + placement.shift[axis] * grid.step;
     const bool cut_first = window != size[axis];
     edges.first[axis] = floor_of(stored(cut_first ? offset : 0));
     edges.end[axis] = -floor_of(-stored(cut_first ? offset + window : resized));
+    if (grid.extent > 0) std::tie(edges.first[axis], edges.end[axis]) = std::pair(0, grid.extent);
+    grid.is_sharp = grid.is_sharp && shrink[axis] * zoom[axis] < 1 + 1e-9;
+    steps[axis] = shrink[axis] * grid.step;
   }
   if (placement.transposed) std::swap(size[1], size[2]);
   Matrix turned = rotation(placement.warp.degrees);
@@ -105,7 +118,7 @@ Mapping::Mapping(const Placement& placement) : size(placement.size), separable(!
       turned[axis][along] *=
           proportion(placement.spacing[along] * shrink[along], placement.spacing[axis] * shrink[axis]);
   }
-  matrix = diagonal(shrink) * turned * diagonal(zoom) * symmetry(placement);
+  matrix = diagonal(steps) * turned * diagonal(zoom) * symmetry(placement);
   flat = std::abs(matrix[0][0]) == 1 && matrix[0][1] == 0 && matrix[0][2] == 0 && matrix[1][0] == 0 &&
          matrix[2][0] == 0 && start(0) == std::floor(start(0));
 }
@@ -128,8 +141,11 @@ void Mapping::tabulate(int axis, int along, std::vector<std::int64_t>& terms) co
   const double slope = matrix[axis][along];
   const std::int64_t count = size[along];
   terms.resize(count);
-  for (std::int64_t i = 0; i < count; ++i)
-    terms[i] = floor_of((slope * (i - (count - 1) / 2.0) + start) * (1 << coordinate_bits) + 0.5);
+  const bool holds = along == steepest(axis) && regridding[axis].extent > 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const double place = slope * (i - (count - 1) / 2.0) + start;
+    terms[i] = floor_of((holds ? held(axis, place) : place) * (1 << coordinate_bits) + 0.5);
+  }
 }
 
 Bounds Mapping::reach(Resample resample) const {
@@ -143,16 +159,16 @@ Bounds Mapping::reach(Resample resample) const {
       half += std::abs(matrix[axis][along]) * (size[along] - 1) / 2;
       step += std::abs(matrix[axis][along]);
     }
-    const double low = centre[axis] - half;
-    const double high = centre[axis] + half;
+    const double low = held(axis, centre[axis] - half);
+    const double high = held(axis, centre[axis] + half);
     std::int64_t& first = bounds.first[axis];
     std::int64_t& end = bounds.end[axis];
     if (axis == 0 && flat) {
       first = floor_of(low);
       end = floor_of(high) + 1;
     } else if (filtered) {
-      first = floor_of(low - std::max(step, 1.0) - rounding) + 1;
-      end = floor_of(high + std::max(step, 1.0) + rounding) + 1;
+      first = floor_of(low - radius(axis, step) - rounding) + 1;
+      end = floor_of(high + radius(axis, step) + rounding) + 1;
       if (low + 0.5 >= edges.first[axis]) first = std::max(first, edges.first[axis]);
       if (high + 0.5 < edges.end[axis]) end = std::min(end, edges.end[axis]);
     } else {

@@ -1,7 +1,9 @@
 // Where each element of an output lies in its scene. Index i is the centre of pixel i.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -19,6 +21,9 @@ Matrix inverse_of(const Matrix& matrix);
 // The ratio of two lengths, and exactly 1 if they differ by no more than a file's header may round them.
 double proportion(double length, double unit);
 
+// A whole number, if it misses one only by a rounding error.
+double snapped(double place);
+
 // The stored index that stands for `index`, or -1 for the constant.
 std::int64_t padded_index(std::int64_t index, std::int64_t extent, PadMode mode);
 
@@ -27,6 +32,19 @@ struct Warp {
   double scale = 1;
 
   bool operator==(const Warp&) const = default;
+};
+
+// From the pixels that a field is planned in to those of its scene: place p is start + step p, counting
+// edges.
+struct Regridding {
+  double step = 1;
+  double start = 0;
+  // Where they do not coincide: the part of the scene that the grid covers. It may be a little more than the
+  // scene's `extent`, and there shows the outermost pixels.
+  double low = 0;
+  double high = 0;
+  std::int64_t extent = 0;  // 0 where they do.
+  bool is_sharp = false;    // The step is not antialiased.
 };
 
 // The steps from a scene to an output, in order.
@@ -43,6 +61,7 @@ struct Placement {
   Triple size{1, 1, 1};          // What the window is resized to.
   bool transposed = false;
   std::array<bool, 3> flipped{};
+  std::array<Regridding, 3> regridding{};  // Comes before all the others.
 
   bool warps() const { return warp != Warp{}; }
 };
@@ -63,6 +82,18 @@ struct Mapping {
   double start(int axis) const;
   // For each index along an output axis, its term of a coordinate in fixed point. Three add up to that.
   void tabulate(int axis, int along, std::vector<std::int64_t>& terms) const;
+  // Without a warp: where a coordinate reads, which differs at the ends of a regridded axis, and how far
+  // around.
+  double held(int axis, double place) const {
+    const Regridding& own = regridding[axis];
+    if (own.extent == 0 || !separable) return place;
+    const auto extent = static_cast<double>(own.extent);
+    if (place + 0.5 < own.low) return std::min(place, -1.0);
+    return place + 0.5 < own.high ? std::clamp(place, 0.0, extent - 1) : std::max(place, extent);
+  }
+  double radius(int axis, double step) const {
+    return regridding[axis].is_sharp ? 1 : std::max(std::abs(step), 1.0);
+  }
   int steepest(int axis) const;  // The output axis along which a coordinate changes most.
 
   Triple size;
@@ -73,6 +104,7 @@ struct Mapping {
   // Without a warp, axes are filtered one by one, and taps stop at the `edges` of what is resized.
   bool separable;
   Bounds edges;
+  std::array<Regridding, 3> regridding;
 };
 
 }  // namespace fastshard

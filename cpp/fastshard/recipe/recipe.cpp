@@ -82,6 +82,33 @@ const VectorChannels* vector_with(const std::vector<VectorChannels>& vectors, st
   return found == vectors.end() ? nullptr : &*found;
 }
 
+bool changes_sign(const VectorChannels& pair, std::int64_t channel, int orientation) {
+  if (pair.kind == VectorChannels::Kind::diagonal) return false;
+  if (pair.kind == VectorChannels::Kind::off_diagonal)
+    return is_flipped(orientation, along_height) != is_flipped(orientation, along_width);
+  return is_flipped(orientation, channel == pair.y ? along_height : along_width) !=
+         ((orientation & transposed) != 0 && pair.y_up);
+}
+
+// Only for flips and quarter turns, under which a component has one source.
+Recipe::Terms tensor_terms(const VectorChannels& pair, std::int64_t channel, const Matrix& turn) {
+  const bool is_diagonal = pair.kind == VectorChannels::Kind::diagonal;
+  return {static_cast<float>(turn[1][1] * (is_diagonal ? turn[1][1] : turn[2][2])),
+          static_cast<float>(turn[1][2] * (is_diagonal ? turn[1][2] : turn[2][1])),
+          pair.y + pair.x - channel};
+}
+
+Recipe made_again(const Recipe& recipe, FieldLayout field, const Box& box) {
+  for (std::size_t i = 0; field.figures && i < field.scaling.size(); ++i) {
+    const FileFigures& own = field.figures->at(box.segment_index());
+    if (!own.mean.empty()) field.scaling[i].mean = own.mean[i % own.mean.size()];
+    if (!own.std.empty()) field.scaling[i].scale = 1 / own.std[i % own.std.size()];
+  }
+  const Jitter any{.blur = recipe.jitter && recipe.jitter->filters ? std::optional(Range{}) : std::nullopt};
+  return with_steps(recipe, field, recipe.resampling.has_value(), recipe.jitter ? &any : nullptr,
+                    recipe.color.has_value());
+}
+
 }  // namespace
 
 FieldLayout read_for(FieldLayout field) {
@@ -112,19 +139,20 @@ Recipe with_steps(Recipe recipe, const FieldLayout& field, bool resampled, const
   recipe.positions_after = field.positions_after;
   recipe.blank = field.blank;
   recipe.reordering = reordering_of(planes, field);
-  if (field.type().varying != 0) recipe.varying = std::make_shared<const FieldLayout>(field);
+  if (field.type().varying != 0 || field.figures) recipe.varying = std::make_shared<const FieldLayout>(field);
   return recipe;
 }
 
 Recipe Recipe::sized(const Draw& draw, const Box& box) const {
   FieldLayout field = *varying;
   for (Axis& axis : field.axes) axis.extent = AxisMap(axis, draw, &box).extent;
-  const Jitter any{.blur = jitter && jitter->filters ? std::optional(Range{}) : std::nullopt};
-  Recipe own = with_steps(*this, field, resampling.has_value(), jitter ? &any : nullptr, color.has_value());
+  Recipe own = made_again(*this, std::move(field), box);
   own.varying = nullptr;
   own.orientations = 1 << orientation_in(draw);
   return own;
 }
+
+Recipe Recipe::with_figures_of(const Box& box) const { return made_again(*this, *varying, box); }
 
 std::int64_t elements_of(const std::vector<Axis>& axes) {
   return std::accumulate(axes.begin(), axes.end(), std::int64_t{1},
@@ -144,9 +172,7 @@ Recipe::Moving Recipe::moving(int orientation, bool overhangs) const {
       const VectorChannels* const vector = vector_with(vectors, channel);
       if (vector == nullptr) continue;
       if (swapped) indices[i] = vector->y + vector->x - channel;
-      if (is_flipped(orientation, channel == vector->y ? along_height : along_width) !=
-          (swapped && vector->y_up))
-        signs[i] = signs[i].negated();
+      if (changes_sign(*vector, channel, orientation)) signs[i] = signs[i].negated();
     }
     channels.indices = std::move(indices);
   }
@@ -158,6 +184,7 @@ Recipe::Terms Recipe::terms(std::int64_t channel, const Mapping& mapping) const 
   channel = std::ranges::find(axes, 'C', &Axis::name)->stored_index(channel);
   const VectorChannels* const vector = vector_with(vectors, channel);
   if (vector == nullptr) return {};
+  if (vector->kind != VectorChannels::Kind::vector) return tensor_terms(*vector, channel, mapping.turn);
   const int along = channel == vector->y ? 1 : 2;
   const auto [z, y, x] = vector->pixels ? inverse_of(mapping.matrix)[along]
                                         : Lengths{0, mapping.turn[1][along], mapping.turn[2][along]};

@@ -82,9 +82,12 @@ struct Recipe {
   // 5. Unless it is the output, give it the output's order and type.
   std::optional<Reordering> reordering = {};
 
-  // Set if the output's shape differs from sample to sample. The above is then for the largest.
+  // Set if the output's shape, or its mean and std, differ from sample to sample. The above is then for the
+  // largest.
   std::shared_ptr<const FieldLayout> varying = {};
   Recipe sized(const Draw& draw, const Box& box) const;
+  // If `varying` has `figures`: with the mean and std of the box's file. `sized` has them too.
+  Recipe with_figures_of(const Box& box) const;
 
   bool ends_after_moving() const { return !color && !jitter && !positions_after && !reordering; }
 };

@@ -61,7 +61,8 @@ Input undivided_input(const FieldLayout& field, const Augment& augment, bool res
                          .random_crop = axis->random_crop,
                          .varying = axis->varying,
                          .slides = axis->slides,
-                         .drawn = axis->drawn});
+                         .drawn = axis->drawn,
+                         .on_grid = {.ratio = axis->on_grid.ratio}});
     } else if (axis->indices.empty()) {
       sides.push_back({{axis->start, axis->extent}, {}});
     } else {
@@ -108,6 +109,7 @@ std::vector<Input::Reach> reach_of(const FieldLayout& field, const Region& regio
     reach[axis.stored] = {most, most};
     if (axis.varying)
       reach[axis.stored] = {axis.varying->most, std::max<std::int64_t>(axis.varying->typical, 1)};
+    if (axis.on_grid.is_resampled) reach[axis.stored] = {own, own};
   }
   return reach;
 }
@@ -269,6 +271,24 @@ void Regions::finish(Input& input) const {
   region.moves = region.moves || input.by_sequence;
 }
 
+// For each kind of draw without a warp, its recipe's number. Kinds that the field does not tell apart share
+// one.
+std::array<std::size_t, Draw::kinds / 2> Regions::add_recipes(const Recipe& recipe, const FieldLayout& field,
+                                                              bool resampled, const Jitter* jitter) {
+  std::array<std::size_t, Draw::kinds / 2> numbers{};
+  const int taken =
+      Draw{.jittered = jitter != nullptr, .color_steps = field.black_and_white.has_value()}.kind();
+  for (const Draw& draw :
+       {Draw{}, Draw{.jittered = true}, Draw{.color_steps = 1}, Draw{.jittered = true, .color_steps = 1}}) {
+    const int kind = draw.kind();
+    numbers[kind] = (kind & taken) == kind ? recipes_.size() : numbers[kind & taken];
+    if (numbers[kind] < recipes_.size()) continue;
+    recipes_.push_back(
+        with_steps(recipe, field, resampled, draw.jittered ? jitter : nullptr, draw.color_steps > 0));
+  }
+  return numbers;
+}
+
 // The one place that chooses recipes: a field that some draws warp, colour or jitter has others for those.
 void Regions::add_fragment(const Recipe& placed, const FieldLayout& field) {
   const Augment& augment = views_[field.view].rule.augment;
@@ -289,16 +309,7 @@ void Regions::add_fragment(const Recipe& placed, const FieldLayout& field) {
         recipe.orientations |= 1 << orientation_of(augment, bits);
       if (field.stack != nullptr) add_members(field, input, recipe);
       if (field.stack == nullptr) recipe.input = add_input(input);
-      const int taken =
-          Draw{.jittered = jitter != nullptr, .color_steps = field.black_and_white.has_value()}.kind();
-      for (const Draw& draw : {Draw{}, Draw{.jittered = true}, Draw{.color_steps = 1},
-                               Draw{.jittered = true, .color_steps = 1}}) {
-        const int kind = draw.kind();
-        numbers[kind] = (kind & taken) == kind ? recipes_.size() : numbers[kind & taken];
-        if (numbers[kind] < recipes_.size()) continue;
-        recipes_.push_back(
-            with_steps(recipe, field, resampled, draw.jittered ? jitter : nullptr, draw.color_steps > 0));
-      }
+      numbers = add_recipes(recipe, field, resampled, jitter);
     }
     for (std::size_t kind = 0; kind < numbers.size(); ++kind)
       chosen_[Draw{.warped = warped}.kind() + kind].push_back(numbers[kind]);

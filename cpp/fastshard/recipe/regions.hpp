@@ -119,6 +119,8 @@ class Regions {
   Input input_for(const FieldLayout& field, bool resampled) const;
   void finish(Input& input) const;
   void add_fragment(const Recipe& placed, const FieldLayout& field);
+  std::array<std::size_t, Draw::kinds / 2> add_recipes(const Recipe& recipe, const FieldLayout& field,
+                                                       bool resampled, const Jitter* jitter);
   std::size_t add_input(Input own);
   void add_members(const FieldLayout& field, const Input& stack, Recipe& recipe);
 

@@ -73,7 +73,17 @@ Space::Space(const Scenes& scenes, int first_axis, std::span<FieldLayout* const>
   });
   if (square == fields.end() && fields[0]->varies()) resized_ = *fields[0];
   undeclared_ = measured(square != fields.end() ? **square : *fields[0], first_axis, square_spacing);
-  for (const FieldLayout* field : fields) add_sources(*field);
+  const auto given = [](const FieldLayout&, const Axis& axis) {
+    return axis.on_grid.placing ? axis.on_grid.placing->spacing : 0;
+  };
+  if (const Lengths spacing = measured(*fields[0], first_axis, given); std::ranges::min(spacing) > 0) {
+    resized_.reset();
+    note_stretch(undeclared_ = spacing);
+    return;
+  }
+  for (const FieldLayout* field : fields) {
+    if (!field->lies_between_pixels()) add_sources(*field);
+  }
   bool all_declared = false;
   for (const Source& source : sources_) {
     all_declared = true;

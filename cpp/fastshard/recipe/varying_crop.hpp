@@ -22,7 +22,7 @@ class VaryingCrop {
   };
   static void check_alike(const Scenes& scenes, const Lead& first, const Lead& second);
 
-  std::vector<Lead> leads_;  // One for each role that varies.
+  std::vector<Lead> leads_;  // One for each role that varies, or on a grid all its fields.
 };
 
 }  // namespace fastshard

@@ -36,7 +36,9 @@ ViewRule rule_for(const Dataset& dataset, Augment augment, const ViewFields& fie
   for (const FieldLayout* field : fields) {
     check_log_padding(*field, augment, dataset.cutter());
     for (const Axis& axis : field->axes) {
-      if (axis.role >= 0) view.rule.padded[axis.role] = axis.padded_extent();
+      if (axis.role >= 0)
+        view.rule.padded[axis.role] =
+            axis.random_crop.value_or(RandomCrop{}).ratio.inverse().of(axis.padded_extent());
     }
   }
   view.fit = WarpFit::find(dataset.scenes(), view.rule, fields);

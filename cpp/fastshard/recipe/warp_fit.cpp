@@ -15,6 +15,13 @@ bool reads(const FieldLayout& field, const Array* array) {
   return std::ranges::count(field.arrays(), array->name, &Array::name) > 0;
 }
 
+// A little towards the stored pixel that one of the grid's shows, lest rounding take a neighbour as near.
+double nudge(const AxisPlace& place, std::int64_t pixel) {
+  double centre = place.start + place.step * (static_cast<double>(pixel) + 0.5);
+  if (place.is_reversed) centre = static_cast<double>(place.stored) - centre;
+  return (std::floor(centre + 0x1p-17) + 0.5 - centre) / (place.is_reversed ? -place.step : place.step) / 256;
+}
+
 }  // namespace
 
 std::shared_ptr<const WarpFit> WarpFit::find(const Scenes& scenes, const DrawRule& rule,
@@ -36,8 +43,9 @@ WarpFit::WarpFit(const Scenes& scenes, const DrawRule& rule, std::span<const Fie
     Shown own{Geometry(*field, rule.augment), field->array, {}};
     // A share counts the avoided values themselves, which only their own array spreads.
     for (const Avoided& each : *avoided_)
-      own.blends.push_back(field->resample != Resample::nearest &&
-                           (each.share == 0 || reads(*field, each.array)));
+      own.blends.push_back(
+          (field->resample != Resample::nearest && (each.share == 0 || reads(*field, each.array))) ||
+          (each.share == 0 && field->lies_between_pixels()));
     const auto is_alike = [&](const Shown& other) {
       return other.geometry == own.geometry && other.blends == own.blends;
     };
@@ -52,11 +60,16 @@ WarpFit::WarpFit(const Scenes& scenes, const DrawRule& rule, std::span<const Fie
   });
   focus_.emplace(Shown{Geometry(finest, rule.augment), finest.array, {}});
   focus_is_label_ = reads(finest, array) && finest.resample != Resample::linear;
+  for (const Axis& axis : finest.axes) {
+    const auto& placing = axis.on_grid.placing;
+    if (focus_is_label_ && axis.role >= 0 && axis.cut >= 0 && placing && !placing->is_aligned)
+      between_pixels_.push_back(axis);
+  }
 }
 
 Placed WarpFit::place(const Shown& shown, const Draw& draw) const {
-  return shown.geometry.place(draw,
-                              Box{nullptr, scenes_.place(*shown.array, draw.patch.scene).segment, 0, {}});
+  return shown.geometry.place_on_grid(
+      draw, Box{nullptr, scenes_.place(*shown.array, draw.patch.scene).segment, 0, {}});
 }
 
 WarpFit::Hold WarpFit::hold(const Shown& shown, const Draw& draw, const PerCut& element) const {
@@ -81,7 +94,7 @@ WarpFit::Hold WarpFit::hold(const Shown& shown, const Draw& draw, const PerCut& 
     const double share = std::max(0.0, 1 - std::abs(found.miss[axis]));
     weight = shown.geometry.resample() == Resample::vote ? weight * share : std::min(weight, share);
   }
-  found.delivered = found.inside && (!focus_is_label_ || weight > 0.501);
+  found.delivered = found.inside && between_pixels_.empty() && (!focus_is_label_ || weight > 0.501);
   return found;
 }
 
@@ -89,6 +102,8 @@ Draw WarpFit::holding(Draw draw, const std::optional<PerCut>& element) const {
   if (!element || !focus_) return draw;
   const Hold found = hold(*focus_, draw, *element);
   for (int axis = 0; axis < 3 && !found.delivered; ++axis) draw.shift[axis] += found.miss[axis];
+  for (const Axis& axis : between_pixels_)
+    draw.shift[axis.grid] += nudge(axis.on_grid.placing->at(draw.patch.scene), (*element)[axis.cut]);
   return draw;
 }
 

@@ -58,6 +58,8 @@ class WarpFit {
   std::vector<Shown> shown_;
   std::optional<Shown> focus_;  // The field that must hold the element.
   bool focus_is_label_ = false;
+  // Along these axes of that label, only the centre of the grid's pixel is known to show it.
+  std::vector<Axis> between_pixels_;
   mutable PerProcess<Recent> recent_;
 };
 

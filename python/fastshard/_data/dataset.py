@@ -15,6 +15,7 @@ from . import edits
 from .columns import own_order
 from .following import Following
 from .frozen import note_frozen
+from .grids import WorldGrid
 from .holders import Numbered
 from .patches import Patches, Tiles
 from .roles import with_roles
@@ -62,7 +63,8 @@ class Dataset(Numbered, Following):
             tensor, a sequence a tuple, and a dict a dict.
         layout: The stored axes of a row, such as "HWC"; a dict for named arrays. By default the last two
             are H and W, and C is the first of three or more.
-        sample_axis: The axis that counts rows, by number or name. None makes each file one sample.
+        sample_axis: The axis that counts rows, by number or name. None makes each file one sample. A dict
+            gives each array its own, and 0 to the others.
         window: Makes a sample of this many consecutive rows. Windows cross no file's end.
         stride: Rows from one window's start to the next; 1 by default.
         sequences: Divides the rows into episodes or documents. Each is a sample, or holds windows.
@@ -94,7 +96,7 @@ class Dataset(Numbered, Following):
         fields: Fields | None = None,
         *,
         layout: str | Mapping[str, str] | None = None,
-        sample_axis: int | str | None = 0,
+        sample_axis: int | str | Mapping[str, int | str] | None = 0,
         window: int | None = None,
         stride: int | None = None,
         sequences: Sequences | None = None,
@@ -222,6 +224,11 @@ class Dataset(Numbered, Following):
     def scenes(self) -> list[tuple[int, ...]] | None:
         """Each scene's extents along the cut axes, in stored order. None without patches."""
         return self._samples.scenes
+
+    @property
+    def grids(self) -> Sequence[WorldGrid | None]:
+        """Each scene's `affine`, `crs` and `shape`, as `stitch` yields it. None if its file declares none."""
+        return self._samples.grids
 
     def __len__(self) -> int:
         return len(self._samples)

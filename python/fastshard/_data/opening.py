@@ -15,7 +15,7 @@ from .._files.opened import OpenedSource
 from .._files.raw import RawOptions
 from .._files.sources import PathLike, Source
 from .._system import resources
-from . import boundaries, columns, cutting, demands
+from . import boundaries, columns, cutting, demands, grids
 from .definition import Definition
 from .fields import AnyField, Field, names_read
 from .patches import Patches, Tiles
@@ -89,7 +89,7 @@ def define(
         structure = flatten(Field() if names == [""] else {name: Field(name) for name in names}, flat)
     flat = columns.checked_fields(opened, flat)
     sequences = columns.sequences_for(opened, flat, sequences, is_cut=is_cut)
-    layouts = _layouts(opened, layout)
+    layouts = {**grids.layouts_of_volumes(opened), **_layouts(opened, layout)}
     return Definition(
         opened, flat, structure, layouts, window, stride, patches, fixed, io, given_stage, sequences
     )
@@ -132,6 +132,7 @@ def open_in_core(definition: Definition, warnings: list[str]) -> _native.Dataset
             folders=folders,
             measures_pictures=definition.measures_pictures,
             indices=columns.shown_indices(definition.source, definition.fields),
+            grid=grids.native_grid(definition.source),
         )
 
 

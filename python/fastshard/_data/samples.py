@@ -18,6 +18,7 @@ from .._files.sources import Source
 from . import boundaries, columns, content, demands, opening, pickling
 from .definition import Definition
 from .fields import GivenAugment, names_read, to_augment
+from .grids import Grids
 from .roles import Role, role_of
 from .structure import Fields
 
@@ -150,6 +151,10 @@ class Samples(Definition):
     @cached_property
     def scenes(self) -> list[tuple[int, ...]] | None:
         return None if self.patches is None else list(map(tuple, _native.scene_shapes(self.native).tolist()))
+
+    @cached_property
+    def grids(self) -> Grids:
+        return Grids(self.source, self.native)
 
     @cached_property
     def collection(self) -> _native.Collection:

@@ -14,6 +14,7 @@ from torch.utils.data import Subset
 from .. import _native
 from .._base import arguments as check
 from .._data.dataset import Dataset
+from .._data.grids import WayBack
 from .._data.patches import Tiles
 from .._data.samples import Samples
 from .._system.ranks import find_placement
@@ -34,7 +35,8 @@ def stitch(
     """Runs `predict(batch)` over a Tiles dataset, and yields `(scene, tensor)` as each scene is finished.
 
     Each rank takes whole scenes, so ranks call `predict` unequally often, and it must not communicate.
-    The tensor is float32 or wider, on the predictions' device, and NaN wherever no tile lies.
+    The tensor is float32 or wider, on the predictions' device, and NaN wherever no tile lies. Under
+    `spacing` or `orient`, it is brought back to the voxels and the order of axes that its file has.
 
     Args:
         predict: Gives a batch's tensor, with the tile's size on the cut axes. It runs without gradients.
@@ -87,13 +89,18 @@ def _scenes(
 ) -> Iterator[tuple[int, torch.Tensor]]:
     shapes, done = _native.scene_shapes(samples.native), 0
     is_last = np.append(places[1:, 0] != places[:-1, 0], True)
-    blender = None
+    blender, axes = None, {}
+    in_space = _letters_in_space(samples)
     try:
         for batch in loader:
             count = min(loader.batch_size or 1, len(places) - done)
             with torch.no_grad():
                 tiles = _checked(predict(batch), count)
-            blender = blender or _Blender(tiles[0], _cut_axes(tiles.shape[1:], samples), blend)
+            if blender is None:
+                axes = _find_axes(tiles.shape[1:], samples, in_space)
+                blender = _Blender(
+                    tiles[0], [axes[each] for each in _native.patch_size(samples.native)[1]], blend
+                )
             if tiles.shape[1:] != blender.tile_shape:
                 raise ValueError(
                     f"predict gave tiles of {blender.tile_shape} and then of {tuple(tiles.shape[1:])}. "
@@ -103,7 +110,8 @@ def _scenes(
                 scene, *origin = places[row].tolist()
                 blender.add(tile, origin, shapes[scene].tolist())
                 if is_last[row]:
-                    yield scene, blender.finish()
+                    ways = samples.grids.way_back(scene) if in_space else []
+                    yield scene, _on_stored_grid(blender.finish(), [axes[each] for each in in_space], ways)
             done += count
     finally:
         loader.close()
@@ -122,11 +130,44 @@ def _checked(prediction: Any, count: int) -> torch.Tensor:
     return torch.as_tensor(prediction).detach()
 
 
-def _cut_axes(shape: Sequence[int], samples: Samples) -> list[int]:
-    """Where the cut axes lie in a predicted tile: as in the first field that has them, else last or first."""
+def _letters_in_space(samples: Samples) -> str:
+    """Of the axes that `spacing` or `orient` has changed, in the order of a row."""
+    request = samples.source.request
+    if not (request.spacing or request.orient):
+        return ""
+    ways, layout = samples.grids.way_back(0), samples.layouts.get(samples.grids.array)
+    return "".join(layout[way.place] for way in ways) if layout else "DHW"[-len(ways) :]
+
+
+def _on_stored_grid(scene: torch.Tensor, axes: list[int], ways: list[WayBack]) -> torch.Tensor:
+    if not ways:
+        return scene
+    for axis, way in sorted(zip(axes, ways), key=lambda pair: pair[1].step):  # It grows as late as it can.
+        last = scene.shape[axis] - 1
+        places = (torch.arange(way.extent, dtype=torch.float64) / way.step).clamp(max=last)
+        places = places.flip(0) if way.reverses else places
+        # Rounded, so that a NaN spreads to no neighbour that gives it no weight.
+        places = torch.where((places - places.round()).abs() < 1e-4, places.round(), places)
+        low, high = (
+            scene.index_select(axis, each.long().to(scene.device)) for each in (places.floor(), places.ceil())
+        )
+        shares = places.frac().to(scene.dtype).to(scene.device)
+        scene = low.lerp_(high, shares.reshape([-1 if each == axis else 1 for each in range(scene.ndim)]))
+    stored_order = [axis for axis, _ in sorted(zip(axes, ways), key=lambda pair: pair[1].stored)]
+    return scene.movedim(stored_order, sorted(axes)).contiguous()
+
+
+def _find_axes(shape: Sequence[int], samples: Samples, others: str) -> dict[str, int]:
+    """Where the cut axes and `others` lie in a predicted tile: as in the input, or else last or first."""
     size, letters = _native.patch_size(samples.native)
     fields = zip(samples.native.axes(), (field_shape for _, field_shape in samples.types))
-    layout, given = next((field for field in fields if set(letters) <= set(field[0])), (letters, size))
+    layout, given = next(
+        (field for field in fields if set(letters + others) <= set(field[0])), (letters, size)
+    )
+    uncut = "".join(letter for letter in others if letter not in letters)
+    if not set(uncut) <= set(layout):
+        raise ValueError(f"stitch needs a field with all of the axes {others}, to undo spacing and orient.")
+    size, letters = [*size, *(given[layout.index(letter)] for letter in uncut)], letters + uncut
     order = "".join(letter for letter in layout if letter in letters)
     layouts = [layout, layout.replace("C", ""), order.rjust(len(shape)), order.ljust(len(shape))]
     choices = [[each.find(letter) for letter in letters] for each in layouts if len(each) == len(shape)]
@@ -141,7 +182,7 @@ def _cut_axes(shape: Sequence[int], samples: Samples) -> list[int]:
             f"predict gave tiles of {tuple(shape)} for an input of {layout}, so either end could be {order}. "
             f"Put {order} last with Field(to_layout=), and return the same order."
         )
-    return fitting[0]
+    return dict(zip(letters, fitting[0]))
 
 
 class _Blender:

@@ -39,6 +39,7 @@ class Places(NamedTuple):
     array: str  # Whose files have the grid.
     declared: dict[str, dict[tuple[int, int], list[Declared]]]
     spaced: list[list[Spaced]]
+    reversed: dict[str, list[int]]
     layouts: dict[str, str]  # Of the arrays that are volumes.
 
 
@@ -56,6 +57,12 @@ def axes_in_space(file: TurnedFile) -> list[int]:
     lengths = ground.spacing_of(file.stored)
     found = declared.grid.axes if declared.grid else [axis for axis, length in enumerate(lengths) if length]
     return [axis for axis in file.order if axis in found]
+
+
+def reversed_by_mapping(file: TurnedFile, request: Request) -> list[int]:
+    """Resampling reads these axes backwards in place. A reading would have to copy them."""
+    is_resampled = request.spacing is not None and file.stored.declared.grid is not None
+    return [axis for axis in axes_in_space(file) if file.reverses(axis)] if is_resampled else []
 
 
 def lead_of(arrays: Sequence[TurnedArray], request: Request) -> TurnedArray | None:
@@ -80,8 +87,8 @@ def spaced(array: TurnedArray, file: TurnedFile, spacing: Sequence[float]) -> li
         )
     if len(spacing) not in (1, len(axes)):
         raise ValueError(
-            f"spacing has {len(spacing)} lengths, and {array.place(file)} has {len(axes)} axes in space. Give "
-            "one length, or one for each."
+            f"spacing has {len(spacing)} lengths, and {array.place(file)} has {len(axes)} axes in space. "
+            "Give one length, or one for each."
         )
     found = []
     for axis, wanted in zip(axes, [*spacing] * len(axes)):
@@ -197,7 +204,7 @@ def find_places(arrays: Sequence[TurnedArray], request: Request) -> Places | Non
             raise ValueError(
                 f"spacing needs the size of a voxel, and {which} declares one. Use Field(resize=)."
             )
-        return Places(request.grid or "", {}, [], layouts)
+        return Places(request.grid or "", {}, [], {}, layouts)
     declared: dict[str, dict[tuple[int, int], list[Declared]]] = {}
     numbers = {file: number for array in arrays for number, file in enumerate(array.files)}
     for array in arrays if request.follows("grid") and (request.grid or request.spacing) else ():
@@ -205,4 +212,11 @@ def find_places(arrays: Sequence[TurnedArray], request: Request) -> Places | Non
             if found := list(_Placer(lead, array, overlap, request).declared()):
                 declared.setdefault(array.name, {})[numbers[overlap.first], numbers[overlap.second]] = found
     steps = [spaced(lead, file, request.spacing) for file in lead.files] if request.spacing else []
-    return Places(lead.name, declared, steps, layouts)
+    reverses = {
+        array.name: [
+            sum(1 << file.order.index(axis) for axis in reversed_by_mapping(file, request))
+            for file in array.files
+        ]
+        for array in (arrays if request.spacing else ())
+    }
+    return Places(lead.name, declared, steps, reverses, layouts)

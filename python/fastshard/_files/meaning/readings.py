@@ -40,7 +40,8 @@ def _turn_of(file: TurnedFile, request: Request) -> FileReading:
             file.row_axis,
         )
     spacing = ground.spacing_of(file.stored) if request.follows("grid") else ()
-    return FileReading(() if order == sorted(order) else tuple(order), file.reversed, None, spacing)
+    reverses = file.reversed - sum(1 << axis for axis in placing.reversed_by_mapping(file, request))
+    return FileReading(() if order == sorted(order) else tuple(order), reverses, None, spacing)
 
 
 def _is_uneven(spacing: Point) -> bool:

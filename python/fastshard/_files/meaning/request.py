@@ -59,7 +59,9 @@ def to_orient(orient: Any) -> str | None:
 
 
 def to_select(select: Any) -> dict[str, Any] | None:
-    if select is not None and not (isinstance(select, Mapping) and all(isinstance(key, str) for key in select)):
+    if select is not None and not (
+        isinstance(select, Mapping) and all(isinstance(key, str) for key in select)
+    ):
         raise TypeError(f"select must be a dict by dimension, as in {{'level': [500, 850]}}, got {select!r}.")
     return dict(select) if select else None
 
@@ -91,7 +93,7 @@ class Request:
     demands: tuple[Demand, ...] = ()
     each_array: tuple[Use, ...] = (Use(),)  # In place of `demands`, if `names` is None.
     statics: frozenset[str] = frozenset()
-    sample_axis: int | str | None = 0
+    sample_axis: int | str | Mapping[str, int | str] | None = 0
     layout: str | Mapping[str, str] | None = None
     window: int = 0
     stride: int = 1
@@ -109,6 +111,10 @@ class Request:
     is_divided: bool = False  # Into sequences, so arrays may differ in rows, and windows end elsewhere.
     by_own_lists: bool = False  # A table's lists are those sequences, even if they happen to be alike.
 
+    def __post_init__(self) -> None:
+        if self.grid and self.names is not None and self.grid not in self.names:  # No field need read it.
+            object.__setattr__(self, "names", (*self.names, self.grid))
+
     def follows(self, rule: str) -> bool:
         return rule not in self.as_stored
 
@@ -122,7 +128,7 @@ class Request:
         """The rows' coordinate may be long, and matters only to windows and to arrays with other rows."""
         axis = self.sample_axis
         named = [names for name, names in dimensions.items() if names and not self.is_static(name)]
-        if self.window or self.needs_times:
+        if self.window or self.needs_times or isinstance(axis, Mapping):
             return None
         if axis is None:
             return []

@@ -35,7 +35,7 @@ def _row_axis(described: Description, name: str, request: Request) -> int | None
     if isinstance(axis, int):
         return axis % rank  # The core refuses one that is out of range.
     names = [each.name for each in described.declared.axes]
-    return names.index(axis) if axis in names else 0
+    return names.index(axis) if isinstance(axis, str) and axis in names else 0
 
 
 def as_stored(name: str, files: Iterable[Description], request: Request) -> TurnedArray:
@@ -272,7 +272,7 @@ def turn_to_first_array(arrays: Sequence[TurnedArray], request: Request) -> None
     """Each is compared with the first of all that declare the same kinds of axes."""
     firsts: dict[object, TurnedArray] = {}
     by_key: dict[str, list[TurnedArray]] = {}
-    are_placed = False
+    are_placed = any(each.name == request.grid and all(map(_has_places, each.files)) for each in arrays)
     for array in sorted(arrays, key=lambda array: array.is_static):
         signatures = {_signature(file) for file in array.files if file.has_axes}
         keys = {key for signature in signatures for key, _ in signature if key}
