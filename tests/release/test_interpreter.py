@@ -21,8 +21,8 @@ HERE = Path(__file__).parent
 PINS = json.loads((HERE.parent / "fixtures" / "release-0.2.0" / "answers.json").read_text())["routes"]
 # All of the core that it may use. Anything more fails to link.
 SOURCES = (
-    "base/dtype base/portable_math dataset/field_values dataset/placing recipe/mapping recipe/recipe "
-    "recipe/values"
+    "base/dtype base/portable_math dataset/field_layout dataset/field_values recipe/mapping "
+    "recipe/recipe recipe/values"
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -110,7 +110,7 @@ def test_it_matches_the_cpu_on_grids(library, augment, tmp_path):
         for name, side, left, pixel in (("a", 40, 0, 10), ("b", 20, 0, 20), ("c", 25, -33, 20))
     }
     fields = [fs.Field(std=9, pad=7), fs.Field(), fs.Field(resample="vote", pad="reflect")]
-    on_maps = [fs.Field(list(bands), std=9), fs.Field("b"), fs.Field("c", std=9, resize=4)]
+    on_maps = [fs.Field(list(bands), std=9), fs.Field("b"), fs.Field("c", std=9, resize=6)]
     for dataset in (
         fs.Dataset(scans, fields, spacing=1.5, orient="RAS", patches=fs.Tiles((8, 8, 8), 12, edge="pad")),
         fs.Dataset(bands, on_maps, grid="a", patches=fs.Tiles(12, edge="pad")),

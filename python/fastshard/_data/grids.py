@@ -46,7 +46,7 @@ def _grid_of_coordinates(file: TurnedFile) -> Grid | None:
     }
     if not all(role in axes and len(axes[role][1]) > 1 for role in "XY"):
         return None
-    places, coordinates = zip(axes["X"], axes["Y"])
+    places, coordinates = (axes["X"][0], axes["Y"][0]), (axes["X"][1], axes["Y"][1])
     steps = [np.diff(values.astype(np.float64)) for values in coordinates]
     if any(np.ptp(each) > 0.1 * abs(each.mean()) for each in steps):
         return None
