@@ -1,6 +1,6 @@
 """Shuffled rows of Arrow and Parquet tables, against Hugging Face datasets and pyarrow.
 
-python benchmarks/table_rows.py [arrow] [parquet] [opening] [--mib 256] [--seconds 1] [--folder FOLDER]
+python benchmarks/table_rows.py [arrow] [parquet] [opening] [--mib 128] [--seconds 1] [--folder FOLDER]
 
 The page cache is warm, and everyone may use all CPUs. Hugging Face's rate is the best of its ways to make
 shuffled batches of tensors. pyarrow only decodes whole row groups, in order, and makes no batches.
@@ -36,7 +36,8 @@ def tokens(mib, equal):
     rng, count = np.random.default_rng(0), (mib << 20) // 2048
     lengths = np.full(count, 512) if equal else rng.lognormal(6, 0.7, count).astype(int).clip(1, 4096)
     starts = np.append(0, lengths.cumsum()).astype("i4")
-    ids = pa.ListArray.from_arrays(starts, rng.zipf(1.2, starts[-1]).clip(0, 50_000).astype("i4"))
+    pool = rng.zipf(1.2, 1 << 20).clip(0, 50_000).astype("i4")  # Drawing each from the law is slow.
+    ids = pa.ListArray.from_arrays(starts, rng.choice(pool, starts[-1]))
     return pa.table({"input_ids": ids, "label": rng.integers(9, size=count)})
 
 
@@ -205,7 +206,7 @@ PARTS = {"arrow": arrow, "parquet": parquet, "opening": opening}
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(PARTS), metavar="PART")
-    parser.add_argument("--mib", type=int, default=256)
+    parser.add_argument("--mib", type=int, default=128)
     parser.add_argument("--seconds", type=float, default=1)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--rows", type=int, default=100_000_000)
