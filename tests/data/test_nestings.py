@@ -136,7 +136,7 @@ def png_files(rng, folder, shape, window):
     clips = np.repeat(np.arange(len(counts)), counts)
     for number, (picture, clip) in enumerate(zip(pictures, clips)):
         (folder / "x" / str(clip)).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(picture.transpose(1, 2, 0)).save(folder / "x" / str(clip) / f"{number}.png")
+        Image.fromarray(picture.transpose(1, 2, 0)).save(folder / "x" / str(clip) / f"{number:02}.png")
     source, stage = {"x": folder / "x", "y": labels}, rng.choice([None, None, folder / "stage"])
     if window:
         taken = np.flatnonzero(clips[: 1 - window] == clips[window - 1 :])[:, None] + np.arange(window)

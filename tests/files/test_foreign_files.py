@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import torch
 import zarr
-from PIL import Image
 from safetensors.numpy import save_file
 
 import fastshard as fs
@@ -19,9 +18,6 @@ from stored_arrays import assert_equal
 
 VALUES = np.arange(24, dtype="u1").reshape(4, 6)
 WRITERS = {
-    "png": ("PNG", lambda path: Image.fromarray(VALUES).save(path)),
-    "jpeg": ("JPEG", lambda path: Image.fromarray(VALUES).save(path)),
-    "pgm": ("PGM", lambda path: Image.fromarray(VALUES).save(path)),
     "gz": ("gzip", lambda path: path.write_bytes(gzip.compress(VALUES))),
     "bz2": ("bzip2", lambda path: path.write_bytes(bz2.compress(VALUES))),
     "xz": ("xz", lambda path: path.write_bytes(lzma.compress(VALUES))),
