@@ -12,7 +12,10 @@ bool has_plain_rows(const Segment& segment) {
   if (segment.sample_axis != 0 || stored.turn.reversed != 0 || !std::ranges::is_sorted(stored.turn.order))
     return false;
   if (array.chunking().piece[0] % array.chunking().chunk[0] != 0) return false;
-  const Shape& shape = stored.info.shape;
+  const auto is_plain = [](const chunks::Pick& pick) { return pick.is_run() && !pick.dropped; };
+  if (!std::ranges::all_of(stored.picks, is_plain)) return false;
+  Shape shape = stored.info.shape;
+  if (!stored.picks.empty()) shape[0] = stored.picks[0].count;
   return shape == segment.shape && stored.info.strides == segment.strides &&
          std::equal(shape.begin() + 1, shape.end(), array.chunking().chunk.begin() + 1) &&
          std::equal(shape.begin() + 1, shape.end(), array.chunking().piece.begin() + 1);
@@ -24,6 +27,8 @@ void ChunkRows::enter(const Segment& segment) {
   segment_ = &segment;
   fits_ = !region_.moves && !region_.varies && has_plain_rows(segment);
   if (!fits_) return;
+  const std::vector<chunks::Pick>& picks = segment.chunks->description().picks;
+  first_row_ = picks.empty() ? 0 : picks[0].start;
   runs_ = segment.chunks->runs();
   chunk_rows_ = runs_ != nullptr ? runs_->rows(0) : segment.chunks->chunking().chunk[0];
   chunks_per_row_ = 1 / static_cast<double>(chunk_rows_);

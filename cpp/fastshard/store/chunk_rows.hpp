@@ -22,6 +22,7 @@ class ChunkRows {
     const Interval& steps = region_.axes[0].span;
     row += steps.start;
     if (!fits_ || row < 0 || row + steps.extent > segment.shape[0]) return std::nullopt;
+    row += first_row_;
     const auto [chunk, rows] = chunk_of(row);
     if (row + steps.extent > rows.end()) return std::nullopt;
     return Place{chunk, offset_ + (row - rows.start) * segment.strides[0]};
@@ -47,6 +48,7 @@ class ChunkRows {
   const Segment* segment_ = nullptr;  // This and the rest are those of the latest box.
   bool fits_ = false;
   std::int64_t offset_ = 0;
+  std::int64_t first_row_ = 0;  // That a selection keeps.
   const chunks::Runs* runs_ = nullptr;
   std::int64_t chunk_rows_ = 1;
   double chunks_per_row_ = 1;
