@@ -66,6 +66,7 @@ void read(py::handle from, VectorChannels& vector) {
   named ? read(from.attr("x"), vector.x_array) : read(from.attr("x"), vector.x);
   read(from.attr("y_up"), vector.y_up);
   read(from.attr("pixels"), vector.pixels);
+  vector.kind = static_cast<VectorChannels::Kind>(py::getattr(from, "kind", py::int_(0)).cast<int>());
 }
 
 void read(py::handle from, Selections& selections) {
@@ -151,6 +152,15 @@ Field to_field(const py::object& from, const py::object& blended = py::none()) {
   if (py::isinstance<py::tuple>(from.attr("array"))) read(from.attr("array"), options.arrays);
   if (py::isinstance<py::float_>(from.attr("crop"))) read(from.attr("crop"), options.crop_share);
   read(from.attr("static"), options.is_static);
+  // These two are no options: fastshard._data.demands adds them.
+  options.has_loose_tensor = py::getattr(from, "has_loose_tensor", py::bool_(false)).cast<bool>();
+  if (py::hasattr(from, "figures")) {
+    std::vector<FileFigures> figures;
+    for (const auto& [mean, spread] :
+         from.attr("figures").cast<std::vector<std::pair<std::vector<double>, std::vector<double>>>>())
+      figures.push_back({mean, spread});
+    options.figures = std::make_shared<const std::vector<FileFigures>>(std::move(figures));
+  }
   return options;
 }
 

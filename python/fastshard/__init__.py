@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from . import _old_modules
 from ._base.errors import FormatError
 from ._data.batching import Joined, Padded
-from ._data.fields import Augment, Field, Index, Info, Positions, Vector
+from ._data.fields import Augment, Field, Index, Info, Positions, Tensor, Vector
 from ._data.patches import Avoid, Focus, Patches, Tiles
 from ._data.ranges import Color, Jitter, Range
 from ._data.sequences import Sequences
@@ -50,6 +50,7 @@ __all__ = [
     "Range",
     "Sequences",
     "Statistics",
+    "Tensor",
     "Tiles",
     "Vector",
     "Weighted",

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
+import xarray as xr
 from PIL import Image
 from torch.utils.data import ConcatDataset, Subset
 
@@ -18,6 +19,22 @@ from table_files import FORMS, lists_of, write_parts
 from wrappers import Batching, Holding, Threaded
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def among_others(rng, folder, pictures, labels, counts):
+    """Files with further times, bands and columns, and the selection that leaves these."""
+    folder.mkdir()
+    _, bands, height, width = pictures.shape
+    chosen = rng.sample(range(bands + 2), bands) if rng.random() < 0.5 else list(range(1, bands + 1))
+    whole = np.zeros((len(pictures) + 3, bands + 2, height, width + 3), "i2")
+    whole[3:, chosen, :, 2:-1] = pictures
+    places = {"time": np.arange(len(whole)) - 3, "band": np.arange(bands + 2), "w": np.arange(width + 3) - 2}
+    both = xr.Dataset({"x": (("time", "band", "h", "w"), whole), "y": ("time", [0, 0, 0, *labels])}, places)
+    edges = np.cumsum([0, 2, counts[0] + 1, *counts[1:]])
+    encoding = {"x": {"chunksizes": (1, 2, height, 3)}} if rng.random() < 0.5 else {}
+    for number, (start, end) in enumerate(zip(edges, edges[1:])):
+        both.isel(time=slice(start, end)).to_netcdf(folder / f"{number}.nc", encoding=encoding)
+    return folder / "*.nc", {"time": slice(0, None), "band": chosen, "w": slice(0, width - 1)}
 
 
 def rows(rng, folder, shape, window):
@@ -39,8 +56,10 @@ def rows(rng, folder, shape, window):
             "groups",
             "table",
             "table",
+            "selected",
         ]
     )
+    select = None
     if kind == "apart":
         source = {"x": save(folder, stored, counts, "x"), "y": save(folder, labels, None, "y")}
     elif kind == "table":
@@ -62,6 +81,8 @@ def rows(rng, folder, shape, window):
         members = {f"{n}.{name}.npy": each[n] for n in range(len(counts)) for name, each in parts.items()}
         path = pack(folder / "all", members, rng.choice(["gnu", "pax", "stored", "mixed"]))
         source = {name: f"{path}/*.{name}.npy" for name in parts}
+    elif kind == "selected":
+        source, select = among_others(rng, folder, pictures, labels, counts)
     elif kind == "groups":
         folder.mkdir()
         with h5py.File(folder / "all.h5", "w") as file:
@@ -80,6 +101,7 @@ def rows(rng, folder, shape, window):
     options = {
         "io": rng.choice(["mmap", "pread", "pread"]),
         "stage": rng.choice([None, None, folder / "stage"]),
+        "select": select,
     }
     if window:
         options.update(window=window, stride=rng.randint(1, 4))

@@ -45,6 +45,13 @@ struct Copies {
              info.item_size);
   }
 
+  // Of elements, after taking one step.
+  std::int64_t count_of_first() const {
+    std::int64_t count = 1;
+    for (const CopyAxis& axis : axes) count *= axis.extent;
+    return count;
+  }
+
   std::vector<std::int64_t> chunks;
   std::vector<std::pair<std::int64_t, std::int64_t>> offsets;
   std::vector<CopyAxis> axes;
@@ -188,7 +195,7 @@ void ChunkReader::gather_stored(std::span<const Selection> box, Portion portion,
   if (portion.count > 1 && !walk.narrow(portion)) return;
   if (memory == nullptr && (keep_ || !walk.whole_chunks())) return gather_shared(walk, out);
   const std::int64_t size = codec::room_for(array_.chunking().filters, array_.chunking().bytes);
-  const bool direct = walk.one_part() && has_layout_of(info, box) && count_of(box) * info.item_size == size;
+  const bool fits = has_layout_of(info, box);
   for (bool more = true; more;) {
     more = copies.take(walk, 1, info);
     if (memory != nullptr) {
@@ -197,8 +204,10 @@ void ChunkReader::gather_stored(std::span<const Selection> box, Portion portion,
       fill(*early, copies.chunks[0]);
       copies.run(0, info, early->value.bytes.data(), early->value.constant, out);
     } else {
-      const ChunkBytes chunk = decode(copies.chunks[0], direct ? Room(out, size) : scratch.get(size));
-      if (chunk.bytes.data() != out) copies.run(0, info, chunk.bytes.data(), chunk.constant, out);
+      std::byte* const target = out + copies.offsets[0].second;
+      const bool direct = fits && copies.count_of_first() * info.item_size == size;
+      const ChunkBytes chunk = decode(copies.chunks[0], direct ? Room(target, size) : scratch.get(size));
+      if (chunk.bytes.data() != target) copies.run(0, info, chunk.bytes.data(), chunk.constant, out);
     }
   }
   scratch.trim();

@@ -42,7 +42,6 @@ class ChunkWalk {
 
   // Whether each chunk is selected whole or not at all.
   bool whole_chunks() const { return whole_chunks_; }
-  bool one_part() const { return overlaps_.size() == axes_.size(); }
   std::int64_t count_chunks() const;
 
  private:

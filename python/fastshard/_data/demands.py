@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from .. import _native
 from .._base import arguments as check
 from .._files.meaning.readings import Supply
 from .._files.meaning.request import Demand, Request, Use
-from .fields import AnyField, Field, Index, Info, Positions, names_read
+from . import option_checks as checks
+from .fields import AnyField, Field, Index, Info, Positions, Tensor, Vector, names_read
 from .patches import Avoid, Focus, Patches, Size, Tiles
 
 _T = TypeVar("_T")
 Supplies = Mapping[Demand, Supply]
 
 
-def _changed(options: _T, **changes: Any) -> _T:
+def changed(options: _T, **changes: Any) -> _T:
     """A copy, with values that need no checking."""
     copy = object.__new__(type(options))
     vars(copy).update(vars(options), **changes)
@@ -30,8 +31,23 @@ def to_unpack(value: Any) -> bool | dict[str, bool]:
     return {name: check.flag(each, f"unpack[{name!r}]") for name, each in value.items()}
 
 
-def to_sample_axis(value: Any) -> int | str | None:
-    return value if value is None or isinstance(value, str) else check.integer(value, "sample_axis", -32, 32)
+def _to_axis(value: Any, argument: str) -> int | str:
+    return value if isinstance(value, str) else check.integer(value, argument, -32, 32)
+
+
+def to_sample_axis(value: Any) -> int | str | dict[str, int | str] | None:
+    if not isinstance(value, Mapping):
+        return None if value is None else _to_axis(value, "sample_axis")
+    return {
+        checks.text(name, "Each key of sample_axis"): _to_axis(axis, f"sample_axis[{name!r}]")
+        for name, axis in value.items()
+    }
+
+
+def figures_named(field: Field) -> list[Field]:
+    """A field for each array that gives its mean or std."""
+    names = (*checks.names_among(field.mean), *checks.names_among(field.std))
+    return [Field(name, static=True, dtype="float64") for name in names]
 
 
 def _use_of(field: Field) -> Use:
@@ -92,10 +108,11 @@ def request_of(fields: Sequence[AnyField] | None, patches: Tiles | Patches | Non
         for field in fields or ()
         if isinstance(field, (Field, Positions)) and names_read(field)
     ]
+    stored += [each for field in stored for each in figures_named(field)]
     demands = [(names_read(field), use) for field in stored for use in _uses_of(field)]
     demands += map(_demand_of, rules_of(patches))
     names = [name for names, use in demands for name in names if name or not use.matches]
-    for by_array in (options["layout"], options["unpack"]):
+    for by_array in (options["layout"], options["unpack"], options["sample_axis"]):
         names += (
             [name for name in by_array if name and isinstance(name, str)]
             if isinstance(by_array, Mapping)
@@ -126,7 +143,7 @@ def _supplied(field: Field, use: Use, supplies: Supplies) -> Field:
         and (use.is_integer or (supply.are_wide and is_plain))
     ):
         changes["dtype"] = "float64"
-    return _changed(field, **changes)
+    return changed(field, **changes)
 
 
 def hides_missing(field: AnyField, supplies: Supplies) -> bool:
@@ -135,6 +152,25 @@ def hides_missing(field: AnyField, supplies: Supplies) -> bool:
         return False
     use, _, counts = _uses_of(field)
     return _supplied(field, use, supplies) != _supplied(field, counts, supplies)
+
+
+class _Pair(NamedTuple):
+    """The twin of VectorChannels, in cpp/fastshard/dataset/field.hpp."""
+
+    y: int | str
+    x: int | str
+    kind: int
+    y_up: bool = False
+    pixels: bool = False
+
+
+def _in_pairs(field: Field) -> Field:
+    def pairs(each: Vector | Tensor) -> list[Any]:
+        return (
+            [each] if isinstance(each, Vector) else [_Pair(each.yy, each.xx, 1), _Pair(each.yx, each.xy, 2)]
+        )
+
+    return changed(field, vectors=[pair for each in field.vectors for pair in pairs(each)])
 
 
 def native_field(field: AnyField, supplies: Supplies, *, counted: bool, widened: bool) -> _native.Field:
@@ -148,19 +184,19 @@ def native_field(field: AnyField, supplies: Supplies, *, counted: bool, widened:
     stored = _as_field(field)
     use, warped, counts = _uses_of(stored)
     plain = _supplied(stored, counts if counted else use, supplies)
-    plain = _changed(plain, dtype="float64") if widened else plain
+    plain = changed(plain, dtype="float64") if widened else plain
     if isinstance(field, Positions) and field.after is not None:
         return _native.Field.positions(plain, field.after)
     blended = plain if counted else _supplied(stored, warped, supplies)
-    return _native.Field(plain, None if blended == plain else blended)
+    return _native.Field(_in_pairs(plain), None if blended == plain else _in_pairs(blended))
 
 
 def supplied_patches(patches: Tiles | Patches | None, supplies: Supplies) -> Tiles | Patches | None:
     def supplied(rule: Focus | Avoid) -> Focus | Avoid:
         supply = supplies[_demand_of(rule)]
-        return _changed(rule, array=supply.keys[0], values=(*rule.values, *(supply.nodata or ())))
+        return changed(rule, array=supply.keys[0], values=(*rule.values, *(supply.nodata or ())))
 
     if patches is None:
         return None
     focus = {"focus": supplied(patches.focus)} if isinstance(patches, Patches) and patches.focus else {}
-    return _changed(patches, avoid=tuple(map(supplied, patches.avoid)), **focus)
+    return changed(patches, avoid=tuple(map(supplied, patches.avoid)), **focus)

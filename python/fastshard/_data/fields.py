@@ -41,6 +41,31 @@ class Vector:
         return f"Vector(y={self.y!r}, x={self.x!r}, y_up={self.y_up}{', pixels=True' * self.pixels})"
 
 
+@dataclass(frozen=True, init=False)
+class Tensor:
+    """Four stored channels that are the components of a tensor of rank 2, along increasing row and column.
+
+    They swap and change sign under flips and quarter turns. Of a symmetric one, `yx` and `xy` may be one
+    channel. In a field that stacks arrays, all four may be their names.
+    """
+
+    __module__ = "fastshard"
+
+    yy: int | str
+    yx: int | str
+    xy: int | str
+    xx: int | str
+
+    def __init__(self, yy: int | str, yx: int | str, xy: int | str, xx: int | str) -> None:
+        given = {"yy": yy, "yx": yx, "xy": xy, "xx": xx}
+        if not all(isinstance(each, str) and each for each in given.values()):
+            given = {
+                name: check.integer(each, f"Tensor's {name}, unless all four name arrays,")
+                for name, each in given.items()
+            }
+        vars(self).update(given)
+
+
 @dataclass(frozen=True)
 class Index:
     """A field that gives the row's number in its Dataset as int64, and -1 for padding and repeats."""
@@ -88,10 +113,10 @@ class Info:
         return f"Info(what={self.what!r}{array}{f', view={self.view}' if self.view else ''})"
 
 
-def _vectors(value: Any, argument: str) -> tuple[Vector, ...]:
+def _vectors(value: Any, argument: str) -> tuple[Vector | Tensor, ...]:
     pairs = tuple(value) if isinstance(value, (list, tuple)) else (value,)
-    if not all(isinstance(pair, Vector) for pair in pairs):
-        raise TypeError(f"{argument} must hold fastshard.Vector(y=, x=) items, got {value!r}.")
+    if not all(isinstance(pair, (Vector, Tensor)) for pair in pairs):
+        raise TypeError(f"{argument} must hold fastshard.Vector(y=, x=) items or Tensors, got {value!r}.")
     return pairs
 
 
@@ -101,6 +126,7 @@ class Field(Options):
 
     Args:
         array: Which named array to read; not needed if there is only one. A list stacks them along C.
+            "@max" is an attribute of each file, and "image@max" of that array. Those and scalars are static.
         static: The array has no sample axis. There is one for the dataset, or one for each file.
         mode: Converts pictures as Pillow does: "RGB" or "L".
         draft: Decodes each JPEG at a half, quarter or eighth of its size, if that leaves at least this one.
@@ -111,7 +137,7 @@ class Field(Options):
             a square of that share of each sample's shorter side.
         pad: What lies outside a scene or a sequence, or in Augment's padding: a stored value, "edge",
             "reflect" or "blank".
-        vectors: Pairs of stored channels that turn with the picture.
+        vectors: The Vectors and Tensors among the stored channels, which turn with the picture.
         nodata: Stored values that count as NaN.
         fill_nan: What replaces NaN, in stored units: a number, or one per output channel.
         resize: A fixed size: one number for H and W, or one to three sizes.
@@ -119,7 +145,8 @@ class Field(Options):
         remap: {old: new} for integer labels; others stay.
         log: "natural", "db" (10 log10) or "signed" (sign(x) log(1 + |x|)).
         clip: (low, high), each a number, None, or one per output channel.
-        mean: Subtracted, in the units so far: a number, or one per output channel.
+        mean: Subtracted, in the units so far: a number, or one per output channel. Or the name of an
+            attribute or a static array with one per stored channel, or a list of names for the output's.
         std: Divided by, likewise.
         jitter: Takes the loader's Jitter, and if it is RGB its Color.
         dtype: The output's type. By default the stored one, or float32 when integers give fractions or NaN.
@@ -139,7 +166,7 @@ class Field(Options):
     take: tuple[tuple[str, checks.Selection], ...] | None = option(checks.take)
     crop: tuple[int, int] | float | None = option(checks.crop)
     pad: float | str = option(checks.padding, 0)
-    vectors: tuple[Vector, ...] = option(_vectors, ())
+    vectors: tuple[Vector | Tensor, ...] = option(_vectors, ())
     nodata: checks.Figures | None = option(checks.nodata)
     fill_nan: float | checks.Figures | None = option(checks.fills)
     resize: tuple[int, ...] | None = option(checks.extents)
@@ -147,8 +174,8 @@ class Field(Options):
     remap: tuple[tuple[int, int], ...] | None = option(checks.remap)
     log: str | None = option(checks.one_of("natural", "db", "signed"))
     clip: checks.Clip | None = option(checks.clip)
-    mean: tuple[float, ...] | None = option(checks.figures)
-    std: tuple[float, ...] | None = option(checks.figures)
+    mean: checks.Figures | checks.Named | None = option(checks.figures_or_names)
+    std: checks.Figures | checks.Named | None = option(checks.figures_or_names)
     jitter: bool = option(check.flag, False)
     dtype: str | None = option(check.dtype_name)
     to_layout: str | None = option(checks.text)

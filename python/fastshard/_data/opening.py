@@ -10,12 +10,13 @@ from .. import _native
 from .._base import arguments as check
 from .._files import reading
 from .._files.manifest import lengths_name
+from .._files.meaning import tensors
 from .._files.meaning.request import to_grid, to_orient, to_rules, to_select, to_spacing
 from .._files.opened import OpenedSource
 from .._files.raw import RawOptions
 from .._files.sources import PathLike, Source
 from .._system import resources
-from . import boundaries, columns, cutting, demands, grids
+from . import boundaries, columns, cutting, demands, figures, grids
 from .definition import Definition
 from .fields import AnyField, Field, names_read
 from .patches import Patches, Tiles
@@ -28,7 +29,7 @@ def define(
     fields: Fields | None = None,
     *,
     layout: str | Mapping[str, str] | None = None,
-    sample_axis: int | str | None = 0,
+    sample_axis: int | str | Mapping[str, int | str] | None = 0,
     window: int | None = None,
     stride: int | None = None,
     sequences: Sequences | None = None,
@@ -87,9 +88,9 @@ def define(
         tables = sequences._named_tables() if sequences else ()
         names = [array["name"] for array in opened.shards.arrays() if array["name"] not in tables]
         structure = flatten(Field() if names == [""] else {name: Field(name) for name in names}, flat)
-    flat = columns.checked_fields(opened, flat)
+    flat = figures.with_statics(opened, columns.checked_fields(opened, flat))
     sequences = columns.sequences_for(opened, flat, sequences, is_cut=is_cut)
-    layouts = {**grids.layouts_of_volumes(opened), **_layouts(opened, layout)}
+    layouts = {**grids.layouts_of_volumes(opened), **_layouts(opened, tensors.joined(layout))}
     return Definition(
         opened, flat, structure, layouts, window, stride, patches, fixed, io, given_stage, sequences
     )
@@ -101,7 +102,10 @@ def open_in_core(definition: Definition, warnings: list[str]) -> _native.Dataset
     files, size = len(definition.paths), definition.shards.bytes
     fields = [
         demands.native_field(
-            field, supplies, counted=at in definition.counted, widened=at in definition.widened
+            figures.completed(definition, field),
+            supplies,
+            counted=at in definition.counted,
+            widened=at in definition.widened,
         )
         for at, field in enumerate(definition.fields)
     ]
@@ -172,7 +176,7 @@ def _warn_of_unit_figures(definition: Definition) -> None:
     for field in definition.fields:
         if not isinstance(field, Field) or field.mean is None or field.std is None:
             continue
-        fractions = all(0 < figure < 1 for figure in (*field.mean, *field.std))
+        fractions = all(isinstance(figure, float) and 0 < figure < 1 for figure in (*field.mean, *field.std))
         types = (definition.shards.find(name, "Field")["dtype"] for name in names_read(field))
         if fractions and all(dtype == "uint8" for dtype in types):
             check.warn(

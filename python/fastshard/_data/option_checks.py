@@ -11,6 +11,7 @@ from .._base import arguments as check
 
 Selection = Union[int, slice, tuple[int, ...], tuple[bool, ...]]
 Figures = tuple[float, ...]
+Named = Union[str, tuple[str, ...]]
 Clip = tuple[Optional[Figures], Optional[Figures]]
 _MAX_STACKED = 4096
 _MAX_VIEWS = 256
@@ -106,6 +107,18 @@ def figures(value: Any, argument: str) -> tuple[float, ...]:
     if not items or not all(isinstance(item, numbers.Real) for item in items):
         raise TypeError(f"{argument} must be a number, or one number per output channel, got {value!r}.")
     return tuple(map(float, items))
+
+
+def figures_or_names(value: Any, argument: str) -> Figures | Named:
+    items = value if isinstance(value, (list, tuple)) else [value]
+    is_named = len(items) > 0 and all(isinstance(item, str) and item for item in items)
+    return names(value, argument) if is_named else figures(value, argument)
+
+
+def names_among(given: Figures | Named | None) -> tuple[str, ...]:
+    return (
+        (given,) if isinstance(given, str) else tuple(each for each in given or () if isinstance(each, str))
+    )
 
 
 def fills(value: Any, argument: str) -> float | Figures:

@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from .._files.formats import memory
+from .._files.meaning.rows import for_array
 from .fields import Info
 from .samples import Samples
 from .visits import Visit
@@ -19,8 +20,8 @@ FEW = 8  # So many tensors are quicker checked than chosen among.
 
 def _starts(samples: Samples, key: str | None) -> list[int]:
     """The first row of each of a key's arrays, and then the total."""
-    axis = samples.source.request.sample_axis
-    number = 0 if isinstance(axis, str) else axis
+    axis = for_array(samples.source.request, key or "").sample_axis
+    number = axis if isinstance(axis, (int, type(None))) else 0
     rows = (1 if number is None else array.shape[number] for array in samples.source.memory[key])
     return list(itertools.accumulate(rows, initial=0))
 

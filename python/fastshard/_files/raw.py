@@ -34,7 +34,7 @@ class RawOptions:
         raw_dtype: Any = None,
         raw_shape: Any = None,
         raw_offset: Any = None,
-        sample_axis: int | str | None = 0,
+        sample_axis: object = 0,
     ) -> None:
         self._whole_files = sample_axis is None
         self._given = {"raw_dtype": raw_dtype, "raw_shape": raw_shape, "raw_offset": raw_offset}

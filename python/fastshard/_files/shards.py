@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 import os
-import struct
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -18,20 +15,23 @@ from .. import _native
 from .._base.errors import FormatError
 from . import access
 from .folder_times import FolderTimes
+from .formats.attributes import is_attribute
 from .formats.columns.objects import ViewedFiles
 from .formats.declared import Declared, Values, units_of_dates
 from .formats.description import Description
 from .formats.kinds import is_described
-from .formats.opening import DescribedArray, describe_group, list_names
+from .formats.opening import DescribedArray, describe_group, refuse_absent
 from .formats.pictures import is_picture, list_pictures
 from .formats.table_groups import TableColumn, are_tables, columns_among, describe_tables, keep_decoders
-from .meaning import categories, times, turning
+from .meaning import categories, rows, tensors, times, turning
 from .meaning.arrays import TurnedArray
 from .meaning.placing import Places
 from .meaning.readings import Readings, Supply
 from .meaning.request import Demand, Request
+from .meaning.selecting import Selection
 from .member_arrays import describe_file, describe_members, require_equal_rows, text_kind
 from .members import Members, whole_files
+from .packing_digest import packing_digest
 from .path_table import one_per_folder
 from .raw import Raw
 
@@ -50,10 +50,14 @@ class Shards(NamedTuple):
     columns: dict[str, TableColumn]  # Those that are unequal or in memory.
     places: Places | None  # Under grid, spacing or orient.
     senses: dict[str, categories.Sense]  # By array, what other datasets must share to be joined with it.
+    scalars: frozenset[str] = frozenset()  # With attributes: those that are static unasked.
+    cuts_rows: tuple[str, ...] = ()  # The entries of `select` that leave some out, or change their order.
 
 
 def key_of(array: str, files: Files) -> str | None:
-    """The key whose files hold an array: `key.member` is in `key`."""
+    """The key whose files hold an array: `key.member` is in `key`, and so is `key@attribute`."""
+    if array not in files and "@" in array:
+        array = array.partition("@")[0]
     while array not in files and "." in array:
         array = array.rpartition(".")[0]
     return array if array in files else None
@@ -66,21 +70,6 @@ def _as_declared(array: DescribedArray, unpacks: bool) -> DescribedArray:
             return DescribedArray(array.name, f"{place}: {problem}.", [])
         file.dtype = file.declared.values.dtype or file.dtype
     return array
-
-
-def _packing_digest(files: list[Description]) -> int:
-    """States and pickles keep it, so it may never change."""
-    digest = 0
-    for encoded, run in itertools.groupby(_encoded_packing(file.declared.values) for file in files):
-        digest = zlib.crc32(encoded + struct.pack("<q", len(list(run))), digest)
-    return digest
-
-
-def _encoded_packing(values: Values) -> bytes:
-    """Counts and then numbers, as little-endian doubles, with one NaN and one zero."""
-    missing = sorted({float(each) for each in values.missing if not math.isnan(each)})
-    numbers = [len(values.bands), len(missing), *values.packing, *itertools.chain(*values.bands), *missing]
-    return b"".join(b"NaN" if math.isnan(each) else struct.pack("<d", each + 0.0) for each in numbers)
 
 
 def _beside_rows(files: Files, memory: Mapping[str | None, list[Any]], request: Request) -> set[str | None]:
@@ -107,7 +96,11 @@ class Opening:
         memory: Mapping[str | None, list[Any]],
         request: Request,
     ) -> None:
+        self._layout = request.layout
+        needs_times = request.needs_times or bool(request.select)
+        request = replace(request, needs_times=needs_times, layout=tensors.joined(request.layout))
         self._files, self._raw, self._memory, self._request = files, raw, memory, request
+        self._scalars: set[str] = set()
         self._one_sample = _beside_rows(files, memory, request)
         if self._one_sample:
             self._request = request = replace(request, sample_axis=0)
@@ -162,9 +155,8 @@ class Opening:
 
     def open(self) -> Shards:
         self._require_names()
-        described = {
-            each.name: each.files for group in self._described.values() for each in group if each.files
-        }
+        selection = self._select()
+        described = selection.files
         folders = FolderTimes(itertools.chain(*described.values()))
         arrays, readings = self._settle(described)
         shards = self._in_core(readings)
@@ -175,13 +167,18 @@ class Opening:
             for each in shards.arrays()
             if each["name"] not in described and not each["pictures"] and self._is_wanted(each["name"])
         ]
-        names = {each["name"] for each in plain if is_turned or each["problem"]}
+        own_axes = self._request.sample_axis if isinstance(self._request.sample_axis, Mapping) else {}
+        names = {each["name"] for each in plain if is_turned or each["problem"] or each["name"] in own_axes}
         if headers := dict(self._numpy_arrays(names)):
             arrays, readings = self._settle(described | headers)
             shards = self._in_core(readings)
         self.arrays = arrays
         keep_decoders(shards, itertools.chain(*self._described.values()))
         self._require_unpacked_names(shards)
+        self._require_named_rows(shards, arrays)
+        for each in shards.arrays() if self._request.select else ():
+            if self._is_wanted(each["name"]) and not each["problem"]:
+                selection.refuse_out_of_step(each["name"], each["row_shape"])
         if self._members and not self._request.is_divided:
             self._require_equal_members(shards)
         if self._request.names is None and not self._request.is_divided:
@@ -193,7 +190,7 @@ class Opening:
             shards,
             readings.supplies,
             tuple(readings.corrections),
-            {name: _packing_digest(files) for name, files in unpacked.items()},
+            {name: packing_digest(files) for name, files in unpacked.items()},
             {
                 name: {v for file in files for v in file.declared.values.nodata}
                 for name, files in unpacked.items()
@@ -207,26 +204,65 @@ class Opening:
             self._columns,
             readings.places,
             {each.name: categories.sense_of(each) for each in arrays if each.files},
+            frozenset(self._scalars),
+            selection.cuts_rows,
         )
+
+    def _select(self) -> Selection:
+        """Each described array's files, as `select` and the layout of a tensor leave them."""
+        arrays = {each.name: each.files for group in self._described.values() for each in group if each.files}
+        for name in [name for name in arrays if tensors.is_joined(name, self._layout)]:
+            arrays[name] = list(map(tensors.with_joined_channels, arrays[name]))
+        self._find_scalars(arrays)
+        groups = [[each.name for each in group] for group in self._described.values()]
+        selection = Selection(arrays, groups, self._request)
+        if not any(each.problem for group in self._described.values() for each in group):
+            selection.refuse_unknown()
+        self._described = {
+            key: [each._replace(files=selection.files.get(each.name, each.files)) for each in group]
+            for key, group in self._described.items()
+        }
+        return selection
+
+    def _find_scalars(self, arrays: Mapping[str, list[Description]]) -> None:
+        """An attribute is a static value for each file, and so is a scalar that is named beside others."""
+        request = self._request
+        found = {name for name, files in arrays.items() if not any(f.shape or f.one_sample for f in files)}
+        if request.sample_axis is None or not set(request.names or ()) - found - {""}:
+            found = set()
+        self._scalars |= found | {name for name, files in arrays.items() if is_attribute(name, files[0])}
+        self._request = replace(request, statics=request.statics | self._scalars)
+
+    def _require_named_rows(self, shards: _native.ShardSet, arrays: list[TurnedArray]) -> None:
+        given = self._request.sample_axis
+        for name, axis in given.items() if isinstance(given, Mapping) else ():
+            found = shards.find(name, "sample_axis")
+            if axis != 0 and not found["problem"] and all(array.name != name for array in arrays):
+                raise ValueError(f"sample_axis names {name!r}, whose rows are its files. Leave it out.")
 
     def _require_unpacked_names(self, shards: _native.ShardSet) -> None:
         for name in self._request.unpack if isinstance(self._request.unpack, Mapping) else ():
             shards.find(name, "unpack")
 
     def _require_equal_members(self, shards: _native.ShardSet) -> None:
-        rows, members = {}, {}
+        counts, members = {}, {}
         for array in shards.arrays():
             name, paths = array["name"], self._files.get(key_of(array["name"], self._files))
             is_read = self._is_wanted(name) and not (array["problem"] or self._request.is_static(name))
             if is_read and isinstance(paths, Members):
-                rows[name], members[name] = array["rows"], paths
-        require_equal_rows(rows, members)
+                counts[name], members[name] = array["rows"], paths
+        require_equal_rows(counts, members)
 
     def _is_wanted(self, name: str) -> bool:
         return self._wanted is None or name in self._wanted
 
     def _settle(self, files: Mapping[str, list[Description]]) -> tuple[list[TurnedArray], Readings]:
-        arrays = [turning.as_stored(name, each, self._request) for name, each in files.items()]
+        self._find_scalars(files)
+        arrays = [
+            turning.as_stored(name, own, rows.for_array(self._request, name)) for name, own in files.items()
+        ]
+        for array in arrays:
+            rows.keep_given_rows(array, self._request)
         return arrays, Readings(arrays, self._request, arrays[0].name if len(arrays) == 1 else None)
 
     def _in_core(self, readings: Readings) -> _native.ShardSet:
@@ -259,7 +295,7 @@ class Opening:
         )
         return _native.ShardSet(
             groups,
-            0 if isinstance(axis, str) else axis,
+            0 if isinstance(axis, (str, Mapping)) else axis,
             {key or "": each for key, each in described.items()},
             objects or None,
             readings.for_the_core(),
@@ -295,7 +331,7 @@ class Opening:
 
     def _refuse_gaps(self, arrays: list[TurnedArray], shards: _native.ShardSet) -> None:
         def rows_of(name: str) -> list[int]:
-            return [rows for _, rows in shards.file_rows(name)]
+            return [count for _, count in shards.file_rows(name)]
 
         @functools.cache
         def ends(total: int) -> list[int]:
@@ -316,13 +352,12 @@ class Opening:
         opened = {array.name for arrays in self._described.values() for array in arrays}
         for name in self._request.names or ():
             key = key_of(name, self._files)
+            if "@" in name and key not in self._files:
+                raise ValueError(
+                    f"{name!r} is an attribute of whose files? Begin it with one of {list(self._files)}."
+                )
             if name and name not in opened and key in self._described and key not in self._memory:
-                first = self._files[key][0]
-                names = [key or ""] if is_picture(first) else list_names(first, key)
-                if names == [""]:
-                    raise ValueError(f"The array {name!r} is named, but the source has one unnamed array.")
-                listed = ", ".join(map(repr, names[:50])) + (", ..." if names[50:] else "")
-                raise ValueError(f"The array {name!r} is named, but {self._files[key][0]} has only {listed}.")
+                refuse_absent(name, key, self._files[key][0])
 
     def _require_equal_rows(self, shards: _native.ShardSet) -> None:
         arrays = {array["name"]: array for array in shards.arrays()}

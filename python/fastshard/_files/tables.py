@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,9 @@ def open_alone(source: OpenedSource, name: str, *, each_file_is_one: bool = Fals
         unpack=source.request.unpacks(name),
         sample_axis=None if each_file_is_one else 0,
     )
+    if source.opened.cuts_rows:  # It must have the dimension of the rows, or it would not fit them.
+        select = source.request.select or {}
+        request = replace(request, select={each: select[each] for each in source.opened.cuts_rows})
     return OpenedSource(
         {key: source.files[key]}, {key: source.raw[key]}, request, memory=memory, objects=source.objects
     )
@@ -41,6 +45,8 @@ def open_alone(source: OpenedSource, name: str, *, each_file_is_one: bool = Fals
 
 def read_by_file(source: OpenedSource, name: str) -> list[NDArray[Any]]:
     """The files that have rows."""
+    if source.opened.cuts_rows:
+        raise ValueError(f"{name!r} counts the stored rows, and select leaves some out. Use Sequences(ids=).")
     return _native.read_by_file(open_alone(source, name).shards, name)
 
 

@@ -92,7 +92,8 @@ class Findings:
         self.problems = [*survey.problems, *(file.problem for file in survey.files if file.problem)]
         self.notes = list(survey.warnings)
         self.arrays: list[ArrayFacts] = []
-        self._sample_axis, only = request.sample_axis, request.names
+        axis, only = request.sample_axis, request.names
+        self._sample_axis = axis if isinstance(axis, (int, str, type(None))) else 0
         self._readings: dict[tuple[str, str], Reading] = {}
         try:
             self._readings = survey.readings(request)

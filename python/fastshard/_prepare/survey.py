@@ -152,13 +152,17 @@ class Survey:
             decided = source.decisions()
         except Conflict:
             raise
-        except (ValueError, OSError):
+        except (TypeError, ValueError, OSError) as error:
+            if request.select:  # No header shows what is wrong with that.
+                raise Conflict(str(error)) from error
             return {}
         types = {each["name"]: each["dtype"] for each in source.shards.arrays() if not each["problem"]}
         source.require_paired([name for name in types if name in (request.names or types)])
         return {
             (array.name, path): Reading(
-                types.get(array.name), file.rows, tuple(file.stored.shape[at] for at in file.order)
+                types.get(array.name),
+                file.rows * (0 not in file.stored.shape),
+                tuple(file.stored.shape[at] for at in file.order),
             )
             for array in decided
             for path, file in zip(files[source.key_of(array.name)], array.all_files)

@@ -13,6 +13,7 @@ from ..._base.errors import FormatError
 from .. import access
 from ..objects.reader import failing_with_requests
 from .anndata_trees import AnnotatedHdf5, AnnotatedZarr
+from .attributes import describe_attribute
 from .b2nd import B2nd
 from .columns.container import Table
 from .declared import UNSCALED, Values
@@ -77,6 +78,8 @@ def open_container(path: str) -> Iterator[Container]:
 
 def describe(container: Container, name: str, series: Series) -> Description:
     with naming_errors(container.path, name):
+        if attribute := describe_attribute(container, name):
+            return attribute
         described = container.describe(name)
         numbers = [*described.shape, *described.strides, described.offset]
         if chunking := described.chunking:

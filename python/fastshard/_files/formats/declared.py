@@ -79,6 +79,7 @@ class Declared(NamedTuple):
     spacing: Point = ()  # Along each axis, where neither grid nor coordinates tell it. 0 for no length.
     moment: Axis | None = None  # The one time of all its elements.
     values: Values = Values()
+    absent: tuple[int, ...] = ()  # The places along its time that hold no data.
 
 
 def units_of_dates(dtype: np.dtype[Any]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -143,6 +143,10 @@ class Hdf5(cf.Variables):
                 netcdf = self._of_netcdf(attributes := self._attributes(found))
                 self._headers[name] = cf.Header(self._dimensions(name, found), attributes, netcdf, netcdf)
         return self._headers[name]
+
+    def attributes(self, name: str) -> Mapping[str, Any]:
+        item = self.item(name) if (variable := self._find(name)) is None else variable
+        return {} if item is None else Attributes(self._h5py, item.id)
 
     def read(self, name: str) -> NDArray[Any]:
         dataset = self._scales.get(name) or getattr(self._find(name), "id", None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,9 @@ class Group(Container):
 
     def declare(self, name: str, described: Description, series: Series) -> Declared:
         return self._file.declare(self.inner(name), described, series)
+
+    def attributes(self, name: str) -> Mapping[str, Any]:
+        return self._file.attributes(self.inner(name))
 
     def close(self) -> None:
         self._file.close()

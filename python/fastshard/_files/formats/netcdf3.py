@@ -165,6 +165,9 @@ class Netcdf3(cf.Variables):
             return None
         return cf.Header(tuple(axis for axis, _ in variable.dimensions), variable.attributes, is_netcdf=True)
 
+    def attributes(self, name: str) -> Mapping[str, Any]:
+        return self._variables[name].attributes if self.has(name) else {} if name else self._header.attributes
+
     def signature(self, name: str, like: Any) -> Any:
         variable = self._variables[name]
         return variable.dimensions, variable.attributes.stored, super().signature(name, like)

@@ -51,9 +51,19 @@ def _spacing(image: Mapping[str, Any], level: Mapping[str, Any], axes: list[Mapp
     return in_one_unit(sizes, [axis.get("unit") for axis in axes])
 
 
-def with_multiscales(declared: Declared, group: Mapping[str, Any], name: str, rank: int) -> Declared | None:
+def _labelled(axis: Axis, said: Mapping[str, Any], extent: int, omero: Any) -> Axis:
+    channels = _objects(omero.get("channels")) if isinstance(omero, Mapping) else []
+    labels = tuple(label for each in channels if isinstance(label := each.get("label"), str))
+    is_named = said.get("type") == "channel" and len(labels) == extent and not (axis.data or axis.labels)
+    return axis._replace(labels=labels) if is_named else axis
+
+
+def with_multiscales(
+    declared: Declared, group: Mapping[str, Any], name: str, shape: tuple[int, ...]
+) -> Declared | None:
     """`group` holds the attributes of the group in which the array has that path. None if they omit it."""
     said = group["ome"] if isinstance(group.get("ome"), Mapping) else group
+    rank = len(shape)
     for image in _objects(said.get("multiscales")):
         level = next((each for each in _objects(image.get("datasets")) if each.get("path") == name), None)
         if level is None or len(axes := _axes(image)) != rank:
@@ -61,8 +71,10 @@ def with_multiscales(declared: Declared, group: Mapping[str, Any], name: str, ra
         named = declared.axes or [Axis()] * rank  # From version 0.5 on, the array has their names too.
         return declared._replace(
             axes=tuple(
-                own._replace(name=own.name or axis["name"], role=own.role or _role(axis))
-                for own, axis in zip(named, axes)
+                _labelled(own, axis, extent, said.get("omero"))._replace(
+                    name=own.name or axis["name"], role=own.role or _role(axis)
+                )
+                for own, axis, extent in zip(named, axes, shape)
             ),
             spacing=_spacing(image, level, axes),
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 from tqdm import tqdm
 
@@ -15,6 +15,7 @@ from ..archives import Archive, index_ahead
 from ..members import Members, Run
 from ..objects import in_parallel
 from . import cache
+from .attributes import attributes_of, has_member
 from .containers import describe, naming_errors, open_container
 from .description import Container, Description, Series
 from .hdf5 import Hdf5
@@ -22,7 +23,7 @@ from .hdf5_groups import Group, Lookalikes
 from .in_archives import relocate
 from .kinds import kind_of
 from .memory import describe_array, is_array
-from .pictures import PictureList
+from .pictures import PictureList, is_picture
 from .wav import describe_wav_files
 
 _THREADS = 16
@@ -52,7 +53,13 @@ def _choose(container: Container, key: str | None, wanted: Collection[str]) -> d
     """Names in the dataset, and in the file. Listing a file's arrays can be slow, so it is put off."""
     prefix = "" if key is None else f"{key}."
     members = {name: name[len(prefix) :] for name in wanted if name and name.startswith(prefix)}
-    chosen = {name: member for name, member in members.items() if container.has(member)}
+    chosen = {name: member for name, member in members.items() if has_member(container, member)}
+    for name in (name for name in wanted if key and name.startswith(f"{key}@")):
+        # The key stands for an array of its name, or else the only one, or else the file.
+        data = [each for each, auxiliary in container.names().items() if not auxiliary]
+        owners = [name.partition("@")[0], *(data if len(data) == 1 else ()), ""]
+        candidates = [f"{owner}@{name.partition('@')[2]}" for owner in owners]
+        chosen.update([(name, each) for each in candidates if has_member(container, each)][:1])
     if "" not in wanted and key not in wanted:
         return chosen
     if key and container.has(key):
@@ -71,13 +78,28 @@ def list_names(path: str, key: str | None) -> list[str]:
     return list(names) if key is None else [key] if len(names) == 1 else [f"{key}.{name}" for name in names]
 
 
+def refuse_absent(name: str, key: str | None, path: str) -> NoReturn:
+    """Says what the key's first file has instead."""
+    if "@" in name and not is_picture(path):
+        owner = name.partition("@")[0][len(key or "") :].lstrip(".")
+        with open_container(path) as container, naming_errors(path):
+            attributes = list(attributes_of(container, owner))[:50]
+        place = f"{owner!r} in {path}" if owner else path
+        raise ValueError(f"The attribute {name!r} is named, but {place} has only {attributes}.")
+    names = [key or ""] if is_picture(path) else list_names(path, key)
+    if names == [""]:
+        raise ValueError(f"The array {name!r} is named, but the source has one unnamed array.")
+    listed = ", ".join(map(repr, names[:50])) + (", ..." if names[50:] else "")
+    raise ValueError(f"The array {name!r} is named, but {path} has only {listed}.")
+
+
 def _describe_arrays(
     container: Container, members: Collection[str], first: str, series: Series
 ) -> list[Description | str]:
     found: list[Description | str] = []
     for member in members:
         with naming_errors(container.path):
-            present = container.has(member)
+            present = has_member(container, member)
         if not present:
             what = f"array {member!r}" if member else "unnamed array"
             raise FormatError(f"{container.path} has no {what}, but {first} has. Narrow the source.")

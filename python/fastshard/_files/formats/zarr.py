@@ -12,7 +12,7 @@ import os
 import posixpath
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -22,7 +22,8 @@ from numpy.typing import NDArray
 from .. import access
 from ..objects import in_parallel, session
 from . import cf
-from .declared import Declared, units_of_dates
+from .anemoi import may_be_of_anemoi, with_anemoi
+from .declared import Axis, Declared, units_of_dates
 from .description import MAX_METADATA_BYTES, Description, Refused, Series, Shape, grid_of, read_whole
 from .kinds import is_zarr
 from .ome_zarr import with_multiscales
@@ -239,16 +240,33 @@ class Zarr(cf.Variables):
     def declare(self, name: str, described: Description, series: Series) -> Declared:
         declared = super().declare(name, described, series)
         group, base = posixpath.split(name) if name else ("..", os.path.basename(self.path.rstrip("/")))
+        if may_be_of_anemoi(base) and (store := self._neighbour(group)):
+            dates = functools.partial(self._dates, posixpath.join(group, "dates"))
+            declared = with_anemoi(declared, store.attributes, base, described.shape, dates) or declared
         may_be_level = base.lstrip("s").isdecimal() or (
             declared.axes and not any(axis.data for axis in declared.axes)
         )
         while may_be_level and (above := self._neighbour(group)):
-            if found := with_multiscales(declared, above.attributes, base, len(described.shape)):
+            if found := with_multiscales(declared, above.attributes, base, described.shape):
                 return found
             if group in ("", "/", ".."):
                 break
             group, base = posixpath.dirname(group), f"{posixpath.basename(group)}/{base}"
         return declared
+
+    def _dates(self, name: str) -> Axis:
+        """Without a coordinate, if that is no array of dates."""
+        header = self.header(name)
+        units = cf.text_of(header.attributes.get("units")) if header else ""
+        if header is None or " since " not in units or len(shape := self._node(name).metadata["shape"]) != 1:
+            return Axis()
+        return self._with_coordinate(Axis("", "T", units), name, header, shape[0])
+
+    def attributes(self, name: str) -> Mapping[str, Any]:
+        node = None if ".." in name.split("/") else self._neighbour(name)
+        if node and node.is_array and not name and (above := self._neighbour("..")):
+            return {**above.attributes, **node.attributes}  # It was opened by its own folder.
+        return dict(node.attributes) if node else {}
 
     def read(self, name: str) -> NDArray[Any]:
         described = self.describe(name)

@@ -23,6 +23,7 @@ class TurnedFile:
     conversion: tuple[Calibration, ...] = (
         UNSCALED,
     )  # From stored values to the array's. One, or one a band.
+    has_given_rows: bool = False  # `row_axis` was given for this very array.
 
     @property
     def rows(self) -> int:

@@ -34,6 +34,11 @@ class Clock(NamedTuple):
     calendar: str
 
 
+def calendar_named(calendar: str) -> str:
+    """As cftime calls it."""
+    return _ALIASES.get(calendar, calendar)
+
+
 def _in_full(origin: str) -> str:
     """UDUNITS allows `2000`, `20000101` and the zone `-6:00`. cftime fails on those, or ignores the zone."""
     origin = re.sub(r"^(\d{4})(\d\d)(\d\d)(?!\d)", r"\1-\2-\3", origin.strip())
@@ -52,7 +57,7 @@ def clock_of(units: str, calendar: str) -> Clock | None:
         return None if count is None else Clock(Fraction(months), Fraction(count), "months")
     if not since or (unit := seconds_in(units)) is None:
         return None
-    cftime, calendar = library("cftime", "the times of these"), _ALIASES.get(calendar, calendar)
+    cftime, calendar = library("cftime", "the times of these"), calendar_named(calendar)
     try:
         start = cftime.num2date(0, f"seconds since {origin}", calendar)
         seconds = cftime.date2num(start.replace(microsecond=0), "seconds since 1970-01-01", calendar)
@@ -89,7 +94,7 @@ def dates_of(units: str, calendar: str, times: NDArray[Any]) -> list[tuple[int, 
         return [(1970 + int(count // 12), 1 + int(count % 12)) for count in counts.tolist()]
     cftime = library("cftime", "the times of these")
     try:
-        dates = cftime.num2date(counts.round(), "seconds since 1970-01-01", _ALIASES.get(calendar, calendar))
+        dates = cftime.num2date(counts.round(), "seconds since 1970-01-01", calendar_named(calendar))
     except (ValueError, OverflowError):
         return None
     return [(date.year, date.month, date.day, date.hour, date.minute, date.second) for date in dates]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from .arrays import TurnedArray, TurnedFile
 from .kinds import is_time
@@ -10,9 +11,31 @@ from .matching import Match, axes_of, match
 from .request import Conflict, Request
 
 
+def for_array(request: Request, name: str) -> Request:
+    """With this array's own sample axis."""
+    given = request.sample_axis
+    return replace(request, sample_axis=given.get(name, 0)) if isinstance(given, Mapping) else request
+
+
+def keep_given_rows(array: TurnedArray, request: Request) -> None:
+    """Those of its first file, which the others follow, and those that were found by name."""
+    if not isinstance(request.sample_axis, Mapping) or (given := request.sample_axis.get(array.name)) is None:
+        return
+    for file in array.files:
+        if file.row_axis is None:
+            raise ValueError(f"sample_axis names {array.place(file)}, which has no rows. Leave it out.")
+        if isinstance(given, int) and not -len(file.stored.shape) <= given < len(file.stored.shape):
+            raise ValueError(
+                f"sample_axis={given} is out of range for {array.place(file)} of shape {file.stored.shape}."
+            )
+        named = isinstance(given, str) and any(axis.name == given for axis in file.stored.declared.axes)
+        file.has_given_rows = named or file is array.files[0] or file.names == array.files[0].names
+
+
 def match_rows(first: TurnedFile, file: TurnedFile, matches: list[Match]) -> None:
     """Not along a map or in place of time: then the first is more likely static, and the core says so."""
     own = next((each.second for each in matches if each.first == first.row_axis), file.row_axis)
+    own = file.row_axis if file.has_given_rows else own
     if own is None or first.row_axis is None or file.row_axis is None or file.row_axis == own:
         return
     roles = axes_of(first.stored)[first.row_axis].role, axes_of(file.stored)[file.row_axis].role
@@ -47,6 +70,10 @@ def _refuse_rows_in_doubt(named: Sequence[tuple[TurnedArray, TurnedFile]], numbe
 
 def check_sample_axis(arrays: Sequence[TurnedArray], request: Request) -> None:
     """A name must be there, and a window must run along time."""
+    if isinstance(request.sample_axis, Mapping):
+        for array in arrays:
+            check_sample_axis([array], for_array(request, array.name))
+        return
     with_rows = [(array, file) for array in arrays for file in array.files if file.row_axis is not None]
     for array, file in with_rows:
         if file.stored.sparse and file.row_axis:
@@ -70,7 +97,7 @@ def check_sample_axis(arrays: Sequence[TurnedArray], request: Request) -> None:
             raise ValueError(
                 f"sample_axis={wanted!r}, but the files name no dimensions. Give the axis by number."
             )
-    elif wanted is not None and named:
+    elif isinstance(wanted, int) and named:
         _refuse_rows_in_doubt(named, wanted)
     for array, file in named if request.window and request.follows("dims") else ():
         axes = file.stored.declared.axes

@@ -20,7 +20,7 @@ from .units import DAY, are_same, ratio, seconds_in
 _THURSDAY = 3  # 1970-01-01, counted from Monday.
 
 
-def _shown(axis: Axis, value: Any) -> str:
+def shown(axis: Axis, value: Any) -> str:
     """As a date, unless whole seconds would not tell the axis's times apart."""
     seconds = np.abs(np.diff(axis.coordinate.astype(np.float64))) * float(seconds_in(axis.units) or DAY)
     with contextlib.suppress(ModuleNotFoundError):
@@ -81,7 +81,7 @@ def time_difference(ours: Axis, theirs: Axis, first: NDArray[Any], second: NDArr
         wrong = next((at for at, (a, b) in enumerate(zip(dates, own_dates)) if a[:parts] != b[:parts]), None)
     if wrong is None:
         return ""
-    return f"the time {_shown(ours, first[wrong])} would go with {_shown(theirs, second[wrong])}"
+    return f"the time {shown(ours, first[wrong])} would go with {shown(theirs, second[wrong])}"
 
 
 def row_time_difference(overlap: Overlap) -> str:
@@ -153,8 +153,8 @@ def _refuse_gap(
     array: TurnedArray, file: TurnedFile, axis: Axis, pair: NDArray[Any], what: str, remedy: str
 ) -> None:
     raise Conflict(
-        f"{array.place(file)} has a gap in its even times, from {_shown(axis, pair[0])} to "
-        f"{_shown(axis, pair[1])}, and {what} would lie over it.",
+        f"{array.place(file)} has a gap in its even times, from {shown(axis, pair[0])} to "
+        f"{shown(axis, pair[1])}, and {what} would lie over it.",
         remedy,
         "time",
     )
