@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "fastshard/chunks/transposition.hpp"
+
 namespace fastshard::chunks {
 namespace {
 
@@ -56,6 +58,7 @@ void copy_runs(const std::byte* from, std::byte* to, std::span<const CopyAxis> a
   }
   const CopyAxis rows = axes.size() == 2 ? axes[0] : CopyAxis{1, 0, 0};
   const CopyAxis columns = axes.empty() ? rows : axes.back();
+  if (axes.size() == 2 && transpose_plane(from, to, rows, columns, size)) return;
   if (size == 1) return copy_elements<1>(from, to, rows, columns);
   if (size == 2) return copy_elements<2>(from, to, rows, columns);
   if (size == 4) return copy_elements<4>(from, to, rows, columns);
