@@ -9,6 +9,7 @@ import torch
 import xarray as xr
 
 import fastshard as fs
+from declaring import cube, save
 
 IMAGES = np.random.default_rng(0).uniform(1, 9, (3, 4, 2, 8, 8)).astype("f4")
 MEANS = np.array([[1.0, 2.0], [3.0, 5.0], [-1.0, 0.5]])
@@ -81,6 +82,24 @@ def test_each_files_mean_and_std_give_the_bits_of_numbers(options, augment):
         mean = MEANS[number] if is_stack else MEANS[number, options.get("channels", slice(None))]
         own = rows // 4 == number
         assert torch.equal(found[own], epoch(mean, 2 + number)[0][own])
+
+
+@pytest.mark.parametrize("options", [{"grid": "fine"}, {"grid": "fine", "spacing": 15}], ids=str)
+def test_on_a_grid_and_under_a_selection(options):
+    source = {}
+    for name, pixel in (("fine", 10), ("coarse", 20)):
+        sides = (images[:, 0, : 80 // pixel, : 80 // pixel] for images in IMAGES)
+        cubes = (cube(each, pixel=pixel, name=name, max=2.0**number) for number, each in enumerate(sides))
+        source[name] = [save(each, f"{name}{number}") for number, each in enumerate(cubes)]
+
+    def epoch(std):
+        fields = [fs.Field("fine", std=std), fs.Field("coarse", std=std), fs.Index()]
+        dataset = fs.Dataset(source, fields, layout="HW", select={"x": slice(500_020, None)}, **options)
+        return next(iter(fs.DataLoader(dataset, batch_size=12, shuffle=True, seed=0, augment="flips")))
+
+    *found, rows = epoch("fine@max")
+    for own, plain in zip(found, epoch(1)):
+        assert torch.equal(own, plain / 2.0 ** (rows // 4)[:, None, None])
 
 
 def test_errors():
