@@ -13,6 +13,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 import fastshard as fs
 from archived import pack
+from declaring import north_up, save_turned_tiff
 from scenes import distinct, grid_of, patch_of, places_of, save_scenes
 from shards import ranks, save
 from table_files import FORMS, lists_of, write_parts
@@ -173,6 +174,22 @@ def png_files(rng, folder, shape, window):
     return make, pictures.astype("i2"), labels
 
 
+def spaced_maps(rng, folder, shape, window):
+    """The same, as GeoTIFFs of finer pixels that lie any way round, brought to one spacing."""
+    if window:
+        return rows(rng, folder, shape, window)
+    values, count = np.random.default_rng(rng.getrandbits(32)), rng.choice([2, 9])
+    pictures, labels = values.integers(30000, size=(count, *shape), dtype="i2"), values.permutation(count)
+    folder.mkdir()
+    for number, picture in enumerate(pictures):
+        factor, flips = rng.choice([1, 2, 3]), rng.choice(["", "x", "y"]) if number else ""
+        finer = picture.repeat(factor, 1).repeat(factor, 2)[:, : 1 - factor or None, : 1 - factor or None]
+        transform = north_up(pixel=30 / factor)
+        save_turned_tiff(folder / f"{number}.tif", finer, transform, flips, interleave="band")
+    source, io = {"x": f"{folder}/*.tif", "y": labels}, rng.choice(["mmap", "pread"])
+    return lambda fields: fs.Dataset(source, fields, spacing=30, io=io), pictures, labels
+
+
 def selection(rng, shape, window):
     """Options of a Field, and the same as an operation on arrays."""
     channels = rng.choice([None, [shape[0] - 1], slice(1, None), [2, 0], [0, 2, 2], slice(None, None, -2)])
@@ -276,7 +293,7 @@ def test_any_nesting_gives_numpys_rows(tmp_path, seed):
     fields = (*(field for field, _ in selections), fs.Field("y"))
     leaves, arrays, edits = [], [], []
     for number in range(rng.randint(1, 3)):
-        if kind := rng.choice([rows, rows, patches, png_files, None]):
+        if kind := rng.choice([rows, rows, patches, png_files, spaced_maps, None]):
             make, pictures, labels = kind(rng, tmp_path / str(number), shape, window)
         else:
             make, pictures, labels = in_memory(rng, shape, window, edits)
