@@ -230,11 +230,16 @@ std::int64_t most_held_bytes(const Region& region) {
               : with_slack(most) + 1;
 }
 
+// By its own segment, whose axes may be longer than the first's.
 std::int64_t most_held_bytes(const Box& box) {
-  if (!box.region->varies) return most_held_bytes(*box.region);
-  Region own = *box.region;
-  for (const int axis : own.moving_axes) own.axes[axis].span.extent = box.count(axis);
-  return most_held_bytes(own);
+  std::vector<int> order;
+  order_axes(*box.segment, order);
+  std::vector<Held> held = least_held(*box.region, *box.segment, order);
+  for (const int axis : box.region->moving_axes) {
+    if (box.region->varies) held[axis].span.extent = box.count(axis);
+  }
+  const std::int64_t bytes = volume_of(held, size_of(box.region->array->dtype));
+  return is_cropped(*box.region) ? with_slack(bytes) + 1 : bytes;
 }
 
 void plan_loads(const Files& files, std::span<Need> needs, bool buffered, Fetch& fetch) {
