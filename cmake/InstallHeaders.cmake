@@ -1,5 +1,5 @@
 # Runs at install time. The public headers are those that docs/cpp.md names, and all that they include.
-set(pending pipeline/loader.hpp patches/patches.hpp prepare/boundaries.hpp torch.hpp xtensor.hpp)
+set(pending pipeline/gpu.hpp patches/patches.hpp prepare/boundaries.hpp torch.hpp xtensor.hpp)
 set(public "")
 while(pending)
   list(POP_FRONT pending header)

@@ -75,6 +75,7 @@ inline std::span<const std::int64_t> to_span(const Indices& indices) {
 
 void bind_options(py::module_& module);
 void bind_dataset(py::module_& module);
+void bind_gpu(py::module_& module);
 void bind_loader(py::module_& module);
 void bind_mixes(py::module_& module);
 void bind_patches(py::module_& module);

@@ -94,6 +94,17 @@ std::shared_ptr<const std::byte> hold(py::array array) {
           }};
 }
 
+// The attributes are those of memory.Held.
+void take_memory(const py::object& array, Description& described) {
+  described.memory = hold(array);
+  described.is_editable = !py::getattr(array, "origin", py::none()).is_none();
+  if (const py::object place = py::getattr(array, "on_gpu", py::none()); !place.is_none()) {
+    described.gpu = get<int>(place, "gpu");
+    described.memory = {described.memory,
+                        std::bit_cast<const std::byte*>(get<std::uintptr_t>(place, "address"))};
+  }
+}
+
 std::shared_ptr<Description> to_dense_description(py::handle given, const std::string& name) {
   auto described = std::make_shared<Description>();
   described->path = to_path(given.attr("path"));
@@ -111,7 +122,7 @@ std::shared_ptr<Description> to_dense_description(py::handle given, const std::s
   for (const py::handle part : given.attr("parts")) described->parts.push_back(to_path(part));
   if (const py::object part = given.attr("chunking"); !part.is_none())
     described->chunking = to_chunking(part);
-  if (const py::object part = given.attr("memory"); !part.is_none()) described->memory = hold(part);
+  if (const py::object part = given.attr("memory"); !part.is_none()) take_memory(part, *described);
   if (const py::object part = given.attr("runs"); !part.is_none()) {
     auto runs = std::make_shared<chunks::Runs>();
     read_column(part, "starts", runs->starts);

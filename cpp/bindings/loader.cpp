@@ -1,6 +1,7 @@
 #include "fastshard/pipeline/loader.hpp"
 
 #include "common.hpp"
+#include "fastshard/assembly/gpu_plan.hpp"
 #include "fastshard/sampling/budget_plan.hpp"
 
 namespace fastshard::bindings {
@@ -160,14 +161,19 @@ py::dict describe_loader(const Loader& loader) {
     for (const std::string& work : prepared->scalar_work) scalar_work.append(decode(work));
     random = random || prepared->regions.is_random();
   }
+  py::list gpu;
+  if (pipeline.gpu) {
+    gpu.append(pipeline.gpu->describe());
+    for (const std::string& note : pipeline.gpu->notes()) gpu.append(decode(note));
+  }
   const ReadCost cost = loader.read_cost();
-  return py::dict("instruction_set"_a = pipeline.assembler.kernels().name,
-                  "executor"_a = pipeline.executor.name(), "threads"_a = pipeline.options.threads,
-                  "memory"_a = memory.describe(), "queue"_a = memory.queue,
-                  "batch_bytes"_a = memory.batch_bytes, "read_bytes"_a = cost.read,
-                  "needed_bytes"_a = cost.needed, "random"_a = random,
-                  "read_group_samples"_a = memory.read_group_samples, "read_groups"_a = memory.read_groups,
-                  "scalar_work"_a = scalar_work, "row_bytes"_a = pipeline.assembler.form().row_bytes());
+  return py::dict(
+      "instruction_set"_a = pipeline.assembler.kernels().name, "executor"_a = pipeline.executor.name(),
+      "threads"_a = pipeline.options.threads, "memory"_a = memory.describe(), "queue"_a = memory.queue,
+      "batch_bytes"_a = memory.batch_bytes, "read_bytes"_a = cost.read, "needed_bytes"_a = cost.needed,
+      "random"_a = random, "read_group_samples"_a = memory.read_group_samples,
+      "read_groups"_a = memory.read_groups, "scalar_work"_a = scalar_work, "gpu"_a = gpu,
+      "row_bytes"_a = pipeline.assembler.form().row_bytes());
 }
 
 void bind_stream(py::module_& module) {
@@ -235,19 +241,23 @@ void bind_loader(py::module_& module) {
                        std::int64_t rank, std::int64_t world_size, int threads, std::int64_t prefetch,
                        std::int64_t memory, std::int64_t extra_batches, double timeout,
                        const std::shared_ptr<Meter>& meter, const std::optional<Drawing>& drawing,
-                       const std::optional<Collation>& collation, const std::shared_ptr<Grouping>& budget) {
+                       const std::optional<Collation>& collation, const std::shared_ptr<Grouping>& budget,
+                       bool pinned, const std::optional<std::tuple<int, std::int64_t, bool>>& gpu) {
              LoaderOptions options{batch_size,    shuffle,       seed,       block_size, augment,
                                    to_tail(tail), rank,          world_size, threads,    prefetch,
                                    memory,        extra_batches, timeout};
              options.drawing = drawing;
              options.collation = collation.value_or(Collation{});
              options.budget = budget;
+             options.pinned = pinned;
+             if (gpu) options.gpu = GpuOptions{std::get<0>(*gpu), std::get<1>(*gpu), std::get<2>(*gpu)};
              return std::make_unique<Loader>(collection, options, meter);
            }),
            "collection"_a, "augment"_a, py::kw_only(), "batch_size"_a, "shuffle"_a = false, "seed"_a = 0,
            "block_size"_a = 0, "tail"_a = "exact", "rank"_a = 0, "world_size"_a = 1, "threads"_a,
            "prefetch"_a = 0, "memory"_a, "extra_batches"_a = 0, "timeout"_a = 0.0, "meter"_a = py::none(),
-           "drawing"_a = py::none(), "collation"_a = py::none(), "budget"_a = py::none())
+           "drawing"_a = py::none(), "collation"_a = py::none(), "budget"_a = py::none(), "pinned"_a = false,
+           "gpu"_a = py::none())
       .def(
           "start",
           [](const Loader& loader, const std::shared_ptr<EpochPlan>& plan, std::int64_t first_step,

@@ -95,6 +95,7 @@ PYBIND11_MODULE(_native, module, pybind11::mod_gil_not_used()) {
   bindings::bind_dataset(module);
   bindings::bind_sequences(module);
   bindings::bind_loader(module);
+  bindings::bind_gpu(module);
   bindings::bind_prepare(module);
   bindings::bind_sound(module);
   bindings::bind_workers(module);

@@ -33,11 +33,16 @@ requirements:
     - pybind11 >=2.13
     - tbb-devel
     - c-blosc2
+    # Only to compile the GPU kernels. conda-forge has no older one, so these need a driver of release 525.
+    - cuda-nvrtc 12.0.*
     - libdeflate
     - libjpeg-turbo
     - lz4-c
     - zlib
     - zstd
+  ignore_run_exports:
+    from_package:
+      - cuda-nvrtc
   run:
     - python
     - numpy >=1.21

@@ -14,6 +14,7 @@ from torch.utils.data import ConcatDataset, Subset
 import fastshard as fs
 from archived import pack
 from declaring import north_up, save_turned_tiff
+from gpus import any_gpu
 from scenes import distinct, grid_of, patch_of, places_of, save_scenes
 from shards import ranks, save
 from table_files import FORMS, lists_of, write_parts
@@ -374,3 +375,43 @@ def test_views_of_any_nesting_are_crops_of_numpys_rows(tmp_path, seed):
                 top, left = (matrix - views[3])[:, -1].int().tolist()
                 assert torch.equal(view, whole[..., chosen, top : top + height, left : left + width])
     assert sorted(seen) == sorted(stored[number].tobytes() for number in numbers)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_gpu_gives_numpys_rows_of_any_nesting(tmp_path, seed):
+    rng = random.Random(seed)
+    shape, window = (
+        rng.choice([(3, 1, 1), (3, 5, 7), (4, 40, 64), (6, 3, 700)]),
+        rng.choice([None, None, 2, 5]),
+    )
+    selections = [selection(rng, shape, window) for _ in range(rng.randint(1, 2))]
+    leaves, stored = [], []
+    for number in range(rng.randint(1, 3)):
+        kind = rng.choice([rows, rows, patches, png_files, lambda rng, _, *form: in_memory(rng, *form, [])])
+        make, pictures, labels = kind(rng, tmp_path / str(number), shape, window)
+        fields = (*(field for field, _ in selections), fs.Field("y"))
+        leaves.append((make(fields), len(stored) + np.arange(len(labels))))
+        stored += keys([*(apply(pictures) for _, apply in selections), labels])
+    dataset, numbers = nest(rng, leaves, 3)
+    world_size, memory = min(rng.randint(1, 2), len(dataset)), rng.choice([2**16, 2**30])
+    options = {
+        "shuffle": True,
+        "seed": seed,
+        "block_size": rng.choice([None, 64]),
+        "num_workers": rng.randint(0, 2),
+    }
+    options.update(batch_size=rng.choice([2, 7, 32]), device="cuda")
+    with any_gpu(early=rng.random() < 0.5) as gpu:
+        while True:  # The least that is enough, to within a factor of two.
+            try:
+                loaders = ranks(dataset, world_size, device_memory=memory, **options)
+                break
+            except ValueError as error:
+                if "Raise it" not in str(error):
+                    raise
+                memory *= 2
+        for _ in range(3):
+            batches = gpu.fetch([batch for loader in loaders for batch in loader])
+            assert sorted(key for batch in batches for key in keys(batch)) == sorted(
+                stored[n] for n in numbers
+            )

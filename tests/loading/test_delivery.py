@@ -59,11 +59,43 @@ def test_pinned_buffers_are_fresh_never_refilled_and_freed(dataset, pinned, opti
     assert [tensor() for tensor, _ in pinned] == [None] * len(pinned)
 
 
+@pytest.mark.parametrize("options", [{"shuffle": True}, {"sampler": range(103)}])
+def test_pinned_buffers_count_as_torch_rounds_them_up(tmp_path, pinned, options):
+    dataset = fs.Dataset(save(tmp_path, pictures(103, (33, 512))))  # A batch is just over 256 KiB.
+    for _ in fs.DataLoader(dataset, 4, pin_memory=True, memory="3MiB", **options):
+        sizes = [tensor().untyped_storage().nbytes() for tensor, _ in pinned if tensor() is not None]
+        assert 0 < sum(1 << (size - 1).bit_length() for size in sizes) <= 3 << 20
+
+
+def test_the_host_waits_for_a_gpu_that_falls_behind(monkeypatch):
+    events = []
+
+    class Event:
+        def __init__(self, blocking):
+            self.batch = sum(what == "record" for what, _ in events)
+
+        def record(self, stream):
+            events.append(("record", self.batch))
+
+        def synchronize(self):
+            events.append(("wait", self.batch))
+
+    for name, fake in {"Event": Event, "Stream": str, "current_stream": str}.items():
+        monkeypatch.setattr(torch.cuda, name, fake)
+    copier = cuda.Copier(torch.device("cuda", 0))
+    for _ in range(5):
+        copier.keep_pace()
+    assert events[3:] == [("record", 3), ("wait", 0), ("record", 4), ("wait", 1)]
+
+
 def test_copies_run_ahead_but_only_delivered_batches_count(dataset, monkeypatch):
     events = []
 
     class Recorder:
         def __init__(self, device):
+            pass
+
+        def keep_pace(self):
             pass
 
         def start(self, tensors):

@@ -1,5 +1,6 @@
 #include "fastshard/assembly/assembler.hpp"
 
+#include "fastshard/assembly/gpu_part.hpp"
 #include "fastshard/files/fault_guard.hpp"
 #include "fastshard/kernels/float_mode.hpp"
 #include "fastshard/recipe/cover.hpp"
@@ -35,6 +36,7 @@ class Assembler::Round {
       : assembler_(assembler),
         assembly_(assembly),
         layout_(assembly.layout),
+        gpu_(assembly.gpu),
         picks_(layout_ != nullptr ? layout_->picks() : assembly.picks),
         first_(first),
         first_pick_(layout_ != nullptr ? assembly.first_slot + first : first),
@@ -51,7 +53,7 @@ class Assembler::Round {
   std::int64_t run(BytesRead& bytes) {
     const std::int64_t most = std::min(
         assembly_.count - first_, max_round_inputs / std::max<std::int64_t>(assembler_.max_inputs_, 1) + 1);
-    const std::int64_t distance = assembler_.prefetch_distance_;
+    const std::int64_t distance = gpu_ != nullptr ? 0 : assembler_.prefetch_distance_;
     const auto grow = [&](auto& list, std::int64_t each) {
       list.resize(std::max(std::ssize(list), (most + distance + 1) * each));
     };
@@ -75,15 +77,20 @@ class Assembler::Round {
                     assembly_.stream,
                     assembly_.portion,
                     assembly_.crew};
+    if (gpu_ != nullptr) gpu_->end_round(memory_.loan.lease());
     for (const Backend* backend : assembler_.backends_) backend->run(jobs, memory_.loan.lease());
     for (std::int64_t sample = 0; layout_ != nullptr && sample < count; ++sample) {
-      for (std::size_t output = 0; output < assembly_.batch.size(); ++output)
-        layout_->settle(first_pick_ + sample, output, target(sample, output), assembly_.batch[output]);
+      for (std::size_t output = 0; output < assembly_.batch.size(); ++output) {
+        if (!is_for_gpu(output))
+          layout_->settle(first_pick_ + sample, output, target(sample, output), assembly_.batch[output]);
+      }
     }
     return count;
   }
 
  private:
+  bool is_for_gpu(std::size_t output) const { return gpu_ != nullptr && gpu_->makes(output); }
+
   std::byte* target(std::int64_t sample, std::size_t output) const {
     if (layout_ != nullptr) return memory_.targets[sample * assembly_.batch.size() + output];
     return assembly_.batch[output] + (assembly_.first_slot + first_ + sample) * row_bytes_[output];
@@ -94,8 +101,9 @@ class Assembler::Round {
     for (std::size_t output = 0; output < assembly_.batch.size(); ++output) {
       std::byte*& found = memory_.targets[sample * assembly_.batch.size() + output];
       found = layout_->place(first_pick_ + sample, output, assembly_.batch[output]);
-      if (found == nullptr && wanted)
-        found = memory_.loan.allocate(layout_->dense_bytes(first_pick_ + sample, output));
+      if (found != nullptr || !wanted) continue;
+      const std::int64_t bytes = layout_->dense_bytes(first_pick_ + sample, output);
+      found = is_for_gpu(output) ? gpu_->allocate_dense(output, bytes) : memory_.loan.allocate(bytes);
     }
   }
 
@@ -103,8 +111,20 @@ class Assembler::Round {
   void prepare(std::int64_t sample, bool wanted) {
     const Pick pick = assembler_.pick(picks_, first_pick_ + sample);
     const PreparedDataset& prepared = *assembler_.prepared_of_[pick.dataset];
+    if (gpu_ != nullptr) return prepare_for_gpu(prepared, pick, sample);
     prepared.regions.is_simple() ? prepare<true>(prepared, pick, sample, wanted)
                                  : prepare<false>(prepared, pick, sample, wanted);
+  }
+
+  [[gnu::noinline]] void prepare_for_gpu(const PreparedDataset& prepared, const Pick& pick,
+                                         std::int64_t sample) {
+    gpu_->begin(pick, prepared.regions);
+    prepare<false>(prepared, pick, sample, true);
+    gpu_->take(prepared, std::span(memory_.jobs).subspan(sample * assembler_.max_jobs_, assembler_.max_jobs_),
+               memory_.operands.data() + sample * assembler_.max_inputs_, memory_.loan);
+    for (std::size_t output = 0; layout_ != nullptr && output < assembly_.batch.size(); ++output) {
+      if (gpu_->makes(output)) gpu_->settle(*layout_, first_pick_ + sample, output, target(sample, output));
+    }
   }
 
   template <bool simple>
@@ -140,7 +160,7 @@ class Assembler::Round {
       operand.view.data = nullptr;
       if (!wanted && input.geometry) continue;
       place(input, draw, row, operand);
-      if (input.is_empty(operand.box)) continue;
+      if (input.is_empty(operand.box) || (!simple && gpu_ != nullptr && gpu_->holds(own, operand))) continue;
       if (!simple && input.is_covered && wanted) {
         memory_.boxes[own] = &operand.box;
       } else {
@@ -231,6 +251,7 @@ class Assembler::Round {
   const Assembler& assembler_;
   const Assembly& assembly_;
   const BatchLayout* const layout_;
+  GpuPart* const gpu_;
   const Picks& picks_;
   const std::int64_t first_;  // In the assembly, and among those.
   const std::int64_t first_pick_;
@@ -313,6 +334,7 @@ void Assembler::resolve(Picks& picks, std::int64_t epoch) const {
 
 std::int64_t Assembler::run_round(const Assembly& assembly, std::int64_t first, Lease& lease,
                                   BytesRead& bytes) const {
+  if (assembly.gpu != nullptr) return Round(*this, assembly, first, lease).run(bytes);
   std::int64_t written = fixed_rows_ ? fixed_rows_->run(assembly, first, lease, bytes) : 0;
   if (plain_sequences_) written = plain_sequences_->run(assembly, first, lease, bytes);
   return written > 0 ? written : Round(*this, assembly, first, lease).run(bytes);

@@ -19,6 +19,7 @@ class Assembler {
   const std::vector<TensorType>& types() const { return types_; }  // Of a sample, or of a packed row.
   // One for each distinct dataset.
   const std::vector<std::unique_ptr<const PreparedDataset>>& prepared_datasets() const { return prepared_; }
+  const std::vector<const PreparedDataset*>& prepared_of() const { return prepared_of_; }
   // Of the costliest sample, or of a typical row where they vary, with the cache of all.
   const StoreCosts& costs() const { return costs_; }
   // False if no store ever does. Asking each of a thousand takes longer than a batch.

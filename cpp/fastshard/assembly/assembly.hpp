@@ -7,6 +7,7 @@
 namespace fastshard {
 
 class BatchLayout;
+class GpuPart;
 
 // Consecutive samples of a pass.
 struct Picks {
@@ -37,6 +38,7 @@ struct Assembly {
   Crew* crew = nullptr;
   // If the batch needs one. It then has the picks, and `first_slot` and `count` are among those.
   const BatchLayout* layout = nullptr;
+  GpuPart* gpu = nullptr;  // It takes the jobs of some outputs, whose buffers are then stand-ins.
 };
 
 // Of the boxes that had not been read ahead.

@@ -211,15 +211,13 @@ std::int64_t BatchLayout::dense_bytes(std::int64_t sample, std::size_t output) c
 }
 
 // Along the first open axis, or else the first.
-void BatchLayout::replace_first(std::int64_t sample, std::size_t output, const Element& first,
-                                std::byte* dense) const {
-  const std::int64_t bytes = dense_bytes(sample, output);
-  const std::int64_t size = size_of(form_.types()[output].dtype);
+BatchLayout::Settling::First BatchLayout::first_runs(std::int64_t sample, std::size_t output) const {
+  const std::optional<Element>& first = form_.blanks(picks_.drawn[sample], output).first;
+  const std::int64_t bytes = first ? dense_bytes(sample, output) : 0;
+  if (!first || bytes == 0) return {};
   const std::size_t axis = form_.open(output) == 0 ? 0 : std::countr_zero(form_.open(output));
-  if (bytes == 0) return;
-  const std::int64_t each = bytes / product_of(std::span(form_.types()[output].shape).first(axis));
-  const std::int64_t elements = each / extent(sample, output, axis) / size;
-  for (std::int64_t at = 0; at < bytes; at += each) repeat_element(first.data(), size, elements, dense + at);
+  const std::int64_t times = product_of(std::span(form_.types()[output].shape).first(axis));
+  return {*first, times, bytes / times, bytes / times / extent(sample, output, axis)};
 }
 
 void BatchLayout::scatter(std::int64_t sample, std::size_t output, std::size_t axis, const std::byte*& from,
@@ -253,10 +251,37 @@ void BatchLayout::scatter(std::int64_t sample, std::size_t output, std::size_t a
 void BatchLayout::settle(std::int64_t sample, std::size_t output, std::byte* dense, std::byte* buffer) const {
   const Placing& own = outputs_[output];
   const Spot& spot = own.spots[sample];
-  if (const auto& first = form_.blanks(picks_.drawn[sample], output).first)
-    replace_first(sample, output, *first, dense);
+  if (form_.blanks(picks_.drawn[sample], output).first) {
+    const auto [element, times, pitch, bytes] = first_runs(sample, output);
+    const std::int64_t size = size_of(form_.types()[output].dtype);
+    for (std::int64_t run = 0; run < times; ++run)
+      repeat_element(element.data(), size, bytes / size, dense + run * pitch);
+  }
   const std::byte* from = dense;
   if (!own.in_place || spot.room > spot.positions) scatter(sample, output, 0, from, buffer + spot.offset);
+}
+
+void BatchLayout::describe_settling(std::int64_t sample, std::size_t output, Settling& settling) const {
+  const Placing& own = outputs_[output];
+  const Spot& spot = own.spots[sample];
+  const std::size_t outer = own.in_place ? 0 : own.slot.size();
+  const auto side = [&](std::int64_t room, std::int64_t count, std::int64_t from, std::int64_t to) {
+    return Settling::Side{room, {left_ ? room - count : 0, count}, from, to};
+  };
+  settling.offset = spot.offset;
+  settling.first = first_runs(sample, output);
+  settling.blank = form_.blanks(picks_.drawn[sample], output).blank;
+  settling.size = size_of(form_.types()[output].dtype);
+  settling.in_place = own.in_place;
+  settling.sides.resize(outer + 1);
+  settling.sides[outer] =
+      side(spot.room, spot.positions, own.spreads ? 0 : own.position_bytes, own.position_bytes);
+  std::int64_t dense = spot.positions * own.position_bytes;
+  for (std::size_t axis = outer; axis-- > 0;) {
+    const std::int64_t count = own.extents.empty() ? own.slot[axis] : own.extents[sample * outer + axis];
+    settling.sides[axis] =
+        side(own.slot[axis], count, std::exchange(dense, dense * count), own.strides[axis]);
+  }
 }
 
 }  // namespace fastshard

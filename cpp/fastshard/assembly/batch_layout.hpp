@@ -17,6 +17,31 @@ class BatchLayout {
     Shape shape;
   };
 
+  // What `settle` does, for a back end that does it by itself. Offsets and strides are in bytes.
+  struct Settling {
+    // Up to the last open axis. The rest of a position is dense.
+    struct Side {
+      std::int64_t room;
+      Interval shown;
+      std::int64_t from;  // In the dense sample,
+      std::int64_t to;    // and in the slot.
+    };
+    // The runs of the dense sample that are replaced.
+    struct First {
+      Element element = {};
+      std::int64_t times = 0;
+      std::int64_t pitch = 0;
+      std::int64_t bytes = 0;
+    };
+
+    std::int64_t offset = 0;
+    std::vector<Side> sides;
+    First first;
+    Element blank = {};
+    int size = 0;           // Of an element.
+    bool in_place = false;  // It then has one side.
+  };
+
   // The picks need `drawn`.
   BatchLayout(const BatchForm& form, Picks picks, std::int64_t rows);
 
@@ -38,6 +63,7 @@ class BatchLayout {
   }
   std::int64_t dense_bytes(std::int64_t sample, std::size_t output) const;
   void settle(std::int64_t sample, std::size_t output, std::byte* dense, std::byte* buffer) const;
+  void describe_settling(std::int64_t sample, std::size_t output, Settling& settling) const;
   // The outputs that are about the whole batch.
   void write_totals(std::span<std::byte* const> buffers) const;
 
@@ -73,7 +99,7 @@ class BatchLayout {
   void lay_out_apart(std::size_t output);
   void lay_out_packed(std::size_t output, Shape shape);
   void count_positions(std::size_t output);
-  void replace_first(std::int64_t sample, std::size_t output, const Element& first, std::byte* dense) const;
+  Settling::First first_runs(std::int64_t sample, std::size_t output) const;
   void scatter(std::int64_t sample, std::size_t output, std::size_t axis, const std::byte*& from,
                std::byte* to) const;
 

@@ -216,6 +216,12 @@ void fill_array(Array& array, const std::vector<FileInfo>& files, std::vector<Fi
                                       stored[i].sample_axis, stored[i].member);
     if (segment == nullptr) continue;
     segment->memory = each.memory;
+    segment->is_editable = each.is_editable;
+    segment->gpu = each.gpu;
+    if (each.gpu >= 0 && array.chunked)
+      refuse(
+          each.path,
+          " is on a GPU, where it is read as it lies: without unpack, select or orient. Do that in torch.");
     if (each.runs && (segment->sample_axis != 0 || each.turn.stored_axis(0) != 0))
       throw FormatError(each.path +
                         " is a table, whose samples are its rows. Leave sample_axis and static out.");

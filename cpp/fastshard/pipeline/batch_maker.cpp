@@ -1,5 +1,6 @@
 #include "fastshard/pipeline/batch_maker.hpp"
 
+#include "fastshard/assembly/gpu_part.hpp"
 #include "fastshard/base/out_of_memory.hpp"
 #include "fastshard/files/fault_guard.hpp"
 
@@ -61,9 +62,11 @@ BatchMaker::BatchMaker(Pipeline& pipeline, const Route& route)
   }
 }
 
-void BatchMaker::request(Span span, std::vector<std::byte*> targets) {
+void BatchMaker::request(Span span, Targets targets) {
   Batch batch{span.epoch, span.step, span.count, {}};
-  requests_.push_back({std::move(span), std::move(targets), std::move(batch)});
+  if (targets.parcel) batch.span = span;
+  batch.parcel = std::move(targets.parcel);
+  requests_.push_back({std::move(span), std::move(targets.addresses), std::move(batch)});
   ++unopened_;
 }
 
@@ -163,6 +166,10 @@ void BatchMaker::start_batch(Request& request) {
     batch.layout = std::make_shared<const BatchLayout>(form, pipeline_.picks(span, 0, indices), span.count);
     batch.size = batch.layout->size();
   }
+  if (batch.parcel && targets.empty()) {
+    pipeline_.gpu->start(*batch.parcel, batch.layout.get(), batch.size);
+    targets = batch.parcel->targets;
+  }
   for (std::size_t i = targets.size(); i < form.types().size(); ++i)
     targets.push_back(batch.buffers.emplace_back(buffer_for(i, batch)).get());
   if (lays_out) batch.layout->write_totals(targets);
@@ -194,14 +201,20 @@ BytesRead BatchMaker::assemble_laid_out(const Task& task, const Request& request
   std::int64_t bytes = 0;
   for (std::size_t output = 0; output < request.targets.size(); ++output) bytes += layout.bytes(output);
   const ReadGroup& group = *task.lot->group;
-  return pipeline_.assembler.assemble({.picks = {},
-                                       .count = task.portion.end(samples) - skipped,
-                                       .batch = request.targets,
-                                       .first_slot = first + skipped,
-                                       .ready = group.ready(from - group.span.offset, skipped),
-                                       .stream = bytes >= min_streamed_bytes && layout.is_all_in_place(),
-                                       .layout = &layout},
-                                      *task.lot->lease);
+  return assemble_part(*task.lot, request.batch,
+                       {.picks = {},
+                        .count = task.portion.end(samples) - skipped,
+                        .batch = request.targets,
+                        .first_slot = first + skipped,
+                        .ready = group.ready(from - group.span.offset, skipped),
+                        .stream = bytes >= min_streamed_bytes && layout.is_all_in_place(),
+                        .layout = &layout});
+}
+
+BytesRead BatchMaker::assemble_part(const Lot& lot, const Batch& batch, Assembly assembly) {
+  if (!batch.parcel) return pipeline_.assembler.assemble(assembly, *lot.lease);
+  return assemble_for_gpu(pipeline_.assembler, *pipeline_.gpu, std::move(assembly), *batch.parcel, lot.from,
+                          *lot.lease);
 }
 
 void BatchMaker::assemble(const Task& task) {
@@ -226,7 +239,7 @@ void BatchMaker::assemble(const Task& task) {
                         .stream = span.count * assembler.output_bytes() >= min_streamed_bytes,
                         .portion = task.portion};
       bytes = task.sample ? task.sample->assemble(pipeline_, std::move(assembly), *lot.lease)
-                          : assembler.assemble(assembly, *lot.lease);
+                          : assemble_part(lot, batch, std::move(assembly));
     }
     const std::lock_guard lock(lot.counting);
     lot.bytes[i] = lot.bytes[i] + bytes;
@@ -272,6 +285,9 @@ void BatchMaker::finish(const Task& task) {
 
   if (lot.error && lot.settles) {
     lot.error = nullptr;
+    for (const Request* request : lot.requests) {
+      if (request->batch.parcel) request->batch.parcel->discard(lot.from);
+    }
     lot.lease->start_round();
     lot.start();
   } else if (lot.error || lot.phase == Phase::verify) {

@@ -5,6 +5,17 @@
 
 namespace fastshard {
 
+namespace cuda {
+class Parcel;
+}  // namespace cuda
+
+// Where a batch is to be written: at an address for each field, into a parcel for a GPU, or else into buffers
+// from the pools.
+struct Targets {
+  std::vector<std::byte*> addresses = {};
+  std::shared_ptr<cuda::Parcel> parcel = {};
+};
+
 struct Batch {
   std::int64_t epoch = 0;
   std::int64_t step = 0;
@@ -13,6 +24,9 @@ struct Batch {
   std::int64_t read_bytes = 0;    // Its share of what was read ahead, and what was read while it was made.
   std::int64_t needed_bytes = 0;  // In its samples' boxes.
   std::shared_ptr<const BatchLayout> layout = {};  // Null if it is simply `size` samples, stacked.
+  // In place of the buffers, until a GpuStream has made it.
+  std::shared_ptr<cuda::Parcel> parcel = {};
+  Span span = {};
 
   // Of a field, whose type the loader gives.
   Shape shape(const TensorType& type, std::size_t field) const;
@@ -43,8 +57,7 @@ class BatchMaker {
   BatchMaker(Pipeline& pipeline, const Route& route);
 
   ReadAhead& reader() { return reader_; }
-  // `targets` has one address per field. Buffers are taken from the pools if it is empty.
-  void request(Span span, std::vector<std::byte*> targets);
+  void request(Span span, Targets targets);
   std::int64_t requested() const { return std::ssize(requests_); }  // And not yet collected.
 
   // Only with `may_wait` is there a task that waits for reads, and only if there is no other.
@@ -97,6 +110,7 @@ class BatchMaker {
   void assemble(const Task& task);
   BytesRead assemble_laid_out(const Task& task, const Request& request, std::int64_t from,
                               std::int64_t count);
+  BytesRead assemble_part(const Lot& lot, const Batch& batch, Assembly assembly);
   void verify(const Lot& lot, Portion portion);
   void account(const Lot& lot);
   Buffer buffer_for(std::size_t output, const Batch& batch);

@@ -1,5 +1,6 @@
 #include "fastshard/pipeline/loader.hpp"
 
+#include "fastshard/assembly/gpu_plan.hpp"
 #include "fastshard/files/mapped_writes.hpp"
 #include "fastshard/store/chunked_store.hpp"
 #include "fastshard/store/picture_store.hpp"
@@ -51,6 +52,11 @@ std::map<std::string, double> Loader::counters() const {
   add("memory_bytes", pipeline.allocated_bytes());
   add("peak_memory_bytes", pipeline.peak_bytes);
   add("memory_limit_bytes", pipeline.memory.limit);
+  if (pipeline.gpu) {
+    add("resident_bytes", pipeline.gpu->resident_bytes());
+    add("sent_bytes", pipeline.gpu->sent_bytes);
+    add("host_batches", pipeline.gpu->host_batches);
+  }
   return counters;
 }
 
@@ -132,6 +138,7 @@ void Loader::forget_decoded() const {
   pipeline_->assembler.cache().clear();
   if (ChunkMemory* chunks = pipeline_->assembler.chunk_memory()) chunks->clear();
   if (PictureMemory* pictures = pipeline_->assembler.picture_memory()) pictures->cache().clear();
+  if (pipeline_->gpu) pipeline_->gpu->forget();
 }
 
 void Loader::close() {

@@ -43,12 +43,14 @@ class Loader {
   Decoding decoding() const;
   // Whether files that it reads have changed, or may be changing unseen. Of many, it looks at some.
   bool files_may_be_changing(bool network) const;
-  // Drops decoded chunks and inflated members.
+  // Drops decoded chunks, inflated members and what is resident on a GPU.
   void forget_decoded() const;
   // Frees idle buffers and closes files. Call it after closing the streams; the loader is then spent.
   void close();
 
  private:
+  friend class Gpu;
+
   std::shared_ptr<Pipeline> pipeline_;
   int depth_ = fork_depth();
 };

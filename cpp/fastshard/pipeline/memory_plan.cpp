@@ -1,5 +1,7 @@
 #include "fastshard/pipeline/memory_plan.hpp"
 
+#include "fastshard/assembly/gpu_plan.hpp"
+
 namespace fastshard {
 namespace {
 
@@ -57,10 +59,33 @@ std::int64_t decoded_copies(const StoreCosts& costs) {
   return costs.wanted_cache_bytes + costs.chunks.all > 0 ? 2 : 0;
 }
 
+std::int64_t rows_of_rank(const Assembler& assembler, const LoaderOptions& options) {
+  const std::int64_t rows = options.budget ? options.budget->count() : assembler.collection().size();
+  return std::max<std::int64_t>(1, (rows + options.world_size - 1) / options.world_size);
+}
+
+std::int64_t host_bytes_of_batch(const Assembler& assembler, const LoaderOptions& options,
+                                 const GpuPlan* gpu) {
+  const std::int64_t batch = batch_rows(assembler, options);
+  const std::int64_t plain = checked_product(batch, assembler.output_bytes());
+  if (gpu != nullptr) return gpu->room_for(batch).bytes;
+  std::int64_t pinned = 0;
+  for (const std::int64_t bytes : assembler.form().row_bytes())
+    pinned += std::bit_ceil<std::uint64_t>(batch * bytes);
+  return options.pinned ? pinned : plain;
+}
+
 }  // namespace
 
-MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options, std::int64_t order_bytes)
-    : held(2 + options.extra_batches),
+std::int64_t batch_rows(const Assembler& assembler, const LoaderOptions& options) {
+  return options.tail == Tail::pad ? options.batch_size
+                                   : std::min(options.batch_size, rows_of_rank(assembler, options));
+}
+
+MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options, std::int64_t order_bytes,
+                       const GpuPlan* gpu)
+    : batch_bytes(host_bytes_of_batch(assembler, options, gpu)),
+      held(gpu != nullptr ? GpuPlan::spare_parcels + 1 : 2 + options.extra_batches),  // And the proof's.
       buffered(assembler.costs().buffered),
       blocks(options.block_size > 0),
       remote(std::ranges::any_of(assembler.prepared_datasets(),
@@ -68,12 +93,9 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
       fixed_bytes(order_bytes + std::max(options.threads, 1) * assembler.scratch_bytes()),
       limit(options.memory) {
   const StoreCosts& costs = assembler.costs();
-  const std::int64_t rows = options.budget ? options.budget->count() : assembler.collection().size();
-  const std::int64_t samples =
-      std::max<std::int64_t>(1, (rows + options.world_size - 1) / options.world_size);
-  const std::int64_t batch =
-      options.tail == Tail::pad ? options.batch_size : std::min(options.batch_size, samples);
-  batch_bytes = checked_product(batch, assembler.output_bytes());
+  const std::int64_t samples = rows_of_rank(assembler, options);
+  const std::int64_t batch = batch_rows(assembler, options);
+  if (gpu != nullptr) fixed_bytes += gpu->host_bytes() + std::max(options.threads, 1) * gpu->slab_bytes();
   const std::int64_t listed = bookkeeping_bytes * std::max<std::int64_t>(assembler.max_inputs(), 1) *
                               assembler.form().typical_samples();
   const std::int64_t stored = costs.sample_bytes + listed;
@@ -128,7 +150,7 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
     if (total() > limit) set_read_group(1);
   }
   widen_read_window(costs, options, batch, read_group_samples * stored);
-  allow_portions(assembler, options.threads);
+  allow_portions(assembler, gpu != nullptr && !assembler.form().needs_layout() ? 1 : options.threads);
   share_out_chunks(costs, options);
   grow(cache_bytes, costs.wanted_cache_bytes, 1);
   keep_pictures(costs.pictures);

@@ -9,10 +9,16 @@ inline AccessPattern access_pattern(const LoaderOptions& options) {
   return {options.batch_size, options.shuffle, options.block_size, options.threads};
 }
 
+class GpuPlan;
+
+// The most in one of this rank's batches.
+std::int64_t batch_rows(const Assembler& assembler, const LoaderOptions& options);
+
 // How a loader spends its memory. No choice here changes a batch.
 struct MemoryPlan {
   // Throws std::invalid_argument, with the arithmetic, if the least it can do with is over the limit.
-  MemoryPlan(const Assembler& assembler, const LoaderOptions& options, std::int64_t order_bytes);
+  MemoryPlan(const Assembler& assembler, const LoaderOptions& options, std::int64_t order_bytes,
+             const GpuPlan* gpu);
 
   std::int64_t batch_buffers() const { return queue + held; }
   std::int64_t total() const {
@@ -21,7 +27,7 @@ struct MemoryPlan {
   }
   std::string describe() const;
 
-  std::int64_t batch_bytes;
+  std::int64_t batch_bytes;   // On the host, as they are allocated.
   std::int64_t group = 1;     // Small batches are assembled this many at a time.
   std::int64_t queue = 0;     // Batches ready or being made.
   std::int64_t lots = 1;      // Groups that may be in flight at once.

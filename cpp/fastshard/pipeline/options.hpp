@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "fastshard/assembly/collation.hpp"
+#include "fastshard/assembly/gpu_options.hpp"
 #include "fastshard/sampling/drawing.hpp"
 #include "fastshard/sampling/partition.hpp"
 
@@ -27,6 +28,9 @@ struct LoaderOptions {
   std::optional<Drawing> drawing = {};  // Of mixes, where it does not follow from the order above.
   Collation collation = {};
   std::shared_ptr<const Grouping> budget = {};  // What plan_budget gives, if it is at hand.
+  bool pinned =
+      false;  // Batches go to buffers of torch's pinned allocator, which rounds up to powers of two.
+  std::optional<GpuOptions> gpu = {};  // Its batches then come from a Gpu's streams.
 };
 
 }  // namespace fastshard

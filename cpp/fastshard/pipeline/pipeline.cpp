@@ -1,5 +1,6 @@
 #include "fastshard/pipeline/pipeline.hpp"
 
+#include "fastshard/assembly/gpu_plan.hpp"
 #include "fastshard/kernels/dispatch.hpp"
 #include "fastshard/store/chunked_store.hpp"
 #include "fastshard/store/picture_store.hpp"
@@ -52,7 +53,10 @@ Pipeline::Pipeline(const Collection& collection, const LoaderOptions& given,
                 pattern_of(options, collection), nullptr, options.collation, options.budget.get()),
       stored_order(options.block_size > 0 ? assembler.collection().stored_order()
                                           : std::vector<std::int64_t>{}),
-      memory(assembler, options, std::ssize(stored_order) * 8),
+      gpu(options.gpu ? std::make_shared<const GpuPlan>(assembler, *options.gpu,
+                                                        batch_rows(assembler, options), options.memory)
+                      : nullptr),
+      memory(assembler, options, std::ssize(stored_order) * 8, gpu.get()),
       meter(given_meter ? std::move(given_meter) : std::make_shared<Meter>()),
       executor(options.threads),
       read_pool(memory.read_buffer_bytes, memory.read_groups * options.streams) {
@@ -67,7 +71,7 @@ Pipeline::Pipeline(const Collection& collection, const LoaderOptions& given,
     pictures->bytes = memory.picture_bytes;
     pictures->keeps_all = memory.keeps_all_pictures;
   }
-  const std::int64_t batch = memory.batch_bytes / assembler.output_bytes();
+  const std::int64_t batch = batch_rows(assembler, options);
   for (const std::int64_t bytes : assembler.form().row_bytes())
     batch_pools.emplace_back(batch * bytes, memory.batch_buffers() * options.streams);
 }
@@ -112,6 +116,7 @@ std::int64_t Pipeline::allocated_bytes() const {
   for (const BufferPool& pool : batch_pools) bytes += pool.allocated_bytes();
   if (ChunkMemory* chunks = assembler.chunk_memory()) bytes += chunks->held_bytes();
   if (PictureMemory* pictures = assembler.picture_memory()) bytes += pictures->cache().cost();
+  if (gpu) bytes += gpu->pinned_bytes;
   return bytes + assembler.cache().cost();
 }
 

@@ -27,6 +27,7 @@ struct Pipeline {
   const std::vector<std::int64_t> stored_order;
   const std::string obstacle_to_stacking = options.batch_size > 1 ? assembler.form().obstacle_to_stacking()
                                                                   : "";
+  const std::shared_ptr<const GpuPlan> gpu;  // Null unless batches are made on one.
   const MemoryPlan memory;
   AnswerRoom answers{memory.answer_bytes * options.streams};
   const std::shared_ptr<Meter> meter;

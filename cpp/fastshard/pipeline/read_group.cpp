@@ -1,5 +1,6 @@
 #include "fastshard/pipeline/read_group.hpp"
 
+#include "fastshard/assembly/gpu_plan.hpp"
 #include "fastshard/base/out_of_memory.hpp"
 
 namespace fastshard {
@@ -9,6 +10,10 @@ namespace {
 std::int64_t buffer_bytes(const Pipeline& pipeline, const Span& span) {
   const std::int64_t most = span.count * pipeline.assembler.costs().sample_bytes;
   return span.given ? most : std::min(most, pipeline.memory.read_buffer_bytes);
+}
+
+bool is_on_gpu(const Pipeline& pipeline, const Pick& pick, std::size_t input, const Box& box) {
+  return pipeline.gpu && pipeline.gpu->holds(pick.dataset, input, box);
 }
 
 }  // namespace
@@ -33,12 +38,12 @@ bool ReadGroup::looks_cached() const {
     std::int64_t index = 0;
     const Picks picks = pipeline_.picks(span, static_cast<std::int64_t>(bits % span.count), {&index, 1});
     pipeline_.assembler.with_draw(
-        picks, 0, [&](const PreparedDataset& prepared, const Pick&, const Draw& draw) {
+        picks, 0, [&](const PreparedDataset& prepared, const Pick& pick, const Draw& draw) {
           const std::size_t inputs = prepared.stores.size();
           const std::size_t stride = std::max(std::min(inputs, probes), inputs / most_inputs);
           const std::size_t turn = stride > probes ? bits >> 32 : probe;
           prepared.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
-            if (cached && input % stride == turn % stride)
+            if (cached && input % stride == turn % stride && !is_on_gpu(pipeline_, pick, input, box))
               cached = prepared.stores[input]->looks_cached(box, mix(bits));
           });
         });
@@ -62,14 +67,16 @@ void ReadGroup::plan(bool cold, std::int64_t readers) {
   views_.resize(picks.size() * assembler.max_inputs());
   starts_ = picks.starts;
   for (std::int64_t sample = 0; sample < picks.size(); ++sample) {
-    assembler.with_draw(picks, sample, [&](const PreparedDataset& prepared, const Pick&, const Draw& draw) {
-      std::vector<std::vector<Need>>& lists = needs[&prepared];
-      lists.resize(prepared.stores.size());
-      prepared.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
-        lists[input].reserve(picks.size() / assembler.prepared_datasets().size());
-        lists[input].push_back({box, &views_[sample * assembler.max_inputs() + input]});
-      });
-    });
+    assembler.with_draw(picks, sample,
+                        [&](const PreparedDataset& prepared, const Pick& pick, const Draw& draw) {
+                          std::vector<std::vector<Need>>& lists = needs[&prepared];
+                          lists.resize(prepared.stores.size());
+                          prepared.regions.for_each_box(draw, [&](std::size_t input, const Box& box, bool) {
+                            if (is_on_gpu(pipeline_, pick, input, box)) return;
+                            lists[input].reserve(picks.size() / assembler.prepared_datasets().size());
+                            lists[input].push_back({box, &views_[sample * assembler.max_inputs() + input]});
+                          });
+                        });
   }
   for (auto& [prepared, lists] : needs) {
     for (std::size_t input = 0; input < lists.size(); ++input) {

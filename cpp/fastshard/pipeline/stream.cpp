@@ -7,7 +7,6 @@ namespace fastshard {
 
 struct Stream::State {
   using Clock = std::chrono::steady_clock;
-  using Targets = std::vector<std::byte*>;
   State(std::shared_ptr<Pipeline> shared, const Route& route, bool supplied)
       : pipeline(std::move(shared)),
         schedule(route),
@@ -186,7 +185,7 @@ void Stream::feed(std::vector<std::int64_t> indices, std::int64_t epoch, std::in
   state.wanted.notify_one();
 }
 
-void Stream::supply(std::vector<std::byte*> targets) {
+void Stream::supply_targets(Targets targets) {
   State& state = this->state();
   const std::lock_guard lock(state.mutex);
   state.targets.push_back(std::move(targets));
@@ -253,6 +252,7 @@ bool Stream::close() {
     state.finished = true;
   }
   state.ready.clear();
+  state.targets.clear();
   return state.finished;
 }
 

@@ -18,7 +18,8 @@ class Stream {
   // pass makes repeats differ in augmentation; -1 leaves it out.
   void feed(std::vector<std::int64_t> indices, std::int64_t epoch, std::int64_t step, std::int64_t position);
   // Where a coming batch is to be written, one address per field.
-  void supply(std::vector<std::byte*> targets);
+  void supply(std::vector<std::byte*> addresses) { supply_targets({std::move(addresses)}); }
+  void supply_targets(Targets targets);
   // Nothing if the route has ended, or all that was fed has been delivered.
   std::optional<Batch> next(const Poll& poll = {});
   // A batch if one is ready now.

@@ -344,6 +344,17 @@ void ChunkMemory::clear() {
   state_->get(budget).apply(budget);
 }
 
+void require_unchanged_chunks(const Files& files, const Box& box) {
+  std::int64_t checked = -1;
+  for_each_chunk(box, [&](const Holder& holder, std::int64_t chunk) {
+    const std::optional<chunks::Place> piece =
+        holder.array().locate(chunk / holder.array().chunks_in_piece());
+    if (piece && std::exchange(checked, holder.file_of(piece->part)) != holder.file_of(piece->part))
+      files.reader().read(checked, {});
+    return true;
+  });
+}
+
 std::unique_ptr<const Store> open_chunked_store(const Files& files, StoreContext& context) {
   if (!context.chunks) context.chunks = std::make_shared<ChunkMemory>(context.cache_bytes);
   if (ChunkBudget& budget = context.chunks->budget; files.shards().is_remote() && budget.fetched == 0) {

@@ -32,6 +32,9 @@ class ChunkMemory {
 // shares the chunks that other samples need too. Reading ahead fetches them as they are stored.
 std::unique_ptr<const Store> open_chunked_store(const Files& files, StoreContext& context);
 
+// Throws if a file with one of the box's chunks has changed.
+void require_unchanged_chunks(const Files& files, const Box& box);
+
 // For arrays that the process holds anyway.
 class MemoryStore : public Store {
  public:

@@ -2,6 +2,7 @@
 
 #include "fastshard/store/chunked_store.hpp"
 #include "fastshard/store/file_stores.hpp"
+#include "fastshard/store/gpu_store.hpp"
 #include "fastshard/store/joining_store.hpp"
 #include "fastshard/store/picture_store.hpp"
 
@@ -74,6 +75,8 @@ std::byte* Loan::allocate_bytes(std::int64_t bytes) {
 std::unique_ptr<const Store> open_store(const Files& files, const Array& array, StoreContext& context) {
   if (array.pictures) return open_picture_store(files, array, context);
   if (array.chunked) return open_chunked_store(files, context);
+  if (std::ranges::any_of(array.segments, [](const Segment& segment) { return segment.gpu >= 0; }))
+    return std::make_unique<GpuStore>();
   if (array.in_memory) return joining_runs(array, std::make_unique<MemoryStore>());
   const ReadOptions& options = files.options();
   const auto mapped = [&] {

@@ -13,7 +13,7 @@ from .._frameworks.callers import callers
 from .._frameworks.samplers import PlanSampler, find_plan, refuse_assignment
 from .._sampling.cursor import Cursor
 from . import pickling
-from .options import CODE_OPTIONS, DELIVERY_OPTIONS, ORDER_OPTIONS, Delivery, worker_count
+from .options import DELIVERY_OPTIONS, LATER_OPTIONS, ORDER_OPTIONS, Delivery, worker_count
 from .per_process import PerProcess
 
 _LOADER = "fastshard._loading.loader"
@@ -63,7 +63,7 @@ class LoaderAttributes:
                     raise refuse_assignment(name)
             if name == "transform" and self._keeps_own_transform():
                 self._subclass_names += (name,)
-            elif name in (*DELIVERY_OPTIONS, *CODE_OPTIONS):
+            elif name in (*DELIVERY_OPTIONS, *LATER_OPTIONS):
                 self._set_delivery(**{**vars(self._delivery), name: value})
             elif name == "num_workers":
                 self._threads = worker_count(value)
@@ -90,7 +90,7 @@ class LoaderAttributes:
             return
         attributes = pickling.restore(state)
         delivery = attributes.pop("_delivery")
-        added = (name for name in ("batching", *CODE_OPTIONS) if not hasattr(self, name))
+        added = (name for name in ("batching", *LATER_OPTIONS) if not hasattr(self, name))
         vars(self).update(dict.fromkeys(added), **attributes)
         self._finish(**delivery)
 

@@ -11,6 +11,7 @@ from .._data.mixes import Mix, Weighted
 from .._data.native_data import NativeData, within
 from .._data.packed import Packed
 from .._data.samples import Samples
+from .._files.formats import memory
 from .._monitoring.requests import request_lines, tiny_request_warning
 from .._sampling.cursor import Cursor
 from .._sampling.order import Order
@@ -122,9 +123,26 @@ def _native_lines(cursor: Cursor, native: NativeLoader) -> list[tuple[str, str]]
         ("read cost", f"{ratio:.2f} bytes read per byte delivered, for a sample on its own"),
         *request_lines(native.data.leaves, native.loader.counters()),
         ("memory", facts["memory"]),
-        *(("slow", work) for work in facts["scalar_work"]),
+        *(("slow", work) for work in facts["scalar_work"] if not facts["gpu"]),
+        *_gpu_lines(native, facts["gpu"]),
     ]
     return lines + [("warning", warning) for warning in warnings_for(order, native.data)]
+
+
+def _gpu_lines(native: NativeLoader, planned: list[str]) -> Iterator[tuple[str, str]]:
+    if not planned:
+        if any(memory.on_gpu(array) is not None for leaf in native.data.leaves for array in leaf.tensors):
+            yield (
+                "slow",
+                "a tensor on a GPU is copied to the host sample by sample; device_memory reads it there",
+            )
+        return
+    counters = native.loader.counters()
+    yield from (("gpu", line) for line in planned)
+    yield "gpu", f"{format_size(counters['resident_bytes'])} are resident so far"
+    if count := int(counters["host_batches"]):
+        yield "gpu", f"{count:,} batches were far larger than usual, and were made on the host"
+    yield "gpu", "this back end has never run on real hardware; each recipe's first batch is checked"
 
 
 def warnings_for(order: Order, data: NativeData) -> list[str]:

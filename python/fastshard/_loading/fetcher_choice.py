@@ -13,6 +13,7 @@ from torch.utils.data.dataloader import DataLoader as TorchDataLoader
 
 from .._data.native_data import NativeData
 from .._data.packed import refuse_loss_of_offsets
+from .._frameworks.samplers import PlanSampler
 from .._sampling.cursor import Cursor
 from .._sampling.indices import GivenBatches
 from .._sampling.order import Order
@@ -41,12 +42,27 @@ def _has_collate_fn(loader: TorchDataLoader[Any]) -> bool:
     return loader.batch_sampler is not None and loader.collate_fn is not torch.utils.data.default_collate
 
 
+def _refuse_for_gpu(loader: TorchDataLoader[Any], data: NativeData) -> None:
+    utils = torch.utils.data
+    if loader.collate_fn not in (utils.default_collate, utils.default_convert):
+        raise ValueError(
+            "collate_fn cannot be used with device_memory: the GPU makes whole batches. Remove one of the "
+            "two, and for samples of unequal shape give batching=Padded() or Joined()."
+        )
+    if data.leaves[0].has_text:
+        raise ValueError("device_memory cannot be used with a field of text, which no GPU holds. Remove one.")
+
+
 def handing_over(loader: TorchDataLoader[Any], delivery: Delivery, data: NativeData) -> dict[str, Any]:
     """The Settings that say who gets the core's samples, and how those of unequal shape may meet."""
     batched, maps = loader.batch_sampler is not None, delivery.map is not None
     if _has_collate_fn(loader):
         refuse_loss_of_offsets(data, loader.collate_fn)
+    if delivery.device_memory is not None:
+        _refuse_for_gpu(loader, data)
     return {
+        "device_memory": delivery.device_memory,
+        "any_batch_size": loader.batch_size is None and not isinstance(loader.sampler, PlanSampler),
         "apart": _has_collate_fn(loader) or (batched and (maps or data.leaves[0].has_text)),
         "may_meet_unequal": batched and loader.batch_size is not None,  # A batch sampler may keep them apart.
         "for_workers": maps,
@@ -97,7 +113,7 @@ class FetcherChoice:
             None if maps else self.loader.prefetch_factor,
             self.delivery.memory,
             float(self.loader.timeout),
-            direct and self._pins,
+            direct and self._pins and self.delivery.device_memory is None,
             self.device if direct else None,
             **handing_over(self.loader, self.delivery, self.data),
         )

@@ -16,8 +16,8 @@ from .._data.structure import nest, single
 from .._data.text import with_text
 from .._sampling.indices import Batch, GivenBatches, Repeat
 from .._sampling.passes import Pass
-from .native_loader import NativeLoader
-from .tensor_stream import Tensors, TensorStream
+from .native_loader import NativeLoader, Stream
+from .tensor_stream import Tensors
 
 Collate = Callable[[Any], Any]
 
@@ -72,7 +72,7 @@ def item_packer(
 class _CoreFetcher:
     def __init__(self, native: NativeLoader, current: Pass) -> None:
         self._native, self._pass = native, current
-        self._stream: TensorStream | None = None
+        self._stream: Stream | None = None
         self._reading = False
         native.begin_pass()
 
@@ -192,7 +192,7 @@ class SamplerFetcher(_CoreFetcher):
         self._reading = False
         return (self._pack_list if isinstance(batch.indices, list) else self._pack_one)(tensors), batch.size
 
-    def _top_up(self, stream: TensorStream, step: int) -> None:
+    def _top_up(self, stream: Stream, step: int) -> None:
         self._unfed = max(self._unfed, step)
         while self._unfed < step + self._depth and (batch := self._batches.at(self._unfed)):
             if batch.error is None:

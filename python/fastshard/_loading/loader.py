@@ -37,8 +37,8 @@ from .fetchers import Fetcher
 from .iterator import LoaderIterator
 from .native_loader import Settings, build_loader
 from .options import (
-    CODE_OPTIONS,
     DELIVERY_OPTIONS,
+    LATER_OPTIONS,
     Delivery,
     check_batching,
     refuse_with_iterable,
@@ -82,6 +82,7 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
         world_size: 1 reads everything, inside a distributed job too.
         device: Delivers batches there, copied ahead on a side stream.
         memory: Caps the buffers, as in "4GiB". By default half of this rank's share of the job's memory.
+        device_memory: Makes the batches on that GPU, and keeps stored data there, within as much as "20GiB".
         map: `map(sample, rng)` makes each sample anew, in the workers, after `augment` and before collation.
             `num_workers` then counts those workers.
         worker_method: Where `map`, or a dataset that is not ours, runs: "multiprocessing" or "thread".
@@ -120,6 +121,7 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
         world_size: int | None = None,
         device: torch.device | str | int | None = None,
         memory: int | str | None = None,
+        device_memory: int | str | None = None,
         map: Map | None = None,
         worker_method: str | None = None,
         transform: Callable[[Any], Any] | None = None,
@@ -127,6 +129,7 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
         options: dict[str, Any] = {"shuffle": shuffle, "seed": seed, "block_size": block_size, "tail": tail}
         options.update(rank=rank, world_size=world_size, augment=augment, device=device, memory=memory)
         options.update(transform=transform, batching=batching, map=map, worker_method=worker_method)
+        options.update(device_memory=device_memory)
         attributes = vars(self)
         # Frameworks rebuild a loader from the attributes that are named like its arguments.
         self._subclass_names = tuple(
@@ -146,7 +149,7 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
             refuse_with_iterable(options)
         elif not (own or plan is not None or isinstance(given, PlanBatchSampler)):
             refuse_with_sampler(options)
-        delivery = {name: options[name] for name in (*DELIVERY_OPTIONS, *CODE_OPTIONS)}
+        delivery = {name: options[name] for name in (*DELIVERY_OPTIONS, *LATER_OPTIONS)}
         if plan is not None and dataset is plan.dataset:
             inherited = {"augment": plan.augment, **plan.workers}
             delivery.update({name: value for name, value in inherited.items() if delivery[name] is None})

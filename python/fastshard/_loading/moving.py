@@ -26,7 +26,10 @@ class MovingFetcher:
         if item is None:
             return None
         batch = item[0] if self._pin is None else self._pin(item[0])
-        return batch if self._copier is None else self._move(batch, self._copier), item[1]
+        if self._copier is None:
+            return batch, item[1]
+        self._copier.keep_pace()
+        return self._move(batch, self._copier), item[1]
 
     def _move(self, value: Any, copier: cuda.Copier) -> Any:
         if isinstance(value, torch.Tensor):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from dataclasses import dataclass
+from typing import Union
 
 import torch
 
@@ -15,13 +16,17 @@ from .._data.batching import native_collation
 from .._data.fields import Augments
 from .._data.native_data import NativeData
 from .._data.samples import native_augment
+from .._files.formats import memory
 from .._files.reading import default_memory
 from .._sampling.order import Order
 from .._sampling.passes import Pass
 from .._system import resources
 from .._system.ranks import Placement
 from .._workers.sharing import Pool
+from .gpu_stream import GpuStream, open_gpu
 from .tensor_stream import TensorStream
+
+Stream = Union[TensorStream, GpuStream]
 
 _TURNED = " These shapes are those after turning the files alike; as_stored=['dims', 'grid'] leaves that out."
 
@@ -35,6 +40,8 @@ class Settings:
     timeout: float = 0
     pinned: bool = False
     device: torch.device | None = None
+    device_memory: int | None = None  # With it, batches are made on the device.
+    any_batch_size: bool = False  # Whether a batch sampler may give larger ones than it says.
     apart: bool = False  # Whether samples of unequal shape come as lists.
     may_meet_unequal: bool = True  # Whether any two samples may come in one batch.
     for_workers: bool = False  # Whether they map and collate the samples,
@@ -67,6 +74,7 @@ def build_loader(
     # Workers pad or join what they have mapped, which may vary where the stored samples do not.
     collation = order.collation if counts_lengths(data, order) or not settings.for_workers else None
     share = resources.cpu_share(placement) if settings.threads != 0 else 0
+    gpu = (settings.device and settings.device.index) or 0
     loader = _native.Loader(
         data.collection,
         native_augment(settings.augment),
@@ -86,6 +94,8 @@ def build_loader(
         drawing=order.drawing(placement).native() if data.collection.changes_with_epoch else None,
         collation=native_collation(collation, apart=settings.apart, budgets=order.own),
         budget=order.budget(),
+        pinned=settings.pinned,
+        gpu=(gpu, settings.device_memory, settings.any_batch_size) if settings.device_memory else None,
     )
     if settings.may_meet_unequal and loader.unequal:
         turned = any("turned" in each for leaf in data.leaves for each in leaf.corrections)
@@ -108,8 +118,9 @@ class NativeLoader:
         self._batch_size = (
             order.batch_size if order.tail == "pad" else min(order.batch_size, len(data.collection))
         )
-        self._streams: list[weakref.ref[TensorStream]] = []  # A WeakSet's callback would swallow Ctrl-C.
-        self._parked: tuple[int, TensorStream] | None = None
+        self._streams: list[weakref.ref[Stream]] = []  # A WeakSet's callback would swallow Ctrl-C.
+        self._parked: tuple[int, Stream] | None = None
+        self._gpu: _native.Gpu | None = None
         self._in_memory = any(leaf.source.memory for leaf in data.leaves)
         self._on_network = any(leaf.file_system.network for leaf in data.leaves)
         self._changing = False  # Whether its files may have been, when the latest pass began.
@@ -126,22 +137,37 @@ class NativeLoader:
             settings,
         )
 
-    def start(self, current: Pass) -> TensorStream:
+    def start(self, current: Pass) -> Stream:
         if self.closed:
             raise RuntimeError("The loader was closed during this pass. Iterate over it again.")
-        settings = self.settings
-        stream = TensorStream(
-            self.loader,
-            current.plan,
-            current.step,
-            batch_size=self._batch_size,
-            pinned=settings.pinned,
-            pool=self.pool,
-            device=settings.device,
-            endless=self._runs_on,
-        )
+        stream = self._stream_for(current)
         self._streams = [each for each in self._streams if each()] + [weakref.ref(stream)]
         return stream
+
+    def _stream_for(self, current: Pass) -> Stream:
+        settings = self.settings
+        if settings.device_memory is None or settings.device is None:
+            return TensorStream(
+                self.loader,
+                current.plan,
+                current.step,
+                batch_size=self._batch_size,
+                pinned=settings.pinned,
+                pool=self.pool,
+                device=settings.device,
+                endless=self._runs_on,
+            )
+        self._gpu = self._gpu or open_gpu(self.loader, settings.device)
+        held = (array for leaf in self.data.leaves for array in leaf.tensors)
+        return GpuStream(
+            self.loader,
+            self._gpu,
+            current.plan,
+            current.step,
+            device=settings.device,
+            sources=list(filter(None, map(memory.on_gpu, held))),
+            endless=self._runs_on,
+        )
 
     @property
     def _runs_on(self) -> bool:
@@ -157,14 +183,14 @@ class NativeLoader:
                 parked[1].close()
             self.loader.forget_decoded()
 
-    def park(self, stream: TensorStream, epoch: int) -> None:
+    def park(self, stream: Stream, epoch: int) -> None:
         """Keeps a stream that has run on into `epoch`, for the pass that may ask for it."""
         if stream.endless:
             self._parked = epoch, stream
         else:
             stream.close()
 
-    def unpark(self, current: Pass, *, any_epoch: bool) -> TensorStream | None:
+    def unpark(self, current: Pass, *, any_epoch: bool) -> Stream | None:
         parked, self._parked = self._parked, None
         if parked is None:
             return None
@@ -184,6 +210,8 @@ class NativeLoader:
         for each in self._streams:
             if stream := each():
                 stream.close()
+        if self._gpu is not None:
+            self._gpu.close()
         self.loader.close()
 
 

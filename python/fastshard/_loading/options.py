@@ -18,7 +18,12 @@ from .._workers.finishing import Map
 # Fixed once it is made.
 ORDER_OPTIONS = ("shuffle", "seed", "block_size", "batching", "tail", "rank", "world_size")
 DELIVERY_OPTIONS = ("augment", "device", "memory")  # May be assigned between passes,
-CODE_OPTIONS = ("map", "worker_method", "transform")  # and so may these, which older pickles lack.
+LATER_OPTIONS = (
+    "map",
+    "worker_method",
+    "transform",
+    "device_memory",
+)  # and so may these, which older pickles lack.
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class Delivery:
     transform: Callable[[Any], Any] | None
     map: Map | None
     worker_method: str
+    device_memory: int | None
 
     @staticmethod
     def of(
@@ -40,6 +46,7 @@ class Delivery:
         transform: Any = None,
         map: Any = None,
         worker_method: Any = None,
+        device_memory: Any = None,
         *,
         dataset: str,
     ) -> Delivery:
@@ -62,13 +69,19 @@ class Delivery:
             )
         if dataset != "native":
             refuse(
-                {"memory": memory, "augment": None if augment == Augment() else augment},
+                {
+                    "memory": memory,
+                    "device_memory": device_memory,
+                    "augment": None if augment == Augment() else augment,
+                },
                 "with this dataset, which torch's workers fetch. It needs a fastshard.Dataset, or a Subset "
                 "or ConcatDataset of like ones, or a Mix or Weighted of those, with no "
                 "__getitem__ of its own.",
             )
         if device is not None:
             cuda.check_device(device)
+        if device_memory is not None:
+            _check_device_memory(device, {"map": map, "transform": transform})
         return Delivery(
             augment,
             None if device is None else torch.device(device),
@@ -76,7 +89,20 @@ class Delivery:
             transform,
             map,
             method,
+            None if device_memory is None else parse_size(device_memory, "device_memory"),
         )
+
+
+def _check_device_memory(device: Any, user_code: Mapping[str, Any]) -> None:
+    if device is None or torch.device(device).type != "cuda":
+        raise ValueError(f"device_memory makes batches on a GPU, so it needs device='cuda', got {device!r}.")
+    if torch.version.hip is not None:
+        raise ValueError("device_memory needs an NVIDIA GPU, and this torch is for ROCm. Leave it out.")
+    refuse(
+        user_code,
+        "with device_memory: it runs on the CPU, which then never has the samples. Remove one of the two, "
+        "and if it can run on the GPU, call it on each batch in your loop.",
+    )
 
 
 def refuse(options: Mapping[str, Any], reason: str, names: Iterable[str] | None = None) -> None:
@@ -86,7 +112,9 @@ def refuse(options: Mapping[str, Any], reason: str, names: Iterable[str] | None 
 
 
 def refuse_with_iterable(options: Mapping[str, Any]) -> None:
-    allowed = ["shuffle", "device", "batching", *CODE_OPTIONS] + ["seed"] * (options["map"] is not None)
+    allowed = ["shuffle", "device", "batching", "map", "worker_method", "transform"] + ["seed"] * (
+        options["map"] is not None
+    )
     refuse(
         options,
         "with an iterable dataset, which makes its own order and batches. Remove it.",

@@ -71,11 +71,11 @@ class TensorStream:
             plan, first_step=first_step, endless=endless, supplied=supplied, **WRAPPERS
         )
         self.close = weakref.finalize(self, _close, self._stream, self._lent)
-        self._refill = 0
-        if supplied and plan is not None:
-            self._refill = batch_size
-            for _ in range(max(loader.describe()["queue"], 1)):
-                self._lend(self._refill)
+        # A sampler is read further ahead than batches are made, and those wait for their buffers.
+        self._fed: deque[int] = deque()
+        self._planned_size = None if plan is None else batch_size
+        self._most_lent = max(loader.describe()["queue"], 1) if supplied else 0
+        self._top_up()
 
     @property
     def plain(self) -> _native.Stream | None:
@@ -88,17 +88,23 @@ class TensorStream:
     def feed(self, indices: list[int], epoch: int, step: int, position: int) -> None:
         self._stream.feed(indices, epoch, step, position)
         if self._supplied:
-            self._lend(len(indices))
+            self._fed.append(len(indices))
+            self._top_up()
 
     def next(self) -> tuple[Tensors, int]:
         """With the number of samples."""
         if self._copier is None:
             return self._take(wait=True), self._sizes.popleft()
+        self._copier.keep_pace()
         with torch.inference_mode(False):  # What is copied ahead may be the next pass's.
             copying, self._copying = self._copying or self._copier.start(self._take(wait=True)), None
             if following := self._take(wait=False):
                 self._copying = self._copier.start(following)
         return self._copier.finish(*copying), self._sizes.popleft()
+
+    def _top_up(self) -> None:
+        while len(self._lent) < self._most_lent and (self._fed or self._planned_size is not None):
+            self._lend(self._fed.popleft() if self._planned_size is None else self._planned_size)
 
     def _lend(self, rows: int) -> None:
         """Flat, since the shapes of a batch may not be known yet."""
@@ -121,7 +127,6 @@ class TensorStream:
         if not self._supplied:
             return values
         tensors = self._lent.popleft()
-        if self._refill:
-            self._lend(self._refill)
+        self._top_up()
         with torch.inference_mode(False):
             return list(map(_filled, tensors, values))

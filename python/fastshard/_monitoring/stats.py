@@ -73,6 +73,10 @@ class LoaderStats:
     """The part of `wait_seconds` for which that was the cause, after start-up."""
     transform_seconds: float = 0.0
     transform_wait_seconds: float = 0.0
+    resident_bytes: int = 0
+    """Under `device_memory`, the stored data that is on the GPU now."""
+    sent_bytes: int = 0
+    """All that has gone to it: stored boxes, data to keep, tasks and the fields that the host makes."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_version": _PICKLE_VERSION}
@@ -102,6 +106,10 @@ class LoaderStats:
                 f"memory     {format_size(self.memory_bytes)}, peak {format_size(self.peak_memory_bytes)}, "
                 f"limit {format_size(self.memory_limit_bytes)}",
             ]
+        if self.sent_bytes:
+            lines.append(
+                f"gpu        {format_size(self.sent_bytes)} sent, {format_size(self.resident_bytes)} resident"
+            )
         for name in _USER_STEPS:
             if seconds := getattr(self, f"{name}_seconds"):
                 waited = _duration(getattr(self, f"{name}_wait_seconds"))
@@ -201,4 +209,6 @@ def summarise(counters: Mapping[str, float], gpu_utilization: float | None) -> L
         map_wait_seconds=counters["map_wait_seconds"],
         transform_seconds=counters["transform_seconds"],
         transform_wait_seconds=counters["transform_wait_seconds"],
+        resident_bytes=int(counters.get("resident_bytes", 0)),
+        sent_bytes=int(counters.get("sent_bytes", 0)),
     )

@@ -1,12 +1,15 @@
-"""Every CUDA call of the package. All are made on the consumer's thread, so no other GPU gets a context."""
+"""Every call of torch.cuda. All are made on the consumer's thread, so no other GPU gets a context."""
 
 from __future__ import annotations
 
 import contextlib
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+
+_BATCHES_AHEAD_OF_THE_GPU = 3
 
 
 def can_pin() -> bool:
@@ -26,12 +29,22 @@ def empty_pinned(shape: Sequence[int], dtype: torch.dtype, device: torch.device 
         return torch.empty(tuple(shape), dtype=dtype, device="cpu", pin_memory=True)
 
 
+def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """For use on the device's current stream."""
+    return torch.empty(shape, dtype=dtype, device=device)
+
+
+def current_stream(device: torch.device) -> int:
+    return int(torch.cuda.current_stream(device).cuda_stream)
+
+
 class Copier:
     """Copies tensors to a device: for a GPU on a side stream, to overlap with the model. Ints stay."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._side: Any = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
+        self._marks: deque[Any] = deque()
 
     def start(self, tensors: Sequence[Any]) -> tuple[list[Any], Any]:
         if self._side is None:
@@ -50,6 +63,15 @@ class Copier:
             for copy in filter(torch.is_tensor, copies):
                 copy.record_stream(current)  # Or its memory could be reused while the model reads it.
         return copies
+
+    def keep_pace(self) -> None:
+        """Once for each batch. A loop that never synchronises would otherwise pile batches up on the GPU."""
+        if self._side is None:
+            return
+        self._marks.append(torch.cuda.Event(blocking=True))  # type: ignore[no-untyped-call]
+        self._marks[-1].record(torch.cuda.current_stream(self._device))
+        if len(self._marks) > _BATCHES_AHEAD_OF_THE_GPU:
+            self._marks.popleft().synchronize()
 
 
 def check_device(device: Any) -> None:

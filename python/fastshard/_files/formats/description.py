@@ -177,7 +177,8 @@ def chunked(
 def read_whole(described: Description) -> NDArray[Any]:
     """The stored values of a small array."""
     if described.memory is not None:
-        return described.memory
+        on_gpu = getattr(described.memory, "on_gpu", None)
+        return on_gpu.values() if on_gpu else described.memory
     return np.frombuffer(_read(_native.read_described, described), described.dtype)
 
 

@@ -1,4 +1,4 @@
-"""NumPy arrays and CPU tensors, read where they are."""
+"""NumPy arrays and tensors, read where they are."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ..._base.bfloat16 import BFLOAT16
 from ..._system.holding import co_owner, mapped_again
+from . import gpu_tensors
 from .declared import Declared, Values, units_of_dates
 from .description import Description, is_big_endian, type_name
 
@@ -32,8 +33,11 @@ class Held(np.ndarray):
     claim: object = None
     is_shared = False  # Whether it is a tensor that other processes can open.
     copied: tuple[Any, int | None] | None = None  # Of a tensor that cannot be read in place, and its version.
+    on_gpu: gpu_tensors.GpuTensor | None = None  # The view is then only a stand-in.
 
     def __reduce_ex__(self, protocol: Any) -> Any:
+        if self.on_gpu is not None:
+            return _hold, (self.on_gpu.tensor, self.argument)
         return self.view(np.ndarray).__reduce_ex__(protocol)
 
 
@@ -115,10 +119,18 @@ def _at_another_address(array: NDArray[Any], mapping: mmap.mmap) -> Held | None:
 
 def _hold_tensor(tensor: Any, argument: str) -> Held:
     torch = sys.modules["torch"]
-    if tensor.device.type != "cpu" or tensor.layout != torch.strided:
+    gpu = gpu_tensors.gpu_of(tensor)
+    if (gpu is None and tensor.device.type != "cpu") or tensor.layout != torch.strided:
         raise TypeError(
-            f"{argument} must be a dense tensor on the CPU. Pass tensor.cpu() or tensor.to_dense()."
+            f"{argument} must be a dense tensor on the CPU or an NVIDIA GPU. Pass tensor.cpu() or "
+            "tensor.to_dense()."
         )
+    if tensor.numel():
+        last = tensor.storage_offset() + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride()))
+        if last * tensor.element_size() >= tensor.untyped_storage().nbytes():
+            raise ValueError(f"{argument} is a tensor whose storage was freed or shrunk. Restore it first.")
+    if gpu is not None and tensor.numel():
+        return _hold_on_gpu(tensor, gpu, argument)
     is_bfloat16 = tensor.dtype == torch.bfloat16
     is_shared, copied = False, None
     twin = torch.empty(0, dtype=torch.int16 if is_bfloat16 else tensor.dtype, device="cpu")
@@ -126,9 +138,6 @@ def _hold_tensor(tensor: Any, argument: str) -> Held:
         values = twin.new_empty(tensor.shape).numpy()
     else:
         storage, first, strides = tensor.untyped_storage(), tensor.storage_offset(), tensor.stride()
-        last = first + sum((extent - 1) * stride for extent, stride in zip(tensor.shape, strides))
-        if last * tensor.element_size() >= storage.nbytes():
-            raise ValueError(f"{argument} is a tensor whose storage was freed or shrunk. Restore it first.")
         owner = None if tensor.is_conj() or tensor.is_neg() else co_owner(storage)
         if owner is None:
             copy = tensor.detach().resolve_conj().resolve_neg().clone()
@@ -141,6 +150,19 @@ def _hold_tensor(tensor: Any, argument: str) -> Held:
     held: Held = (values.view(BFLOAT16) if is_bfloat16 else values).view(Held)
     held.is_shared, held.copied = is_shared, copied
     return held
+
+
+def _hold_on_gpu(tensor: Any, gpu: int, argument: str) -> Held:
+    if tensor.is_conj() or tensor.is_neg():
+        raise TypeError(f"{argument} is a lazy view on a GPU. Pass tensor.resolve_conj().resolve_neg().")
+    on_gpu = gpu_tensors.GpuTensor(tensor, gpu, argument)
+    held = on_gpu.stand_in().view(Held)
+    held.on_gpu = on_gpu
+    return held
+
+
+def on_gpu(array: NDArray[Any]) -> gpu_tensors.GpuTensor | None:
+    return array.on_gpu if isinstance(array, Held) else None
 
 
 def _form_of(origin: Any) -> tuple[Any, ...]:
@@ -190,17 +212,21 @@ def current(array: NDArray[Any], *, thorough: bool = False) -> NDArray[Any]:
 
 def probed_digest(array: NDArray[Any], digest: int = 0) -> int:
     """Of all values of a small array, and of runs that are spread over a large one."""
-    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    flat, tensor = array.reshape(-1) if array.flags.c_contiguous else array.flat, on_gpu(array)
     run = _PROBE_BYTES // array.itemsize
     if array.size <= _PROBES * run:
-        return zlib.crc32(array.tobytes(), digest)
+        return zlib.crc32((tensor.values() if tensor else array).tobytes(), digest)
     for probe in range(_PROBES):
         first = (array.size - run) * probe // (_PROBES - 1)
-        digest = zlib.crc32(flat[first : first + run].tobytes(), digest)
+        digest = zlib.crc32(
+            (tensor.run(first, run) if tensor else flat[first : first + run]).tobytes(), digest
+        )
     return digest
 
 
 def whole_digest(array: NDArray[Any], digest: int = 0) -> int:
+    if tensor := on_gpu(array):
+        return tensor.digest(digest)
     flags: Any = ("external_loop", "buffered", "zerosize_ok")
     for run in np.nditer(array, flags, buffersize=1 << 16):
         digest = zlib.crc32(np.asarray(run).tobytes(), digest)
@@ -210,8 +236,7 @@ def whole_digest(array: NDArray[Any], digest: int = 0) -> int:
 def describe_array(array: NDArray[Any], label: str) -> Description:
     is_bfloat16 = array.dtype == BFLOAT16 or array.dtype.name == "bfloat16"
     dtype = "bfloat16" if is_bfloat16 else type_name(array.dtype)
-    described = Description(
-        label, dtype, array.shape, array.strides, 0, is_big_endian(array.dtype), memory=array
-    )
+    strides = tensor.strides if (tensor := on_gpu(array)) else array.strides
+    described = Description(label, dtype, array.shape, strides, 0, is_big_endian(array.dtype), memory=array)
     described.declared = Declared(values=Values(units=units_of_dates(array.dtype), type_choice="array"))
     return described
