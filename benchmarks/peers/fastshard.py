@@ -9,7 +9,7 @@ def choices(job, cpus):
     return {"workers": [cpus]}
 
 
-def make_loader(job, workers):
+def make_loader(job, workers, **delivery):
     workload, arrays = job.workload, job.workload.data.arrays
     named = len(arrays) > 1
     fields = []
@@ -33,7 +33,9 @@ def make_loader(job, workers):
         options = {"window": arrays[0].shape[0], "stride": arrays[0].shape[0]}
     augment = fs.Augment(hflip=True, crop=workload.crop) if workload.random_crop else workload.augment
     data = fs.Dataset(source, fields, **options)
-    return fs.DataLoader(data, batch_size=job.batch, shuffle=True, num_workers=workers, augment=augment)
+    return fs.DataLoader(
+        data, batch_size=job.batch, shuffle=True, num_workers=workers, augment=augment, **delivery
+    )
 
 
 def batches(job, folder, workers):

@@ -14,6 +14,7 @@ from random import Random
 import torch
 
 import fastshard as fs
+from gpus import any_gpu, assert_same_bits
 
 from .cases import Case
 from .episode_cases import EpisodeCase
@@ -84,6 +85,8 @@ class Trial:
         epoch = self.whole_epoch()
         for exercise in self.rng.sample([self.early_exit, self.resume, self.resume_elsewhere, self.fork], 2):
             exercise(epoch)
+        if self.order["seed"] % 4 == 1:
+            self.on_gpu(epoch)
         return len(_rows(epoch)) + (self.nested() if self.rng.random() < 0.5 else 0)
 
     def whole_epoch(self) -> list[list]:
@@ -137,6 +140,15 @@ class Trial:
             [torch.cat(parts) for parts in zip(*(batch for batches in ranks for batch in batches))]
         )
         return len(wanted)
+
+    def on_gpu(self, epoch: list[list]) -> None:
+        """The same batches while they are streamed, and once they are resident."""
+        rank = self.rng.randrange(len(epoch))
+        with any_gpu(early=self.rng.random() < 0.5) as gpu:
+            loader = self.loader(rank, device="cuda", device_memory="1GiB", map=None)
+            for steps in (self.rng.randint(0, len(loader)), None, None):
+                assert_same_bits(gpu.fetch(list(islice(loader, steps))), epoch[rank][:steps])
+            loader.close()
 
     def early_exit(self, epoch: list[list]) -> None:
         rank = self.rng.randrange(len(epoch))
