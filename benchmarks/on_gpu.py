@@ -40,7 +40,7 @@ class Card:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             step()
-        return graph.replay
+        return lambda kept=step: graph.replay()  # The graph writes to the optimiser's buffers.
 
 
 def rate(card, action, seconds):

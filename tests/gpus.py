@@ -60,10 +60,10 @@ class RealGpu:
     def using(self, stream):
         return torch.cuda.stream(stream)
 
-    def copy_late(self, tensor):
-        """As a slow model would read it."""
+    def copy_late(self, tensor, into=None):
+        """As a slow model would read or write it."""
         torch.cuda._sleep(2_000_000)
-        return tensor.clone()
+        return tensor.clone() if into is None else into.copy_(tensor)
 
     def start_measuring(self):
         torch.cuda.reset_peak_memory_stats()
@@ -86,6 +86,7 @@ class FakeGpu(RealGpu):
         patch.setattr(cuda, "empty", self._empty)
         patch.setattr(cuda, "current_stream", lambda device: self._stream().value or 0)
         patch.setattr(gpu_tensors, "gpu_of", self._gpu_of)
+        patch.setattr(gpu_tensors, "finish_writes", self.fetch)
 
     def _stream(self):
         return ctypes.c_void_p(getattr(self._local, "stream", None))
@@ -121,8 +122,8 @@ class FakeGpu(RealGpu):
         yield
         self._local.stream = before
 
-    def copy_late(self, tensor):
-        self._memory.append(copy := torch.zeros_like(tensor))
+    def copy_late(self, tensor, into=None):
+        self._memory.append(copy := torch.zeros_like(tensor) if into is None else into)
         addresses = (ctypes.c_void_p(each.data_ptr()) for each in (copy, tensor))
         self.driver.fake_gpu_copy(*addresses, ctypes.c_int64(tensor.nbytes), self._stream())
         return copy

@@ -94,10 +94,9 @@ std::shared_ptr<const std::byte> hold(py::array array) {
           }};
 }
 
-// The attributes are those of memory.Held.
+// A memory.Held may stand for a tensor on a GPU.
 void take_memory(const py::object& array, Description& described) {
   described.memory = hold(array);
-  described.is_editable = !py::getattr(array, "origin", py::none()).is_none();
   if (const py::object place = py::getattr(array, "on_gpu", py::none()); !place.is_none()) {
     described.gpu = get<int>(place, "gpu");
     described.memory = {described.memory,

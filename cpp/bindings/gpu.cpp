@@ -21,10 +21,20 @@ struct BoundGpu {
     gpu->close();
   }
 
+  // The core holds its lock meanwhile, and a signal handler may run, and close the loader.
+  struct Lending {
+    explicit Lending(BoundGpu& own) : owner(own) { owner.lender = std::this_thread::get_id(); }
+    Lending(const Lending&) = delete;
+    Lending& operator=(const Lending&) = delete;
+    ~Lending() { owner.lender = std::thread::id(); }
+    BoundGpu& owner;
+  };
+
   // Only within `make`. What the core has let go of is freed first.
   Buffer lend(std::int64_t bytes) {
     const py::gil_scoped_acquire locked;
     std::erase_if(lent, [](const auto& each) { return each.first.expired(); });
+    const Lending lending(*this);
     const py::object tensor = allocator(bytes);
     const Buffer buffer(std::bit_cast<std::byte*>(tensor.attr("data_ptr")().cast<std::uintptr_t>()),
                         [](std::byte*) {});
@@ -33,6 +43,8 @@ struct BoundGpu {
   }
 
   void close() {
+    closes_later = lender == std::this_thread::get_id();
+    if (closes_later) return;
     {
       const WithoutGil unlocked;
       gpu->close();
@@ -44,6 +56,8 @@ struct BoundGpu {
   py::function allocator;
   std::vector<std::pair<std::weak_ptr<std::byte>, py::object>> lent;
   std::shared_ptr<Gpu> gpu;
+  std::atomic<std::thread::id> lender;
+  std::atomic<bool> closes_later = false;
 };
 
 struct BoundGpuStream {
@@ -77,9 +91,12 @@ struct BoundGpuStream {
   }
 
   void make(const std::vector<std::uint64_t>& addresses, std::uintptr_t cuda_stream) {
-    const WithoutGil unlocked;
-    std::optional<Batch> own = std::exchange(batch, std::nullopt);
-    if (own) stream->make(*own, addresses, std::bit_cast<CudaStream>(cuda_stream));
+    {
+      const WithoutGil unlocked;
+      std::optional<Batch> own = std::exchange(batch, std::nullopt);
+      if (own) stream->make(*own, addresses, std::bit_cast<CudaStream>(cuda_stream));
+    }
+    if (owner->closes_later) owner->close();
   }
 
   std::shared_ptr<BoundGpu> owner;

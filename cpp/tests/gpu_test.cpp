@@ -58,7 +58,7 @@ TEST_CASE("Threads fill and stream for a GPU that makes the host's batches") {
   fake_gpu_reset(GENERATE(false, true));
   const NumberedShards shards({50, 1, 70}, {3, 29, 29}, "<i4");
   const DatasetOptions options{
-      .fields = {{.pad = {Padding::Mode::reflect}, .mean = {1, 2, 3}, .std = 7, .jitter = true},
+      .fields = {{.pad = {Padding::Mode::reflect}, .mean = {1, 2, 3}, .std = {7}, .jitter = true},
                  {.pad = {.value = 9}, .dtype = DType::int64},
                  {.info = Info::index}},
       .read = {.io = GENERATE(Io::mmap, Io::pread)}};

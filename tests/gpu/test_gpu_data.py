@@ -190,7 +190,7 @@ VIEWS = {
 
 
 @pytest.mark.parametrize("view", VIEWS)
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.bfloat16])
 def test_a_tensor_on_the_gpu_is_read_where_it_is(either_gpu, view, dtype):
     gpu, stored = either_gpu, torch.from_numpy(values((30, 3, 90, 400), "uint8")).to(dtype)
     fields = (fs.Field("x", mean=3, std=2, channels=[2, 0]), fs.Field("y"))
@@ -243,3 +243,15 @@ def test_a_tensor_on_the_gpu_is_followed_when_it_changes(gpu):
     tensor.untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match="resized or freed during a pass"):
         next(batches)
+
+
+def test_a_late_write_to_a_tensor_shows_in_what_the_host_makes_of_it(gpu):
+    tensor, ones, twos = (gpu.tensor(torch.full((40, 3), float(value))) for value in range(3))
+    dataset = fs.Dataset(tensor, (fs.Field(), fs.Field(dtype="int64")))
+    loader = gpu.loader(dataset, 5)
+    gpu.fetch(list(loader))
+    with gpu.using(gpu.new_stream()):
+        gpu.copy_late(ones, into=tensor)
+        assert all((field == 1).all() for batch in gpu.fetch(list(loader)) for field in batch)
+        gpu.copy_late(twos, into=tensor)
+        assert all((field == 2).all() for field in dataset[7])

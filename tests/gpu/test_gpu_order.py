@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import fastshard as fs
+from fastshard._system import cuda
 from gpus import assert_same_bits, compare, needs_fake
 from shards import pictures, run_script, save
 
@@ -185,6 +186,19 @@ def test_a_forked_child_never_calls_the_driver(gpu, dataset):
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
     assert_same_bits(gpu.fetch([*seen, *batches]), on_host(dataset))
+
+
+def test_a_signal_handler_may_close_it_while_it_allocates(gpu, dataset, monkeypatch):
+    loader, empty = gpu.loader(dataset, 8, **OPTIONS), cuda.empty
+
+    def interrupted(shape, dtype, device):
+        if dtype == torch.uint8:
+            loader.close()
+        return empty(shape, dtype, device)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cuda, "empty", interrupted)
+        assert_same_bits(gpu.fetch(next(iter(loader))), on_host(dataset)[0])
 
 
 def test_the_driver_is_opened_only_by_the_first_pass():

@@ -80,8 +80,9 @@ def test_the_host_waits_for_a_gpu_that_falls_behind(monkeypatch):
         def synchronize(self):
             events.append(("wait", self.batch))
 
-    for name, fake in {"Event": Event, "Stream": str, "current_stream": str}.items():
-        monkeypatch.setattr(torch.cuda, name, fake)
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.cuda, "current_stream", str)
+    monkeypatch.setattr(cuda, "_side_stream", str)
     copier = cuda.Copier(torch.device("cuda", 0))
     for _ in range(5):
         copier.keep_pace()

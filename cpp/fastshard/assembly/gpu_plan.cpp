@@ -103,7 +103,8 @@ void GpuPlan::choose_arrays(const PreparedDataset& prepared, OfDataset& own) {
   for (const auto& [array, readers] : by_array) {
     const auto is_elsewhere = [&](const Segment& segment) { return segment.gpu != options_.gpu; };
     if (std::ranges::none_of(array->segments, is_elsewhere)) continue;
-    if (std::ranges::any_of(array->segments, [](const Segment& segment) { return segment.is_editable; })) {
+    if (std::ranges::any_of(array->segments,
+                            [](const Segment& segment) { return segment.memory != nullptr; })) {
       reads_host_arrays_ = true;
       note(
           "an array in memory may be edited at any time, so it is streamed; give its file, or a tensor on "

@@ -89,11 +89,14 @@ Session::~Session() {
 
 void Session::check(int result, const char* attempt) const {
   constexpr int out_of_memory = 2;
+  constexpr int not_initialised = 3;
   constexpr int unsupported_ptx = 222;
   if (result == 0) return;
   const char* text = nullptr;
   driver_.get_error_string(result, &text);
   const char* remedy = result == out_of_memory ? " Lower memory, prefetch_factor or batch_size." : "";
+  if (result == not_initialised)
+    remedy = " If this process was forked, start it with 'spawn', or use threads.";
   if (result == unsupported_ptx) remedy = " Update NVIDIA's driver, or leave device_memory out.";
   throw std::runtime_error(concat("GPU ", gpu_, " could not ", attempt, ": ",
                                   text != nullptr ? text : "unknown", " (CUDA error ", result, ").", remedy));

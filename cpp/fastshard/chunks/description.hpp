@@ -90,8 +90,7 @@ struct Description {
   std::optional<Packing> packing = {};
   std::vector<std::string> parts = {};           // Further files that hold pieces.
   std::shared_ptr<const std::byte> memory = {};  // The first element, if there is no file.
-  bool is_editable = false;                      // Whether that memory is the user's,
-  int gpu = -1;                                  // and which GPU's, if not the host's.
+  int gpu = -1;                                  // Whose memory that is, if not the host's.
   bool one_sample = false;                       // It has no sample axis.
   Turn turn = {};
   std::shared_ptr<const Sparse> sparse = {};  // Its `chunking` then only says which rows lie together.

@@ -92,11 +92,12 @@ WrittenMove MoveBuilder::write(Draft& draft) {
   if (walks_.empty()) walks_.push_back({0, dense, 1, 0, 1, 0});
   WrittenMove written{.start = start_, .reach = {}, .written_bytes = move_.to_size};
   std::int64_t stride = move_.to_size;
-  for (auto walk = walks_.rbegin(); walk != walks_.rend(); ++walk) {
-    if (walk->extent == 0) return {};
-    if (walk->to == dense) walk->to = stride;
-    stride = walk->to * walk->extent;
-    written.written_bytes += walk->to * (walk->extent - 1);
+  for (std::size_t at = walks_.size(); at-- > 0;) {
+    Walk& walk = walks_[at];
+    if (walk.extent == 0) return {};
+    if (walk.to == dense) walk.to = stride;
+    stride = walk.to * walk.extent;
+    written.written_bytes += walk.to * (walk.extent - 1);
   }
   join_walks();
   std::int64_t items = (walks_.back().extent + Move::run - 1) / Move::run;

@@ -34,7 +34,8 @@ void Residency::Claim::end(bool launched) {
   if (generation_ != owner->generation_) return;
   Filling& filling = owner->fillings_[piece_];
   if (!launched) return filling.unclaimed.push_back(slabs_);
-  if ((filling.launched += slabs_.extent) < filling.slabs) return;
+  filling.launched += slabs_.extent;
+  if (filling.launched < filling.slabs) return;
   owner->states_[piece_] |= filled;
   owner->resident_bytes_ += filling.bytes;
   owner->arena_->resident += filling.bytes;
@@ -136,8 +137,8 @@ std::vector<Interval> Residency::spans_of(const Piece& piece) const {
 
 void Residency::for_each_box(const Piece& piece, std::vector<Interval> spans,
                              const std::function<void(const Box&)>& visit) const {
-  std::vector<Region::Axis> axes;
-  for (const Interval& span : spans) axes.push_back({span, {}});
+  std::vector<Region::Axis> axes(spans.size());
+  std::ranges::transform(spans, axes.begin(), [](Interval span) { return Region::Axis{span, {}}; });
   for (std::int64_t row = spans[0].start; row < spans[0].end(); row += axes[0].span.extent) {
     const RowPlace place = across_files_ ? RowPlace::of(array_, row) : RowPlace{piece.segment, row};
     const std::int64_t left = spans[0].end() - row;

@@ -181,7 +181,8 @@ void SceneGrid::find_ratio(const Array& array, char letter, std::vector<Found>& 
   if (letters_.size() == 1 && !is_declared && !(ratio && std::min(ratio->num, ratio->den) == 1)) {
     std::vector<AxisPlace> places(found.size());
     std::ranges::transform(found, places.begin(), &Found::place);
-    if ((hop = hop_of(places, size))) ratio = hop;
+    hop = hop_of(places, size);
+    if (hop) ratio = hop;
   }
   if (!ratio || !ratio->keeps_whole(size)) {
     const auto step_in = [&](const Found& run) {

@@ -12,6 +12,12 @@ void require_described_version(const chunks::Description& described, const Stamp
     throw IoError(ENODATA, described.path + " changed while it was being opened. Wait until it is written.");
 }
 
+// On FUSE, where inode numbers need not last, the array's own file has none.
+void match_inodes(const Stamp& own, std::span<FileInfo> parts) {
+  if (own.inode != 0) return;
+  for (FileInfo& part : parts) part.stamp.inode = 0;
+}
+
 }  // namespace
 
 DescribedFiles::DescribedFiles(const std::vector<DescribedArray>& arrays, std::vector<FileInfo>& files,
@@ -46,10 +52,8 @@ DescribedFiles::DescribedFiles(const std::vector<DescribedArray>& arrays, std::v
       const Stamp& stamp = files[file].stamp;
       require_described_version(*each, stamp);
       places_[each.get()] = {file, next_part};
-      // On FUSE, where inode numbers need not last, the array's own file has none.
-      for (const std::int64_t end = next_part + std::ssize(each->parts); next_part < end; ++next_part) {
-        if (stamp.inode == 0) files[next_part].stamp.inode = 0;
-      }
+      match_inodes(stamp, std::span(files).subspan(next_part, each->parts.size()));
+      next_part += std::ssize(each->parts);
     }
   }
 }

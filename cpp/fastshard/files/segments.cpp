@@ -107,6 +107,15 @@ void add_chunks(Segment& segment, const std::vector<FileInfo>& files, FileArray 
   segment.chunks = std::make_shared<const chunks::ChunkedArray>(std::move(description), std::move(sizes));
 }
 
+void check_placing(const chunks::Description& described, const Segment& segment, bool decoded) {
+  if (described.gpu >= 0 && decoded)
+    refuse(described.path,
+           " is on a GPU, where it is read as it lies: without unpack, select or orient. Do that in torch.");
+  if (described.runs && (segment.sample_axis != 0 || described.turn.stored_axis(0) != 0))
+    throw FormatError(described.path +
+                      " is a table, whose samples are its rows. Leave sample_axis and static out.");
+}
+
 }  // namespace
 
 std::optional<int> sample_axis_of(const ScannedFile& file, const ArrayInfo& info, std::optional<int> given,
@@ -216,15 +225,8 @@ void fill_array(Array& array, const std::vector<FileInfo>& files, std::vector<Fi
                                       stored[i].sample_axis, stored[i].member);
     if (segment == nullptr) continue;
     segment->memory = each.memory;
-    segment->is_editable = each.is_editable;
     segment->gpu = each.gpu;
-    if (each.gpu >= 0 && array.chunked)
-      refuse(
-          each.path,
-          " is on a GPU, where it is read as it lies: without unpack, select or orient. Do that in torch.");
-    if (each.runs && (segment->sample_axis != 0 || each.turn.stored_axis(0) != 0))
-      throw FormatError(each.path +
-                        " is a table, whose samples are its rows. Leave sample_axis and static out.");
+    check_placing(each, *segment, array.chunked);
     if (!array.chunked) segment->runs = each.runs;
     if (each.selection != 0 && !array.chunked) allow_gaps(*segment, each.info.item_size);
     if (!readings.empty())

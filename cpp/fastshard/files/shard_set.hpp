@@ -41,8 +41,7 @@ struct Segment {
   std::shared_ptr<const chunks::Runs> runs = {};  // In place of `offset`, if its rows lie in several.
   std::int64_t member = -1;    // Its number among the array's members, if `file` only holds it.
   bool joins_members = false;  // Each row is a member, from that one on.
-  bool is_editable = false;    // These two as a Description's.
-  int gpu = -1;
+  int gpu = -1;                // That has its `memory`.
 
   std::int64_t member_at(std::int64_t row) const { return joins_members ? member + row : member; }
   std::int64_t offset_of(std::int64_t row) const {

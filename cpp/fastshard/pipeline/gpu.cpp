@@ -12,7 +12,7 @@ const GpuPlan& plan_of(const Pipeline& pipeline) {
   return *pipeline.gpu;
 }
 
-const Route& stackable(const Pipeline& pipeline, const Route& route) {
+Route stackable(const Pipeline& pipeline, Route route) {
   if (route.plan && !pipeline.obstacle_to_stacking.empty()) refuse(pipeline.obstacle_to_stacking);
   return route;
 }

@@ -44,10 +44,11 @@ void require_same(const std::byte* found, const std::byte* expected, Interval by
     const auto gpu = cuda::real_in<double>(theirs, own);
     const auto host = cuda::real_in<double>(ours, own);
     if (theirs == ours || (cuda::is_nan(gpu) && cuda::is_nan(host))) continue;
-    throw std::runtime_error(
-        concat("The GPU and the host made different batches: element ", (bytes.start + at) / size_of(type),
-               " of ", place, " is ", gpu, " (bits ", theirs, ") there and ", host, " (bits ", ours,
-               ") here. Leave device_memory out, and please report this with the GPU's name and driver."));
+    throw std::runtime_error(concat("The GPU and the host made different batches: element ",
+                                    (bytes.start + at) / size_of(type), " of ", place, " is ", gpu, " (bits ",
+                                    theirs, ") there and ", host, " (bits ", ours,
+                                    ") here. Unless its file is being written to, leave device_memory out, "
+                                    "and please report this with the GPU's name and driver."));
   }
 }
 
@@ -67,6 +68,7 @@ void prove(const Pipeline& pipeline, const Batch& batch, const cuda::Parcel& par
   std::vector<std::vector<std::byte>> made;
   std::vector<std::byte*> targets;
   made.reserve(outputs.size());
+  targets.reserve(outputs.size());
   for (const std::int64_t bytes : parcel.output_bytes) targets.push_back(made.emplace_back(bytes + 1).data());
   assemble_on_host(pipeline, batch, targets);
   std::vector<std::byte> found(compared_bytes);

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -38,12 +39,18 @@ def current_stream(device: torch.device) -> int:
     return int(torch.cuda.current_stream(device).cuda_stream)
 
 
+@functools.cache
+def _side_stream(device: torch.device) -> Any:
+    """One for all passes, since torch reuses memory only on the stream that allocated it."""
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
 class Copier:
     """Copies tensors to a device: for a GPU on a side stream, to overlap with the model. Ints stay."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._side: Any = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
+        self._side: Any = _side_stream(device) if device.type == "cuda" else None
         self._marks: deque[Any] = deque()
 
     def start(self, tensors: Sequence[Any]) -> tuple[list[Any], Any]:

@@ -18,9 +18,15 @@ def gpu_of(tensor: Any) -> int | None:
     return int(tensor.device.index) if tensor.is_cuda and sys.modules["torch"].version.hip is None else None
 
 
+def finish_writes(tensor: Any) -> None:
+    """The host reads it by copies that know nothing of the caller's stream."""
+    sys.modules["torch"].cuda.current_stream(tensor.device).synchronize()
+
+
 class GpuTensor:
     def __init__(self, tensor: Any, gpu: int, argument: str) -> None:
         self.tensor = tensor.detach()  # It keeps the storage, if the user's tensor is given another.
+        finish_writes(tensor)
         self.gpu, self.address = gpu, tensor.data_ptr()
         self.strides = tuple(stride * tensor.element_size() for stride in tensor.stride())
         self._argument, self._size = argument, tensor.untyped_storage().nbytes()
@@ -40,10 +46,15 @@ class GpuTensor:
         return _on_host(self.tensor)
 
     def run(self, first: int, count: int) -> NDArray[Any]:
-        """Of its values in C order."""
+        """The bits of some of its values, in C order."""
         if self.tensor.is_contiguous():
             return _on_host(self.tensor.view(-1)[first : first + count])
-        return _on_host(self.tensor[np.unravel_index(np.arange(first, first + count), self.tensor.shape)])
+        torch, size = sys.modules["torch"], self.tensor.element_size()
+        # torch indexes no unsigned type but uint8.
+        signed = (
+            self.tensor if self.tensor.is_complex() else self.tensor.view(getattr(torch, f"int{8 * size}"))
+        )
+        return _on_host(signed[np.unravel_index(np.arange(first, first + count), self.tensor.shape)])
 
     def digest(self, digest: int) -> int:
         rows = self.tensor if self.tensor.ndim else self.tensor[None]

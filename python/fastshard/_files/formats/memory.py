@@ -197,6 +197,8 @@ def current(array: NDArray[Any], *, thorough: bool = False) -> NDArray[Any]:
     if not isinstance(array, Held) or array.origin is None:
         return array
     _require_open(array.owner, array.argument)
+    if array.on_gpu is not None:
+        gpu_tensors.finish_writes(array.on_gpu.tensor)
     now, then = _form_of(array.origin), array.form
     if now == then and not _is_outdated(array, thorough=thorough):
         return array
