@@ -37,7 +37,7 @@ class Held(np.ndarray):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self.on_gpu is not None:
-            return _hold, (self.on_gpu.tensor, self.argument)
+            return self.on_gpu.values().__reduce_ex__(protocol)
         return self.view(np.ndarray).__reduce_ex__(protocol)
 
 
