@@ -106,7 +106,7 @@ def test_pictures_are_decoded_once(gpu, tmp_path):
         )
     fields = (fs.Field(mean=100, std=50), fs.Field(view=1), fs.Info("folder"))
     augment = [fs.Augment(area=(0.1, 1), crop=size, hflip=True) for size in (32, 16)]
-    loader = compare(gpu, fs.Dataset(tmp_path, fields), augment=augment, num_workers=0)
+    loader = compare(gpu, fs.Dataset(tmp_path, fields), augment=augment, num_workers=0, device_memory="16MiB")
     assert loader.stats().resident_bytes == sum(3 * height * width for height, width in sizes)
     assert next_epochs_cost(gpu, loader)[0] == 0
 

@@ -111,7 +111,8 @@ def random_case(rng, folder):
     stacks = layout != "HWC" and rng.random() < 0.2
     field = random_field(rng, ["a", "b"] if stacks else "a", 6 if stacks else 3, volume)
     patch = (4, 10, 10) if volume else 10
-    options = rng.choice([{}, {}, {"window": 2}, {"patches": fs.Tiles(patch, edge="pad")}])
+    episodes = {"window": 3, "sequences": fs.Sequences(lengths=[2, 4, 2], overhang=(1, 2))}
+    options = rng.choice([{}, {}, {"window": 2}, episodes, {"patches": fs.Tiles(patch, edge="pad")}])
     return fs.Dataset(source, (field, fs.Index()), layout=layout, **options), random_augment(rng, volume)
 
 
@@ -256,3 +257,14 @@ def test_what_is_declined_is_made_on_the_host_and_still_refuses_nan(gpu, tmp_pat
     next(batches)
     with pytest.raises(ValueError, match="fill_nan"):
         next(batches)
+
+
+@pytest.mark.parametrize("augment", [None, fs.Augment(rotate=20), fs.Augment(crop=4, area=(0.5, 1))])
+def test_blanks_stand_for_whole_planes_that_are_resampled(gpu, augment):
+    field, ones = fs.Field(resize=6, pad="blank", blank=-1), np.ones((10, 3, 8, 8), "f4")
+    episodes = fs.Dataset(ones, field, window=3, sequences=fs.Sequences(lengths=[5, 5], overhang=(0, 2)))
+    last = gpu.fetch(list(compare(gpu, episodes, 1, augment=augment, shuffle=False)))[-1]
+    assert (last[0, 1:] == -1).all()
+    compare(
+        gpu, fs.Dataset(ones, field, layout="DHW", patches=fs.Tiles((2, 8, 8), edge="pad")), augment=augment
+    )

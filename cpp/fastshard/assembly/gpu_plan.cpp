@@ -10,8 +10,10 @@ namespace {
 constexpr std::int64_t mebibyte = 1 << 20;
 constexpr std::int64_t max_fill_bytes = 64 * mebibyte;
 constexpr std::int64_t max_slab_bytes = 8 * mebibyte;
-constexpr std::int64_t max_outlier_bytes = 64 * mebibyte;  // What one unusually large sample may add.
-constexpr std::int64_t copy_task_bytes = 256;              // To copy or settle an output.
+// What one unusually large sample may add, in bytes and in typical samples.
+constexpr std::int64_t max_outlier_bytes = 64 * mebibyte;
+constexpr std::int64_t max_outlier_samples = 32;
+constexpr std::int64_t copy_task_bytes = 256;  // To copy or settle an output.
 constexpr std::int64_t held_batches = 2;
 
 std::int64_t rounded_up(std::int64_t bytes, std::int64_t unit) { return (bytes + unit - 1) / unit * unit; }
@@ -164,7 +166,8 @@ cuda::Parcel::Room GpuPlan::room_for(std::int64_t rows) const {
       form.typical_samples() == 1 && form.packed_length() == 0 && form.collation().budget == 0;
   const auto for_batch = [&](std::int64_t typical, std::int64_t worst) {
     const std::int64_t likely =
-        checked_product(2 * samples, typical) + std::min(worst, max_outlier_bytes) + mebibyte;
+        checked_product(2 * samples, typical) +
+        std::min({worst, max_outlier_bytes, checked_product(max_outlier_samples, typical)}) + mebibyte;
     return is_counted && worst < likely / std::max<std::int64_t>(samples, 1) ? samples * worst : likely;
   };
   std::int64_t all_outputs = 0;

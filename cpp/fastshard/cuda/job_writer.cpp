@@ -48,9 +48,9 @@ JobWriter::Needs JobWriter::needs_of(const Recipe& recipe, std::int64_t elements
   if (!recipe.jitter) return needs;
   const Recipe::Jittering& shape = *recipe.jitter;
   const std::int64_t sides = shape.size[0] + shape.size[1] + shape.size[2];
-  return {
-      needs.bytes + 512 + move + resampling + 8 * sides + shape.channels * (22 * entry + shape.planes * 40),
-      needs.scratch_bytes + (shape.filters ? made + 32 * sides : 0) + shape.channels * 1024};
+  return {needs.bytes + 512 + move + resampling + 8 * sides +
+              shape.channels * (22 * entry + shape.planes * std::int64_t{sizeof(Resampling::Plane)}),
+          needs.scratch_bytes + (shape.filters ? made + 32 * sides : 0) + shape.channels * 1024};
 }
 
 void JobWriter::write(const Program& program, const Job& job, const Source* sources, const Spot& target) {

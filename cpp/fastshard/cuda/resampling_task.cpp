@@ -84,17 +84,20 @@ void ResamplingTask::list_planes(const Recipe& recipe, const Job& job, const Box
     return view.place(*recipe.region, axis, operand.within(axis, index)) * view.strides[axis];
   };
   for (std::int64_t number = 0; number < count; ++number) {
-    Resampling::Plane plane{0, 0, 0, 1, 0, 0, 0};
+    Resampling::Plane plane{0, 0, 0, 1, 0, 0, 0, false};
     bool is_outside = false;
     std::int64_t rest = number;
     for (std::size_t at = maps_.size(); at-- > 0; rest /= maps_[at].extent) {
       const AxisMap& map = maps_[at];
       const std::int64_t index = map.at(rest % map.extent, operand.box.whole(map.stored), recipe.pad.mode);
       is_outside = is_outside || index < 0;
+      plane.is_padding =
+          plane.is_padding || map.at(rest % map.extent, operand.box.whole(map.stored), PadMode::constant) < 0;
       plane.offset += offset_of(map.stored, index);
       if (recipe.axes[at].name != 'C') continue;
       const Recipe::Terms terms = recipe.terms(rest % map.extent, operand.placed->mapping);
-      plane = {plane.offset, 0, 0, terms.own, terms.partner, 0, narrowed(rest % map.extent)};
+      plane = {plane.offset,    0, 0, terms.own, terms.partner, 0, narrowed(rest % map.extent),
+               plane.is_padding};
       if (terms.partner != 0)
         plane.partner_offset = offset_of(map.stored, terms.partner_channel) - offset_of(map.stored, index);
     }
@@ -116,7 +119,7 @@ void ResamplingTask::describe_enlarging(const Triple& small, const Triple& size,
   task_.stored = task_.working = type_of(DType::float32);
   task_.to_size = sizeof(float);
   for (std::int64_t plane = 0; plane < planes; ++plane)
-    planes_.push_back({plane * stride, plane * stride, 0, 1, 0, 0, 0});
+    planes_.push_back({plane * stride, plane * stride, 0, 1, 0, 0, 0, false});
 }
 
 Entry ResamplingTask::add(Draft& draft, Address values, const Spot& from, const Spot& to, bool enlarges) {

@@ -14,6 +14,7 @@ constexpr std::int64_t joined_object_bytes = 512 << 10;
 // Pieces share the rows that a window needs, and are at least this many times as long.
 constexpr std::int64_t min_piece_windows = 8;
 constexpr std::int64_t piece_alignment = 32;
+constexpr std::size_t max_probed_objects = 8;
 
 std::int64_t divided_up(std::int64_t value, std::int64_t divisor) { return (value + divisor - 1) / divisor; }
 
@@ -167,7 +168,27 @@ void Residency::require_unchanged(const Piece& piece) {
       box.segment->parts > 0 ? require_unchanged_chunks(files_, box) : check(*box.segment);
     });
   }
+  if (files_.shards().is_remote()) probe_object(piece, pass);
   checked_[piece.number] = pass;
+}
+
+// Only a request shows that an object has changed, so each pass asks for a byte of the first few that it
+// meets.
+void Residency::probe_object(const Piece& piece, std::int32_t pass) {
+  const Segment& segment = *piece.segment;
+  std::int64_t file = array_.pictures ? array_.pictures->set().place(piece.number).first : segment.file;
+  if (segment.parts > 0)
+    file = segment.first_part + static_cast<std::int64_t>(derive_key(pass, piece.number) % segment.parts);
+  if (file < 0 || !files_.shards().files()[file].remote || files_.shards().files()[file].stamp.size == 0)
+    return;
+  {
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(probed_pass_, pass) != pass) probed_.clear();
+    if (probed_.size() == max_probed_objects || !probed_.insert(file).second) return;
+  }
+  std::byte first{};
+  const Extent extent{0, 1, &first, 1};
+  files_.reader().read(file, {&extent, 1});
 }
 
 Residency::Slicing Residency::slicing_of(const std::vector<Interval>& spans) const {

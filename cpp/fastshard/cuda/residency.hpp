@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <set>
 #include <unordered_map>
 
 #include "fastshard/cuda/kernels/tasks.hpp"
@@ -116,6 +117,7 @@ class Residency : public std::enable_shared_from_this<Residency> {
   }
   std::int64_t bytes_of_row(const Segment& segment) const;
   std::vector<Interval> spans_of(const Piece& piece) const;
+  void probe_object(const Piece& piece, std::int32_t pass);
   Slicing slicing_of(const std::vector<Interval>& spans) const;
 
   const Array& array_;
@@ -136,6 +138,8 @@ class Residency : public std::enable_shared_from_this<Residency> {
   std::unordered_map<std::int64_t, Filling> fillings_;
   std::int64_t generation_ = 0;
   std::int64_t resident_bytes_ = 0;
+  std::int32_t probed_pass_ = 0;
+  std::set<std::int64_t> probed_;  // Objects, in that pass.
 };
 
 }  // namespace fastshard::cuda

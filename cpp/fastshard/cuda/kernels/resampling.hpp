@@ -260,7 +260,7 @@ inline void blank_outside(const Item& item) {
     inside = inside && index >= -0.5 && index < static_cast<double>(side.scene) - 0.5;
   }
   for (std::uint32_t plane = 0; plane < task.planes; ++plane) {
-    if (!inside || following<Resampling::Plane>(&task)[plane].offset == outside)
+    if (!inside || following<Resampling::Plane>(&task)[plane].is_padding)
       store(target_in_plane(item, task, plane), task.to_size, task.blank);
   }
 }

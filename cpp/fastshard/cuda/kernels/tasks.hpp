@@ -136,6 +136,7 @@ struct Resampling {
     float partner;
     float fill;
     std::uint32_t channel;
+    bool is_padding;  // Of any mode.
   };
   // For each index along an output axis, a resize has a count in `index`, and then its taps.
   struct Tap {
