@@ -62,7 +62,8 @@ inline std::vector<std::byte> encode(const Picture& planar, DType type, bool cha
 // For whole rows. The loader refuses to turn what is not square, but the kernels can.
 inline Sweeps sweeps_for(const Field& field, const Array& array, const std::string& letters, int orientation,
                          const Kernels& kernels) {
-  FieldLayout layout(field, array, {letters, true, array.row_shape, {-1, -1, -1}, {{}, {}, {}}}, {}, "field");
+  FieldLayout layout(field, array, {letters, true, array.row_shape, {-1, -1, -1}, {{}, {}, {}}, {{}, {}, {}}},
+                     {}, "field");
   layout.find('H')->role = along_height;
   layout.find('W')->role = along_width;
   if ((orientation & transposed) != 0) std::swap(layout.find('H')->extent, layout.find('W')->extent);

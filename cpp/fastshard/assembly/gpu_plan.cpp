@@ -122,9 +122,7 @@ void GpuPlan::choose_arrays(const PreparedDataset& prepared, OfDataset& own) {
 
 GpuPlan::Needs GpuPlan::needs_of(const PreparedDataset& prepared, const OfDataset& own, bool typical) const {
   const Regions& regions = prepared.regions;
-  const auto bytes_of = [&](const Input& input) {
-    return typical ? input.typical().bytes : input.region.bytes;
-  };
+  const auto box_of = [&](const Input& input) { return typical ? input.typical() : input.region; };
   Needs most;
   for (int kind = 0; kind < Draw::kinds; ++kind) {
     Needs all;
@@ -138,7 +136,7 @@ GpuPlan::Needs GpuPlan::needs_of(const PreparedDataset& prepared, const OfDatase
                                               size_of(prepared.types[recipe.output].dtype) +
                                           1);
       const auto [bytes, scratch] =
-          cuda::JobWriter::needs_of(recipe, elements, bytes_of(regions.input_of(recipe)));
+          cuda::JobWriter::needs_of(recipe, elements, box_of(regions.input_of(recipe)));
       const bool writes_ops = !cuda::JobWriter::follows_as_it_is(recipe);
       all = {all.bytes + bytes +
                  (writes_ops ? own.programs[number]->ops_bytes() + 4 * cuda::Parcel::alignment : 0) +
@@ -150,7 +148,7 @@ GpuPlan::Needs GpuPlan::needs_of(const PreparedDataset& prepared, const OfDatase
       const Input& each = regions.inputs()[input];
       const bool is_there = std::ranges::all_of(
           each.region.array->segments, [&](const Segment& segment) { return segment.gpu == options_.gpu; });
-      all.bytes += is_there ? 0 : bytes_of(each) + cuda::Parcel::alignment;
+      all.bytes += is_there ? 0 : box_of(each).bytes + cuda::Parcel::alignment;
       all.bytes += own.inputs[input].residency ? copy_task_bytes : 0;
     }
     most = {std::max(most.bytes, all.bytes), std::max(most.scratch_bytes, all.scratch_bytes)};

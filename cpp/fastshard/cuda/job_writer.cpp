@@ -16,7 +16,7 @@ Interval shown_by(const AxisMap& map, std::int64_t scene) {
 
 }  // namespace
 
-JobWriter::Needs JobWriter::needs_of(const Recipe& recipe, std::int64_t elements, std::int64_t box_bytes) {
+JobWriter::Needs JobWriter::needs_of(const Recipe& recipe, std::int64_t elements, const Region& box) {
   constexpr std::int64_t entry = sizeof(Entry);
   const std::int64_t move = 2 * entry + sizeof(Move) + recipe.axes.size() * sizeof(Walk);
   std::int64_t listed = 0;
@@ -31,14 +31,13 @@ JobWriter::Needs JobWriter::needs_of(const Recipe& recipe, std::int64_t elements
   }
   Needs needs{(move + listed) * (recipe.pad.blank ? 2 : 1), Parcel::alignment};
   if (!recipe.members.empty())
-    needs = {needs.bytes + std::ssize(recipe.members) * move + listed, box_bytes + 2 * Parcel::alignment};
+    needs = {needs.bytes + std::ssize(recipe.members) * move + listed, box.bytes + 2 * Parcel::alignment};
   const std::int64_t resampling = 3 * entry + sizeof(Resampling);
   if (recipe.resampling) {
     needs.bytes += resampling + planes * sizeof(Resampling::Plane) + recipe.resampling->nodata.size() * 8;
     needs.scratch_bytes += 32 * indices;
     for (const Axis& axis : recipe.axes)  // Each stored pixel is a tap of two outputs.
-      needs.scratch_bytes +=
-          axis.grid < 0 ? 0 : 16 * std::min(recipe.region->axes[axis.stored].count(), box_bytes);
+      needs.scratch_bytes += axis.grid < 0 ? 0 : 16 * box.axes[axis.stored].count();
   }
   if (recipe.ends_after_moving()) return needs;
   const std::int64_t made = elements * size_of(recipe.made);

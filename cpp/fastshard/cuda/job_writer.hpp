@@ -22,7 +22,7 @@ class JobWriter {
   static bool follows_as_it_is(const Recipe& recipe) {
     return !recipe.varying || (recipe.ends_after_moving() && !recipe.varying->figures);
   }
-  static Needs needs_of(const Recipe& recipe, std::int64_t elements, std::int64_t box_bytes);
+  static Needs needs_of(const Recipe& recipe, std::int64_t elements, const Region& box);
 
  private:
   // Boxes that do not overhang differ only in their addresses, so their jobs share a task.
