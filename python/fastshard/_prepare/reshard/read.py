@@ -76,7 +76,8 @@ class Reader:
         self.names = list(samples.structure) if isinstance(samples.structure, dict) else [None]
 
     def __iter__(self) -> Iterator[Batch]:
-        if not any(array["compressed"] for array in self._samples.shards.arrays()):
+        is_placed = self._samples.source.opened.places is not None  # No array can then be read by itself.
+        if is_placed or not any(array["compressed"] for array in self._samples.shards.arrays()):
             return self._read(self._samples, self.names, self._memory)
         groups = {key: self._names_under(key) for key in self._samples.files}
         streams = [self._read_group(key, names) for key, names in groups.items() if names]

@@ -16,6 +16,7 @@ from . import options, output, scenes
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source_arguments(parser)
+    options.add_grid_arguments(parser)
     options.add_array_argument(parser)
     scenes.add_patch_argument(parser)
     output.add_json_argument(parser)
@@ -66,11 +67,14 @@ def _as_line(array: ArrayFacts) -> tuple[object, ...]:
 def run(args: argparse.Namespace) -> int:
     output.check_json_target(args)
     survey = options.survey(args)
-    found = Findings(survey, options.request_of(args), scenes=args.patch is not None)
+    is_placed = bool(args.grid or args.spacing)
+    found = Findings(survey, options.request_of(args), scenes=args.patch is not None or is_placed)
     found.problems = list(map(options.in_flags, found.problems))
-    if args.patch and not found.problems:
+    if (args.patch or options.grid_arguments(args)) and not found.problems:
         try:
-            options.open_samples(args, patches=Tiles(args.patch))
+            samples = options.open_samples(args, patches=args.patch and Tiles(args.patch))
+            shapes = " and ".join(str(shape).replace("None", "varying") for _, shape in samples.types)
+            found.notes += [f"on that grid or spacing, a sample has the shape {shapes}"] * is_placed
         except ValueError as error:
             found.problems.append(str(error))
     size = sum(file.size for file in survey.files)

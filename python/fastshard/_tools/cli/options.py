@@ -15,7 +15,7 @@ from ..._base.sizes import parse_size
 from ..._data.fields import Field
 from ..._data.samples import Samples
 from ..._data.sequences import Sequences
-from ..._files.meaning.request import RULES, Request
+from ..._files.meaning.request import RULES, Request, to_orient, to_spacing
 from ..._files.paths import without_secrets
 from ..._files.raw import RawOptions
 from ..._prepare.survey import Survey
@@ -26,6 +26,10 @@ _NAMED = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
 _KINDS_OF_SEQUENCES = (
     "own; ends=, starts=, lengths=, ids= or time= and an array's name; or after= or before= and [ARRAY:]TOKEN"
 )
+
+
+class UnevenOnGrid(FormatError):
+    """Of rows that are stored in one shape."""
 
 
 def size(text: str) -> int:
@@ -131,6 +135,34 @@ def add_source_arguments(
     )
 
 
+def _lengths(text: str) -> tuple[float, ...] | None:
+    try:
+        return to_spacing([float(word) for word in re.split(r"[\s,x]+", text.strip("()[] "))])
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected one to three positive lengths, got {text!r}") from None
+
+
+def _directions(text: str) -> str | None:
+    try:
+        return to_orient(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def add_grid_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("resolutions and spacings")
+    group.add_argument("--grid", metavar="NAME", help="take the ground of this array from all the others")
+    group.add_argument(
+        "--spacing", type=_lengths, metavar="LENGTHS", help="resample to voxels of this size, as in 1.5,1.5,2"
+    )
+    group.add_argument("--orient", type=_directions, metavar="AXES", help="turn volumes so, as in RAS")
+
+
+def grid_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    """Those that were given."""
+    return {name: value for name in ("grid", "spacing", "orient") if (value := getattr(args, name, None))}
+
+
 def _split_name(word: str) -> tuple[str | None, str]:
     match = _NAMED.fullmatch(word)
     # Partitioned folders are called `year=2020`, so a path that exists wins over a name.
@@ -192,6 +224,7 @@ def request_of(args: argparse.Namespace) -> Request:
         unpack=args.unpack,
         as_stored=_as_stored(args),
         select=dict(args.select or ()) or None,
+        **grid_arguments(args),
     )
 
 
@@ -204,6 +237,7 @@ def dataset_arguments(args: argparse.Namespace) -> dict[str, Any]:
         "unpack": args.unpack,
         "as_stored": _as_stored(args),
         "select": dict(args.select or ()),
+        **grid_arguments(args),
         **_raw_arguments(args),
     }
 
@@ -277,7 +311,9 @@ def open_even(args: argparse.Namespace, **options: Any) -> Samples:
 def require_even(samples: Samples) -> Samples:
     if samples.varies and samples.sequences is None and not samples.has_pictures:
         uneven = (samples.shards.find(name, "--array")["uneven"] for name in samples.arrays_read())
-        raise FormatError(f"{next(filter(None, uneven))}. Narrow SOURCE, or name the axes with --layout.")
+        if reason := next(filter(None, uneven), ""):
+            raise FormatError(f"{reason}. Narrow SOURCE, or name the axes with --layout.")
+        raise UnevenOnGrid("On that grid or spacing the samples differ in shape. Narrow SOURCE.")
     return samples
 
 

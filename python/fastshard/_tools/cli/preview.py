@@ -25,6 +25,7 @@ _MOST_SAMPLES = 64
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source_arguments(parser)
+    options.add_grid_arguments(parser)
     options.add_array_argument(parser)
     scenes.add_patch_argument(parser)
     parser.add_argument(

@@ -41,6 +41,7 @@ _LEAST_MEMORY = 1 << 20
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source_arguments(parser, layout=False)
     parser.add_argument("output", metavar="OUTPUT", help="the folder to write")
+    options.add_grid_arguments(parser)
     options.add_array_argument(parser)
     options.add_sequences_argument(parser)
     parser.add_argument("--shuffle", action="store_true", help="shuffle all rows")
@@ -157,6 +158,11 @@ def run(args: argparse.Namespace) -> int:
     folder = absolute_path(args.output, "OUTPUT")
     scratch = absolute_path(args.scratch or folder, "--scratch")
     samples, dtypes = _open(args)
+    if samples.varies and (args.grid or args.spacing):
+        raise ValueError(
+            "on that grid or spacing the samples differ in shape, and shards hold one; leave the option out, "
+            "and give it to Dataset, which needs no copy"
+        )
     samples, nodata = meaning.with_nan(samples, dtypes)
     choices = {name: getattr(args, name) for name in ("prefix", "scratch", "overwrite")}
     choices["shard_size"] = args.shard_size or "2GiB"

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..._base.arguments import warn
 from ..._base.errors import FormatError
+from ..._data.fields import Field
 from ..._data.patches import Patches
 from ..._data.samples import Samples
 from ..._files.member_arrays import RowsBesideSamples
@@ -17,6 +18,7 @@ from ..._prepare.findings import ArrayFacts, Findings
 from . import options
 
 _LONGEST_SIDES = {1: 65536, 2: 256, 3: 64, 4: 24}  # By the number of axes that are cut.
+_LONGEST_PLACED = {1: 61440, 2: 240, 3: 48}  # These have many factors, to be whole in coarser pixels.
 _FEWEST_PATCHES = 64
 
 
@@ -58,6 +60,18 @@ def sides_of(array: ArrayFacts, layout: str | None) -> tuple[int, ...]:
     return tuple(min(side, _LONGEST_SIDES[len(sides)]) for side in sides)
 
 
+def sides_among(args: argparse.Namespace, arrays: Sequence[ArrayFacts]) -> list[tuple[int, ...]]:
+    """Of each array whose rows may differ in shape."""
+    given = options.grid_arguments(args)
+    if "grid" not in given and "spacing" not in given:
+        return [sides_of(array, layout_of(args, array)) for array in arrays if array.is_uneven]
+    # All are then cut in the grid's pixels, and only the core knows those.
+    samples = options.open_samples(args, fields=Field(given.get("grid") or arrays[0].name))
+    shape, letters = samples.read([0])[0].shape[1:], samples.native.axes()[0]
+    sides = [side for side, letter in zip(shape, letters) if letter in "DHW"]
+    return [tuple(min(side, _LONGEST_PLACED[len(sides)]) for side in sides)] if sides else []
+
+
 def uneven_arrays(args: argparse.Namespace, refusal: ValueError) -> list[ArrayFacts]:
     """For a source that was refused as rows. Raises the `refusal` again unless scenes are the reason."""
     if isinstance(refusal, RowsBesideSamples):
@@ -68,6 +82,8 @@ def uneven_arrays(args: argparse.Namespace, refusal: ValueError) -> list[ArrayFa
         raise refusal from None
     arrays = found.arrays
     uneven = [array for array in arrays if array.is_uneven]
+    if isinstance(refusal, options.UnevenOnGrid):
+        return arrays
     for array in uneven:
         first, *others = (least != most for least, most in array.extents)
         if (
@@ -101,7 +117,7 @@ def open_rows_or_patches(args: argparse.Namespace, **more: Any) -> Samples:
             return options.open_even(args, **more)
         except ValueError as refusal:
             arrays = uneven_arrays(args, refusal)
-        size = min((sides_of(a, layout_of(args, a)) for a in arrays if a.is_uneven), key=len)
+        size = min(sides_among(args, arrays), key=len)
         if hasattr(args, "patch"):
             warn(f"the rows differ in shape, so patches of {size} are cut; choose others with --patch")
     return options.open_samples(args, patches=_covering(size, arrays, args), **more)

@@ -24,6 +24,7 @@ _TEXTS = ("str", "json", "bytes")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source_arguments(parser)
+    options.add_grid_arguments(parser)
     options.add_array_argument(parser)
     options.add_sequences_argument(parser)
     parser.add_argument("--nodata", action="append", metavar="[NAME=]VALUE", help="another value to skip")
@@ -82,7 +83,7 @@ def _summarise(args: argparse.Namespace, samples: Samples, nodata: Any, labels: 
 
 def _every_element(args: argparse.Namespace, arrays: list[ArrayFacts]) -> Samples:
     fields = {array.name or "0": Field(array.name) for array in arrays}
-    sides = [scenes.sides_of(array, scenes.layout_of(args, array)) for array in arrays if array.is_uneven]
+    sides = scenes.sides_among(args, arrays)
     tiles = Tiles(max(sides, key=len), edge="pad") if sides else None
     return options.open_samples(args, fields=fields, patches=tiles)
 

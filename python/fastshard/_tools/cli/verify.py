@@ -199,6 +199,10 @@ def _repair(args: argparse.Namespace) -> list[str]:
 
 def run(args: argparse.Namespace) -> int:
     output.check_json_target(args)
+    if args.select:
+        raise output.UsageError(
+            "checksums are of whole files, so --select cannot apply; narrow SOURCE instead"
+        )
     repaired = _repair(args) if args.repair else []
     survey = options.survey(args)
     for file in survey.files:
