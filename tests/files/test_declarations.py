@@ -127,13 +127,13 @@ def test_a_grid_mapping_is_found_from_a_group(kind, said):
             part.to_netcdf(path, "a" if group else "w", group=group)
         else:
             part.to_zarr(path, group=group, mode="a", zarr_format=2, consolidated=False)
-    assert declared(path, "g/v").crs == "EPSG:32633"
+    assert declared(path, "g/v").crs.text == "EPSG:32633"
 
 
 def test_a_zarr_array_that_is_named_by_its_folder_has_its_crs_and_time():
     array = cube(VALUES).isel(time=1).assign_coords(spatial_ref=((), 0, {"crs_wkt": wkt(32633)}))
     found = declared(save(array, "a", "zarr3") + "/v", "")
-    assert (found.crs, found.moment.coordinate.tolist()) == ("EPSG:32633", [6])
+    assert (found.crs.text, found.moment.coordinate.tolist()) == ("EPSG:32633", [6])
 
 
 def test_linked_variables_keep_their_dimensions():
@@ -232,7 +232,7 @@ STACKS = [
     ("imagej", {"unit": "micron", "zunit": "nm", "spacing": 500}, 2),
     ("imagej", {"unit": "um", "spacing": "unknown"}, 0),
     ("ome", {**SIZES, "PhysicalSizeZ": 500, "PhysicalSizeZUnit": "nm"}, 2),
-    ("ome", {**SIZES, "PhysicalSizeXUnit": "mm", "PhysicalSizeYUnit": "mm"}, 0),
+    ("ome", {**dict.fromkeys(SIZES, 0.00025), "PhysicalSizeXUnit": "mm", "PhysicalSizeYUnit": "mm"}, 0),
 ]
 
 

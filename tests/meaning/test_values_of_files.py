@@ -162,9 +162,9 @@ def test_tensors_that_would_not_turn_rightly_are_refused():
         return next(iter(fs.DataLoader(dataset, augment=augment)))
 
     assert loader((2, 2), fs.Augment(crop=4)).shape == (1, 4, 4, 4)
-    with pytest.raises(ValueError, match="holds a tensor, whose components change"):
+    with pytest.raises(ValueError, match="holds a tensor or a vector, whose components change"):
         loader((2, 2), "hflip")
-    with pytest.raises(ValueError, match="holds a tensor, whose components change"):
+    with pytest.raises(ValueError, match="holds a tensor or a vector, whose components change"):
         loader((3, 3), "hflip", vectors=fs.Tensor(4, 5, 7, 8))
     with pytest.raises(ValueError, match="but not rotate or dflip"):
         loader((2, 2), fs.Augment(rotate=10), vectors=fs.Tensor(0, 1, 2, 3))

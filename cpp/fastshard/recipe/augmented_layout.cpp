@@ -248,8 +248,9 @@ PerRole crop_fields(const Augment& augment, std::span<FieldLayout* const> fields
 void check_tensors(const Augment& augment, const FieldLayout& field) {
   const bool is_beyond = augment.dflip || !augment.rotate.empty();
   if (field.has_loose_tensor && (is_beyond || augment.hflip || augment.vflip || augment.rot90))
-    refuse(field.label, " holds a tensor, whose components change under flips and turns. Name them all in ",
-           "vectors, as with Tensor(yy=0, yx=1, xy=2, xx=3), or use Field(augment=False).");
+    refuse(field.label, " holds a tensor or a vector, whose components change under flips and turns. Name ",
+           "them all in vectors, as with Tensor(yy=0, yx=1, xy=2, xx=3) or Vector(y=0, x=1), or use ",
+           "Field(augment=False).");
   const auto is_tensor = [](const VectorChannels& pair) { return pair.kind != VectorChannels::Kind::vector; };
   if (is_beyond && std::ranges::any_of(field.vectors, is_tensor))
     refuse(field.label,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from .. import _native
@@ -48,6 +48,17 @@ def figures_named(field: Field) -> list[Field]:
     """A field for each array that gives its mean or std."""
     names = (*checks.names_among(field.mean), *checks.names_among(field.std))
     return [Field(name, static=True, dtype="float64") for name in names]
+
+
+def _figures_by_stored_channel(field: Field) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """A list goes by the output's channels, which are the stored ones unless `channels` picks."""
+    arrays = names_read(field)
+    for given in (field.mean, field.std):
+        names = checks.names_among(given)
+        if isinstance(given, str):
+            yield given, arrays
+        elif field.channels is None and len(names) == len(arrays):
+            yield from zip(names, zip(arrays))
 
 
 def _use_of(field: Field) -> Use:
@@ -123,6 +134,7 @@ def request_of(fields: Sequence[AnyField] | None, patches: Tiles | Patches | Non
         demands=tuple(dict.fromkeys(demands)),
         each_array=_uses_of(Field()),
         statics=frozenset(name for field in stored if field.static for name in names_read(field)),
+        figures=tuple(dict.fromkeys(each for field in stored for each in _figures_by_stored_channel(field))),
         cuts=_cuts(patches),
         **options,
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -124,11 +123,11 @@ def _has_loose_tensor(definition: Definition, field: Field) -> bool:
     """Of three dimensions, all components but the one along z and z turn with the picture."""
     layout = definition.source.request.layout
     arrays = [definition.shards.find(name, "Field") for name in names_read(field)]
-    if not (held := [each for each in arrays if tensors.is_tensor(each["name"], layout)]):
-        return False
+    held = [each for each in arrays if tensors.is_tensor(each["name"], layout)]
+    in_volumes = sum(tuple(each["row_shape"][-1:]) in ((3,), (9,)) for each in held)
+    vectors = 2 * in_volumes + sum(tensors.is_vector(each["name"]) for each in arrays)
     count = sum(isinstance(each, Tensor) for each in field.vectors)
-    sides = [math.isqrt(each["row_shape"][-1]) for each in held if tensors.is_joined(each["name"], layout)]
-    return count < len(held) or len(field.vectors) - count < 2 * sides.count(3)
+    return count < len(held) or len(field.vectors) - count < vectors
 
 
 def completed(definition: Definition, field: AnyField) -> AnyField:

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from .. import _native
 from .._base import arguments as check
-from .._files.formats.declared import Grid
-from .._files.meaning import placing
+from .._files.meaning import placing, systems
 from .._files.meaning.arrays import TurnedFile
 from .._files.opened import OpenedSource
 
@@ -40,23 +39,8 @@ class WayBack(NamedTuple):
     reverses: bool
 
 
-def _grid_of_coordinates(file: TurnedFile) -> Grid | None:
-    axes = {
-        axis.role: (at, axis.coordinate) for at, axis in enumerate(file.stored.declared.axes) if axis.data
-    }
-    if not all(role in axes and len(axes[role][1]) > 1 for role in "XY"):
-        return None
-    places, coordinates = (axes["X"][0], axes["Y"][0]), (axes["X"][1], axes["Y"][1])
-    steps = [np.diff(values.astype(np.float64)) for values in coordinates]
-    if any(np.ptp(each) > 0.1 * abs(each.mean()) for each in steps):
-        return None
-    return Grid(
-        places, ((steps[0].mean(), 0), (0, steps[1].mean())), tuple(float(each[0]) for each in coordinates)
-    )
-
-
 def _world_grid(file: TurnedFile, *, as_stored: bool) -> WorldGrid | None:
-    grid, shape = file.stored.declared.grid or _grid_of_coordinates(file), file.stored.shape
+    grid, shape, declared = systems.grid_of(file.stored), file.stored.shape, file.stored.declared
     if grid is None or not set(grid.axes) <= set(file.order):
         return None
     axes = [axis for axis in (sorted(file.order) if as_stored else file.order) if axis in grid.axes]
@@ -67,8 +51,10 @@ def _world_grid(file: TurnedFile, *, as_stored: bool) -> WorldGrid | None:
         if file.reverses(axis) and not as_stored:
             affine[:, -1] += affine[:, column] * (shape[axis] - 1)
             affine[:, column] *= -1
+    if declared.grid and declared.unit:
+        affine[:-1] /= declared.unit
     affine.flags.writeable = False
-    return WorldGrid(affine, file.stored.declared.crs or None, tuple(shape[axis] for axis in axes))
+    return WorldGrid(affine, systems.text_of(declared.crs) or None, tuple(shape[axis] for axis in axes))
 
 
 class Grids(Sequence["WorldGrid | None"]):

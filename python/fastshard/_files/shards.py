@@ -23,7 +23,7 @@ from .formats.kinds import is_described
 from .formats.opening import DescribedArray, describe_group, refuse_absent
 from .formats.pictures import is_picture, list_pictures
 from .formats.table_groups import TableColumn, are_tables, columns_among, describe_tables, keep_decoders
-from .meaning import categories, rows, tensors, times, turning
+from .meaning import categories, figures, rows, tensors, times, turning
 from .meaning.arrays import TurnedArray
 from .meaning.placing import Places
 from .meaning.readings import Readings, Supply
@@ -52,6 +52,7 @@ class Shards(NamedTuple):
     senses: dict[str, categories.Sense]  # By array, what other datasets must share to be joined with it.
     scalars: frozenset[str] = frozenset()  # With attributes: those that are static unasked.
     cuts_rows: tuple[str, ...] = ()  # The entries of `select` that leave some out, or change their order.
+    doubts: tuple[str, ...] = ()
 
 
 def key_of(array: str, files: Files) -> str | None:
@@ -206,6 +207,7 @@ class Opening:
             {each.name: categories.sense_of(each) for each in arrays if each.files},
             frozenset(self._scalars),
             selection.cuts_rows,
+            selection.doubts,
         )
 
     def _select(self) -> Selection:
@@ -214,6 +216,7 @@ class Opening:
         for name in [name for name in arrays if tensors.is_joined(name, self._layout)]:
             arrays[name] = list(map(tensors.with_joined_channels, arrays[name]))
         self._find_scalars(arrays)
+        arrays |= figures.with_axes(arrays, self._request)
         groups = [[each.name for each in group] for group in self._described.values()]
         selection = Selection(arrays, groups, self._request)
         if not any(each.problem for group in self._described.values() for each in group):
@@ -228,6 +231,8 @@ class Opening:
         """An attribute is a static value for each file, and so is a scalar that is named beside others."""
         request = self._request
         found = {name for name, files in arrays.items() if not any(f.shape or f.one_sample for f in files)}
+        if request.sample_axis == 0 and any(f.shape[:1] > (1,) for files in arrays.values() for f in files):
+            found |= {name for name, files in arrays.items() if files[0].declared.lacks_samples}
         if request.sample_axis is None or not set(request.names or ()) - found - {""}:
             found = set()
         self._scalars |= found | {name for name, files in arrays.items() if is_attribute(name, files[0])}

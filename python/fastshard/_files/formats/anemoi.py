@@ -25,7 +25,8 @@ def _dimensions(name: str) -> tuple[str, ...]:
 
 def _variables(store: Mapping[str, Any]) -> tuple[str, ...]:
     numbers, listed = store.get("name_to_index"), store.get("variables")
-    listed = sorted(numbers, key=numbers.__getitem__) if isinstance(numbers, dict) else listed
+    if listed is None and isinstance(numbers, dict):
+        listed = sorted(numbers, key=numbers.__getitem__)
     return tuple(listed) if isinstance(listed, list) and all(isinstance(each, str) for each in listed) else ()
 
 
@@ -50,5 +51,6 @@ def with_anemoi(
             if axis.units == "seconds since 1970-01-01":
                 missing = np.array(store.get("missing_dates") or [], "M8[s]").astype(np.int64)
                 absent = np.flatnonzero(np.isin(axis.coordinate, missing))
-        axes.append(axis)
+        is_lacking = dimension in ("time", "variable") and not (axis.data or axis.labels)
+        axes.append(axis._replace(is_unreadable=is_lacking))
     return declared._replace(axes=tuple(axes), absent=tuple(absent.tolist()))

@@ -17,12 +17,12 @@ import numpy as np
 
 from ..._system.user_cache import cache_folder, make_room
 from .. import access
-from .declared import Axis, Declared, Grid, Values
+from .declared import Axis, Crs, Declared, Grid, Ruler, Values
 from .description import Chunking, Description, Filter
 
 Found = list[list["Description | str"]]  # By file, and then by array.
 
-_VERSION = 5  # Raised whenever a describer would say something else of the same file.
+_VERSION = 6  # Raised whenever a describer would say something else of the same file.
 _WORTH_SECONDS = 0.5
 _RECENT_SECONDS = 600  # The kernel has long since written back what is older.
 _LIMIT_BYTES = 1 << 30
@@ -69,10 +69,12 @@ def _frozen(value: Any) -> Any:
 
 def _decode(data: bytes) -> Found:
     files, shared, tables = data.split(b"\n", 2)
-    axes = [
-        each and Axis(*_frozen(each[:-1])).with_coordinate(np.frombuffer(tables, *each[-1]))
-        for each in json.loads(shared)
-    ]
+
+    def axis(fields: list[Any]) -> Axis:
+        found = Axis(*_frozen(fields[:-1])).with_coordinate(np.frombuffer(tables, *fields[-1]))
+        return found._replace(ruler=found.ruler and Ruler(*found.ruler))
+
+    axes = [each and axis(each) for each in json.loads(shared)]
 
     def description(fields: dict[str, Any]) -> Description:
         found = Description(**fields)
@@ -83,10 +85,13 @@ def _decode(data: bytes) -> Found:
         found.declared = Declared(
             tuple(axes[number] for number in said["axes"]),
             said["grid"] and Grid(*_frozen(said["grid"])),
-            said["crs"],
+            said["crs"] and Crs(*_frozen(said["crs"])),
             tuple(said["spacing"]),
             axes[said["moment"]],
             Values(*_frozen(said["values"])),
+            tuple(said["absent"]),
+            said["unit"],
+            said["lacks_samples"],
         )
         if stored := fields["chunking"]:
             found.chunking = chunking = Chunking(**stored)

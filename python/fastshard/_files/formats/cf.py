@@ -14,12 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._base.errors import FormatError
-from .declared import DEGREES, UNSCALED, Axis, Declared, Values
+from .declared import DEGREES, UNSCALED, Axis, Crs, Declared, Values
 from .description import Container, Description, Refused, Series, read_whole, type_name
+from .grid_mappings import crs_of
 
 REFERRING_ATTRIBUTES = ("coordinates", "bounds", "grid_mapping", "climatology")
 MAX_COORDINATE_LENGTH = 1 << 27
-MAX_LABELS, MAX_LABEL_BYTES = 256, 256
+MAX_LABELS, MAX_LABEL_BYTES = 4096, 256
 _DEFAULT_FILLS = {
     "int16": -32767,
     "uint16": 65535,
@@ -42,7 +43,6 @@ _ROLES = {
 }
 _ANONYMOUS = re.compile(r"(phony_dim|_zdim|_Anonymous_Dim|fakeDim)_?\d+")  # Libraries make these up.
 _DURATION = re.compile("day|hour|minute|second")
-_EPSG = re.compile(r'(?:AUTHORITY|ID)\["EPSG", *"?(\d+)"?\]\s*\]\s*$')
 
 
 def text_of(value: Any) -> str:
@@ -227,7 +227,9 @@ class Variables(Container):
         assert header is not None
         values = _values(header, described.dtype)
         if len(header.dimensions) != len(described.shape):
-            return Declared(values=values)
+            varies = header.attributes.get("sample_varying")  # As the_well says it.
+            is_common = varies is not None and np.ravel(varies).tolist() == [False]
+            return Declared(values=values, lacks_samples=is_common)
         axes = [
             self._axis(dimension, length, series)
             for dimension, length in zip(header.dimensions, described.shape)
@@ -286,9 +288,9 @@ class Variables(Container):
 
     def _with_labels(self, axis: Axis, name: str, length: int) -> Axis:
         with contextlib.suppress(Refused, FormatError):
-            if 1 < length <= MAX_LABELS and len(labels := self.labels(name, length)) == length:
+            if 0 < length <= MAX_LABELS and len(labels := self.labels(name, length)) == length:
                 return axis._replace(labels=tuple(label.strip("\0 ") for label in labels))
-        return axis
+        return axis._replace(is_unreadable=True)
 
     def _with_coordinate(self, axis: Axis, name: str, header: Header, length: int) -> Axis:
         """One that is text, unreadable or unfinished declares nothing."""
@@ -304,7 +306,8 @@ class Variables(Container):
         if values.problem or any(each in stored for each in (*values.missing, *values.nodata) if each):
             return axis
         if values.packing != UNSCALED:
-            stored = stored * np.float64(values.packing[0]) + values.packing[1]
+            kind: Any = np.float32 if values.single and axis.role != "T" else np.float64
+            stored = stored.astype(kind) * kind(values.packing[0]) + kind(values.packing[1])
         return axis.with_coordinate(stored) if np.isfinite(stored).all() else axis
 
     def _add_auxiliary_times(
@@ -330,9 +333,9 @@ class Variables(Container):
                     axes[at] = time if time.data or not axes[at].data else axes[at]
         return moment if moment and moment.data else None
 
-    def _crs(self, name: str, header: Header) -> str:
+    def _crs(self, name: str, header: Header) -> Crs | None:
         if not (found := (mapping := _grid_mapping(header)) and self._named_by(name, mapping)):
-            return ""
+            return None
         said = found[1].attributes
-        code = _EPSG.search(text_of(said.get("crs_wkt", said.get("spatial_ref"))))
-        return f"EPSG:{code[1]}" if code else ""
+        wkt = text_of(said.get("crs_wkt", said.get("spatial_ref")))
+        return crs_of(said, wkt, text_of(said.get("grid_mapping_name")).strip())

@@ -26,6 +26,16 @@ _DATE_UNITS = {
 }
 
 
+class Ruler(NamedTuple):
+    """Where a microscope's voxels lie along one axis."""
+
+    scale: float
+    translation: float | None  # To the centre of the first that is stored.
+    has_unit: bool  # Then both are in micrometres.
+    first: int = 0  # These two are a selection's. A list has the step 0.
+    step: int = 1
+
+
 class Axis(NamedTuple):
     """A dimension and its coordinate, which is kept as bytes so that axes compare and hash as values."""
 
@@ -34,6 +44,8 @@ class Axis(NamedTuple):
     units: str = ""
     calendar: str = ""
     labels: tuple[str, ...] = ()  # In place of numbers, such as the names of bands.
+    is_unreadable: bool = False  # It has a coordinate, but neither labels nor numbers could be had of it.
+    ruler: Ruler | None = None
     dtype: str = "f8"
     data: bytes = b""
 
@@ -51,6 +63,18 @@ class Grid(NamedTuple):
     axes: tuple[int, ...]
     steps: tuple[Point, ...]  # From one element to the next, along each of those axes.
     origin: Point  # The centre of the first element.
+
+
+Terms = tuple[tuple[str, Any], ...]  # By name, a text or a tuple of numbers.
+
+
+class Crs(NamedTuple):
+    text: str = ""  # "EPSG:" and a code, or WKT, if the file has either.
+    is_geographic: bool = False
+    metres: float = 0.0  # In its unit, if WKT tells.
+    projection: Terms = ()
+    lengths: Terms = ()  # Such as the earth's radius, which files of one grid may well give differently.
+    geo_keys: tuple[Any, ...] = ()  # A TIFF's three tags, if it has no code.
 
 
 class Values(NamedTuple):
@@ -75,11 +99,14 @@ class Values(NamedTuple):
 class Declared(NamedTuple):
     axes: tuple[Axis, ...] = ()  # Empty, or one for each.
     grid: Grid | None = None
-    crs: str = ""
+    crs: Crs | None = None
     spacing: Point = ()  # Along each axis, where neither grid nor coordinates tell it. 0 for no length.
     moment: Axis | None = None  # The one time of all its elements.
     values: Values = Values()
     absent: tuple[int, ...] = ()  # The places along its time that hold no data.
+    # The file's unit of length, in the millimetres or micrometres of `grid` and `spacing`. 0 if it has none.
+    unit: float = 0.0
+    lacks_samples: bool = False  # It holds for all samples of its file, so its first axis counts none.
 
 
 def units_of_dates(dtype: np.dtype[Any]) -> str:

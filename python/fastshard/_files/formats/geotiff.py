@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import math
 import re
 from typing import Any
@@ -10,16 +11,17 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from .declared import UNSCALED, Axis, Declared, Grid, Point, Values
-from .description import Description
+from .declared import UNSCALED, Axis, Crs, Declared, Grid, Point, Values
+from .description import Description, library
 from .lengths import in_one_unit
 
 _PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION = 33550, 33922, 34264
-_KEYS, _KEY_NUMBERS = 34735, 34736
+_KEYS, _KEY_NUMBERS, _KEY_TEXTS = 34735, 34736, 34737
 _GDAL_METADATA, _GDAL_NODATA = 42112, 42113
-_RASTER_TYPE, _GEOGRAPHIC_CRS, _PROJECTED_CRS = 1025, 2048, 3072
+_MODEL_TYPE, _RASTER_TYPE, _GEOGRAPHIC_CRS, _PROJECTED_CRS = 1024, 1025, 2048, 3072
 _PROJECTION_KEYS = (3074, 3075, *range(3078, 3097))
-_USER_DEFINED, _PIXEL_IS_POINT = 32767, 2
+_LENGTH_KEYS = {2057: "SemiMajorAxis", 3076: "LinearUnits", 3077: "LinearUnitSize"}
+_USER_DEFINED, _PIXEL_IS_POINT, _PROJECTED, _GEOGRAPHIC = 32767, 2, 1, 2
 _DESCRIPTION = re.compile(r'sample="(\d+)" role="description">([^<]*)<')
 _STACK_AXES = {"T": Axis("time", "T"), "Z": Axis("z", "Z"), "C": Axis("channel")}
 
@@ -36,19 +38,47 @@ def _keys(tags: Any) -> dict[int, float]:
     for key, place, _, value in zip(*[iter(_numbers(tags, _KEYS)[4:])] * 4):
         if place == 0:
             found[key] = value
-        elif place == _KEY_NUMBERS and key in _PROJECTION_KEYS:
+        elif place == _KEY_NUMBERS:
             found[key] = next(iter(_numbers(tags, _KEY_NUMBERS)[value:]), 0)
     return found
 
 
-def _crs(keys: dict[int, float]) -> str:
-    projection = [
-        f"{key}={keys[key]:.7g}" for key in filter(keys.get, _PROJECTION_KEYS) if keys[key] != _USER_DEFINED
-    ]
-    code = keys.get(_PROJECTED_CRS, 0 if projection else keys.get(_GEOGRAPHIC_CRS, 0))
+def _crs(tags: Any, keys: dict[int, float]) -> Crs | None:
+    given = {key: value for key, value in keys.items() if value and value != _USER_DEFINED}
+    projection = " ".join(f"{key}={given[key]:.7g}" for key in _PROJECTION_KEYS if key in given)
+    is_projected = bool(projection or keys.get(_PROJECTED_CRS)) or keys.get(_MODEL_TYPE) == _PROJECTED
+    is_geographic = keys.get(_MODEL_TYPE) == _GEOGRAPHIC or (_GEOGRAPHIC_CRS in keys and not is_projected)
+    code = keys.get(_GEOGRAPHIC_CRS if is_geographic else _PROJECTED_CRS, 0)
+    lengths = tuple((name, (given[key],)) for key, name in _LENGTH_KEYS.items() if key in given)
     if 0 < code < _USER_DEFINED:
-        return f"EPSG:{code}"
-    return f"GeoKeys:{' '.join(projection)}" if projection else ""
+        return Crs(f"EPSG:{code}", is_geographic, lengths=lengths)
+    if not (is_projected or is_geographic):
+        return None
+    texts = tags.valueof(_KEY_TEXTS, "")
+    stored = _numbers(tags, _KEYS), _numbers(tags, _KEY_NUMBERS), texts if isinstance(texts, str) else ""
+    terms = (("GeoKeys", projection),) if projection else ()
+    return Crs("", is_geographic, projection=terms, lengths=lengths, geo_keys=stored)
+
+
+@functools.lru_cache(64)
+def wkt_of(geo_keys: tuple[Any, ...]) -> str:
+    """What GDAL makes of a picture that has just these keys. Empty without rasterio."""
+    try:
+        rasterio = library("rasterio", "GeoTIFF")
+    except ImportError:
+        return ""
+    keys, numbers, texts = geo_keys
+    tags = [
+        (_PIXEL_SCALE, "d", 3, (2, 2, 0)),
+        (_TIE_POINTS, "d", 6, (0,) * 6),
+        (_KEYS, "H", len(keys), keys),
+        (_KEY_NUMBERS, "d", len(numbers), numbers),
+        (_KEY_TEXTS, "s", 0, texts.encode()),
+    ]
+    picture = io.BytesIO()
+    library("tifffile", "TIFF").imwrite(picture, np.zeros((1, 1), "u1"), extratags=[t for t in tags if t[3]])
+    with rasterio.MemoryFile(picture.getvalue()) as file, file.open() as opened:
+        return opened.crs.to_wkt() if opened.crs else ""
 
 
 def _grid(tags: Any, rank: int, is_point: bool) -> Grid | None:
@@ -122,22 +152,21 @@ def _band_axes(tags: Any, bands: int) -> tuple[Axis, ...]:
     return (Axis(labels=labels), Axis(), Axis()) if bands > 1 and all(labels) else ()
 
 
-def _stack_spacing(file: Any, number: int) -> dict[str, float]:
-    """By tifffile's letter for the axis."""
+def _stack_sizes(file: Any, number: int) -> tuple[list[Any], list[Any]]:
+    """Of a voxel along X, Y and Z, and their units."""
     if file.is_ome:
         try:
             said = ElementTree.fromstring(file.ome_metadata).findall(".//{*}Pixels")[number].attrib
         except (ElementTree.ParseError, IndexError):  # It may be in a companion file.
-            return {}
+            return [], []
         units = [said.get(f"PhysicalSize{letter}Unit", "µm") for letter in "XYZ"]
-        return dict(zip("XYZ", in_one_unit([said.get(f"PhysicalSize{letter}") for letter in "XYZ"], units)))
+        return [said.get(f"PhysicalSize{letter}") for letter in "XYZ"], units
     said = file.imagej_metadata
     if "unit" not in said and "spacing" not in said:
-        return {}
+        return [], []
     sizes = [1 / each if each else 0.0 for each in file.pages[0].resolution]
     sizes.append(said.get("spacing") or 1)  # ImageJ leaves out a spacing of 1.
-    units = [said.get(key, said.get("unit")) for key in ("unit", "yunit", "zunit")]
-    return dict(zip("XYZ", in_one_unit(sizes, units)))
+    return sizes, [said.get(key, said.get("unit")) for key in ("unit", "yunit", "zunit")]
 
 
 def declared_by_tags(file: Any, page: Any, number: int, described: Description) -> Declared:
@@ -148,7 +177,7 @@ def declared_by_tags(file: Any, page: Any, number: int, described: Description) 
     declared = Declared(
         axes=_band_axes(page.tags, page.samplesperpixel) if has_bands and rank == 3 else (),
         grid=_grid(page.tags, rank, keys.get(_RASTER_TYPE) == _PIXEL_IS_POINT),
-        crs=_crs(keys),
+        crs=_crs(page.tags, keys),
         values=_values(page.tags, described.dtype, page.samplesperpixel if has_bands else 1),
     )
     if not (file.is_imagej or file.is_ome):
@@ -162,8 +191,10 @@ def declared_by_tags(file: Any, page: Any, number: int, described: Description) 
     if rank - len(letters) not in (2, 3):
         return declared
     letters += "S" * (rank - len(letters) - 2) + "YX"
-    spacing = _stack_spacing(file, number)
+    lengths, unit = in_one_unit(*_stack_sizes(file, number))
+    spacing = dict(zip("XYZ", lengths))
     return declared._replace(
         axes=tuple(_STACK_AXES.get(letter, Axis()) for letter in letters),
         spacing=tuple(spacing.get(letter, 0.0) for letter in letters),
+        unit=unit,
     )

@@ -58,14 +58,13 @@ def _declared(image: Any, rank: int) -> Declared:
     if not hasattr(image, "affine") or not np.isfinite(image.affine).all():  # CIFTI's axes are not in space.
         return Declared(values=values)
     header, axes = image.header, range(min(rank, 3))
+    unit = _MILLIMETRES.get(int(header.get("xyzt_units", 0)) & 7, 1.0)
     if not (header.get("sform_code") or header.get("qform_code")):  # The affine is then nibabel's guess.
-        spacing = (*map(float, header.get_zooms()[:3]), 0.0, 0.0, 0.0, 0.0)[:rank]
-        return Declared(spacing=spacing, values=values)
-    *steps, origin = map(
-        tuple, (image.affine[:3] * _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1)).T.tolist()
-    )
+        spacing = (*(float(each) * unit for each in header.get_zooms()[:3]), 0.0, 0.0, 0.0, 0.0)[:rank]
+        return Declared(spacing=spacing, values=values, unit=unit)
+    *steps, origin = map(tuple, (image.affine[:3] * unit).T.tolist())
     grid = Grid(tuple(axes), tuple(steps[: len(axes)]), origin)
-    return Declared(grid=grid if all(map(any, grid.steps)) else None, values=values)
+    return Declared(grid=grid if all(map(any, grid.steps)) else None, values=values, unit=unit)
 
 
 class Nifti(Container):

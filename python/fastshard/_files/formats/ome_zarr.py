@@ -1,12 +1,13 @@
-"""The axes and spacing that an OME-Zarr group declares for its arrays."""
+"""The axes, spacing and place that an OME-Zarr group declares for its arrays."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
-from .declared import Axis, Declared, Point
-from .lengths import in_one_unit
+from .declared import Axis, Declared, Ruler
+from .lengths import in_one_unit, micrometres_in
 
 _TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
 
@@ -34,21 +35,38 @@ def _role(said: Mapping[str, Any]) -> str:
     )
 
 
-def _scale(owner: Mapping[str, Any], rank: int) -> list[float] | None:
-    """None if it is kept in an array of its own, or is damaged."""
+def _numbers(owner: Mapping[str, Any], kind: str, default: list[float]) -> list[float] | None:
+    """Of a scale or a translation. None if they are kept in an array of their own, or are damaged."""
     steps = _objects(owner.get("coordinateTransformations"))
-    found = next((each.get("scale") for each in steps if each.get("type", "scale") == "scale"), [1.0] * rank)
-    if not isinstance(found, list) or len(found) != rank:
+    found = next((each.get(kind) for each in steps if each.get("type", "scale") == kind), default)
+    if not isinstance(found, list) or len(found) != len(default):
         return None
     return found if all(isinstance(each, (int, float)) for each in found) else None
 
 
-def _spacing(image: Mapping[str, Any], level: Mapping[str, Any], axes: list[Mapping[str, Any]]) -> Point:
-    own, common = _scale(level, len(axes)), _scale(image, len(axes))
+def _sizes(image: Mapping[str, Any], level: Mapping[str, Any], axes: list[Mapping[str, Any]]) -> list[float]:
+    own, common = (_numbers(each, "scale", [1.0] * len(axes)) for each in (level, image))
     if own is None or common is None:
-        return ()
-    sizes = [a * b * (axis.get("type") == "space") for a, b, axis in zip(own, common, axes)]
-    return in_one_unit(sizes, [axis.get("unit") for axis in axes])
+        return []
+    return [a * b * (axis.get("type") == "space") for a, b, axis in zip(own, common, axes)]
+
+
+def _rulers(
+    image: Mapping[str, Any], level: Mapping[str, Any], axes: list[Mapping[str, Any]]
+) -> list[Ruler | None]:
+    """A level's scale and translation come first, and then the image's."""
+    rulers: list[Ruler | None] = [None] * len(axes)
+    zeros = [0.0] * len(axes)
+    own, common = (_numbers(each, "translation", zeros) for each in (level, image))
+    scales = _numbers(image, "scale", [1.0] * len(axes))
+    if not (own and common and scales and level.get("coordinateTransformations")):
+        return rulers
+    is_moved = own is not zeros or common is not zeros
+    for at, (size, axis) in enumerate(zip(_sizes(image, level, axes), axes)):
+        shift, unit = own[at] * scales[at] + common[at], micrometres_in(axis.get("unit"))
+        if size > 0 and math.isfinite(size + shift):
+            rulers[at] = Ruler(size * (unit or 1), shift * (unit or 1) if is_moved else None, bool(unit))
+    return rulers
 
 
 def _labelled(axis: Axis, said: Mapping[str, Any], extent: int, omero: Any) -> Axis:
@@ -69,13 +87,15 @@ def with_multiscales(
         if level is None or len(axes := _axes(image)) != rank:
             continue
         named = declared.axes or [Axis()] * rank  # From version 0.5 on, the array has their names too.
+        spacing, unit = in_one_unit(_sizes(image, level, axes), [axis.get("unit") for axis in axes])
         return declared._replace(
             axes=tuple(
                 _labelled(own, axis, extent, said.get("omero"))._replace(
-                    name=own.name or axis["name"], role=own.role or _role(axis)
+                    name=own.name or axis["name"], role=own.role or _role(axis), ruler=ruler
                 )
-                for own, axis, extent in zip(named, axes, shape)
+                for own, axis, extent, ruler in zip(named, axes, shape, _rulers(image, level, axes))
             ),
-            spacing=_spacing(image, level, axes),
+            spacing=spacing,
+            unit=unit,
         )
     return None

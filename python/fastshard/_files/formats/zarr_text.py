@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable
 from typing import Any
 
 from .cf import MAX_LABEL_BYTES, text_of
-from .description import Description, read_whole
+from .description import Description, read_chunks, read_whole
 from .zarr_metadata import named
 
 _VARIABLE = "vlen-utf8"
@@ -50,17 +49,12 @@ def read_labels(
     assert described.chunking is not None
     described.chunking.exact = False
 
-    def first(count: int) -> bytes:
-        described.shape = (count,)
-        return read_whole(described).tobytes()
-
-    # Their number comes first, and each one's size before it. The core must be told how much there is.
-    labels, start, data = [], 4, first(8)
-    for remaining in reversed(range(length)):
-        end = start + 4 + struct.unpack_from("<I", data, start)[0]
-        if end + 4 > most:
+    # Their number comes first, and each one's size before it.
+    data, labels, start = b"".join(read_chunks(described)), [], 4
+    for _ in range(length):
+        end = start + 4 + int.from_bytes(data[start : start + 4], "little")
+        if end > len(data):
             return []
-        data = first(end + 4 * bool(remaining))
         labels.append(text_of(data[start + 4 : end]))
         start = end
     return labels

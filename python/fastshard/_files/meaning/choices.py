@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..formats.cf import MAX_LABELS
 from ..formats.declared import Axis
 from . import dates
 from .clocks import clock_of
@@ -44,6 +45,13 @@ def choose(wanted: Any, files: Sequence[Along], lead: Axis, *, runs_on: bool) ->
     elif isinstance(wanted, slice) and not (wanted.step is None or (_is_whole(wanted.step) and wanted.step)):
         raise TypeError(f"a slice's step counts entries, so it cannot be {wanted.step!r}")
     kinds = {"numbers" if each.axis.data else "labels" if each.axis.labels else "": each for each in files}
+    for file in (
+        each for each in files if each.axis.is_unreadable and not (each.axis.data or each.axis.labels)
+    ):
+        raise ValueError(
+            f"the coordinate in {file.place} cannot be read: it has missing values, over {MAX_LABELS:,} "
+            "labels, or text in several chunks. Write it again, or choose by position with take or a Subset"
+        )
     if "" in kinds and (len(kinds) > 1 or kinds[""].axis.units or (runs_on and len(files) > 1)):
         raise ValueError(f"{kinds[''].place} has no readable coordinate along it. Write one, or use take")
     if len(kinds) > 1:
@@ -74,9 +82,7 @@ def _by_position(wanted: Any, file: Along) -> Indices:
     else:
         given = list(map(as_number, wanted if isinstance(wanted, list) else [wanted]))
     if not all(map(_is_whole, given)):
-        raise TypeError(
-            f"{file.place} has no readable coordinate along it, so give positions, not {wanted!r}"
-        )
+        raise TypeError(f"{file.place} has no coordinate along it, so give positions, not {wanted!r}")
     if isinstance(wanted, slice):
         return np.arange(*wanted.indices(file.extent))
     for position in given:
@@ -184,23 +190,38 @@ def _unordered_range(wanted: slice, file: Along, coordinate: Coordinate) -> Indi
     return _between_ends(ends, wanted, file.extent)
 
 
+def _every(step: int, series: list[NDArray[np.float64]]) -> list[NDArray[np.bool_]]:
+    """Counts entries through rising series. Where those overlap, as members do, they share their counts."""
+    joined = np.concatenate(series)
+    counts = np.arange(len(joined))
+    if (np.diff(joined) < 0).any():
+        repeats = np.concatenate([np.arange(len(each)) - np.searchsorted(each, each) for each in series])
+        counts = np.unique(joined + 1j * repeats, return_inverse=True)[1]
+    kept = (counts if step > 0 else counts.max(initial=0) - counts) % step == 0
+    return np.split(kept, np.cumsum(list(map(len, series)))[:-1])
+
+
 def _ranges(
     wanted: slice, files: Sequence[Along], own: list[Coordinate], leading: int | None, runs_on: bool
 ) -> list[Indices]:
     """A slice runs as the first file does. Each file keeps its direction, and is turned later."""
-    directions = [each.direction for each in own]
-    if None in directions:
+    directions, step = [each.direction for each in own], wanted.step or 1
+    is_text = own[0].is_dated and all(
+        isinstance(end, (str, type(None))) for end in (wanted.start, wanted.stop)
+    )
+    if None in directions and not is_text:
         return [_unordered_range(wanted, *each) for each in zip(files, own)]
-    step, direction = wanted.step or 1, next(filter(None, [leading, *directions]), 1)
+    direction = 1 if None in directions else next(filter(None, [leading, *directions]), 1)
     low, high = (wanted.start, wanted.stop)[:: 1 if direction * step > 0 else -1]
     found = [each.between(low, high) for each in own]
     if step == 1:
         return found
     if step < 0 and runs_on and sum(len(each) > 0 for each in found) > 1:
         raise ValueError("a slice cannot run backwards across files. List the files in that order")
-    values = [each.comparable()[indices] for each, indices in zip(own, found)]
-    common = np.unique(np.concatenate(values))[:: direction * step] if runs_on else None
-    kept = (
-        np.isin(each, np.unique(each)[:: direction * step] if common is None else common) for each in values
-    )
-    return [indices[mask][:: 1 if step > 0 else -1] for indices, mask in zip(found, kept)]
+    ways = [direction * each if each and None not in directions else 1 for each in directions]
+    if None in directions:  # They count as they are stored.
+        series = np.split(np.arange(float(sum(map(len, found)))), np.cumsum(list(map(len, found)))[:-1])
+    else:
+        series = [direction * each.comparable()[at[::way]] for each, at, way in zip(own, found, ways)]
+    kept = _every(step, series) if runs_on else [_every(step, [each])[0] for each in series]
+    return [at[mask[::way]][:: 1 if step > 0 else -1] for at, mask, way in zip(found, kept, ways)]

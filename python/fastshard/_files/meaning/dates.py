@@ -42,6 +42,8 @@ def to_date(value: Any) -> Date | None:
         ahead = int(zone[0] + "1") * (int(zone[1:3]) * 3600 + int(zone[4:]) * 60) if zone and zone[1:] else 0
         length = Fraction(_SECONDS[len(parts) - 1], 10 ** (len(fraction) - 1) if fraction else 1)
         return Date(parts, Fraction(fraction or 0) - ahead, length)
+    if hasattr(value, "start_time"):  # The parts of a pandas Period are those of its end.
+        return None
     if not all(isinstance(getattr(value, name, None), int) for name in ("year", "month", "day")):
         return None
     parts = tuple(getattr(value, name, 0) for name in ("year", "month", "day", "hour", "minute", "second"))

@@ -14,12 +14,12 @@ from ..formats.declared import DEGREES, Axis, Grid, Point
 from ..formats.description import Description
 from .kinds import is_time, kind_of
 from .matching import Match, are_close, coordinates, counts_pixels, direction, dot
+from .systems import is_geographic
 from .units import is_length, ratio
 
 _HALF = 0.5 - 1e-3  # A shift by half a pixel counts, also when it is rounded.
 _STAGGERED = 0.5 + 1e-3
 _IDENTITY = ". One is the identity, so its file may have been saved without the other's affine"
-_GEOGRAPHIC_CODES = range(4001, 5000)
 
 
 def _shown(point: Sequence[float]) -> str:
@@ -29,17 +29,6 @@ def _shown(point: Sequence[float]) -> str:
 def span_of(axis: Axis) -> str:
     values = axis.coordinate
     return f"{len(values)} from {values[0]:.10g} to {values[-1]:.10g} {axis.units}".strip()
-
-
-def crs_difference(first: Description, second: Description) -> str:
-    """A code and a list of parameters may well mean the same."""
-    ours, theirs = first.declared.crs, second.declared.crs
-    differ = ours != theirs and ours.partition(":")[0] == theirs.partition(":")[0]
-    return f"their CRSs are {ours} and {theirs}" if differ else ""
-
-
-def is_geographic(crs: str) -> bool:
-    return crs.startswith("EPSG:") and int(crs[5:]) in _GEOGRAPHIC_CODES
 
 
 def _box(grid: Grid, shape: Sequence[int], axes: list[tuple[int, bool]]) -> tuple[Point, list[Point]]:
@@ -65,7 +54,7 @@ def grid_difference(first: Description, second: Description, matches: list[Match
         return ""
     corner, edges = _box(one, first.shape, [(each.first, False) for each in matches])
     own_corner, own_edges = _box(other, second.shape, [(each.second, bool(each.opposed)) for each in matches])
-    if is_geographic(first.declared.crs):
+    if is_geographic(first):
         own_corner = (own_corner[0] - 360 * round((own_corner[0] - corner[0]) / 360), *own_corner[1:])
     worst = 0.0
     for each, edge, own_edge in zip(matches, edges, own_edges):
@@ -156,7 +145,7 @@ def spacing_of(described: Description) -> Point:
     declared = described.declared
     if declared.grid is None:
         return declared.spacing or _spacing_of_coordinates(declared.axes)
-    if is_geographic(declared.crs):
+    if is_geographic(described):
         return ()
     lengths = dict(zip(declared.grid.axes, itertools.starmap(math.hypot, declared.grid.steps)))
     return tuple(lengths.get(axis, 0.0) for axis in range(len(described.shape)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..formats.declared import Axis
-from . import ground
+from . import ground, rulers, systems
 from .arrays import Overlap, TurnedArray, TurnedFile, overlaps
 from .matching import Match, are_close, axes_of, coordinates, match
 from .request import Conflict, Request
@@ -80,7 +80,7 @@ def lead_of(arrays: Sequence[TurnedArray], request: Request) -> TurnedArray | No
 def spaced(array: TurnedArray, file: TurnedFile, spacing: Sequence[float]) -> list[Spaced]:
     """With MONAI's extents."""
     lengths, axes = ground.spacing_of(file.stored), axes_in_space(file)
-    if not (lengths and axes):
+    if not (lengths and axes) or systems.is_geographic(file.stored):
         raise ValueError(
             f"spacing needs the size of a voxel, and {array.place(file)} declares none. Degrees are no size. "
             "Leave spacing out, or use Field(resize=)."
@@ -92,9 +92,9 @@ def spaced(array: TurnedArray, file: TurnedFile, spacing: Sequence[float]) -> li
         )
     found = []
     for axis, wanted in zip(axes, [*spacing] * len(axes)):
-        step = wanted / lengths[axis]
-        extent = min(round((file.stored.shape[axis] - 1) / step + 1), 2**62)
-        found.append(Spaced(file.order.index(axis), step, extent, wanted))
+        # In MONAI's order of operations, which decides how halves are rounded.
+        extent = round(min((file.stored.shape[axis] - 1) * (lengths[axis] * (1 / wanted)) + 1, 2**62))
+        found.append(Spaced(file.order.index(axis), wanted / lengths[axis], extent, wanted))
     return found
 
 
@@ -107,11 +107,16 @@ class _Placer:
         places = self._lead.place(self._first), self._array.place(self._second)
         return Conflict(f"{places[0]} and {places[1]} go into one sample, but {difference}.", _RESAMPLE, rule)
 
-    def declared(self) -> Iterator[Declared]:
+    def declared(self) -> list[Declared]:
         """For the axes along which the two differ."""
-        first, second = self._first, self._second
-        if difference := ground.crs_difference(first.stored, second.stored):
+        first, second = self._first.stored, self._second.stored
+        found = [] if systems.difference(first, second) else list(self._along_each_axis())
+        if difference := systems.difference_in_placing(first, second, lie_apart=bool(found)):
             raise self._refuse(difference)
+        return found
+
+    def _along_each_axis(self) -> Iterator[Declared]:
+        first, second = self._first, self._second
         matches = match(first.stored, second.stored)
         lines = self._by_grid([each for each in matches if each.by_grid])
         lines += self._by_coordinates([each for each in matches if not each.by_grid])
@@ -136,7 +141,7 @@ class _Placer:
         inverse = np.linalg.pinv(np.array([other.steps[other.axes.index(each.second)] for each in matches]).T)
         halves = np.array([first.shape[each.first] - 1 for each in matches]) / 2
         apart = np.subtract(one.origin, other.origin) + steps @ halves
-        if ground.is_geographic(first.declared.crs):
+        if systems.is_geographic(first):
             middle = (
                 other.steps[0][0] * second.shape[other.axes[0]]
                 + other.steps[1][0] * second.shape[other.axes[1]]
@@ -156,9 +161,19 @@ class _Placer:
         lines = []
         for each in matches:
             a, b = ours[each.first], theirs[each.second]
-            if is_ground(self._lead, self._overlap, a, each.first, self._request):
+            if a.ruler and b.ruler and not (a.data and b.data):
+                lines += self._by_rulers(each, a, b)
+            elif is_ground(self._lead, self._overlap, a, each.first, self._request):
                 lines += [_Line(each, *line) for line in [self._line_of(a, b)] if line]
         return lines
+
+    def _by_rulers(self, along: Match, a: Axis, b: Axis) -> list[_Line]:
+        extents = self._first.stored.shape[along.first], self._second.stored.shape[along.second]
+        try:
+            line = rulers.line_of(a, b, extents) if along.first in self._first.order else None
+        except ValueError as error:
+            raise self._refuse(str(error)) from None
+        return [_Line(along, *line)] if line else []
 
     def _line_of(self, a: Axis, b: Axis) -> tuple[float, float] | None:
         if a.role == "T" and a.data and b.data:
@@ -193,6 +208,15 @@ def _layout_of(file: TurnedFile) -> str | None:
     return "".join("DHW"[axes.index(axis)] if axis in axes else "C" for axis in file.order)
 
 
+def _refuse_lacking_units(array: TurnedArray) -> None:
+    kinds = {bool(file.stored.declared.unit): file for file in reversed(array.files)}
+    if len(kinds) > 1:
+        raise ValueError(
+            f"spacing needs one unit of length, but {array.place(kinds[True])} declares one and "
+            f"{kinds[False].stored.path} none that is known. Write it into that file, or open the two apart."
+        )
+
+
 def find_places(arrays: Sequence[TurnedArray], request: Request) -> Places | None:
     if (request.grid, request.spacing, request.orient) == (None, None, None):
         return None
@@ -209,9 +233,11 @@ def find_places(arrays: Sequence[TurnedArray], request: Request) -> Places | Non
     numbers = {file: number for array in arrays for number, file in enumerate(array.files)}
     for array in arrays if request.follows("grid") and (request.grid or request.spacing) else ():
         for overlap in overlaps(lead, array) if array is not lead else ():
-            if found := list(_Placer(lead, array, overlap, request).declared()):
+            if found := _Placer(lead, array, overlap, request).declared():
                 declared.setdefault(array.name, {})[numbers[overlap.first], numbers[overlap.second]] = found
     steps = [spaced(lead, file, request.spacing) for file in lead.files] if request.spacing else []
+    if request.spacing:
+        _refuse_lacking_units(lead)
     reverses = {
         array.name: [
             sum(1 << file.order.index(axis) for axis in reversed_by_mapping(file, request))

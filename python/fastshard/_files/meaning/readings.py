@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..formats.declared import Point
-from . import categories, conversions, ground, labels, orienting, placing, rows, turning
+from . import categories, conversions, figures, ground, labels, orienting, placing, rows, turning
 from .arrays import TurnedArray, TurnedFile
 from .request import Demand, Request, Use
 from .values import ArrayValues, Delivery, Packing
@@ -72,6 +72,7 @@ class Readings:
         self.places = placing.find_places(filled, request)
         if request.follows("grid"):
             labels.refuse_other_orders(filled)
+            figures.refuse_other_channels(filled, request)
         for array in filled if request.needs_one_shape else ():
             turning.refuse_shapes_turned_apart(array)
         self._turns = {array.name: [_turn_of(file, request) for file in array.all_files] for array in arrays}

@@ -93,6 +93,8 @@ class Request:
     demands: tuple[Demand, ...] = ()
     each_array: tuple[Use, ...] = (Use(),)  # In place of `demands`, if `names` is None.
     statics: frozenset[str] = frozenset()
+    # Each mean or std that has one number for each stored channel, with the arrays that have those channels.
+    figures: tuple[tuple[str, tuple[str, ...]], ...] = ()
     sample_axis: int | str | Mapping[str, int | str] | None = 0
     layout: str | Mapping[str, str] | None = None
     window: int = 0
@@ -128,7 +130,7 @@ class Request:
         """The rows' coordinate may be long, and matters only to windows and to arrays with other rows."""
         axis = self.sample_axis
         named = [names for name, names in dimensions.items() if names and not self.is_static(name)]
-        if self.window or self.needs_times or isinstance(axis, Mapping):
+        if self.window or self.needs_times or self.grid or self.spacing or isinstance(axis, Mapping):
             return None
         if axis is None:
             return []

@@ -73,11 +73,28 @@ class Selection:
         self.unknown = [
             name for name, wanted in (request.select or {}).items() if not self._keep(name, wanted)
         ]
+        self.doubts = self._leave_out_missing_dates() if request.follows("time") else ()
         self.files = {name: [self._result(name, file) for file in own] for name, own in self._arrays.items()}
 
     @property
     def cuts_rows(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(cut.dimension for cut in self._cuts if cut.rows))
+
+    def _leave_out_missing_dates(self) -> tuple[str, ...]:
+        """Without a selection rows keep their stored numbers, which a Subset may count on."""
+        for name, own in self._arrays.items():
+            for file in (file for file in own if file.described.declared.absent):
+                if self._request.select:
+                    if not any(file.axes[at].role == "T" for at in file.indices):
+                        self._keep("time", slice(None))
+                    return ()
+                if len(file.axes) > 1:
+                    return (
+                        f"{self._place(name, file)} has {len(file.described.declared.absent):,} missing "
+                        "date(s), whose rows hold no data. Leave them out with select={'time': slice(None)}, "
+                        "or pass as_stored='time' if a Subset does.",
+                    )
+        return ()
 
     def _result(self, name: str, file: _File) -> Description:
         if file.is_outside:
@@ -117,13 +134,22 @@ class Selection:
         if (model := next(filter(None, named), None)) is None:
             return False
         having = self._having[dimension] = set()
+        places: dict[bool, str] = {}  # By whether it has a coordinate.
         for name, own in self._arrays.items():
             found = {file: self._find(name, number, dimension, model[1]) for number, file in enumerate(own)}
             found = {file: each for file, each in found.items() if 0 not in file.described.shape}
             if any(found.values()):
                 having.add(name)
+                for file, each in found.items():
+                    if each:
+                        places.setdefault(bool(each[1].data or each[1].labels), self._place(name, file))
                 with _naming(f"select[{dimension!r}]"):
                     self._keep_of(name, dimension, wanted, model[1], found)
+        if len(places) > 1:
+            raise ValueError(
+                f"select[{dimension!r}] would go by the coordinate of {places[True]}, but by position in "
+                f"{places[False]}, which has none. Write one, or use take."
+            )
         for name in self._arrays.keys() - having:
             self._follow(name, having)
         return True

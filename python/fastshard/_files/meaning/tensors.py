@@ -10,7 +10,7 @@ from typing import Any
 from ..formats.declared import Axis
 from ..formats.description import Description
 
-_OF_THE_WELL = "t2_fields/"
+_VECTORS_OF_THE_WELL, _TENSORS_OF_THE_WELL = "t1_fields/", "t2_fields/"
 
 
 def joined(layout: Any) -> Any:
@@ -30,7 +30,11 @@ def is_joined(name: str, layout: Any) -> bool:
 
 
 def is_tensor(name: str, layout: Any) -> bool:
-    return _OF_THE_WELL in name or is_joined(name, layout)
+    return _TENSORS_OF_THE_WELL in name or is_joined(name, layout)
+
+
+def is_vector(name: str) -> bool:
+    return _VECTORS_OF_THE_WELL in name
 
 
 def with_joined_channels(file: Description) -> Description:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from ..access import ZARR_MARKERS
 from ..formats.declared import Axis
 from ..formats.description import Description
-from . import ground, times
+from . import ground, rulers, systems, times
 from .arrays import Overlap, TurnedArray, TurnedFile, overlaps
 from .kinds import is_time, kind_of
 from .matching import Match, axes_of, counts_pixels, match
@@ -218,7 +218,7 @@ class _Pair:
         first, second = overlap.first, overlap.second
         matches = match(first.stored, second.stored)
         resample = "Check that the files pair up, resample one onto the other's grid"
-        self._refuse(overlap, ground.crs_difference(first.stored, second.stored), resample, "grid")
+        self._refuse(overlap, systems.difference(first.stored, second.stored), resample, "grid")
         if not self._are_placed:
             self._refuse(
                 overlap, ground.grid_difference(first.stored, second.stored, matches), resample, "grid"
@@ -228,6 +228,12 @@ class _Pair:
         later = []
         for each in by_name:
             a, b = ours[each.first], theirs[each.second]
+            if not ((self._request.grid or self._request.spacing) and each.first in first.order):
+                extents = first.stored.shape[each.first], second.stored.shape[each.second]
+                apart = (
+                    rulers.difference(a, b, extents) if overlap.is_whole or each.first in first.order else ""
+                )
+                self._refuse(overlap, apart, "Name the smaller one in grid=", "grid")
             if overlap.rows and (each.first == first.row_axis) != (each.second == second.row_axis):
                 if None not in (first.row_axis, second.row_axis):
                     difference = f"their dimensions {first.names} and {second.names} give them different rows"

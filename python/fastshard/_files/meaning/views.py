@@ -54,6 +54,9 @@ def _digest(picks: Mapping[int, Pick]) -> int:
 
 
 def _picked_axis(axis: Axis, pick: Pick) -> Axis:
+    if axis.ruler:
+        step = pick.step * (pick.listed is None)
+        axis = axis._replace(ruler=axis.ruler._replace(first=int(pick.indices[0]), step=step))
     if axis.labels:
         return axis._replace(labels=tuple(axis.labels[at] for at in pick.indices))
     return axis.with_coordinate(axis.coordinate[pick.indices]) if axis.data else axis
