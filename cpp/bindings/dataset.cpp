@@ -214,7 +214,8 @@ void bind_dataset(py::module_& module) {
   bind_pictures(module);
   bind_shards(module);
   py::class_<GridOptions>(module, "Grid")
-      .def(py::init(&to_grid), "array"_a, "counts_crops"_a, "declared"_a, "spaced"_a, "reversed"_a);
+      .def(py::init(&to_grid), "array"_a, "counts_crops"_a, "declared"_a, "spaced"_a, "reversed"_a)
+      .def_readwrite("hops", &GridOptions::hops);
   py::class_<Dataset, std::shared_ptr<Dataset>>(module, "Dataset")
       .def(py::init([](const std::shared_ptr<ShardSet>& shards, std::vector<Field> fields,
                        std::map<std::string, std::string> layouts, std::int64_t window, std::int64_t stride,
@@ -222,7 +223,7 @@ void bind_dataset(py::module_& module) {
                        std::int64_t stage_limit, std::int64_t mapped_bytes, std::int64_t inflated_bytes,
                        std::optional<Cutting> patches, bool fixed, std::optional<Sequences> sequences,
                        const Indices& indices, const FolderRuns& folders, bool measures_pictures,
-                       std::optional<GridOptions> grid) {
+                       std::optional<GridOptions> grid, bool matrix_as_stored) {
              const auto shown = indices.size() == 0 ? nullptr
                                                     : std::make_shared<const Shape>(
                                                           indices.data(), indices.data() + indices.size());
@@ -230,14 +231,15 @@ void bind_dataset(py::module_& module) {
                  to_io(io), to_io(staged_io), {std::move(stage), stage_limit}, mapped_bytes, inflated_bytes};
              const WithoutGil unlocked;
              return std::make_shared<Dataset>(
-                 shards, DatasetOptions{std::move(fields), std::move(layouts), window, stride,
-                                        std::move(sequences), read, std::move(patches), fixed, shown,
-                                        to_folders(folders), measures_pictures, std::move(grid)});
+                 shards,
+                 DatasetOptions{std::move(fields), std::move(layouts), window, stride, std::move(sequences),
+                                read, std::move(patches), fixed, shown, to_folders(folders),
+                                measures_pictures, std::move(grid), matrix_as_stored});
            }),
            "shards"_a, "fields"_a, "layouts"_a, "window"_a, "stride"_a, "io"_a, "staged_io"_a, "stage"_a,
            "stage_limit"_a, "mapped_bytes"_a, "inflated_bytes"_a, "patches"_a, "fixed"_a = false,
            "sequences"_a = py::none(), "indices"_a = py::tuple(), "folders"_a = py::tuple(),
-           "measures_pictures"_a = false, "grid"_a = py::none())
+           "measures_pictures"_a = false, "grid"_a = py::none(), "matrix_as_stored"_a = false)
       .def("__len__", &Dataset::size)
       .def_property_readonly("fingerprint", &Dataset::fingerprint)
       .def_property_readonly("neighbours", &Dataset::neighbours)

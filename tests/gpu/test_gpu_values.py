@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import fastshard as fs
+from declaring import north_up, save_nifti, save_tiff
 from gpus import compare, made_on_host
 from release import routes
 from shards import save
@@ -146,6 +147,56 @@ def test_views_and_colors(gpu, tmp_path):
         assert not made_on_host(
             compare(gpu, fs.Dataset(paths, fields, layout="HWC", window=window), augment=augment)
         )
+
+
+def on_a_grid(folder):
+    source = {
+        name: save_tiff(
+            folder / f"{name}.tif", routes.values((2, side, side), "int16"), north_up(*corner, pixel)
+        )
+        for name, side, corner, pixel in [
+            ("fine", 72, (500_000, 4_000_000), 10),
+            ("coarse", 12, (500_000, 4_000_000), 60),
+            ("between", 40, (499_955, 4_000_070), 30),
+        ]
+    }
+    fields = [
+        fs.Field(list(source), std=9, pad=-1),
+        fs.Field("coarse"),
+        fs.Field("coarse", resize=48, resample="vote"),
+        fs.Field("fine", resize=8, resample="linear"),
+        fs.Field("between", pad="blank"),
+    ]
+    return fs.Dataset(source, fields, grid="fine", patches=fs.Patches(24, 10))
+
+
+def at_a_spacing(folder):
+    paths = [
+        save_nifti(folder / f"{n}.nii", routes.values((14, 40, 33), "int16", n), np.diag([*steps, 1]))
+        for n, steps in enumerate([(-3, 0.8, 1.1), (1.5, -1.5, -1.2)])
+    ]
+    fields = fs.Field(std=9, pad=NAN), fs.Field(), fs.Field(resample="vote", pad="reflect"), fs.Info("matrix")
+    return fs.Dataset(paths, fields, spacing=1.5, orient="RAS", patches=fs.Patches((6, 18, 18), 10))
+
+
+def with_figures_of_files(folder):
+    for n in range(3):
+        np.savez(folder / f"{n}.npz", x=routes.values((4, 2, 18, 18), "int16", n), m=[n, -2.5], s=n + 1.5)
+    return fs.Dataset(folder / "?.npz", fs.Field("x", mean="m", std="s"))
+
+
+def with_a_tensor(folder):
+    paths = save(folder, routes.values((10, 4, 18, 18), "float32"))
+    return fs.Dataset(paths, [fs.Field(vectors=fs.Tensor(0, 1, 2, 3), resize=size) for size in (None, 18)])
+
+
+@pytest.mark.parametrize("make", [on_a_grid, at_a_spacing, with_figures_of_files, with_a_tensor])
+def test_grids_spacings_figures_of_files_and_tensors(gpu, tmp_path, make):
+    dataset, crop = make(tmp_path), (4, 12, 12) if make is at_a_spacing else 12
+    warp = {"scale": fs.Range(0.7, 1.4, chance=0.5)} if make is with_a_tensor else {"rotate": 40}
+    for options in ({}, {"crop": crop, "pad": 6}, {"crop": 12, "area": (0.2, 1)}, warp):
+        augment = fs.Augment(hflip=True, vflip=True, rot90=True, **options)
+        assert not made_on_host(compare(gpu, dataset, augment=augment))
 
 
 def test_sums_of_large_channels_keep_the_hosts_order(gpu, tmp_path):

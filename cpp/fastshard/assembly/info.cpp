@@ -2,6 +2,9 @@
 
 #include <cstring>
 
+#include "fastshard/chunks/chunked_array.hpp"
+#include "fastshard/dataset/stack.hpp"
+
 namespace fastshard {
 namespace {
 
@@ -25,6 +28,22 @@ std::int64_t step_of(const Axis& axis) {
   return axis.indices.size() > 1 ? axis.indices[1] - axis.indices[0] : 1;
 }
 
+bool is_read_backwards(const Segment& segment, int axis) {
+  if (!segment.chunks) return false;
+  const chunks::Turn& turn = segment.chunks->description().turn;
+  const bool follows_rows = segment.sample_axis >= 0 && axis > segment.sample_axis;
+  return turn.reverses(turn.stored_axis(follows_rows ? axis : axis - 1));
+}
+
+// Makes a row of a matrix count from the other end.
+void mirror(std::byte* row, std::size_t columns, std::int64_t extent) {
+  for (std::size_t column = 0; column < columns; ++column) {
+    double entry = 0;
+    std::memcpy(&entry, row, sizeof entry);
+    row = put(row, (column + 1 == columns ? static_cast<double>(extent - 1) : 0.0) - entry);
+  }
+}
+
 }  // namespace
 
 InfoWriter::InfoWriter(const Dataset& dataset, const Regions& regions)
@@ -46,6 +65,13 @@ InfoWriter::Model InfoWriter::model_of(std::size_t output) const {
   Model model{{},
               {&regions_.input_of(recipe_for(first, false)), &regions_.input_of(recipe_for(first, true))}};
   for (const Axis* axis : field.spatial_axes()) model.axes.push_back(*axis);
+  if (dataset_.options().matrix_as_stored) {
+    const Stack* const stack = field.stack;
+    model.array = field.arrays()[0];
+    for (const Axis& axis : model.axes)
+      model.own_axes.push_back(stack != nullptr ? stack->axis_in(stack->members()[0], axis.stored)
+                                                : axis.stored);
+  }
   const auto is_moved = [](const Axis& axis) { return axis.role >= 0 || axis.grid >= 0; };
   if (std::ranges::count_if(model.axes, is_moved) != std::ranges::count_if(field.axes, is_moved)) {
     refuse("Info('matrix') leaves out an axis of ", field.label,
@@ -82,6 +108,7 @@ void InfoWriter::write(std::size_t output, const Pick& pick, std::int64_t source
         folders.numbers[folders.rows.find(dataset_.scenes().row(*dataset_.arrays()[0], draw.patch.scene))]);
   } else if (info == Info::matrix) {
     write_matrix(models_.at(output), draw, target);
+    undo_reversals(models_.at(output), draw, target);
   } else if (dataset_.cutter() != nullptr) {
     std::memcpy(put(target, draw.patch.scene), draw.patch.origin.data(),
                 dataset_.scenes().axes() * sizeof(std::int64_t));
@@ -121,6 +148,16 @@ void InfoWriter::write_about_field(std::size_t output, const Draw& draw, std::by
   for (std::int64_t i = 0; i < count; ++i) {
     const std::int64_t row = draw.start.step + (steps.indices.empty() ? steps.start + i : steps.indices[i]);
     target[i] = std::byte{row >= 0 && row < length};
+  }
+}
+
+void InfoWriter::undo_reversals(const Model& model, const Draw& draw, std::byte* matrix) const {
+  if (model.array == nullptr) return;
+  const Segment& segment = *dataset_.scenes().place(*model.array, draw.patch.scene).segment;
+  const std::size_t columns = model.axes.size() + 1;
+  for (const int axis : model.own_axes) {
+    if (is_read_backwards(segment, axis)) mirror(matrix, columns, segment.shape[axis]);
+    matrix += columns * sizeof(double);
   }
 }
 

@@ -39,6 +39,24 @@ int rank_as_model(const FieldLayout& field) {
   return has_steps || field.varies() ? 2 : 1;
 }
 
+// A filter reaches half of the coarser of two pixels, the stored one and the output's, beyond its patch.
+void note_spills(const FieldLayout& field, SceneGrid& grid) {
+  for (const Axis& axis : field.axes) {
+    if (axis.cut < 0 || !axis.on_grid.placing || field.resample == Resample::nearest) continue;
+    const double output = axis.shrink() / axis.on_grid.ratio.value();
+    const auto note = [&](const Placing& placing) {
+      for (const AxisPlace& place : placing.places) {
+        const double stored = placing.spacing > 0 ? 1 : 1 / place.step;  // Pooling sees to a spacing.
+        if (std::abs(output / stored - 1) > 1e-9) grid.note_spill(axis.name, std::max(output, stored) / 2);
+      }
+    };
+    note(*axis.on_grid.placing);
+    if (field.stack == nullptr) continue;
+    for (const Stack::Member& member : field.stack->members())
+      note(*member.on_grid[field.stack->axis_in(member, axis.stored) - 1].placing);
+  }
+}
+
 }  // namespace
 
 std::string text_of(const std::vector<TensorType>& types) {
@@ -57,11 +75,15 @@ Dataset::Dataset(std::shared_ptr<const ShardSet> shards, DatasetOptions options)
     : options_(completed(std::move(options), *shards)),
       files_(std::move(shards), options_.read),
       arrays_(files_.shards(), options_.fields,
-              options_.patches || options_.measures_pictures || options_.grid),
+              options_.patches || options_.measures_pictures || options_.grid,
+              options_.grid ? &options_.grid->array : nullptr),
       layouts_(options_.layouts, arrays_.read(), options_.patches ? &options_.patches->size : nullptr),
       scenes_(files_, layouts_, arrays_, options_.window, options_.stride, options_.sequences,
               options_.grid) {
   add_outputs();
+  for (const Output& output : outputs_) {
+    if (output.layout && scenes_.grid() != nullptr) note_spills(*output.layout, *scenes_.grid());
+  }
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     if (outputs_[i].info >= Info::shape) outputs_[i].model = model_for(options_.fields[i]);
     outputs_[i].names_model = !options_.fields[i].array.empty();

@@ -28,6 +28,8 @@ struct DatasetOptions {
   Folders folders = {};
   bool measures_pictures = false;  // Reads all their headers now, so that the types have their sizes.
   std::optional<GridOptions> grid = {};
+  bool matrix_as_stored =
+      false;  // Info::matrix counts from where the file does, on an axis that is reversed.
 };
 
 std::string text_of(const std::vector<TensorType>& types);

@@ -108,7 +108,8 @@ Shape stored_shape(const Segment& segment) {
   return is_scalar(segment) ? Shape{} : in_stored_order(segment.shape, segment.sample_axis);
 }
 
-FieldArrays::FieldArrays(const ShardSet& shards, const std::vector<Field>& fields, bool measures)
+FieldArrays::FieldArrays(const ShardSet& shards, const std::vector<Field>& fields, bool measures,
+                         const std::string* grid)
     : shards_(shards) {
   add_pictures(fields, measures);
   std::map<const Array*, bool> seen;
@@ -128,6 +129,10 @@ FieldArrays::FieldArrays(const ShardSet& shards, const std::vector<Field>& field
     }
   }
   if (seen.empty()) read_.push_back(shards.arrays().data());
+  if (grid != nullptr && read_.empty()) {
+    const Array& array = find(*grid, "grid");
+    if (std::ranges::count(fixed, array.name, &Array::name) == 0) read_.push_back(&array);
+  }
   for (const Array* array : read_) check_readable(*array, shards);
   for (const Array* array : fixed) check_readable(*array, shards);
   if (!fixed.empty()) add_statics(std::move(fixed));

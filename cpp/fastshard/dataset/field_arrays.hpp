@@ -17,8 +17,9 @@ Shape stored_shape(const Segment& segment);
 // `rows` give that segment to all the dataset's rows that it serves.
 class FieldArrays {
  public:
-  // `measures` reads the headers of all pictures.
-  FieldArrays(const ShardSet& shards, const std::vector<Field>& fields, bool measures);
+  // `measures` reads the headers of all pictures. The array `grid`, if any, has the rows if no field has.
+  FieldArrays(const ShardSet& shards, const std::vector<Field>& fields, bool measures,
+              const std::string* grid);
   FieldArrays(const FieldArrays&) = delete;
   FieldArrays& operator=(const FieldArrays&) = delete;
 

@@ -33,24 +33,10 @@ std::optional<Ratio> ratio_near(const AxisPlace& place) {
   return std::nullopt;
 }
 
-// Frames a whole number of samples apart cover their signal to within one, however they were padded.
-std::optional<Ratio> hop_of(const std::vector<AxisPlace>& places, std::int64_t patch) {
-  const bool is_finer = places[0].stored > places[0].extent;
-  std::int64_t least = 2;
-  std::int64_t most = max_extent;
-  for (const AxisPlace& place : places) {
-    const std::int64_t samples = is_finer ? place.stored : place.extent;
-    const std::int64_t frames = is_finer ? place.extent : place.stored;
-    least = std::max(least, (samples + frames) / (frames + 1));
-    if (frames > 1) most = std::min(most, samples / (frames - 1));
-  }
-  std::optional<Ratio> found;
-  for (std::int64_t hop = least; hop <= most; ++hop) {
-    if (least < most && !is_finer && patch % hop != 0) continue;
-    if (found) return std::nullopt;
-    found = is_finer ? Ratio{hop, 1} : Ratio{1, hop};
-  }
-  return found;
+// Frames cover their signal to within one, however they were padded.
+bool fits(const AxisPlace& place, Ratio hop) {
+  const double apart = static_cast<double>(place.stored) - hop.value() * static_cast<double>(place.extent);
+  return std::abs(apart) < std::max(hop.value(), 1.0) + 1e-6 * std::min(hop.value(), 1.0);
 }
 
 void check_covers(const Scenes& scenes, const Array& grid, const Array& array, char letter, std::int64_t row,
@@ -78,6 +64,14 @@ SceneGrid::SceneGrid(const Scenes& scenes, const GridOptions& options)
   if (letters_.empty())
     refuse("grid names the array '", array_.name, "', whose axes '", row_letters_,
            "' are no picture's, volume's or signal's. Name them with layout, as in 'HW' or 'L'.");
+  for (const auto& [name, hop] : options.hops) {
+    if (scenes.arrays().find(name, "hop").name != name || hop < 1 || hop > max_extent)
+      refuse("hop needs an array's name and a number from 1 to ", max_extent, ", got '", name, "' and ", hop,
+             '.');
+    if (letters_.size() > 1 || !options.spaced.empty())
+      refuse("hop is for signals, without spacing, and '", array_.name, "' has the axes '", row_letters_,
+             "'. Name them with layout, as in 'L' or 'CL', or leave hop out.");
+  }
   if (!options.spaced.empty() && options.spaced.size() != array_.segments.size())
     refuse("spacing needs a step for each file of '", array_.name, "'.");
   for (const GridOptions::Spaced& each :
@@ -105,6 +99,11 @@ void SceneGrid::place_arrays() {
       }
     }
   }
+}
+
+void SceneGrid::note_spill(char letter, double pixels) {
+  double& spill = along_[letters_.find(letter)].spill;
+  spill = std::max(spill, pixels);
 }
 
 std::vector<SceneGrid::Found> SceneGrid::find_places(const Array& array, const std::string& letters,
@@ -165,6 +164,51 @@ void SceneGrid::give_spacing(const Array& array, int axis, int own, std::vector<
   placing.is_aligned = placing.is_direct;
 }
 
+// An array that `hops` leaves out is the signal itself, if it is clearly longer than the grid's frames.
+std::optional<Ratio> SceneGrid::stated_hop(const Array& array, const std::vector<Found>& found) const {
+  const auto own = options_.hops.find(array.name);
+  const auto grids = options_.hops.find(array_.name);
+  const auto none = options_.hops.end();
+  if (own == none &&
+      (grids == none || found[0].place.step * found[0].place.step < static_cast<double>(grids->second)))
+    return std::nullopt;
+  const Ratio hop = Ratio::reduced(grids == none ? 1 : grids->second, own == none ? 1 : own->second);
+  for (const Found& run : found) {
+    if (fits(run.place, hop) && !run.is_declared) continue;
+    refuse("By hop, '", array.name, "' has ", hop.num, " entries for every ", hop.den, " of '", array_.name,
+           "', but ", scenes_.describe_row(array, run.row),
+           run.is_declared ? " has coordinates of its own, and " : " has ", run.place.stored, " where ",
+           scenes_.describe_row(array_, run.row), " has ", run.place.extent,
+           ". They must agree to within a frame. Check hop, and that the files pair up.");
+  }
+  return hop;
+}
+
+// The only whole number of samples that fits as the distance between frames. If several do, `doubt` says so.
+std::optional<Ratio> SceneGrid::likely_hop(const Array& array, const std::vector<Found>& found,
+                                           std::int64_t patch, std::string& doubt) const {
+  const bool is_finer = found[0].place.stored > found[0].place.extent;
+  std::int64_t least = 2;
+  std::int64_t most = max_extent;
+  for (const Found& run : found) {
+    const std::int64_t samples = is_finer ? run.place.stored : run.place.extent;
+    const std::int64_t frames = is_finer ? run.place.extent : run.place.stored;
+    least = std::max(least, (samples + frames) / (frames + 1));
+    if (frames > 1) most = std::min(most, samples / (frames - 1));
+  }
+  std::vector<std::int64_t> hops;
+  for (std::int64_t hop = least; hop <= most && hops.size() < 2; ++hop) {
+    if (least == most || is_finer || patch % hop == 0) hops.push_back(hop);
+    if (patch > 0 && !is_finer && hop >= patch) break;
+  }
+  if (hops.size() == 1) return is_finer ? Ratio{hops[0], 1} : Ratio{1, hops[0]};
+  const std::string& framed = is_finer ? array_.name : array.name;
+  if (least < most)
+    doubt = concat("by their lengths, the frames of '", framed, "' may be from ", least, " to ", most,
+                   " samples apart. Say how many, with Dataset(hop={'", framed, "': ...})");
+  return std::nullopt;
+}
+
 void SceneGrid::find_ratio(const Array& array, char letter, std::vector<Found>& found,
                            Placing& placing) const {
   const auto ratio_of = [](const Found& run) {
@@ -177,21 +221,23 @@ void SceneGrid::find_ratio(const Array& array, char letter, std::vector<Found>& 
   const auto other = std::ranges::find_if(found, [&](const Found& run) { return ratio_of(run) != ratio; });
   if (other != found.end()) ratio.reset();
   const bool is_declared = std::ranges::any_of(found, &Found::is_declared);
-  std::optional<Ratio> hop;
-  if (letters_.size() == 1 && !is_declared && !(ratio && std::min(ratio->num, ratio->den) == 1)) {
-    std::vector<AxisPlace> places(found.size());
-    std::ranges::transform(found, places.begin(), &Found::place);
-    hop = hop_of(places, size);
-    if (hop) ratio = hop;
-  }
+  std::optional<Ratio> hop = stated_hop(array, found);
+  std::string doubt;
+  if (!hop && letters_.size() == 1 && !is_declared && !(ratio && std::min(ratio->num, ratio->den) == 1))
+    hop = likely_hop(array, found, size, doubt);
+  if (hop || !doubt.empty()) ratio = hop;
   if (!ratio || !ratio->keeps_whole(size)) {
     const auto step_in = [&](const Found& run) {
       return concat(1 / run.place.step, " in ", scenes_.describe_row(array, run.row));
     };
-    placing.problem = concat(
-        "along ", letter, ", a pixel of '", array.name, "' is so many of '", array_.name,
-        "': ", step_in(found[0]), other != found.end() && !hop ? ", and " + step_in(*other) : "",
-        ratio ? concat(". Make the patches a multiple of ", ratio->den) : ". Check that the files pair up");
+    const std::string steps =
+        hop ? concat(hop->inverse().value())
+            : step_in(found[0]) + (other != found.end() ? ", and " + step_in(*other) : "");
+    const std::string remedy =
+        ratio ? concat("Make the patches a multiple of ", ratio->den) : "Check that the files pair up";
+    placing.problem = doubt.empty() ? concat("along ", letter, ", a pixel of '", array.name,
+                                             "' is so many of '", array_.name, "': ", steps, ". ", remedy)
+                                    : doubt;
     placing.is_aligned = placing.is_direct = size == 0 && !is_declared;  // Whole rows need no placing.
     return;
   }

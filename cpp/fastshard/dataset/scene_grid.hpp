@@ -31,6 +31,8 @@ struct GridOptions {
   // With those, by array and file, a bit for each axis that is to be read from its end. A mapping does that
   // at no cost.
   std::map<std::string, std::vector<std::uint64_t>> reversed = {};
+  // By array, the samples of a signal from one of its frames to the next, where the user has said so.
+  std::map<std::string, std::int64_t> hops = {};
 };
 
 class SceneGrid {
@@ -48,6 +50,9 @@ class SceneGrid {
   std::int64_t unit(char letter) const { return has(letter) ? along(letter).unit : 1; }
   // How many of its pixels beyond one of their own the coarsest array's blend.
   double blur(char letter) const { return has(letter) ? along(letter).blur : 0; }
+  // How many of its pixels beyond a patch the fields blend without a warp. Each `note_spill` may raise it.
+  double spill(char letter) const { return has(letter) ? along(letter).spill : 0; }
+  void note_spill(char letter, double pixels);
   Placings placings_of(const Array& array) const;
   // Gives the axes in the array's own pixels, or in the grid's.
   void apply(const Array& array, bool in_own_pixels, RowAxes& axes) const;
@@ -58,6 +63,7 @@ class SceneGrid {
     std::shared_ptr<const Placing> own;
     std::int64_t unit = 1;
     double blur = 0;
+    double spill = 0;
   };
   // What is known of an axis in a run of rows.
   struct Found {
@@ -70,6 +76,9 @@ class SceneGrid {
   const Along& along(char letter) const { return along_[letters_.find(letter)]; }
   std::vector<Found> find_places(const Array& array, const std::string& letters, int own) const;
   void give_spacing(const Array& array, int axis, int own, std::vector<Found>& found, Placing& placing) const;
+  std::optional<Ratio> stated_hop(const Array& array, const std::vector<Found>& found) const;
+  std::optional<Ratio> likely_hop(const Array& array, const std::vector<Found>& found, std::int64_t patch,
+                                  std::string& doubt) const;
   void find_ratio(const Array& array, char letter, std::vector<Found>& found, Placing& placing) const;
   std::shared_ptr<const Placing> place(const Array& array, const std::string& letters, int own) const;
 

@@ -103,6 +103,7 @@ class Scenes {
   const FieldArrays& arrays() const { return arrays_; }
   const Layouts& layouts() const { return layouts_; }
   const SceneGrid* grid() const { return grid_ ? &*grid_ : nullptr; }
+  SceneGrid* grid() { return grid_ ? &*grid_ : nullptr; }
   // As a field sees them: on the grid, if there is one, in the array's own pixels or else in the grid's.
   RowAxes axes_of(const Array& array, bool in_own_pixels = true) const;
   // Refuses an array whose rows are not those of the scenes.

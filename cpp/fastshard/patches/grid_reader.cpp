@@ -46,8 +46,9 @@ std::optional<GridReader> GridReader::find(const Scenes& scenes, const SceneArra
     const int cut = array.axes().cut[reader.axes_.size()];
     Along& along = reader.axes_.emplace_back();
     if (cut < 0 || !placing) continue;
-    along = {placing, pooling == Pooling::reachable ? scenes.unit(cut) : 1, scenes.size(cut),
-             pooling == Pooling::weighed_near ? grid->blur(scenes.letter(cut)) : 0};
+    along = {placing, pooling == Pooling::reachable ? scenes.unit(cut) : 1, scenes.size(cut)};
+    if (pooling == Pooling::weighed) along.blur = grid->spill(scenes.letter(cut));
+    if (pooling == Pooling::weighed_near) along.blur = grid->blur(scenes.letter(cut));
     const auto has_rest = [&](const AxisPlace& place) { return place.extent % along.unit != 0; };
     differs = differs || !placing->is_direct || !placing->ratio.is_one() || along.blur > 0 ||
               std::ranges::any_of(placing->places, has_rest);
@@ -114,6 +115,7 @@ std::uint64_t GridReader::fingerprint() const {
   for (const Along& along : axes_) {
     if (!along.placing) continue;
     digest = derive_key(derive_key(digest, along.placing->fingerprint()), along.placing->spacing > 0 ? 1 : 0);
+    digest = derive_key(digest, std::llround(along.blur * 1e6));
   }
   return digest;
 }

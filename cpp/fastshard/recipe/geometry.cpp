@@ -44,6 +44,49 @@ void place_crop(const Axis& axis, const Draw& draw, bool windowed, Placement& pl
   placement.window[axis.grid] = windowed ? drawn.extent * num : axis.extent * den;
 }
 
+// Whether its pixels have another size than those stored, before any augmentation.
+bool is_rescaled(const Axis& axis, const AxisPlace& place) {
+  const double step = axis.on_grid.is_resampled ? place.step / axis.on_grid.ratio.value() : 1;
+  return snapped(axis.shrink() * step) != 1;
+}
+
+// A patch that `is_framed` by a constant still blends its real neighbours.
+Regridding regridding_of(const Axis& axis, const Draw& draw, bool on_grid, bool is_framed, Interval& scene) {
+  const OnGrid& on = axis.on_grid;
+  const AxisPlace& place = on.placing->at(draw.patch.scene);
+  if (on_grid) return regrid(on, {1, 0, place.extent, place.extent}, true, scene);
+  const bool looks_around = is_framed && axis.cut >= 0 && is_rescaled(axis, place);
+  if (!on.is_resampled && !looks_around) return {};
+  return regrid(on, place, on.placing->is_aligned && !looks_around, scene);
+}
+
+// On a grid, a patch or a window equals that part of the whole scene, so filters reach beyond it. They leave
+// a patch only as far as Avoid has allowed for: see SceneGrid::spill.
+void open_edges(const Axis& axis, const AxisPlace& place, const Placement& placement, Placed& placed) {
+  const int i = axis.grid;
+  const Regridding& grid = placement.regridding[i];
+  const bool rescaled = is_rescaled(axis, place);
+  if (grid.extent > 0 || !(rescaled || place.step < 1)) return;
+  const auto ratio = [](std::int64_t a, std::int64_t b) {
+    return static_cast<double>(a) / static_cast<double>(b);
+  };
+  const double zoomed = grid.step * ratio(placement.extent[i], placement.resized[i]) *
+                        ratio(placement.window[i], placement.size[i]);
+  const bool is_allowed = rescaled && zoomed <= std::max(1.0, axis.shrink() * grid.step) + 1e-9;
+  const auto stored = [&](std::int64_t own) {
+    return snapped(grid.start + grid.step * static_cast<double>(own));
+  };
+  std::int64_t first = 0;
+  std::int64_t end = placed.scene[i].extent;
+  if (axis.cut >= 0 && !is_allowed) {
+    first = std::clamp<std::int64_t>(std::llround(std::floor(stored(placement.origin[i]))), first, end - 1);
+    end = std::clamp<std::int64_t>(std::llround(std::ceil(stored(placement.origin[i] + placement.extent[i]))),
+                                   first + 1, end);
+  }
+  placed.mapping.edges.first[i] = first;
+  placed.mapping.edges.end[i] = end;
+}
+
 }  // namespace
 
 Interval covering(std::int64_t first, std::int64_t end, std::int64_t extent, Padding::Mode mode) {
@@ -117,19 +160,24 @@ Placed Geometry::place(const std::array<Axis, 3>& axes, const Draw& draw, const 
     scene[i] = axis.taken.value_or(
         Interval{0, on.is_resampled ? on.extent(draw.patch.scene) : box.whole(axis.stored)});
     // As for fields that are not resampled, padding starts at the picture.
-    if (axis.pad() > 0 && !placement.warps()) {
+    const bool is_padded = axis.pad() > 0 && !placement.warps();
+    if (is_padded) {
       const std::int64_t first = std::clamp(map.picture.start, scene[i].start, scene[i].end() - 1);
       scene[i] = {first,
                   std::clamp(map.picture.start + placement.extent[i], first + 1, scene[i].end()) - first};
     }
     placement.origin[i] = map.picture.start - scene[i].start;
     place_crop(axis, draw, windowed_ && i > 0, placement);
-    if (!on.placing || !(on_grid || on.is_resampled)) continue;
-    const AxisPlace& place = on.placing->at(draw.patch.scene);
-    placement.regridding[i] = on_grid ? regrid(on, {1, 0, place.extent, place.extent}, true, scene[i])
-                                      : regrid(on, place, on.placing->is_aligned, scene[i]);
+    if (on.placing)
+      placement.regridding[i] =
+          regridding_of(axis, draw, on_grid, is_padded && mode_ == Padding::Mode::constant, scene[i]);
   }
-  return {Mapping(placement), scene};
+  Placed placed{Mapping(placement), scene};
+  for (const Axis& axis : axes) {
+    if (axis.on_grid.placing && !on_grid && !placement.warps())
+      open_edges(axis, axis.on_grid.placing->at(draw.patch.scene), placement, placed);
+  }
+  return placed;
 }
 
 std::array<Interval, 3> Geometry::needed(const Draw& draw, const Box& box) const {

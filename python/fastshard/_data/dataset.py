@@ -77,6 +77,7 @@ class Dataset(Numbered, Following):
         as_stored: The rules for what files declare that are to be off: any of "dims", "grid", "time", "units"
             and "names", or True for all.
         grid: The array in whose pixels patches and crops count. The others give the same ground.
+        hop: With `grid`, a signal's samples from one frame to the next, by array, as in {"mel": 256}.
         spacing: The distance between the samples' voxels, along each axis after `orient`, or one for all.
         orient: Where the axes of volumes point, as in "RAS".
         select: The coordinates to keep along each dimension, as for xarray's `sel`.
@@ -108,6 +109,7 @@ class Dataset(Numbered, Following):
         unpack: bool | Mapping[str, bool] = True,
         as_stored: bool | str | Collection[str] = False,
         grid: str | None = None,
+        hop: Mapping[str, int] | None = None,
         spacing: float | Sequence[float] | None = None,
         orient: str | None = None,
         select: Mapping[str, Any] | None = None,
@@ -131,6 +133,7 @@ class Dataset(Numbered, Following):
             unpack=unpack,
             as_stored=as_stored,
             grid=grid,
+            hop=hop,
             spacing=spacing,
             orient=orient,
             select=select,

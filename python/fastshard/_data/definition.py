@@ -38,6 +38,7 @@ class Definition:
     io: str
     given_stage: str | None
     sequences: Sequences | None = None
+    hop: dict[str, int] | None = None
     # The places of the fields that give NaN for all that is missing, and of those that give float64.
     counted: Collection[int] = ()
     widened: Collection[int] = ()

@@ -16,7 +16,7 @@ from .._files.opened import OpenedSource
 from .._files.raw import RawOptions
 from .._files.sources import PathLike, Source
 from .._system import resources
-from . import boundaries, columns, cutting, demands, figures, grids
+from . import boundaries, columns, cutting, demands, figures, grids, vectors
 from .definition import Definition
 from .fields import AnyField, Field, names_read
 from .patches import Patches, Tiles
@@ -41,6 +41,7 @@ def define(
     unpack: bool | Mapping[str, bool] = True,
     as_stored: bool | str | Collection[str] = False,
     grid: str | None = None,
+    hop: Mapping[str, int] | None = None,
     spacing: float | Sequence[float] | None = None,
     orient: str | None = None,
     select: Mapping[str, Any] | None = None,
@@ -58,6 +59,7 @@ def define(
         )
     patches, fixed = cutting.checked(patches), check.flag(fixed, "fixed")
     io, given_stage = check.choice(io, "io", ("auto", "mmap", "pread")), reading.check_stage(stage)
+    hops = _to_hop(hop, grid)
     flat: list[AnyField] = []
     structure = None if fields is None else flatten(fields, flat)
     raw = RawOptions(raw_dtype, raw_shape, raw_offset, sample_axis)
@@ -91,8 +93,9 @@ def define(
     flat = figures.with_statics(opened, columns.checked_fields(opened, flat))
     sequences = columns.sequences_for(opened, flat, sequences, is_cut=is_cut)
     layouts = {**grids.layouts_of_volumes(opened), **_layouts(opened, tensors.joined(layout))}
+    vectors.refuse_turned(opened, flat, layouts)
     return Definition(
-        opened, flat, structure, layouts, window, stride, patches, fixed, io, given_stage, sequences
+        opened, flat, structure, layouts, window, stride, patches, fixed, io, given_stage, sequences, hops
     )
 
 
@@ -117,6 +120,9 @@ def open_in_core(definition: Definition, warnings: list[str]) -> _native.Dataset
         if given is None
         else boundaries.native_sequences(given, definition.source, definition.arrays_with_rows())
     )
+    request, grid = definition.source.request, grids.native_grid(definition.source)
+    if grid and definition.hop:
+        grid.hops = definition.hop
     with cutting.native_cutting(demands.supplied_patches(definition.patches, supplies), warnings) as patches:
         return _native.Dataset(
             definition.shards,
@@ -136,7 +142,8 @@ def open_in_core(definition: Definition, warnings: list[str]) -> _native.Dataset
             folders=folders,
             measures_pictures=definition.measures_pictures,
             indices=columns.shown_indices(definition.source, definition.fields),
-            grid=grids.native_grid(definition.source),
+            grid=grid,
+            matrix_as_stored=bool(request.spacing or request.orient),
         )
 
 
@@ -147,6 +154,16 @@ def check_first_opening(definition: Definition) -> None:
     source.warn_of_doubts()
     statics = _statics(source)
     source.require_paired([name for name in definition.arrays_read() if name not in statics], statics)
+
+
+def _to_hop(hop: Any, grid: str | None) -> dict[str, int] | None:
+    if hop is None:
+        return None
+    if not (isinstance(hop, Mapping) and all(isinstance(name, str) for name in hop)):
+        raise TypeError(f"hop must be a dict by array, as in {{'mel': 256}}, got {hop!r}.")
+    if grid is None:
+        raise ValueError("hop places frames beside their signal, so it needs grid, as in grid='sound'.")
+    return {name: check.integer(each, f"hop[{name!r}]", 1, 2**30) for name, each in hop.items()}
 
 
 def _statics(source: OpenedSource) -> list[str]:

@@ -24,6 +24,7 @@ def store(definition: Definition) -> dict[str, Any]:
     request, source = definition.source.request, definition.source.to_plain()
     is_compact = any(not isinstance(paths, list) for paths in definition.files.values())
     of_grids = {name: getattr(request, name) for name in _OF_GRIDS if getattr(request, name) is not None}
+    of_grids |= {"hop": definition.hop} if definition.hop else {}
     version = 4 if is_compact or "views" in source else 3 if definition.sequences else 2
     return {
         "version": _VERSION if of_grids or isinstance(request.sample_axis, Mapping) else version,
@@ -62,6 +63,7 @@ def restore(state: dict[str, Any]) -> Definition:
         source,
         given_stage=state["stage"],
         sequences=state.get("sequences"),
+        hop=state.get("hop"),
         **{name: state[name] for name in _AS_THEY_ARE},
     )
 
