@@ -209,6 +209,23 @@ std::optional<Ratio> SceneGrid::likely_hop(const Array& array, const std::vector
   return std::nullopt;
 }
 
+// Either the `ratio` does not keep patches whole, or there is none.
+std::string SceneGrid::problem_of(const Array& array, char letter, const Found& first, const Found* differing,
+                                  std::optional<Ratio> ratio) const {
+  const std::string start =
+      concat("along ", letter, ", a pixel of '", array.name, "' is so many of '", array_.name, "': ");
+  if (ratio) {
+    const bool is_guessed = letters_.size() == 1 && !first.is_declared && options_.hops.empty();
+    return concat(start, ratio->inverse().value(), is_guessed ? ", unless Dataset(hop=) says otherwise" : "",
+                  ". Make the patches a multiple of ", ratio->den);
+  }
+  const auto step_in = [&](const Found& run) {
+    return concat(1 / run.place.step, " in ", scenes_.describe_row(array, run.row));
+  };
+  return concat(start, step_in(first), differing != nullptr ? ", and " + step_in(*differing) : "",
+                ". Check that the files pair up");
+}
+
 void SceneGrid::find_ratio(const Array& array, char letter, std::vector<Found>& found,
                            Placing& placing) const {
   const auto ratio_of = [](const Found& run) {
@@ -227,17 +244,8 @@ void SceneGrid::find_ratio(const Array& array, char letter, std::vector<Found>& 
     hop = likely_hop(array, found, size, doubt);
   if (hop || !doubt.empty()) ratio = hop;
   if (!ratio || !ratio->keeps_whole(size)) {
-    const auto step_in = [&](const Found& run) {
-      return concat(1 / run.place.step, " in ", scenes_.describe_row(array, run.row));
-    };
-    const std::string steps =
-        hop ? concat(hop->inverse().value())
-            : step_in(found[0]) + (other != found.end() ? ", and " + step_in(*other) : "");
-    const std::string remedy =
-        ratio ? concat("Make the patches a multiple of ", ratio->den) : "Check that the files pair up";
-    placing.problem = doubt.empty() ? concat("along ", letter, ", a pixel of '", array.name,
-                                             "' is so many of '", array_.name, "': ", steps, ". ", remedy)
-                                    : doubt;
+    const Found* const differing = other == found.end() ? nullptr : &*other;
+    placing.problem = doubt.empty() ? problem_of(array, letter, found[0], differing, ratio) : doubt;
     placing.is_aligned = placing.is_direct = size == 0 && !is_declared;  // Whole rows need no placing.
     return;
   }

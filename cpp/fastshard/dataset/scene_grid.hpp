@@ -79,6 +79,8 @@ class SceneGrid {
   std::optional<Ratio> stated_hop(const Array& array, const std::vector<Found>& found) const;
   std::optional<Ratio> likely_hop(const Array& array, const std::vector<Found>& found, std::int64_t patch,
                                   std::string& doubt) const;
+  std::string problem_of(const Array& array, char letter, const Found& first, const Found* differing,
+                         std::optional<Ratio> ratio) const;
   void find_ratio(const Array& array, char letter, std::vector<Found>& found, Placing& placing) const;
   std::shared_ptr<const Placing> place(const Array& array, const std::string& letters, int own) const;
 
