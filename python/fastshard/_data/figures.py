@@ -15,7 +15,7 @@ from .._files.opened import OpenedSource
 from . import boundaries, demands
 from . import option_checks as checks
 from .definition import Definition
-from .fields import AnyField, Augment, Field, Tensor, names_read
+from .fields import AnyField, Augment, Augments, Field, Tensor, Vector, names_read
 
 _MEMORY = 64 << 20
 
@@ -128,6 +128,27 @@ def _has_loose_tensor(definition: Definition, field: Field) -> bool:
     vectors = 2 * in_volumes + sum(tensors.is_vector(each["name"]) for each in arrays)
     count = sum(isinstance(each, Tensor) for each in field.vectors)
     return count < len(held) or len(field.vectors) - count < vectors
+
+
+def _has_third_component(definition: Definition, field: Field) -> bool:
+    arrays = [definition.shards.find(name, "Field") for name in names_read(field)]
+    if not any(tensors.is_vector(each["name"]) and tuple(each["row_shape"][-1:]) == (3,) for each in arrays):
+        return False
+    named = {at for each in field.vectors if isinstance(each, Vector) for at in (each.y, each.x)}
+    return not (len(arrays) == 1 and isinstance(field.channels, tuple) and set(field.channels) <= named)
+
+
+def refuse_dflip_of_vectors(definition: Definition, augment: Augments) -> None:
+    """The core refuses a tilt of any vector, but cannot know of a component along D."""
+    if not any(each.dflip for each in (augment if isinstance(augment, tuple) else [augment])):
+        return
+    for field in definition.fields:
+        if isinstance(field, Field) and field.augment and _has_third_component(definition, field):
+            raise ValueError(
+                f"The field of {names_read(field)} holds a vector of three components, and dflip would not "
+                "change the sign of the one along D. Leave dflip out, keep only the two of its Vector "
+                "with channels, or flip in transform=."
+            )
 
 
 def completed(definition: Definition, field: AnyField) -> AnyField:

@@ -15,7 +15,7 @@ from .._base.once import computed_once
 from .._files import reading
 from .._files.formats import memory
 from .._files.sources import Source
-from . import boundaries, columns, content, demands, opening, pickling
+from . import boundaries, columns, content, demands, figures, opening, pickling
 from .definition import Definition
 from .fields import GivenAugment, names_read, to_augment
 from .grids import Grids
@@ -169,6 +169,8 @@ class Samples(Definition):
 
     def read(self, indices: Sequence[int], augment: GivenAugment = None, seed: int = 0) -> list[NDArray[Any]]:
         """One array per field, with a row per index. bfloat16 comes as int16."""
+        if augment is not None:
+            figures.refuse_dflip_of_vectors(self, to_augment(augment))
         assembler = (
             self.assembler if augment is None else _native.Assembler(self.collection, native_augment(augment))
         )

@@ -159,7 +159,7 @@ class Opening:
         selection = self._select()
         described = selection.files
         folders = FolderTimes(itertools.chain(*described.values()))
-        arrays, readings = self._settle(described)
+        arrays, readings = self._settle(described, selection)
         shards = self._in_core(readings)
         # NumPy's files declare next to nothing, so they are looked at only if they must go with others.
         is_turned = any(file.is_turned for array in arrays for file in array.files)
@@ -171,7 +171,7 @@ class Opening:
         own_axes = self._request.sample_axis if isinstance(self._request.sample_axis, Mapping) else {}
         names = {each["name"] for each in plain if is_turned or each["problem"] or each["name"] in own_axes}
         if headers := dict(self._numpy_arrays(names)):
-            arrays, readings = self._settle(described | headers)
+            arrays, readings = self._settle(described | headers, selection)
             shards = self._in_core(readings)
         self.arrays = arrays
         keep_decoders(shards, itertools.chain(*self._described.values()))
@@ -217,6 +217,8 @@ class Opening:
             arrays[name] = list(map(tensors.with_joined_channels, arrays[name]))
         self._find_scalars(arrays)
         arrays |= figures.with_axes(arrays, self._request)
+        for name, own in arrays.items() if self._request.select else ():  # Of the files left out too.
+            categories.unite(turning.as_stored(name, own, rows.for_array(self._request, name)), self._request)
         groups = [[each.name for each in group] for group in self._described.values()]
         selection = Selection(arrays, groups, self._request)
         if not any(each.problem for group in self._described.values() for each in group):
@@ -261,13 +263,16 @@ class Opening:
     def _is_wanted(self, name: str) -> bool:
         return self._wanted is None or name in self._wanted
 
-    def _settle(self, files: Mapping[str, list[Description]]) -> tuple[list[TurnedArray], Readings]:
+    def _settle(
+        self, files: Mapping[str, list[Description]], selection: Selection
+    ) -> tuple[list[TurnedArray], Readings]:
         self._find_scalars(files)
         arrays = [
             turning.as_stored(name, own, rows.for_array(self._request, name)) for name, own in files.items()
         ]
         for array in arrays:
             rows.keep_given_rows(array, self._request)
+            selection.give_model(array)
         return arrays, Readings(arrays, self._request, arrays[0].name if len(arrays) == 1 else None)
 
     def _in_core(self, readings: Readings) -> _native.ShardSet:

@@ -24,6 +24,7 @@ class TurnedFile:
         UNSCALED,
     )  # From stored values to the array's. One, or one a band.
     has_given_rows: bool = False  # `row_axis` was given for this very array.
+    listed: int = 0  # A bit for each axis that stays in the order of a list in `select`.
 
     @property
     def rows(self) -> int:
@@ -55,7 +56,7 @@ class TurnedFile:
         return axis is not None and bool(self.reversed >> axis & 1)
 
     def set_direction(self, axis: int, reverse: bool) -> None:
-        self.reversed = self.reversed & ~(1 << axis) | reverse << axis
+        self.reversed = (self.reversed & ~(1 << axis) | reverse << axis) & ~self.listed
 
 
 @dataclass(eq=False)
@@ -64,9 +65,15 @@ class TurnedArray:
     all_files: list[TurnedFile]
     is_static: bool
     files: list[TurnedFile] = field(init=False)  # Those that have rows.
+    # Under `select`, the same files with all their rows, also those that are left out.
+    model: TurnedArray | None = None
 
     def __post_init__(self) -> None:
         self.files = [file for file in self.all_files if 0 not in file.stored.shape]
+
+    @property
+    def unselected(self) -> list[TurnedFile]:
+        return self.model.files if self.model else self.files
 
     @property
     def label(self) -> str:
@@ -90,7 +97,11 @@ class Overlap(NamedTuple):
 def overlaps(first: TurnedArray, second: TurnedArray) -> Iterator[Overlap]:
     """None if the arrays do not fit, which the core refuses."""
     if first.is_static or second.is_static:
-        if len(first.files) == len(second.files):
+        is_for_all = any(
+            one.is_static and len(one.unselected) == 1 < len(other.unselected)
+            for one, other in ((first, second), (second, first))
+        )
+        if len(first.files) == len(second.files) and not is_for_all:
             yield from map(Overlap, first.files, second.files)
         elif any(each.is_static and len(each.files) == 1 for each in (first, second)):
             yield from (

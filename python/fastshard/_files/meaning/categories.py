@@ -38,7 +38,7 @@ def sense_of(array: TurnedArray) -> Sense:
     return Sense(next(filter(None, map(_genes, array.files)), ()), values.categories or (), values.rate)
 
 
-def _refuse_other_genes(array: TurnedArray) -> None:
+def refuse_other_genes(array: TurnedArray) -> None:
     named = [(file, genes) for file in array.files if (genes := _genes(file))]
     for file, genes in named[1:]:
         if genes is not named[0][1] and genes != named[0][1]:
@@ -92,7 +92,11 @@ def _recode(array: TurnedArray, file: TurnedFile, common: Categories) -> None:
 def make_agree(array: TurnedArray, request: Request) -> Categories | None:
     """Changes the files' descriptions. Returns the array's categories, if it has one list of them."""
     if request.follows("grid"):
-        _refuse_other_genes(array)
+        refuse_other_genes(array)
+    return unite(array, request)
+
+
+def unite(array: TurnedArray, request: Request) -> Categories | None:
     kinds: dict[Categories | None, TurnedFile] = {}
     for file in array.files:
         kinds.setdefault(file.stored.declared.values.categories, file)

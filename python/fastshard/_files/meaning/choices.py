@@ -32,6 +32,7 @@ class Along(NamedTuple):
 class Choice(NamedTuple):
     indices: list[Indices]  # For each file. Empty for one that falls outside.
     drops: bool = False
+    is_listed: bool = False
 
 
 def choose(wanted: Any, files: Sequence[Along], lead: Axis, *, runs_on: bool) -> Choice:
@@ -68,7 +69,7 @@ def choose(wanted: Any, files: Sequence[Along], lead: Axis, *, runs_on: bool) ->
         found = _listed(labels, matches, files, runs_on, _nearest_labels)
     if not any(map(len, found)):
         raise ValueError(f"{wanted!r} selects nothing of {files[0].place}")
-    return Choice(found, not isinstance(wanted, (list, slice)))
+    return Choice(found, not isinstance(wanted, (list, slice)), isinstance(wanted, list))
 
 
 def _is_whole(value: Any) -> bool:
@@ -154,7 +155,8 @@ def _by_numbers(wanted: Any, files: Sequence[Along], lead: Axis, runs_on: bool) 
         values = wanted if isinstance(wanted, list) else [wanted]
         found = {axis: list(map(each.find, values)) for axis, each in known.items()}
         matches = [[_present(indices, each) for indices in found[each.axis]] for each in files]
-        return Choice(_listed(values, matches, files, runs_on, nearest), not isinstance(wanted, list))
+        is_listed = isinstance(wanted, list)
+        return Choice(_listed(values, matches, files, runs_on, nearest), not is_listed, is_listed)
     own = [known[each.axis] for each in files]
     ranges = _ranges(wanted, files, own, Coordinate(lead, lead).direction, runs_on)
     if any(map(len, ranges)):

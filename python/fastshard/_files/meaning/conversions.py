@@ -14,9 +14,16 @@ def _then(first: Calibration, second: Calibration) -> Calibration:
 
 
 def _convert_units(array: TurnedArray, request: Request) -> bool:
-    declaring = [file for file in array.files if is_stated(file.stored.declared.values.units)]
+    """Files that `select` leaves out have a say in the units and the type, but are not refused."""
+    models = (array.model or array).all_files
+    declaring = [
+        file
+        for file, model in zip(array.all_files, models)
+        if 0 not in model.stored.shape and is_stated(file.stored.declared.values.units)
+    ]
     converted = False
     for file in declaring[1:]:
+        is_kept = 0 not in file.stored.shape
         ours, theirs = (
             (v.units, v.calendar) for v in (f.stored.declared.values for f in (declaring[0], file))
         )
@@ -27,8 +34,8 @@ def _convert_units(array: TurnedArray, request: Request) -> bool:
             continue
         if is_time and (conversion := time_conversion(ours, theirs)):
             file.conversion = (_then(file.conversion[0], conversion),)
-            converted |= conversion != UNSCALED
-        elif request.follows("units"):
+            converted |= is_kept and conversion != UNSCALED
+        elif is_kept and request.follows("units"):
             raise Conflict(
                 f"{array.place(declaring[0])} has the units {with_calendar(*ours)}, and {file.stored.path} "
                 f"has {with_calendar(*theirs)}.",
@@ -105,8 +112,9 @@ def bring_to_first(array: TurnedArray, request: Request) -> bool:
     if request.follows("units"):
         _refuse_other_sound(array)
     converted = _convert_units(array, request)
-    for file in array.files[1:] if unpacks and request.follows("units") else ():
-        if file.stored.declared.values.bands != array.files[0].stored.declared.values.bands:
-            _calibrate(array, array.files[0], file)
+    for file in array.files if unpacks and request.follows("units") else ():
+        first = (array.unselected or array.files)[0]
+        if file.stored.declared.values.bands != first.stored.declared.values.bands:
+            _calibrate(array, first, file)
             converted = True
     return converted

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,18 @@ from .request import Conflict, Request
 from .units import ratio
 
 _SHOWN = 8
+
+
+class _Shared(NamedTuple):
+    """An axis that an array's file and its figure's both have."""
+
+    file: TurnedFile
+    figure: TurnedFile
+    at: int  # In the figure.
+    axis: Axis
+    figure_axis: Axis
+    entries: list[Any]
+    figure_entries: list[Any]
 
 
 def _pairs(request: Request, known: Collection[str]) -> Iterator[tuple[str, list[str]]]:
@@ -95,16 +107,32 @@ def _refuse_other_stack(figure: TurnedArray, names: list[str]) -> None:
                 raise _refuse("The stack", figure.place(file), axis.name, members, list(axis.labels))
 
 
+def _along_channels(array: TurnedArray, figure: TurnedArray) -> Iterator[_Shared]:
+    for first, second, *_ in overlaps(array, figure):
+        for each in (each for each in match(first.stored, second.stored) if not each.by_grid):
+            a, b = axes_of(first.stored)[each.first], axes_of(second.stored)[each.second]
+            if each.first in first.order and a.role not in ("X", "Y"):
+                ours, theirs = _entries(first, each.first), _entries(second, each.second)
+                yield _Shared(first, second, each.second, a, b, ours, theirs)
+
+
+def turn_to_their_arrays(arrays: Sequence[TurnedArray], request: Request) -> None:
+    """Also where the two call their levels differently, or count them in other units without saying so."""
+    known = {array.name: array for array in arrays}
+    for name, names in _pairs(request, known):
+        shared = _along_channels(known[names[0]], known[name]) if len(names) == 1 else ()
+        for _, file, at, a, b, ours, theirs in shared:
+            if b.data and _differ(a, b, ours, theirs) and not _differ(a, b, ours, theirs[::-1]):
+                file.set_direction(at, not file.reverses(at))
+
+
 def refuse_other_channels(arrays: Sequence[TurnedArray], request: Request) -> None:
     known = {array.name: array for array in arrays}
     for name, names in _pairs(request, known):
         figure, array = known[name], known[names[0]]
         if len(names) > 1:
             _refuse_other_stack(figure, names)
-        for first, second, *_ in overlaps(array, figure) if len(names) == 1 else ():
-            for each in (each for each in match(first.stored, second.stored) if not each.by_grid):
-                a, b = axes_of(first.stored)[each.first], axes_of(second.stored)[each.second]
-                if each.first in first.order and a.role not in ("X", "Y"):
-                    ours, theirs = _entries(first, each.first), _entries(second, each.second)
-                    if _differ(a, b, ours, theirs):
-                        raise _refuse(array.place(first), figure.place(second), a.name, ours, theirs)
+            continue
+        for first, second, _, a, b, ours, theirs in _along_channels(array, figure):
+            if _differ(a, b, ours, theirs):
+                raise _refuse(array.place(first), figure.place(second), a.name, ours, theirs)

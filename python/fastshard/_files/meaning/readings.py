@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..formats.declared import Point
-from . import categories, conversions, figures, ground, labels, orienting, placing, rows, turning
+from . import categories, conversions, figures, ground, labels, models, orienting, placing, rows, turning
 from .arrays import TurnedArray, TurnedFile
 from .request import Demand, Request, Use
 from .values import ArrayValues, Delivery, Packing
@@ -60,6 +60,7 @@ class Readings:
         filled = [array for array in arrays if array.files]
         agreed = {array.name: categories.make_agree(array, request) for array in filled}
         self.categories = {name: found for name, found in agreed.items() if found is not None}
+        models.turn_as_unselected(filled, request)
         rows.match_rows_of_arrays(filled, request)
         for array in filled:
             turning.turn_to_first_file(array, request)
@@ -72,6 +73,7 @@ class Readings:
         self.places = placing.find_places(filled, request)
         if request.follows("grid"):
             labels.refuse_other_orders(filled)
+            figures.turn_to_their_arrays(filled, request)
             figures.refuse_other_channels(filled, request)
         for array in filled if request.needs_one_shape else ():
             turning.refuse_shapes_turned_apart(array)

@@ -11,12 +11,13 @@ import numpy as np
 
 from ..formats.declared import Axis
 from ..formats.description import Description
-from . import turning, views
+from . import systems, turning, views
+from .arrays import TurnedArray
 from .choices import Along, Indices, choose
-from .kinds import kind_of
+from .kinds import kind_of, stands_for
 from .matching import axes_of
 from .request import Request
-from .rows import for_array
+from .rows import for_array, keep_given_rows
 
 _MOMENT = -1  # In place of an axis, for a file's one time.
 _OF_PICTURES = {"x": "X", "y": "Y", "band": "band"}  # As rioxarray calls a TIFF's axes.
@@ -30,6 +31,8 @@ class _File:
     indices: dict[int, Indices] = field(default_factory=dict)
     dropped: set[int] = field(default_factory=set)
     is_outside: bool = False
+    of_model: dict[int, Indices] = field(default_factory=dict)  # Those that leave it its directions.
+    listed: set[int] = field(default_factory=set)  # Rows or times in the user's order.
 
 
 class _Cut(NamedTuple):
@@ -80,6 +83,19 @@ class Selection:
     def cuts_rows(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(cut.dimension for cut in self._cuts if cut.rows))
 
+    def give_model(self, array: TurnedArray) -> None:
+        """So that the rows which are kept have no say in how the array is turned and converted."""
+        own = self._arrays.get(array.name, []) if self._request.select else []
+        for turned, file in zip(array.all_files, own):
+            turned.listed = sum(1 << (at - sum(each < at for each in file.dropped)) for at in file.listed)
+        if len(own) > 1:
+            models = []
+            for file in own:
+                with _naming(f"select cannot cut {self._place(array.name, file)}"):
+                    models.append(views.model_of(file.described, file.of_model, file.dropped))
+            array.model = turning.as_stored(array.name, models, for_array(self._request, array.name))
+            keep_given_rows(array.model, self._request)
+
     def _leave_out_missing_dates(self) -> tuple[str, ...]:
         """Without a selection rows keep their stored numbers, which a Subset may count on."""
         for name, own in self._arrays.items():
@@ -116,6 +132,19 @@ class Selection:
         ]
         return next(iter(by_name or unnamed), None)
 
+    def _model_axis(self, dimension: str) -> Axis | None:
+        """The first of that name, or else the first that is the only one of that kind in its file."""
+        files = [file for own in self._arrays.values() for file in own]
+        if named := next(filter(None, (self._named(file, dimension) for file in files)), None):
+            return named[1]
+        for file in files:
+            moment, on_globe = file.described.declared.moment, systems.is_geographic(file.described)
+            for axes in (file.axes, [moment] if moment else []):
+                alike = [axis for axis in axes if stands_for(dimension, axis, is_geographic=on_globe)]
+                if len(alike) == 1:
+                    return alike[0]
+        return None
+
     def _find(self, name: str, number: int, dimension: str, model: Axis) -> tuple[int, Axis] | None:
         """By name. In a file that lacks the name, `lat` goes with `latitude`."""
         file, kind = self._arrays[name][number], kind_of(model)
@@ -130,13 +159,12 @@ class Selection:
 
     def _keep(self, dimension: str, wanted: Any) -> bool:
         """Returns whether any array has the dimension."""
-        named = (self._named(file, dimension) for own in self._arrays.values() for file in own)
-        if (model := next(filter(None, named), None)) is None:
+        if (model := self._model_axis(dimension)) is None:
             return False
         having = self._having[dimension] = set()
         places: dict[bool, str] = {}  # By whether it has a coordinate.
         for name, own in self._arrays.items():
-            found = {file: self._find(name, number, dimension, model[1]) for number, file in enumerate(own)}
+            found = {file: self._find(name, number, dimension, model) for number, file in enumerate(own)}
             found = {file: each for file, each in found.items() if 0 not in file.described.shape}
             if any(found.values()):
                 having.add(name)
@@ -144,7 +172,7 @@ class Selection:
                     if each:
                         places.setdefault(bool(each[1].data or each[1].labels), self._place(name, file))
                 with _naming(f"select[{dimension!r}]"):
-                    self._keep_of(name, dimension, wanted, model[1], found)
+                    self._keep_of(name, dimension, wanted, model, found)
         if len(places) > 1:
             raise ValueError(
                 f"select[{dimension!r}] would go by the coordinate of {places[True]}, but by position in "
@@ -174,7 +202,10 @@ class Selection:
         first, own_request = next(iter(found)).described, for_array(self._request, name)
         is_rows = axes[0] in (_MOMENT, turning.as_stored(name, [first], own_request).all_files[0].row_axis)
         role = along[0].axis.role
-        choice = choose(wanted, along, lead, runs_on=role == "T" or (is_rows and role != "band"))
+        runs_on = role == "T" or (is_rows and role != "band")
+        choice = choose(wanted, along, lead, runs_on=runs_on)
+        # A region may leave a file too little to have a direction.
+        is_lost = role in ("X", "Y") and not choice.is_listed and min(map(len, choice.indices)) < 2
         for file in self._arrays[name]:
             file.is_outside |= file not in found
         extents = set()
@@ -185,6 +216,9 @@ class Selection:
             if at != _MOMENT:
                 file.indices[at] = indices
                 file.dropped |= {at} if choice.drops else set()
+                file.listed |= {at} if choice.is_listed and runs_on else set()
+                if choice.drops or not (runs_on or is_lost):
+                    file.of_model[at] = np.zeros(1, np.int64) if choice.drops and runs_on else indices
         if all(file.is_outside for file in found):
             raise ValueError("no file has both this and what the other entries select")
         if extents:

@@ -128,14 +128,21 @@ def _turn_within_array(array: TurnedArray, first: TurnedFile, file: TurnedFile, 
                 _refuse_other_order(ours[each.first], theirs[each.second], places)
 
 
-def turn_to_first_file(array: TurnedArray, request: Request) -> None:
+def leading_files(array: TurnedArray) -> list[TurnedFile]:
+    """The first with axes, the first with directions, and the first whose rows have an order."""
     files = [file for file in array.files if file.has_axes]
     first = next(filter(_has_directions, files), files[0] if files else None)
-    if first is None or len(files) < 2:
+    return [files[0], first, next((file for file in files if file.rows > 1), first)] if first else []
+
+
+def turn_to_first_file(array: TurnedArray, request: Request) -> None:
+    files = [file for file in array.files if file.has_axes]
+    if len(files) < 2:
         return
+    _, first, timed = leading_files(array)
     if first is not files[0]:
         _turn(files[0], first, match(files[0].stored, first.stored), request, reorders=True)
-    if (timed := next((file for file in files if file.rows > 1), first)) is not first:
+    if timed is not first:
         _turn(first, timed, match(first.stored, timed.stored), request, reorders=True)
         first = timed if _has_directions(timed) else first
     alike = {_row_key(first): first}

@@ -74,6 +74,12 @@ class ArrayValues:
             kind = _Kind(stored.dtype, values, file.conversion, len(stored.shape))
             self.kind_of_file.append(numbers.setdefault(kind, len(numbers)))
         self._kinds = list(numbers)
+        # Files that `select` leaves out count too, unless only the selection makes the array readable.
+        self._survey(array.model or array)
+        if array.model and self.is_mixed and not self._may_mix(Use()):
+            self._survey(array)
+
+    def _survey(self, array: TurnedArray) -> None:
         filled = {
             number for number, file in zip(self.kind_of_file, array.all_files) if 0 not in file.stored.shape
         }

@@ -156,6 +156,20 @@ def view_of(
     return View(**{**vars(whole), **left}, whole=whole, picks=tuple(picks), selection=_digest(given))
 
 
+def model_of(
+    described: Description, indices: Mapping[int, NDArray[np.int64]], dropped: Collection[int]
+) -> Description:
+    """With the shape and declarations of such a view. It is compared, but never read."""
+    if not all(map(len, indices.values())):
+        return left_out(described)
+    if not indices:
+        return described
+    picks = {axis: _pick_of(own, axis in dropped) for axis, own in indices.items()}
+    kept = [axis for axis in range(len(described.shape)) if axis not in dropped]
+    shape = tuple(picks[axis].size if axis in picks else described.shape[axis] for axis in kept)
+    return replace(described, shape=shape, declared=_picked_declarations(described, picks, kept))
+
+
 def left_out(described: Description) -> Description:
     """It keeps its place among the files."""
     declared = Declared(values=described.declared.values)

@@ -14,6 +14,7 @@ from ..._data.ranges import Color, Jitter
 from .output import UsageError
 
 _SETTING = re.compile(r"(?:([^=]+):)?([\w.]+)=(.{1,4096})", re.DOTALL)
+_FIGURE = re.compile(r"(?!None$)(?:[^\W\d]|[\w./-]*@)[\w.@/-]*")
 _MOST_VIEWS = 16
 
 
@@ -57,6 +58,14 @@ def _value(node: ast.expr) -> Any:
     return ast.literal_eval(node)
 
 
+def _figures(text: str) -> str | list[str] | None:
+    """Names of attributes and arrays, such as `@std` or `stats/mean`, which Python would not parse."""
+    names = [each.strip() for each in text.removeprefix("[").removesuffix("]").split(",")]
+    if not all(_FIGURE.fullmatch(name) and name not in ("nan", "inf") for name in names):
+        return None
+    return names if len(names) > 1 or text.startswith("[") else names[0]
+
+
 def _names(options: Any) -> list[str]:
     names = (each.name for each in dataclasses.fields(options))
     return [name for name in names if name not in ("array", "vectors", "view")]
@@ -66,6 +75,8 @@ def _setting(word: str, flag: str, known: list[str]) -> tuple[str | None, str, A
     match = _SETTING.fullmatch(word)
     if match is None or match[2] not in known:
         raise UsageError(f"{flag} takes OPTION=VALUE with one of {', '.join(known)}; got {word!r}")
+    if match[2] in ("mean", "std") and (named := _figures(match[3])):
+        return match[1], match[2], named
     try:
         return match[1], match[2], _value(ast.parse(match[3], mode="eval").body)
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
