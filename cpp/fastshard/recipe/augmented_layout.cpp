@@ -185,7 +185,8 @@ std::int64_t crop_axis(const Augment& augment, const FieldLayout& field, const P
   const Ratio ratio = crop_ratio(field, axis);
   if (!ratio.keeps_whole(crop[axis.role]) || !ratio.keeps_whole(pad_along(augment, axis.role))) {
     refuse("augment's crop and pad count in the grid's pixels, and are no whole number of those of ",
-           field.label, ". Along ", axis.name, ", give multiples of ", ratio.den, '.');
+           field.label, ". Along ", axis.name, ", give multiples of ", ratio.den, '.',
+           field.is_picture() ? "" : " If frames are not that far apart, say how far with Dataset(hop=).");
   }
   const std::int64_t pad = ratio.of(pad_along(augment, axis.role));
   const std::int64_t extent = augment.crop ? ratio.of(crop[axis.role]) : axis.extent;
