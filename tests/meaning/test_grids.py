@@ -282,6 +282,14 @@ def test_levels_are_matched_under_other_names_and_units(name, units):
     assert len(fs.Dataset(files, as_stored="grid")) == 4
 
 
+def test_levels_are_matched_though_no_other_axis_is_shared():
+    def column(name, levels):
+        return save(xr.DataArray([levels], {name: levels}, (f"{name}_row", name), "v"), name)
+
+    found = pair(column("level", [300, 500, 850]), column("plev", [850, 500, 300]))
+    assert found["mask"].tolist() == [[300, 500, 850]]
+
+
 @pytest.mark.parametrize("kind", ["netcdf4", "zarr3"])
 def test_the_variables_of_one_file_may_be_staggered(kind):
     def saved(stem, left):

@@ -11,6 +11,7 @@ from nibabel.orientations import axcodes2ornt, ornt_transform
 
 import fastshard as fs
 from declaring import everything, north_up, save_nifti, save_tiff
+from fastshard._tools.cli import main
 
 SIDE = 144
 FACTORS = {"fine": 1, "middle": 2, "coarse": 6}
@@ -200,6 +201,15 @@ def sounds(hop, lengths, more=1):
         np.save(f"mel{n}.npy", np.tile(hop * np.arange(length // hop + more, dtype="f4"), (5, 1)))
     source = {"sound": "sound?.npy", "mel": "mel?.npy"}
     return {"source": source, "layout": {"sound": "L", "mel": "CL"}, "sample_axis": None}
+
+
+def test_the_commands_take_a_hop(capsys):
+    sounds(512, [16000] * 3)
+    words = ["stats", "sound=sound?.npy", "mel=mel?.npy", "--sample-axis", "none", "--grid", "sound"]
+    words += ["--layout", "sound=L", "--layout", "mel=CL"]
+    assert main([*words, "--hop", "mel=512"]) == 0
+    assert main([*words, "--hop", "mel=256"]) == 1
+    assert "256" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("cut", ["patches", "crop"])

@@ -276,7 +276,7 @@ class _Pair:
 def _signature(file: TurnedFile) -> frozenset[tuple[str, bool]]:
     """What another array could be compared by."""
     declared = file.stored.declared
-    keys = {(axis.role or axis.name, bool(axis.data)) for axis in declared.axes}
+    keys = {(kind_of(axis) or axis.name, bool(axis.data)) for axis in declared.axes}
     keys |= {(role, True) for role in ("X", "Y", "grid") if declared.grid}
     return frozenset(keys | ({("T", True)} if declared.moment else set()))
 

@@ -149,9 +149,19 @@ def _directions(text: str) -> str | None:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
+def _hops(text: str) -> dict[str, int]:
+    pairs = [word.strip().rpartition("=") for word in text.split(",")]
+    if not all(name.strip() and count.strip().isdecimal() for name, _, count in pairs):
+        raise argparse.ArgumentTypeError(f"expected names and numbers, as in mel=256, got {text!r}")
+    return {name.strip(): int(count) for name, _, count in pairs}
+
+
 def add_grid_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("resolutions and spacings")
     group.add_argument("--grid", metavar="NAME", help="take the ground of this array from all the others")
+    group.add_argument(
+        "--hop", type=_hops, metavar="NAME=N", help="with --grid, the samples between an array's frames"
+    )
     group.add_argument(
         "--spacing", type=_lengths, metavar="LENGTHS", help="resample to voxels of this size, as in 1.5,1.5,2"
     )
@@ -160,7 +170,8 @@ def add_grid_arguments(parser: argparse.ArgumentParser) -> None:
 
 def grid_arguments(args: argparse.Namespace) -> dict[str, Any]:
     """Those that were given."""
-    return {name: value for name in ("grid", "spacing", "orient") if (value := getattr(args, name, None))}
+    names = ("grid", "hop", "spacing", "orient")
+    return {name: value for name in names if (value := getattr(args, name, None))}
 
 
 def _split_name(word: str) -> tuple[str | None, str]:
@@ -224,7 +235,7 @@ def request_of(args: argparse.Namespace) -> Request:
         unpack=args.unpack,
         as_stored=_as_stored(args),
         select=dict(args.select or ()) or None,
-        **grid_arguments(args),
+        **{name: value for name, value in grid_arguments(args).items() if name != "hop"},
     )
 
 
