@@ -1,4 +1,4 @@
-"""An exact, resumable PyTorch data loader for .npy shards."""
+"""An exact, resumable PyTorch data loader for arrays, pictures, tables and tokens."""
 
 from __future__ import annotations
 

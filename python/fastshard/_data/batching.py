@@ -23,11 +23,19 @@ def _sizes(value: Any, argument: str) -> tuple[int, ...]:
 class Padded(Options):
     """Pads a batch to its largest sample, along each axis that varies, with each field's `blank`.
 
+    An axis varies if its extent differs between samples, if it runs along whole sequences, or if `layout`
+    calls it L. A new tensor from `map` is padded with 0, along the axes that differ in the batch. If none
+    does, that is its last axis that is as long as a varying field, or with `to` its only axis.
+
     Args:
         multiple: Rounds that size up.
         to: Pads to this size instead: one number, or one for each axis that varies.
         side: Where the padding goes: "right" or "left".
-        budget: Replaces batch_size: the most positions in a batch, with padding. Like lengths go together.
+        budget: Replaces batch_size: the most positions that any field has in a batch, with padding. Like
+            lengths go together, and an unshuffled epoch goes from the longest to the shortest. The last
+            batches are split to give all ranks equally many. If there are too few samples for that, some
+            repeat, with a warning. tail="drop" drops whole batches instead, and "pad" is refused. The ranks
+            get like lengths in a step, except under `block_size`.
     """
 
     multiple: int = option(_count, 1)
@@ -40,8 +48,10 @@ class Padded(Options):
 class Joined(Options):
     """Concatenates a batch's samples along the one axis that varies. Other fields are stacked.
 
+    A new tensor from `map` is joined along its first axis, and single numbers are stacked.
+
     Args:
-        budget: Replaces batch_size: the most positions in a batch. Like lengths go together.
+        budget: Replaces batch_size: the most positions in a batch. It works as Padded's does.
     """
 
     budget: int | None = option(_count)

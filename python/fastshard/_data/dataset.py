@@ -53,38 +53,78 @@ def is_index_list(index: Any) -> bool:
 
 
 class Dataset(Numbered, Following):
-    """What is stored, and how a row becomes a sample. It has no randomness, and pickles as paths.
+    """What is stored, and how a row becomes a sample. It is a map-style dataset, and pickles as paths.
+
+    `dataset[i]` is never augmented. Outside a loader, its patches and drawn steps are those of seed 0 and
+    epoch 0.
 
     Args:
         source: A file, folder, glob, array or list of them; or a dict of those, naming row-aligned arrays.
-            A table's columns are named arrays, and it may be a datasets.Dataset or a pyarrow.Table.
-            Files may be objects, at s3://, gs://, az:// or https:// addresses.
+            A table's columns are named arrays, and it may be a datasets.Dataset or a pyarrow.Table. Files
+            may be objects, at s3://, gs://, az:// or https:// addresses. A file that two patterns name is
+            read twice, with a warning. An array in memory is shared, and pickled by value.
         fields: The sample's shape. None gives the stored row (a dict for named arrays), a Field or Index a
-            tensor, a sequence a tuple, and a dict a dict.
-        layout: The stored axes of a row, such as "HWC"; a dict for named arrays. By default the last two
-            are H and W, and C is the first of three or more.
-        sample_axis: The axis that counts rows, by number or name. None makes each file one sample. A dict
-            gives each array its own, and 0 to the others.
-        window: Makes a sample of this many consecutive rows. Windows cross no file's end.
+            tensor, a sequence a tuple, and a dict a dict. They nest up to 16 deep.
+        layout: The stored axes of a row, such as "HWC"; a dict for named arrays, or one string for all with
+            that many axes. By default the last two are H and W, and C is the first of three or more. A row
+            of one axis has only C. A layout that ends in "CC" reads two stored axes as one of channels, in
+            any format but NumPy's.
+        sample_axis: The axis that counts rows, by number or name. None makes each file one sample, and a
+            single array beside N files then has N rows. A dict gives each array its own, and 0 to the
+            others. A number is a place in the first array's first file, to which the others are matched.
+            With a name, arrays whose axes have none have their rows first.
+        window: Makes a sample of this many consecutive rows. Windows cross no file's end, or with
+            `sequences` no boundary.
         stride: Rows from one window's start to the next; 1 by default.
         sequences: Divides the rows into episodes or documents. Each is a sample, or holds windows.
         patches: Tiles or Patches. Each row is then a scene, of any size, and each sample a patch of one.
-        fixed: Patches, drawn steps and Info("seed") are those of `dataset[i]` for every seed and epoch.
-        raw_dtype: The type of headerless files, or of untyped arrays such as bfloat16 saved as V2.
-        raw_shape: The shape of a row in headerless files.
-        raw_offset: The bytes to skip at the start of each headerless file. These three may be dicts by array.
+        fixed: Patches, drawn steps and Info("seed") are those of `dataset[i]` for every seed and epoch. The
+            loader's `augment` still varies.
+        raw_dtype: The type of headerless files, or of untyped arrays such as bfloat16 saved as V2. A folder
+            then leaves out documents, scripts and indexes, and what remains must share one suffix. A file
+            with an .npy header is still read by that, and one that is only named .npy is headerless. It
+            must agree with a Megatron or llm.c header, and makes a WAV file's frames rows.
+        raw_shape: The shape of a row in headerless files. Each must hold a whole number of rows.
+        raw_offset: The bytes to skip at the start of each headerless file. 0 reads a token file's header
+            too. These three may be dicts by array.
         unpack: False gives the stored values, unscaled and unmasked. It may be a dict by array.
-        as_stored: The rules for what files declare that are to be off: any of "dims", "grid", "time", "units"
-            and "names", or True for all.
-        grid: The array in whose pixels patches and crops count. The others give the same ground.
-        hop: With `grid`, a signal's samples from one frame to the next, by array, as in {"mel": 256}.
-        spacing: The distance between the samples' voxels, along each axis after `orient`, or one for all.
-        orient: Where the axes of volumes point, as in "RAS".
-        select: The coordinates to keep along each dimension, as for xarray's `sel`.
+        as_stored: The rules for what files declare that are to be off: any of "dims", "grid", "time",
+            "units" and "names", or True for all.
+        grid: The array in whose pixels patches, crops, `scenes` and Info("place") count. The others give
+            the same ground, and are placed by their affine, even coordinates or OME-Zarr's scale and
+            translation, or else by equal extents. One whose pixels lie between the grid's is resampled, and
+            a stacked or resized patch equals that part of the whole scene. Focus and Avoid may name any of
+            them: a pixel of the grid holds a value if any finer one in it does. `take` counts in a field's
+            own pixels. Sequences, and a crop as a fraction, are refused.
+        hop: With `grid`, a signal's samples from one frame to the next, by array, as in {"mel": 256}. It
+            must fit each file to within a frame. Without it, lengths that divide evenly decide, or else the
+            only number that fits.
+        spacing: The distance between the samples' voxels, along each axis after `orient`, or one for all:
+            in millimetres for NIfTI, micrometres for OME and ImageJ, a map's own units, and metres for
+            coordinates. It is that of `grid`, or else of the first array that declares one, and the others
+            get the same voxels. The first voxel keeps its centre, and n voxels become round((n - 1) * old /
+            new + 1).
+        orient: Where the axes of volumes point, as in "RAS". It only flips and exchanges axes, and needs an
+            affine. Info("matrix") then leads to a file's own voxels, in this order of axes.
+        select: The coordinates to keep along each dimension, as for xarray's `sel` of all files joined. A
+            slice runs as the first file's coordinate does, and its step counts entries across files. A list
+            cannot go back to an earlier file, and a date in it is its period's start. Date objects and
+            durations ("6h", a timedelta) are instants. Numbers count in the first file's units. A dimension
+            without a coordinate goes by position. Directions, units, types and categories follow the first
+            file even if it falls outside, so that splits agree.
         io: "mmap", "pread", or "auto" to choose by file system and size.
         stage: A node-local folder to cache the files in, or "auto" for the scheduler's.
-        storage_options: The settings of an object store, such as keys, region and endpoint, in obstore's or
-            fsspec's words. A pickle holds none that is secret.
+        storage_options: The settings of an object store, as text, numbers, timedeltas or dicts. A pickle
+            holds none that is secret. The keys are those of obstore's S3Config, GCSConfig or AzureConfig,
+            but for Fabric's token service, and these. From s3fs: anon, key, secret, token, profile,
+            endpoint_url, use_ssl, requester_pays, client_kwargs, s3_additional_kwargs, and in config_kwargs
+            the addressing style, signature version, timeouts and proxy. From gcsfs: token ("anon",
+            "google_default", "cloud", a file, a dict or an access token), project, requester_pays,
+            endpoint_url. From adlfs: anon, connection_string, sas_token, account_host, and credential as
+            text. For web servers: headers. For all: client_options, which is obstore's ClientConfig and
+            needs no allow_http, and retry_config, with max_retries (8), and in seconds retry_timeout (180),
+            init_backoff (0.1) and max_backoff (15). fsspec's options for caching are ignored, and a
+            credential_provider function is refused.
     """
 
     __module__ = "fastshard"
@@ -211,7 +251,10 @@ class Dataset(Numbered, Following):
 
     @property
     def arrays(self) -> list[StoredArray]:
-        """The source's readable arrays, whether or not a field reads them; of variables, those named."""
+        """The source's readable arrays, whether or not a field reads them; of variables, those named.
+
+        Each has a `name`, `dtype`, `shape` (all its rows first, and None where files differ) and `chunks`.
+        """
         return [
             StoredArray(array["name"], array["dtype"], array["shape"], array["chunks"])
             for array in self._samples.shards.arrays()
@@ -230,7 +273,11 @@ class Dataset(Numbered, Following):
 
     @property
     def grids(self) -> Sequence[WorldGrid | None]:
-        """Each scene's `affine`, `crs` and `shape`, as `stitch` yields it. None if its file declares none."""
+        """Each scene's `affine`, `crs` and `shape`, as `stitch` yields it. None if its file declares none.
+
+        A map also has rasterio's `transform`. `crs` is an EPSG code or WKT, or None for a CF grid mapping
+        that has only parameters, and without rasterio for a GeoTIFF that has no code.
+        """
         return self._samples.grids
 
     def __len__(self) -> int:

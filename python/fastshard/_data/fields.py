@@ -18,9 +18,13 @@ _OF_A_FIELD = ("shape", "valid", "offsets", "longest")
 class Vector:
     """Two stored channels that are components along increasing row (`y`) and column (`x`).
 
-    They swap and change sign with the picture. `y_up` says that `y` points to the top, as northward wind.
-    `pixels` says that they are measured in pixels, as optical flow, and so stretch with the picture too.
-    In a field that stacks arrays, `y` and `x` may be two of their names.
+    They swap and change sign with the picture, and under a rotation turn by the true angle. `y_up` says
+    that `y` points to the top, as northward wind does when the first row is the northernmost. `pixels` says
+    that they are measured in pixels, as optical flow, and so stretch with the picture too. In a field that
+    stacks arrays, `y` and `x` may be two of their names, which are paired level by level.
+
+    the_well stores x first, so its velocity is Vector(y=0, x=1). Its vector and tensor fields are flipped
+    or turned only if their components are named.
     """
 
     __module__ = "fastshard"
@@ -45,8 +49,9 @@ class Vector:
 class Tensor:
     """Four stored channels that are the components of a tensor of rank 2, along increasing row and column.
 
-    They swap and change sign under flips and quarter turns. Of a symmetric one, `yx` and `xy` may be one
-    channel. In a field that stacks arrays, all four may be their names.
+    They swap and change sign under `hflip`, `vflip` and `rot90`; `rotate` and `dflip` are refused. Of a
+    symmetric one, `yx` and `xy` may be one channel. In a field that stacks arrays, all four may be their
+    names. In a volume, name the components zy and zx, and yz and xz, as two Vectors.
     """
 
     __module__ = "fastshard"
@@ -75,17 +80,27 @@ class Index:
 
 @dataclass(frozen=True)
 class Info:
-    """A field that says where a sample came from, or where it lies in its batch.
+    """A field that says where a sample came from, or where it lies in its batch. Most are int64.
+
+        "place": The file's place in `dataset.files`, for the first array that is read, and the row in it.
+            With patches, the scene and the patch's origin, as drawn before any warp.
+        "matrix": float64 (d, d + 1), from an output index to stored coordinates, augmentation included. It
+            covers D, H, W and any cut axes in stored order, for the first field that has the most of them.
+        "source": Which part of the outermost ConcatDataset or Mix.
+        "folder": The place of its file's folder in `dataset.classes`.
+        "step": What `steps=Range(...)` drew, from the window's start; one entry for each distinct range.
+        "seed": From 0 to 2^63, and new in each epoch, for randomness of your own that resumes.
+        "shape": The sample's own extents.
+        "valid": bool, along the axes that vary or the window, and False for padding.
+        "offsets": int32, one for the batch: where each sample starts in it, and then its end. Rows count as
+            laid end to end, and a row's padding as a sample of its own.
+        "longest": A Python int, the largest step between those.
 
     Args:
-        what: "place" (the scene and the patch's origin, or else the file and the row in it), "matrix" (from
-            an output index to stored coordinates), "source" (which part of a ConcatDataset or Mix), "step"
-            (what `steps=Range(...)` drew), "seed" or "folder" (its file's, among `dataset.classes`). Of
-            samples that differ in shape: "shape" (its own), "valid" (False for padding), "offsets" (where
-            each starts in the batch) or "longest".
-        array: For those four, the array whose first Field they describe. By default the first that varies.
-            For "folder", the array whose files count.
-        view: For those and "matrix", the view whose Field they describe.
+        what: One of the above.
+        array: For the last four, the array whose first Field they describe. By default the first that
+            varies. For "folder", the array whose files count.
+        view: For those four and "matrix", the view whose Field they describe.
     """
 
     __module__ = "fastshard"
@@ -125,36 +140,51 @@ class Field(Options):
     """One output tensor. The options apply in this order, with the loader's augmentation after `resample`.
 
     Args:
-        array: Which named array to read; not needed if there is only one. A list stacks them along C.
-            "@max" is an attribute of each file, and "image@max" of that array. Those and scalars are static.
+        array: Which named array to read; not needed if there is only one. A list stacks up to 4,096 along
+            C, in NumPy's `result_type`, and the other options then count the stack's channels. C lies where
+            the first array that has one has it, or else first. "@max" is an attribute of each file,
+            "image@max" of that array, and "@a/b" lies within its JSON. Those and scalars are static.
         static: The array has no sample axis. There is one for the dataset, or one for each file.
-        mode: Converts pictures as Pillow does: "RGB" or "L".
+        mode: Converts pictures as Pillow does: "RGB" or "L". That drops alpha, and clips 16-bit grey at
+            255.
         draft: Decodes each JPEG at a half, quarter or eighth of its size, if that leaves at least this one.
         channels: A list, slice or boolean mask along the C axis. An int drops the axis.
-        steps: The same, along a window. A Range draws one step for each sample, ends included.
-        take: The same, along any axis by its letter: {"H": slice(0, 720)}.
-        crop: A centre crop of this field alone: one number, or (height, width). A fraction, as 0.875, is
-            a square of that share of each sample's shorter side.
-        pad: What lies outside a scene or a sequence, or in Augment's padding: a stored value, "edge",
-            "reflect" or "blank".
+        steps: The same, along a window or a sequence. A Range draws one step for each sample, ends
+            included, and fields with equal ranges share the draw. Negative ends count from the window's
+            end.
+        take: The same, along any axis by its letter: {"H": slice(0, 720)}. An axis picked by a list or a
+            step can be neither resampled nor cropped at random.
+        crop: A centre crop of this field alone: one number, or (height, width). An odd margin leaves the
+            extra pixel at the end. A fraction, as 0.875, is a square of that share of the shorter side.
+        pad: What lies outside a scene or a sequence, or in Augment's padding: "edge", "reflect", "blank",
+            or a stored value, which passes through the options below and need fit only the output's type.
         vectors: The Vectors and Tensors among the stored channels, which turn with the picture.
-        nodata: Stored values that count as NaN.
+        nodata: Up to 16 stored values that count as NaN. -9999.9 means the nearest of the stored type.
         fill_nan: What replaces NaN, in stored units: a number, or one per output channel.
         resize: A fixed size: one number for H and W, or one to three sizes.
         resample: "linear" (the default for floats and what is scaled), "nearest" (for labels) or "vote".
-        remap: {old: new} for integer labels; others stay.
-        log: "natural", "db" (10 log10) or "signed" (sign(x) log(1 + |x|)).
-        clip: (low, high), each a number, None, or one per output channel.
+            "linear" computes in float32, within 1e-4 of the values' range of `grid_sample`, and spreads a
+            NaN to all outputs that give it weight. "nearest" takes the element at floor(p + 0.5). "vote"
+            takes the label with the most weight among 4 or 8 neighbours, and of equals the lowest.
+        remap: {old: new} for integer labels; others stay. New labels need fit only `dtype`.
+        log: "natural", "db" (10 log10) or "signed" (sign(x) log(1 + |x|)). Under the first two, zero and
+            negative numbers give -inf. All CPUs agree, within 4 units in the last place, or 6 in decibels.
+        clip: (low, high), each a number, None, or one per output channel. NaN stays.
         mean: Subtracted, in the units so far: a number, or one per output channel. Or the name of an
             attribute or a static array with one per stored channel, or a list of names for the output's.
-        std: Divided by, likewise.
+            `select` and `channels` pick from those as from the data, and each file may have its own.
+        std: Divided by, likewise. It is computed as (x - mean) * (1 / std), in float32, or in float64 for
+            32- and 64-bit integers and when either type is float64.
         jitter: Takes the loader's Jitter, and if it is RGB its Color.
         dtype: The output's type. By default the stored one, or float32 when integers give fractions or NaN.
-        to_layout: The output's order of axes, such as "CHW".
+            Half precision is rounded from float32. Integers wrap into narrower ones, whereas floats and
+            vectors' components saturate. A NaN that would become an integer is an error.
+        to_layout: The output's order of axes, such as "CHW". A window's axis is T, and first unless named.
         first: Replaces each sample's first element, in the output's units, as -100 does for labels.
         blank: What stands where a sample has nothing, in the output's units.
         augment: False exempts this field from the loader's augmentation.
-        view: Fields of one view are augmented alike, and views independently, from one read.
+        view: Fields of one view are augmented alike, and views independently, from one read. Adding views,
+            up to 256, changes nothing in view 0.
     """
 
     array: str | tuple[str, ...] | None = option(checks.names, positional=True)
@@ -188,6 +218,9 @@ class Field(Options):
 @dataclass(frozen=True, init=False)
 class Positions:
     """A field of int64 positions, from 0 again with each sample, and after each token `after`.
+
+    They are counted over the whole window, from its start, before `steps` selects among them. Those of rows
+    that are packed already follow patches and a random crop.
 
     Args:
         array: Which named array holds the tokens; not needed if there is only one.
@@ -228,14 +261,22 @@ def names_read(field: AnyField) -> tuple[str, ...]:
 class Augment(Options):
     """Random flips, turns, scaling, crops, colours and jitter. One draw serves all fields of a view.
 
+    It pads, crops, flips and then turns. With `dflip` or a depth, rows of three axes and no layout are D, H
+    and W, so that a mask follows its volume. Fields of any resolution turn together, by the spacing of the
+    first array that declares one. Flips and quarter turns only move indices.
+
     Args:
         hflip: Mirrors W half of the time. `vflip` does so for H, and `dflip` for a volume's D.
         rot90: Turns H and W by 0 to 3 quarters.
-        crop: One number for H and W, or (length,), (height, width) or (depth, height, width).
-        pad: Added on both sides before the crop: one number, or one for each of its axes.
-        rotate: Degrees counter-clockwise: a limit or a Range, or for volumes a list, about D, H and W.
-        scale: A Range. Above 1 takes a larger area.
+        crop: One number for H and W, or (length,), (height, width) or (depth, height, width). A length is
+            along the last axis other than C.
+        pad: Added on both sides before the crop: one number, or one for each of its axes. Without `crop`
+            the size stays.
+        rotate: Degrees counter-clockwise: a limit or a Range, or for volumes a list, about D, H and W, each
+            in the sense of np.rot90 on the other two axes. Those with equal chances apply together.
+        scale: A Range of factors for H and W, and for any D. Above 1 takes a larger area.
         area: With `aspect`, Ranges as in torchvision's RandomResizedCrop, which is resized to `crop`.
+            Giving one takes its default for the other: (0.08, 1) or (3/4, 4/3).
         color: For the RGB fields that have `jitter=True`.
         jitter: For the fields that have `jitter=True`.
     """

@@ -60,12 +60,21 @@ class Mix(_ByWeight):
     """Datasets mixed by weight. Each is drawn without replacement, carrying on from epoch to epoch.
 
     An epoch holds each source's share to within one sample, and under a full shuffle so does each global
-    batch to within two.
+    batch to within two. That last bound is found by testing and not proved: with four or more uneven
+    weights, or a batch that is a large part of its epoch, a very rare batch may be off by a little more.
+    Unshuffled, or with a given sampler, the sources are evenly spread and their samples come as stored.
+    What tail="drop" drops counts as drawn.
+
+    Outside our loaders, `mix[i]` is place i of an unshuffled epoch 0. If that leaves samples out or repeats
+    draws, it raises in a worker of torch's loader, unless every Dataset in it has `fixed=True`. The shares
+    of a mix within a mix hold only roughly, and so do those of a batch if a wrapper lies around the mix.
 
     Args:
-        datasets: The sources. Their formats and stored types may differ, but not their outputs.
-        weights: Each one's share of an epoch, in any unit; equal by default. 0 leaves a source out.
-        length: The samples in an epoch. By default, as many as all the sources hold.
+        datasets: The sources. Their formats and stored types may differ, but not their outputs. If one is
+            not ours, the order is the same and torch's workers fetch the samples.
+        weights: Each one's share of an epoch, in any unit and to 13 digits; equal by default, whatever the
+            sizes. 0 leaves a source out, and the others keep their numbers in Info("source").
+        length: The samples in an epoch, up to 2^56. By default, as many as all the sources hold.
     """
 
     __module__ = "fastshard"
@@ -152,6 +161,8 @@ class Weighted(_ByWeight):
     """A dataset with a weight for each sample, which comes its share of times in an epoch to within one.
 
     It replaces torch's WeightedRandomSampler, and is shared among ranks and resumed like any dataset.
+    It holds 8.5 bytes for each sample, and no reference to `weights`. Unshuffled, the samples come in
+    stored order with their repeats side by side.
 
     Args:
         dataset: The samples.

@@ -30,12 +30,20 @@ def refuse_loss_of_offsets(data: NativeData, collate: Any) -> None:
 class Packed(Drawn):
     """Rows of one length that hold whole samples, tightly packed, and other ones together in each epoch.
 
-    A field of a fixed shape, such as a label or Index(), stands at each position of its sample.
+    Its `len` counts rows, which are laid out by best fit from the longest sample down. Those that share a
+    row come from a section of at least 32,768 samples, in 32 runs from all over the data. They stay the
+    same only under an unshuffled loader without a sampler.
+
+    A sample starts at one place in all its fields, and shorter ones are padded to its longest. A field of a
+    fixed shape, such as a label or Index(), stands at each position of its sample. In padding, an Index or
+    an Info is -1. Augment's `pad` and `area` are refused, and with `split` any crop or flip.
 
     Args:
-        dataset: Samples that vary along one axis: a Dataset, or a Subset or ConcatDataset of them.
-        length: The positions in a row. A longer sample is refused.
-        split: Lets the samples run on from row to row, so that only the epoch's last row has padding.
+        dataset: Samples that vary along one axis: a Dataset, or a Subset or ConcatDataset of them. There
+            may be up to 2^32 - 1.
+        length: The positions in a row, up to 2^30. A longer sample is refused.
+        split: Lets the samples run on from row to row, so that only the epoch's last row has padding. Each
+            piece then counts as a sample for `first`, Positions() and the offsets.
     """
 
     __module__ = "fastshard"

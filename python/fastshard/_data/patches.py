@@ -27,9 +27,18 @@ _MAX_VALUES = 2**16
 class Focus:
     """Centres a share of the patches on a random element of a random one of the `values` in their scene.
 
+    The element lies as centrally as the edges allow, and is never one whose patch an Avoid forbids. Under a
+    rotation or scaling, the warp's centre moves by the least that brings the element in.
+
+    Focus and Avoid scan their arrays when the dataset is made, in about 192 MiB and the chunks in use,
+    outside any loader's `memory`. A scene keeps 4,096 to 65,536 runs of places for each value, and fewer
+    where all would exceed 192 MiB. Beyond that, a fixed random choice of runs stands for their neighbours:
+    every part keeps its weight and no rule is broken, but not every place can be drawn. Tiles are never
+    thinned. The result is cached, up to 1 GiB in all, and one rank scans while the others wait.
+
     Args:
         array: Which named array holds the values; None if there is only one. No field need read it.
-        values: One stored value, or several.
+        values: One stored value, before any scale, or several. NaN matches all that is missing.
         share: Of all patches. In a scene with none of the values, these lie anywhere.
         channel: Looks at this channel alone.
     """
@@ -49,9 +58,16 @@ class Focus:
 class Avoid:
     """Allows no patch in which more than a share of the elements are among the `values`.
 
+    Scenes with no allowed place are left out, with a warning. Focus describes the scan that this needs.
+
+    A rotation or scaling that would break the rule is tried again: Patches first up to half a patch away,
+    and then with other amounts. After 32 attempts the sample is not warped. With `share=0`, no avoided
+    element has any weight in any field. The first loader that warps scans once more, and keeps the values'
+    outline in at most 96 MiB. A longer one is kept in coarser cells, which forbids some harmless warps.
+
     Args:
         array: Which named array holds the values; None if there is only one. No field need read it.
-        values: One stored value, or several. NaN may be one.
+        values: One stored value, before any scale, or several. NaN matches all that is missing.
         share: Of the patch's elements that lie inside the scene.
         channel: Looks at this channel alone.
     """
@@ -72,11 +88,15 @@ class Tiles:
     """A grid of patches over each scene, numbered by scene and then in C order.
 
     Args:
-        size: A number for H and W, a tuple for that many last axes other than C, or a dict by layout letter.
-        stride: From one tile to the next, `size` by default. A number serves every cut axis.
+        size: A number for H and W, a tuple for that many last axes other than C, or a dict by layout
+            letter.
+        stride: From one tile to the next, `size` by default. A number serves every cut axis, and a dict
+            those that it names.
         edge: "flush" adds a last tile that ends at the edge, "pad" lets it overhang, "drop" leaves it out.
+            A scene that is smaller than a tile is padded at its end, or dropped.
         avoid: One `Avoid` or several. Tiles that break any are left out.
-        places: A table of integers in place of the grid: the scene, then the origin on each cut axis.
+        places: A table of integers in place of the grid: the scene, then the origin on each cut axis, in
+            stored order. They may overhang.
     """
 
     size: Size = field(hash=False)
@@ -113,10 +133,15 @@ class Tiles:
 class Patches:
     """`count` patches an epoch, at uniformly random places that are new in each epoch.
 
+    Samples are numbered scene by scene, and neighbouring numbers lie near each other, so that a block
+    shuffle reads them together. A scene that is smaller than the patch is padded at its end.
+
     Args:
-        size: A number for H and W, a tuple for that many last axes other than C, or a dict by layout letter.
-        count: The dataset's length.
-        by: "scene" gives all scenes equal shares of `count`, and "area" shares by their size.
+        size: A number for H and W, a tuple for that many last axes other than C, or a dict by layout
+            letter. At most four axes are cut.
+        count: The dataset's length. Memory does not grow with it.
+        by: "scene" gives all scenes equal shares of `count`, and "area" shares by their size, to within
+            one.
         focus: Centres some patches on chosen values.
         avoid: One `Avoid` or several. Every patch obeys all of them, focused ones too.
         fixed: The same patches in every epoch and for every seed, as for validation.

@@ -76,13 +76,18 @@ def to_angles(value: Any, argument: str) -> tuple[Range, ...]:
 class Jitter(Options):
     """Random changes of intensity for the fields that have `jitter=True`, after normalising, in this order.
 
+    Each is a Range. The formulas are nnU-Net's, in float32, and a sample's amounts serve all its channels.
+    Means and ranges leave out NaN and infinities. Powers err by about 1e-6 of the range.
+
     Args:
-        noise: The deviation of added Gaussian noise.
-        blur: The sigma of a Gaussian blur, in pixels.
+        noise: The deviation of added Gaussian noise, independent for every element. It ends at 6.6 of
+            those.
+        blur: The sigma of a Gaussian about 6 sigma wide, reflected at the edges: 0 to 100 pixels.
         brightness: A factor.
         contrast: A factor about each channel's mean. Values keep within their old range.
-        coarsen: The share of its size that a sample shrinks to, and is enlarged from.
-        gamma: An exponent for each channel's range. Its mean and deviation stay.
+        coarsen: The share of its size, from 0.001 to 1, that a sample shrinks to by nearest elements, and
+            is enlarged from linearly.
+        gamma: An exponent from 0.01 to 100, for each channel's range. Its mean and deviation stay.
     """
 
     noise: Range | None = option(to_range)
@@ -122,6 +127,9 @@ class Color(Options):
     """torchvision's ColorJitter and RandomGrayscale, for RGB fields with `jitter=True`, before normalising.
 
     The first four apply in a random order. Each is a Range, or a number x for factors from 1 - x to 1 + x.
+    Nothing is rounded to uint8 between them, so values are within 1e-5 of the range of torchvision's for
+    floats. A type other than uint8 needs the field's `clip` to say what is black and white. The frames of a
+    video share their amounts.
 
     Args:
         brightness: A factor.

@@ -62,17 +62,26 @@ class Sequences:
     source's own, as in a Megatron index.
 
     Without the dataset's `window` each sequence is a sample. With it, no window crosses a boundary.
+    Tables and times go on across files, whereas a token or a named array of ids also ends a sequence at
+    each file's end. An array with one row for each sequence, such as a label, comes with each of its
+    samples. An empty sequence is a sample too, and costs 1 of a budget or a pack. One that is too short for
+    a window gives none. Patches need a `window`, and Focus and Avoid no `overhang`.
 
     Args:
         ends: Where each sequence ends: a table, the name of one in the source, or a dict of those by array.
+            One in each file may count from that file's start.
         starts: Likewise, where each starts.
         lengths: Likewise, how many rows each has.
-        ids: The name of an array with each row's sequence, or such an array.
+        ids: The name of an array with each row's sequence, or such an array. An id's rows must be adjacent.
         after: A token that is the last of each sequence.
         before: A token that is the first.
-        array: Which array holds that token, or a list. By default the first that a field reads.
-        time: The name of a time coordinate, or each row's time. Runs of even steps are the sequences.
-        overhang: (before, after): by how many steps a window may stick out. Those take the field's `pad`.
+        array: Which array holds that token, or a list, as ["terminals", "timeouts"] with `after=1`. By
+            default the first that a field reads.
+        time: The name of a time coordinate, or each row's time. Runs of even steps are the sequences. The
+            usual step is the shortest that a tenth of them have, and one that is off that by half or more
+            ends a sequence. A weekend ends none in a series of business days.
+        overhang: (before, after): by how many steps a window may stick out, fewer than it has. Those take
+            the field's `pad`.
     """
 
     __module__ = "fastshard"

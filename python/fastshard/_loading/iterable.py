@@ -42,6 +42,11 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
 
     They are partitioned by rank and then by worker, with the steps and coverage of fastshard.DataLoader,
     whose arguments these are. `set_epoch` reaches persistent workers, forked or spawned.
+    With `block_size` and several workers the batches come in another order, since each worker reads blocks
+    of its own.
+
+    Its state is the same on all ranks. In mid-epoch it needs the same world size, batch size and workers.
+    Asked directly while torch's workers are reading it, it raises, as only they know where they are.
     """
 
     __module__ = "fastshard"

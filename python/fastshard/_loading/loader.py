@@ -70,6 +70,8 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
 
     Each rank gets its own share of the samples, in exactly `len(loader)` batches. `num_workers` counts
     threads, by default and at most this rank's share of the CPUs; 0 works in the calling thread.
+    `prefetch_factor` counts ready batches in all: by default 4, or 2 if they are over 64 MiB, and more if
+    they are small or the threads many. docs/moving.md lists every difference from torch's loader.
 
     Args:
         seed: Decides order and augmentation, and must be the same on all ranks. By default it is drawn at
@@ -80,13 +82,15 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
         tail: "exact" (the default), "drop" (as `drop_last=True`) or "pad" (full batches, by repeats).
         rank: With `world_size`, this process's share. By default from torch.distributed or the launcher.
         world_size: 1 reads everything, inside a distributed job too.
-        device: Delivers batches there, copied ahead on a side stream.
+        device: Delivers batches there, copied ahead on a side stream. It also moves what lies in mappings,
+            sequences, named tuples and dataclasses, and any object with `.to`.
         memory: Caps the buffers, as in "4GiB". By default half of this rank's share of the job's memory.
         device_memory: Makes the batches on that GPU, and keeps stored data there, within as much as "20GiB".
         map: `map(sample, rng)` makes each sample anew, in the workers, after `augment` and before collation.
             `num_workers` then counts those workers.
         worker_method: Where `map`, or a dataset that is not ours, runs: "multiprocessing" or "thread".
-        transform: Makes the batch to deliver of each batch: ahead, in order, on a background thread.
+        transform: Makes the batch to deliver of each batch, after `collate_fn` and before pinning: in order,
+            on a background thread, and up to two ahead unless an iterable dataset has a state of its own.
     """
 
     __module__ = "fastshard"

@@ -37,12 +37,15 @@ def stitch(
     Each rank takes whole scenes, so ranks call `predict` unequally often, and it must not communicate.
     The tensor is float32 or wider, on the predictions' device, and NaN wherever no tile lies. Under
     `spacing` or `orient`, it is brought back to the voxels and the order of axes that its file has.
+    It holds one scene at a time, and yields none that has no tile.
 
     Args:
-        predict: Gives a batch's tensor, with the tile's size on the cut axes. It runs without gradients.
+        predict: Gives a batch's tensor, with the tile's size on the cut axes, which lie as in the input or
+            last. It runs without gradients.
         dataset: A Dataset with `patches=Tiles(...)`.
         batch_size: Tiles in a batch.
-        blend: How overlaps are weighed: "gaussian" favours each tile's centre, and "mean" weighs all alike.
+        blend: How overlaps are weighed: "gaussian" favours each tile's centre, with a deviation of an
+            eighth of the tile, and "mean" weighs all alike.
         loader_options: For the DataLoader, such as `device`, `num_workers`, `rank` and `world_size`.
     """
     if not callable(predict):

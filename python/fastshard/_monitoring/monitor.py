@@ -130,6 +130,8 @@ class Monitored:
         """Record reads, assembly, waits and steps for Perfetto or chrome://tracing; `None` stops.
 
         Each rank writes a new file in `folder`, shared by its loaders. Returns that file's path.
+        It is extended every second, is complete JSON after each write, and stops at 256 MiB with a warning.
+        Times are wall-clock times. Your own code has a `map`, `transform` or `fetch` span for each batch.
         """
         return self._monitor().trace(folder)
 
@@ -145,6 +147,27 @@ class Monitored:
 
         Give node_exporter's `textfile_dir`, or a `port`: each rank adds its local rank to it, and 0 takes
         any free one. `name` tells this loader from the others of the process, which are numbered.
+
+        The file is rewritten every second, and deleted on `close()` and at exit. That of a killed process
+        stays until the same user next exports to that folder on that node. A taken port or an unwritable
+        folder raises here, and only warns if an environment variable asked for it. So do later failures.
+
+        All names start with `fastshard_`:
+            Counters: samples_total, batches_total, read_bytes_total, wait_seconds_total,
+                step_seconds_total, read_seconds_total, read_stall_seconds_total, assemble_seconds_total,
+                map_seconds_total, and for object stores requests_total, retries_total, fetched_bytes_total.
+            Gauges since the start: wait_ratio, wait_median_seconds, wait_p99_seconds, queue_depth,
+                staged_ratio, read_amplification.
+            Gauges of the moment: memory_bytes, memory_limit_bytes, gpu_utilization_ratio, and bound, which
+                is 1 for the verdict in its label `by` and 0 for the others.
+
+        Labels:
+            jobid: From Jobstats' /run/gpustat files, if all that are the user's name one job. Else from
+                Slurm, PBS, LSF or torchrun.
+            rank, pid: The rank in the job, also for a loader with `world_size=1`, and the process.
+            uuid: GPU-... or MIG-..., of the loader's `device` or else the GPU that holds most of the
+                process's memory. It is empty until CUDA is in use.
+            loader: `name`, or a number in order of first use.
         """
         if (textfile_dir is None) == (port is None):
             raise ValueError("export_metrics needs either textfile_dir or port; call it twice for both")

@@ -22,61 +22,75 @@ _USER_STEPS = {
 
 @dataclass(frozen=True)
 class LoaderStats:
-    """What one rank's loader has done since it was first used. Shares run from 0 to 1."""
+    """What one rank's loader has done since it was first used. Shares run from 0 to 1.
+
+    Attributes:
+        bound: What limits the job: "compute", "storage", "cpu", "map" or "transform"; "loader" for a
+            dataset's own code; "unknown" until a pass has delivered two batches.
+        verdict: The same as a line, with what to try.
+        samples, batches, samples_per_second, bytes_read: The rate leaves out the time between passes.
+        step_seconds: Time that the loop spent on its own work, between one batch and asking for the next.
+        wait_seconds, wait_share, wait_median_seconds, wait_p99_seconds: Time that it was blocked in next().
+        startup_seconds: The part of the wait spent on first batches that were not read ahead.
+        read_seconds: Summed over the reading threads, so it may exceed the elapsed time. Mapped files in
+            the page cache need no reads.
+        read_stall_seconds: Time that assembly waited for reads.
+        assemble_seconds, threads: Elapsed time in assembly, and its threads.
+        queue_depth, queue_capacity: The mean number of batches that were ready when the loop asked for one,
+            and the most that can be.
+        staged_share, staged_files, files: The share of `bytes_read` that came from the staging folder, and
+            how many of the files are there.
+        memory_bytes, peak_memory_bytes, memory_limit_bytes: The loader's buffers.
+        gpu_utilization: NVML's figure, averaged over the seconds in which batches flowed; None where it has
+            none, as for a MIG instance. It needs the `metrics` extra.
+        read_per_byte_delivered: Bytes read for the batches so far, per stored byte that they needed. Gaps
+            between joined reads raise it, and bytes that several samples share lower it.
+        requests, retries, bytes_fetched: To object stores, for the loader's datasets. Staging counts, and
+            `requests` includes the retries.
+        map_seconds, transform_seconds: In those steps of yours, summed over the workers.
+        map_wait_seconds, transform_wait_seconds: The part of the wait that they caused, after start-up.
+        resident_bytes: Under `device_memory`, the stored data that is on the GPU now.
+        sent_bytes: All that has gone to it: stored boxes, data to keep, tasks and the fields that the host
+            makes.
+    """
 
     __module__ = "fastshard"
 
     bound: str
-    """`"compute"`, `"storage"`, `"cpu"`, `"map"` or `"transform"`; `"loader"` for a dataset's own code;
-    at first, `"unknown"`."""
     verdict: str
     samples: int
     batches: int
     samples_per_second: float
     bytes_read: int
     step_seconds: float
-    """Time that the loop spent on its own work, between one batch and asking for the next."""
     wait_seconds: float
     wait_share: float
     wait_median_seconds: float
     wait_p99_seconds: float
     startup_seconds: float
-    """The part of `wait_seconds` spent on first batches that were not read ahead."""
     read_seconds: float
-    """Summed over the reading threads, so it may exceed the elapsed time."""
     read_stall_seconds: float
-    """Time that assembly waited for reads."""
     assemble_seconds: float
     threads: int
     queue_depth: float
-    """The mean number of batches that were ready when the loop asked for one."""
     queue_capacity: int
     staged_share: float
-    """The share of `bytes_read` that came from the staging folder."""
     staged_files: int
     files: int
     memory_bytes: int
     peak_memory_bytes: int
     memory_limit_bytes: int
     gpu_utilization: float | None
-    """NVML's figure, averaged over the seconds in which batches flowed; None where it has none."""
     read_per_byte_delivered: float = 0.0
-    """Bytes read for the batches so far, per stored byte that they needed. Above 1, some go unused."""
     requests: int = 0
-    """To object stores, for the loader's datasets, staging and retries included."""
     retries: int = 0
     bytes_fetched: int = 0
-    """What those requests brought."""
     map_seconds: float = 0.0
-    """In the user's `map`, summed over the workers."""
     map_wait_seconds: float = 0.0
-    """The part of `wait_seconds` for which that was the cause, after start-up."""
     transform_seconds: float = 0.0
     transform_wait_seconds: float = 0.0
     resident_bytes: int = 0
-    """Under `device_memory`, the stored data that is on the GPU now."""
     sent_bytes: int = 0
-    """All that has gone to it: stored boxes, data to keep, tasks and the fields that the host makes."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_version": _PICKLE_VERSION}

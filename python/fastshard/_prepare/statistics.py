@@ -197,19 +197,29 @@ def statistics(
 ) -> Statistics:
     """Each output channel's `mean`, `std`, `min`, `max` and `count`, in one pass that skips what is missing.
 
-    A stored element counts once for each field, however tiles and windows overlap, and padding never.
-    `std` divides by `count`, as NumPy's does. No bit depends on the number of threads or ranks.
+    Sums are in float64, and no bit depends on the number of threads or ranks. `std` divides by `count` and
+    infinities are kept, as in NumPy. Complex fields are refused.
+
+    A stored element counts once for each field, however tiles and windows overlap, and padding never. But
+    whole rows count each time that a Subset or ConcatDataset repeats them, and two Dataset objects count
+    apart even on the same files. A resized value counts if the stored element under its centre does, and
+    next to padding may be blended with it, which pad="edge" avoids. A drawn step is that of `dataset[i]`.
+    Tiles or windows that are out of stored order are sorted first, in 24 bytes a sample.
 
     Args:
         dataset: A `Dataset`, or a `Subset`, `ConcatDataset`, `Mix` or `Weighted` of them. Those two, and
-            random `Patches`, count the samples of an unshuffled epoch 0, each as often as it comes.
+            random `Patches`, count the samples of an unshuffled epoch 0, each as often as it comes. A
+            `Packed` has the figures of its dataset.
         nodata: Another value to skip: one for all fields, or a dict by field.
         labels: The keys or positions of fields in which to count each value. True chooses the integer
-            fields, or all if there are none.
-        joint: Count a pixel, voxel or step only where every channel of every field that has those axes
-            is neither NaN nor `nodata`.
+            fields, or all if there are none. Labels are whole numbers below 2^53, at most 2^20 different.
+        joint: Count a pixel, voxel or step only where every channel of every field that has those axes is
+            neither NaN nor `nodata`. Axes are matched by their letters, and need the same sizes. A field
+            also masks those with more axes, as labels of (H, W) do every frame of (T, C, H, W). Fields with
+            no axis but C mask each other row by row, and no others.
         num_workers: Threads. By default, all the CPUs that this process may use.
-        distributed: Share the work among the job's ranks, which must all make this call.
+        distributed: Share the work through torch.distributed or Horovod. Every rank must make this call,
+            and gets the whole result.
     """
     # These import torch, which `fastshard stats` does without.
     from .._data.native_data import find_native, follow_edits

@@ -121,7 +121,10 @@ class Statistics:
         return self._only().labels
 
     def to_dict(self) -> dict[str, Any]:
-        """What `save` writes."""
+        """What `save` writes: `format` ("fastshard-statistics"), `version` (1), `samples` and `fields`.
+
+        NaN is null, and infinities are "inf" and "-inf".
+        """
         fields = {
             name: {
                 **{figure: list(map(_encode, getattr(field, figure).tolist())) for figure in FIGURES},

@@ -59,15 +59,18 @@ class Writer:
     """Streams rows into `.npy` shards that `Dataset(folder)` opens.
 
     Nothing appears in `folder` until the `with` block ends without an exception, or `close` is called.
+    Buffers take 32 MiB for one array, and at most 88 MiB for the limit of 256. A second Writer of a part
+    that is being written is refused, where the file system has locks.
 
     Args:
         folder: Where the shards and their manifest go. It is created if need be.
-        prefix: The start of their names.
+        prefix: The start of their names. Sets with different prefixes may share a folder.
         shard_size: The most data in one shard, counting all its arrays. A shard has at least one row.
         part: This Writer's number or name, when several write one set. With `(number, count)`, readers
             also notice a part whose process never started.
         scratch: A local folder to build each shard in, with room for two shards.
-        overwrite: Replace the shards with this prefix and part, once the new ones are complete.
+        overwrite: Replace the shards with this prefix and part, once the new ones are complete. Until
+            then both need space. After a failure, a set without parts is still the old one.
     """
 
     def __init__(
@@ -163,7 +166,8 @@ class Writer:
         """Waits until everything is on disk, and publishes the shards.
 
         In a signal handler that has interrupted this Writer it returns at once, and the interrupted call
-        closes the Writer when it has finished.
+        closes the Writer when it has finished. So the handler must return: if it exits or raises, the rows
+        are discarded as after any exception.
         """
         self._check_process()
         with self._mutex:

@@ -7,6 +7,30 @@ examples:
 
 The unet3d, resnet50 and cosmoflow presets borrow MLPerf Storage's sizes and step times. What they measure
 is not an official MLPerf result.
+
+keys, as SECTION.KEY:
+  model       a name, or name and model_size_bytes
+  workflow    generate_data, train, evaluation, checkpoint
+  dataset     data_folder, format, file_prefix, num_files_train, num_files_eval, num_samples_per_file,
+              num_subfolders_train, num_subfolders_eval, record_length or record_length_bytes (also with
+              _stdev or _resize), record_dims, record_element_type, keep_files
+  reader      batch_size, batch_size_eval, read_threads, prefetch_size, file_shuffle, sample_shuffle
+              (the section may be called data_reader)
+  train       epochs, computation_time (a number, or mean and stdev), computation_time_stdev,
+              total_training_steps, seed, seed_change_epoch
+  evaluation  eval_time (likewise), eval_time_stdev, eval_after_epoch, epochs_between_evals
+  checkpoint  checkpoint_folder, checkpoint_after_epoch, epochs_between_checkpoints,
+              steps_between_checkpoints, model_size, type
+  metric      au, the threshold from 0 to 1
+  fastshard   outputs (splits the channels), normalize and augment for both loaders; block_size, io,
+              stage and memory for fastshard. DLIO ignores this section.
+
+Hydra's ++workload.KEY=VALUE works too. Any other key gives a warning in a file, and an error here.
+
+Only missing files are generated. The data folder is marked with fastshard-bench.json, and one whose
+train or valid holds anything else is refused. A checkpoint is model_size bytes, synced and then
+deleted. The exit status is 0 whether or not the threshold is met: the JSON has meets_threshold, with
+accelerator_utilization in percent, samples_per_second and every setting.
 """
 
 from __future__ import annotations

@@ -3,6 +3,11 @@
 Given a SOURCE, also try the loader's readers on it for a few seconds and print the arguments to use. The
 files are not changed, but they are evicted from this node's page cache.
 
+With --label or --label-channel it scores how well blocks mix the labels: the overlap of some batches'
+histogram with the dataset's, as a share of a full shuffle's. One-hot rows count as classes. Continuous
+targets, and the means of masks, are put in 16 quantiles. With --window it warns if blocks would fill
+batches with near copies.
+
 examples:
   fastshard doctor --ranks 4
   fastshard doctor 'image=patches/x_*.npy' 'label=patches/y_*.npy' --label label

@@ -1,5 +1,9 @@
 """Show the shapes, types and row counts of a source, and which files are odd. Only headers are read.
 
+Of other formats than NumPy's it also shows chunks, codecs and coordinates, and counts absent chunks.
+Shapes are those after turning, and what a Dataset would refuse is a problem. If most files share one
+shape, the others are problems too, unless --patch says that they are scenes.
+
 The exit status is 1 if there is a problem, and 0 if there are only notes.
 """
 

@@ -8,6 +8,14 @@ and ends a shard at each gap in even times too.
 
 Samples that differ along their first axis, as --sequences gives them, are stored end to end with their
 lengths. Their shuffle needs no temporary space, and reads them at random.
+Scenes that differ along other axes are refused.
+
+The shards hold the values that a Dataset gives, and declare nothing. So floats get NaN for declared
+nodata other than 0, an integer --dtype keeps stored labels and their fill value, sparse rows become
+dense, and categories bare codes.
+
+A compressed archive too large for --memory is unpacked in --scratch first. The Writer's buffers never
+shrink, so with --memory below 128MiB allow for those as well.
 """
 
 from __future__ import annotations
