@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 import fastshard as fs
-from release import pinned, routes, stored
+from release import features, pinned, routes, stored
 
-FOLDERS = {each: Path(__file__).parents[1] / "fixtures" / f"release-{each}" for each in ("0.1.0", "0.2.0")}
+RELEASES = ("0.1.0", "0.2.0", "0.3.0")
+FOLDERS = {each: Path(__file__).parents[1] / "fixtures" / f"release-{each}" for each in RELEASES}
 ANSWERS = {release: json.loads((folder / "answers.json").read_text()) for release, folder in FOLDERS.items()}
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -46,6 +47,26 @@ def test_states_resume_the_same(name, monkeypatch):
     monkeypatch.chdir(FOLDERS["0.2.0"])
     state, answer = ANSWERS["0.2.0"]["states"][name]
     assert stored.rest(stored.RESUMABLE[name], state) == answer
+
+
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("name", features.CASES)
+def test_each_feature_gives_the_same_batches(name, monkeypatch):
+    monkeypatch.chdir(FOLDERS["0.3.0"])
+    assert pinned.behaviour(name, features.loader(name)) == ANSWERS["0.3.0"]["pickles"][name]
+
+
+@pytest.mark.filterwarnings("error:The data now reads", "error:The data has changed")
+@pytest.mark.parametrize("name", features.CASES)
+def test_each_feature_is_described_and_resumes_the_same(name, monkeypatch):
+    monkeypatch.chdir(FOLDERS["0.3.0"])
+    assert features.description(name) == ANSWERS["0.3.0"]["descriptions"][name]
+    state, answer = ANSWERS["0.3.0"]["states"][name]
+    assert features.rest(name, state) == answer
+
+
+def test_large_budgets_and_packs_keep_their_order():
+    assert dict(features.orders()) == ANSWERS["0.3.0"]["orders"]
 
 
 @pytest.mark.parametrize("release", FOLDERS)
