@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(fastshard VERSION 0.2.0 LANGUAGES CXX)
+project(fastshard VERSION 0.3.0 LANGUAGES CXX)
 
 option(FASTSHARD_PYTHON "Build the Python extension" OFF)
 option(FASTSHARD_TESTS "Build the C++ tests" OFF)

@@ -1,6 +1,6 @@
 # rattler-build build --recipe packaging/conda --channel conda-forge --output-dir build/conda
 context:
-  version: "0.2.0"
+  version: "0.3.0"
 
 package:
   name: fastshard
