@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from harness import options, report
-from harness.comparison import compare, record_settings
+from harness.comparison import compare, prepare
 from harness.contenders import CONTENDERS
 
 
@@ -28,8 +28,9 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("--seconds", type=options.positive, default=1.0, help="length of one measurement")
     parser.add_argument(
-        "--search", action="store_true", help="search for each peer's best settings and update settings.json"
+        "--search", action="store_true", help="search again for settings that this machine has found"
     )
+    parser.add_argument("--prepare", action="store_true", help="only install, and make and convert the data")
     parser.add_argument(
         "--keep-gb",
         type=options.positive,
@@ -45,10 +46,11 @@ def main(argv: list[str]) -> int:
     output.parent.mkdir(parents=True, exist_ok=True)
 
     names = list(dict.fromkeys(args.contenders))
+    if args.prepare:
+        prepare(jobs, names, args.keep_gb * 1e9)
+        return 0
     results = compare(jobs, names, args.seconds, search=args.search, disk_bytes=args.keep_gb * 1e9)
     (args.work / "results.json").write_text(json.dumps(results, indent=1))
-    if args.search:
-        record_settings(results)
 
     chart = output.with_suffix(".png")
     output.write_text(report.page(results, _command(parser, args), chart.name), encoding="utf-8")

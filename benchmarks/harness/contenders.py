@@ -9,7 +9,6 @@ import subprocess
 import sys
 import threading
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 
 
@@ -61,7 +60,7 @@ def interpreter(contender: Contender, work: Path) -> Path:
     if not contender.pip:
         return Path(sys.executable)
     prefix = work / "environments" / contender.name
-    recipe = json.dumps([contender.python, contender.conda, contender.pip, _torch_release()])
+    recipe = json.dumps([contender.python, contender.conda, contender.pip])
     stamp = prefix / "installed.json"
     if not stamp.exists() or stamp.read_text() != recipe:
         with _ONE_INSTALL:
@@ -71,21 +70,15 @@ def interpreter(contender: Contender, work: Path) -> Path:
     return prefix / "bin" / "python"
 
 
-def _torch_release() -> str:
-    """Every peer gets the caller's torch, so that torch's version explains no difference."""
-    return ".".join(version("torch").split(".")[:2])
-
-
 def _install(contender: Contender, prefix: Path) -> None:
+    """torch is left free, so that the installers give the newest that the peer accepts."""
     shutil.rmtree(prefix, ignore_errors=True)
     prefix.parent.mkdir(parents=True, exist_ok=True)
-    pip = [str(prefix / "bin" / "python"), "-m", "pip", "install", "--no-cache-dir", *contender.pip]
-    # A peer whose newest release wants another torch gets its newest release that accepts this one.
-    pip.append(f"torch=={_torch_release()}.*")
+    pip = [str(prefix / "bin" / "python"), "-m", "pip", "install", "--no-cache-dir", *contender.pip, "torch"]
     conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     if conda:
         # conda-forge's CPU torch is hard-linked into each environment; PyPI's is a copy of several GB.
-        base = [f"python={contender.python}", f"pytorch-cpu={_torch_release()}", "numpy", "psutil", "pip"]
+        base = [f"python={contender.python}", "pytorch-cpu", "numpy", "psutil", "pip"]
         create = [conda, "create", "-y", "-p", str(prefix), "--override-channels", "-c", "conda-forge"]
         steps = [[*create, *base, *contender.conda], pip]
     else:

@@ -33,7 +33,8 @@ def page(results: dict, command: str, chart_name: str) -> str:
 
 def summary(results: dict) -> str:
     """For each workload, fastshard against the limit, the fastest peer and the hand-written loaders."""
-    rows, notes = [], []
+    rows, absent = [], _absent(results)
+    notes = list(absent)
     for name, table in results["workloads"].items():
         rates = _rates(table)
         ours = rates.pop("fastshard", None)
@@ -44,8 +45,22 @@ def summary(results: dict) -> str:
         if best and rates[best] >= _NEAR_LIMIT * table["limit"]:
             share = rates[best] / table["limit"]
             notes.append(f"On {name}, {CONTENDERS[best].title} is itself at {share:.2f} of the copy limit.")
-    header = ["Workload", "fastshard, samples/s", "To the copy limit", "Fastest peer", "To that peer"]
+    fastest = "Fastest peer that ran" if absent else "Fastest peer"
+    header = ["Workload", "fastshard, samples/s", "To the copy limit", fastest, "To that peer"]
     return "\n\n".join([_table([*header, "To batched np.memmap", "To the recipe"], "<>><>>>", rows), *notes])
+
+
+def _absent(results: dict) -> list[str]:
+    """A sentence for each peer that failed, and one for those that were not asked to run."""
+    tables = {name: table["contenders"] for name, table in results["workloads"].items()}
+    notes, not_run = [], []
+    for name, contender in CONTENDERS.items():
+        if not any(name in table for table in tables.values()):
+            not_run.append(contender.title)
+        elif failed := [workload for workload, table in tables.items() if "error" in table[name]]:
+            error = tables[failed[0]][name]["error"].replace("`", "")
+            notes.append(f"**{contender.title} has no result** on {', '.join(failed)}: `{error}`")
+    return notes + ([f"**Not run:** {', '.join(not_run)}."] if not_run else [])
 
 
 def details(table: dict) -> str:

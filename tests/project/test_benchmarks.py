@@ -8,6 +8,7 @@ from array import array
 from contextlib import closing
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ sys.path.append(str(BENCHMARKS))
 import compare  # noqa: E402
 import latency  # noqa: E402
 import limit  # noqa: E402
-from harness import copy_limit, crop_limit, patch_peers, report, runner, worker  # noqa: E402
+from harness import copy_limit, crop_limit, patch_peers, report, runner, settings, worker  # noqa: E402
 from harness.reference import Checker, Draw, WrongValues, expected  # noqa: E402
 from harness.workloads import MAIN, SHARDS, WORKLOADS, Job  # noqa: E402
 from peers import _sources, fastshard, recipe  # noqa: E402
@@ -176,12 +177,38 @@ def test_the_comparison_writes_its_page_and_names_a_peer_that_will_not_install(w
     arguments = ["radar-256", "--contenders", "fastshard", "memmap", "ffcv", "--seconds", "0.05"]
     assert compare.main([*arguments, "--scale", str(SCALE), "--work", str(work)]) == 0
     page = (work / "comparison.md").read_text(encoding="utf-8")
-    table = json.loads((work / "results.json").read_text())["workloads"]["radar-256"]
-    assert report.details(table) in page
+    results = json.loads((work / "results.json").read_text())
+    assert report.details(results["workloads"]["radar-256"]) in page
+    summary = report.summary(results)
+    assert "| Fastest peer that ran |" in summary
+    assert "**FFCV has no result** on radar-256: `did not install" in summary
+    assert (
+        "**Not run:** The recipe, tensordict, MosaicML Streaming, LitData, WebDataset, Grain, SPDL,"
+        in summary
+    )
     assert "FFCV has no result: `did not install" in page
     assert "| Batched np.memmap |" in page
     assert str(work) not in page
     assert (work / "comparison.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_settings_serve_only_the_machine_and_versions_that_found_them(tmp_path, monkeypatch):
+    searches = iter(range(9))
+    peer = SimpleNamespace(contender=SimpleNamespace(name="ffcv"), versions={"torch": "2.7"})
+    peer.search = lambda *_: {"workers": next(searches)}
+
+    def workers(**options):
+        return settings.best_settings(peer, Job(WORKLOADS["table"], tmp_path), 1, **options)["workers"]
+
+    assert [workers(), workers(), workers(search=True), workers()] == [0, 0, 1, 1]
+    others = {"platform.node": "other", "harness.settings.cpu_count": 999, "harness.settings._processor": []}
+    for number, (name, value) in enumerate(others.items(), start=2):
+        with monkeypatch.context() as patch:
+            patch.setattr(name, lambda value=value: value)
+            assert workers() == number
+    assert workers() == 1
+    peer.versions = {"torch": "2.10"}
+    assert workers() == 5
 
 
 def test_the_limit_and_latency_commands_print_a_row_for_each_case(work, capsys):
