@@ -1,11 +1,6 @@
 """What a `Writer` leaves in a folder: the names of its files, and the manifest that lists them.
 
 One Writer makes one *part*, whose files all start with its *stem*. The parts with one prefix are a *set*.
-
-A shard is PREFIX[.part-PART]-NUMBER[.ARRAY].npy, a plain version 1 file. Characters of ARRAY other than
-letters, digits and _ are percent-encoded. Each part has a PREFIX[.part-PART].manifest.json, which holds
-"format": "fastshard-manifest", its "version", and the members of `Manifest`. Sequences make it version 2:
-`rows` then counts them, and an array NAME holds their rows end to end, beside an array NAME.lengths.
 """
 
 from __future__ import annotations

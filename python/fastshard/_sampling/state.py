@@ -1,32 +1,4 @@
-"""A loader's saved position, and its stored form.
-
-A state has the lowest version that holds its keys. Every later release must load all versions, whose
-meaning tests/fixtures/loader_states_v*.json pin.
-
-Version 1:
-    samples, data: The dataset's length and fingerprint.
-    seed, shuffle, block_size, own_order: The order. `own_order` is false with a given sampler.
-    weights: Only with a Mix or Weighted: the first few shares and a digest of all, as text.
-    epoch: The one that `history` is about.
-    history: Entries of [world size, batch size, tail, steps done]. It grows only when those change within
-        an epoch, up to 1,024 times.
-    finished: Whether the loop over that epoch had ended.
-Version 2:
-    order_epoch: The number that decides this pass's order, if not `epoch`: the pass is a further cycle, or
-        a repeat by the RNG.
-    streaming: For an iterable dataset, the members of `Streaming`, with each snapshot as a list.
-Version 3:
-    content: For arrays in memory or in formats other than NumPy's, and for what lies within another
-        dataset: digests of the values and the packing, for up to eight by name, and for all if there are
-        more. Entries that only one side has are not compared.
-    together: Under block shuffle, how many consecutive samples are kept together for their scenes, and how
-        many for their chunks.
-    corrections: A digest of what the rules for declarations change in the data, if anything.
-    fields: A digest of the arrays that each field reads. `corrections` is not compared if it differs.
-Version 4:
-    budget: The number of its batches and a digest of their layout, as text.
-    With `map`, each snapshot also has its `mapped`.
-"""
+"""A loader's saved position. The format is described in docs/resume.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The saved position of one copy of an IterableDataset. `to_dict` shows its format."""
+"""The saved position of one copy of an IterableDataset. Its format is described in docs/resume.md."""
 
 from __future__ import annotations
 
