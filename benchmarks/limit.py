@@ -1,4 +1,4 @@
-"""Measure fastshard against the copy limit, and check its values, in a few seconds for each workload."""
+"""Measure fastshard against the copy and work limits, and check its values, in a few seconds for each workload."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from harness import options
 from harness.copy_limit import CopyLimit
 from harness.duel import duel
 from harness.runner import cpu_count
+from harness.work_limit import WorkLimit
 from harness.workloads import warm
 
 
@@ -21,19 +22,21 @@ def main(argv: list[str] | None = None) -> None:
 
     print(
         "| Workload | Threads | fastshard, samples/s | Copy limit | Ratio | Range | Limit's method "
-        "| Ratio to memcpy | Scaling (limit's) |\n|-|-:|-:|-:|-:|-|-|-:|-|"
+        "| Ratio to memcpy | To the work limit | Scaling (limit's) |\n|-|-:|-:|-:|-:|-|-|-:|-:|-|"
     )
     for job in jobs:
         job.create()
         warm(job.folder)
         limit, first = CopyLimit(job), None
+        work = WorkLimit(job) if WorkLimit.exists_for(job.workload) else None
         for threads in args.threads:
-            result = duel(job, limit, threads, args.rounds, args.seconds)
+            result = duel(job, limit, threads, args.rounds, args.seconds, work)
+            to_work = f"{result.work_ratio:.2f}" if work else ""
             scaling = first and f"{result.fastshard / first.fastshard:.2f} ({result.limit / first.limit:.2f})"
             print(
                 f"| {job.workload.name} | {threads} | {result.fastshard:,.0f} | {result.limit:,.0f} "
                 f"| {result.ratio:.2f} | {result.lowest:.2f}-{result.highest:.2f} | {result.method} "
-                f"| {result.memcpy_ratio:.2f} | {scaling or ''} |",
+                f"| {result.memcpy_ratio:.2f} | {to_work} | {scaling or ''} |",
                 flush=True,
             )
             first = first or result

@@ -64,7 +64,7 @@ class CopyLimit:
                 )
             slot = math.ceil(written / 64) * 64
             self.buffers.append(huge_pages(BUFFERS * job.batch * slot).reshape(-1, slot))
-            self._addresses.append(np.concatenate([_row_addresses(s[array]) for s in self._shards])[order])
+            self._addresses.append(np.concatenate([row_addresses(s[array]) for s in self._shards])[order])
             pointers = self._addresses[-1].ctypes.data, self.buffers[-1].ctypes.data
             lanes.append(_Lane(*pointers, written // repeats, repeats, slot))
         array_of_lanes = (_Lane * len(lanes))(*lanes)
@@ -86,7 +86,7 @@ def fastest_method(surveys: list[dict[str, float]]) -> str:
     return max(METHODS, key=lambda method: median(survey[method] for survey in surveys))
 
 
-def _row_addresses(rows: np.ndarray) -> np.ndarray:
+def row_addresses(rows: np.ndarray) -> np.ndarray:
     touch_pages(rows)
     return rows.ctypes.data + np.arange(len(rows), dtype=np.int64) * rows.strides[0]
 

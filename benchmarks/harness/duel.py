@@ -12,6 +12,7 @@ from peers import fastshard
 
 from .copy_limit import CopyLimit, fastest_method
 from .reference import Checker
+from .work_limit import WorkLimit
 from .worker import consume, take_samples
 from .workloads import Job
 
@@ -30,6 +31,7 @@ class Duel(NamedTuple):
     highest: float
     method: str
     memcpy_ratio: float
+    work_ratio: float | None  # To the work limit, if there is one.
 
 
 def warm_up(job: Job, batches: Iterator) -> None:
@@ -48,18 +50,23 @@ def timed_round(batches: Iterator, seconds: float) -> float:
     return samples / elapsed
 
 
-def duel(job: Job, limit: CopyLimit, threads: int, rounds: int, seconds: float) -> Duel:
-    ours, surveys = [], []
+def duel(
+    job: Job, limit: CopyLimit, threads: int, rounds: int, seconds: float, work: WorkLimit | None = None
+) -> Duel:
+    ours, surveys, worked = [], [], []
     with closing(fastshard.batches(job, job.folder, threads)) as batches:
         warm_up(job, batches)
         for _ in range(rounds):
             ours.append(timed_round(batches, seconds))
             surveys.append(limit.survey(threads, seconds / 2))
+            worked += [list(work.survey(threads, seconds / 2).values())] if work else []
     method = fastest_method(surveys)
     theirs = [survey[method] for survey in surveys]
     plain = [rate / survey["memcpy"] for rate, survey in zip(ours, surveys)]
     ratios = [a / b for a, b in zip(ours, theirs)]
-    return Duel(median(ours), median(theirs), median(ratios), min(ratios), max(ratios), method, median(plain))
+    to_work = median(a / b for a, b in zip(ours, max(zip(*worked), key=median))) if work else None
+    spread = min(ratios), max(ratios)
+    return Duel(median(ours), median(theirs), median(ratios), *spread, method, median(plain), to_work)
 
 
 def wait_until_idle(timeout: float = 5) -> None:
