@@ -1,4 +1,4 @@
-"""Measure fastshard against the copy and work limits, and check its values, in a few seconds for each workload."""
+"""Measure fastshard against the copy and work limits, and check its values, in seconds for each workload."""
 
 from __future__ import annotations
 

@@ -198,7 +198,8 @@ def test_a_static_field_alone_has_the_grids_scenes(patches):
 def sounds(hop, lengths, more=1):
     for n, length in enumerate(lengths):
         np.save(f"sound{n}.npy", np.arange(length, dtype="f4"))
-        np.save(f"mel{n}.npy", np.tile(hop * np.arange(length // hop + more, dtype="f4"), (5, 1)))
+        starts = hop * np.arange(length // hop + more, dtype="f4") % length  # One at the end is on padding.
+        np.save(f"mel{n}.npy", np.tile(starts, (5, 1)))
     source = {"sound": "sound?.npy", "mel": "mel?.npy"}
     return {"source": source, "layout": {"sound": "L", "mel": "CL"}, "sample_axis": None}
 
@@ -225,7 +226,7 @@ def test_a_stated_hop_pairs_frames_with_their_sound(hop, lengths, more, grid, cu
     patches = fs.Patches(size, 3) if cut == "patches" else None
     data = fs.Dataset(**sounds(hop, lengths, more), grid=grid, hop={"mel": hop}, patches=patches)
     loader = fs.DataLoader(
-        pickle.loads(pickle.dumps(data)), 3, augment=None if patches else fs.Augment(crop=size)
+        pickle.loads(pickle.dumps(data)), 3, seed=0, augment=None if patches else fs.Augment(crop=size)
     )
     batches = [batch for _ in range(12) for batch in loader]
     for batch in batches:

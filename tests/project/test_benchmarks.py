@@ -254,7 +254,9 @@ def test_notebooks_are_stored_without_outputs_and_run(name, parameters, shown, w
 
 def test_a_short_soak_passes():
     command = [sys.executable, "-m", "soak", "--seed", "1", "--trials", "25"]
-    done = subprocess.run(command, cwd=BENCHMARKS, capture_output=True, text=True, check=False)
+    path = os.pathsep.join([str(BENCHMARKS.parent / "tests"), *filter(None, [os.getenv("PYTHONPATH")])])
+    environment = {**os.environ, "PYTHONPATH": path}
+    done = subprocess.run(command, cwd=BENCHMARKS, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Passed: 25 trials" in done.stdout
 

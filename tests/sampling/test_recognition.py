@@ -18,7 +18,7 @@ import fastshard as fs
 from declaring import backwards, cube, save
 from fastshard._data.samples import Samples
 from fastshard._files.formats.declared import Values
-from fastshard._files.shards import _encoded_packing
+from fastshard._files.packing_digest import _encoded_packing
 from wrappers import Holding
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -78,6 +78,11 @@ class _Sighting(NamedTuple):
 _sightings: dict[str, _Sighting] = {}
 
 
+def is_remembered(path: str) -> bool:
+    """Whether `list_folder` is likely to need no listing."""
+    return (seen := _sightings.get(path)) is not None and seen.folder is not None
+
+
 def list_folder(path: str) -> Folder:
     """A listing is kept only if it was made a whole tick after the folder's times were first seen."""
     if access.is_remote(path):

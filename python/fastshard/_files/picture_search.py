@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from . import access
 from .classes import NO_DATA
+from .folders import is_remembered
 from .formats import kind_of_name
 from .formats.pictures import SUFFIXES, is_picture
 from .globs import NUMPY_SUFFIXES, Listings, has_wildcard, match_names, natural_key
@@ -43,6 +44,8 @@ class _Walk:
     def runs(self) -> Iterator[Run]:
         item, listings = self._item, self._listings
         if listings.is_folder(item):
+            if not access.can_list(item):  # A Zarr store on a web server.
+                raise _NotPictures
             yield from self._folder(item)
             return
         parent, pattern = (item, "*") if os.path.basename(item) == "**" else access.split(item)
@@ -105,7 +108,7 @@ class _Walk:
             raise _NotPictures
 
     def _entries(self, folder: str, shared: bool) -> Iterator[tuple[str, bool]]:
-        if shared or not os.path.isdir(folder):
+        if shared or not os.path.isdir(folder) or is_remembered(folder):
             for name in self._listings.folder(folder).entries:
                 yield name, self._listings.kind(folder, name) == "folder"
             return
