@@ -86,6 +86,7 @@ class Finder:
             files = self._likeliest(item, self._search(item, self._other_formats, raw))
             _refuse_mixture(item, files)
             self._refuse_sidecars(item, files)
+        if not raw and (not files or kind_of_name(files[0].name) in ("Arrow", "Parquet")):
             files = chosen_tables(item, files, is_folder=self.listings.is_folder(item))
         if not files and len(self.problems) == known_problems:
             files = self._by_prefix(item, raw) or ([] if raw else self._by_content(item))
