@@ -2,9 +2,12 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <system_error>
@@ -107,6 +110,36 @@ std::int64_t Descriptor::read(std::int64_t offset, std::span<std::byte> out) con
         [&] { return pread(number_, out.data() + done, out.size() - done, offset + done); }, "read", path_);
     if (count == 0) break;
     done += count;
+  }
+  return done;
+}
+
+void Descriptor::try_direct() const { fcntl(number_, F_SETFL, fcntl(number_, F_GETFL) | O_DIRECT); }
+
+std::int64_t Descriptor::read(std::int64_t offset, std::int64_t wanted,
+                              std::span<std::span<std::byte>> parts) const {
+  std::int64_t done = 0;
+  for (bool refused = false; done < wanted;) {
+    std::array<iovec, 3> vectors{};
+    int used = 0;
+    for (const std::span<std::byte> part : parts) {
+      if (!part.empty()) vectors.at(used++) = {part.data(), part.size()};
+    }
+    std::int64_t count = preadv(number_, vectors.data(), used, offset + done);
+    if (count == 0) break;
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) {
+      if (is_transient(errno) || std::exchange(refused, true)) throw_io_error(errno, "read", path_);
+      // Some file systems accept the flag, and then want larger blocks or cannot read directly at all.
+      fcntl(number_, F_SETFL, fcntl(number_, F_GETFL) & ~O_DIRECT);
+      continue;
+    }
+    done += count;
+    for (std::span<std::byte>& part : parts) {
+      const std::int64_t filled = std::min(count, std::ssize(part));
+      part = part.subspan(filled);
+      count -= filled;
+    }
   }
   return done;
 }

@@ -48,8 +48,12 @@ class Descriptor {
   int number() const { return number_; }
   Stamp stamp() const;
   bool is_on_fuse() const;
+  // Makes later reads go past the page cache, for as long as the file system goes along with that.
+  void try_direct() const;
   // Reads until `out` is full or the file ends, and returns the count.
   std::int64_t read(std::int64_t offset, std::span<std::byte> out) const;
+  // The same into up to three parts in turn, which it uses up, until at least `wanted` bytes have come.
+  std::int64_t read(std::int64_t offset, std::int64_t wanted, std::span<std::span<std::byte>> parts) const;
   std::string read_text(std::int64_t offset, std::int64_t size) const;
   void write(std::int64_t offset, std::span<const std::byte> bytes) const;
 

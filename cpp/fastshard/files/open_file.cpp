@@ -44,7 +44,8 @@ OpenFile::OpenFile(FileInfo file, Access access, bool staged) : file_(std::move(
   const Stamp now = descriptor_.stamp();
   require_unchanged(file_, now);
   modified_ns_ = now.modified_ns;
-  if (access == Access::read) return;
+  if (access == Access::direct) descriptor_.try_direct();
+  if (access != Access::map) return;
   size_ = file_.stamp.size;
   void* address = mmap(nullptr, size_, PROT_READ, MAP_SHARED, descriptor_.number(), 0);
   if (address == MAP_FAILED) throw_io_error(errno, "map (try io='pread')", file_.path);
@@ -109,6 +110,13 @@ void OpenFile::read(std::int64_t offset, std::span<std::byte> out) const {
   throw_io_error(EIO, "read all of", file_.path);
 }
 
+void OpenFile::read_pages(std::int64_t offset, std::int64_t end,
+                          std::span<std::span<std::byte>> parts) const {
+  if (descriptor_.read(offset, end - offset, parts) >= end - offset) return;
+  verify();
+  throw_io_error(EIO, "read all of", file_.path);
+}
+
 bool OpenFile::is_cached(std::int64_t offset) const {
   // mincore calls every page of another user's file resident, so a read that may not wait comes first.
 #ifdef SYS_preadv2
@@ -119,7 +127,7 @@ bool OpenFile::is_cached(std::int64_t offset) const {
   if (errno == EAGAIN) return false;
 #endif
   unsigned char resident = 0;
-  return mincore(data_ + page_start(offset), 1, &resident) == 0 && (resident & 1) != 0;
+  return mapped_ && mincore(data_ + page_start(offset), 1, &resident) == 0 && (resident & 1) != 0;
 }
 
 void OpenFile::request(std::int64_t offset, std::int64_t size) const {

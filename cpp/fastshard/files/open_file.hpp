@@ -9,7 +9,7 @@ namespace fastshard {
 // One version of a file, open for reading or in memory. An object in a store cannot be mapped.
 class OpenFile {
  public:
-  enum class Access : std::uint8_t { read, map };
+  enum class Access : std::uint8_t { read, map, direct };
 
   OpenFile(FileInfo file, Access access, bool staged);
   // Holds a member of an archive, inflated.
@@ -34,6 +34,8 @@ class OpenFile {
   // If only its time has moved, that is a ReadAgain, for which the file must be opened anew.
   void verify() const;
   void read(std::int64_t offset, std::span<std::byte> out) const;
+  // For direct access: the aligned parts are filled from `offset` on, at least as far as `end`.
+  void read_pages(std::int64_t offset, std::int64_t end, std::span<std::span<std::byte>> parts) const;
   bool is_cached(std::int64_t offset) const;
   // The first starts bringing a mapped range into the page cache, and the second waits for it.
   void request(std::int64_t offset, std::int64_t size) const;

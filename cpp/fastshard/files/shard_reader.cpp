@@ -5,13 +5,18 @@
 #include <set>
 #include <tuple>
 
+#include "fastshard/files/direct_read.hpp"
 #include "fastshard/files/picture_rows.hpp"
 #include "fastshard/files/remote.hpp"
 
 namespace fastshard {
 namespace {
 
-using FileCache = LruCache<std::shared_ptr<const OpenFile>>;  // By a file's id, and 1 for its staged copy.
+using FileCache = LruCache<std::shared_ptr<const OpenFile>>;
+
+FileCache::Key key_of(const FileInfo& file, OpenFile::Access access, bool staged) {
+  return {file.id, (access == OpenFile::Access::direct ? 2 : 0) + (staged ? 1 : 0)};
+}
 
 struct OpenFiles {
   FileCache readable{OpenFile::descriptor_allowance()};
@@ -40,13 +45,14 @@ std::shared_ptr<const OpenFile> open_cached(OpenFile::Access access, const FileC
 }
 
 void forget(OpenFile::Access access, const FileInfo& file) {
-  for (const int staged : {0, 1}) open_files(access).take({file.id, staged});
+  for (const bool staged : {false, true}) open_files(access).take(key_of(file, access, staged));
 }
 
 std::atomic<std::int64_t> staged_passes = 0;
 
-void read_extents(const OpenFile& file, std::span<const Extent> extents) {
+void read_extents(const OpenFile& file, std::span<const Extent> extents, bool direct) {
   if (file.info().remote) return read_object(file.info(), extents);
+  if (direct) return read_directly(file, extents);
   std::unique_ptr<std::byte[]> joined;
   std::int64_t capacity = 0;
   for_each_request(extents, [&](Extent request, std::size_t first, std::size_t count) {
@@ -75,7 +81,7 @@ void ShardReader::use(std::int64_t file, OpenFile::Access access,
   const FileInfo& source = shards_.files()[file];
   const auto attempt = [&](bool staged) {
     try {
-      action(open_cached(access, {source.id, staged ? 1 : 0}, [&] {
+      action(open_cached(access, key_of(source, access, staged), [&] {
         return std::make_shared<const OpenFile>(staged ? stage_->copy_of(file) : source, access, staged);
       }));
     } catch (const IoError&) {
@@ -99,14 +105,22 @@ void ShardReader::use(std::int64_t file, OpenFile::Access access,
   repeat_until_settled([&] { retry_transient([&] { attempt(false); }); });
 }
 
-bool ShardReader::read(std::int64_t file, std::span<const Extent> extents) {
+bool ShardReader::read(std::int64_t file, std::span<const Extent> extents, bool direct) {
   bool staged = false;
-  use(file, OpenFile::Access::read, [&](const std::shared_ptr<const OpenFile>& open) {
-    read_extents(*open, extents);
+  const auto access = direct ? OpenFile::Access::direct : OpenFile::Access::read;
+  use(file, access, [&](const std::shared_ptr<const OpenFile>& open) {
+    read_extents(*open, extents, direct);
     open->verify();
     staged = open->staged();
   });
   return staged;
+}
+
+bool ShardReader::is_cached(std::int64_t file, std::int64_t offset) {
+  bool cached = false;
+  use(file, OpenFile::Access::read,
+      [&](const std::shared_ptr<const OpenFile>& open) { cached = open->is_cached(offset); });
+  return cached;
 }
 
 std::shared_ptr<const OpenFile> ShardReader::map(std::int64_t file) {
@@ -169,6 +183,7 @@ void ShardReader::close_files() {
   for (const FileInfo& file : shards_.files()) {
     forget(OpenFile::Access::map, file);
     forget(OpenFile::Access::read, file);
+    forget(OpenFile::Access::direct, file);
   }
 }
 

@@ -14,7 +14,8 @@ struct ReadOptions {
   Io io = Io::mmap;
   Io staged_io = Io::mmap;  // Once every file has a local copy.
   StageOptions stage = {};
-  // Mappings of more data than this are renewed now and then, which frees their page tables.
+  // The job's memory. Mappings of more data than this are renewed now and then, which frees their page
+  // tables, and long reads of the excess go past the page cache.
   std::int64_t mapped_bytes = std::int64_t{64} << 30;
   std::int64_t inflated_bytes = std::int64_t{1} << 30;  // Kept in memory for single samples.
 };
@@ -34,8 +35,10 @@ class ShardReader {
   Io io() const { return stage_ && stage_->has_all() ? options_.staged_io : options_.io; }
 
   // Fills sorted extents, and verifies the file afterwards. Returns whether a staged copy served
-  // them.
-  bool read(std::int64_t file, std::span<const Extent> extents);
+  // them. `direct` is as in direct_read.hpp.
+  bool read(std::int64_t file, std::span<const Extent> extents, bool direct = false);
+  // False too where the file system cannot tell, as network ones cannot.
+  bool is_cached(std::int64_t file, std::int64_t offset);
   // Throws ReadAgain for an object that has lost its staged copy, and `io` has then changed.
   std::shared_ptr<const OpenFile> map(std::int64_t file);
   std::shared_ptr<const OpenFile> inflate(std::int64_t file, const Deflated& member);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "fastshard/base/process.hpp"
+#include "fastshard/files/direct_read.hpp"
 
 namespace fastshard {
 namespace {
@@ -20,10 +21,10 @@ constexpr std::align_val_t line_alignment{64};
 struct Block {
   std::byte* data;
   std::int64_t size;
+  bool mapped = true;
 };
 
-Block allocate(std::int64_t size) {
-  if (size < smallest_mapped) return {static_cast<std::byte*>(::operator new(size, line_alignment)), size};
+Block map_block(std::int64_t size) {
   static const std::int64_t page = sysconf(_SC_PAGESIZE);
   const std::int64_t length = (size + page - 1) / page * page;
   const std::int64_t slack = size >= huge_page ? huge_page : 0;  // To align it, and then given back.
@@ -39,11 +40,20 @@ Block allocate(std::int64_t size) {
 }
 
 void release(const Block& block) {
-  if (block.size >= smallest_mapped) {
+  if (block.mapped) {
     munmap(block.data, block.size);
   } else {
     ::operator delete(block.data, line_alignment);
   }
+}
+
+Block allocate(std::int64_t size, bool inherited) {
+  if (inherited && size < smallest_mapped)
+    return {static_cast<std::byte*>(::operator new(size, line_alignment)), size, false};
+  const Block block = map_block(size);
+  if (inherited || keep_from_children(block.data, size)) return block;
+  release(block);
+  throw std::bad_alloc();
 }
 
 }  // namespace
@@ -58,12 +68,15 @@ struct BufferPool::State {
       }
       --buffers;
       bytes -= block.size;
+    } else if (!inherited) {
+      return;  // The child may have something else at that address.
     }
     release(block);
   }
 
   std::int64_t usual_size = 0;
   std::int64_t most_kept = 0;
+  bool inherited = true;
   int depth = fork_depth();
   std::mutex mutex;
   std::vector<Block> idle;
@@ -71,9 +84,11 @@ struct BufferPool::State {
   std::atomic<std::int64_t> bytes = 0;
 };
 
-BufferPool::BufferPool(std::int64_t usual_size, std::int64_t most_kept) : state_(std::make_shared<State>()) {
+BufferPool::BufferPool(std::int64_t usual_size, std::int64_t most_kept, bool inherited)
+    : state_(std::make_shared<State>()) {
   state_->usual_size = usual_size;
   state_->most_kept = most_kept;
+  state_->inherited = inherited;
 }
 
 Buffer BufferPool::acquire(std::int64_t size) {
@@ -86,7 +101,7 @@ Buffer BufferPool::acquire(std::int64_t size) {
     state_->bytes -= idle.back().size;
   }
   if (idle.empty()) {
-    idle.push_back(allocate(state_->usual_size));
+    idle.push_back(allocate(state_->usual_size, state_->inherited));
     ++state_->buffers;
     state_->bytes += state_->usual_size;
   }

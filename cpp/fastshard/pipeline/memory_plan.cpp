@@ -1,6 +1,7 @@
 #include "fastshard/pipeline/memory_plan.hpp"
 
 #include "fastshard/assembly/gpu_plan.hpp"
+#include "fastshard/files/direct_read.hpp"
 
 namespace fastshard {
 namespace {
@@ -154,6 +155,11 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
   share_out_chunks(costs, options);
   grow(cache_bytes, costs.wanted_cache_bytes, 1);
   keep_pictures(costs.pictures);
+  // In stored order, a read may soon be followed by one that overlaps it.
+  if (buffered && options.shuffle) allow_direct_reads(assembler);
+  // Only samples that lie apart gain nothing from being read together. A timeout must name the file.
+  if (buffered && options.shuffle && !blocks && gpu == nullptr && options.timeout_seconds == 0)
+    allow_late_reads(assembler, std::max(options.threads, 1));
   lots = std::max(2 * options.threads - 1, 1);
   // Each holds on to the members that it has inflated.
   if (cache_bytes < costs.wanted_cache_bytes) lots = std::min(lots, cache_bytes / costs.least_cache_bytes);
@@ -207,6 +213,44 @@ void MemoryPlan::allow_portions(const Assembler& assembler, int threads) {
   const std::int64_t copies = threads * assembler.costs().sample_bytes;
   if (copies > (limit - total()) / 4) portions = 1;
   if (portions > 1) fixed_bytes += copies;
+}
+
+// A subset or a few channels of much data may well fit in the page cache.
+void MemoryPlan::allow_direct_reads(const Assembler& assembler) {
+  double samples = 0;
+  double bytes = 0;
+  double most_to_memory = 0;
+  for (const auto& prepared : assembler.prepared_datasets()) {
+    const Dataset& dataset = prepared->dataset;
+    const auto own = static_cast<double>(dataset.shards().bytes());
+    samples += static_cast<double>(dataset.size());
+    bytes += own;
+    if (dataset.shards().is_remote() && dataset.options().read.stage.folder.empty()) continue;
+    most_to_memory = std::max(most_to_memory, own / static_cast<double>(dataset.options().read.mapped_bytes));
+  }
+  if (samples == 0 || most_to_memory <= 1) return;
+  const auto drawn = static_cast<double>(assembler.collection().size());
+  const double used =
+      std::min({1.0, drawn / samples, drawn * static_cast<double>(assembler.costs().sample_bytes) / bytes});
+  if (used * most_to_memory <= 1 || !direct_reads_are_allowed()) return;
+  direct.used_share = used;
+  grow(direct.spare_bytes, read_buffer_bytes / min_direct_bytes * direct_alignment, read_groups);
+  read_group_bytes += direct.spare_bytes;
+}
+
+void MemoryPlan::allow_late_reads(const Assembler& assembler, int threads) {
+  constexpr std::int64_t least_box_bytes = 16 << 10;  // Each read is followed by a look at its file.
+  constexpr std::int64_t most_sample_bytes = 256 << 10;
+  const auto suits = [](const auto& prepared) {
+    const std::int64_t bytes = prepared->costs.sample_bytes;
+    return !prepared->dataset.shards().is_remote() && bytes <= most_sample_bytes &&
+           bytes >= least_box_bytes * std::ssize(prepared->stores);
+  };
+  const std::int64_t copies = threads * 4 * most_sample_bytes;
+  reads_cached_rows_late = !assembler.form().needs_layout() && assembler.chunk_memory() == nullptr &&
+                           assembler.picture_memory() == nullptr && copies <= limit - total() &&
+                           std::ranges::all_of(assembler.prepared_datasets(), suits);
+  if (reads_cached_rows_late) fixed_bytes += copies;
 }
 
 // To keep one, all of it must be decoded, so that pays only if it is used again. The costs are estimates.

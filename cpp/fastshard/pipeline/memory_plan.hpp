@@ -2,6 +2,7 @@
 
 #include "fastshard/assembly/assembler.hpp"
 #include "fastshard/pipeline/options.hpp"
+#include "fastshard/store/fetch.hpp"
 
 namespace fastshard {
 
@@ -39,6 +40,10 @@ struct MemoryPlan {
   std::int64_t read_group_samples = 0;
   std::int64_t read_group_bytes = 0;
   std::int64_t read_buffer_bytes = 0;  // The part of that which holds boxes.
+  DirectReads direct;
+  // Whether nothing is read ahead while the data is in the page cache. A thread then reads each sample just
+  // before it assembles it, and the copy never leaves the processor's cache.
+  bool reads_cached_rows_late = false;
   std::int64_t read_groups = 1;
   std::int64_t fixed_bytes;
   std::int64_t cache_bytes = 0;  // For decoded data.
@@ -56,6 +61,8 @@ struct MemoryPlan {
   void widen_read_window(const StoreCosts& costs, const LoaderOptions& options, std::int64_t batch,
                          std::int64_t each);
   void allow_portions(const Assembler& assembler, int threads);
+  void allow_direct_reads(const Assembler& assembler);
+  void allow_late_reads(const Assembler& assembler, int threads);
   void keep_pictures(const PictureCosts& costs);
   void share_out_chunks(const StoreCosts& costs, const LoaderOptions& options);
 };

@@ -59,7 +59,8 @@ Pipeline::Pipeline(const Collection& collection, const LoaderOptions& given,
       memory(assembler, options, std::ssize(stored_order) * 8, gpu.get()),
       meter(given_meter ? std::move(given_meter) : std::make_shared<Meter>()),
       executor(options.threads),
-      read_pool(memory.read_buffer_bytes, memory.read_groups * options.streams) {
+      read_pool(memory.read_buffer_bytes + memory.direct.spare_bytes, memory.read_groups * options.streams,
+                memory.direct.used_share == 0) {
   for (const auto& prepared : assembler.prepared_datasets()) {
     if (!prepared->dataset.shards().is_remote()) continue;
     meter->watch(prepared->dataset.shards().traffic());

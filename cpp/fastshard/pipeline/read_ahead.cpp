@@ -9,10 +9,11 @@
 namespace fastshard {
 namespace {
 
-std::int64_t major_faults() {
+// In pages. A read that misses the cache is no fault, and shows in the sectors that the process has read.
+std::int64_t cache_misses(const Pipeline& pipeline) {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_majflt;
+  return usage.ru_majflt + (pipeline.memory.reads_cached_rows_late ? usage.ru_inblock / 8 : 0);
 }
 
 std::int64_t reader_count(const Pipeline& pipeline) {
@@ -31,7 +32,7 @@ ReadAhead::ReadAhead(Pipeline& pipeline, const Route& route)
     : pipeline_(pipeline),
       max_threads_(reader_count(pipeline)),
       schedule_(route),
-      major_faults_(major_faults()) {}
+      cache_misses_(cache_misses(pipeline)) {}
 
 ReadAhead::~ReadAhead() { stop(); }
 
@@ -90,8 +91,8 @@ bool ReadAhead::work(std::unique_lock<std::mutex>& lock) {
 
 // Advice costs two system calls a row, so it is given only for a while after a sign of uncached data.
 bool ReadAhead::is_cold(bool looks_cached) {
-  const std::int64_t faults = major_faults();
-  if (std::exchange(major_faults_, faults) + 4 < faults || !looks_cached) cold_groups_ = 8;
+  const std::int64_t misses = cache_misses(pipeline_);
+  if (std::exchange(cache_misses_, misses) + 4 < misses || !looks_cached) cold_groups_ = 8;
   if (cold_groups_ == 0) return false;
   --cold_groups_;
   return true;
@@ -138,7 +139,7 @@ void ReadAhead::plan_next(std::unique_lock<std::mutex>& lock) {
 void ReadAhead::run_job(Entry& entry, std::unique_lock<std::mutex>& lock) {
   const Fetch::Job& job = entry.group.jobs()[entry.started++];
   const std::int64_t ticket = next_ticket_++;
-  in_flight_[ticket] = job.file;
+  in_flight_[ticket] = &job;
   ++entry.running;
   lock.unlock();
   std::exception_ptr error;
@@ -207,7 +208,7 @@ const ReadGroup& ReadAhead::await(std::int64_t offset, const Poll& poll) {
 
 const FileInfo* ReadAhead::oldest_read() {
   const std::lock_guard lock(mutex_);
-  return in_flight_.empty() ? nullptr : in_flight_.begin()->second;
+  return in_flight_.empty() ? nullptr : in_flight_.begin()->second->file_in_hand();
 }
 
 }  // namespace fastshard

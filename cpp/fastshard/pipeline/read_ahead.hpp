@@ -54,13 +54,13 @@ class ReadAhead {
   std::condition_variable progressed_;
   Schedule schedule_;
   std::deque<Entry> entries_;
-  std::map<std::int64_t, const FileInfo*> in_flight_;
+  std::map<std::int64_t, const Fetch::Job*> in_flight_;
   std::int64_t next_ticket_ = 0;
   std::int64_t idle_ = 0;
   std::int64_t planning_ = 0;
   std::atomic<bool> stopped_ = false;
   std::int64_t cold_groups_ = 0;
-  std::int64_t major_faults_;
+  std::int64_t cache_misses_;
   std::optional<std::int64_t> epoch_;
   ThreadSet threads_;  // Last, so that they have left before the rest goes.
 };

@@ -19,14 +19,19 @@ bool is_on_gpu(const Pipeline& pipeline, const Pick& pick, std::size_t input, co
 }  // namespace
 
 ReadGroup::ReadGroup(Pipeline& pipeline, Span covered)
-    : span(std::move(covered)), pipeline_(pipeline), fetch_(buffer_bytes(pipeline, span), [this] {
-        const std::int64_t bytes = buffer_bytes(pipeline_, span);
-        buffer_ = allocating(
-            bytes, [&] { return concat("reading ", span.count, " samples ahead"); },
-            "Lower the loader's memory, block_size or batch_size",
-            [&] { return pipeline_.read_pool.acquire(bytes); });
-        return buffer_.get();
-      }) {}
+    : span(std::move(covered)),
+      pipeline_(pipeline),
+      fetch_(
+          buffer_bytes(pipeline, span),
+          [this] {
+            const std::int64_t bytes = buffer_bytes(pipeline_, span) + pipeline_.memory.direct.spare_bytes;
+            buffer_ = allocating(
+                bytes, [&] { return concat("reading ", span.count, " samples ahead"); },
+                "Lower the loader's memory, block_size or batch_size",
+                [&] { return pipeline_.read_pool.acquire(bytes); });
+            return buffer_.get();
+          },
+          pipeline.memory.direct) {}
 
 bool ReadGroup::looks_cached() const {
   constexpr std::size_t probes = 4;
@@ -39,6 +44,7 @@ bool ReadGroup::looks_cached() const {
     const Picks picks = pipeline_.picks(span, static_cast<std::int64_t>(bits % span.count), {&index, 1});
     pipeline_.assembler.with_draw(
         picks, 0, [&](const PreparedDataset& prepared, const Pick& pick, const Draw& draw) {
+          if (prepared.dataset.reader().io() == Io::pread && !pipeline_.memory.reads_cached_rows_late) return;
           const std::size_t inputs = prepared.stores.size();
           const std::size_t stride = std::max(std::min(inputs, probes), inputs / most_inputs);
           const std::size_t turn = stride > probes ? bits >> 32 : probe;
@@ -53,7 +59,7 @@ bool ReadGroup::looks_cached() const {
 
 void ReadGroup::plan(bool cold, std::int64_t readers) {
   const Assembler& assembler = pipeline_.assembler;
-  if (!cold && !assembler.reads_ahead_when_warm()) return;
+  if (!cold && (pipeline_.memory.reads_cached_rows_late || !assembler.reads_ahead_when_warm())) return;
   const auto reads_ahead = [&](const auto& store) { return store->reads_ahead(cold); };
   if (std::ranges::none_of(assembler.prepared_datasets(), [&](const auto& prepared) {
         return std::ranges::any_of(prepared->stores, reads_ahead);

@@ -12,7 +12,7 @@ class ReadGroup {
   ReadGroup(const ReadGroup&) = delete;
   ReadGroup& operator=(const ReadGroup&) = delete;
 
-  // Whether a mapped box of each input, from a few samples picked at random, is in the page cache.
+  // Whether a box of each input, from a few samples picked at random, is in the page cache.
   bool looks_cached() const;
   // Tells the stores what will be needed. Mapped boxes get no job unless they are `cold`.
   void plan(bool cold, std::int64_t readers);

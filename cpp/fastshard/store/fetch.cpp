@@ -2,6 +2,8 @@
 
 #include <tuple>
 
+#include "fastshard/files/direct_read.hpp"
+
 namespace fastshard {
 namespace {
 
@@ -31,6 +33,14 @@ Load advanced(Load load, std::int64_t in_file, std::int64_t in_memory) {
   return load;
 }
 
+auto place_of(const Load& load) { return std::tuple(load.files, load.target != nullptr, load.file); }
+
+// Requests for objects wait side by side, and the statistics must know which bytes were staged.
+bool can_share_job(const Load& one, const Load& other) {
+  return one.files == other.files && (one.target == nullptr) == (other.target == nullptr) &&
+         !one.files->shards().is_remote() && one.files->options().stage.folder.empty();
+}
+
 }  // namespace
 
 std::byte* Fetch::allocate(std::int64_t bytes) {
@@ -38,6 +48,17 @@ std::byte* Fetch::allocate(std::int64_t bytes) {
   if (free_ == nullptr) free_ = get_buffer_();
   free_bytes_ -= bytes;
   return std::exchange(free_, free_ + bytes);
+}
+
+std::byte* Fetch::allocate(std::int64_t bytes, const Load& load) {
+  std::byte* const target = allocate(bytes);
+  if (target == nullptr || load.run_bytes < min_direct_bytes) return target;
+  const auto gap =
+      static_cast<std::int64_t>((load.offset - reinterpret_cast<std::uintptr_t>(target)) % direct_alignment);
+  if (gap > direct_.spare_bytes) return target;
+  direct_.spare_bytes -= gap;
+  free_ += gap;
+  return target + gap;
 }
 
 const std::int64_t* Fetch::keep_strides(const Shape& strides) {
@@ -75,11 +96,8 @@ void Fetch::add(const Load& load, std::span<const Load::Step> steps) {
 }
 
 std::span<const Fetch::Job> Fetch::make_jobs(std::int64_t threads) {
-  const auto place = [](const Entry& entry) {
-    return std::tuple(entry.load.files, entry.load.file, entry.load.target != nullptr);
-  };
   std::ranges::sort(entries_, {},
-                    [&](const Entry& entry) { return std::pair(place(entry), entry.load.offset); });
+                    [](const Entry& entry) { return std::pair(place_of(entry.load), entry.load.offset); });
   const std::int64_t most_apart = std::ssize(entries_) / (2 * threads) + 1;
   for (auto first = entries_.begin(); first != entries_.end();) {
     std::int64_t bytes = 0;
@@ -87,22 +105,44 @@ std::span<const Fetch::Job> Fetch::make_jobs(std::int64_t threads) {
     std::int64_t end = 0;
     auto next = first;
     const auto joins = [&](const Entry& entry) {
-      if (place(entry) != place(*first) || runs >= max_job_runs) return false;
-      if (entry.load.offset < end) return bytes + entry.bytes <= max_overlapping_job_bytes;
+      if (runs >= max_job_runs) return false;
       const bool small = next - first < most_apart && entry.bytes < (1 << 20);
-      return bytes + entry.bytes <= max_job_bytes && (small || entry.load.offset - end < Extent::free_gap);
+      const bool fits = bytes + entry.bytes <= max_job_bytes;
+      if (place_of(entry.load) != place_of(next[-1].load))
+        return small && bytes < (1 << 20) && can_share_job(entry.load, first->load);
+      if (entry.load.offset < end) return bytes + entry.bytes <= max_overlapping_job_bytes;
+      return fits && (small || entry.load.offset - end < Extent::free_gap);
     };
     do {
+      if (next != first && place_of(next->load) != place_of(next[-1].load)) end = 0;
       bytes += next->bytes;
       runs += next->bytes / next->load.run_bytes;
       end = std::max(end, next->end);
       ++next;
     } while (next != entries_.end() && joins(*next));
-    const std::span<const Entry> taken(first, next);
-    add({&first->load.files->shards().files()[first->load.file], [this, taken] { return run(taken); }});
+    add_job({first, next});
     first = next;
   }
   return jobs_;
+}
+
+void Fetch::add_job(std::span<const Entry> entries) {
+  const auto file_of = [](const Entry& entry) {
+    return &entry.load.files->shards().files()[entry.load.file];
+  };
+  if (place_of(entries.front().load) == place_of(entries.back().load))
+    return add({file_of(entries[0]), [this, entries] { return run(entries); }});
+  auto* const reached = &reached_.emplace_back(file_of(entries[0]));
+  const auto run_each = [this, entries, reached, file_of] {
+    Done done;
+    for (std::size_t first = 0, end = 0; first < entries.size(); first = end) {
+      while (end < entries.size() && place_of(entries[end].load) == place_of(entries[first].load)) ++end;
+      reached->store(file_of(entries[first]), std::memory_order_relaxed);
+      done.bytes += run(entries.subspan(first, end - first)).bytes;
+    }
+    return done;
+  };
+  add({file_of(entries[0]), run_each, reached});
 }
 
 std::vector<Extent> Fetch::extents_of(std::span<const Entry> entries) const {
@@ -117,11 +157,20 @@ std::vector<Extent> Fetch::extents_of(std::span<const Entry> entries) const {
   return extents;
 }
 
+bool Fetch::goes_direct(const Load& first, std::span<const Extent> extents) const {
+  if (direct_.used_share == 0 || !suits_direct_reads(extents)) return false;
+  const ShardSet& shards = first.files->shards();
+  const double fitting = static_cast<double>(first.files->options().mapped_bytes) /
+                         (direct_.used_share * static_cast<double>(shards.bytes()));
+  return !stays_cached(shards.files()[first.file], first.offset, fitting);
+}
+
 Fetch::Done Fetch::run(std::span<const Entry> entries) const {
   const Load& first = entries[0].load;
   const std::vector<Extent> extents = extents_of(entries);
   ShardReader& reader = first.files->reader();
-  if (first.target != nullptr) return {requested_bytes(extents), reader.read(first.file, extents)};
+  if (first.target != nullptr)
+    return {requested_bytes(extents), reader.read(first.file, extents, goes_direct(first, extents))};
   const std::shared_ptr<const OpenFile> file = reader.map(first.file);
   for_each_request(extents, [&](Extent request, std::size_t, std::size_t) {
     file->request(request.offset, request.size);

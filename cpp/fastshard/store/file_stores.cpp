@@ -6,6 +6,20 @@
 #include "fastshard/store/loads.hpp"
 
 namespace fastshard {
+namespace {
+
+// Of one of its elements, in the file.
+std::int64_t offset_within(const Box& box, std::uint64_t random) {
+  const BoxView relative{nullptr, box.segment->strides.data()};
+  std::int64_t offset = box.offset();
+  for (int axis = 0; axis < std::ssize(box.region->axes); ++axis) {
+    offset += relative.offset(*box.region, axis, static_cast<std::int64_t>(random % box.count(axis)));
+    random /= box.count(axis);
+  }
+  return offset;
+}
+
+}  // namespace
 
 std::int64_t MappedStore::slots(const Array& array) {
   if (!goes_by_file(array) || array.segments.empty()) return std::ssize(array.segments);
@@ -37,14 +51,7 @@ StoreCosts MappedStore::costs(const Region& region, const AccessPattern& /*patte
 void MappedStore::plan(std::span<Need> needs, Fetch& fetch) const { plan_loads(files_, needs, false, fetch); }
 
 bool MappedStore::looks_cached(const Box& box, std::uint64_t random) const {
-  if (array_.interleaved) return true;
-  const BoxView relative{nullptr, box.segment->strides.data()};
-  std::int64_t offset = box.offset();
-  for (int axis = 0; axis < std::ssize(box.region->axes); ++axis) {
-    offset += relative.offset(*box.region, axis, static_cast<std::int64_t>(random % box.count(axis)));
-    random /= box.count(axis);
-  }
-  return files_.reader().map(box.segment->file)->is_cached(offset);
+  return array_.interleaved || files_.reader().map(box.segment->file)->is_cached(offset_within(box, random));
 }
 
 BoxView ReadStore::view(const Box& box, Loan& loan) const {
@@ -76,6 +83,10 @@ std::int64_t ReadStore::read_bytes(const Box& box) const {
 }
 
 void ReadStore::plan(std::span<Need> needs, Fetch& fetch) const { plan_loads(files_, needs, true, fetch); }
+
+bool ReadStore::looks_cached(const Box& box, std::uint64_t random) const {
+  return files_.reader().is_cached(box.segment->file, offset_within(box, random));
+}
 
 std::int64_t InflatedStore::held_bytes(const Segment& segment) const {
   if (segment.deflated) return segment.deflated->inflated_size;

@@ -49,6 +49,7 @@ class ReadStore : public Store {
   std::int64_t read_bytes(const Box& box) const override;
   bool reads_ahead(bool /*cold*/) const override { return true; }
   void plan(std::span<Need> needs, Fetch& fetch) const override;
+  bool looks_cached(const Box& box, std::uint64_t random) const override;
 
  private:
   const Files& files_;

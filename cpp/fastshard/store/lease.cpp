@@ -28,13 +28,17 @@ const std::byte* Lease::acquire(std::int64_t slot, const Files& files, const Seg
   Slot& held = numbered ? slots_[slot] : slot_by_search(segment);
   const std::lock_guard lock(held.mutex);
   if (held.data != nullptr) return held.data;
-  if (!held.open) held.open = open();
+  if (!held.open) {
+    held.open = open();
+    held.base = held.open->data();
+    held.staged = held.open->staged();
+  }
   held.files = &files;
   held.file = segment.file;
-  if (held.open->staged()) any_staged_ = true;
+  if (held.staged) any_staged_ = true;
   if (numbered) used_[used_count_++] = &held;
-  held.data.store(held.open->data(), std::memory_order_release);
-  return held.open->data();
+  held.data.store(held.base, std::memory_order_release);
+  return held.base;
 }
 
 void Lease::check(const Slot& slot, const void* fault) {
@@ -54,7 +58,14 @@ void Lease::check(const Slot& slot, const void* fault) {
 void Lease::verify(std::int64_t portion, std::int64_t portions) {
   const std::int64_t first = used_count_ * portion / portions;
   const std::int64_t end = used_count_ * (portion + 1) / portions;
-  for (Slot* slot : std::span(used_).subspan(first, end - first)) {
+  // Assembly has pushed all this out of the cache, and the misses of one loop overlap.
+  const std::span<Slot* const> slots = std::span(used_).subspan(first, end - first);
+  for (const Slot* slot : slots) {
+    for (std::size_t at = 0; at < sizeof(OpenFile) + 63; at += 64)
+      __builtin_prefetch(reinterpret_cast<const char*>(slot->open.get()) +
+                         std::min(at, sizeof(OpenFile) - 1));
+  }
+  for (Slot* slot : slots) {
     check(*slot, nullptr);
     slot->data.store(nullptr, std::memory_order_relaxed);
     // An inflated member counts against the memory cap, and a source may soon have a staged copy.

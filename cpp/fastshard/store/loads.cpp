@@ -167,7 +167,7 @@ class Planner {
       }
     }
     if (buffered_) {
-      load.target = fetch_.allocate(bytes);
+      load.target = fetch_.allocate(bytes, load);
       if (load.target == nullptr) return;
       const BoxView whole{load.target, fetch_.keep_strides(strides_), packed, segment.c_order,
                           segment.big_endian};
