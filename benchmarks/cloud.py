@@ -1,24 +1,28 @@
 """Measure shuffled epochs from an S3 server on loopback that answers each request after a delay.
 
-The yardstick is plain 8 MiB range requests in parallel. Streaming, LitData and zarr read the same rows from
-the same server, each in its own format and at the best of its settings. They have only a first epoch here,
-since two of them read later ones from their copies on disk.
+The yardstick is plain 8 MiB range requests in parallel. A second one is a bare block shuffle, which receives
+each run straight into its block and gathers batches from there. Streaming, LitData and zarr read the same
+rows from the same server, each in its own format and at the best of its settings. They have only a first
+epoch here, since two of them read later ones from their copies on disk.
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import ctypes
+import http.client
 import json
 import os
 import shutil
 import socket
-import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -61,39 +65,96 @@ def publish(args, name):
     os.sync()
 
 
+def require_all(seen, rows):
+    found = np.sort(seen)
+    assert np.array_equal(found, np.arange(rows)), (
+        f"{len(found)} rows came, {len(set(found))} of them distinct"
+    )
+
+
 def epoch_rate(batches, rows):
     """In GB/s, from before the first batch is asked for."""
     start = time.perf_counter()
     seen = [np.array(np.asarray(batch)[:, 0, 0, 0]) for batch in batches]
     seconds = time.perf_counter() - start
-    found = np.sort(np.concatenate(seen))
-    assert np.array_equal(found, np.arange(rows)), (
-        f"{len(found)} rows came, {len(set(found))} of them distinct"
-    )
+    require_all(np.concatenate(seen), rows)
     return rows * ROW_BYTES / seconds / 1e9
 
 
-def plain_rate(args, threads):
+def children():
+    """The CPU seconds of each, by its number."""
+    found = {}
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            fields = path.read_text().rpartition(")")[2].split()
+            if int(fields[1]) == os.getpid():
+                found[path.parent.name] = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    return found
+
+
+def measured(args, epoch, later):
+    """GB/s in a first epoch and in the later ones, and then the client's and the servers' CPU seconds a GB.
+
+    Later epochs count together, so that reading ahead favours none. Without any, all is of the first.
+    """
+
+    def span(epochs):
+        before, own, start = children(), time.process_time(), time.perf_counter()
+        for _ in range(epochs):
+            epoch()
+        seconds, own = time.perf_counter() - start, time.process_time() - own
+        spent = {child: cpu - before.get(child, 0) for child, cpu in children().items()}
+        servers, size = sum(spent[child] for child in args.servers), epochs * args.rows * ROW_BYTES / 1e9
+        return size / seconds, (own + sum(spent.values()) - servers) / size, servers / size
+
+    first = span(1)
+    return first[0], *(span(later) if later else first)
+
+
+def plain_rates(args, threads):
     store = client(args.endpoint)
     ranges = [
         (meta["path"], start, min(start + RANGE_BYTES, meta["size"]))
         for meta in obstore.list(store, "npy").collect()
         for start in range(128, meta["size"], RANGE_BYTES)
     ]
-    start = time.perf_counter()
-    with ThreadPoolExecutor(threads) as pool:
-        size = sum(pool.map(lambda r: len(obstore.get_range(store, r[0], start=r[1], end=r[2])), ranges))
-    return size / (time.perf_counter() - start) / 1e9
+
+    def epoch():
+        with ThreadPoolExecutor(threads) as pool:
+            size = sum(pool.map(lambda r: len(obstore.get_range(store, r[0], start=r[1], end=r[2])), ranges))
+        assert size == args.rows * ROW_BYTES
+
+    return measured(args, epoch, 0)
+
+
+def bare_rates(args, later):
+    """Its addresses are signed beforehand, and it checks no version."""
+    from harness.read_limit import HEADER_BYTES, ShuffledBlocks
+
+    names = [f"npy/{first}.npy" for first in range(0, args.rows, FILE_ROWS)]
+    urls = obstore.sign(client(args.endpoint), "GET", names, timedelta(hours=1))
+    local, size = threading.local(), RUN * ROW_BYTES
+
+    def read(file, offset, pages):
+        if not hasattr(local, "server"):
+            local.server = http.client.HTTPConnection(args.endpoint.removeprefix("http://"))
+            connections.callback(local.server.close)
+        span = f"bytes={HEADER_BYTES + offset}-{HEADER_BYTES + offset + size - 1}"
+        local.server.request("GET", urls[file].removeprefix(args.endpoint), headers={"Range": span})
+        local.server.getresponse().readinto(pages[HEADER_BYTES:][:size])
+
+    bare = ShuffledBlocks(len(names), FILE_ROWS, ROW_BYTES, block=BLOCK, batch=BATCH, readers=32, held=3)
+    # Like the loader, it reads on into an epoch that is never used.
+    with contextlib.ExitStack() as connections, contextlib.closing(bare.epochs(read, later + 2)) as epochs:
+        return measured(args, lambda: require_all(next(epochs), args.rows), later)
 
 
 def fastshard_rates(args, source, later, **options):
-    """Of the first epoch, and of the later ones together, so that reading ahead favours none."""
     import fastshard as fs
 
     dataset = fs.Dataset(source, storage_options=s3_options(args.endpoint), **options)
     with contextlib.closing(fs.DataLoader(dataset, BATCH, True, block_size=BLOCK, memory=MEMORY)) as loader:
-        first, *others = (epoch_rate(loader, args.rows) for _ in range(1 + later))
-    return first, statistics.harmonic_mean(others)
+        return measured(args, lambda: epoch_rate(loader, args.rows), later)
 
 
 def fetched_per_byte(args, source):
@@ -238,35 +299,45 @@ def create(args):
 def measure(args):
     from fastshard._data.samples import Samples
 
+    args.servers = list(children())
+    adopt_orphans = 36  # PR_SET_CHILD_SUBREAPER: the process that fetches objects is then a child too.
+    ctypes.CDLL(None).prctl(adopt_orphans, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     stage = args.work / "stage"
     staging = Samples("s3://bucket/npy", stage=stage, storage_options=s3_options(args.endpoint)).native
     while not staging.stage_progress()["finished"]:
         time.sleep(0.05)
+    os.sync()
     sources = {"npy": "s3://bucket/npy", "zarr": "s3://bucket/a.zarr"}
     rounds = []
     for _ in range(args.rounds):
-        rounds.append(found := {threads: [plain_rate(args, threads)] for threads in (16, 32)})
+        rounds.append(found := {threads: plain_rates(args, threads) for threads in (16, 32)})
+        found["bare"] = bare_rates(args, 2)
         found |= {name: fastshard_rates(args, source, 2) for name, source in sources.items()}
         found["local"] = fastshard_rates(args, args.work / "bucket/npy", 10)
         found["staged"] = fastshard_rates(args, sources["npy"], 10, stage=stage)
     shutil.rmtree(stage)
-    best = {name: np.max([each[name] for each in rounds], axis=0) for name in rounds[0]}
-    threads = max((16, 32), key=best.get)
-    (plain,) = best[threads]
-    lines = [(f"Plain 8 MiB ranges, {threads} threads", plain, None, "")]
+    medians = {name: np.median([each[name] for each in rounds], axis=0).tolist() for name in rounds[0]}
+    threads = max((16, 32), key=medians.get)
+    plain, _, *costs = medians[threads]
+    lines = [(f"Plain 8 MiB ranges, {threads} threads", plain, None, *costs, None)]
+    lines.append(("A bare block shuffle", *medians["bare"], None))
     for name, source in sources.items():
-        lines.append((f"fastshard on {name}", *best[name], f"{fetched_per_byte(args, source):.3f}"))
+        lines.append((f"fastshard on {name}", *medians[name], fetched_per_byte(args, source)))
     for peer in args.peers:
         setting, rate = peer_rate(args, peer)
-        lines.append((f"{peer}, {setting}", rate, None, ""))
+        lines.append((f"{peer}, {setting}", rate, *[None] * 4))
     server = "SeaweedFS behind a proxy" if args.upload else "the built-in server"
     print(f"{args.rows * ROW_BYTES >> 20} MiB from {server}, {args.delay * 1000:g} ms for each request.")
     print("GB/s, and in brackets the share of plain ranges.\n")
-    print("| Reader | First epoch | Later epochs | Bytes fetched per byte needed |\n|-|-|-|-|")
-    for name, *rates, fetched in lines:
-        first, later = (f"{rate:.2f} ({rate / plain:.2f})" if rate else "" for rate in rates)
-        print(f"| {name} | {first} | {later} | {fetched} |")
-    staged, local = best["staged"][1], best["local"][1]
+    print(
+        "| Reader | First epoch | Later epochs | The client's CPU, s/GB | The server's "
+        "| Bytes fetched per byte needed |\n|-|-|-|-|-|-|"
+    )
+    for name, *figures in lines:
+        cells = [f"{rate:.2f} ({rate / plain:.2f})" if rate else "" for rate in figures[:2]]
+        cells += [f"{figure:.3f}" if figure else "" for figure in figures[2:]]
+        print(f"| {name} | {' | '.join(cells)} |")
+    staged, local = medians["staged"][1], medians["local"][1]
     print(f"\nOnce staged: {staged:.2f} GB/s, {staged / local:.2f} of local files.")
 
 
@@ -274,9 +345,9 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--rows", type=int, default=8192, help=f"of 64 KiB; a multiple of {FILE_ROWS}")
+    parser.add_argument("--rows", type=int, default=8192, help=f"of 64 KiB; a multiple of {BLOCK}")
     parser.add_argument("--delay", type=float, default=0.03, help="seconds")
-    parser.add_argument("--rounds", type=int, default=2, help="the best counts")
+    parser.add_argument("--rounds", type=int, default=3, help="the median counts")
     parser.add_argument("--weed", help="SeaweedFS's program; without it, a light server that sends files")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--peers-python", default=sys.executable, help="with litdata and mosaicml-streaming")
@@ -284,8 +355,8 @@ def main():
     for hidden in ("--as-peer", "--endpoint", "--upload"):
         parser.add_argument(hidden, default="", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.rows < FILE_ROWS or args.rows % FILE_ROWS or args.rounds < 1:
-        parser.error(f"--rows must be a multiple of {FILE_ROWS}, and --rounds positive")
+    if args.rows < BLOCK or args.rows % BLOCK or args.rounds < 1:
+        parser.error(f"--rows must be a multiple of {BLOCK}, and --rounds positive")
     if args.as_peer:
         rates = {"zarr": zarr_rates, "litdata": litdata_rates, "streaming": streaming_rates}[args.as_peer]
         print("\n" + json.dumps(dict(rates(args))))

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import argparse
+import resource
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 from harness.duel import wait_until_idle
+from harness.read_limit import ScatteredRows
 from harness.worker import consume
 from harness.workloads import default_work_folder, warm
 
@@ -46,8 +50,37 @@ def endless(loader: fs.DataLoader) -> Iterator[list]:
         yield from loader
 
 
+def loader_rate(loader: fs.DataLoader, batches: Iterator[list], seconds: float) -> float:
+    consume(batches, seconds / 4)  # What was made ahead must not count.
+    for _ in range(loader.stats().queue_capacity):
+        next(batches)
+    samples, elapsed = consume(batches, seconds)
+    wait_until_idle()
+    return samples / elapsed
+
+
+def compare_files(folders: list[Path], row_bytes: int, io: str, rounds: int = 9) -> str:
+    """Medians of rounds in which the loader and a bare reader take turns on both folders."""
+    with ExitStack() as stack:
+        sides = []
+        for folder in folders:
+            loader = fs.DataLoader(fs.Dataset(folder, [fs.Field()], io=io), 256, True)
+            bare = stack.enter_context(closing(ScatteredRows(folder, row_bytes, io)))
+            sides += [partial(loader_rate, stack.enter_context(closing(loader)), endless(loader)), bare.rate]
+        sides.append(partial(bare.rate, checks=False))
+        rates = [[side(seconds) for side in sides] for seconds in [0.4] + [0.12] * rounds][1:]
+    few, bare_few, many, bare_many, unchecked = np.transpose(rates)
+    ratios = many / few, bare_many / bare_few, unchecked / bare_many, many / bare_many
+    return " | ".join([f"{median(few):,.0f}", f"{median(many):,.0f}", *(f"{median(r):.2f}" for r in ratios)])
+
+
 def files(work: Path) -> None:
-    print("| Rows | `io` | From 4 files, samples/s | From 2,000 | Ratio | Middle half |\n|-|-|-:|-:|-:|-|")
+    print(
+        "| Rows | `io` | From 4 files, samples/s | From 2,000 | Ratio | A bare reader's ratio "
+        "| Its gain without `fstat` | From 2,000, to its rate |\n|-|-|-:|-:|-:|-:|-:|-:|"
+    )
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     for row_bytes, rows in ((1 << 10, 512_000), (64 << 10, 16_000)):
         folders = [work / f"{row_bytes}-{count}" for count in (4, 2000)]
         for folder, count in zip(folders, (4, 2000)):
@@ -56,28 +89,7 @@ def files(work: Path) -> None:
                 np.save(folder / f"{number}.npy", np.ones((rows // count, row_bytes // 4), np.float32))
             warm(folder)
         for io in ("mmap", "pread"):
-            loaders = [
-                fs.DataLoader(fs.Dataset(folder, [fs.Field()], io=io), 256, True) for folder in folders
-            ]
-            sides = list(map(endless, loaders))
-
-            def rate(loader: fs.DataLoader, batches: Iterator[list], seconds: float) -> float:
-                consume(batches, 0.1)  # What was made ahead must not count.
-                for _ in range(loader.stats().queue_capacity):
-                    next(batches)
-                samples, elapsed = consume(batches, seconds)
-                wait_until_idle()
-                return samples / elapsed
-
-            rounds = [[rate(*side, seconds) for side in zip(loaders, sides)] for seconds in [1] + [0.25] * 9][
-                1:
-            ]
-            ratios = sorted(many / few for few, many in rounds)
-            few, many = map(median, zip(*rounds))
-            figures = f"{few:,.0f} | {many:,.0f} | {ratios[4]:.2f} | {ratios[2]:.2f}-{ratios[6]:.2f}"
-            print(f"| {row_bytes >> 10} KiB | `{io}` | {figures} |", flush=True)
-            for loader in loaders:
-                loader.close()
+            print(f"| {row_bytes >> 10} KiB | `{io}` | {compare_files(folders, row_bytes, io)} |", flush=True)
 
 
 def short(work: Path) -> None:

@@ -13,10 +13,14 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+from harness.copy_limit import huge_pages
+from harness.read_limit import ShuffledBlocks
 
 import fastshard as fs
+from fastshard._system import resources
 from fastshard._system.page_cache import evict
 
 ROW = (4, 64, 64)
@@ -45,6 +49,8 @@ def chill(folder):
     for path in folder.rglob("*"):
         if path.is_file():
             evict(str(path))
+    # A virtual machine gives free pages back to its host, and their next use then costs more than any read.
+    huge_pages(min(4 * GIB, resources.memory_limit() // 4))
 
 
 def rate(batches):
@@ -53,8 +59,9 @@ def rate(batches):
     return sum(len(batch[0]) for batch in batches) * ROW_BYTES / (time.perf_counter() - start) / 1e9
 
 
-def epoch_rate(folder, **options):
-    loader = radar_loader(folder, **options)
+def epoch_rate(folder, job_memory=None, **options):
+    with mock.patch.object(resources, "memory_limit", return_value=job_memory or resources.memory_limit()):
+        loader = radar_loader(folder, **options)
     chill(folder)
     try:
         return rate(loader)
@@ -82,6 +89,27 @@ def large_read_rate(folder, threads):
     return total / seconds / 1e9
 
 
+def bare_rate(folder, flags=0):
+    """The reads of a block shuffle, with the kernel's read-ahead off, and then a plain gather."""
+    chill(folder)
+    files = [os.open(path, os.O_RDONLY | flags) for path in folder.iterdir()]
+    for file in files:
+        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
+    shape = len(files), os.fstat(files[0]).st_size // ROW_BYTES, ROW_BYTES
+    bare = ShuffledBlocks(*shape, block=BLOCK["block_size"], batch=256, readers=16, held=2)
+    epochs = bare.epochs(lambda file, offset, pages: os.preadv(files[file], [pages], offset), 1)
+    found = rate((rows,) for rows in epochs)
+    for file in files:
+        os.close(file)
+    return found
+
+
+def beyond_memory_rate(folder):
+    """Simulated: the dataset is told that it takes twenty times the job's memory."""
+    size = sum(path.stat().st_size for path in folder.iterdir())
+    return epoch_rate(folder, size // 20, memory="2GiB", **BLOCK)
+
+
 def memmap_rate(folder):
     chill(folder)
     arrays = [np.load(path, mmap_mode="r") for path in folder.iterdir()]
@@ -90,28 +118,30 @@ def memmap_rate(folder):
 
 
 def report(rounds, cases):
-    """Medians of interleaved rounds. A case is (name, measure, the case it is compared with)."""
-    rates = {name: [] for name, _, _ in cases}
+    """Medians of interleaved rounds. A case is (name, measure, the cases it is compared with)."""
+    rates = {name: [] for name, *_ in cases}
     for _ in range(rounds):
-        for name, measure, _ in cases:
+        for name, measure, *_ in cases:
             rates[name].append(measure())
-    for name, _, base in cases:
-        ratio = base and statistics.median(a / b for a, b in zip(rates[name], rates[base]))
-        print(
-            f"{name}: {statistics.median(rates[name]):.2f} GB/s" + (f", {ratio:.2f} x {base}" if base else "")
-        )
+    for name, _, *bases in cases:
+        ratios = (f", {np.median(np.divide(rates[name], rates[base])):.2f} x {base}" for base in bases)
+        print(f"{name}: {statistics.median(rates[name]):.2f} GB/s{''.join(ratios)}")
 
 
 def cold(work, args):
     folder = make_shards(work / "cold", args.gib * 4, 4096)
+    plain, bare, direct, rows = "8 MiB reads", "bare blocks", "bare direct blocks", "np.memmap random rows"
     cases = [
-        ("8 MiB reads", lambda: max(large_read_rate(folder, threads) for threads in (4, 16)), None),
-        ("np.memmap random rows", lambda: memmap_rate(folder), None),
+        (plain, lambda: max(large_read_rate(folder, threads) for threads in (4, 16))),
+        (direct, lambda: bare_rate(folder, os.O_DIRECT), plain),
+        ("block shuffle beyond memory", lambda: beyond_memory_rate(folder), plain, direct),
+        (bare, lambda: bare_rate(folder), plain),
+        (rows, lambda: memmap_rate(folder)),
     ]
     for io in ("pread", "mmap"):
         cases += [
-            (f"block shuffle, {io}", lambda io=io: epoch_rate(folder, io=io, **BLOCK), "8 MiB reads"),
-            (f"full shuffle, {io}", lambda io=io: epoch_rate(folder, io=io), "np.memmap random rows"),
+            (f"block shuffle, {io}", lambda io=io: epoch_rate(folder, io=io, **BLOCK), plain, bare),
+            (f"full shuffle, {io}", lambda io=io: epoch_rate(folder, io=io), rows),
         ]
     report(args.rounds, cases)
 
@@ -155,9 +185,9 @@ def slow(work, args):
     report(
         args.rounds,
         [
-            ("local block shuffle", lambda: epoch_rate(near, io="pread", **BLOCK), None),
+            ("local block shuffle", lambda: epoch_rate(near, io="pread", **BLOCK)),
             ("delayed block shuffle", lambda: epoch_rate(far, io="pread", **BLOCK), "local block shuffle"),
-            ("local full shuffle", lambda: epoch_rate(near, io="pread"), None),
+            ("local full shuffle", lambda: epoch_rate(near, io="pread")),
             ("delayed full shuffle", lambda: epoch_rate(far, io="pread"), "local full shuffle"),
             ("staged full shuffle", staged_epoch, "local full shuffle"),
         ],
