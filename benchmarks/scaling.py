@@ -7,14 +7,18 @@ than twice as fast as it should.
 import argparse
 import multiprocessing
 import os
+import pickle
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import netCDF4
 import numpy as np
 import torch
+from harness import growing
 from torch.utils.data import Subset
 
 import fastshard as fs
@@ -30,9 +34,10 @@ def status(key):
 
 
 def milliseconds(work):
-    start = time.process_time()
+    """With that of worker processes which have ended."""
+    start = time.process_time() + sum(os.times()[2:4])
     work()
-    return (time.process_time() - start) * 1e3
+    return (time.process_time() + sum(os.times()[2:4]) - start) * 1e3
 
 
 def write_prefixes(count):
@@ -152,6 +157,21 @@ def inflated_beside_a_second_loader(count):
     return capped.stats().peak_memory_bytes / 2**20
 
 
+def use(make_loader):
+    loader = make_loader()
+    for _ in loader:
+        pass
+    loader.load_state_dict(loader.state_dict())
+    pickle.loads(pickle.dumps(loader.dataset))
+
+
+def whole_use(write, count):
+    for size in (2, count):  # The first is so that imports do not count.
+        os.chdir(tempfile.mkdtemp(dir="."))
+        spent = milliseconds(partial(use, write(size)))
+    return spent
+
+
 # What is measured, its unit, the usual size, how it should grow, and how to measure it.
 CASES = [
     ("Opening N one-file datasets", "ms", 300, "linear", one_file_datasets),
@@ -173,6 +193,16 @@ CASES = [
         "flat",
         inflated_beside_a_second_loader,
     ),
+    *(
+        (
+            f"Opening, an epoch, the state and a pickle of N {what}",
+            "ms",
+            usual,
+            "linear",
+            partial(whole_use, write),
+        )
+        for what, usual, write in growing.KINDS
+    ),
 ]
 
 
@@ -185,19 +215,22 @@ def measure_here(case, size, folder):
 def measure(case, size, parent):
     with (
         tempfile.TemporaryDirectory(dir=parent) as folder,
-        multiprocessing.get_context("fork").Pool(1) as pool,
+        ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool,
     ):
-        return pool.apply(measure_here, (case, size, os.path.abspath(folder)))
+        return pool.submit(measure_here, case, size, os.path.abspath(folder)).result()
 
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="measures only the costs whose names hold one of these")
     parser.add_argument("--folder", help="for the data; by default the temporary folder")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
     args = parser.parse_args(argv)
     print("| Cost | N | At N | At 10 N | Growth | Should be |\n|-|-|-|-|-|-|")
     failed = False
     for case, (name, unit, usual, kind, _) in enumerate(CASES):
+        if args.words and not any(word in name for word in args.words):
+            continue
         size = max(2, round(usual * args.scale))
         small, large = (measure(case, count, args.folder) for count in (size, 10 * size))
         growth = max(large, 1) / max(small, 1)
