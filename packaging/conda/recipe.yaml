@@ -61,9 +61,10 @@ tests:
     requirements:
       run:
         - h5py
+        - pillow
 
 about:
-  summary: An exact, resumable PyTorch data loader for arrays
+  summary: An exact, resumable PyTorch data loader for arrays, pictures, tables and tokens
   license: Apache-2.0
   license_file:
     - LICENSE
