@@ -22,8 +22,13 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      # Its settings are in pyproject.toml.
-      - run: pipx run cibuildwheel==4.4.0 --output-dir dist
+      - uses: mamba-org/setup-micromamba@v2
+      - run: scripts/wheels
+      - name: Install one and train
+        run: |
+          build/envs/python-3.12/bin/python -m venv "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/pip" install dist/*-cp312-*.whl h5py pillow
+          "$RUNNER_TEMP/venv/bin/python" scripts/check_install.py
       - uses: actions/upload-artifact@v4
         with:
           name: wheels-${{ runner.arch }}
@@ -40,8 +45,9 @@ jobs:
       - run: pipx run build --sdist
       - name: Install it and train
         run: |
+          sudo apt-get update && sudo apt-get install --yes libjpeg-dev
           python3 -m venv "$RUNNER_TEMP/venv"
-          "$RUNNER_TEMP/venv/bin/pip" install dist/*.tar.gz h5py
+          "$RUNNER_TEMP/venv/bin/pip" install dist/*.tar.gz h5py pillow
           "$RUNNER_TEMP/venv/bin/python" scripts/check_install.py
       - uses: actions/upload-artifact@v4
         with:
