@@ -24,6 +24,7 @@ import torch
 
 import fastshard as fs
 
+from .documents import DocumentTrial
 from .exercises import Trial
 from .object_store import as_objects
 
@@ -40,7 +41,8 @@ def usage() -> list[float]:
     getattr(_LIBC, "malloc_trim", int)(0)
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     private = sum(int(status[key].split()[0]) for key in ("RssAnon", "RssShmem")) / 1024
-    mappings = Path("/proc/self/maps").read_bytes().count(b"\n")
+    # Each library is loaded once, whenever its format first comes up.
+    mappings = sum(b".so" not in line for line in Path("/proc/self/maps").read_bytes().splitlines())
     return [private, int(status["Threads"]), len(os.listdir("/proc/self/fd")), mappings]
 
 
@@ -60,7 +62,7 @@ def run_trial(seed: int) -> int:
     folder, trial = Path(tempfile.mkdtemp(prefix="fastshard-soak-")), None
     os.environ["FASTSHARD_CACHE"] = str(folder / "cache")
     try:
-        trial = Trial(Random(seed), folder)
+        trial = (Trial if seed % 8 else DocumentTrial)(Random(seed), folder)
         return trial.run()
     except Exception:
         traceback.print_exc()

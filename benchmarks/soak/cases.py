@@ -178,6 +178,8 @@ class Case:
             if kind in "if" and sizes.get("C", 0) > 1 and rng.random() < 0.3:
                 y, x = rng.sample(range(sizes["C"]), 2)
                 field["vectors"] = [fs.Vector(y=y, x=x, y_up=rng.random() < 0.5)]
+                if sizes["C"] >= 4 and rng.random() < 0.5:
+                    field["vectors"] = [fs.Tensor(*rng.sample(range(sizes["C"]), 4))]
                 field["channels"] = rng.sample(range(sizes["C"]), sizes["C"])
             if stored.axes in ("CHW", "HWC") and not isinstance(field.get("channels"), int):
                 field["to_layout"] = rng.choice([None, None, "CHW", "HWC"])
@@ -239,7 +241,13 @@ class Case:
             ..., :: -1 if flip_rows else 1, :: -1 if flip_columns else 1
         ]
         for vector in field.get("vectors", ()):
-            planes, up = np.moveaxis(x, axes.index("C"), 0), -1 if vector.y_up else 1
+            planes = np.moveaxis(x, axes.index("C"), 0)
+            if isinstance(vector, fs.Tensor):
+                parts = [vector.yy, vector.yx, vector.xy, vector.xx]
+                planes[parts] = planes[parts[::-1] if transpose else parts]
+                planes[parts[1:3]] *= -1 if flip_rows != flip_columns else 1
+                continue
+            up = -1 if vector.y_up else 1
             down, right = up * planes[vector.y], planes[vector.x].copy()
             down, right = (right, down) if transpose else (down, right)
             planes[vector.y], planes[vector.x] = (

@@ -20,22 +20,29 @@ from .cases import Case
 from .episode_cases import EpisodeCase
 from .forecast_cases import ForecastCase
 from .format_cases import ChunkedCase, ChunkedEpisodeCase, ChunkedSceneCase, ChunkedWarpCase
+from .grid_cases import GridCase, ScanCase
 from .member_cases import MemberCase, MemberEpisodeCase, MemberSceneCase, TorchCase
 from .nestings import change, mixed, nest
-from .picture_cases import PictureCase
+from .picture_cases import PictureCase, ViewCase
 from .scene_cases import SceneCase
+from .source_cases import GroupCase, MemoryCase, SelectionCase, SoundCase, SparseCase
+from .table_cases import TableCase
 from .warp_cases import WarpCase
 
 _CASES = Case, SceneCase, ForecastCase, WarpCase, EpisodeCase, PictureCase
 _CASES += ChunkedCase, ChunkedSceneCase, ChunkedWarpCase, ChunkedEpisodeCase
 _CASES += MemberCase, MemberSceneCase, MemberEpisodeCase, TorchCase
+_CASES += ViewCase, GridCase, ScanCase, TableCase
+_CASES += SparseCase, SoundCase, SelectionCase, GroupCase, MemoryCase
 
 
 class Trial:
     """A case and one order. Each loader gets its own threads and reader, which must change no bit."""
 
+    cases = _CASES
+
     def __init__(self, rng: Random, folder: Path) -> None:
-        self.rng, self.folder, self.case = rng, folder, rng.choice(_CASES)(rng, folder)
+        self.rng, self.folder, self.case = rng, folder, rng.choice(self.cases)(rng, folder)
         shuffle = rng.random() < 0.8
         self.epoch = rng.choice([0, 1, rng.randrange(1000)])
         self.order = {
@@ -241,7 +248,7 @@ def _wait(child: int) -> int:
 
 
 def _rows(ranks: list[list]) -> list[int]:
-    return [row for batches in ranks for batch in batches for row in batch[-1].tolist() if row >= 0]
+    return [row for batches in ranks for batch in batches for row in batch[-1].ravel().tolist() if row >= 0]
 
 
 def _bits(tensor: torch.Tensor):
