@@ -18,6 +18,8 @@ set(from_python PATHS ${python_folders} PATH_SUFFIXES lib lib64 NO_DEFAULT_PATH 
 function(fastshard_use_libraries source headers libraries)
   message(STATUS "fastshard: ${source} uses ${libraries}")
   target_link_libraries(fastshard_core PRIVATE ${libraries})
+  # -isystem with one of the compiler's own folders breaks #include_next. Some CMakes find "/usr/include/".
+  list(TRANSFORM headers REPLACE "/+$" "")
   list(REMOVE_ITEM headers ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
   list(TRANSFORM headers PREPEND -isystem)
   set_source_files_properties(cpp/fastshard/${source} PROPERTIES COMPILE_OPTIONS "${headers}")
