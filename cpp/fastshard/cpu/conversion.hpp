@@ -20,6 +20,8 @@ class Conversion {
   bool only_copies(const Kernels& kernels) const {
     return calls_.size() == 1 && calls_[0].kernel == kernels.copy;
   }
+  // Whether a kernel sees the rows as they are given, and not joined or cut into pieces.
+  bool keeps_rows() const { return calls_.size() == 1 && calls_[0].to_double == nullptr && !labels_; }
   std::int64_t table_bytes() const;
   // The bytes that an element counts for in a Lookahead's rate.
   std::int64_t paced_size() const { return calls_.back().to_double != nullptr ? 8 : calls_.back().to_size; }

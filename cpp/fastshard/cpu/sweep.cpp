@@ -16,7 +16,9 @@ constexpr std::int64_t max_prefetch_bytes = 256 << 10;
 // Of the short samples that are converted at once.
 constexpr std::int64_t joined_bytes = 2048;
 constexpr std::int64_t joined_prefetch_bytes = 4096;
-constexpr std::int64_t line_distance_bytes = 16 << 10;
+// How far ahead scattered lines are fetched, and how much of each. The processor follows a longer one itself.
+constexpr std::int64_t line_distance_bytes = 8192;
+constexpr std::int64_t max_row_prefetch_bytes = 2048;
 
 bool varies_by_channel(const Values::Op& op) {
   return std::ranges::count(op.channels, op.channels[0]) < std::ssize(op.channels);
@@ -106,10 +108,7 @@ void Sweep::plan_lines() {
   // A transposition needs all lines from its start.
   lines.distance =
       across ? lines.count : std::clamp<std::int64_t>(line_distance_bytes / lines.bytes, 1, lines.count);
-  if (direct_ && !across && conversion_.paced_size() == to_size_) {
-    lines.rate = (whole_lines(lines.bytes) << Lookahead::fraction_bits) /
-                 (Lookahead::strands * gather_.columns * to_size_);
-  }
+  lines.are_rows = direct_ && !across && conversion_.keeps_rows() && gather_.columns * to_size_ >= cache_line;
   lines_ = lines;
 }
 
@@ -129,14 +128,8 @@ void Sweep::prefetch_lines(const std::byte* source, std::int64_t first, std::int
 inline Lookahead Sweep::lookahead_for(const Transfer& transfer, std::int64_t plane) const {
   const Ahead& ahead = ahead_[plane];
   Lookahead lookahead;
-  if (const std::byte* base = ahead.same_sample ? transfer.source : transfer.upcoming.source) {
-    const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(base) + ahead.offset;
-    lookahead = {start, ahead.strand_bytes, ahead.rate, 0};
-    // A short plane that starts within a line ends in one more than its strands cover.
-    const std::uintptr_t last = start + Lookahead::strands * ahead.strand_bytes - 1;
-    if (ahead.strand_bytes > 0 && Lookahead::strands * ahead.strand_bytes < min_plane_bytes)
-      prefetch_line(last);
-  }
+  if (const std::byte* base = ahead.same_sample ? transfer.source : transfer.upcoming.source)
+    lookahead = {reinterpret_cast<std::uintptr_t>(base) + ahead.offset, ahead.strand_bytes, ahead.rate};
   return lookahead;
 }
 
@@ -173,11 +166,11 @@ inline void Sweep::run_plane(const Transfer& transfer, std::int64_t plane, std::
   }
 }
 
-// Each strand of the conversion's own lookahead is a later line, so that reading and writing overlap. Returns
-// the row at which that has to end, since the next sample's lines are wanted in another way.
+// The conversion fetches a later line with each row, so that reading and writing overlap. Returns the row at
+// which that has to end, since the next sample's lines are wanted in another way.
 std::int64_t Sweep::run_rows_by_lines(const Transfer& transfer, std::int64_t plane, std::int64_t row,
                                       std::int64_t end_row) const {
-  for (; row < end_row; row += Lookahead::strands) {
+  while (row < end_row) {
     Transfer::Upcoming later{transfer.source, this};
     std::int64_t line = row + lines_.distance;
     std::int64_t later_plane = plane;
@@ -193,8 +186,12 @@ std::int64_t Sweep::run_rows_by_lines(const Transfer& transfer, std::int64_t pla
     const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(later.source) +
                                  later.sweep->gather_.planes[later_plane].offset + lines.offset +
                                  line * lines.stride;
-    run_plane(transfer, plane, row, std::min(row + Lookahead::strands, end_row),
-              {start, lines.stride, lines_.rate, 0});
+    const std::int64_t stop = std::min(row + lines_.count - line, end_row);
+    run_plane(transfer, plane, row, stop,
+              {.start = start,
+               .row_stride = lines.stride,
+               .row_bytes = std::min(lines.bytes, max_row_prefetch_bytes)});
+    row = stop;
   }
   return end_row;
 }
@@ -202,7 +199,7 @@ std::int64_t Sweep::run_rows_by_lines(const Transfer& transfer, std::int64_t pla
 // Before each strip, it prefetches as many later lines as the strip uses up.
 void Sweep::run_sparse_plane(const Transfer& transfer, std::int64_t plane, std::int64_t first_row,
                              std::int64_t end_row) const {
-  if (lines_.rate > 0) first_row = run_rows_by_lines(transfer, plane, first_row, end_row);
+  if (lines_.are_rows) first_row = run_rows_by_lines(transfer, plane, first_row, end_row);
   const std::int64_t total = std::ssize(gather_.planes) * lines_.count;
   const auto line_at = [&](std::int64_t row) {
     return plane * lines_.count + row * lines_.count / gather_.rows + lines_.distance;

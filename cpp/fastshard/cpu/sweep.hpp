@@ -73,7 +73,7 @@ class Sweep {
     std::int64_t offset = 0;  // Of the first line's lowest byte.
     std::int64_t bytes = 0;
     std::int64_t distance = 0;  // How many lines ahead.
-    std::int64_t rate = 0;      // For a Lookahead over them; 0 if the conversion cannot do that.
+    bool are_rows = false;      // Whether the conversion can fetch one with each row that it writes.
   };
 
   void plan_lines();

@@ -34,9 +34,11 @@ FASTSHARD_INLINE Words wrapped(const std::byte* from) {
 
 template <class From, class To>
 void wrap_kernel(const ConvertArgs& args) {
-  write_rows<From, To, std::is_same_v<From, To>>(args, [](const std::byte* from, std::int64_t) {
-    return wrapped<From, sizeof(To), std::is_same_v<To, bool>>(from);
-  });
+  constexpr bool widens_tokens = sizeof(To) == 8 && (sizeof(From) == 2 || sizeof(From) == 4);
+  write_rows<From, To, std::is_same_v<From, To> || widens_tokens, widens_tokens>(
+      args, [](const std::byte* from, std::int64_t) {
+        return wrapped<From, sizeof(To), std::is_same_v<To, bool>>(from);
+      });
 }
 
 template <class From>

@@ -33,7 +33,8 @@ inline constexpr std::int64_t turned_rows = 4;
 }
 
 // Memory that will be read soon. Conversions prefetch it while they write, so that reading and writing
-// overlap. It is walked as several strands side by side, which keeps more of the memory system busy.
+// overlap. A stretch is walked as several strands side by side. Of scattered rows, one is fetched with each
+// row that is written.
 struct Lookahead {
   static constexpr std::int64_t strands = 4;
   static constexpr int fraction_bits = 16;
@@ -41,6 +42,8 @@ struct Lookahead {
   std::int64_t strand_bytes = 0;
   std::int64_t rate = 0;  // Bytes of each strand to fetch per byte written, in fixed point.
   std::int64_t owed = 0;  // Bytes of each strand that are due and not yet fetched, in fixed point.
+  std::int64_t row_stride = 0;
+  std::int64_t row_bytes = 0;  // Given for rows, in place of a `rate`.
 };
 
 // Only whole cache lines can be written past the caches, so a row's ragged end waits here for the start

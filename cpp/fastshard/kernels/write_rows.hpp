@@ -26,6 +26,12 @@ FASTSHARD_INLINE void prefetch_for(std::int64_t written, Lookahead& ahead) {
   }
 }
 
+FASTSHARD_INLINE void prefetch_row(Lookahead& ahead) {
+  if (ahead.row_bytes == 0) return;
+  prefetch_bytes(ahead.start, ahead.row_bytes);
+  ahead.start += ahead.row_stride;
+}
+
 [[gnu::noinline]] inline void write_waiting(Seam& seam) {
   const std::int64_t waiting = offset_in_line(seam.end);
   if (waiting > 0) __builtin_memcpy(seam.end - waiting, seam.lines + cache_line - waiting, waiting);
@@ -133,11 +139,13 @@ FASTSHARD_INLINE void write_long_rows(const ConvertArgs& args, std::int64_t bias
   if (stream && seam->end != to) write_waiting(*seam);
   if (columns <= burst && columns % per_line == 0 && (!stream || offset_in_line(to) == 0)) {
     for (; to != end; from += row_stride, to += columns * size) {
+      prefetch_row(ahead);
       prefetch_for(columns * size, ahead);
       write(from, to, 0, columns, stream);
     }
   }
   for (; to != end; from += row_stride, to += columns * size) {
+    prefetch_row(ahead);
     std::int64_t column = 0;
     if (stream && offset_in_line(to) != 0) {
       write(from, seam->end == to ? seam->lines + cache_line : to, 0, per_line, false);
@@ -168,8 +176,9 @@ template <std::int64_t size>
                        : write_long_rows<size, false>(args, bias, write);
 }
 
-// Streamed rows of the `common` conversions get loops of their own. For all, the build would take minutes.
-template <class From, class To, bool common, class Make>
+// Streamed rows of the `common` conversions get loops of their own, and so do cached ones where batches are
+// `often_small`. For all, the build would take minutes.
+template <class From, class To, bool common, bool often_small = false, class Make>
 FASTSHARD_INLINE void write_rows(const ConvertArgs& args, const Make& make) {
   constexpr std::int64_t size = sizeof(To);
   const std::int64_t stride = args.column_stride;
@@ -179,6 +188,10 @@ FASTSHARD_INLINE void write_rows(const ConvertArgs& args, const Make& make) {
   if constexpr (common) {
     if (args.seam != nullptr && args.columns * size >= cache_line)
       return write_long_rows<size, true>(args, bias, Writer{make, stride});
+  }
+  if constexpr (often_small) {
+    if (args.columns * size >= cache_line)
+      return write_long_rows<size, false>(args, bias, Writer{make, stride});
   }
   const Writer write{make, stride};
   write_any_rows<size>(args, bias, AnyLineWriter(&write));
