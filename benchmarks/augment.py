@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from harness.options import count, positive
+from harness.warp_limit import TILES, WarpLimit
 from peers import augmentation as peers
 
 import fastshard as fs
@@ -71,10 +72,15 @@ def organs(labels, side):
 def affine_2d(folder, size):
     path = save(folder / "scenes.npy", 64 * size, noise(4, 1024, 1024))
     data = fs.Dataset(path, [fs.Field(**NORMAL)])
+    scenes = np.load(path, mmap_mode="r")
+    scenes[..., 0].max()  # Maps every page.
+    bare = WarpLimit(scenes, peers.MEAN, peers.STD, folder)
     return {
         "fastshard": ours(data, 16, fs.Augment(crop=256, rotate=180, scale=(0.7, 1.4))),
         "Crop copy": ours(data, 16, fs.Augment(crop=256)),
+        **{f"A bare program, in tiles of {tile}": bare.batches(tile) for tile in TILES},
         "OpenCV": peers.opencv_affine(path),
+        "`grid_sample`": peers.grid_sample_affine_2d(path),
         "torchvision": peers.torchvision_affine(path),
     }
 

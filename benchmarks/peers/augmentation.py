@@ -5,6 +5,7 @@ They read only what they need of the mapped files where the library allows it, a
 
 import itertools
 import math
+import mmap
 
 import numpy as np
 import torch
@@ -17,6 +18,8 @@ _rng = np.random.default_rng(0)
 def _rows(*paths):
     """Random rows of aligned files. Copy-on-write, since torch wants arrays that it may write to."""
     arrays = [np.load(path, mmap_mode="c") for path in paths]
+    for array in arrays:
+        array.reshape(-1)[:: mmap.PAGESIZE // array.itemsize].max()  # Maps every page.
     while True:
         row = _rng.integers(len(arrays[0]))
         yield [np.asarray(array[row]) for array in arrays]
@@ -37,6 +40,19 @@ def opencv_affine(path):
         for plane, out in zip(scene, target):
             cv2.warpAffine(plane, matrix, (256, 256), out, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
             cv2.addWeighted(out, 1 / STD, out, 0, -MEAN / STD, out)
+        yield 1
+
+
+def grid_sample_affine_2d(path):
+    """A copy of the surroundings halves its time, and a sum of two steps is faster than `affine_grid`."""
+    steps = torch.arange(256) - 127.5
+    for (scene,) in _rows(path):
+        turn = complex(np.exp(1j * _rng.uniform(-math.pi, math.pi))) / _rng.uniform(0.7, 1.4)
+        reach = 128 * (abs(turn.real) + abs(turn.imag))
+        near = torch.from_numpy(_surroundings(scene, _rng.uniform(128, 896, 2), (reach, reach))).contiguous()
+        grid = torch.view_as_real(steps[:, None] * (1j * turn / reach) + steps * (turn / reach))
+        warped = torch.nn.functional.grid_sample(near[None], grid[None], align_corners=False)
+        warped.sub_(MEAN).mul_(1 / STD)
         yield 1
 
 

@@ -10,6 +10,7 @@ import torch
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 
 from harness.reference import Checker
+from harness.warp_limit import TILES, WarpLimit
 from harness.work_limit import WorkLimit
 from harness.workloads import MAIN, Job
 
@@ -35,3 +36,17 @@ def test_the_work_limit_delivers_the_workloads_values(workload, work):
             bare.run(1, method, 0.002)
         outputs = [as_numbers(each[:12]) if each.dtype == np.uint16 else each[:12] for each in bare.buffers]
         Checker(job).check(outputs, [output.dtype for output in workload.outputs])
+
+
+@pytest.mark.parametrize("tile", TILES)
+def test_the_warp_limit_interpolates_as_scipy_does(tile, work):
+    ndimage = pytest.importorskip("scipy.ndimage")
+    scenes = np.random.default_rng(0).random((1, 4, 1024, 1024), np.float32)
+    bare = WarpLimit(scenes, 1.5, 2.5, work)
+    next(bare.batches(tile))
+    for warp, made in zip(bare.warps, bare.batch):
+        matrix = np.stack([warp["down"], warp["across"]], 1)
+        wanted = [
+            ndimage.affine_transform(each, matrix, warp["origin"], (256, 256), order=1) for each in scenes[0]
+        ]
+        np.testing.assert_allclose(made * 2.5 + 1.5, wanted, atol=1e-3)
