@@ -81,6 +81,24 @@ def test_exit_in_mid_epoch_with_daemon_threads(folder):
     assert run_script(code, folder).stderr == ""
 
 
+def test_exit_while_generators_hold_loaders(folder):
+    code = """
+        import sys, fastshard as fs
+        def endless(dataset, **options):
+            loader = fs.DataLoader(dataset, 4, True, **options)
+            try:
+                while True:
+                    yield from loader
+            finally:
+                loader.close()
+        data = fs.Dataset(sys.argv[1])
+        held = [endless(data), endless(data, transform=len), endless(range(64), num_workers=1)]
+        for batches in held:
+            next(batches)
+    """
+    assert run_script(code, folder).stderr == ""
+
+
 def test_other_bus_errors_still_reach_faulthandler(folder):
     code = """
         import faulthandler, mmap, os, resource, sys, fastshard as fs

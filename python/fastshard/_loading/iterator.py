@@ -15,10 +15,6 @@ from .._sampling.passes import Pass
 from .fetchers import Fetcher, PlanFetcher
 from .per_process import PerProcess
 
-_OF_TORCH_ITERATOR = frozenset(
-    ("_workers", "_shutdown_workers", "_pin_memory_thread", "_num_workers", "_num_yielded")
-)
-
 # An entry for each fork that led to this process. os.getpid() would cost every batch a system call.
 _forks: list[None] = []
 os.register_at_fork(after_in_child=lambda: _forks.append(None))
@@ -34,6 +30,7 @@ class Loader(Protocol):
     def _start_pass(self) -> tuple[Pass, Fetcher]: ...
     def _mark_last_batch(self) -> None: ...
     def _end_pass(self) -> None: ...
+    def _is_exiting(self) -> bool: ...
 
 
 class LoaderIterator:
@@ -42,6 +39,9 @@ class LoaderIterator:
     A step goes through `_fetch`, unless the last one there went well and left a shortcut, and that has the
     batch ready. So the first and the last step, and all that wait or fail, are `_fetch`'s alone.
     """
+
+    # Not a global: `yield from` asks for attributes as Python exits, when the module may be empty.
+    _OF_TORCH = ("_workers", "_shutdown_workers", "_pin_memory_thread", "_num_workers", "_num_yielded")
 
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
@@ -65,10 +65,10 @@ class LoaderIterator:
         """Libraries reach into torch's iterator, for its workers above all."""
         if name == "_dataset":
             return self._loader._cursor.order.dataset
-        if name in _OF_TORCH_ITERATOR and not self._ended:
+        if name in self._OF_TORCH and not self._ended:
             with self._lock:
                 self.start()
-        fetcher = self._running[1] if name in _OF_TORCH_ITERATOR and self._running else None
+        fetcher = self._running[1] if name in self._OF_TORCH and self._running else None
         inner = getattr(getattr(fetcher, "_fetcher", fetcher), "torch_iterator", None)
         if inner is None:
             raise AttributeError(f"This iterator of a fastshard loader has no attribute {name!r}.")
@@ -160,7 +160,7 @@ class LoaderIterator:
             self._loader._end_pass()
 
     def __del__(self) -> None:
-        if self._running is not None and not self._ended:
+        if self._running is not None and not self._ended and not self._loader._is_exiting():
             current, fetcher = self._running
             # zip() and loops over len(loader) take the last batch and ask for no more.
             current.finished = current.step - current.held_back == current.steps

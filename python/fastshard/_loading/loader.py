@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -94,6 +95,7 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
     """
 
     __module__ = "fastshard"
+    _is_exiting = staticmethod(sys.is_finalizing)  # By then this module's globals may be gone.
 
     @ignite.ignoring_other_attributes
     def __init__(
@@ -261,7 +263,8 @@ class DataLoader(LoaderAttributes, AccelerateHooks, Monitored, TorchDataLoader[_
 
     def close(self) -> None:
         """Stops the threads and frees the buffers now. Iterating again starts them anew."""
-        self._in_this_process().close()
+        if not self._is_exiting():
+            self._in_this_process().close()
 
     def __len__(self) -> int:
         if "_delivery" in vars(self) and not self._accelerate_prepared:
