@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -38,13 +39,23 @@ int fcntl(int descriptor, int command, ...) {
   va_start(rest, command);
   const long argument = va_arg(rest, long);
   va_end(rest);
-  if (command != F_SETFL || !(argument & O_DIRECT) || !is_asked("no flag"))
-    return (int)syscall(SYS_fcntl, descriptor, command, argument);
+  if (command != F_SETFL) return (int)syscall(SYS_fcntl, descriptor, command, argument);
+  const long kept = syscall(SYS_fcntl, descriptor, F_GETFL, 0L) & O_DIRECT;  // As on GPFS.
+  return (int)syscall(SYS_fcntl, descriptor, command, (argument & ~O_DIRECT) | kept);
+}
+
+int open(const char* path, int flags, ...) {
+  va_list rest;
+  va_start(rest, flags);
+  const int mode = va_arg(rest, int);
+  va_end(rest);
+  if (!(flags & O_DIRECT) || !is_asked("no flag")) return (int)syscall(SYS_openat, AT_FDCWD, path, flags, mode);
   errno = EINVAL;
   return -1;
 }
 
 int fcntl64(int descriptor, int command, ...) __attribute__((alias("fcntl")));
+int open64(const char* path, int flags, ...) __attribute__((alias("open")));
 
 ssize_t preadv(int descriptor, const struct iovec* parts, int count, off_t offset) {
   static atomic_int calls;
@@ -52,6 +63,11 @@ ssize_t preadv(int descriptor, const struct iovec* parts, int count, off_t offse
   struct iovec first = parts[0];
   const int direct = fcntl(descriptor, F_GETFL, 0L) & O_DIRECT;
   if (direct && is_asked("fork")) require_kept_from_children(parts, count);
+  if (direct && is_asked("no read but EIO")) {
+    if (getenv("REPLACEMENT")) rename(getenv("REPLACEMENT"), getenv("REPLACED"));
+    errno = EIO;
+    return -1;
+  }
   if (direct && (is_asked("no read") || (is_asked("flaky") && call % 7 < 2))) {
     errno = is_asked("no read") ? EINVAL : call % 7 == 0 ? EINTR : ESTALE;
     return -1;

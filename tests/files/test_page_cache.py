@@ -200,7 +200,7 @@ def test_refusals_short_reads_and_forks(disk):
             batches = [np.array_equal(batch, expected[numbers]) for batch, numbers in batches]
             assert batches == [True] * 6
 
-        for mode in ("no flag", "no read", "short", "flaky", "fork"):
+        for mode in ("no flag", "no read", "no read but EIO", "short", "flaky", "fork"):
             os.environ["DIRECT"], direct.value, in_parts.value = mode, 0, 0
             check(make(num_workers=0))
             assert (direct.value == 0) == mode.startswith("no"), mode
@@ -218,6 +218,17 @@ def test_refusals_short_reads_and_forks(disk):
         os.environ["DIRECT"] = ""
         check(forking(make(num_workers=2)))
         check(make(num_workers=2, map=lambda sample, rng: sample))
+
+        # Giving up on direct reads opens the path again, which by then names a file of equal size and time.
+        np.save(other := sys.argv[1] + ".npy", -expected)
+        os.utime(other, ns=(0, os.stat(sys.argv[1]).st_mtime_ns))
+        os.environ.update(DIRECT="no read but EIO", REPLACEMENT=other, REPLACED=sys.argv[1])
+        try:
+            next(iter(make(num_workers=0)))
+        except OSError as error:
+            assert "replaced" in str(error), error
+        else:
+            raise AssertionError("a batch came from another file")
     """
     run_script(code, path, env={**os.environ, "LD_PRELOAD": str(shim)})
 

@@ -34,6 +34,17 @@ auto uninterrupted(const Call& call, std::string_view action, const std::string&
   }
 }
 
+// F_SETFL will not do for O_DIRECT: GPFS ignores it, and a FUSE daemon keeps the flags that it opened with.
+// Reads in flight keep the old file. If the path names another by now, the descriptor's next stamp shows it.
+void try_reopening(int number, const std::string& path, int flags) {
+  try {
+    const Descriptor again = Descriptor::for_reading(path, flags | (fcntl(number, F_GETFL) & O_NOATIME));
+    dup3(again.number(), number, O_CLOEXEC);
+  } catch (const IoError&) {
+    return;
+  }
+}
+
 }  // namespace
 
 void throw_io_error(int code, std::string_view action, const std::string& path) {
@@ -114,7 +125,7 @@ std::int64_t Descriptor::read(std::int64_t offset, std::span<std::byte> out) con
   return done;
 }
 
-void Descriptor::try_direct() const { fcntl(number_, F_SETFL, fcntl(number_, F_GETFL) | O_DIRECT); }
+void Descriptor::try_direct() const { try_reopening(number_, path_, O_DIRECT); }
 
 std::int64_t Descriptor::read(std::int64_t offset, std::int64_t wanted,
                               std::span<std::span<std::byte>> parts) const {
@@ -129,9 +140,11 @@ std::int64_t Descriptor::read(std::int64_t offset, std::int64_t wanted,
     if (count == 0) break;
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) {
-      if (is_transient(errno) || std::exchange(refused, true)) throw_io_error(errno, "read", path_);
-      // Some file systems accept the flag, and then want larger blocks or cannot read directly at all.
-      fcntl(number_, F_SETFL, fcntl(number_, F_GETFL) & ~O_DIRECT);
+      // Some file systems accept the flag, and then want larger blocks or cannot read directly at all. Under
+      // FUSE that may be an EIO.
+      if ((errno != EIO && is_transient(errno)) || std::exchange(refused, true))
+        throw_io_error(errno, "read", path_);
+      try_reopening(number_, path_, 0);
       continue;
     }
     done += count;

@@ -41,10 +41,10 @@ std::int64_t OpenFile::descriptor_allowance() {
 OpenFile::OpenFile(FileInfo file, Access access, bool staged) : file_(std::move(file)), staged_(staged) {
   if (file_.remote) return;
   descriptor_ = Descriptor::for_data(file_.path);
+  if (access == Access::direct) descriptor_.try_direct();
   const Stamp now = descriptor_.stamp();
   require_unchanged(file_, now);
   modified_ns_ = now.modified_ns;
-  if (access == Access::direct) descriptor_.try_direct();
   if (access != Access::map) return;
   size_ = file_.stamp.size;
   void* address = mmap(nullptr, size_, PROT_READ, MAP_SHARED, descriptor_.number(), 0);
