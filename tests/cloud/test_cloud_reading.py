@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import tifffile
 import xarray
+import zarr
 
 import fastshard as fs
 from fastshard import _native
@@ -54,6 +55,27 @@ def test_a_chunk_table_takes_a_request_for_each_node(bucket):
     assert len(bucket.server.requests) < 1024 / 32
     assert sum(bucket.server.sent) < ROWS.nbytes / 10
     assert_equal(dataset[[0, 700]][0], ROWS[[0, 700]])
+
+
+@pytest.mark.filterwarnings("ignore:.*requests")
+@pytest.mark.parametrize("memory", ["18MiB", "24MiB"])  # For the chunks of one block ahead, and of two.
+def test_little_memory_does_not_make_chunks_come_one_by_one(bucket, memory):
+    rows = np.tile(ROWS, (3, 1))
+    zarr.create_array(bucket / "a.zarr", data=rows, chunks=(8, 8192), compressors=None)
+    loader = fs.DataLoader(remote(bucket, "a.zarr"), 32, True, block_size=512, num_workers=1, memory=memory)
+    alone = []
+
+    def wait_for_company(request):
+        count = len(bucket.server.requests)
+        time.sleep(0.01)
+        alone.append(len(bucket.server.requests) == count)
+
+    bucket.server.fault = wait_for_company
+    for batch, numbers in loader:
+        assert_equal(batch, rows[numbers])
+    assert np.mean(alone) < 0.25
+    assert loader.stats().peak_memory_bytes <= int(memory[:2]) << 20
+    loader.close()
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")

@@ -60,6 +60,50 @@ std::int64_t decoded_copies(const StoreCosts& costs) {
   return costs.wanted_cache_bytes + costs.chunks.all > 0 ? 2 : 0;
 }
 
+// About what the chunks of two blocks take as they are stored. Sources count alike.
+std::int64_t chunks_of_two_blocks(const Assembler& assembler, std::int64_t block) {
+  double stored = 0;
+  double decoded = 0;
+  for (const auto& prepared : assembler.prepared_datasets()) {
+    const StoreCosts& own = prepared->costs;
+    const auto samples = static_cast<double>(block * assembler.form().typical_samples());
+    const double apart = samples * static_cast<double>(own.chunks.sample);
+    const double together =
+        std::max(static_cast<double>(own.chunks.shared), samples * static_cast<double>(own.sample_bytes));
+    decoded += own.chunks.shared > 0 ? std::min(apart, together) : apart;
+    stored += static_cast<double>(prepared->dataset.shards().bytes());
+  }
+  const auto all = static_cast<double>(assembler.costs().chunks.all);
+  const double share =
+      std::min(1.0, 2 * decoded / static_cast<double>(assembler.prepared_datasets().size()) / all);
+  return static_cast<std::int64_t>(share * std::min(stored, all));
+}
+
+// A block's chunks are asked for while those of the one before still wait to be decoded. Any that found no
+// room would be fetched one by one, which is far slower than asking for a block only when its turn has come.
+void make_room_for_blocks(MemoryPlan& plan, const Assembler& assembler) {
+  ChunkBudget& chunks = plan.chunks;
+  std::int64_t wanted = chunks_of_two_blocks(assembler, plan.read_group_samples);
+  const std::int64_t in_use = assembler.costs().chunks.shared;
+  const std::int64_t of_answers = std::max<std::int64_t>(plan.answer_bytes - least_answer_bytes, 0) / 2;
+  const auto decoded_beyond = [&](std::int64_t kept) {
+    return chunks.keeps_all ? 0 : std::max<std::int64_t>(chunks.decoded - kept, 0);
+  };
+  std::int64_t of_decoded = decoded_beyond(in_use + in_use / 4);  // Threads work on two blocks at once.
+  if (chunks.fetched + of_answers + of_decoded < wanted - wanted / 16) {
+    plan.read_groups = 1;
+    wanted /= 2;
+    of_decoded = decoded_beyond(in_use);
+  }
+  const auto take = [&](std::int64_t& source, std::int64_t most) {
+    const std::int64_t bytes = std::clamp<std::int64_t>(wanted - chunks.fetched, 0, most);
+    source -= bytes;
+    chunks.fetched += bytes;
+  };
+  take(plan.answer_bytes, of_answers);
+  take(chunks.decoded, of_decoded);
+}
+
 std::int64_t rows_of_rank(const Assembler& assembler, const LoaderOptions& options) {
   const std::int64_t rows = options.budget ? options.budget->count() : assembler.collection().size();
   return std::max<std::int64_t>(1, (rows + options.world_size - 1) / options.world_size);
@@ -153,6 +197,7 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
   widen_read_window(costs, options, batch, read_group_samples * stored);
   allow_portions(assembler, gpu != nullptr && !assembler.form().needs_layout() ? 1 : options.threads);
   share_out_chunks(costs, options);
+  if (remote && blocks && options.shuffle && costs.chunks.all > 0) make_room_for_blocks(*this, assembler);
   grow(cache_bytes, costs.wanted_cache_bytes, 1);
   keep_pictures(costs.pictures);
   // In stored order, a read may soon be followed by one that overlaps it.
