@@ -156,7 +156,70 @@ def test_reads_outside_a_loader_stay_put():
     seen.set()
     thread.join()
     assert found == expected == ConcatDataset([drawing(), data])[7][1]
-    assert list(fs.DataLoader(Holding(data), 2, seed=4, transform=lambda _: data[1][1])) == [expected] * 3
+    for _ in fs.DataLoader(data, 2, seed=4, collate_fn=list, transform=list):
+        assert data[1][1] == expected
+        break
+
+
+def rows():
+    return fs.Dataset(np.arange(6))
+
+
+BATCH_PATHS = {
+    "native": lambda: (rows(), {}),
+    "native, in the loop's thread": lambda: (rows(), {"num_workers": 0}),
+    "map": lambda: (rows(), {"map": lambda row, _: row, "num_workers": 0}),
+    "map in processes": lambda: (rows(), {"map": lambda row, _: row, "num_workers": 2}),
+    "another dataset": lambda: (list(range(6)), {}),
+    "threads": lambda: (list(range(6)), {"num_workers": 2, "worker_method": "thread"}),
+}
+
+
+@pytest.mark.parametrize("order", [*ORDERS, "blocks", "unbatched"])
+@pytest.mark.parametrize("step", ["collate_fn", "transform"])
+@pytest.mark.parametrize("path", BATCH_PATHS)
+def test_a_step_for_the_whole_batch_draws_what_the_native_path_does(path, step, order):
+    more = {
+        "blocks": {"batch_size": 2, "shuffle": True, "block_size": 4},
+        "unbatched": {"batch_size": None, "sampler": [[1, 1], [4, 1, 0]]},
+    }
+    options, second = {"seed": 3, **{**ORDERS, **more}[order]}, drawing()
+    if order == "unbatched" and path in ("another dataset", "threads"):
+        options["sampler"] = [1, 1, 4]
+
+    def read(batch):
+        return second[[int(row) for row in torch.as_tensor(batch).flatten()]]
+
+    def make():
+        data, own = BATCH_PATHS[path]()
+        return fs.DataLoader(data, **options, **own, **{step: read})
+
+    lists = {"sampler": [[1], [1], [4]]} if options.get("sampler") == [1, 1, 4] else {}
+    expected = epochs(fs.DataLoader(second, **{**options, **lists}), 3)
+    loader, resumed = make(), make()
+    assert samples(loader) == expected[0] != expected[1]
+    batches = iter(loader)
+    first = samples([next(batches)])
+    resumed.load_state_dict(loader.state_dict())
+    rest = samples(batches)
+    assert first + rest == expected[1]
+    assert epochs(resumed) == [rest, expected[2]]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_transform_over_an_iterable_dataset_draws_for_the_pass(workers):
+    second = drawing()
+    loader = fs.DataLoader(
+        Streamed(rows(), 3), 3, num_workers=workers, transform=lambda batch: second[batch.tolist()]
+    )
+    assert epochs(loader) == epochs(fs.DataLoader(second, 3, seed=loader.state_dict()["seed"]))
+
+
+@pytest.mark.parametrize("step", ["collate_fn", "transform"])
+def test_a_lengthened_dataset_draws_anew_for_each_batch(step):
+    second = Holding(drawing(), times=3)
+    loader = fs.DataLoader(rows(), 1, True, **{step: lambda _: second[0][1].item()})
+    assert len({seed for _ in range(2) for seed in loader}) == 12
 
 
 def look_at_dataset(_):

@@ -26,8 +26,9 @@ def note_frozen(dataset: Drawer, count: int, size: int, what: str, remedy: str) 
             return
         dataset._fetched = None
     message = (
-        f"{what} in every epoch, as only fastshard's loaders can tell it the epoch. Use "
-        f"fastshard.DataLoader, which takes any dataset. If every epoch is to be alike, {remedy}."
+        f"{what} in every epoch, as only fastshard's loaders can tell it the epoch. Let a "
+        "fastshard.DataLoader read it: as its dataset, within any other, or in map, collate_fn or transform. "
+        f"If every epoch is to be alike, {remedy}."
     )
     if in_worker:
         raise RuntimeError(message)

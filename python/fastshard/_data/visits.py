@@ -159,6 +159,22 @@ class Scope:
             )
 
 
+class BatchScope(Scope):
+    """For code that gets a batch which has been read. Its indices are found only if a dataset draws."""
+
+    def __init__(self, visit: Visit, find: Callable[[], Sequence[Any]], position: int | None = None) -> None:
+        super().__init__(visit, (), position)
+        self._find = find
+
+    def _is_a_loaders(self) -> bool:
+        return True
+
+    def _visit_for(self, dataset: Any, size: int, indices: Sequence[int], reads: list[FrameType]) -> Visit:
+        if not self.indices:
+            self.indices = self._find()
+        return super()._visit_for(dataset, size, indices, reads)
+
+
 _current: ContextVar[Scope | None] = ContextVar("fastshard_scope", default=None)
 _lent: dict[int, Scope] = {}  # By the thread in which a loader is calling.
 _RUN = Scope.run.__code__

@@ -15,12 +15,12 @@ from .._data.native_data import NativeData
 from .._data.packed import refuse_loss_of_offsets
 from .._frameworks.samplers import PlanSampler
 from .._sampling.cursor import Cursor
-from .._sampling.indices import GivenBatches
+from .._sampling.indices import GivenBatches, visit_of
 from .._sampling.order import Order
 from .._sampling.passes import Pass
 from .._system import cuda
 from .._workers.padding import TextCollator, leaves
-from .fetchers import Collate, Fetcher, PlanFetcher, SamplerFetcher, checked_batch
+from .fetchers import Collate, Fetcher, PlanFetcher, SamplerFetcher, ScopedFetcher, checked_batch
 from .iterable_fetcher import has_state
 from .moving import MovingFetcher
 from .native_loader import NativeLoader, Settings
@@ -129,7 +129,7 @@ class FetcherChoice:
             self.loader, self.cursor, self.held, self.delivery, self.rebuilt, self._pins and torch_pins
         )
 
-        def untransformed(current: Pass) -> Fetcher:
+        def untransformed(current: Pass) -> ScopedFetcher:
             if iterable:
                 return workers.iterable_fetcher(current)
             ahead = replace(current) if by_workers else current
@@ -158,8 +158,9 @@ class FetcherChoice:
 
     def _core_fetcher(
         self, native: NativeLoader, current: Pass, delivered: Pass
-    ) -> tuple[Fetcher, GivenBatches | None]:
+    ) -> tuple[ScopedFetcher, GivenBatches | None]:
         order, collate = self.cursor.order, self._collate
+        visit = visit_of(order, current)
         if order.own:
             same_each_epoch = not (
                 order.shuffle
@@ -167,7 +168,7 @@ class FetcherChoice:
                 or native.data.collection.changes_with_epoch
             )
             return PlanFetcher(
-                native, current, collate, batched=self._batched, any_epoch=same_each_epoch
+                native, current, visit, collate, batched=self._batched, any_epoch=same_each_epoch
             ), None
         read = functools.partial(checked_batch, samples=len(native.data.collection), batched=self._batched)
         given = GivenBatches(self.loader._index_sampler, current.step, read)
@@ -176,4 +177,4 @@ class FetcherChoice:
             "vary_repeats": not self.rebuilt,
             "delivered": delivered,
         }
-        return SamplerFetcher(native, current, given, collate, **options), given
+        return SamplerFetcher(native, current, visit, given, collate, **options), given

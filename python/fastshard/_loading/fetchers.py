@@ -14,6 +14,7 @@ from .._data.dataset import is_index_list
 from .._data.roles import with_roles
 from .._data.structure import nest, single
 from .._data.text import with_text
+from .._data.visits import BatchScope, Scope, Visit
 from .._sampling.indices import Batch, GivenBatches, Repeat
 from .._sampling.passes import Pass
 from .native_loader import NativeLoader, Stream
@@ -32,6 +33,11 @@ class Fetcher(Protocol):
         """How often a step that has just failed so is worth another try."""
 
     def close(self) -> None: ...
+
+
+class ScopedFetcher(Fetcher, Protocol):
+    def scope(self) -> Scope:
+        """For the user's code on the latest batch, so that our datasets in it draw for the pass."""
 
 
 def batch_packer(native: NativeLoader, collate: Collate | None) -> Callable[[Tensors], Any]:
@@ -70,8 +76,8 @@ def item_packer(
 
 
 class _CoreFetcher:
-    def __init__(self, native: NativeLoader, current: Pass) -> None:
-        self._native, self._pass = native, current
+    def __init__(self, native: NativeLoader, current: Pass, visit: Visit, *, collates: bool) -> None:
+        self._native, self._pass, self._visit, self._collates = native, current, visit, collates
         self._stream: Stream | None = None
         self._reading = False
         native.begin_pass()
@@ -90,9 +96,16 @@ class _CoreFetcher:
 
 class PlanFetcher(_CoreFetcher):
     def __init__(
-        self, native: NativeLoader, current: Pass, collate: Collate | None, *, batched: bool, any_epoch: bool
+        self,
+        native: NativeLoader,
+        current: Pass,
+        visit: Visit,
+        collate: Collate | None,
+        *,
+        batched: bool,
+        any_epoch: bool,
     ) -> None:
-        super().__init__(native, current)
+        super().__init__(native, current, visit, collates=collate is not None)
         self._structure = native.data.leaves[0].structure
         self._pack = (
             batch_packer(native, collate) if batched else item_packer(native, collate, is_single=True)
@@ -124,7 +137,11 @@ class PlanFetcher(_CoreFetcher):
         if current.step + 1 == current.steps:  # Lightning never asks beyond the last batch.
             stream, self._stream = self._stream, None
             self._native.park(stream, current.order_epoch + 1)
-        return self._pack(tensors), size
+        return self.scope().run(self._pack, tensors) if self._collates else self._pack(tensors), size
+
+    def scope(self) -> Scope:
+        plan, step, loader = self._pass.plan, self._pass.step, self._native.loader
+        return BatchScope(self._visit, lambda: _unmarked(plan.batch(step, loader) if plan else []))
 
     def shortcut(self, meter: _native.Meter, delivered_ns: int) -> _native.Shortcut | None:
         """What may stand in for `next` until that is called again, up to but not for the last step."""
@@ -145,6 +162,7 @@ class SamplerFetcher(_CoreFetcher):
         self,
         native: NativeLoader,
         current: Pass,
+        visit: Visit,
         batches: GivenBatches,
         collate: Collate | None,
         *,
@@ -153,8 +171,9 @@ class SamplerFetcher(_CoreFetcher):
         delivered: Pass,
     ) -> None:
         """Steps may be asked for again from that of `delivered` on."""
-        super().__init__(native, current)
+        super().__init__(native, current, visit, collates=collate is not None)
         self._batches, self._delivered = batches, delivered
+        self._latest = Batch([], 0)
         self._pack_list = (
             batch_packer(native, collate) if batched else item_packer(native, collate, is_single=False)
         )
@@ -189,8 +208,14 @@ class SamplerFetcher(_CoreFetcher):
         except BaseException:
             self.close()
             raise
-        self._reading = False
-        return (self._pack_list if isinstance(batch.indices, list) else self._pack_one)(tensors), batch.size
+        self._reading, self._latest = False, batch
+        pack = self._pack_list if isinstance(batch.indices, list) else self._pack_one
+        return self.scope().run(pack, tensors) if self._collates else pack(tensors), batch.size
+
+    def scope(self) -> Scope:
+        batch = self._latest
+        position = batch.position if self._vary_repeats else None
+        return BatchScope(self._visit, lambda: _unmarked(batch.indices), position)
 
     def _top_up(self, stream: Stream, step: int) -> None:
         self._unfed = max(self._unfed, step)
@@ -203,6 +228,11 @@ class SamplerFetcher(_CoreFetcher):
             if batch.size > self._planned_size:  # A sampler need not say how large its batches are.
                 self._depth = min(self._depth, 4, max(int(self._room / batch.size) - 2, 1))
             self._unfed += 1
+
+
+def _unmarked(indices: list[int] | int) -> list[int]:
+    """The core marks a repeat by inverting its index."""
+    return [max(index, ~index) for index in (indices if isinstance(indices, list) else [indices])]
 
 
 def checked_batch(given: Any, *, samples: int, batched: bool) -> Batch:

@@ -144,6 +144,7 @@ class IterableFetcher:
             _make_torch_loader(loader, options, restore, visit) if lasting is None else lasting
         )
         self._scope = None if workers else Scope(visit, None)
+        self._later_scope = Scope(visit, None)
         start: Any = self.torch_loader.worker_init_fn
         if isinstance(start.scope, LastingScope):
             start.scope.epoch.value = visit.epoch
@@ -184,6 +185,9 @@ class IterableFetcher:
             if len(current.streaming) > current.held_back + 2:
                 del current.streaming[min(current.streaming)]
         return item
+
+    def scope(self) -> Scope:
+        return self._later_scope
 
     def _call(self, function: Any, argument: Any) -> Any:
         return function(argument) if self._scope is None else self._scope.run(function, argument)

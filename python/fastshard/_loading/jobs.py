@@ -8,7 +8,9 @@ from time import monotonic_ns
 from typing import Any
 
 from .. import _native
-from .._data.visits import Visit
+from .._base import arguments as check
+from .._data.dataset import is_index_list
+from .._data.visits import BatchScope, Scope, Visit
 from .._sampling.indices import GivenBatches, PlannedBatches, Repeat, is_news_of_a_death
 from .._sampling.passes import Pass
 from .._sampling.seeds import derive_seed
@@ -48,6 +50,8 @@ class JobFetcher:
         self.read_ns = 0  # Spent waiting for the core.
         self._reading = False
         self._sent: dict[int, Message] = {}  # By step. Its blocks must last until the worker has them.
+        self._asked: dict[int, tuple[Any, int | None]] = {}  # By step, the indices and their position.
+        self._latest: tuple[Any, int | None] = [], None  # Those of the batch that was last opened.
         if self.core is not None and self.core[0].pool is not None:
             self.core[0].pool.forget_unanswered()
 
@@ -61,6 +65,7 @@ class JobFetcher:
             raise batch.error
         indices, visit = _plain(batch.indices), self.visit
         position = batch.position if self.vary_repeats else None
+        self._asked[step] = indices, position
         if self.core is None:
             seed = None if self.seed is None else derive_seed(self.seed, step)
             return Job(step, indices, visit, position, seed), batch.size
@@ -83,9 +88,16 @@ class JobFetcher:
         if self.core is not None:
             self.core[1].close()
 
+    def scope(self) -> Scope:
+        indices, position = self._latest
+        return BatchScope(
+            self.visit, lambda: check.plain(indices) if is_index_list(indices) else [indices], position
+        )
+
     def opened(self, made: Made) -> Any:
         """Its batch, or its error."""
         self._sent.pop(made.step, None)
+        self._latest = self._asked.pop(made.step, self._latest)
         if made.error is None:
             return made.batch
         if self.core is None:
@@ -127,6 +139,9 @@ class MadeFetcher:
             self._meter.record_wait_for(_native.Work.map, monotonic_ns() - self._jobs.read_ns - start)
         self._started = True
         return batch, item[1]
+
+    def scope(self) -> Scope:
+        return self._jobs.scope()
 
     def retries(self, error: Exception) -> float:
         return 1 if is_news_of_a_death(error) else 0 if self._arrived else self._workers.retries(error)

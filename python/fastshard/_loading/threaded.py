@@ -170,10 +170,14 @@ class ThreadedFetcher:
             self._retries = math.inf
             raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
 
+    def _take(self) -> tuple[Any, int] | None:
+        """What the function is to get, and the batch's size."""
+        return self._fetcher.next()
+
     def _fetch(self, step: int) -> _Job:
         self._ahead_pass.step = step
         try:
-            return _Job(step, self._fetcher.next())
+            return _Job(step, self._take())
         except Exception as error:
             return _Job(step, None, error, self._fetcher.retries(error))
 

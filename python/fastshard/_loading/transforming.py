@@ -10,20 +10,21 @@ from time import monotonic_ns
 from typing import Any
 
 from .. import _native
+from .._data.visits import Scope
 from .._sampling.passes import Pass
-from .fetchers import Fetcher
+from .fetchers import ScopedFetcher
 from .threaded import Function, ThreadedFetcher
 
 
-def _timed(transform: Function, batch: Any) -> tuple[Any, int, int, int]:
-    start = monotonic_ns()
-    return transform(batch), threading.get_native_id(), start, monotonic_ns()
+def _timed(transform: Function, given: tuple[Scope, Any]) -> tuple[Any, int, int, int]:
+    (scope, batch), start = given, monotonic_ns()
+    return scope.run(transform, batch), threading.get_native_id(), start, monotonic_ns()
 
 
 class TransformingFetcher(ThreadedFetcher):
     def __init__(
         self,
-        make_fetcher: Callable[[Pass], Fetcher],
+        make_fetcher: Callable[[Pass], ScopedFetcher],
         current: Pass,
         transform: Function,
         meter: _native.Meter,
@@ -42,7 +43,11 @@ class TransformingFetcher(ThreadedFetcher):
             depth=depth,
             in_turns=in_turns,
         )
-        self._meter, self._started = meter, False
+        self._meter, self._started, self._scope = meter, False, fetcher.scope
+
+    def _take(self) -> tuple[Any, int] | None:
+        item = super()._take()
+        return item and ((self._scope(), item[0]), item[1])
 
     def next(self) -> tuple[Any, int] | None:
         item = super().next()

@@ -20,7 +20,7 @@ from .._workers.finishing import Finishing
 from .._workers.padding import Stored, leaves
 from .._workers.streaming import StreamFinisher
 from .._workers.work import Work
-from .fetchers import Fetcher
+from .fetchers import Fetcher, ScopedFetcher
 from .inline_fetcher import InlineFetcher
 from .iterable_fetcher import IterableFetcher
 from .jobs import JobFetcher, MadeFetcher
@@ -71,7 +71,7 @@ class WorkerChoice:
     rebuilt: bool  # Whether a pass of the given sampler is an epoch of another fastshard loader.
     pins: bool  # Whether torch's loader is to.
 
-    def fetcher(self, current: Pass, ahead: Pass, core: Core | None) -> Fetcher:
+    def fetcher(self, current: Pass, ahead: Pass, core: Core | None) -> ScopedFetcher:
         """Any `core` reads for `ahead`, which is a copy of the pass."""
         loader, place, native = self.loader, place_of(self.loader, self.delivery), core and core[0]
         structure = native.data.leaves[0].structure if native else None
@@ -92,7 +92,7 @@ class WorkerChoice:
             workers = TorchFetcher(inner, jobs, self._seed(current))
         return MadeFetcher(workers, jobs, self.held.counters.meter)
 
-    def iterable_fetcher(self, current: Pass) -> Fetcher:
+    def iterable_fetcher(self, current: Pass) -> ScopedFetcher:
         loader, finishing = self.loader, self._finishing(None)
         options = torch_options(loader, pin=self.pins)
         key = id(loader.dataset), self.cursor.order.seed(current.placement), options, finishing
