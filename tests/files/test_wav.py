@@ -66,6 +66,52 @@ def test_rates_and_types_that_differ_are_refused():
         fs.Dataset("*.wav", fs.Field(dtype="int64"))
 
 
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_24", "FLOAT"])
+def test_a_stack_has_one_scale(subtype):
+    sounds, source = [write("a.wav", 20), write("b.wav", 20, subtype=subtype)], {"a": "a.wav", "b": "b.wav"}
+    with pytest.raises(fs.FormatError, match=r"stacks 'a'.*int16.*'b'.*its own std"):
+        fs.Dataset(source, fs.Field(["a", "b"], std=32768))
+    apart = fs.Dataset(source, (fs.Field("a"), fs.Field("b")), patches=fs.Tiles((20,)))
+    for found, sound in zip(apart[0], sounds):
+        assert_equal(found, sound)
+    stacked = fs.Dataset(source, fs.Field(["a", "b"]), layout="CL", as_stored="units")
+    assert_equal(stacked[0], np.concatenate(sounds))
+
+
+@pytest.mark.parametrize(
+    ("options", "augment", "what"),
+    [
+        ({"fields": fs.Field(["a", "b"])}, None, "a stack"),
+        ({"patches": fs.Patches((8,), 4)}, None, "a patch"),
+        ({"window": 8, "raw_dtype": "int16"}, None, "a window"),
+        ({}, fs.Augment(crop=(8,)), "a random crop"),
+    ],
+)
+def test_arrays_that_are_cut_together_have_one_rate(options, augment, what):
+    def load(**more):
+        data = fs.Dataset({"a": "a.wav", "b": "b.wav"}, **options, **more)
+        return list(fs.DataLoader(data, augment=augment))
+
+    write("a.wav", 40), write("b.wav", 40, rate=8000)
+    with pytest.raises(fs.FormatError, match=rf"16000 Hz.*8000 Hz, so {what} would.*grid"):
+        load()
+    assert load(as_stored="units")
+    write("b.wav", 40)
+    assert load()
+
+
+def test_a_grid_aligns_rates_by_time():
+    high, low = write("high.wav", 80), write("low.wav", 40, rate=8000)
+    source, fields = {"high": "high.wav", "low": "low.wav"}, (fs.Field("high"), fs.Field("low"))
+    options = {"grid": "low", "layout": "CL", "patches": fs.Tiles((10,))}
+    fine, coarse = fs.Dataset(source, fields, **options)[2]
+    assert_equal(fine, high[:, 40:60])
+    assert_equal(coarse, low[:, 20:30])
+    write("high.wav", 40)
+    with pytest.raises(fs.FormatError, match=r"high\.wav.* lasts 0\.0025 s and .*low\.wav.* 0\.005 s"):
+        fs.Dataset(source, fields, **options)
+
+
 def test_odd_chunks_and_unset_lengths():
     sound = write("a.wav", 31, 1, "PCM_U8")
     plain, note = Path("a.wav").read_bytes(), b"LIST\3\0\0\0abc\0"

@@ -16,7 +16,7 @@ from .._files.opened import OpenedSource
 from .._files.raw import RawOptions
 from .._files.sources import PathLike, Source
 from .._system import resources
-from . import boundaries, columns, cutting, demands, figures, grids, vectors
+from . import boundaries, columns, cutting, demands, figures, grids, sound, vectors
 from .definition import Definition
 from .fields import AnyField, Field, names_read
 from .patches import Patches, Tiles
@@ -94,9 +94,11 @@ def define(
     sequences = columns.sequences_for(opened, flat, sequences, is_cut=is_cut)
     layouts = {**grids.layouts_of_volumes(opened), **_layouts(opened, tensors.joined(layout))}
     vectors.refuse_turned(opened, flat, layouts)
-    return Definition(
+    definition = Definition(
         opened, flat, structure, layouts, window, stride, patches, fixed, io, given_stage, sequences, hops
     )
+    sound.refuse_unlike(definition)
+    return definition
 
 
 def open_in_core(definition: Definition, warnings: list[str]) -> _native.Dataset:

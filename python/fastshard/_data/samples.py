@@ -15,9 +15,9 @@ from .._base.once import computed_once
 from .._files import reading
 from .._files.formats import memory
 from .._files.sources import Source
-from . import boundaries, columns, content, demands, figures, opening, pickling
+from . import boundaries, columns, content, demands, figures, opening, pickling, sound
 from .definition import Definition
-from .fields import GivenAugment, names_read, to_augment
+from .fields import Augments, GivenAugment, names_read, to_augment
 from .grids import Grids
 from .roles import Role, role_of
 from .structure import Fields
@@ -167,10 +167,15 @@ class Samples(Definition):
     def assembler(self) -> _native.Assembler:
         return _native.Assembler(self.collection, native_augment(None))
 
+    def check_augment(self, augment: Augments) -> None:
+        """Refuses what only the files' meaning rules out. The core checks the rest."""
+        figures.refuse_dflip_of_vectors(self, augment)
+        sound.refuse_crop_of_unlike(self, augment)
+
     def read(self, indices: Sequence[int], augment: GivenAugment = None, seed: int = 0) -> list[NDArray[Any]]:
         """One array per field, with a row per index. bfloat16 comes as int16."""
         if augment is not None:
-            figures.refuse_dflip_of_vectors(self, to_augment(augment))
+            self.check_augment(to_augment(augment))
         assembler = (
             self.assembler if augment is None else _native.Assembler(self.collection, native_augment(augment))
         )

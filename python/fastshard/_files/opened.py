@@ -17,8 +17,10 @@ from .._system import resources
 from . import access, members, reading, sample_keys
 from .classes import Classes
 from .formats.columns.objects import files_of_object, refuse_splits, views_from_plain, views_to_plain
+from .formats.kinds import kind_of, kind_of_name
 from .formats.memory import arrays_in
 from .formats.pictures import is_picture
+from .formats.wav import Wav
 from .manifest import UNNAMED, lengths_name
 from .meaning.arrays import TurnedArray
 from .meaning.request import Conflict, Request
@@ -233,6 +235,17 @@ class OpenedSource:
         """The array's files that have rows, and how many."""
         files = self.shards.file_rows(array)
         return [os.fsdecode(path) for path, _ in files], [rows for _, rows in files]
+
+    def rate_of(self, array: str) -> int:
+        """In samples a second if it is sound, or else 0."""
+        key = self.key_of(array)
+        raw, paths = self.raw[key], self.files[key]
+        if raw and not (raw.offset or raw.from_start) and paths and kind_of_name(paths[0]) == "WAV":
+            with self._in_session():  # The core reads such a file's header, and keeps no rate.
+                if kind_of(paths[0]) == "WAV":
+                    return Wav(paths[0]).describe("").declared.values.rate
+        sense = self.opened.senses.get(array)
+        return sense.rate if sense else 0
 
     def classes(self, array: str) -> Classes:
         key = self.key_of(array)

@@ -14,7 +14,6 @@ from .._base.arguments import warn
 from .._base.sizes import format_size
 from .._data.batching import native_collation
 from .._data.fields import Augments
-from .._data.figures import refuse_dflip_of_vectors
 from .._data.native_data import NativeData
 from .._data.samples import native_augment
 from .._files.formats import memory
@@ -73,7 +72,7 @@ def build_loader(
     meter: _native.Meter | None = None,
 ) -> _native.Loader:
     for leaf in data.leaves:
-        refuse_dflip_of_vectors(leaf, settings.augment)
+        leaf.check_augment(settings.augment)
     # Workers pad or join what they have mapped, which may vary where the stored samples do not.
     collation = order.collation if counts_lengths(data, order) or not settings.for_workers else None
     share = resources.cpu_share(placement) if settings.threads != 0 else 0
