@@ -100,6 +100,10 @@ def write_weather(rng):
     levels.to_zarr("era5.zarr", consolidated=False)
 
 
+def write_flows(rng):
+    np.savez("flows.npz", density=rng.random((3, 9, 16, 16)), pressure=rng.random((3, 9, 16, 16)))
+
+
 def write_photos(_):
     class_folders("photos", each=6)
 
@@ -180,7 +184,7 @@ FILES = {
     "augmentation.md": [write_photos],
     "containers.md": [write_containers],
     "files.md": [write_odd_files],
-    "forecasting.md": [write_weather],
+    "forecasting.md": [write_flows, write_weather],
     "formats.md": [write_runs],
     "mixing.md": [write_tokens],
     "patches.md": [write_scenes],

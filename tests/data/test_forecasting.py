@@ -259,3 +259,12 @@ def test_chunks_that_two_fields_read_count_once_in_the_memory_plan(tmp_path):
 
     # The decoded chunks, and at most as much again in stored ones that are read ahead.
     assert planned(0, fs.Range(1, 8)) < planned(0) + 5
+
+
+def test_trajectories_are_cut_as_the_message_says():
+    runs = np.arange(3 * 7 * 4).reshape(3, 7, 2, 2)
+    with pytest.raises(ValueError, match=r"whole trajectory.*Tiles\(\{'T': n\}, stride=1\)"):
+        fs.Dataset(runs, fs.Field(steps=slice(0, 4)), layout="THW")
+    clips = fs.Dataset(runs, layout="THW", patches=fs.Tiles({"T": 5}, stride=1))
+    assert clips[range(9)].tolist() == [run[at : at + 5].tolist() for run in runs for at in range(3)]
+    assert fs.Dataset(runs, fs.Field(take={"T": slice(4)}), layout="THW")[1].tolist() == runs[1, :4].tolist()

@@ -319,3 +319,10 @@ def test_blanks_stand_for_whole_planes_that_are_resampled(gpu, augment):
     compare(
         gpu, fs.Dataset(ones, field, layout="DHW", patches=fs.Tiles((2, 8, 8), edge="pad")), augment=augment
     )
+
+
+@pytest.mark.parametrize("rotate", [None, 30])
+def test_a_vectors_component_along_depth(gpu, rotate):
+    volumes = np.random.default_rng(0).random((10, 3, 4, 6, 6), np.float32)
+    dataset = fs.Dataset(volumes, fs.Field(vectors=fs.Vector(1, 2, z=0), mean=1))
+    assert not made_on_host(compare(gpu, dataset, augment=fs.Augment(dflip=True, rot90=True, rotate=rotate)))

@@ -131,13 +131,14 @@ def test_a_third_component_is_not_left_as_it_is():
     with h5py.File("a.hdf5", "w") as file:
         file["t1_fields/v"] = np.ones((2, 4, 4, 4, 3), "f4")
 
-    def flipped(augment, **options):
-        field = fs.Field("t1_fields/v", vectors=fs.Vector(y=1, x=2), **options)
+    def flipped(augment, z=None, **options):
+        field = fs.Field("t1_fields/v", vectors=fs.Vector(y=1, x=2, z=z), **options)
         return everything(fs.Dataset("a.hdf5", field, layout="DHWC"), augment=augment)
 
-    with pytest.raises(ValueError, match=r"three components.*Leave dflip out"):
+    with pytest.raises(ValueError, match=r"three components.*Vector's z"):
         flipped(fs.Augment(dflip=True))
-    with pytest.raises(ValueError, match="no component along D"):
+    with pytest.raises(ValueError, match="turn only about D"):
         flipped(fs.Augment(rotate=[(-9, 9)] * 3))
     assert (flipped(fs.Augment(dflip=True), channels=[1, 2]) == 1).all()
+    assert (flipped(fs.Augment(dflip=True), z=0)[..., 1:] == 1).all()
     assert (flipped(fs.Augment(hflip=True))[..., :2] == 1).all()

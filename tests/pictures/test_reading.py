@@ -171,6 +171,69 @@ def test_a_draft_is_pillows():
             assert_equal(data[number], np.asarray(picture).transpose(2, 0, 1))
 
 
+@pytest.mark.parametrize("dtype", [None, "float32"])
+@pytest.mark.parametrize("options", [{"channels": 2}, {"channels": [0, 2]}, {"take": {"C": 1}}])
+def test_few_channels_of_colour_are_labels(options, dtype):
+    labels = np.random.default_rng(0).integers(2, size=(20, 30, 3), dtype=np.uint8) * 9
+    Image.fromarray(labels).save("a.png")
+    planes = torch.tensor(labels).permute(2, 0, 1)[None]
+    nearest = torch.nn.functional.interpolate(planes, (33, 47), mode="nearest-exact")[0]
+    found = fs.Dataset("a.png", fs.Field(resize=(33, 47), dtype=dtype, **options))[0]
+    assert found.tolist() == nearest[options.get("channels", 1)].tolist()
+    for photograph in {"channels": [2, 1, 0], "dtype": dtype}, {"std": 9, **options}:
+        assert len(fs.Dataset("a.png", fs.Field(resize=(33, 47), **photograph))[0].unique()) > 2
+
+
+@pytest.mark.parametrize("sizes", [[(20, 30)] * 3, [(40, 41), (20, 30), (24, 30)]])
+@pytest.mark.parametrize("as_files", [True, False])
+@pytest.mark.parametrize(
+    ("field", "augment"),
+    [({"crop": (24, 30)}, None), ({"crop": (24, 30), "resize": 8}, None), ({}, fs.Augment(crop=(24, 30)))],
+)
+def test_a_crop_gives_its_size_or_an_error(sizes, as_files, field, augment):
+    paths = [f"{number}.png" for number in range(3)]
+    for path, size in zip(paths, sizes):
+        Image.new("RGB", size[::-1]).save(path)
+
+    def data():
+        return fs.Dataset(
+            paths if as_files else as_arrays(paths), fs.Field(pad="edge", **field), sample_axis=None
+        )
+
+    for options in {}, {"batch_size": 3}, {"batch_size": 3, "batching": fs.Padded()}, {"collate_fn": list}:
+        with pytest.raises(ValueError, match=r"crop.* does not fit.*20"):
+            list(fs.DataLoader(data(), augment=augment, **options))
+    if field:
+        with pytest.raises(ValueError, match=r"crop.* does not fit.*20"):
+            data()[1]
+    if sizes[0] != sizes[1]:
+        (batch,) = fs.DataLoader(Subset(data(), [0, 2]), 2, augment=augment)
+        assert batch.shape[2:] == ((8, 8) if "resize" in field else (24, 30))
+
+
+def test_pictures_of_one_size_are_padded_as_the_message_says():
+    save(photo(np.random.default_rng(0), 21, 21), "a.png")
+    with pytest.raises(ValueError, match=r"patches=Tiles\(size\)"):
+        fs.DataLoader(fs.Dataset("a.png"), batching=fs.Padded(multiple=8))
+    padded = fs.Dataset("a.png", fs.Field(pad="edge"), patches=fs.Tiles(24))
+    assert len(padded) == 1
+    assert_equal(padded[0], np.pad(pixels("a.png", None), ((0, 0), (0, 3), (0, 3)), "edge"))
+
+
+def test_raw_options_for_one_array_beside_pictures():
+    save(photo(np.random.default_rng(0), 4, 4), "a.ppm")
+    flow = np.arange(35, dtype="f4")
+    flow.tofile("a.flo")
+    source, raw = (
+        {"x": "a.ppm", "flow": "a.flo"},
+        {"raw_dtype": "float32", "raw_shape": (4, 4, 2), "raw_offset": 12},
+    )
+    with pytest.raises(fs.FormatError, match=r"a\.ppm.*give a dict"):
+        fs.Dataset(source, **raw)
+    data = fs.Dataset(source, **{**raw, "raw_dtype": {"flow": "float32"}})
+    assert_equal(data[0]["flow"], flow[3:].reshape(4, 4, 2))
+
+
 def test_labels_stay_labels_and_aligned():
     rng = np.random.default_rng(0)
     for number in range(6):

@@ -111,6 +111,7 @@ class Assembler::Round {
   void prepare(std::int64_t sample, bool wanted) {
     const Pick pick = assembler_.pick(picks_, first_pick_ + sample);
     const PreparedDataset& prepared = *assembler_.prepared_of_[pick.dataset];
+    if (checks_crops_ && wanted) assembler_.form_->check_crops(pick);
     if (gpu_ != nullptr) return prepare_for_gpu(prepared, pick, sample);
     prepared.regions.is_simple() ? prepare<true>(prepared, pick, sample, wanted)
                                  : prepare<false>(prepared, pick, sample, wanted);
@@ -256,6 +257,7 @@ class Assembler::Round {
   const std::int64_t first_;  // In the assembly, and among those.
   const std::int64_t first_pick_;
   const std::int64_t* const row_bytes_ = assembler_.form_->row_bytes().data();
+  const bool checks_crops_ = assembler_.form_->crops_may_not_fit();
   ThreadMemory& memory_;
   std::int64_t needed_bytes_ = 0;
 };

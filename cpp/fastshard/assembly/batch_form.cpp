@@ -3,6 +3,21 @@
 #include "fastshard/cpu/blanker.hpp"
 
 namespace fastshard {
+namespace {
+
+// The size of a crop of pictures or volumes that is too large for a sample, or else 0. That of a length cuts
+// only what is longer.
+std::int64_t unmet_crop(const Augment& views, const FieldLayout& field, const Axis& axis,
+                        Varying::Wholes whole) {
+  const Varying& rule = *axis.varying;
+  const std::int64_t extent = rule.picture(whole).extent;
+  if (extent < rule.centre_crop) return rule.centre_crop;
+  const std::optional<Size> crop = views.each()[field.view % views.each().size()].crop;
+  const bool must_fit = crop && crop->height > 0 && !rule.rescaled;
+  return must_fit && extent + 2 * axis.pad() < rule.random_crop ? rule.random_crop : 0;
+}
+
+}  // namespace
 
 BatchForm::BatchForm(const Collection& collection, const std::vector<const PreparedDataset*>& prepared,
                      Collation collation, const Grouping* budget, const Kernels& kernels)
@@ -39,6 +54,11 @@ void BatchForm::unite_datasets(const Kernels& kernels) {
       open_[output] |= each->regions.shapes()[output].open();
       const Output& own = each->regions.outputs()[output];
       Blanks& blanks = blanks_.emplace_back();
+      crops_may_not_fit_ =
+          crops_may_not_fit_ || (own.layout && std::ranges::any_of(own.layout->axes, [&](const Axis& axis) {
+                                   return axis.varying && unmet_crop(each->regions.augment(), *own.layout,
+                                                                     axis, axis.varying->smallest()) > 0;
+                                 }));
       // -1 is no sample's number, source, seed or step.
       const double blank =
           own.layout ? own.layout->blank : (own.info < Info::shape && own.info != Info::matrix ? -1 : 0);
@@ -69,7 +89,8 @@ void BatchForm::check() const {
   if (needs_axis && first_open_ == open_.size())
     refuse(
         "These samples have one shape, so there is no axis to pad, join or pack along. Call that axis L in "
-        "layout, or leave batching or augment's crop out.");
+        "layout, or leave batching or augment's crop out. To pad pictures of one size, give the dataset "
+        "patches=Tiles(size) with the larger size, and the field a pad.");
   for (std::size_t output = 0; output < open_.size(); ++output) {
     const int axes = std::popcount(open_[output]);
     const std::string& label = prepared_[0]->regions.shapes()[output].label();
@@ -104,6 +125,27 @@ void BatchForm::refuse_longer(std::size_t output, const Pick& pick) const {
   refuse("Sample ", pick.sample, " (", own.describe(pick.sample), ") has the shape ", own.of(pick.sample),
          " in ", own.label(), ", which exceeds Padded's to of ", collation_.to,
          ". Raise it, cut the sample with steps=slice(0, n) or take, or leave it out with a Subset.");
+}
+
+void BatchForm::check_crops(const Pick& pick) const {
+  const PreparedDataset& prepared = *prepared_[pick.dataset];
+  const Scenes& scenes = prepared.dataset.scenes();
+  for (const Output& output : prepared.regions.outputs()) {
+    if (!output.layout) continue;
+    const FieldLayout& field = *output.layout;
+    for (const Axis& axis : field.axes) {
+      if (!axis.varying) continue;
+      const Varying::Wholes whole = axis.wholes_in(scenes, *field.array, pick.sample);
+      if (const std::int64_t crop = unmet_crop(prepared.regions.augment(), field, axis, whole); crop > 0) {
+        refuse("A crop of ", crop, " along ", axis.name, " does not fit sample ", pick.sample, " (",
+               scenes.describe(*field.array, pick.sample), "), which has ",
+               axis.varying->picture(whole).extent, " in ", field.label,
+               ". Choose a smaller crop, leave the sample out with a Subset, or give the dataset patches=, "
+               "which "
+               "are padded where they do not fit.");
+      }
+    }
+  }
 }
 
 std::int64_t BatchForm::padded(std::size_t output, std::size_t axis, std::int64_t extent) const {
@@ -159,6 +201,7 @@ void BatchForm::measure(const Grouping* budget) {
 }
 
 std::string BatchForm::unequal(std::size_t output, const Pick& first, const Pick& second) const {
+  for (const Pick& pick : {first, second}) check_crops(pick);  // Which would be the cause.
   const auto text = [&](const Pick& pick) {
     const OutputShape& own = shape(pick, output);
     return concat(own.of(pick.sample), " in sample ", pick.sample, " (", own.describe(pick.sample), ')');

@@ -49,6 +49,9 @@ class BatchForm {
   std::string obstacle_to_stacking() const;
   std::string unequal(std::size_t output, const Pick& first, const Pick& second) const;
   [[noreturn]] void refuse_longer(std::size_t output, const Pick& pick) const;
+  // Samples are checked as they are read, since a picture's size may be unknown until then.
+  bool crops_may_not_fit() const { return crops_may_not_fit_; }
+  void check_crops(const Pick& pick) const;
 
  private:
   void unite_datasets(const Kernels& kernels);
@@ -65,6 +68,7 @@ class BatchForm {
   std::vector<std::int64_t> row_bytes_;
   std::size_t first_open_ = 0;
   bool needs_layout_ = false;
+  bool crops_may_not_fit_ = false;
   std::int64_t typical_samples_ = 1;
   std::int64_t typical_bytes_ = 0;
   std::int64_t scratch_bytes_ = 0;

@@ -58,7 +58,8 @@ struct VectorChannels {
   std::string x_array = {};
   bool pixels = false;  // It is measured in pixels, as optical flow is, and so stretches with the picture.
   // A tensor of rank 2 is two pairs: its components yy and xx, and yx and xy, which may be one channel.
-  enum class Kind : std::uint8_t { vector, diagonal, off_diagonal };
+  // A vector's component along D is a pair of its own, which names its channel twice.
+  enum class Kind : std::uint8_t { vector, diagonal, off_diagonal, depth };
   Kind kind = Kind::vector;
 
   bool names_arrays() const { return !y_array.empty() || !x_array.empty(); }

@@ -60,7 +60,9 @@ void select_varying(Axis& axis, Varying& rule, const Selection& selection, const
 
 void select(Axis& axis, const Selection& selection, const std::string& label, const std::string& noun) {
   const std::string what = concat(label, ": ", noun);
-  if (axis.cut >= 0) refuse(what, "s selects along ", axis.name, ", which patches cut. Use one of the two.");
+  if (axis.cut >= 0)
+    refuse(what, "s selects along ", axis.name,
+           ", which patches cut. Use one of the two, or slice the batch.");
   if (selection.drawn) refuse(what, "s cannot be drawn; only steps can.");
   if (axis.varying) return select_varying(axis, *axis.varying, selection, what);
   if (selection.mask_length.value_or(axis.extent) != axis.extent) {
@@ -79,7 +81,10 @@ void select(Axis& axis, const Selection& selection, const std::string& label, co
 void select_steps(FieldLayout& field, const Selection& steps, std::int64_t window) {
   if (field.is_static) refuse(field.label, ": a static array has no steps. Remove one of the two.");
   if (field.axes.empty() || field.axes[0].stored > 0 || (window == 0 && steps.drawn))
-    refuse(field.label, ": steps selects within a window. Give the dataset window=.");
+    refuse(field.label,
+           ": steps selects within a window of consecutive rows. If the rows are the steps, give the dataset "
+           "window=. If each row is a whole trajectory, name its time T in layout, and select with "
+           "take={'T': ...}, or cut clips with patches=Tiles({'T': n}, stride=1).");
   if (!steps.drawn) return select(field.axes[0], steps, field.label, "step");
   const std::string what =
       concat(field.label, ": A Range includes its ends, and with window=", window, " step");
@@ -188,6 +193,8 @@ void crop_square(FieldLayout& field, double share) {
   }
 }
 
+bool is_along_depth(const VectorChannels& vector) { return vector.kind == VectorChannels::Kind::depth; }
+
 void add_vectors(FieldLayout& field, const std::vector<VectorChannels>& vectors) {
   const Axis* channels = field.find('C');
   if (channels == nullptr || !field.is_picture()) {
@@ -197,7 +204,8 @@ void add_vectors(FieldLayout& field, const std::vector<VectorChannels>& vectors)
     refuse(field.label, ": vectors name channels, which patches cut. Use one of the two.");
   if (!is_floating(field.stored) && !is_signed_integer(field.stored)) {
     refuse(field.label, ": vectors change sign, which ", name_of(field.stored),
-           " cannot. Store a signed real type.");
+           " cannot. Store a signed real type. If they have an offset, as KITTI's flow has, store them "
+           "without it: mean is subtracted only after the turn.");
   }
   std::set<std::int64_t> used;
   for (VectorChannels vector :
@@ -207,13 +215,27 @@ void add_vectors(FieldLayout& field, const std::vector<VectorChannels>& vectors)
              ": vectors name arrays, and it stacks none. List them, or give channels by number.");
     for (std::int64_t* channel : {&vector.y, &vector.x}) {
       *channel = checked_index(*channel, channels->extent, field.label + ": vector channel");
-      const bool is_symmetric =
-          vector.kind == VectorChannels::Kind::off_diagonal && channel == &vector.x && vector.x == vector.y;
-      if (!used.insert(*channel).second && !is_symmetric) {
+      const bool may_be_one = vector.kind == VectorChannels::Kind::off_diagonal || is_along_depth(vector);
+      if (!used.insert(*channel).second && !(may_be_one && channel == &vector.x && vector.x == vector.y)) {
         refuse(field.label, ": vectors name channel ", *channel, " twice. Give each component its own.");
       }
     }
+    if (is_along_depth(vector) && vector.x != vector.y)
+      refuse(field.label, ": a component along D is one channel. Give it as both y and x.");
     field.vectors.push_back(vector);
+  }
+}
+
+void check_depth_of_vectors(FieldLayout& field) {
+  for (const VectorChannels& vector : field.vectors) {
+    if (!is_along_depth(vector)) continue;
+    const Axis* const depth = field.depth_axis();
+    if (depth == nullptr)
+      refuse(field.label, ": a Vector's z lies along D, and the axes are '", field.axis_names(),
+             "'. Check layout, or leave z out.");
+    if (vector.pixels && !depth->indices.empty())
+      refuse(field.label,
+             ": vectors in pixels cannot follow a take that picks by a list or a step. Use resize.");
   }
 }
 
@@ -406,6 +428,7 @@ FieldLayout::FieldLayout(const Field& field, const Array& stored_array, const Ro
   if (field.steps) select_steps(*this, *field.steps, steps.window);
   if (positions_after) check_positions(*this);
   const std::string order = take_all(*this, field.take, field.to_layout);
+  check_depth_of_vectors(*this);
   if (field.crop && field.crop_share) refuse(label, " has both crop and crop_share. Give one of the two.");
   if (field.crop) crop_centre(*this, *field.crop);
   if (field.crop_share) crop_square(*this, *field.crop_share);

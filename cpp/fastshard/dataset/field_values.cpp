@@ -214,8 +214,10 @@ void resolve_values(const Field& field, FieldLayout& layout) {
   const bool scaled = !field.mean.empty() || !field.std.empty() || field.log != Log::none || field.jitter;
   const bool continuous =
       (is_floating(layout.stored) || scaled) && is_floating(layout.output) && field.remap.empty();
+  // Fewer than three channels of a colour picture are more likely a mask.
   const bool is_photo = layout.array->pictures && layout.array->pictures->is_colour() &&
-                        field.remap.empty() && (is_floating(layout.output) || layout.output == layout.stored);
+                        layout.find('C')->extent >= 3 && field.remap.empty() &&
+                        (is_floating(layout.output) || layout.output == layout.stored);
   layout.resample = field.resample.value_or(
       continuous || is_photo || !field.vectors.empty() ? Resample::linear : Resample::nearest);
 }

@@ -133,6 +133,8 @@ ScannedFile scan_object(const std::string& path, const ObjectList& objects,
 }  // namespace
 
 ArrayInfo headerless_array(const RawFormat& raw, std::int64_t size) {
+  constexpr std::string_view only_some =
+      ". If only some named arrays are headerless, give a dict, as in raw_dtype={'flow': 'float32'}";
   ArrayInfo info;
   info.dtype = raw.dtype;
   info.item_size = size_of(raw.dtype);
@@ -144,14 +146,14 @@ ArrayInfo headerless_array(const RawFormat& raw, std::int64_t size) {
   if (info.offset < 0) refuse("raw_offset cannot be negative, got ", info.offset, '.');
   if (size < info.offset) {
     throw FormatError(concat("it has ", size, " bytes, fewer than raw_offset=", info.offset,
-                             ". Check raw_offset, or copy the file again"));
+                             ". Check raw_offset, or copy the file again", only_some));
   }
   size -= info.offset;
   if (size % row != 0) {
     throw FormatError(
         concat("its ", size, info.offset > 0 ? " bytes after raw_offset" : " bytes",
                " are not a whole number of ", name_of(raw.dtype), " rows of shape ", info.shape, " (", row,
-               " bytes each). Check raw_dtype, raw_shape and raw_offset, or copy the file again"));
+               " bytes each). Check raw_dtype, raw_shape and raw_offset, or copy the file again", only_some));
   }
   info.shape.insert(info.shape.begin(), size / row);
   info.strides = dense_strides(info.shape, info.item_size);

@@ -252,7 +252,9 @@ void check_tensors(const Augment& augment, const FieldLayout& field) {
     refuse(field.label, " holds a tensor or a vector, whose components change under flips and turns. Name ",
            "them all in vectors, as with Tensor(yy=0, yx=1, xy=2, xx=3) or Vector(y=0, x=1), or use ",
            "Field(augment=False).");
-  const auto is_tensor = [](const VectorChannels& pair) { return pair.kind != VectorChannels::Kind::vector; };
+  const auto is_tensor = [](const VectorChannels& pair) {
+    return pair.kind == VectorChannels::Kind::diagonal || pair.kind == VectorChannels::Kind::off_diagonal;
+  };
   if (is_beyond && std::ranges::any_of(field.vectors, is_tensor))
     refuse(field.label,
            ": a Tensor follows hflip, vflip and rot90, but not rotate or dflip. Leave those out.");
@@ -270,9 +272,7 @@ void prepare_resampling(const Augment& augment, FieldLayout& field) {
     refuse(
         field.label,
         " has no D axis, and cannot follow a turn about H or W. Check layout, or use Field(augment=False).");
-  if (!field.vectors.empty())
-    refuse(field.label,
-           ": vectors have no component along D, so they can turn only about it. Give rotate one range.");
+  if (!field.vectors.empty()) refuse(field.label, ": vectors can turn only about D. Give rotate one range.");
 }
 
 }  // namespace

@@ -17,8 +17,9 @@ struct ChannelRun {
 };
 
 std::vector<ChannelRun> runs_of(const FieldLayout& field, const Augment& augment) {
-  const bool turns = field.resized || (field.is_augmented() &&
-                                       (augment.hflip || augment.vflip || augment.rot90 || augment.warps()));
+  const bool turns = field.resized ||
+                     (field.is_augmented() &&
+                      (augment.hflip || augment.vflip || augment.dflip || augment.rot90 || augment.warps()));
   const Axis& channels = *field.find('C');
   std::vector<ChannelRun> runs;
   for (std::int64_t i = 0; i < channels.extent; ++i) {

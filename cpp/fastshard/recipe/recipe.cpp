@@ -84,6 +84,7 @@ const VectorChannels* vector_with(const std::vector<VectorChannels>& vectors, st
 
 bool changes_sign(const VectorChannels& pair, std::int64_t channel, int orientation) {
   if (pair.kind == VectorChannels::Kind::diagonal) return false;
+  if (pair.kind == VectorChannels::Kind::depth) return is_flipped(orientation, along_depth);
   if (pair.kind == VectorChannels::Kind::off_diagonal)
     return is_flipped(orientation, along_height) != is_flipped(orientation, along_width);
   return is_flipped(orientation, channel == pair.y ? along_height : along_width) !=
@@ -162,7 +163,7 @@ std::int64_t elements_of(const std::vector<Axis>& axes) {
 Recipe::Moving Recipe::moving(int orientation, bool overhangs) const {
   std::vector<Axis> turned = axes;
   std::vector<Scaling> signs = scaling;
-  if ((orientation & ~flip_z) != upright && !vectors.empty()) {
+  if (orientation != upright && !vectors.empty()) {
     Axis& channels = *std::ranges::find(turned, 'C', &Axis::name);
     const bool swapped = (orientation & transposed) != 0;
     Shape indices(channels.extent);
@@ -184,6 +185,8 @@ Recipe::Terms Recipe::terms(std::int64_t channel, const Mapping& mapping) const 
   channel = std::ranges::find(axes, 'C', &Axis::name)->stored_index(channel);
   const VectorChannels* const vector = vector_with(vectors, channel);
   if (vector == nullptr) return {};
+  if (vector->kind == VectorChannels::Kind::depth)  // Nothing that has vectors is tilted.
+    return {static_cast<float>(vector->pixels ? 1 / mapping.matrix[0][0] : mapping.turn[0][0])};
   if (vector->kind != VectorChannels::Kind::vector) return tensor_terms(*vector, channel, mapping.turn);
   const int along = channel == vector->y ? 1 : 2;
   const auto [z, y, x] = vector->pixels ? inverse_of(mapping.matrix)[along]

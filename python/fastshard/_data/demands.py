@@ -178,9 +178,9 @@ class _Pair(NamedTuple):
 
 def _in_pairs(field: Field) -> Field:
     def pairs(each: Vector | Tensor) -> list[Any]:
-        return (
-            [each] if isinstance(each, Vector) else [_Pair(each.yy, each.xx, 1), _Pair(each.yx, each.xy, 2)]
-        )
+        if isinstance(each, Tensor):
+            return [_Pair(each.yy, each.xx, 1), _Pair(each.yx, each.xy, 2)]
+        return [each] if each.z is None else [each, _Pair(each.z, each.z, 3, pixels=each.pixels)]
 
     return changed(field, vectors=[pair for each in field.vectors for pair in pairs(each)])
 

@@ -23,6 +23,9 @@ class Vector:
     that they are measured in pixels, as optical flow, and so stretch with the picture too. In a field that
     stacks arrays, `y` and `x` may be two of their names, which are paired level by level.
 
+    In a volume, `z` is the component along increasing D, which `dflip` negates. Volumes with vectors can be
+    rotated only about D.
+
     the_well stores x first, so its velocity is Vector(y=0, x=1). Its vector and tensor fields are flipped
     or turned only if their components are named.
     """
@@ -33,16 +36,28 @@ class Vector:
     x: int | str
     y_up: bool = False
     pixels: bool = False
+    z: int | str | None = None
 
-    def __init__(self, y: int | str, x: int | str, y_up: bool = False, *, pixels: bool = False) -> None:
+    def __init__(
+        self,
+        y: int | str,
+        x: int | str,
+        y_up: bool = False,
+        *,
+        pixels: bool = False,
+        z: int | str | None = None,
+    ) -> None:
         if not (isinstance(y, str) and isinstance(x, str) and y and x):
             y = check.integer(y, "Vector's y, unless y and x both name arrays,")
             x = check.integer(x, "Vector's x, unless y and x both name arrays,")
-        vars(self).update(y=y, x=x, y_up=check.flag(y_up, "y_up"), pixels=check.flag(pixels, "pixels"))
+        if z is not None and not (isinstance(z, str) and isinstance(y, str) and z):
+            z = check.integer(z, "Vector's z, unless all three name arrays,")
+        vars(self).update(y=y, x=x, y_up=check.flag(y_up, "y_up"), pixels=check.flag(pixels, "pixels"), z=z)
 
     def __repr__(self) -> str:
         # Stored statistics know their fields by this text.
-        return f"Vector(y={self.y!r}, x={self.x!r}, y_up={self.y_up}{', pixels=True' * self.pixels})"
+        more = ", pixels=True" * self.pixels + f", z={self.z!r}" * (self.z is not None)
+        return f"Vector(y={self.y!r}, x={self.x!r}, y_up={self.y_up}{more})"
 
 
 @dataclass(frozen=True, init=False)
@@ -266,17 +281,19 @@ class Augment(Options):
     first array that declares one. Flips and quarter turns only move indices.
 
     Args:
-        hflip: Mirrors W half of the time. `vflip` does so for H, and `dflip` for a volume's D.
+        hflip: Mirrors W half of the time. `vflip` does so for H, and `dflip` for a volume's D. Of a
+            Vector, `dflip` negates only `z`.
         rot90: Turns H and W by 0 to 3 quarters.
         crop: One number for H and W, or (length,), (height, width) or (depth, height, width). A length is
-            along the last axis other than C.
+            along the last axis other than C, and leaves a shorter sample as it is. Any other crop must fit.
         pad: Added on both sides before the crop: one number, or one for each of its axes. Without `crop`
             the size stays.
         rotate: Degrees counter-clockwise: a limit or a Range, or for volumes a list, about D, H and W, each
             in the sense of np.rot90 on the other two axes. Those with equal chances apply together.
-        scale: A Range of factors for H and W, and for any D. Above 1 takes a larger area.
+        scale: A Range of factors for H and W, and for any D. Above 1 takes a larger area. It zooms about the
+            centre of a crop that was placed without it, so it may miss the borders or reach beyond them.
         area: With `aspect`, Ranges as in torchvision's RandomResizedCrop, which is resized to `crop`.
-            Giving one takes its default for the other: (0.08, 1) or (3/4, 4/3).
+            Giving one takes its default for the other: (0.08, 1) or (3/4, 4/3). It stays within the picture.
         color: For the RGB fields that have `jitter=True`.
         jitter: For the fields that have `jitter=True`.
     """

@@ -130,24 +130,25 @@ def _has_loose_tensor(definition: Definition, field: Field) -> bool:
     return count < len(held) or len(field.vectors) - count < vectors
 
 
-def _has_third_component(definition: Definition, field: Field) -> bool:
+def _has_unnamed_z(definition: Definition, field: Field) -> bool:
     arrays = [definition.shards.find(name, "Field") for name in names_read(field)]
-    if not any(tensors.is_vector(each["name"]) and tuple(each["row_shape"][-1:]) == (3,) for each in arrays):
+    held = sum(tensors.is_vector(each["name"]) and tuple(each["row_shape"][-1:]) == (3,) for each in arrays)
+    vectors = [each for each in field.vectors if isinstance(each, Vector)]
+    if held <= sum(each.z is not None for each in vectors):
         return False
-    named = {at for each in field.vectors if isinstance(each, Vector) for at in (each.y, each.x)}
+    named = {at for each in vectors for at in (each.y, each.x)}
     return not (len(arrays) == 1 and isinstance(field.channels, tuple) and set(field.channels) <= named)
 
 
 def refuse_dflip_of_vectors(definition: Definition, augment: Augments) -> None:
-    """The core refuses a tilt of any vector, but cannot know of a component along D."""
+    """The core refuses a tilt of any vector, but cannot know of a component along D that is not named."""
     if not any(each.dflip for each in (augment if isinstance(augment, tuple) else [augment])):
         return
     for field in definition.fields:
-        if isinstance(field, Field) and field.augment and _has_third_component(definition, field):
+        if isinstance(field, Field) and field.augment and _has_unnamed_z(definition, field):
             raise ValueError(
                 f"The field of {names_read(field)} holds a vector of three components, and dflip would not "
-                "change the sign of the one along D. Leave dflip out, keep only the two of its Vector "
-                "with channels, or flip in transform=."
+                "change the sign of the one along D. Name it as its Vector's z, or leave dflip out."
             )
 
 
