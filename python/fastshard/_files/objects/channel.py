@@ -37,6 +37,7 @@ _ALLOCATOR = {
     "MALLOC_MMAP_THRESHOLD_": "33554432",
     "MALLOC_TRIM_THRESHOLD_": "134217728",
 }
+_HUGE_PAGES = "glibc.malloc.hugetlb=1"  # Transparent ones, which make lending an answer cheaper.
 _LOST = "The process that fetches objects has ended, perhaps for lack of memory. Make the Dataset again."
 
 
@@ -58,6 +59,7 @@ class Channel:
                 )
         self._socket, theirs = _socket_pair(socket.SOCK_SEQPACKET)
         folders = [os.path.dirname(__file__), *map(str, sys.path)]
+        tunables = ":".join(filter(None, (_HUGE_PAGES, os.environ.get("GLIBC_TUNABLES"))))
         with theirs:
             started = subprocess.run(
                 [sys.executable, "-c", _START, str(theirs.fileno()), *folders],
@@ -66,7 +68,7 @@ class Channel:
                 capture_output=True,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
-                env={**os.environ, **_ALLOCATOR},
+                env={**os.environ, **_ALLOCATOR, "GLIBC_TUNABLES": tunables},
             )
         if started.returncode:
             cause = started.stderr.strip().rpartition("\n")[2]
