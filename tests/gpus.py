@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_map_only
 
 import fastshard as fs
 from fastshard._files.formats import gpu_tensors
@@ -164,7 +164,7 @@ def made_on_host(loader):
 
 def assert_same_bits(ours, theirs):
     """But for those of NaNs."""
-    ours, theirs = tree_leaves(ours), tree_leaves(theirs)
+    ours, theirs = tree_flatten(ours)[0], tree_flatten(theirs)[0]
     assert len(ours) == len(theirs)
     for own, other in zip(ours, theirs):
         if not torch.is_tensor(other):

@@ -46,7 +46,8 @@ def fail_at_first(bucket, fault, times=2):
     seen = collections.Counter()
 
     def choose(request):
-        seen[key := (request.target, request.range and request.range[1])] += 1
+        key = request.target, request.range and request.range[1]
+        seen[key] += 1
         return fault if seen[key] <= times else None
 
     bucket.server.fault = choose

@@ -283,7 +283,8 @@ def test_stacks_statics_and_places():
     for at, (stack, land, run, place) in enumerate(dataset[n] for n in range(14)):
         row = chosen.values[at + 10]
         np.testing.assert_array_equal(stack, [row[4], row[2], row[0] + 0.5])
-        np.testing.assert_array_equal(land, chosen[file := (at + 10) // 8, 0])
+        file = (at + 10) // 8
+        np.testing.assert_array_equal(land, chosen[file, 0])
         assert run == place[0] == file
 
 
