@@ -32,9 +32,10 @@ std::uint32_t file_system_of(const FileInfo& file) {
 
 // The kernel denies a read lease on a file that any process has open or mapped for writing.
 std::optional<bool> has_writer(const FileInfo& file) {
-  constexpr std::uint32_t zfs = 0x2FC12FC1;
-  constexpr std::uint32_t local[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC,       BTRFS_SUPER_MAGIC, TMPFS_MAGIC,
-                                     F2FS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, RAMFS_MAGIC,       zfs};
+  // The kernel headers of older systems lack these.
+  constexpr std::uint32_t xfs = 0x58465342, f2fs = 0xF2F52010, overlay = 0x794C7630, zfs = 0x2FC12FC1;
+  constexpr std::uint32_t local[] = {
+      EXT4_SUPER_MAGIC, BTRFS_SUPER_MAGIC, TMPFS_MAGIC, RAMFS_MAGIC, xfs, f2fs, overlay, zfs};
   if (std::ranges::count(local, file_system_of(file)) == 0) return std::nullopt;
   const Descriptor open(file.path, O_RDONLY | O_NONBLOCK);
   // A writer that arrives during the lease sends a signal. SIGIO would end the process; this one is ignored.
