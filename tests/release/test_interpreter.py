@@ -53,7 +53,7 @@ def digest(dataset, augment, backend):
     )
     batches = [assembler.read(indices.tolist(), routes.SEED, epoch) for epoch in (0, 1) for indices in order]
     return routes.digest_of(
-        itertools.chain(*(tree_leaves(to_item(batch, samples, several=True)) for batch in batches))
+        itertools.chain(*(tree_flatten(to_item(batch, samples, several=True))[0] for batch in batches))
     )
 
 
