@@ -20,7 +20,7 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
-from torch.multiprocessing.reductions import reduce_tensor
+from torch.multiprocessing.reductions import StorageWeakRef, reduce_tensor
 
 from .. import _native
 
@@ -36,6 +36,7 @@ _Name = tuple[str, int, int]  # The path of the owner's descriptor, the file's i
 _mapped: dict[_Name, NDArray[Any]] = {}  # Other processes' blocks.
 forget_mapped = _mapped.clear
 _own: dict[_Name, weakref.ref[_Block]] = {}
+_moved: dict[int, tuple[StorageWeakRef, NDArray[Any]]] = {}
 
 
 def _map(file: int, size: int) -> NDArray[Any]:
@@ -44,9 +45,21 @@ def _map(file: int, size: int) -> NDArray[Any]:
 
 
 def _tensor_on(memory: NDArray[Any], dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]) -> Any:
-    storage = torch.from_numpy(memory).untyped_storage()
-    vars(storage)["_block"] = memory  # share_memory_ moves the data, and would leave NumPy's views behind.
+    """`memory` lasts as long as the storage: share_memory_ moves the data, but not NumPy's views."""
+    tensor = torch.from_numpy(lent := memory[:])
+    storage = tensor.untyped_storage()
+    if storage is tensor.untyped_storage():
+        vars(storage)["_block"] = memory
+    else:  # torch 2.1 would never free an attribute of a storage.
+        weakref.finalize(lent, _keep_if_moved, StorageWeakRef(storage), memory)  # type: ignore[no-untyped-call]
     return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape, strides)
+
+
+def _keep_if_moved(storage: StorageWeakRef, memory: NDArray[Any]) -> None:
+    _moved[id(storage)] = storage, memory
+    for key, (each, _) in _moved.copy().items():
+        if each.expired():  # type: ignore[no-untyped-call]
+            _moved.pop(key, None)
 
 
 def _open(path: str, inode: int, size: int) -> NDArray[Any]:
