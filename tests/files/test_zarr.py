@@ -6,8 +6,6 @@ import shutil
 import numcodecs
 import numpy as np
 import pytest
-import zarr
-from zarr import codecs
 
 import fastshard as fs
 from stored_arrays import (
@@ -22,6 +20,9 @@ from stored_arrays import (
     random_values,
     read_all,
 )
+
+zarr = pytest.importorskip("zarr", minversion="3")
+codecs = zarr.codecs
 
 V2 = [
     None,

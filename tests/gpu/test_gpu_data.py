@@ -190,7 +190,7 @@ VIEWS = {
 
 
 @pytest.mark.parametrize("view", VIEWS)
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.uint8, getattr(torch, "uint16", torch.int16), torch.bfloat16])
 def test_a_tensor_on_the_gpu_is_read_where_it_is(either_gpu, view, dtype):
     gpu, stored = either_gpu, torch.from_numpy(values((30, 3, 90, 400), "uint8")).to(dtype)
     fields = (fs.Field("x", mean=3, std=2, channels=[2, 0]), fs.Field("y"))

@@ -69,7 +69,9 @@ def test_turned_files_give_what_upright_ones_do(kind):
     )
     np.testing.assert_equal(found, upright)
     in_space = np.diag([1, 2]) @ found[1][:, :, :2] @ np.diag([1, 0.5])
-    np.testing.assert_allclose(in_space @ in_space.mT, np.broadcast_to(np.eye(2), in_space.shape), atol=1e-9)
+    np.testing.assert_allclose(
+        in_space @ in_space.swapaxes(1, 2), np.broadcast_to(np.eye(2), in_space.shape), atol=1e-9
+    )
 
     tiles = fs.Tiles(16, 12, edge="pad")
     figures = fs.statistics(fs.Dataset([a, c], fs.Field("v"), window=2, patches=tiles))

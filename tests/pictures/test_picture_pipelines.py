@@ -29,7 +29,7 @@ def window_of(path, matrix, side):
     picture = torch.tensor(pixels(path, "RGB")).float()
     steps, starts = matrix[:, :2].diagonal().numpy(), matrix[:, 2].numpy()
     ends = np.sort([starts - steps / 2 + 0.5, starts + steps * (side - 0.5) + 0.5], 0).round().astype(int)
-    window = v2.functional.resized_crop(picture, *ends[0], *(ends[1] - ends[0]), [side, side])
+    window = v2.functional.resized_crop(picture, *ends[0], *(ends[1] - ends[0]), [side, side], antialias=True)
     return window.flip(-1) if steps[1] < 0 else window, np.prod(ends[1] - ends[0]) / picture[0].numel()
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from torch.utils._pytree import tree_flatten
 
 import fastshard as fs
 from declaring import north_up, save_nifti, save_tiff
