@@ -81,7 +81,8 @@ std::int64_t chunks_of_two_blocks(const Assembler& assembler, std::int64_t block
 
 // A block's chunks are asked for while those of the one before still wait to be decoded. Any that found no
 // room would be fetched one by one, which is far slower than asking for a block only when its turn has come.
-void make_room_for_blocks(MemoryPlan& plan, const Assembler& assembler) {
+void make_room_for_blocks(MemoryPlan& plan, const Assembler& assembler, const LoaderOptions& options) {
+  if (!plan.remote || !plan.blocks || !options.shuffle || assembler.costs().chunks.all == 0) return;
   ChunkBudget& chunks = plan.chunks;
   std::int64_t wanted = chunks_of_two_blocks(assembler, plan.read_group_samples);
   const std::int64_t in_use = assembler.costs().chunks.shared;
@@ -102,6 +103,22 @@ void make_room_for_blocks(MemoryPlan& plan, const Assembler& assembler) {
   };
   take(plan.answer_bytes, of_answers);
   take(chunks.decoded, of_decoded);
+}
+
+bool has_blocks_of_patches(const Assembler& assembler, const LoaderOptions& options) {
+  return options.block_size > 0 &&
+         std::ranges::all_of(assembler.prepared_datasets(),
+                             [](const auto& prepared) { return prepared->dataset.cutter() != nullptr; });
+}
+
+// In stored order, a read may soon be followed by one that overlaps it.
+bool may_read_directly(const MemoryPlan& plan, const LoaderOptions& options) {
+  return plan.buffered && options.shuffle;
+}
+
+// Only samples that lie apart gain nothing from being read together. A timeout must name the file.
+bool may_read_late(const MemoryPlan& plan, const LoaderOptions& options, const GpuPlan* gpu) {
+  return plan.buffered && options.shuffle && !plan.blocks && gpu == nullptr && options.timeout_seconds == 0;
 }
 
 std::int64_t rows_of_rank(const Assembler& assembler, const LoaderOptions& options) {
@@ -160,9 +177,7 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
     answer_bytes =
         std::clamp((limit - total() + read_buffer_bytes) / 16, least_answer_bytes, max_answer_bytes);
   // Whatever finds no room is read when it is needed, so a block of patches takes what there is.
-  if (blocks && std::ranges::all_of(assembler.prepared_datasets(), [](const auto& prepared) {
-        return prepared->dataset.cutter() != nullptr;
-      })) {
+  if (has_blocks_of_patches(assembler, options)) {
     const std::int64_t room = limit - total() + read_buffer_bytes - costs.least_cache_bytes;
     set_read_buffer(std::min({read_buffer_bytes, likely_block_bytes(assembler, read_group_samples),
                               std::max<std::int64_t>(room, 0)}));
@@ -197,14 +212,11 @@ MemoryPlan::MemoryPlan(const Assembler& assembler, const LoaderOptions& options,
   widen_read_window(costs, options, batch, read_group_samples * stored);
   allow_portions(assembler, gpu != nullptr && !assembler.form().needs_layout() ? 1 : options.threads);
   share_out_chunks(costs, options);
-  if (remote && blocks && options.shuffle && costs.chunks.all > 0) make_room_for_blocks(*this, assembler);
+  make_room_for_blocks(*this, assembler, options);
   grow(cache_bytes, costs.wanted_cache_bytes, 1);
   keep_pictures(costs.pictures);
-  // In stored order, a read may soon be followed by one that overlaps it.
-  if (buffered && options.shuffle) allow_direct_reads(assembler);
-  // Only samples that lie apart gain nothing from being read together. A timeout must name the file.
-  if (buffered && options.shuffle && !blocks && gpu == nullptr && options.timeout_seconds == 0)
-    allow_late_reads(assembler, std::max(options.threads, 1));
+  if (may_read_directly(*this, options)) allow_direct_reads(assembler);
+  if (may_read_late(*this, options, gpu)) allow_late_reads(assembler, std::max(options.threads, 1));
   lots = std::max(2 * options.threads - 1, 1);
   // Each holds on to the members that it has inflated.
   if (cache_bytes < costs.wanted_cache_bytes) lots = std::min(lots, cache_bytes / costs.least_cache_bytes);
