@@ -1,5 +1,7 @@
 # The Python extension. It does not link torch, so one build serves every torch release.
 find_package(Python 3.9 REQUIRED COMPONENTS Interpreter Development.Module)
+# On Python 3.9 pybind11 imports distutils, which a venv can redirect to a setuptools that pip's isolation hides.
+set(ENV{SETUPTOOLS_USE_DISTUTILS} stdlib)
 find_package(pybind11 CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
 pybind11_add_module(_native NO_EXTRAS ${binding_sources})
