@@ -141,8 +141,7 @@ void BatchForm::check_crops(const Pick& pick) const {
                scenes.describe(*field.array, pick.sample), "), which has ",
                axis.varying->picture(whole).extent, " in ", field.label,
                ". Choose a smaller crop, leave the sample out with a Subset, or give the dataset patches=, "
-               "which "
-               "are padded where they do not fit.");
+               "which are padded where they do not fit.");
       }
     }
   }

@@ -215,8 +215,9 @@ void resolve_values(const Field& field, FieldLayout& layout) {
   const bool continuous =
       (is_floating(layout.stored) || scaled) && is_floating(layout.output) && field.remap.empty();
   // Fewer than three channels of a colour picture are more likely a mask.
+  const Axis* const channels = layout.find('C');
   const bool is_photo = layout.array->pictures && layout.array->pictures->is_colour() &&
-                        layout.find('C')->extent >= 3 && field.remap.empty() &&
+                        (channels == nullptr || channels->extent >= 3) && field.remap.empty() &&
                         (is_floating(layout.output) || layout.output == layout.stored);
   layout.resample = field.resample.value_or(
       continuous || is_photo || !field.vectors.empty() ? Resample::linear : Resample::nearest);
