@@ -37,12 +37,15 @@ requirements:
     - cuda-nvrtc 12.0.*
     - libdeflate
     - libjpeg-turbo
+    # Not linked. It selects the libdeflate that Pillow and GDAL can be installed with, which may not be the newest.
+    - libtiff
     - lz4-c
     - zlib
     - zstd
   ignore_run_exports:
     from_package:
       - cuda-nvrtc
+      - libtiff
   run:
     - python
     - numpy >=1.21
