@@ -20,6 +20,7 @@ from random import Random
 from statistics import median
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 import fastshard as fs
@@ -37,7 +38,8 @@ _M_ARENA_MAX = -8
 
 
 def usage() -> list[float]:
-    # glibc would otherwise count freed memory as in use.
+    # Their allocators would otherwise count freed memory as in use.
+    pa.default_memory_pool().release_unused()
     getattr(_LIBC, "malloc_trim", int)(0)
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     private = sum(int(status[key].split()[0]) for key in ("RssAnon", "RssShmem")) / 1024
