@@ -49,7 +49,8 @@ int open(const char* path, int flags, ...) {
   va_start(rest, flags);
   const int mode = va_arg(rest, int);
   va_end(rest);
-  if (!(flags & O_DIRECT) || !is_asked("no flag")) return (int)syscall(SYS_openat, AT_FDCWD, path, flags, mode);
+  if (!(flags & O_DIRECT) || !is_asked("no flag"))
+    return (int)syscall(SYS_openat, AT_FDCWD, path, flags, mode);
   errno = EINVAL;
   return -1;
 }
