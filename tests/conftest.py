@@ -1,5 +1,7 @@
 import multiprocessing
+import re
 import signal
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -28,3 +30,24 @@ def _own_cache_folder(tmp_path_factory):
 @pytest.fixture(params=_native.instruction_sets())
 def instruction_set(request, monkeypatch):
     monkeypatch.setenv("FASTSHARD_ISA", request.param)
+
+
+# What the libraries that write the tests' files gained after their last releases for Python 3.9, and torch
+# after 2.1. With newer ones, these errors fail a test as any other does.
+_TOO_OLD = re.compile(
+    r"unexpected keyword argument '(zarr_format|allow_empty)'|'create_array'|no attribute 'Json'"
+    r"|torch 2\.1\S* has no uint\d+ tensors"
+)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except Exception as error:
+        if sys.version_info < (3, 10) and (found := _TOO_OLD.search(str(error))):
+            pytest.skip(f"needs newer libraries: {found[0]}")
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import numbers
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -65,7 +66,7 @@ def choose(wanted: Any, files: Sequence[Along], lead: Axis, *, runs_on: bool) ->
         found = [_label_range(wanted, each) for each in files]
     else:
         labels = wanted if isinstance(wanted, list) else [wanted]
-        matches = [[_with_label(each, label) for label in labels] for each in files]
+        matches = [{at: _with_label(each, label) for at, label in enumerate(labels)} for each in files]
         found = _listed(labels, matches, files, runs_on, _nearest_labels)
     if not any(map(len, found)):
         raise ValueError(f"{wanted!r} selects nothing of {files[0].place}")
@@ -114,26 +115,35 @@ def _between_ends(ends: list[Indices], wanted: slice, extent: int) -> Indices:
 
 def _label_range(wanted: slice, file: Along) -> Indices:
     ends = [label for label in (wanted.start, wanted.stop) if label is not None]
-    _listed(ends, [[_with_label(file, label) for label in ends]], [file], False, _nearest_labels)
+    _listed(
+        ends,
+        [{at: _with_label(file, label) for at, label in enumerate(ends)}],
+        [file],
+        False,
+        _nearest_labels,
+    )
     return _between_ends([_with_label(file, end) for end in (wanted.start, wanted.stop)], wanted, file.extent)
 
 
 def _listed(
-    values: list[Any], matches: list[list[Indices]], files: Sequence[Along], runs_on: bool, nearest: Any
+    values: list[Any], matches: list[dict[int, Indices]], files: Sequence[Along], runs_on: bool, nearest: Any
 ) -> list[Indices]:
-    """`matches` has the indices of each value in each file."""
+    """`matches` has for each file the indices of the values that it may hold, by their place in the list."""
+    held = [{at: own[at] for at in sorted(own) if len(own[at])} for own in matches]
+    served = [at for own in held for at in own]
+    counts = Counter(served)
     for at, value in enumerate(values):
-        lacking = [file for file, own in zip(files, matches) if not len(own[at])]
-        if len(lacking) == len(files) or (lacking and not runs_on):
+        if counts[at] < (1 if runs_on else len(files)):
+            lacking = next(file for file, own in zip(files, held) if at not in own)
             others = f" or the {len(files) - 1:,} other files" if runs_on and files[1:] else ""
-            listed = ", ".join(nearest(value, files if runs_on else lacking[:1]))
-            raise ValueError(f"{value!r} is not in {lacking[0].place}{others}. The nearest are {listed}")
-        for file in (file for file, own in zip(files, matches) if len(own[at]) > 1):
-            raise ValueError(f"{value!r} is in {file.place} several times. Give a slice")
-    served = [at for own in matches for at, found in enumerate(own) if len(found)]
+            listed = ", ".join(nearest(value, files if runs_on else [lacking]))
+            raise ValueError(f"{value!r} is not in {lacking.place}{others}. The nearest are {listed}")
+    for file, own in zip(files, held):
+        for at in (at for at, found in own.items() if len(found) > 1):
+            raise ValueError(f"{values[at]!r} is in {file.place} several times. Give a slice")
     if len(served) == len(values) and served != sorted(served):
         raise ValueError("the list goes back to an earlier file. Put the values and the files in one order")
-    return [np.concatenate([*own, np.zeros(0, np.int64)]) for own in matches]
+    return [np.concatenate([*own.values(), np.zeros(0, np.int64)]) for own in held]
 
 
 def _by_numbers(wanted: Any, files: Sequence[Along], lead: Axis, runs_on: bool) -> Choice:
@@ -153,8 +163,13 @@ def _by_numbers(wanted: Any, files: Sequence[Along], lead: Axis, runs_on: bool) 
         wanted = slice(wanted, wanted)
     if not isinstance(wanted, slice):
         values = wanted if isinstance(wanted, list) else [wanted]
-        found = {axis: list(map(each.find, values)) for axis, each in known.items()}
-        matches = [[_present(indices, each) for indices in found[each.axis]] for each in files]
+        order = sorted(range(len(values)), key=lambda at: known[files[0].axis].period(values[at])[0])
+        rising = [values[at] for at in order]
+        found = {
+            axis: {order[at]: each.find(rising[at]) for at in each.reached_by(rising)}
+            for axis, each in known.items()
+        }
+        matches = [{at: _present(own, each) for at, own in found[each.axis].items()} for each in files]
         is_listed = isinstance(wanted, list)
         return Choice(_listed(values, matches, files, runs_on, nearest), not is_listed, is_listed)
     own = [known[each.axis] for each in files]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import numbers
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -100,6 +101,19 @@ class Coordinate:
     def find(self, value: Any) -> NDArray[np.int64]:
         start = self.period(value)[0]
         return self._order[self._count_below(start, or_equal=False) : self._count_below(start, or_equal=True)]
+
+    def reached_by(self, rising: Sequence[Any]) -> range:
+        """The places of those values that lie between its ends. Each of many files looks at only a few."""
+
+        def first_beyond(count: int, *, or_equal: bool) -> int:
+            low, high = 0, len(rising)
+            while low < high:
+                middle = (low + high) // 2
+                is_beyond = self._count_below(self.period(rising[middle])[0], or_equal=or_equal) > count
+                low, high = (low, middle) if is_beyond else (middle + 1, high)
+            return low
+
+        return range(first_beyond(0, or_equal=True), first_beyond(len(self.values) - 1, or_equal=False))
 
     def resolution(self) -> Fraction:
         """As pandas has it: the seconds in the finest part of a date that is not always 0, or in a day."""

@@ -108,6 +108,12 @@ class ParquetFile(TableFile):
     def _first_leaves(self) -> list[int]:
         return [0, *np.cumsum([_count_leaves(field.type) for field in self.schema]).tolist()]
 
+    @cached_property
+    def _listening(self) -> tuple[_Listener, Any]:
+        file, reader = _Listener(b"", self.size), arrow("parquet").ParquetReader()
+        reader.open(arrow().PythonFile(file, "r"), metadata=self._metadata, pre_buffer=False)
+        return file, reader
+
     @property
     def rows(self) -> NDArray[np.int64]:
         return np.array([group.num_rows for group in self._groups.values()], np.int64)
@@ -121,9 +127,8 @@ class ParquetFile(TableFile):
         Only after this is their metadata safe to look at: asked directly, a damaged one ends the process.
         """
         if leaf not in self._asked:
-            file, reader = _Listener(b"", self.size), arrow("parquet").ParquetReader()
+            file, reader = self._listening
             found: list[range] = []
-            reader.open(arrow().PythonFile(file, "r"), metadata=self._metadata, pre_buffer=False)
             for number, group in self._groups.items():
                 file.asked = None
                 try:

@@ -112,17 +112,15 @@ def names_in(schema: Any) -> list[str]:
     return [name for field in schema for name in _names_in(field.name, field.type)]
 
 
-def _find(fields: list[Any], name: str) -> tuple[int, Path] | None:
-    """A field's own name may hold dots too."""
-    matches: list[tuple[int, Path]] = []
-    for at, field in enumerate(fields):
-        if field.name == name:
-            matches.append((at, ()))
-        elif name.startswith(field.name + "."):
-            kind = value_type(field.type)
+def _find(fields: Any, name: str) -> tuple[int, Path] | None:
+    """In a schema or a struct. A field's own name may hold dots too."""
+    matches: list[tuple[int, Path]] = [(at, ()) for at in fields.get_all_field_indices(name)]
+    for dot in (at for at, letter in enumerate(name) if letter == "."):
+        for at in fields.get_all_field_indices(name[:dot]):
+            kind = value_type(fields.field(at).type)
             while family(kind) == "list":
                 kind = value_type(kind.value_type)
-            if family(kind) == "struct" and (found := _find(list(kind), name[len(field.name) + 1 :])):
+            if family(kind) == "struct" and (found := _find(kind, name[dot + 1 :])):
                 matches.append((at, (kind[found[0]].name, *found[1])))
     if matches[1:]:
         raise Refused(f"it has two columns called {name!r}. Rename one")
@@ -130,7 +128,7 @@ def _find(fields: list[Any], name: str) -> tuple[int, Path] | None:
 
 
 def has_column(schema: Any, name: str) -> bool:
-    return _find(list(schema), name) is not None
+    return _find(schema, name) is not None
 
 
 def _declared_shape(field: Any) -> list[int | None]:
@@ -183,7 +181,7 @@ def _dtype_of(kind: Any) -> np.dtype[Any]:
 
 
 def column_in(schema: Any, name: str) -> Column:
-    if (found := _find(list(schema), name)) is None:
+    if (found := _find(schema, name)) is None:
         raise Refused("there is no such column")
     at, path = found
     field, rest = schema.field(at), list(path)
