@@ -153,6 +153,38 @@ Vector<std::uint16_t> to_bfloat16(Floats low, Floats high) {
   return shuffled<every_other<1>>(round(low), round(high));
 }
 
+[[gnu::always_inline]] inline void transpose(Floats (&tile)[lanes]) {
+#pragma GCC unroll 4
+  for (int round = 0; round < 4; ++round) {
+    Floats next[lanes];
+#pragma GCC unroll 8
+    for (int i = 0; i < lanes / 2; ++i) {
+      next[2 * i] = shuffled<zipped<0>>(tile[i], tile[i + lanes / 2]);
+      next[2 * i + 1] = shuffled<zipped<1>>(tile[i], tile[i + lanes / 2]);
+    }
+    std::ranges::copy(next, tile);
+  }
+}
+
+[[gnu::always_inline]] inline void make_turned(const Plan plan, const Plane plane, const char* from, char* to,
+                                               const auto& scaled, const auto& fetch_for) {
+  const bool upward = plane.row_stride < 0;
+  for (std::int64_t top = 0; top < plan.rows; top += lanes) {
+    for (std::int64_t left = 0; left < plan.columns; left += lanes) {
+      fetch_for(top + (left + lanes) * lanes / plan.columns);
+      const char* corner = from + (top + (upward ? lanes - 1 : 0)) * plane.row_stride;
+      Floats tile[lanes];
+#pragma GCC unroll 16
+      for (int i = 0; i < lanes; ++i) tile[i] = load<Floats>(corner + (left + i) * plane.column_stride);
+      transpose(tile);
+#pragma GCC unroll 16
+      for (int i = 0; i < lanes; ++i)
+        put(to + ((top + (upward ? lanes - 1 - i : i)) * plan.columns + left) * 4, scaled(tile[i]),
+            plan.stream != 0);
+    }
+  }
+}
+
 // It fetches the stored rows of `later`, the next plane, as it goes.
 template <class From>
 void make_plane(const Plan& plan, const Plane plane, const char* from, char* to, const char* later) {
@@ -171,32 +203,8 @@ void make_plane(const Plan& plan, const Plane plane, const char* from, char* to,
       for (std::int64_t each = 0; each < strands; ++each) prefetch(later + each * strand + fetched, 1);
     }
   };
-  if (std::abs(plane.column_stride) > std::int64_t{sizeof(From)}) {
-    const bool upward = plane.row_stride < 0;
-    for (std::int64_t top = 0; top < rows; top += lanes) {
-      for (std::int64_t left = 0; left < columns; left += lanes) {
-        fetch_for(top + (left + lanes) * lanes / columns);
-        const char* corner = from + (top + (upward ? lanes - 1 : 0)) * plane.row_stride;
-        Floats tile[lanes];
-#pragma GCC unroll 16
-        for (int i = 0; i < lanes; ++i) tile[i] = load<Floats>(corner + (left + i) * plane.column_stride);
-#pragma GCC unroll 4
-        for (int round = 0; round < 4; ++round) {
-          Floats next[lanes];
-#pragma GCC unroll 8
-          for (int i = 0; i < lanes / 2; ++i) {
-            next[2 * i] = shuffled<zipped<0>>(tile[i], tile[i + lanes / 2]);
-            next[2 * i + 1] = shuffled<zipped<1>>(tile[i], tile[i + lanes / 2]);
-          }
-          std::ranges::copy(next, tile);
-        }
-#pragma GCC unroll 16
-        for (int i = 0; i < lanes; ++i)
-          put(to + ((top + (upward ? lanes - 1 - i : i)) * columns + left) * 4, scaled(tile[i]), stream);
-      }
-    }
-    return;
-  }
+  if (std::abs(plane.column_stride) > std::int64_t{sizeof(From)})
+    return make_turned(plan, plane, from, to, scaled, fetch_for);
   constexpr int count = line / sizeof(From);
   const bool mirrored = plane.column_stride < 0;
   for (std::int64_t row = 0; row < rows; ++row, from += plane.row_stride) {

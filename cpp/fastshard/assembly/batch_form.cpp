@@ -9,6 +9,7 @@ namespace {
 // only what is longer.
 std::int64_t unmet_crop(const Augment& views, const FieldLayout& field, const Axis& axis,
                         Varying::Wholes whole) {
+  if (!axis.varying) return 0;
   const Varying& rule = *axis.varying;
   const std::int64_t extent = rule.picture(whole).extent;
   if (extent < rule.centre_crop) return rule.centre_crop;
