@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdlib>
 #include <string>
 #include <string_view>
@@ -41,7 +42,8 @@ void check_parser(Parser parse, std::string_view file) {
       require(info.dtype.has_value() == info.problem.empty());
       check_bounds(info, info.deflated ? info.deflated->inflated_size : std::ssize(file));
       if (info.deflated) {
-        std::vector<char> member(info.deflated->inflated_size);
+        // A few bytes of bzip2 can rightly claim more than the fuzzer may allocate.
+        std::vector<char> member(std::min<std::int64_t>(info.deflated->inflated_size, 16 << 20));
         inflate_member(read, *info.deflated, member);
       }
     }

@@ -216,6 +216,12 @@ TEST_CASE("Each band has its own scale, also if bands are picked and reversed") 
         std::vector<float>{5, 5, 2, 2, 5, 5, 2, 2});
 }
 
+TEST_CASE("A Blosc header cannot claim blocks far larger than its chunk") {
+  if (!codec::has_libraries()) SKIP("This build has no decoders.");
+  const Text stored = from_hex("02013301600000000000000670000000") + plain();
+  CHECK_THROWS_AS(decoded({Codec::blosc}, stored, 96), FormatError);
+}
+
 TEST_CASE("Each decoder gives back what its library wrote, and stays within bounds on anything else") {
   if (!codec::has_libraries()) SKIP("This build has no decoders.");
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)

@@ -92,6 +92,8 @@ std::int64_t unlz4(Bytes in, Room out) {
 std::int64_t unblosc(Bytes in, Room out) {
   const BloscHeader header(in);
   if (header.stored_size > std::ssize(in) || header.size > std::ssize(out)) damaged("Blosc");
+  // The library allocates four blocks before it looks at any, and no writer makes one larger than its chunk.
+  if (header.block_size > std::max<std::int64_t>(header.size, 1 << 20)) damaged("Blosc");
   // With this variable a context starts threads, which a forked child would wait for in vain.
   static const bool has_threads = std::getenv("BLOSC_NTHREADS") != nullptr;
   thread_local BloscContext context(nullptr, blosc2_free_ctx);
