@@ -267,6 +267,17 @@ TEST_CASE("Threads decode each chunk once if there is room, and are right if the
   }
 }
 
+TEST_CASE("An empty box reads nothing") {
+  Grid grid;
+  const std::array<Selection, 2> box{{{0, 4, nullptr, 1}, {0, 0, nullptr, 1}}};
+  for (const bool keep : {false, true}) {
+    const ChunkReader reader({grid.array, grid.shared, grid.read}, 0, keep);
+    reader.read(box, nullptr);
+    CHECK(reader.find(box).data == nullptr);
+  }
+  CHECK(grid.shared.decoded_bytes == 0);
+}
+
 TEST_CASE("A description that leads outside its file or its chunks is refused") {
   const auto refused = [](const auto& change, std::int64_t size = 9 * 48) {
     Grid grid;

@@ -173,6 +173,7 @@ void ChunkReader::gather_entries(const Selection& entries, std::byte* out) const
 }
 
 void ChunkReader::gather(std::span<const Selection> box, Portion portion, std::byte* out) const {
+  if (count_of(box) == 0) return;  // A walk has at least one step.
   if (array_.sparse() == nullptr) return gather_stored(box, portion, out);
   const auto read_entries = [&](const Member& member, const Selection& entries, std::byte* to) {
     const auto read = [&](std::int64_t part, std::span<const Range> ranges) {
@@ -248,6 +249,7 @@ ChunkReader::InPlace ChunkReader::find(std::span<const Selection> box) const {
   const Description& description = array_.description();
   if (description.packing || description.turn.reversed != 0 || !array_.has_own_chunks()) return {};
   if (array_.sparse() != nullptr || !std::ranges::all_of(description.picks, &Pick::is_run)) return {};
+  if (count_of(box) == 0) return {};
   ChunkWalk& walk = thread_walk;
   walk.start(array_, box);
   if (walk.count_chunks() > 1 || (walk.whole_chunks() && !keep_)) return {};

@@ -70,7 +70,8 @@ template <class Visit>
 void for_each_chunk(const Box& box, const Visit& visit) {
   thread_local chunks::ChunkWalk walk;
   const auto go_through = [&](const Holder& holder, std::span<const chunks::Selection> axes) {
-    if (holder.array().description().memory || axes[0].count == 0) return true;
+    const auto is_empty = [](const chunks::Selection& axis) { return axis.count == 0; };
+    if (holder.array().description().memory || std::ranges::any_of(axes, is_empty)) return true;
     walk.start(holder.array(), axes);
     do {
       if (!visit(holder, walk.chunk())) return false;
