@@ -251,8 +251,10 @@ def test_a_stored_state_of_an_iterable_dataset_goes_on_with_the_same_draws():
 @pytest.mark.parametrize("slow", ["map", "transform"])
 @each_worker
 def test_stats_and_traces_name_the_users_step(data, workers, slow):
+    pause = {"map": 0.04, "transform": 0.1}[slow]  # It must outweigh a busy machine's own delays.
+
     def sleep(value, *_):
-        time.sleep(0.02)
+        time.sleep(pause)
         return value
 
     loader = fs.DataLoader(data, 2, **{"map": lambda sample, _: sample, slow: sleep}, **workers)
@@ -261,7 +263,7 @@ def test_stats_and_traces_name_the_users_step(data, workers, slow):
     stats = loader.stats()
     loader.close()
     assert stats.bound == slow
-    assert getattr(stats, f"{slow}_seconds") >= 0.02 * (len(data) if slow == "map" else len(loader))
+    assert getattr(stats, f"{slow}_seconds") >= pause * (len(data) if slow == "map" else len(loader))
     assert f"on your {slow}" in str(stats)
     spans = [event["args"]["step"] for event in json.loads(Path(trace).read_text()) if event["name"] == slow]
     assert spans == list(range(len(loader)))
