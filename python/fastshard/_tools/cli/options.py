@@ -177,7 +177,8 @@ def grid_arguments(args: argparse.Namespace) -> dict[str, Any]:
 def _split_name(word: str) -> tuple[str | None, str]:
     match = _NAMED.fullmatch(word)
     # Partitioned folders are called `year=2020`, so a path that exists wins over a name.
-    if match is None or os.path.lexists(word) or any(glob.iglob(word, recursive=True)):
+    # Older Pythons match `a/**` also where there is no `a`.
+    if match is None or os.path.lexists(word) or any(map(os.path.lexists, glob.iglob(word, recursive=True))):
         return None, word
     return match[1], match[2]
 

@@ -22,7 +22,12 @@ _KEYS = {
 NETWORK = "Check the address, the endpoint and the network"
 # What to look for, the errno, the cause and remedy, and whether it may pass.
 _CAUSES = (
-    ("CERTIFICATE_VERIFY", errno.EIO, "the server's certificate is not trusted. Set SSL_CERT_FILE", False),
+    (
+        "CERTIFICATE_VERIFY|doesn't match",
+        errno.EIO,
+        "the server's certificate is not trusted. Set SSL_CERT_FILE",
+        False,
+    ),
     ("^Location|^InvalidURL", errno.EINVAL, f"that is no valid address. {NETWORK}", False),
     (
         "^ValueError Invalid header|^UnicodeEncodeError",

@@ -68,6 +68,8 @@ class Transport:
     @functools.cached_property
     def _tls(self) -> ssl.SSLContext:
         context = ssl.create_default_context()
+        # urllib3 1 cannot leave an IP address for ssl to check, and checks every host itself if ssl does not.
+        context.check_hostname = not urllib3.__version__.startswith("1.")  # type: ignore[attr-defined]
         for name in ("root_certificate", "proxy_ca_certificate"):
             try:
                 if name in self._settings:
