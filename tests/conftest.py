@@ -35,8 +35,14 @@ def instruction_set(request, monkeypatch):
 # What the libraries that write the tests' files gained after their last releases for Python 3.9, and torch
 # after 2.1. With newer ones, these errors fail a test as any other does.
 _TOO_OLD = re.compile(
-    r"unexpected keyword argument '(zarr_format|allow_empty)'|'create_array'|no attribute 'Json'"
-    r"|torch 2\.1\S* has no uint\d+ tensors"
+    r"""unexpected\ keyword\ argument\ '(zarr_format|allow_empty)'
+    | '(create_array|create_group)'
+    | module\ '(anndata|blosc2|datasets)'\ has\ no\ attribute
+    | no\ attribute\ '(uint16|set_crc32_options)' | float8_e4m3fn\ is\ not\ recognized
+    | torch\ 2\.1\S*\ has\ no\ uint\d+\ tensors | Cannot\ access\ storage\ of\ SparseTensorImpl
+    | No\ module\ named\ 'nvidia' | format\ b'RF64'\ not\ understood | shapes\ with\ 0\ dims\ are\ not
+    | PREDICTOR=2\ is\ supported | bitcount=\d+\ not\ implemented""",
+    re.VERBOSE,
 )
 
 
@@ -45,7 +51,7 @@ def pytest_runtest_call():
     try:
         return (yield)
     except Exception as error:
-        if sys.version_info < (3, 10) and (found := _TOO_OLD.search(str(error))):
+        if sys.version_info < (3, 10) and (found := _TOO_OLD.search(str(error) or str(error.__cause__))):
             pytest.skip(f"needs newer libraries: {found[0]}")
         raise
 

@@ -37,7 +37,9 @@ def outside():
     with ObjectStore() as server, pytest.MonkeyPatch.context() as patch:
         server.fault = lambda request: 403
         for name in list(os.environ):
-            if re.fullmatch("(AWS|AZURE|AZURITE|GOOGLE|GCE|IDENTITY|MSI|STORAGE)_.*|.*_PROXY", name, re.I):
+            if re.fullmatch(
+                "(AWS|AZURE|AZURITE|GOOGLE|GCE|IDENTITY|MSI|STORAGE)_.*|.*_(PROXY|CA_BUNDLE)", name, re.I
+            ):
                 patch.delenv(name)
         for name, value in ON_LOOPBACK.items():
             patch.setenv(name, value)

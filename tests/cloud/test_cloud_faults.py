@@ -234,6 +234,9 @@ def test_https_checks_the_certificate(bucket, tmp_path, monkeypatch):
         assert len(remote(bucket, endpoint=server.url, virtual_hosted_style_request=True)) == len(ROWS)
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "trusted"))
         assert_equal(read_all(fs.Dataset(f"{server.url}/part0.npy", FIELDS), batch_size=32), ROWS)
+        monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+        with pytest.raises(OSError, match="certificate is not trusted"):  # It is not for this name.
+            fs.Dataset(f"{server.url}/part0.npy".replace("127.0.0.1", "localhost"))
 
 
 def test_missing_credentials(bucket, quiet_server):
@@ -380,7 +383,7 @@ def test_exit_does_not_wait_for_a_stall(bucket):
 def test_a_server_may_forbid_an_absent_coordinate(bucket):
     values = np.arange(24, dtype="f4").reshape(4, 2, 3)
     xr.DataArray(values, {"lat": [2, 1]}, ("time", "lat", "lon"), "v").to_zarr(
-        bucket / "a.zarr", consolidated=False
+        bucket / "a.zarr", consolidated=False, zarr_format=3
     )
     bucket.server.fault = lambda request: None if (bucket / request.path.split("/", 2)[2]).is_file() else 403
     assert fs.Dataset(f"{bucket.web}/a.zarr", fs.Field("v"))[3].tolist() == values[3].tolist()

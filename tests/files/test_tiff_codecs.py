@@ -1,5 +1,7 @@
 """JPEG, LERC, WebP and JPEG 2000 inside a TIFF, against rasterio and tifffile."""
 
+import sys
+
 import numpy as np
 import pytest
 import rasterio
@@ -10,6 +12,8 @@ from picture_forms import noise
 from stored_arrays import assert_equal, assert_reads, flip_byte
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+# Its wheels for Python 3.9 have libjpeg 9, which enlarges colour otherwise, and a libtiff that mangles NaN.
+IS_GDAL_OLD = sys.version_info < (3, 10)
 LAYOUTS = {"tiles": {"tiled": True, "blockxsize": 32, "blockysize": 48}, "strips": {"blockysize": 16}}
 
 
@@ -47,6 +51,8 @@ def check(path, expected):
     ids=str,
 )
 def test_pictures_written_by_gdal(tmp_path, layout, bands, options):
+    if IS_GDAL_OLD and options.get("photometric") == "ycbcr":
+        pytest.skip("needs a GDAL with libjpeg-turbo")
     values = noise(channels=bands)
     if bands == 4:  # Some tiles are opaque, and some have only the two values that a mask can stand for.
         values[:48, :, 3] = 255
@@ -54,6 +60,7 @@ def test_pictures_written_by_gdal(tmp_path, layout, bands, options):
     check(tmp_path / "a.tif", write(tmp_path / "a.tif", values, **LAYOUTS[layout], **options))
 
 
+@pytest.mark.skipif(IS_GDAL_OLD, reason="needs a GDAL with libjpeg-turbo")
 def test_a_cloud_optimised_file_with_overviews(tmp_path):
     expected = write(tmp_path / "a.tif", noise(300, 280), driver="COG", blocksize=128, compress="jpeg")
     assert_equal(fs.Dataset(tmp_path / "a.tif")[0], expected)
@@ -76,6 +83,8 @@ def test_a_cloud_optimised_file_with_overviews(tmp_path):
 )
 def test_lerc(tmp_path, compress, dtype, bands, options):
     values = noise(channels=bands, bits=15).astype(dtype)
+    if IS_GDAL_OLD and values.dtype.kind == "f" and bands > 1:
+        pytest.skip("needs libtiff 4.6.1")
     if values.dtype.kind == "f":  # Whole tiles, whole pixels, and one band of a pixel.
         values[:48, :32] = values[50:53, 40:45] = values[5, 90, 0] = np.nan
     expected = write(tmp_path / "a.tif", values, compress=compress, **options)

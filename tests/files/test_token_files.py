@@ -79,7 +79,7 @@ def test_pieces_are_refused_with_a_command_that_joins_them(name, size):
     raw = {"raw_dtype": "uint16"}
     attempts = [
         (".", raw),
-        (name.format("0").replace("0", "?"), raw),
+        (name.format(0).replace("0", "?"), raw),
         (name.format(1), raw),
         (name.format(0), {}),
     ]

@@ -5,6 +5,7 @@ import runpy
 import sys
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from launching import EXAMPLES, run, torchrun
@@ -60,6 +61,7 @@ def test_volume_segmentation_learns(tmp_path):
 
 
 def test_a_language_model_resumes_on_three_ranks_with_the_tokens_that_were_left(tmp_path):
+    pytest.importorskip("transformers")
     script = [EXAMPLES / "finetune.py", tmp_path]
     run([*torchrun(), *script, "--stop-at-step", 12], HF_HUB_OFFLINE="1")
     output = run([*torchrun(ranks=3), *script], HF_HUB_OFFLINE="1")

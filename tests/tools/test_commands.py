@@ -224,7 +224,7 @@ def test_closed_streams_give_no_traceback(run):
         ("inspect set >/dev/full", 1),
         ("inspect set >&0", 141),
         ("inspect absent 2>&0", 1),
-        ("--help >&0", 0),
+        ("--help >&0", 0 if sys.version_info >= (3, 11) else 141),  # Since then argparse hides the error.
     ]:
         command = ["sh", "-c", f'"$0" -m fastshard {line}', sys.executable]
         done = subprocess.run(command, stdin=unread, capture_output=True, text=True)
