@@ -7,9 +7,8 @@
 #include <chrono>
 #include <cstdint>
 #include <cstring>
-#include <numeric>
-#include <thread>
-#include <vector>
+
+#include "threads.hpp"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -165,14 +164,5 @@ extern "C" double gather(const Plan* plan, std::int64_t* positions) {
                               gather_share<Method::stream>, gather_share<Method::stream4>,
                               gather_share<Method::unaided>};
   const auto share = shares.at(static_cast<std::size_t>(plan->method));
-  std::vector<double> rates(plan->threads);
-  std::vector<std::thread> helpers;
-  for (std::int64_t thread = 1; thread < plan->threads; ++thread) {
-    helpers.emplace_back([&, thread] { rates[thread] = share(*plan, thread, positions[thread]); });
-  }
-  rates[0] = share(*plan, 0, positions[0]);
-  for (auto& helper : helpers) {
-    helper.join();
-  }
-  return std::accumulate(rates.begin(), rates.end(), 0.0);
+  return total_rate(*plan, positions, share);
 }

@@ -104,7 +104,8 @@ def huge_pages(size: int) -> np.ndarray:
 def build(work: Path, name: str) -> ctypes.CDLL:
     source = Path(__file__).with_name(f"{name}.cpp")
     # Built for this very processor, so a work folder shared between hosts needs one library for each.
-    digest = hashlib.sha256(source.read_bytes() + platform.node().encode()).hexdigest()[:12]
+    text = source.read_bytes() + source.with_name("threads.hpp").read_bytes()
+    digest = hashlib.sha256(text + platform.node().encode()).hexdigest()[:12]
     library = work.resolve() / f"{name}-{digest}.so"
     if not library.exists():
         partial = library.with_suffix(f".{os.getpid()}")

@@ -5,9 +5,8 @@
 #include <chrono>
 #include <cstdint>
 #include <cstring>
-#include <numeric>
-#include <thread>
-#include <vector>
+
+#include "threads.hpp"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -110,14 +109,5 @@ double copy_share(const Plan plan, std::int64_t thread, std::int64_t& position) 
 // Returns patches per second. `positions` carries each thread's place from one call to the next.
 extern "C" double crop(const Plan* plan, std::int64_t* positions) {
   const auto share = plan->stream != 0 ? copy_share<true> : copy_share<false>;
-  std::vector<double> rates(plan->threads);
-  std::vector<std::thread> helpers;
-  for (std::int64_t thread = 1; thread < plan->threads; ++thread) {
-    helpers.emplace_back([&, thread] { rates[thread] = share(*plan, thread, positions[thread]); });
-  }
-  rates[0] = share(*plan, 0, positions[0]);
-  for (auto& helper : helpers) {
-    helper.join();
-  }
-  return std::accumulate(rates.begin(), rates.end(), 0.0);
+  return total_rate(*plan, positions, share);
 }

@@ -4,9 +4,8 @@
 #include <chrono>
 #include <cstdint>
 #include <cstring>
-#include <numeric>
-#include <thread>
-#include <vector>
+
+#include "threads.hpp"
 
 struct Document {
   const char* first;
@@ -66,11 +65,5 @@ double copy_documents(const Plan plan, std::int64_t thread, std::int64_t& positi
 
 // Returns tokens per second. `positions` carries each thread's place from one call to the next.
 extern "C" double copy(const Plan* plan, std::int64_t* positions) {
-  std::vector<double> rates(plan->threads);
-  std::vector<std::thread> helpers;
-  for (std::int64_t thread = 1; thread < plan->threads; ++thread)
-    helpers.emplace_back([&, thread] { rates[thread] = copy_documents(*plan, thread, positions[thread]); });
-  rates[0] = copy_documents(*plan, 0, positions[0]);
-  for (auto& helper : helpers) helper.join();
-  return std::accumulate(rates.begin(), rates.end(), 0.0);
+  return total_rate(*plan, positions, copy_documents);
 }

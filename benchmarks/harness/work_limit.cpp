@@ -5,10 +5,9 @@
 #include <chrono>
 #include <cstdint>
 #include <cstring>
-#include <numeric>
-#include <thread>
 #include <utility>
-#include <vector>
+
+#include "threads.hpp"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -342,11 +341,5 @@ double make_share(const Plan plan, std::int64_t thread, std::int64_t& position) 
 
 // Returns samples per second. `positions` carries each thread's place from one call to the next.
 extern "C" double work(const Plan* plan, std::int64_t* positions) {
-  std::vector<double> rates(plan->threads);
-  std::vector<std::thread> helpers;
-  for (std::int64_t thread = 1; thread < plan->threads; ++thread)
-    helpers.emplace_back([&, thread] { rates[thread] = make_share(*plan, thread, positions[thread]); });
-  rates[0] = make_share(*plan, 0, positions[0]);
-  for (auto& helper : helpers) helper.join();
-  return std::accumulate(rates.begin(), rates.end(), 0.0);
+  return total_rate(*plan, positions, make_share);
 }
